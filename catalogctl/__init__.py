@@ -1,0 +1,1 @@
+"""Release prompts, tool schemas and serving configs as signed OCI artifacts."""

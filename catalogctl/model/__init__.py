@@ -1,0 +1,1 @@
+"""Immutable values, their canonical form and their digests. No I/O."""

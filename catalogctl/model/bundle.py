@@ -1,0 +1,169 @@
+"""A bundle: the one artifact that binds members, weights and image, and the only thing ever promoted."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar, cast
+
+from catalogctl.model.canonical import canonical
+from catalogctl.model.definitions import DEFINITIONS, Definition, Link, Model, Serving, Toolset
+from catalogctl.model.digests import Digest, digest_of
+from catalogctl.model.errors import InvalidInput, Malformed, NewerFormat
+from catalogctl.model.limits import MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES, MIB
+from catalogctl.model.manifest import (
+    EMPTY_BLOB,
+    TITLE,
+    Artifact,
+    Descriptor,
+    build_manifest,
+    describe,
+    kind_of,
+    media_type,
+    parse_manifest,
+)
+from catalogctl.model.member import Member
+from catalogctl.model.names import is_id
+from catalogctl.model.stored import Stored, decode
+
+D = TypeVar("D", bound=Definition)
+
+
+class BundleSpec(Stored):
+    product: str
+    prompt: Link
+    toolset: Link
+    serving_config: Link
+    model: Link | None = None
+    prompts: tuple[Link, ...] = ()
+    catalog_ver: str | None = None
+    eval_dataset: str | None = None
+    weight_digest: Digest | None = None
+    weight_uri: str | None = None
+    serving_image: str | None = None
+
+    def links(self) -> Iterator[tuple[str, Link]]:
+        yield from (("prompt", self.prompt), ("toolset", self.toolset), ("serving", self.serving_config))
+        yield from (("prompt", link) for link in self.prompts)
+        if self.model:
+            yield "model", self.model
+
+
+@dataclass(frozen=True)
+class Bundle:
+    content: bytes
+    members: tuple[Member, ...]
+
+    @classmethod
+    def of(cls, spec: BundleSpec, find: Callable[[str, Link], Member]) -> "Bundle":
+        """The bundle of `spec` with all that it references, directly or not."""
+        bundle = cls(canonical(spec), _closure(spec, find))
+        size = sum(map(len, bundle.artifact.blobs))
+        if size > MAX_BUNDLE_BYTES or len(bundle.artifact.manifest) > MAX_MANIFEST_BYTES:
+            raise InvalidInput(
+                f"the bundle has {size / MIB:.0f} MiB in {len(bundle.members)} members, past the limit of "
+                f"{MAX_BUNDLE_BYTES // MIB} MiB a bundle or {MAX_MANIFEST_BYTES // MIB} MiB a manifest",
+                hint="Reference fewer or smaller files.",
+            )
+        return bundle
+
+    @classmethod
+    def read(cls, manifest: bytes, fetch: Callable[[Sequence[Descriptor]], Sequence[bytes]]) -> "Bundle":
+        """The stored bundle, if its layers are exactly the members that it references."""
+        what = f"the bundle {digest_of(manifest)}"
+        layers = parse_manifest(manifest, "bundle").layers
+        if not layers or any(layer.size < 0 for layer in layers):
+            raise Malformed(f"{what} has no layers, or one with a negative size")
+        if sum(layer.size for layer in layers) > MAX_BUNDLE_BYTES:
+            raise Malformed(f"{what} is past the limit of {MAX_BUNDLE_BYTES // MIB} MiB a bundle")
+        names = [_member_name(layer, what) for layer in layers[1:]]
+        content, *contents = fetch(layers)
+        stored = {name: Member(*name, data) for name, data in zip(names, contents, strict=True)}
+
+        def find(kind: str, link: Link) -> Member:
+            member = stored.get((kind, link.id))
+            if member is None or member.digest != link.digest:
+                raise Malformed(f"no layer of {what} gives the {kind} {link.id} with the digest {link.digest}")
+            return member
+
+        bundle = cls(content, _closure(decode(content, BundleSpec, what), find))
+        if bundle.artifact.manifest != manifest:
+            raise Malformed(f"the manifest of {what} has layers or fields that its content does not call for")
+        return bundle
+
+    @cached_property
+    def spec(self) -> BundleSpec:
+        return decode(self.content, BundleSpec, "the bundle")
+
+    @cached_property
+    def artifact(self) -> Artifact:
+        layers = [describe(self.content, media_type("bundle"), title="bundle.json")]
+        layers += [describe(member.content, media_type(member.kind), title=_title(member)) for member in self.members]
+        blobs = (EMPTY_BLOB, self.content, *(member.content for member in self.members))
+        return Artifact(build_manifest(media_type("bundle"), layers), blobs)
+
+    @property
+    def digest(self) -> str:
+        return self.artifact.digest
+
+    @property
+    def product(self) -> str:
+        return self.spec.product
+
+    @cached_property
+    def _by_name(self) -> dict[tuple[str, str], Member]:
+        return {(member.kind, member.id): member for member in self.members}
+
+    def member(self, kind: str, id: str) -> Member | None:
+        return self._by_name.get((kind, id))
+
+    def follow(self, shape: type[D], link: Link) -> D:
+        """The definition behind a link of this bundle or of one of its members."""
+        return cast(D, self._by_name[shape.kind, link.id].definition)
+
+    @property
+    def toolset(self) -> Toolset:
+        return self.follow(Toolset, self.spec.toolset)
+
+    @property
+    def serving(self) -> Serving:
+        return self.follow(Serving, self.spec.serving_config)
+
+    @property
+    def model(self) -> Model | None:
+        return self.follow(Model, self.spec.model) if self.spec.model else None
+
+    @property
+    def weight_digest(self) -> str | None:
+        return self.spec.weight_digest or (self.model.weight_digest if self.model else None)
+
+    @property
+    def serving_image(self) -> str | None:
+        return self.spec.serving_image or (self.model.serving_image if self.model else None)
+
+
+def _closure(spec: BundleSpec, find: Callable[[str, Link], Member]) -> tuple[Member, ...]:
+    found: dict[tuple[str, str, str], Member] = {}
+    waiting = list(spec.links())
+    while waiting:
+        kind, link = waiting.pop()
+        if (kind, link.id, link.digest) not in found:
+            found[kind, link.id, link.digest] = member = find(kind, link)
+            waiting.extend(member.definition.links())
+    return tuple(found[key] for key in sorted(found))
+
+
+def _title(member: Member) -> str:
+    return f"{member.kind}/{member.id}.json" if member.id else f"{member.kind}.json"
+
+
+def _member_name(layer: Descriptor, what: str) -> tuple[str, str]:
+    kind = kind_of(layer.media_type)
+    if kind is None:
+        raise Malformed(f"{what} has a layer of the type {layer.media_type}, which is no kind of member")
+    if kind not in DEFINITIONS:
+        raise NewerFormat(f"{what} has a member of the unknown kind {kind}", hint="Upgrade catalogctl.")
+    id = (layer.annotations or {}).get(TITLE, "").removesuffix(".json").partition("/")[2]
+    # Ids become file names in `pull`.
+    if id and not is_id(id):
+        raise Malformed(f"{what} has a member with the id {id!r}, which is not allowed")
+    return kind, id

@@ -1,0 +1,75 @@
+"""The canonical form: RFC 8785, except that a schema's `properties` keep their written order."""
+
+from typing import Any
+
+import msgspec
+
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_EXACT_INTEGER
+
+# Keywords whose keys are names, not keywords, and keywords that hold plain data. Everything else is read as a
+# schema, since a `$ref` can point into any unknown keyword.
+_NAME_MAP_KEYWORDS = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "dependentRequired", "dependencies", "$defs", "definitions"}
+)
+_DATA_KEYWORDS = frozenset({"const", "default", "enum", "example", "examples"})
+
+
+class _WrittenOrder(dict[str, Any]):
+    """An object whose keys are not sorted."""
+
+
+def keep_property_order(schema: Any) -> Any:
+    """A copy of `schema` whose `properties` keywords `canonical` leaves in order."""
+    if isinstance(schema, list | tuple):
+        return [keep_property_order(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    marked = {}
+    for keyword, value in schema.items():
+        if keyword in _NAME_MAP_KEYWORDS and isinstance(value, dict):
+            container = _WrittenOrder if keyword == "properties" else dict
+            marked[keyword] = container({name: keep_property_order(item) for name, item in value.items()})
+        elif keyword in _DATA_KEYWORDS:
+            marked[keyword] = value
+        else:
+            marked[keyword] = keep_property_order(value)
+    return marked
+
+
+def canonical(value: Any) -> bytes:
+    """The one spelling of a JSON value or a struct."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.to_builtins(value)
+    try:
+        return msgspec.json.encode(_normalised(value))
+    except UnicodeEncodeError:
+        raise InvalidInput(
+            "the text holds half of a surrogate pair, which is not a character", hint="Save it as valid UTF-8."
+        ) from None
+
+
+def _normalised(value: Any) -> Any:
+    if isinstance(value, str | bool) or value is None:
+        return value
+    if isinstance(value, dict):
+        keys = value if isinstance(value, _WrittenOrder) else sorted(value, key=_utf16)
+        return {key: _normalised(value[key]) for key in keys}
+    if isinstance(value, list | tuple):
+        return [_normalised(item) for item in value]
+    if isinstance(value, int) and abs(value) <= MAX_EXACT_INTEGER:
+        return value
+    return msgspec.Raw(_number(value))
+
+
+def _utf16(key: str) -> bytes:
+    return key.encode("utf-16-be")
+
+
+def _number(value: float) -> bytes:
+    import rfc8785
+
+    try:
+        return rfc8785.dumps(value)
+    except rfc8785.CanonicalizationError:
+        raise InvalidInput(f"JSON cannot hold {value!r} exactly", hint="Write it as a string.") from None

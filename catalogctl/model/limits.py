@@ -1,0 +1,13 @@
+"""The stated limits. Whatever passes one is refused by its name."""
+
+MIB = 1024 * 1024
+
+MAX_FILE_BYTES = 4 * MIB
+MAX_MANIFEST_BYTES = 4 * MIB
+MAX_BUNDLE_BYTES = 64 * MIB
+MAX_RECORD_BYTES = 64 * MIB
+MAX_ENVELOPE_BYTES = 4 * MIB
+MAX_DEPTH = 100
+MAX_NODES = 1_000_000
+MAX_REFERRERS = 1_000
+MAX_EXACT_INTEGER = 2**53 - 1

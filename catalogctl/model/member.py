@@ -1,0 +1,59 @@
+"""A definition as an artifact of its own: canonical bytes, a manifest and a digest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from catalogctl.model.canonical import canonical, keep_property_order
+from catalogctl.model.definitions import DEFINITIONS, Definition, Link, Serving, Toolset
+from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
+from catalogctl.model.stored import decode
+
+
+@dataclass(frozen=True)
+class Member:
+    kind: str
+    id: str
+    content: bytes
+
+    @classmethod
+    def of(cls, id: str, definition: Definition) -> "Member":
+        value = msgspec.to_builtins(definition)
+        for path in definition.schema_paths:
+            value = _with_ordered_schemas(value, path)
+        return cls(definition.kind, id, canonical(value))
+
+    @cached_property
+    def definition(self) -> Definition:
+        """Always read back from the bytes, so that a draft and its published copy cannot differ."""
+        return decode(self.content, DEFINITIONS[self.kind], f"the {self.kind} {self.id}")
+
+    @cached_property
+    def artifact(self) -> Artifact:
+        content_type = media_type(self.kind)
+        return Artifact(
+            build_manifest(content_type, [describe(self.content, content_type)]), (EMPTY_BLOB, self.content)
+        )
+
+    @property
+    def digest(self) -> str:
+        return self.artifact.digest
+
+    @property
+    def link(self) -> Link:
+        return Link(self.id, self.digest)
+
+
+def _with_ordered_schemas(value: Any, path: tuple[str, ...]) -> Any:
+    if not path:
+        return keep_property_order(value)
+    step, rest = path[0], path[1:]
+    if isinstance(value, dict):
+        return {key: _with_ordered_schemas(item, rest) if step in ("*", key) else item for key, item in value.items()}
+    return [_with_ordered_schemas(item, rest) for item in value]
+
+
+EMPTY_TOOLSET = Member.of("", Toolset(tools=()))
+EMPTY_SERVING = Member.of("", Serving())

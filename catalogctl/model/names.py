@@ -1,0 +1,62 @@
+"""What products, cells, labels, tenants and ids may be called. A scope is `CELL` or `CELL/TENANT`."""
+
+import re
+
+from catalogctl.model.errors import UsageError
+
+DEFAULT_CELL = "default"
+CANARY = "canary"
+PRODUCTION = "production"
+
+_DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_MAX_TENANT_LENGTH = 128
+_MAX_ID_LENGTH = 200
+
+
+def is_dns_label(name: str) -> bool:
+    return _DNS_LABEL.fullmatch(name) is not None
+
+
+def is_tenant(name: str) -> bool:
+    return 0 < len(name) <= _MAX_TENANT_LENGTH and name.isprintable() and not any(mark in name for mark in "/:@")
+
+
+def is_id(name: str) -> bool:
+    """An id is a relative path that stays inside its folder on every system."""
+    return (
+        len(name) <= _MAX_ID_LENGTH
+        and name.isprintable()
+        and not any(mark in name for mark in "\\:@")
+        and all(part and not part.startswith(".") for part in name.split("/"))
+    )
+
+
+def is_scope(scope: str) -> bool:
+    cell, tenant = split_scope(scope)
+    return is_dns_label(cell) and (tenant is None or is_tenant(tenant))
+
+
+def dns_label(name: str, what: str) -> str:
+    if not is_dns_label(name):
+        raise UsageError(
+            f"{name!r} is not a valid {what}",
+            hint="Use up to 63 lower-case letters, digits and hyphens, with no hyphen at either end.",
+        )
+    return name
+
+
+def scope_of(cell: str, tenant: str | None = None) -> str:
+    dns_label(cell, "cell")
+    if tenant is None:
+        return cell
+    if not is_tenant(tenant):
+        raise UsageError(
+            f"{tenant!r} is not a valid tenant",
+            hint=f"Use 1 to {_MAX_TENANT_LENGTH} printable characters other than '/', ':' and '@'.",
+        )
+    return f"{cell}/{tenant}"
+
+
+def split_scope(scope: str) -> tuple[str, str | None]:
+    cell, slash, tenant = scope.partition("/")
+    return cell, tenant if slash else None

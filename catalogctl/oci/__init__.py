@@ -1,0 +1,1 @@
+"""One store interface, with a directory and a registry behind it."""

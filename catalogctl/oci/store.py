@@ -1,0 +1,57 @@
+"""The one interface to storage. Nothing behind it is trusted."""
+
+from collections.abc import Callable, Iterable
+from typing import Protocol, TypeVar
+
+from catalogctl.model.manifest import Descriptor
+
+T = TypeVar("T")
+
+
+class ReadRepository(Protocol):
+    """One product's content. Safe to share between threads. A failure is never reported as absence."""
+
+    def get_manifest(self, reference: str) -> bytes | None:
+        """The exact bytes at a tag or digest, or None. Checked against a digest; bounded by the manifest limit."""
+
+    def has_manifest(self, reference: str) -> bool: ...
+
+    def get_blob(self, digest: str, size: int) -> bytes | None:
+        """The blob, checked against both, or None. Reads at most `size` + 1 bytes; the caller bounds `size`."""
+
+    def tags(self) -> list[str]:
+        """Every tag, once, sorted. Empty if the repository does not exist."""
+
+    def referrers(self, digest: str) -> list[Descriptor] | None:
+        """The answer of the referrers API, or None where there is no such API."""
+
+    def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
+        """Run the calls, at once where that saves round trips. Calls may gather in turn.
+
+        Results come in the order of the calls. No call is still running when the first error, in that order, is raised.
+        """
+
+
+class Repository(ReadRepository, Protocol):
+    def put_blob(self, data: bytes) -> None:
+        """Store a blob. What this object has already stored is not sent again."""
+
+    def put_manifest(self, data: bytes, tag: str | None = None) -> None:
+        """Store a manifest whose blobs are there. Raises TagRefused if the tag holds another and may not change."""
+
+
+class Store(Protocol):
+    @property
+    def location(self) -> str:
+        """One spelling for each store: an absolute path, `HOST/PREFIX` or `http://HOST/PREFIX`."""
+
+    def repository(self, product: str) -> Repository:
+        """The same object for the same product. Does no I/O."""
+
+    def products(self) -> list[str] | None:
+        """The products stored here, sorted, or None if the store will not say."""
+
+    def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
+        """As `ReadRepository.gather`."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Labels, evidence and bundles, fetched and verified."""

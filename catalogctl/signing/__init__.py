@@ -1,0 +1,1 @@
+"""Keys, envelopes and the artifacts that carry them, in the formats of cosign 3."""

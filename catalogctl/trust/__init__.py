@@ -1,0 +1,1 @@
+"""The trust policy and its decisions. No I/O."""
