@@ -33,6 +33,10 @@ class ReadRepository(Protocol):
 
 
 class Repository(ReadRepository, Protocol):
+    @property
+    def has_referrers_api(self) -> bool | None:
+        """Whether the store lists referrers by itself, or None if no answer has shown that yet. Does no I/O."""
+
     def put_blob(self, data: bytes) -> None:
         """Store a blob. What this object has already stored is not sent again."""
 

@@ -1,0 +1,43 @@
+"""What every test shares: a clean environment, seeded property tests and a real registry."""
+
+import os
+import uuid
+
+import pytest
+from hypothesis import settings
+
+from tests.support.registry import RealRegistry
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+_CLEARED = ("CATALOG_", "COSIGN_", "GITHUB_", "GITLAB_CI", "ACTIONS_ID_TOKEN_")
+
+
+@pytest.fixture(scope="session")
+def _homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(_homes, monkeypatch):
+    """No test sees the user's memory, credentials or CI identity, or another test's."""
+    for name in list(os.environ):
+        if name.startswith(_CLEARED) and not name.startswith("CATALOG_TEST_"):
+            monkeypatch.delenv(name)
+    home = _homes / uuid.uuid4().hex
+    (home / "docker").mkdir(parents=True)
+    monkeypatch.setenv("CATALOG_STATE_DIR", str(home / "state"))
+    monkeypatch.setenv("DOCKER_CONFIG", str(home / "docker"))
+
+
+@pytest.fixture(scope="session")
+def real_registry(tmp_path_factory):
+    with RealRegistry(tmp_path_factory.mktemp("registry")) as registry:
+        yield registry
+
+
+@pytest.fixture
+def registry_location(real_registry):
+    """`http://127.0.0.1:PORT/PREFIX`, with a prefix that no other test uses."""
+    return f"{real_registry.url}/t{uuid.uuid4().hex[:12]}"

@@ -1,0 +1,131 @@
+"""The real programs that tests run, installed on demand into .tools/.
+
+`python -m tests.support.tools [NAME…]` installs them ahead of time. To add one, add a row to PROGRAMS.
+"""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+TOOLS = Path(__file__).parents[2] / ".tools"
+
+
+class Unavailable(Exception):
+    pass
+
+
+def _run(*command, cwd=None):
+    try:
+        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise Unavailable(str(error)) from None
+    if done.returncode:
+        raise Unavailable(f"{Path(command[0]).name} failed: {done.stderr.strip()[-500:]}")
+
+
+_CONDA_INSTALL = """
+import asyncio, os, sys
+from rattler import VirtualPackage, install, solve
+
+async def main(spec, prefix):
+    records = await solve(["conda-forge"], [spec], virtual_packages=VirtualPackage.detect())
+    await install(records, target_prefix=prefix, show_progress=False)
+
+asyncio.run(main(*sys.argv[1:]))
+os._exit(0)  # Do not wait for rattler's threads.
+"""
+
+
+@dataclass(frozen=True)
+class Conda:
+    package: str
+    version: str
+    programs = "bin"
+
+    @property
+    def folder(self):
+        return TOOLS / f"{self.package}-{self.version}"
+
+    def install(self):
+        # In a process of its own, which keeps rattler's threads out of tests that fork.
+        _run(sys.executable, "-c", _CONDA_INSTALL, f"{self.package} =={self.version}", self.folder)
+
+
+@dataclass(frozen=True)
+class Debian:
+    """Unpacked, not installed: it needs no root and starts no service. A copy on PATH comes first."""
+
+    package: str
+    programs = "usr/bin"
+
+    @property
+    def folder(self):
+        return TOOLS / self.package
+
+    def install(self):
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                _run("apt-get", "download", self.package, cwd=scratch)
+            except Unavailable:  # The system's package lists are missing or stale.
+                Path(scratch, "lists", "partial").mkdir(parents=True)
+                private = ("-o", f"Dir::State::lists={scratch}/lists", "-o", f"Dir::Cache={scratch}")
+                _run("apt-get", *private, "update")
+                _run("apt-get", *private, "download", self.package, cwd=scratch)
+            _run("dpkg", "-x", next(Path(scratch).glob("*.deb")), self.folder)
+
+
+PROGRAMS = {
+    "cosign": Conda("cosign", "3.0.4"),
+    "crane": Conda("crane", "0.21.6"),
+    "docker-registry": Debian("docker-registry"),
+    "oras": Conda("oras", "1.2.3"),
+}
+
+
+def install(name):
+    """The program's path. Raises Unavailable with the reason."""
+    source = PROGRAMS[name]
+    if isinstance(source, Debian) and (found := shutil.which(name)):
+        return Path(found)
+    finished = source.folder / ".installed"
+    if not finished.exists():
+        TOOLS.mkdir(exist_ok=True)
+        with FileLock(f"{source.folder}.lock"):
+            if not finished.exists():
+                shutil.rmtree(source.folder, ignore_errors=True)
+                source.install()
+                finished.touch()
+    return source.folder / source.programs / name
+
+
+@functools.cache
+def _attempt(name):
+    try:
+        return install(name)
+    except Unavailable as error:
+        return f"{name} could not be installed: {error}"
+
+
+def tool(name):
+    """The program's path. Without it the test is skipped, or in CI fails."""
+    import pytest
+
+    outcome = _attempt(name)
+    if isinstance(outcome, Path):
+        return outcome
+    if os.environ.get("CI"):
+        pytest.fail(outcome, pytrace=False)
+    pytest.skip(outcome)
+
+
+if __name__ == "__main__":
+    outcomes = [_attempt(name) for name in sys.argv[1:] or PROGRAMS]
+    print(*outcomes, sep="\n")
+    sys.exit(not all(isinstance(outcome, Path) for outcome in outcomes))
