@@ -1,0 +1,374 @@
+"""YAML 1.2 core and JSON, read alike into plain values that remember their lines."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_DEPTH, MAX_EXACT_INTEGER, MAX_FILE_BYTES, MAX_NODES, MIB
+
+KeyPath = tuple[str | int, ...]
+
+_WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+_NUMBER = re.compile(
+    r"(?P<integer>[-+]?[0-9]++)|(?P<based>0o[0-7]++|0x[0-9a-fA-F]++)"
+    r"|[-+]?(?P<mantissa>\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?"
+    r"|(?P<endless>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
+)
+_DOUBLE_DIGITS = 17
+_CORE_TAG = "tag:yaml.org,2002:"
+_TAG_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:"\[\]{}]++|[\[\]{}\n]')
+# libyaml reads these as line breaks; YAML 1.2 and JSON read them as text.
+_FALSE_BREAKS = "\x85\u2028\u2029"
+_QUOTE_IT = "Put it in quotes if it is text."
+
+
+class Rewritten(NamedTuple):
+    """A string that the file does not show as it is, because of escapes or folding."""
+
+    key: str | None
+    text: str
+    line: int
+
+
+@dataclass(frozen=True)
+class Document:
+    value: Any
+    path: str
+    first_line: int = 1
+    rewritten: Sequence[Rewritten] = ()
+    # By the id of each mapping and list: the line of each key or item.
+    _lines: dict[int, Any] = field(default_factory=dict, repr=False)
+
+    def line(self, key_path: Iterable[str | int] = ()) -> int:
+        """The line of a key or item, or of the nearest one above it that exists."""
+        value, line = self.value, self.first_line
+        for step in key_path:
+            try:
+                line, value = self._lines[id(value)][step], value[step]
+            except (LookupError, TypeError):
+                break
+        return line
+
+    def select(self, *pattern: str | int) -> Iterator[tuple[KeyPath, Any]]:
+        """What lies at a key path, whatever shape the document has. "*" is every item or value."""
+        found: list[tuple[KeyPath, Any]] = [((), self.value)]
+        for step in pattern:
+            found = [((*at, key), item) for at, value in found for key, item in children(value) if step in ("*", key)]
+        return iter(found)
+
+    def get(self, *key_path: str | int) -> Any:
+        value = self.value
+        for step in key_path:
+            if not isinstance(value, dict | list):
+                return None
+            try:
+                value = value[step]  # type: ignore[index]
+            except (LookupError, TypeError):
+                return None
+        return value
+
+
+def children(value: Any) -> Iterable[tuple[str | int, Any]]:
+    if isinstance(value, dict):
+        return value.items()
+    return enumerate(value) if isinstance(value, list) else ()
+
+
+def shown(value: Any) -> str:
+    """A value for a message: in quotes, unless it is long or could be a secret."""
+    if not isinstance(value, str):
+        return {dict: "a mapping", list: "a list"}.get(type(value)) or json.dumps(value)
+    return repr(value) if is_showable(value) else f"(text of {len(value)} characters)"
+
+
+def is_showable(text: str) -> bool:
+    if len(text) > 64 or re.search(r":[^/].*@|://.*@|[0-9a-f]{4}-[0-9a-f]{4}-", text):
+        return False
+    runs = re.findall(r"[A-Za-z0-9]{12,}", text)
+    return all(re.fullmatch(r"[A-Z]?[a-z]{2,15}+(?:[A-Z][a-z]{1,15}+)*+", run) for run in runs)
+
+
+def decode_text(data: bytes, path: str) -> str:
+    """UTF-8 text without its byte order mark, with LF for CRLF."""
+    hint = "Save it as UTF-8."
+    if len(data) > MAX_FILE_BYTES:
+        raise InvalidInput(
+            f"the file is past the limit of {MAX_FILE_BYTES // MIB} MiB a file", path=path, hint="Split or shorten it."
+        )
+    if b"\0" in data or data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InvalidInput("the file is UTF-16, UTF-32 or binary, not UTF-8 text", path=path, line=1, hint=hint)
+    try:
+        return data.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        message = f"the file is not UTF-8: it has the byte 0x{error.object[error.start]:02x}"
+        raise InvalidInput(message, path=path, line=line, hint=hint) from None
+
+
+def parse_document(data: bytes, path: str) -> Document:
+    return parse_text(decode_text(data, path), path)
+
+
+def parse_text(text: str, path: str) -> Document:
+    """A `.json` file must be JSON: read as YAML, its `//` comments would become keys."""
+    builder = _Builder(path)
+    if _is_json(text, path):
+        _read_json(text, builder)
+    else:
+        _read_yaml(text.rstrip("\n") + "\n", builder)
+    return builder.document()
+
+
+@dataclass(slots=True)
+class _Open:
+    """A mapping or list that is being filled."""
+
+    value: Any
+    lines: Any
+    anchor: str | None = None
+    nodes_before: int = 0
+    characters_before: int = 0
+    height: int = 1
+    key: str | None = None
+
+
+class _Builder:
+    """Makes values from a parser's events, and holds them to the limits as it goes."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.line = 1
+        self.rewritten: list[Rewritten] = []
+        self.wants_key = False
+        self._top = _Open([], [])
+        self._stack: list[_Open] = []
+        self._lines: dict[int, Any] = {}
+        # The value, and its nodes, characters and height.
+        self._anchors: dict[str, tuple[Any, int, int, int]] = {}
+        self._nodes = 0
+        self._characters = 0
+
+    def document(self) -> Document:
+        if not self._top.value:
+            return Document(None, self.path)
+        return Document(self._top.value[0], self.path, self._top.lines[0], self.rewritten, self._lines)
+
+    def error(self, message: str, hint: str) -> InvalidInput:
+        return InvalidInput(message, path=self.path, line=self.line, hint=hint)
+
+    def open(self, mapping: bool, anchor: str | None = None) -> None:
+        opened = _Open({} if mapping else [], {} if mapping else [], anchor, self._nodes, self._characters)
+        self._add(opened.value, 1, 0)
+        self._check_depth(1)
+        if anchor:
+            self._anchors.pop(anchor, None)
+        self._lines[id(opened.value)] = opened.lines
+        self._stack.append(self._top)
+        self._top, self.wants_key = opened, mapping
+
+    def close(self) -> None:
+        done, self._top = self._top, self._stack.pop()
+        self._top.height = max(self._top.height, done.height + 1)
+        self.wants_key = type(self._top.value) is dict
+        if done.anchor:
+            size = self._nodes - done.nodes_before, self._characters - done.characters_before
+            self._anchors.setdefault(done.anchor, (done.value, *size, done.height))
+
+    def scalar(self, value: Any, anchor: str | None = None, rewritten: bool = False) -> None:
+        characters = len(value) if type(value) is str else 0
+        if rewritten and characters:
+            self.rewritten.append(Rewritten(self._top.key, value, self.line))
+        if anchor:
+            self._anchors[anchor] = (value, 1, characters, 0)
+        self._add(value, 1, characters)
+
+    def alias(self, anchor: str) -> None:
+        if anchor not in self._anchors:
+            raise self.error(f"the alias {shown(anchor)} names no anchor that is complete before it", _QUOTE_IT)
+        value, nodes, characters, height = self._anchors[anchor]
+        self._check_depth(height)
+        self._top.height = max(self._top.height, height + 1)
+        self._add(value, nodes, characters)
+
+    def plain(self, text: str) -> Any:
+        """What an unquoted scalar means."""
+        if text in _WORDS:
+            return _WORDS[text]
+        if text.isascii() and text.isdigit() and len(text) < 16:
+            return int(text)
+        match = _NUMBER.fullmatch(text)
+        if match is None:
+            return text
+        number = _exact_number(match)
+        if number is None:
+            raise self.error(
+                "JSON cannot hold this number exactly",
+                f"Use a finite number of up to {_DOUBLE_DIGITS} digits, below 2^53, or put it in quotes.",
+            )
+        return number
+
+    def _check_depth(self, height: int) -> None:
+        if len(self._stack) + height > MAX_DEPTH:
+            raise self.error(f"the file is past the limit of nesting {MAX_DEPTH} deep", "Flatten it.")
+
+    def _add(self, value: Any, nodes: int, characters: int) -> None:
+        self._nodes += nodes
+        self._characters += characters
+        if self._nodes > MAX_NODES or self._characters > MAX_FILE_BYTES:
+            limit = f"{MAX_NODES:,} nodes" if self._nodes > MAX_NODES else f"{MAX_FILE_BYTES // MIB} MiB a file"
+            raise self.error(f"the file is past the limit of {limit} after aliases expand", "Split or shorten it.")
+        top = self._top
+        if self.wants_key:
+            if type(value) is not str:
+                raise self.error("a key must be text", "If this is a value that starts with {{, put it in quotes.")
+            if value in top.lines:
+                message = f"duplicate key {shown(value)}, first on line {top.lines[value]}"
+                raise self.error(message, "Keep one of the two.")
+            top.key, top.lines[value], self.wants_key = value, self.line, False
+        elif top.key is None:
+            top.value.append(value)
+            top.lines.append(self.line)
+        else:
+            top.value[top.key] = value
+            top.key, self.wants_key = None, True
+
+
+def _exact_number(match: re.Match[str]) -> int | float | None:
+    text = match[0]
+    if match["endless"]:
+        return None
+    number = int(text, 0) if match["based"] else float(text)
+    if abs(number) > MAX_EXACT_INTEGER and (not match["mantissa"] or abs(number) < 1e21 or math.isinf(number)):
+        # Below 1e21 the canonical form would spell it as an integer.
+        return None
+    digits = (match["mantissa"] or "").replace(".", "").strip("0")
+    if len(digits) > _DOUBLE_DIGITS or (digits and not number):
+        return None
+    return int(number) if abs(number) <= MAX_EXACT_INTEGER and number == int(number) else number
+
+
+def _is_json(text: str, path: str) -> bool:
+    must_be = path.lower().endswith(".json")
+    if not must_be and not text.lstrip().startswith(("{", "[", '"')):
+        return False
+    try:
+        json.loads(text, parse_int=len, parse_float=len, object_pairs_hook=len)
+    except RecursionError:
+        pass  # The builder refuses it at the line where it gets too deep.
+    except json.JSONDecodeError as error:
+        if not must_be:
+            return False
+        cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
+        raise InvalidInput(
+            f"not valid JSON: {cause} at column {error.colno}" if text.strip() else "the file is empty",
+            path=path,
+            line=error.lineno,
+            hint="JSON takes one value, straight double quotes, and no comments or trailing commas.",
+        ) from None
+    return True
+
+
+def _read_json(text: str, builder: _Builder) -> None:
+    for match in _JSON_TOKEN.finditer(text):
+        token = match[0]
+        if token[0] == '"':
+            escaped = "\\" in token
+            value = json.loads(token) if escaped else token[1:-1]
+            if escaped and re.search("[\ud800-\udfff]", value):
+                raise builder.error("an escape gives half of a surrogate pair", "Write both halves, or the character.")
+            builder.scalar(value, None, escaped)
+        elif token == "\n":
+            builder.line += 1
+        elif token in "{[":
+            builder.open(token == "{")
+        elif token in "}]":
+            builder.close()
+        elif token in ("NaN", "Infinity", "-Infinity"):
+            raise builder.error(f"JSON cannot hold {token}", _QUOTE_IT)
+        else:
+            builder.scalar(builder.plain(token))
+
+
+def _read_yaml(text: str, builder: _Builder) -> None:
+    import yaml
+
+    stand_ins = _stand_ins(text)
+    originals = {new: old for old, new in stand_ins.items()}
+    data = (text.translate(stand_ins) if stand_ins else text).encode()
+    started = False
+    try:
+        for event in iter(yaml.CBaseLoader(data).get_event, None):
+            shape = type(event)
+            builder.line = event.start_mark.line + 1
+            if shape is yaml.ScalarEvent:
+                _yaml_scalar(event, event.value.translate(originals) if originals else event.value, builder)
+            elif shape is yaml.MappingStartEvent or shape is yaml.SequenceStartEvent:
+                mapping = shape is yaml.MappingStartEvent
+                if event.tag not in (None, "!", _CORE_TAG + ("map" if mapping else "seq")):
+                    raise _bad_tag(event.tag, builder)
+                builder.open(mapping, event.anchor)
+            elif shape is yaml.MappingEndEvent or shape is yaml.SequenceEndEvent:
+                builder.close()
+            elif shape is yaml.AliasEvent:
+                builder.alias(event.anchor)
+            elif shape is yaml.DocumentStartEvent:
+                if started:
+                    raise builder.error("the file has several documents", "Remove this '---', or split the file.")
+                started = True
+    except yaml.reader.ReaderError as error:
+        builder.line = data.count(b"\n", 0, error.position) + 1
+        raise builder.error("not valid YAML: a control character", "Remove it, or write it as an escape.") from None
+    except yaml.MarkedYAMLError as error:
+        raise _yaml_error(error, text, builder) from None
+
+
+def _yaml_scalar(event: Any, text: str, builder: _Builder) -> None:
+    value: Any = text
+    if event.tag is None:
+        if not event.style and not builder.wants_key:
+            value = builder.plain(text)
+        elif not event.style and text == "<<":
+            raise builder.error("YAML 1.2 has no merge key '<<'", "Write the keys out, or alias the whole mapping.")
+    elif event.tag not in ("!", _CORE_TAG + "str"):
+        value = builder.plain(text)
+        if type(value) not in _TAG_TYPES.get(event.tag.removeprefix(_CORE_TAG), ()):
+            raise _bad_tag(event.tag, builder)
+    start, end = event.start_mark, event.end_mark
+    verbatim = start.line == end.line and end.column - start.column == len(text) + (2 if event.style else 0)
+    builder.scalar(value, event.anchor, not verbatim)
+
+
+def _bad_tag(tag: str, builder: _Builder) -> InvalidInput:
+    message = f"the tag {shown(tag.replace(_CORE_TAG, '!!'))} is unknown or does not fit its value"
+    return builder.error(message, "Remove the tag, or put the whole value in quotes.")
+
+
+def _yaml_error(error: Any, text: str, builder: _Builder) -> InvalidInput:
+    lines = text.split("\n")
+    unclosed = error.context_mark and ("end of stream" in error.problem or "simple key" in error.context)
+    mark = error.context_mark if unclosed else error.problem_mark
+    builder.line = min(mark.line + 1, len(lines) - 1)
+    cause = f"{error.problem} {error.context}" if error.context else error.problem
+    if "\t" in lines[builder.line - 1]:
+        hint = "Indent with spaces, not tabs."
+    else:
+        hint = "Check the indentation and brackets, and put text that holds ': ' or starts with a symbol in quotes."
+    return builder.error(f"not valid YAML: {cause}", hint)
+
+
+def _stand_ins(text: str) -> dict[int, int]:
+    """For each false line break in `text`, a character that it neither holds nor escapes."""
+    present = [ord(character) for character in _FALSE_BREAKS if character in text]
+    if not present:
+        return {}
+    taken = {*map(ord, set(text)), *(int(code, 16) for code in re.findall(r"\\U([0-9a-fA-F]{8})", text))}
+    return dict(zip(present, (code for code in range(0x10FFFD, 0xFFFF, -1) if code not in taken), strict=False))
