@@ -1,12 +1,16 @@
 """A credential that was found: where it is and what it is, but never its value."""
 
 import hashlib
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-# Catalogs store fingerprints in their exceptions, so this and the scrypt costs are part of the format.
+# Catalogs store fingerprints in their exceptions, so every constant in this file is part of the format.
 _SALT = b"catalogctl secret fingerprint v1\0"
 _FINGERPRINT_BYTES = 8
+# People write a word, then a number. Only a generator changes between digits, capitals and small letters so often.
+_RUN = re.compile(rb"[0-9]+|[A-Z]+|[a-z]+")
+_GENERATED_LENGTH, _GENERATED_RUNS = 20, 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,14 +22,20 @@ class Secret:
     _guessable: bool = field(repr=False)
 
     @classmethod
-    def of(cls, text: str, start: int, end: int, kind: str, *, guessable: bool) -> "Secret":
+    def of(cls, text: str, start: int, end: int, kind: str) -> "Secret":
         value = text[start:end].encode(errors="surrogatepass")
-        return cls(start, end, kind, hashlib.sha256(_SALT + value).digest(), guessable)
+        # A private key is the same key however it is wrapped, indented or escaped.
+        value = b"".join(value.replace(b"\\n", b"").replace(b"\\r", b"").split())
+        return cls(start, end, kind, hashlib.sha256(_SALT + value).digest(), _is_guessable(value))
 
     @property
     def fingerprint(self) -> str:
         """Sixteen hex digits that name the value. Slow on purpose, when first read, if the value could be guessed."""
         return (_stretch(self._hash) if self._guessable else self._hash[:_FINGERPRINT_BYTES]).hex()
+
+
+def _is_guessable(value: bytes) -> bool:
+    return len(value) < _GENERATED_LENGTH or sum(len(run) <= 4 for run in _RUN.findall(value)) < _GENERATED_RUNS
 
 
 @lru_cache(maxsize=4096)

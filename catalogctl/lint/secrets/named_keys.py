@@ -1,0 +1,67 @@
+"""Random strings of no known shape, which count as credentials when the words around them or their prefix say so."""
+
+import re
+from collections.abc import Iterator
+
+from catalogctl.lint.secrets.candidate import Candidate
+from catalogctl.lint.secrets.naming import Certainty, name_of
+from catalogctl.lint.secrets.randomness import UUID, looks_random
+
+# A whole word with something in it that names and prose lack.
+_PART = r"[\w+/~-]"
+SELECTOR = (
+    rf"{_PART}*(?:\d[A-Za-z]|[A-Za-z]\d{{3}}|[A-Z][a-z]?[A-Z][a-z]{{1,2}}[A-Z]|[A-Za-z]{{28}})"
+    rf"{_PART}{{6,}}(?:[.:]{_PART}{{16,}})*=*"
+)
+
+_SHORTEST, _LONGEST = 16, 4096
+_UUID = re.compile(UUID)
+_PREFIXED = re.compile(r"(?P<prefix>(?:[A-Za-z][A-Za-z0-9]{0,11}[_-]){1,3}?)(?P<body>[A-Za-z0-9]{20,})")
+_PREFIX_OF_SECRET = re.compile(r"(?i)(?:^|[_-])(?:[a-z]?sk|pat|secret|apikey|api|token|live)[_-]")
+_PREFIX_OF_PUBLIC = re.compile(
+    r"(?i)(?:pk|pub|public|phc|sb_publishable|sha\d+|md5|cs|id|req|request|msg|call|toolu|srvtoolu|chatcmpl|cmpl|resp"
+    r"|rs|fc|ws|run|thread|asst|file|vs|batch|msgbatch|org|proj|user|trace|span|event|evt|item|gen|job|doc|txn?)[_-]"
+)
+_DIGEST_BEFORE = re.compile(r"(?i)(?:sha-?\d+|md5|blake\w+|base64|ssh-\w+|nistp\d+)[:, -]$")
+_PUBLIC_KEY_START = ("AAAA", "MFkw", "MIIBIjAN", "MIICIjAN", "MIGfMA0", "MCowBQ", "LS0tLS1CRUdJTi", "age1", "eyJ")
+
+
+def find(text: str, start: int, end: int) -> Iterator[Candidate]:
+    if not _SHORTEST <= end - start <= _LONGEST:
+        return
+    value = text[start:end]
+    if value.startswith(_PUBLIC_KEY_START) or _is_address(text, start, end):
+        return
+    prefixed = _PREFIXED.fullmatch(value)
+    if prefixed and _PREFIX_OF_PUBLIC.match(value):
+        return
+    certainty, kind = name_of(text, start, end)
+    if certainty is Certainty.DENIED or not (certainty >= _certainty_needed(value, prefixed)):
+        return
+    if looks_random(prefixed["body"] if prefixed else value):
+        yield Candidate(start, end, kind)
+
+
+def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
+    """The more `value` resembles an id or a digest, the more plainly it has to be named."""
+    if prefixed:
+        body = prefixed["body"]
+        if len(body) >= 24 and _PREFIX_OF_SECRET.search(prefixed["prefix"]):
+            return Certainty.UNNAMED
+        if len(body) >= 32 and _is_mixed_case(body) and prefixed["prefix"].islower():
+            return Certainty.UNNAMED
+    if _UUID.search(value) or len(value) < 20:
+        return Certainty.CERTAIN
+    return Certainty.POSSIBLE if _is_mixed_case(value) and len(value) >= 24 else Certainty.LIKELY
+
+
+def _is_mixed_case(value: str) -> bool:
+    return min(sum(map(str.isupper, value)), sum(map(str.islower, value))) >= len(value) // 6
+
+
+def _is_address(text: str, start: int, end: int) -> bool:
+    """Whether the word is part of a URL's host or path, a file name or a digest."""
+    before = text[max(0, start - 12) : start]
+    if _DIGEST_BEFORE.search(before) or re.match(r"(?i)//|sha\d+:|/?(?:[a-z_-]{3,}/){2}", text[start:end]):
+        return True
+    return bool(re.search(r"\w\.$", before) or re.match(r"\.[a-z]{2}|\.\.\.|…", text[end : end + 3]))

@@ -1,0 +1,112 @@
+"""Reads what the words around a value call it."""
+
+import re
+from enum import IntEnum
+
+_REACH = 140
+
+
+class Certainty(IntEnum):
+    DENIED = 0  # It is called an id, a digest or a public key.
+    UNNAMED = 1
+    POSSIBLE = 2  # "key"
+    LIKELY = 3  # "token"
+    CERTAIN = 4  # "API key"
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_ISSUERS = {
+    name.lower(): name
+    for name in _words(
+        "OpenAI Anthropic Azure AWS Bedrock Gemini Google Mistral Cohere Together DeepSeek Pinecone Fireworks Groq AI21 "
+        "SambaNova DeepInfra Deepgram AssemblyAI ElevenLabs Weaviate Qdrant Wandb Exa SerpApi Cloudflare Datadog Heroku "
+        "Twilio Okta Algolia Vercel PagerDuty Snyk Zendesk Postmark Mailgun GitHub GitLab Slack Stripe Splunk Fastly"
+    )
+}
+_NOUNS = {
+    **dict.fromkeys(("key", "auth"), Certainty.POSSIBLE),
+    **dict.fromkeys(("token", "pat", "authenticate", "authenticates", "cookie"), Certainty.LIKELY),
+    **dict.fromkeys(
+        _words("secret credential credentials apikey authtoken accesskey secretkey bearer authorization password"),
+        Certainty.CERTAIN,
+    ),
+}
+_MAKES_CERTAIN = _words(
+    "api access secret private auth bearer refresh subscription master admin signing encryption account license app "
+    "application service personal bot webhook integration hmac deploy security shared"
+)
+_MAKES_PUBLIC = _words(
+    "public pub publishable site cache idempotency partition sort primary foreign object row routing lookup dedup host "
+    "page next continuation pagination cursor sync resume csrf xsrf gpg pgp kms verification websocket contract"
+)
+_OTHER_THINGS = _words(
+    "id ids uuid guid identifier digest hash checksum sha md fingerprint thumbprint commit revision etag name model "
+    "version address arn ref path file url example examples nonce trace ticket order"
+)
+_LINKS = _words("is was are now set to value default const str string with using use")
+_MOST_WORDS_BETWEEN = 7
+
+_ISSUER_SPELLINGS = "|".join(name for name in _ISSUERS.values() if not name.istitle())
+_WORD = re.compile(rf"{_ISSUER_SPELLINGS}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+# A name does not reach past the end of a sentence, a field or a line, unless the line only leads up to the value.
+_CLAUSE_END = re.compile(
+    r"""[.!?;]\s|["'\d\]}] ?,\s*["'{]|[&;](?=\w+=)|\n(?=[^\n]*[A-Za-z][^\n]*?[:=])|\n[ \t]*[-*#\n]"""
+)
+_VALUE_FIELD = re.compile(r"""[\s,{"']{1,80}+(?:type["' :]+string[\s,"']+)?(?:value|default|const)["' ]*[:=][\s"']*$""")
+_LEADS_UP = re.compile(r"(?:[:=]|\bis)\s*+(?:[|>][+-]?|```\w*)?[\s\"'`]*+$")
+_NAMED_AFTER = re.compile(r"""["'`*]{0,2},? (?:(?:as|is|for) (?:the|an?|your|my|our|its) |\()([\w -]{3,50})""")
+
+
+def name_of(text: str, start: int, end: int) -> tuple[Certainty, str]:
+    """How surely `text[start:end]` is called a credential, and what to call it in a finding."""
+    words = _split(_clause_before(text[max(0, start - _REACH) : start]))
+    certainty = _named_before(words)
+    if certainty is Certainty.UNNAMED and (after := _NAMED_AFTER.match(text, end)):
+        words = _split(after[1])[:4]
+        named = (_named_before(words[: index + 1]) for index, word in enumerate(words) if word in _NOUNS)
+        certainty = max(named, default=certainty) if _OTHER_THINGS.isdisjoint(words) else Certainty.DENIED
+    issuer = next((_ISSUERS[word] for word in reversed(words) if word in _ISSUERS and word != "together"), None)
+    return certainty, f"a credential for {issuer}" if issuer else "an API key or token"
+
+
+def _split(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]
+
+
+def _clause_before(before: str) -> str:
+    before = before.rstrip("\"' ")
+    if lead := _VALUE_FIELD.search(before) or _LEADS_UP.search(before):
+        before = before[: lead.start()].rstrip("\"': ") + ":"
+    return _CLAUSE_END.split(before)[-1]
+
+
+def _named_before(words: list[str]) -> Certainty:
+    for between, word in enumerate(reversed(words[-_MOST_WORDS_BETWEEN - 1 :])):
+        index = len(words) - 1 - between
+        if word in _OTHER_THINGS:
+            return Certainty.DENIED if _LINKS.issuperset(words[index + 1 :]) else Certainty.UNNAMED
+        if word in _NOUNS:
+            certainty = _qualified(word, words[max(0, index - 3) : index])
+            if _LINKS.issuperset(words[index + 1 :]):
+                return certainty
+            # Far from its name, a value that resembles an id is more likely to be one.
+            return (
+                Certainty(max(certainty - 1, Certainty.UNNAMED))
+                if word != "key" or certainty > 2
+                else Certainty.UNNAMED
+            )
+    if len(words) >= 2 and words[-1] in ("with", "using") and not _ISSUERS.keys().isdisjoint(words[-4:]):
+        return Certainty.POSSIBLE
+    return Certainty.UNNAMED
+
+
+def _qualified(noun: str, qualifiers: list[str]) -> Certainty:
+    last = qualifiers[-1] if qualifiers else ""
+    if last in _MAKES_PUBLIC or "public" in qualifiers:
+        return Certainty.DENIED
+    if last in _MAKES_CERTAIN or not _ISSUERS.keys().isdisjoint(qualifiers[-2:]):
+        return Certainty.CERTAIN
+    return _NOUNS[noun]

@@ -1,0 +1,104 @@
+"""Values that are given as a password, or assigned to a name that can only mean a credential."""
+
+import re
+from collections.abc import Iterator
+
+from catalogctl.lint.secrets.candidate import Candidate
+from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password
+from catalogctl.lint.secrets.randomness import looks_random
+
+SHORTEST = 6
+SELECTOR = (
+    r"(?i:pass(?:wor?d|wd|phrase|code)|pwd|[_.]pass\b|\bpass\b|identified by"
+    r"|secret(?:[_-]?key)?\b|(?:api|access|master|signing|encryption)[_-]?key\b|(?:api|auth|access)[_-]?token\b)"
+)
+
+_QUOTES = "\"'`“”‘’«»"  # noqa: RUF001
+_CLOSE = rf"(?: ?[{_QUOTES}]|[*\]]){{0,4}}+"
+_VALUE = (
+    rf"(?: ?[{_QUOTES}] ?(?P<quoted>[^\n{_QUOTES}]{{1,200}}?) ?[{_QUOTES}](?!\w)"
+    rf"|(?:\*\*)?(?P<bare>[^\s{_QUOTES}][^\s\"`]{{0,200}}+))"
+)
+_ASSIGNED = re.compile(
+    rf"{_CLOSE}(?:"
+    rf"(?P<code>(?:: ?str)? {{1,40}}+:?=>? {{1,40}}+)|[ \t]{{0,40}}+[:=：](?:\*\*)?[ \t\xa0]{{0,40}}+"  # noqa: RUF001
+    rf"(?:[|>][+-]?\r?\n[ \t]{{1,80}}+)?|>(?=[^<\s]{{1,200}}+</)"
+    # Kubernetes and .NET give the name and the value as two fields.
+    rf"|,?\s{{1,80}}+[{_QUOTES}]?value{_CLOSE}[:=] ?"
+    rf"){_VALUE}"
+)
+_TOLD = re.compile(
+    rf"{_CLOSE}(?:(?: (?:for|of|to|on|in)(?: [\w@.'`/-]{{1,60}}+){{1,6}}?)?(?P<verb>\s(?:is|was)(?: now| set to)?:?|:)"
+    rf"| to|,)?\s{_VALUE}"
+)
+_TOLD_FIRST = re.compile(
+    rf"(?<!\S)[{_QUOTES}]?(?P<bare>[^\s{_QUOTES}]{{6,}}+)[{_QUOTES}]? (?:as|is) (?:the|your|my|its|our) (?:\w+ ){{0,2}}$"
+)
+_NEXT_FIELD = re.compile(r"[;&,](?=[A-Za-z][A-Za-z_ ]{2,24}=)|</")
+_NOT_A_VALUE = re.compile(
+    r"://|^(?:\.{0,2}|~|#)/[\w.~-]+(?:/|$)|^[A-Z]:\\|^[\w.+-]+@[\w-]+\.[a-z.]+$|^[\^(\[].*[\]})$*+]$|^--?[a-z-]+(?:=|$)"
+    r"|^(?:[A-Za-z_$][a-z_]+[A-Za-z_]*\d{0,3}[?!]?(?:\.|->|::))+[A-Za-z_]+\d{0,3}(?:$|[(\[!])"
+    r"|^[A-Za-z_][a-z_]+(?:[A-Z][a-z]+)*\d{0,3}(?:[(\[<][\w.=\[\],|]*[)\]>]*$|[(\[]')|^v?\d+(?:[.:/-]\d+)+\w{0,4}$"
+    r"|^\d+(?:[-+]\d*)*-?[a-z-]+$|^[a-z_]+=\w*$|^[*&!][a-z_-]+\d?$|^\w+(?:[/-][A-Za-z][a-z]*\d?)*/[A-Za-z][a-z]+\d?$"
+    r"|(?i:^(?:sha|md|aes|utf|base|argon|pbkdf|rfc|iso|oauth|[hre]s|pkcs|fido|nist|cwe|cve|u?int|k|s|ec|ed|x\.?)[-#]?\d+"
+    r"(?:id|[ds])?(?:-\w+)*$)"
+)
+_KEBAB_NAME = re.compile(r"[a-z]+\d{0,2}(?:[_.-](?:[a-z]+\d{0,2}|\d+))+")
+_PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
+
+
+def find(text: str, start: int, end: int) -> Iterator[Candidate]:
+    name = text[start:end].lower()
+    is_password = "pass" in name or name in ("pwd", "identified by")
+    kind = "a password" if is_password else "a secret" if "secret" in name else "an API key or token"
+    if found := _ASSIGNED.match(text, end):
+        # In code, a value without quotes is a variable. And "pass" is as often a verdict.
+        doubtful = name == "pass" or bool(found["code"] and found["bare"])
+        yield from _judge(text, found, kind, stated=is_password and not doubtful, doubtful=doubtful)
+    elif is_password and name != "pass":
+        if found := _TOLD.match(text, end):
+            yield from _judge(text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=False)
+        if found := _TOLD_FIRST.search(text, max(0, start - 120), start):
+            yield from _judge(text, found, kind, stated=False, doubtful=False)
+
+
+def _judge(text: str, found: re.Match[str], kind: str, *, stated: bool, doubtful: bool) -> Iterator[Candidate]:
+    group = "quoted" if found["bare"] is None else "bare"
+    value = found[group]
+    if group == "bare":
+        value = _trimmed(value)
+    if _is_password(value, stated=stated, doubtful=doubtful) and (kind == "a password" or _is_key(value)):
+        yield Candidate(found.start(group), found.start(group) + len(value), kind)
+
+
+def _trimmed(value: str) -> str:
+    """`value` without the punctuation of the sentence or structure around it."""
+    value = _NEXT_FIELD.split(value, 1)[0].rstrip(".,;:'").removesuffix("**")
+    while value.endswith((")", "]", "}")) and not any(opening in value for opening in "([{"):
+        value = value[:-1].rstrip(".,;'")
+    return value
+
+
+def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
+    if len(value) < SHORTEST or " " in value or is_stand_in(value) or _NOT_A_VALUE.search(value):
+        return False
+    if len(value) >= 12 and not value.islower() and looks_random(value, tolerance=0.4):
+        return True
+    if is_stock_password(value):
+        return False
+    if stated and _PASSPHRASE.fullmatch(value):
+        return True
+    has_letter, has_digit = re.search("[A-Za-z]", value), re.search("[0-9]", value)
+    has_symbol = re.search(r"[!@#$%^&*+=~?].*[A-Za-z]", value) and not value.islower()
+    if not has_letter or not (has_digit or has_symbol) or re.search(r"[^\x00-\u024f]", value):
+        return False
+    if doubtful:
+        return len(value) >= 8 and (not value.isidentifier() or looks_random(value, tolerance=0.4))
+    return stated or not _KEBAB_NAME.fullmatch(value)
+
+
+def _is_key(value: str) -> bool:
+    """A short or wordy value of `secret` or `apiKey` is more often the name of one that is kept elsewhere."""
+    if re.search(r"[!@#$%^&*]", value):
+        return len(value) >= 8
+    return len(value) >= 12 and looks_random(value) and not value.startswith(("pk_", "pk-", "pk."))
