@@ -1,5 +1,6 @@
 """The canonical form: RFC 8785, except that a schema's `properties` keep their written order."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -35,6 +36,21 @@ def keep_property_order(schema: Any) -> Any:
         else:
             marked[keyword] = keep_property_order(value)
     return marked
+
+
+def subschemas(schema: Any, at: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
+    """`schema` and every object in it that may be read as a schema, each with its key path."""
+    if isinstance(schema, list):
+        for index, item in enumerate(schema):
+            yield from subschemas(item, (*at, index))
+    elif isinstance(schema, dict):
+        yield at, schema
+        for keyword, value in schema.items():
+            if keyword in _NAME_MAP_KEYWORDS and isinstance(value, dict):
+                for name, item in value.items():
+                    yield from subschemas(item, (*at, keyword, name))
+            elif keyword not in _DATA_KEYWORDS:
+                yield from subschemas(value, (*at, keyword))
 
 
 def canonical(value: Any) -> bytes:

@@ -85,8 +85,10 @@ def children(value: Any) -> Iterable[tuple[str | int, Any]]:
 
 def shown(value: Any) -> str:
     """A value for a message: in quotes, unless it is long or could be a secret."""
+    if isinstance(value, dict | list):
+        return "a mapping" if isinstance(value, dict) else "a list"
     if not isinstance(value, str):
-        return {dict: "a mapping", list: "a list"}.get(type(value)) or json.dumps(value)
+        return json.dumps(value)
     return repr(value) if is_showable(value) else f"(text of {len(value)} characters)"
 
 
@@ -304,9 +306,10 @@ def _read_yaml(text: str, builder: _Builder) -> None:
     stand_ins = _stand_ins(text)
     originals = {new: old for old, new in stand_ins.items()}
     data = (text.translate(stand_ins) if stand_ins else text).encode()
+    events: Iterator[Any] = iter(yaml.CBaseLoader(data).get_event, None)
     started = False
     try:
-        for event in iter(yaml.CBaseLoader(data).get_event, None):
+        for event in events:
             shape = type(event)
             builder.line = event.start_mark.line + 1
             if shape is yaml.ScalarEvent:

@@ -1,0 +1,74 @@
+"""Checks that the JSON Schemas which authors write are valid and self-contained."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+
+from catalogctl.lint.finding import Finding
+from catalogctl.model.canonical import subschemas
+from catalogctl.model.document import KeyPath, children, shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.validation import explain, key_name, refuse_to_fetch
+from catalogctl.source.source_file import SourceFile
+
+_PLACES: dict[str, tuple[str, ...]] = {
+    "schema": (),
+    "toolset": ("tools", "*", "parameters"),
+    "prompt": ("variables", "*"),
+}
+_KNOWN_DIALECT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
+
+
+def check_json_schemas(source: SourceFile) -> Iterator[Finding]:
+    for at, schema in source.document.select(*_PLACES[source.kind]):
+        if isinstance(schema, dict):
+            for error in list(_reference_errors(source, at, schema)) or _keyword_errors(source, at, schema):
+                yield Finding.of("schema", error)
+
+
+def _reference_errors(source: SourceFile, base: KeyPath, root: dict[str, Any]) -> Iterator[InvalidInput]:
+    for at, schema in subschemas(root, base):
+        for keyword in ("$ref", "$dynamicRef", "$recursiveRef", "$schema"):
+            target, where = schema.get(keyword), (*at, keyword)
+            if not isinstance(target, str):
+                continue
+            if keyword == "$schema":
+                if not _KNOWN_DIALECT.fullmatch(target):
+                    hint = "Remove it, or use https://json-schema.org/draft/2020-12/schema."
+                    yield source.error(where, f"{key_name(where)} names no known draft of JSON Schema", hint)
+            elif not target.startswith("#"):
+                hint = "Copy what it names into $defs, and write #/$defs/NAME."
+                yield source.error(where, f"{key_name(where)} points outside its schema", hint)
+            elif target.startswith("#/") and not _resolves(root, target):
+                message = f"{key_name(where)} points at {shown(target)}, which is not there"
+                yield source.error(where, message, "Add it, or correct the path.")
+
+
+def _resolves(value: Any, pointer: str) -> bool:
+    for escaped in unquote(pointer).split("/")[1:]:
+        step = escaped.replace("~1", "/").replace("~0", "~")
+        items = value if isinstance(value, dict) else {str(key): item for key, item in children(value)}
+        if step not in items:
+            return False
+        value = items[step]
+    return True
+
+
+def _keyword_errors(source: SourceFile, at: KeyPath, schema: dict[str, Any]) -> list[InvalidInput]:
+    try:
+        jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        import jsonschema
+
+        dialect = jsonschema.Draft202012Validator
+        if isinstance(schema.get("$schema"), str):
+            dialect = jsonschema.validators.validator_for(schema, default=dialect)
+        where = (*at, *getattr(error, "instance_path", ()))
+        hint = "Check its patterns, anchors and references."
+        return explain(dict(dialect.META_SCHEMA), source.document, at) or [
+            source.error(where, f"{key_name(where)} is not valid in a JSON Schema", hint)
+        ]
+    return []

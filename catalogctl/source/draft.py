@@ -1,0 +1,24 @@
+"""A bundle as the working tree has it, with the defaults for `promote` that stay out of its digest."""
+
+from dataclasses import dataclass
+
+from catalogctl.model.bundle import Bundle
+
+
+@dataclass(frozen=True)
+class CanaryDefaults:
+    percent: float | None = None
+    sticky_by: str | None = None
+    sample_rate: float | None = None
+    baseline_prompt_digest: str | None = None
+
+
+@dataclass(frozen=True)
+class Draft:
+    id: str
+    path: str
+    bundle: Bundle
+    cell: str | None = None
+    cells: tuple[str, ...] = ()
+    label: str | None = None
+    canary: CanaryDefaults | None = None

@@ -1,0 +1,51 @@
+"""What Git says about a catalog, for provenance."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from catalogctl.source.kinds import KINDS
+
+
+@dataclass(frozen=True)
+class GitState:
+    commit: str
+    # Whether the catalog's files differ from that commit.
+    dirty: bool
+    remote: str | None
+    # The catalog's folder in the repository: "." at its top.
+    path: str
+
+
+def git_state(root: Path) -> GitState | None:
+    """None without git, a repository or a commit."""
+    try:
+        import git
+    except ImportError:  # GitPython's way to say that there is no git program.
+        return None
+
+    # Plain commands, because they know every layout of a repository and GitPython's own reader does not.
+    run = git.Git(root)
+    run.update_environment(GIT_OPTIONAL_LOCKS="0")
+    folders = [kind.folder for kind in KINDS.values()]
+    try:
+        prefix, _, commit = run.rev_parse("--show-prefix", "--verify", "HEAD^{commit}").rpartition("\n")
+        changes = run.status("--porcelain", "--untracked-files=normal", "--ignore-submodules=none", "--", ".")
+        # A source file that Git ignores is in no commit either.
+        ignored = run.ls_files("-z", "--others", "--ignored", "--exclude-standard", "--", *folders).split("\0")
+        remotes = run.config("--get-regexp", r"^remote\..*\.url$", with_exceptions=False)
+    except (git.GitError, OSError):
+        return None
+    sources = [path for path in ignored if "/." not in path and any(kind.suffix(path) for kind in KINDS.values())]
+    urls = {key: url for key, _, url in (line.partition(" ") for line in reversed(remotes.splitlines()))}
+    url = urls.get("remote.origin.url") or next(reversed(urls.values()), "")
+    return GitState(commit, bool(changes or sources), _public_url(url), prefix.rstrip("/") or ".")
+
+
+def _public_url(url: str) -> str | None:
+    """The URL without user, password or query. A path on this machine or a helper's command gives None."""
+    if match := re.fullmatch(r"(?!file:)([a-z][a-z0-9+.-]*://)([^?#]*@)?([^@?#]+)([?#][^@]*)?", url, re.IGNORECASE):
+        return match[1] + match[3]
+    if match := re.fullmatch(r"(?:.*@)?([\w.-]{2,}):(?!//|:)([^@?#\s]+)", url):
+        return None if "://" in url else f"ssh://{match[1]}/{match[2].lstrip('/')}"
+    return None

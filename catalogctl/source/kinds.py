@@ -1,0 +1,89 @@
+"""The kinds of source file: where each lives, its formats, and where it references others."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from catalogctl.model.document import parse_text
+from catalogctl.model.member import Member
+from catalogctl.source import bundles, members, prompts
+from catalogctl.source.draft import Draft
+from catalogctl.source.source_file import SourceFile
+
+
+class Format(NamedTuple):
+    # Fills in the file's document and passages from its text.
+    parse: Callable[[SourceFile, str], None]
+    # The name in schemas/ that the document must fit.
+    schema: str
+    # Called only for a valid document whose references all have values.
+    build: Callable[[SourceFile], Member | Draft]
+
+
+class Site(NamedTuple):
+    """A key path that holds a reference, with "*" for every item, and the key beside it that may hold a pin."""
+
+    key_path: tuple[str, ...]
+    kind: str
+    pin_beside: str | None = None
+
+
+@dataclass(frozen=True)
+class Kind:
+    folder: str
+    # By the end of the file's name. None is a format that this release knows of and cannot read.
+    formats: Mapping[str, Format | None]
+    sites: tuple[Site, ...] = ()
+
+    def suffix(self, path: str) -> str | None:
+        return max((each for each in self.formats if path.lower().endswith(each)), key=len, default=None)
+
+
+_STRUCTURED = (".yaml", ".yml", ".json")
+
+
+def _parse_structured(source: SourceFile, text: str) -> None:
+    source.document = parse_text(text, source.path)
+
+
+def _structured(schema: str, build: Callable[[SourceFile], Member | Draft]) -> dict[str, Format | None]:
+    return dict.fromkeys(_STRUCTURED, Format(_parse_structured, schema, build))
+
+
+# A kind references only kinds above it, so references cannot form a cycle.
+KINDS = {
+    "prompt": Kind(
+        "prompts",
+        {
+            **dict.fromkeys((".md", ".txt"), Format(prompts.parse_text_prompt, "prompt", prompts.build_text_prompt)),
+            **dict.fromkeys((*_STRUCTURED, ".prompt", ".prompty", ".prompt.yml", ".prompt.yaml", ".jinja")),
+        },
+    ),
+    "schema": Kind("schemas", _structured("schema", members.build_schema)),
+    "guardrail": Kind("guardrails", _structured("guardrail", members.build_guardrail)),
+    "model": Kind("models", _structured("model", members.build_model)),
+    "toolset": Kind(
+        "tools",
+        _structured("toolset", members.build_toolset),
+        (Site(("tools", "*", "schema"), "schema", pin_beside="schema_digest"),),
+    ),
+    "serving": Kind(
+        "serving",
+        _structured("serving", members.build_serving),
+        (Site(("spec", "structuredOutput"), "schema"), Site(("spec", "guardrails"), "guardrail")),
+    ),
+    "skill": Kind("skills", {"/skill.md": None}),
+    "agent": Kind("agents", dict.fromkeys(_STRUCTURED)),
+    "bundle": Kind(
+        "bundles",
+        _structured("bundle", bundles.build_draft),
+        (
+            Site(("spec", "prompt"), "prompt"),
+            Site(("spec", "prompts", "*"), "prompt"),
+            Site(("spec", "toolset"), "toolset"),
+            Site(("spec", "servingConfig"), "serving"),
+            Site(("spec", "model"), "model"),
+            Site(("spec", "agents", "*"), "agent"),
+        ),
+    ),
+}

@@ -1,0 +1,185 @@
+"""Reads source files on demand, each once, and follows their references. Problems are collected, not raised."""
+
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from catalogctl.model.document import Document, decode_text, shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
+from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
+from catalogctl.model.names import is_id
+from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.source.kinds import KINDS, Format
+from catalogctl.source.references import Reference, references
+from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.tree import Tree
+
+_EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
+
+
+class Entry(NamedTuple):
+    """A file in a kind's folder. A stray one has no id."""
+
+    kind: str
+    id: str | None
+    path: str
+
+
+class Loader:
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self._entries: dict[str, list[Entry]] = {}
+        self._ids: dict[str, dict[str, list[Entry]]] = {}
+        self._digests: dict[str, dict[str, list[SourceFile]]] = {}
+        self._loaded: dict[Entry, SourceFile] = {}
+
+    def entries(self, kind: str) -> list[Entry]:
+        if kind not in self._entries:
+            folder = KINDS[kind].folder
+            paths = sorted(self.tree.files(folder))
+            self._entries[kind] = [Entry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths]
+        return self._entries[kind]
+
+    def under(self, path: str) -> list[Entry]:
+        """The entry at `path`, or all those below it. "." is the whole catalog."""
+        kinds = [name for name, kind in KINDS.items() if path.partition("/")[0] in (".", kind.folder)]
+        entries = (entry for kind in kinds for entry in self.entries(kind))
+        return [entry for entry in entries if path in (".", entry.path) or entry.path.startswith(f"{path}/")]
+
+    def ids(self, kind: str) -> dict[str, list[Entry]]:
+        if kind not in self._ids:
+            self._ids[kind] = {}
+            for entry in self.entries(kind):
+                if entry.id is not None:
+                    self._ids[kind].setdefault(entry.id, []).append(entry)
+        return self._ids[kind]
+
+    def by_id(self, kind: str, id: str) -> SourceFile | None:
+        entries = self.ids(kind).get(id)
+        return self.load(entries[0]) if entries else None
+
+    def load(self, entry: Entry) -> SourceFile:
+        if entry not in self._loaded:
+            source = SourceFile(entry.kind, entry.id or "", entry.path)
+            twins = self.ids(entry.kind).get(source.id, [])
+            if entry in twins and len(twins) > 1:
+                other = next(twin.path for twin in twins if twin != entry)
+                error = source.error((), f"{other} has the same id, {shown(source.id)}", "Rename or remove one.")
+                source.problems.append(Problem("duplicate-id", error))
+            try:
+                self.read(source, self.tree.read(entry.path))
+            except InvalidInput as error:
+                source.problems.append(Problem("syntax", error))
+            self._loaded[entry] = source
+        return self._loaded[entry]
+
+    def read(self, source: SourceFile, data: bytes) -> None:
+        """Fills in `source`, which need not lie in the tree. Raises only if its bytes cannot be parsed."""
+        format = _format_of(source)
+        if isinstance(format, Problem):
+            source.problems.append(format)
+            source.text = data.decode(errors="replace")
+            return
+        source.text = decode_text(data, source.path)
+        format.parse(source, source.text)
+        if not _is_bare_prompt(source):
+            source.problems += [Problem("schema", error) for error in schema_problems(format.schema, source.document)]
+        self._follow_references(source)
+        if not source.problems and all(target.value for target in source.targets.values()):
+            try:
+                source.value = format.build(source)
+            except InvalidInput as error:
+                source.problems.append(Problem("schema", error))
+
+    def _follow_references(self, source: SourceFile) -> None:
+        sizes: dict[str, int] = {}
+        total = 0
+        for site in KINDS[source.kind].sites:
+            for reference in references(source.document, site):
+                target = self._target(source, reference)
+                if target is None:
+                    continue
+                source.targets[reference.at] = target
+                if target.value is None:
+                    continue
+                _check_pins(source, reference, target)
+                # Stops before an oversized bundle has been read whole; Bundle.of makes the exact count.
+                if target.member().digest not in sizes:
+                    total += sizes.setdefault(target.digest, len(target.member().content))
+                if total > MAX_BUNDLE_BYTES:
+                    message = f"its references are past the limit of {MAX_BUNDLE_BYTES // MIB} MiB a bundle"
+                    error = source.error(reference.at, message, "Reference fewer or smaller files.")
+                    source.problems.append(Problem("schema", error))
+                    return
+
+    def _target(self, source: SourceFile, reference: Reference) -> SourceFile | None:
+        kind, at = reference.kind, reference.at
+        folder = KINDS[kind].folder
+        if reference.id is not None:
+            if target := self.by_id(kind, reference.id):
+                return target
+            message = f"the catalog has no {kind} {shown(reference.id)}"
+            hint = suggestion(reference.id, self.ids(kind)) or f"An id is a path below {folder}/, without extension."
+        else:
+            at, digest = next(iter(reference.pins.items()))
+            matches = self._by_digest(kind).get(digest, [])
+            if len(matches) == 1:
+                return matches[0]
+            if not matches and source.kind == "bundle" and {*reference.pins.values()} == {_EMPTY_DIGESTS.get(kind)}:
+                return None
+            if matches:
+                message = f"{matches[0].path} and {matches[1].path} both have the digest {digest}"
+                hint = "Add the id, which is part of the bundle's digest."
+            else:
+                message = f"no valid {kind} in the catalog has the digest {digest}"
+                hint = f"Run `catalogctl digest {folder}` to see today's digests."
+        source.problems.append(Problem("missing-reference", source.error(at, message, hint)))
+        return None
+
+    def _by_digest(self, kind: str) -> dict[str, list[SourceFile]]:
+        if kind not in self._digests:
+            self._digests[kind] = {}
+            for source in map(self.load, self.entries(kind)):
+                if source.value:
+                    self._digests[kind].setdefault(source.digest, []).append(source)
+        return self._digests[kind]
+
+
+def id_of(kind: str, name: str) -> str | None:
+    """The id of a file, from its path below the kind's folder."""
+    suffix = KINDS[kind].suffix(name)
+    return name[: -len(suffix)] if suffix and is_id(name[: -len(suffix)]) else None
+
+
+def _format_of(source: SourceFile) -> Format | Problem:
+    kind = KINDS[source.kind]
+    suffix = kind.suffix(source.path)
+    readable = ", ".join(each for each, format in kind.formats.items() if format)
+    source.document = Document(None, source.path)
+    if not readable:
+        rule, message, hint = "unsupported", f"this release cannot read {kind.folder}", "Upgrade catalogctl."
+    elif suffix is None:
+        rule, message = "stray-file", f"{shown(PurePosixPath(source.path).name)} is not a {source.kind} file"
+        hint = f"Give it one of the extensions {readable}, or move it out of {kind.folder}/."
+    elif not source.id:
+        rule, message = "stray-file", "the file's path cannot be an id"
+        hint = "Use up to 200 printable characters other than '\\', ':' and '@'."
+    elif format := kind.formats[suffix]:
+        return format
+    else:
+        rule, message = "unsupported", f"this release cannot read a {source.kind} in the {suffix} format"
+        hint = f"Use one of {readable}, or upgrade catalogctl."
+    return Problem(rule, source.error((), message, hint))
+
+
+def _is_bare_prompt(source: SourceFile) -> bool:
+    """With no front matter there is nothing to validate, and no validator to import."""
+    return bool(source.passages) and source.document.value is None
+
+
+def _check_pins(source: SourceFile, reference: Reference, target: SourceFile) -> None:
+    for at, pin in reference.pins.items():
+        if pin != target.digest:
+            message = f"the pin is {pin}, but {target.path} has the digest {target.digest}"
+            error = source.error(at, message, "If that file was meant to change, update the pin.")
+            source.problems.append(Problem("pin-mismatch", error))

@@ -1,0 +1,78 @@
+"""Valid structured files to members. Whatever is only spelling is dropped or normalised here."""
+
+from typing import Any
+
+import msgspec
+
+from catalogctl.model.definitions import (
+    Allowlist,
+    Guardrail,
+    Link,
+    Model,
+    Router,
+    Sampling,
+    Sandbox,
+    Schema,
+    Serving,
+    Tool,
+    Toolset,
+)
+from catalogctl.model.member import Member
+from catalogctl.source.source_file import SourceFile
+
+
+def build_schema(source: SourceFile) -> Member:
+    return Member.of(source.id, Schema(source.document.value))
+
+
+def build_guardrail(source: SourceFile) -> Member:
+    return Member.of(source.id, Guardrail(source.document.value))
+
+
+def build_model(source: SourceFile) -> Member:
+    return Member.of(source.id, msgspec.convert(source.document.value, Model))
+
+
+def build_toolset(source: SourceFile) -> Member:
+    tools = tuple(_tool(tool, source.link(*at, "schema")) for at, tool in source.document.select("tools", "*"))
+    allowlist = source.document.get("allowlist")
+    return Member.of(
+        source.id, Toolset(tools, Allowlist(allowlist["product"], _roles(allowlist)) if allowlist else None)
+    )
+
+
+def build_serving(source: SourceFile) -> Member:
+    spec = source.document.get("spec") or {}
+    if "chatTemplate" in spec:
+        raise source.error(
+            ("spec", "chatTemplate"), "this release cannot pin a chat template", "Remove it, or upgrade catalogctl."
+        )
+    stop = spec.get("stop") or ()
+    serving = Serving(
+        sampling=msgspec.convert(spec.get("sampling") or None, Sampling | None),
+        stop=(stop,) if isinstance(stop, str) else tuple(stop),
+        structured_output=source.link("spec", "structuredOutput"),
+        router=msgspec.convert(spec.get("router") or None, Router | None),
+        guardrails=source.link("spec", "guardrails"),
+    )
+    return Member.of(source.id, serving)
+
+
+def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
+    return Tool(
+        name=written["name"],
+        description=written["description"],
+        side_effect=written["side_effect"],
+        sandbox=msgspec.convert(written["sandbox"], Sandbox),
+        parameters=written.get("parameters"),
+        schema=schema,
+        handler=None if written.get("handler") == written["name"] else written.get("handler"),
+        roles=_roles(written),
+        requires_human_approval_above_usd=written.get("requires_human_approval_above_usd"),
+        amount_argument=written.get("amount_argument"),
+    )
+
+
+def _roles(written: dict[str, Any]) -> tuple[str, ...] | None:
+    """No list means no restriction; an empty one means nobody."""
+    return tuple(sorted(set(written["roles"]))) if "roles" in written else None

@@ -1,0 +1,72 @@
+"""The digests of source files, offline and without lint."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from catalogctl.model.document import shown
+from catalogctl.model.errors import NotFound, UsageError
+from catalogctl.model.validation import suggestion
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.kinds import KINDS
+from catalogctl.source.loader import Loader, id_of
+from catalogctl.source.source_file import SourceFile
+from catalogctl.source.tree import Memory, read_file
+
+
+@dataclass(frozen=True)
+class SourceObject:
+    kind: str
+    id: str
+    # Relative to the catalog, or as given for a file outside its folders.
+    path: str
+    digest: str
+
+
+def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: str | None = None) -> list[SourceObject]:
+    """The objects at or below `paths`, or all. `kind` picks among a folder's files, and says what a loose file is."""
+    if kind is not None and kind not in KINDS:
+        raise UsageError(
+            f"{shown(kind)} is not a kind", hint=suggestion(kind, KINDS) or f"The kinds are {', '.join(KINDS)}."
+        )
+    if not paths:
+        if catalog is None:
+            raise UsageError(
+                "there is no catalog.yaml here or above", hint="Name a file with --kind, or run `catalogctl init`."
+            )
+        paths = [catalog.root]
+    sources = dict.fromkeys(source for path in paths for source in _sources(catalog, Path(path), kind))
+    return [SourceObject(source.kind, source.id, source.path, source.digest) for source in sources]
+
+
+def _sources(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[SourceFile]:
+    if not os.path.lexists(path):
+        raise NotFound("there is no such file or folder", place=str(path), hint="Check the path.")
+    is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises where it may not look)
+    inside = catalog and catalog.relative(path)
+    home = catalog if inside else Catalog.find(path if is_folder else path.parent)
+    if home and (relative := home.relative(path)):
+        entries = [entry for entry in home.loader.under(relative) if kind in (None, entry.kind)]
+        if entries or is_folder:
+            yield from map(home.loader.load, entries)
+            return
+    if is_folder:
+        raise UsageError("this folder is not in a catalog", place=str(path), hint="Name its files, with --kind.")
+    yield _loose_file(home or catalog, path, kind)
+
+
+def _loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
+    if kind is None:
+        fitting = [name for name, each in KINDS.items() if each.formats.get(each.suffix(path.name) or "")]
+        if len(fitting) != 1:
+            raise UsageError(
+                "this file is in no folder of a catalog, so its kind is unknown",
+                place=str(path),
+                hint=f"Add --kind with one of {', '.join(fitting or KINDS)}.",
+            )
+        kind = fitting[0]
+    source = SourceFile(kind, id_of(kind, path.name) or "", str(path))
+    loader = catalog.loader if catalog else Loader(Memory({}))
+    loader.read(source, read_file(path, str(path)))
+    return source

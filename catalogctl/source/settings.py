@@ -1,0 +1,56 @@
+"""catalog.yaml. Most commands read it, so this module imports little."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from catalogctl.model.document import Document, parse_document
+from catalogctl.model.names import DEFAULT_CELL
+from catalogctl.model.validation import schema_problems
+from catalogctl.source.tree import Directory
+
+SETTINGS_FILE = "catalog.yaml"
+
+
+@dataclass(frozen=True)
+class Wave:
+    cells: tuple[str, ...]
+    percent: float | None = None
+    soak: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Paths are as written: relative ones start at the catalog's root."""
+
+    registry: str = ".catalog/registry"
+    cells: tuple[str, ...] = (DEFAULT_CELL,)
+    waves: tuple[Wave, ...] = ()
+    settle: float = 0
+    key: str = "keys/catalog.key"
+    trust: str = "trust.yaml"
+    # The reason for each fingerprint that lint lets pass.
+    exceptions: Mapping[str, str] = field(default_factory=dict)
+
+
+def load_settings(root: Path) -> Settings:
+    if not os.path.lexists(root / SETTINGS_FILE):
+        return Settings()
+    document = parse_document(Directory(root).read(SETTINGS_FILE), SETTINGS_FILE)
+    if document.value and (problems := schema_problems("catalog", document)):
+        raise problems[0]
+    return settings_of(document)
+
+
+def settings_of(document: Document) -> Settings:
+    """The settings in a document that fits catalog.schema.json."""
+    written = document.value or {}
+    return Settings(
+        **{key: written[key] for key in ("registry", "settle", "key", "trust") if key in written},
+        cells=tuple(written.get("cells") or Settings.cells),
+        waves=tuple(
+            Wave(tuple(wave["cells"]), wave.get("percent"), wave.get("soak")) for wave in written.get("waves") or ()
+        ),
+        exceptions={each["fingerprint"]: each["reason"] for _, each in document.select("lint", "exceptions", "*")},
+    )

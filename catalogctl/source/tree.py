@@ -1,0 +1,80 @@
+"""Where a catalog's files come from: a directory, or memory. Paths are relative to the catalog, with `/`."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Protocol
+
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_FILE_BYTES
+
+_BACKUP_ENDINGS = ("~", "#", ".bak", ".orig", ".swp", ".swo", ".tmp")
+_SYSTEM_FILES = ("Thumbs.db", "desktop.ini")
+
+
+class Tree(Protocol):
+    def files(self, folder: str) -> Iterable[str]:
+        """The paths below `folder`. What cannot be listed is given as a file, so that reading it says why."""
+
+    def read(self, path: str) -> bytes: ...
+
+
+class Directory:
+    def __init__(self, root: Path) -> None:
+        self._root = Path(os.path.realpath(root))
+
+    def files(self, folder: str) -> Iterator[str]:
+        waiting = [folder] if os.path.lexists(self._root / folder) else []
+        while waiting:
+            current = waiting.pop()
+            try:
+                with os.scandir(self._inside(current)) as listing:
+                    entries = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in listing]
+            except (OSError, InvalidInput):
+                yield current
+                continue
+            for name, is_folder in entries:
+                if name.startswith("."):
+                    continue
+                if is_folder:
+                    waiting.append(f"{current}/{name}")
+                elif not name.endswith(_BACKUP_ENDINGS) and name not in _SYSTEM_FILES:
+                    yield f"{current}/{name}"
+
+    def read(self, path: str) -> bytes:
+        return read_file(self._inside(path), path)
+
+    def _inside(self, path: str) -> Path:
+        real = Path(os.path.realpath(self._root / path))
+        if not real.is_relative_to(self._root):
+            raise InvalidInput("a symbolic link leaves the catalog", path=path, hint="Copy the file into the catalog.")
+        return real
+
+
+class Memory:
+    def __init__(self, contents: Mapping[str, bytes]) -> None:
+        self._contents = contents
+
+    def files(self, folder: str) -> Iterator[str]:
+        return (path for path in self._contents if path.startswith(f"{folder}/"))
+
+    def read(self, path: str) -> bytes:
+        return self._contents[path]
+
+
+def read_file(file: Path, shown_as: str) -> bytes:
+    """A regular file's bytes, up to one past the limit, which `decode_text` then refuses."""
+    try:
+        status = file.stat()
+        if not stat.S_ISREG(status.st_mode):
+            what = "a linked or unreadable folder" if stat.S_ISDIR(status.st_mode) else "a pipe, socket or device"
+            raise InvalidInput(f"this is {what}, not a regular file", path=shown_as, hint="Replace or remove it.")
+        with file.open("rb") as stream:
+            return stream.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(
+            f"cannot read the file: {(error.strerror or 'unknown cause').lower()}",
+            path=shown_as,
+            hint="Check its permissions, and its target if it is a link.",
+        ) from None
