@@ -140,6 +140,21 @@ class Bundle:
     def serving_image(self) -> str | None:
         return self.spec.serving_image or (self.model.serving_image if self.model else None)
 
+    @cached_property
+    def outside_digests(self) -> dict[str, str]:
+        """The weights and images that the bundle binds and does not hold, by what each is."""
+        router = self.serving.router
+        named = {
+            "weights": self.weight_digest,
+            "serving image": self.serving_image,
+            "fallback model": router.fallback_model if router else None,
+        }
+        for member in self.members:
+            if isinstance(model := member.definition, Model) and member.link != self.spec.model:
+                named[f"weights of {member.id}"] = model.weight_digest
+                named[f"serving image of {member.id}"] = model.serving_image
+        return {what: value.rpartition("@")[2] for what, value in named.items() if value}
+
 
 def _closure(spec: BundleSpec, find: Callable[[str, Link], Member]) -> tuple[Member, ...]:
     found: dict[tuple[str, str, str], Member] = {}

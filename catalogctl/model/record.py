@@ -1,0 +1,263 @@
+"""A label's records: what each changes, and the whole state after it."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, Generic, Literal, TypeVar
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from catalogctl.model.canonical import canonical
+from catalogctl.model.digests import Digest, digest_of
+from catalogctl.model.errors import Malformed
+from catalogctl.model.limits import MAX_EXACT_INTEGER, MAX_RECORD_BYTES, MIB
+from catalogctl.model.manifest import (
+    EMPTY_BLOB,
+    Artifact,
+    Descriptor,
+    build_manifest,
+    describe,
+    media_type,
+    parse_manifest,
+)
+from catalogctl.model.names import is_scope
+from catalogctl.model.stored import Stored, decode
+from catalogctl.model.times import Instant
+
+Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm"]
+Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
+V = TypeVar("V", bound=Hashable)
+
+_MAX_INLINE_BYTES = 128 * 1024
+
+
+class Pointer(Stored):
+    seq: Seq
+    digest: Digest
+
+
+class Canary(Stored):
+    percent: Annotated[float, Meta(gt=0, le=100)]
+    # The `seq` of the scope's production entry. The canary has ended once that is another.
+    baseline: Seq
+    sticky_by: str | None = None
+    shadow_sample_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
+
+
+class Change(Stored):
+    """What a record does to one scope. Without a bundle, it drops the scope's entry."""
+
+    bundle: Digest | None = None
+    evidence: tuple[Digest, ...] = ()
+    # A rollback names the promotion that it restores.
+    set_by: Digest | None = None
+    canary: Canary | None = None
+    expires: Instant | None = None
+    # The promotion to another label that an `after` gate asks for.
+    after: Digest | None = None
+
+
+class Entry(Stored):
+    """A scope's state. A dropped scope keeps an entry without a bundle, so that its past can still be found."""
+
+    seq: Seq
+    bundle: Digest | None = None
+    # A record cannot hold its own digest: left out, this means the record that holds the entry.
+    changed_in: Digest | None = None
+    # Left out, this is `changed_in`.
+    set_by: Digest | None = None
+
+
+class Hold(Stored, order=True):
+    """The bundle that the record `seq` of `label` took out of a scope."""
+
+    label: str
+    seq: Seq
+    bundle: Digest
+
+
+Holds = frozenset[tuple[str, Hold]]
+
+
+class _Group(Stored, Generic[V]):
+    scopes: tuple[str, ...]
+    value: V
+
+
+class Header(Stored):
+    domain: str
+    product: str
+    label: str
+    seq: Seq
+    move: str
+    action: Action
+    time: Instant
+    policy: Digest
+    reason: str | None = None
+    commit: str | None = None
+    # The record that failed verification, if this one was built on an older one in its place.
+    repairs: Digest | None = None
+
+
+class _Content(Header):
+    ancestors: tuple[Pointer, ...] = ()
+    changes: tuple[_Group[Change], ...] = ()
+    lifts: tuple[_Group[Hold], ...] = ()
+    entries: tuple[_Group[Entry], ...] = ()
+    holds: tuple[_Group[Hold], ...] = ()
+    lifted: tuple[_Group[Hold], ...] = ()
+
+
+@dataclass(frozen=True)
+class State:
+    entries: Mapping[str, Entry] = field(default_factory=dict)
+    holds: Holds = frozenset()
+    # Holds in other labels' chains that a move in this one lifted.
+    lifted: Holds = frozenset()
+
+    def bundle(self, scope: str) -> str | None:
+        entry = self.entries.get(scope)
+        return entry.bundle if entry else None
+
+    @property
+    def live_scopes(self) -> list[str]:
+        return sorted(scope for scope, entry in self.entries.items() if entry.bundle)
+
+    def after(self, header: Header, changes: Mapping[str, Change], lifts: Holds) -> "State":
+        """The only state that may follow this one. Writers store it, and readers compare with it."""
+        entries = dict(self.entries)
+        holds = set(self.holds - lifts)
+        for scope, change in changes.items():
+            if header.action in ("rollback", "abort") and (bundle := self.bundle(scope)):
+                holds.add((scope, Hold(header.label, header.seq, bundle)))
+            entries[scope] = Entry(header.seq, change.bundle, set_by=change.set_by)
+        lifted = self.lifted | {(scope, hold) for scope, hold in lifts if hold.label != header.label}
+        return State(entries, frozenset(holds), lifted)
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    artifact: Artifact
+    _content: _Content
+
+    @classmethod
+    def build(cls, header: Header, previous: "Record | None", changes: Mapping[str, Change], lifts: Holds) -> "Record":
+        state = state_of(previous).after(header, changes, lifts)
+        content = _Content(
+            **{name: getattr(header, name) for name in Header.__struct_fields__},
+            ancestors=ancestors_after(previous),
+            changes=_grouped(changes.items()),
+            lifts=_grouped(lifts),
+            entries=_grouped(state.entries.items()),
+            holds=_grouped(state.holds),
+            lifted=_grouped(state.lifted),
+        )
+        data = canonical(content)
+        return cls.read(_manifest_of(data), data)
+
+    @staticmethod
+    def layer(manifest: bytes) -> Descriptor:
+        layers = parse_manifest(manifest, "record").layers
+        if len(layers) != 1 or not 0 <= layers[0].size <= MAX_RECORD_BYTES:
+            raise Malformed(
+                f"the record {digest_of(manifest)} must have one layer of at most {MAX_RECORD_BYTES // MIB} MiB"
+            )
+        return layers[0]
+
+    @classmethod
+    def read(cls, manifest: bytes, data: bytes) -> "Record":
+        what = f"the record {digest_of(manifest)}"
+        if _manifest_of(data) != manifest:
+            raise Malformed(f"the manifest of {what} has fields that its content does not call for")
+        content = decode(data, _Content, what)
+        for groups in (content.changes, content.entries):
+            scopes = [scope for group in groups for scope in group.scopes]
+            if len(set(scopes)) != len(scopes) or not all(map(is_scope, scopes)):
+                raise Malformed(f"{what} names a scope twice, or one that is not valid")
+        return cls(Artifact(manifest, (EMPTY_BLOB, data)), content)
+
+    @property
+    def header(self) -> Header:
+        return self._content
+
+    @property
+    def digest(self) -> str:
+        return self.artifact.digest
+
+    @property
+    def seq(self) -> int:
+        return self._content.seq
+
+    @property
+    def time(self) -> datetime:
+        return self._content.time
+
+    @property
+    def pointer(self) -> Pointer:
+        return Pointer(self.seq, self.digest)
+
+    @property
+    def ancestors(self) -> tuple[Pointer, ...]:
+        """The previous record, then ever older ones, so that any ancestor is a logarithmic number of reads away."""
+        return self._content.ancestors
+
+    @property
+    def previous(self) -> Pointer | None:
+        return self.ancestors[0] if self.ancestors else None
+
+    @cached_property
+    def changes(self) -> Mapping[str, Change]:
+        return dict(_ungrouped(self._content.changes))
+
+    @cached_property
+    def lifts(self) -> Holds:
+        return frozenset(_ungrouped(self._content.lifts))
+
+    @cached_property
+    def stored_state(self) -> State:
+        content = self._content
+        return State(
+            dict(_ungrouped(content.entries)),
+            frozenset(_ungrouped(content.holds)),
+            frozenset(_ungrouped(content.lifted)),
+        )
+
+    @cached_property
+    def state(self) -> State:
+        """The stored state, with this record's digest filled in where it was left out."""
+        stored = self.stored_state
+        groups = (
+            group if group.value.changed_in else _Group(group.scopes, replace(group.value, changed_in=self.digest))
+            for group in self._content.entries
+        )
+        return State(dict(_ungrouped(groups)), stored.holds, stored.lifted)
+
+
+def state_of(record: Record | None) -> State:
+    return record.state if record else State()
+
+
+def ancestors_after(previous: Record | None) -> tuple[Pointer, ...]:
+    """`previous`, and the oldest record in each aligned block of 2, 4, 8 ... rounds around it."""
+    if previous is None:
+        return ()
+    newest_first = (previous.pointer, *previous.ancestors)
+    return tuple({(pointer.seq ^ previous.seq).bit_length(): pointer for pointer in newest_first}.values())
+
+
+def _manifest_of(data: bytes) -> bytes:
+    content_type = media_type("record")
+    return build_manifest(content_type, [describe(data, content_type, inline=len(data) <= _MAX_INLINE_BYTES)])
+
+
+def _grouped(pairs: Iterable[tuple[str, V]]) -> tuple[_Group[V], ...]:
+    scopes_of: dict[V, list[str]] = {}
+    for scope, value in sorted(pairs):
+        scopes_of.setdefault(value, []).append(scope)
+    return tuple(_Group(tuple(scopes), value) for value, scopes in scopes_of.items())
+
+
+def _ungrouped(groups: Iterable[_Group[V]]) -> Iterable[tuple[str, V]]:
+    return ((scope, group.value) for group in groups for scope in group.scopes)

@@ -1,0 +1,142 @@
+"""In-toto statements: what is signed, and the predicate of each kind."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
+
+import msgspec
+
+from catalogctl.model.canonical import canonical
+from catalogctl.model.digests import Digest, digest_of, hex_of
+from catalogctl.model.errors import NewerFormat
+from catalogctl.model.stored import Stored, decode
+from catalogctl.model.times import Instant
+
+SIGNATURE = "https://sigstore.dev/cosign/sign/v1"
+PROVENANCE = "https://slsa.dev/provenance/v1"
+_OWN_PREFIX = "https://corp.example/attestations/"
+BUNDLE_ATTESTATION = f"{_OWN_PREFIX}catalog-bundle/v1"
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class Predicate(Stored):
+    type: ClassVar[str]
+
+    domain: str
+    product: str
+
+
+class RecordPredicate(Predicate):
+    type = f"{_OWN_PREFIX}catalog-label/v1"
+
+    label: str
+    seq: int
+
+
+class EvalPredicate(Predicate):
+    type = f"{_OWN_PREFIX}catalog-eval/v1"
+
+    time: Instant
+    format: str
+    # Skipped cases, errors and cases that assert nothing are in `total`, and never in `passed`.
+    total: Count
+    passed: Count
+    result: Digest
+    # Whether the result itself named the bundle, or the evaluator only says so.
+    stamped: bool
+    dataset: str | None = None
+
+    @property
+    def score(self) -> float:
+        return self.passed / self.total if 0 < self.passed <= self.total else 0.0
+
+
+class ApprovalPredicate(Predicate):
+    type = f"{_OWN_PREFIX}catalog-approval/v1"
+
+    time: Instant
+    label: str
+    role: str
+    bundle: Digest
+    toolset: Digest
+    reason: str | None = None
+
+
+P = TypeVar("P", bound=Predicate)
+
+
+@dataclass(frozen=True)
+class PublicKey:
+    """SubjectPublicKeyInfo in its one normal encoding, so that equal keys are equal values."""
+
+    der: bytes
+
+    def __str__(self) -> str:
+        return f"the key {digest_of(self.der)[:19]}"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A keyless signer, as its certificate names it."""
+
+    name: str
+    issuer: str
+
+    def __str__(self) -> str:
+        return f"{self.name} (from {self.issuer})"
+
+
+Principal = PublicKey | Identity
+
+
+class _Subject(Stored):
+    digest: dict[str, str]
+    name: str | None = None
+    annotations: dict[str, Any] | None = None
+
+
+class _Payload(Stored, kw_only=True):
+    type: Literal["https://in-toto.io/Statement/v1", "https://in-toto.io/Statement/v0.1"] = msgspec.field(name="_type")
+    subject: tuple[_Subject, ...]
+    predicate_type: str
+    predicate: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+@dataclass(frozen=True)
+class Statement:
+    # Of the signed bytes. Anyone can wrap a statement in a new manifest, but no one can change this.
+    digest: str
+    predicate_type: str
+    subjects: frozenset[str]
+    _predicate: bytes
+
+    @classmethod
+    def read(cls, payload: bytes) -> "Statement":
+        parsed = decode(payload, _Payload, "a signed statement")
+        subjects = frozenset(f"sha256:{item.digest['sha256']}" for item in parsed.subject if "sha256" in item.digest)
+        return cls(digest_of(payload), parsed.predicate_type, subjects, bytes(parsed.predicate))
+
+    def about(self, subject: str, predicate_type: str) -> bool:
+        return self.predicate_type == predicate_type and subject in self.subjects
+
+    def predicate(self, shape: type[P], subject: str) -> P | None:
+        """The predicate, if this is exactly that kind of statement about `subject`."""
+        return decode(self._predicate, shape, "a signed predicate") if self.about(subject, shape.type) else None
+
+    def refuse_newer_version_of(self, predicate_type: str) -> None:
+        if self.predicate_type != predicate_type and self.predicate_type.startswith(predicate_type.removesuffix("1")):
+            raise NewerFormat(
+                f"{self.predicate_type} is a version that this catalogctl does not read", hint="Upgrade catalogctl."
+            )
+
+
+def build_statement(subjects: Iterable[str], predicate_type: str, predicate: Mapping[str, Any] | Predicate) -> bytes:
+    return canonical(
+        {
+            "_type": "https://in-toto.io/Statement/v1",
+            "subject": [{"digest": {"sha256": hex_of(digest)}} for digest in sorted(set(subjects))],
+            "predicateType": predicate_type,
+            "predicate": msgspec.to_builtins(predicate),
+        }
+    )

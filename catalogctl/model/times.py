@@ -1,0 +1,54 @@
+"""Instants and durations as people write them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from msgspec import Meta
+
+from catalogctl.model.errors import UsageError
+
+Instant = Annotated[datetime, Meta(tz=True)]
+
+_UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_DURATION_PART = r"([0-9]{1,6})([dhms])"
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC)
+
+
+def parse_duration(text: str) -> timedelta:
+    if not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
+        raise UsageError(f"{text!r} is not a duration", hint="Write it like 90s, 30m, 1h30m or 7d.")
+    parts = re.findall(_DURATION_PART, text)
+    return timedelta(seconds=sum(int(count) * _UNIT_SECONDS[unit] for count, unit in parts))
+
+
+def format_duration(duration: timedelta) -> str:
+    """The two largest units, such as 1h30m."""
+    left, parts = max(0, int(duration.total_seconds())), []
+    for unit, seconds in _UNIT_SECONDS.items():
+        count, left = divmod(left, seconds)
+        if count:
+            parts.append(f"{count}{unit}")
+    return "".join(parts[:2]) or "0s"
+
+
+def parse_instant(text: str) -> datetime:
+    """A date alone is its midnight in UTC. A time of day needs a zone, since people differ on what none means."""
+    try:
+        instant = datetime.fromisoformat(text)
+        if len(text) <= len("2000-01-01"):
+            return instant.replace(tzinfo=UTC)
+        if instant.tzinfo:
+            return instant.astimezone(UTC)
+    except (ValueError, OverflowError):
+        pass
+    raise UsageError(
+        f"{text!r} is not a date, or a time with a zone", hint="Write it like 2026-10-11 or 2026-10-11T14:30:00Z."
+    )
+
+
+def format_instant(instant: datetime) -> str:
+    return instant.isoformat(timespec="seconds").replace("+00:00", "Z")
