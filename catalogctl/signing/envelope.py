@@ -1,0 +1,114 @@
+"""A signed statement as cosign 3 stores it: a DSSE envelope, in a Sigstore bundle, in a referrer manifest."""
+
+import base64
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from catalogctl.model.canonical import canonical
+from catalogctl.model.digests import digest_of
+from catalogctl.model.errors import Malformed
+from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MIB
+from catalogctl.model.manifest import (
+    EMPTY_BLOB,
+    MANIFEST_TYPE,
+    Artifact,
+    Descriptor,
+    build_manifest,
+    describe,
+    parse_manifest,
+)
+from catalogctl.model.statement import PublicKey
+from catalogctl.model.stored import Stored, decode
+from catalogctl.signing.keys import verifies
+
+ENVELOPE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
+PREDICATE_TYPE_ANNOTATION = "dev.sigstore.bundle.predicateType"
+
+_PAYLOAD_TYPE = b"application/vnd.in-toto+json"
+_MAX_INLINE_BYTES = 128 * 1024
+
+
+class _Signature(Stored):
+    sig: bytes
+    keyid: str | None = None
+
+
+class _Dsse(Stored):
+    payload_type: Literal["application/vnd.in-toto+json"]
+    payload: bytes
+    signatures: tuple[_Signature]
+
+
+class _SigstoreBundle(Stored):
+    media_type: Literal["application/vnd.dev.sigstore.bundle.v0.3+json"]
+    verification_material: dict[str, Any]
+    dsse_envelope: _Dsse
+
+
+@dataclass(frozen=True)
+class Envelope:
+    data: bytes
+    _parsed: _SigstoreBundle
+
+    @classmethod
+    def read(cls, data: bytes) -> "Envelope":
+        return cls(data, decode(data, _SigstoreBundle, "a signature"))
+
+    @property
+    def payload(self) -> bytes:
+        """Unverified, until `signing_key` or a certificate says who signed it."""
+        return self._parsed.dsse_envelope.payload
+
+    @property
+    def has_certificate(self) -> bool:
+        return "certificate" in self._parsed.verification_material
+
+    def signing_key(self, keys: Iterable[PublicKey]) -> PublicKey | None:
+        """The one of `keys` that signed this. The envelope's hint only decides which to try first."""
+        hinted = self._parsed.verification_material.get("publicKey")
+        signature, signed = self._parsed.dsse_envelope.signatures[0].sig, bytes_to_sign(self.payload)
+        ordered = sorted(keys, key=lambda key: hinted != _hint(key))
+        return next((key for key in ordered if verifies(key, signature, signed)), None)
+
+
+def bytes_to_sign(payload: bytes) -> bytes:
+    return b"DSSEv1 %d %s %d %s" % (len(_PAYLOAD_TYPE), _PAYLOAD_TYPE, len(payload), payload)
+
+
+def key_envelope(payload: bytes, signature: bytes, key: PublicKey) -> bytes:
+    dsse = _Dsse("application/vnd.in-toto+json", payload, (_Signature(signature),))
+    bundle = _SigstoreBundle("application/vnd.dev.sigstore.bundle.v0.3+json", {"publicKey": _hint(key)}, dsse)
+    return canonical(msgspec.to_builtins(bundle))
+
+
+def referrer(envelope: bytes, predicate_type: str, subject: Descriptor) -> Artifact:
+    """The artifact that attaches `envelope` to one of its statement's subjects."""
+    layer = describe(envelope, ENVELOPE_TYPE, inline=len(envelope) <= _MAX_INLINE_BYTES)
+    annotations = {"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_TYPE_ANNOTATION: predicate_type}
+    manifest = build_manifest(ENVELOPE_TYPE, [layer], subject=subject, annotations=annotations)
+    return Artifact(manifest, (EMPTY_BLOB, envelope))
+
+
+def index_entry(manifest: bytes) -> Descriptor:
+    """How a list of referrers shows this one."""
+    return Descriptor(
+        MANIFEST_TYPE, digest_of(manifest), len(manifest), ENVELOPE_TYPE, parse_manifest(manifest).annotations
+    )
+
+
+def subject_and_envelope(manifest: bytes) -> tuple[str, Descriptor]:
+    parsed = parse_manifest(manifest)
+    layers = parsed.layers
+    if parsed.subject is None or len(layers) != 1 or layers[0].media_type != ENVELOPE_TYPE:
+        raise Malformed(f"{digest_of(manifest)} is no signature, which has a subject and one layer of {ENVELOPE_TYPE}")
+    if not 0 <= layers[0].size <= MAX_ENVELOPE_BYTES:
+        raise Malformed(f"the signature {digest_of(manifest)} is past the limit of {MAX_ENVELOPE_BYTES // MIB} MiB")
+    return parsed.subject.digest, layers[0]
+
+
+def _hint(key: PublicKey) -> dict[str, str]:
+    return {"hint": base64.b64encode(hashlib.sha256(key.der).digest()).decode()}

@@ -1,0 +1,78 @@
+"""Whatever can sign a statement."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Protocol
+
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.statement import Principal, PublicKey
+from catalogctl.signing.envelope import bytes_to_sign, key_envelope
+from catalogctl.signing.keys import ALGORITHM, load_private_key, public_key_of
+
+
+class Signer(Protocol):
+    @property
+    def principal(self) -> Principal: ...
+
+    def sign(self, statement: bytes) -> bytes:
+        """The statement in a signed envelope."""
+
+
+class KeySigner:
+    """Signs with a private key in memory, and contacts nobody."""
+
+    def __init__(self, key: ec.EllipticCurvePrivateKey) -> None:
+        self._key = key
+        self.principal: PublicKey = public_key_of(key.public_key())
+
+    def sign(self, statement: bytes) -> bytes:
+        return key_envelope(statement, self._key.sign(bytes_to_sign(statement), ALGORITHM), self.principal)
+
+
+class _UnlockingSigner:
+    """Opening a cosign key is slow by design, so it happens while the command reads the registry."""
+
+    def __init__(self, pem: bytes, password: bytes, place: str) -> None:
+        pool = ThreadPoolExecutor(1)
+        self._signer = pool.submit(lambda: KeySigner(load_private_key(pem, password, place)))
+        pool.shutdown(wait=False)
+
+    @property
+    def principal(self) -> Principal:
+        return self._signer.result().principal
+
+    def sign(self, statement: bytes) -> bytes:
+        return self._signer.result().sign(statement)
+
+
+def open_signer(key: str) -> Signer:
+    """The signer for a key file or `env://NAME`. The password is COSIGN_PASSWORD."""
+    pem, place = read_key_material(key)
+    return _UnlockingSigner(pem, os.fsencode(os.environ.get("COSIGN_PASSWORD", "")), place)
+
+
+def read_key_material(key: str) -> tuple[bytes, str]:
+    """The bytes of a public or private key, and a name for its place that is safe to show."""
+    if "-----BEGIN" in key or "\n" in key:
+        raise UsageError(
+            "the key was given as text, not as its place",
+            hint="Give a file, or env://NAME for a variable that holds it.",
+        )
+    if key.startswith("env://"):
+        if not (value := os.environ.get(key.removeprefix("env://"))):
+            raise UsageError("that variable is empty or not set", place=key, hint="Set it to the key's PEM text.")
+        return os.fsencode(value), key
+    if "://" in key:
+        raise UsageError(f"keys at {key.partition('://')[0]}:// are not supported", hint="Give a file or env://NAME.")
+    try:
+        return Path(key).read_bytes(), key
+    except OSError as error:
+        # A long name that is no file may be the key itself, in base64.
+        raise InvalidInput(
+            f"cannot read the key: {error.strerror}",
+            path=key if len(key) < 160 else None,
+            hint="Name a key file with --key or CATALOG_KEY.",
+        ) from None
