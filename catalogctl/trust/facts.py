@@ -1,0 +1,77 @@
+"""What the decision takes and what it gives."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError
+from catalogctl.model.record import Change, Record
+from catalogctl.model.statement import Statement
+from catalogctl.trust.policy import Party, Policy
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A statement whose signature has been checked against the policy's keys and identities."""
+
+    # Of the manifest that carries it, and of that manifest's subject. Neither is signed.
+    digest: str
+    attached_to: str
+    statement: Statement
+    party: Party
+    # Whether a retired key's last record is, or descends from, the record that relies on this statement.
+    before_retirement: bool = False
+
+    def refusal(self, policy: Policy, product: str, *roles: str) -> str | None:
+        """Why this does not count as the word of one of `roles`, or None if it does."""
+        if not self.party.names:
+            return "its signature matches no signer in the policy"
+        if self.party.retired_at is not None and not self.before_retirement:
+            return f"it is signed with a retired key of {self.party}, which signs nothing new"
+        if not any(self.party.names & policy.members(product, role) for role in roles):
+            return f"its signer, {self.party}, does not have the role {' or '.join(roles)}"
+        if {self.digest, self.statement.digest} & policy.revoked:
+            return f"the statement {self.statement.digest} is revoked"
+        return None
+
+
+@dataclass(frozen=True)
+class SignedRecord:
+    record: Record
+    signature: Evidence
+
+
+@dataclass(frozen=True)
+class Case:
+    """A bundle's claim to a label: as a record made it, or as a writer is about to."""
+
+    label: str
+    bundle: Bundle
+    evidence: tuple[Evidence, ...]
+    change: Change
+    mover: Party
+    time: datetime
+    # The promotion that `change.after` names, verified.
+    earlier: Record | None = None
+    # A rollback brought it back.
+    restored: bool = False
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    detail: str
+    error: CatalogError | None = None
+
+    @classmethod
+    def failed(cls, name: str, error: CatalogError) -> "Check":
+        return cls(name, error.message, error)
+
+    @classmethod
+    def intact(cls, bundle: Bundle) -> "Check":
+        return cls("content", f"{short(bundle.digest)} and its {len(bundle.members)} members match their digests")
+
+    @property
+    def ok(self) -> bool:
+        return self.error is None
