@@ -1,0 +1,80 @@
+"""Judging a bundle that is named by digest: on its own, or as a label would if it moved there now."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import datetime
+
+from msgspec import structs
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.record import Change
+from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
+from catalogctl.reader.content import Content
+from catalogctl.reader.discovery import discover
+from catalogctl.reader.reader import Reader
+from catalogctl.reader.soak import soaked_promotion
+from catalogctl.trust.decision import bundle_checks, decide
+from catalogctl.trust.facts import Case, Check, Evidence
+from catalogctl.trust.gates import gated_labels
+from catalogctl.trust.policy import Party
+
+_GATE_STATEMENTS = (SIGNATURE, EvalPredicate.type, ApprovalPredicate.type)
+
+
+def signed_bundle(content: Content, digest: str) -> tuple[Bundle, list[Check]]:
+    """The bundle with the checks that hold for any use of it; no gate is among them."""
+    bundle = content.bundle(digest)
+
+    def checks(evidence: Sequence[Evidence]) -> list[Check]:
+        return bundle_checks(content.policy, bundle, evidence)
+
+    return bundle, checks(discover(content, [digest], lambda found: _all_ok(checks(found))))
+
+
+def best_case(reader: Reader, bundle: Bundle, label: str, change: Change, mover: Party, time: datetime) -> Case:
+    """The bundle's claim to `label` with all the evidence that the store has for it."""
+    case = Case(label, bundle, (), change, mover, time)
+    gates = [reader.policy.gates(bundle.product, name) for name in gated_labels(reader.policy, case)]
+    if after := next((item.after for item in reversed(gates) if item.after), None):
+        case = replace(case, earlier=soaked_promotion(reader, bundle, *after))
+    evidence = more_evidence(reader, case)
+    change = structs.replace(change, evidence=digests_of(evidence), after=case.earlier.digest if case.earlier else None)
+    return replace(case, evidence=tuple(evidence), change=change)
+
+
+def more_evidence(reader: Reader, case: Case) -> list[Evidence]:
+    """Statements by the policy's present signers that could count for `case`, beyond those that it has."""
+    policy, bundle = reader.policy, case.bundle
+    labels = [case.label, *([PRODUCTION] if case.label == CANARY and PRODUCTION in policy.labels else [])]
+    gates = [policy.gates(bundle.product, label) for label in labels]
+    subjects = [bundle.digest]
+    if any(item.tool_review for item in gates) and bundle.toolset.tools:
+        subjects.append(bundle.spec.toolset.digest)
+    if any(item.signed_weights for item in gates):
+        subjects.extend(bundle.outside_digests.values())
+
+    def enough(found: list[Evidence]) -> bool:
+        return _all_ok(decide(policy, replace(case, evidence=(*case.evidence, *found)), reader.clock()))
+
+    found = discover(reader.content(bundle.product), subjects, enough)
+    relevant = [item for item in found if item not in case.evidence and _bears_on(bundle, item)]
+    # Statements that cannot count are kept only to explain a refusal.
+    return (
+        [item for item in relevant if item.party.names and item.party.retired_at is None] if enough(found) else relevant
+    )
+
+
+def digests_of(evidence: Sequence[Evidence]) -> tuple[str, ...]:
+    return tuple(sorted(item.digest for item in evidence))
+
+
+def _bears_on(bundle: Bundle, item: Evidence) -> bool:
+    statement = item.statement
+    if statement.predicate_type == SIGNATURE:
+        return not statement.subjects.isdisjoint([bundle.digest, *bundle.outside_digests.values()])
+    return statement.predicate_type in _GATE_STATEMENTS
+
+
+def _all_ok(checks: Sequence[Check]) -> bool:
+    return all(check.ok for check in checks)

@@ -1,0 +1,139 @@
+"""One product's immutable content, checked against its digests and fetched once."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import digest_of, is_digest, short
+from catalogctl.model.errors import NotFound, Tampered, Untrusted, UsageError, VerificationError, WrongName
+from catalogctl.model.manifest import Artifact, Descriptor
+from catalogctl.model.record import Pointer, Record
+from catalogctl.model.statement import Principal, Statement
+from catalogctl.model.tags import content_tag, record_signature_tag
+from catalogctl.oci.store import ReadRepository
+from catalogctl.oci.transfer import read_blob
+from catalogctl.reader.once import Once
+from catalogctl.signing.envelope import Envelope, subject_and_envelope
+from catalogctl.trust.facts import Evidence
+from catalogctl.trust.policy import Policy
+
+
+class Content:
+    def __init__(self, repository: ReadRepository, product: str, policy: Policy) -> None:
+        self.repository = repository
+        self.product = product
+        self.policy = policy
+        self._manifests: Once[bytes | None] = Once()
+        self._blobs: Once[bytes] = Once()
+        self._bundles: Once[Bundle] = Once()
+        self._records: Once[Record] = Once()
+        self._evidence: Once[Evidence] = Once()
+        self._envelopes: Once[tuple[Statement, Principal | None]] = Once()
+
+    def find_manifest(self, reference: str) -> bytes | None:
+        """By digest, or by a tag that is written once."""
+        return self._manifests.get(reference, partial(self.repository.get_manifest, reference))
+
+    def manifest(self, digest: str, what: str) -> bytes:
+        manifest = self.find_manifest(digest)
+        if manifest is None:
+            raise Tampered(
+                f"{what} {digest} is missing from the store, although a signed record names it",
+                hint="Someone or something deleted it. Restore it from a copy.",
+            )
+        return manifest
+
+    def prefetch(self, references: Iterable[str]) -> None:
+        """Saves a round trip. What is wrong with any of them shows when it is used."""
+
+        def fetch(reference: str) -> None:
+            with suppress(VerificationError):
+                self.find_manifest(reference)
+
+        self.repository.gather(partial(fetch, reference) for reference in references)
+
+    def published(self, prefix: str) -> str:
+        """The digest of the one stored bundle that `prefix` names."""
+        if is_digest(prefix):
+            found = [prefix] if self.find_manifest(prefix) else []
+        else:
+            start = content_tag("bundle", prefix)
+            found = [f"sha256:{tag.partition('_')[2]}" for tag in self.repository.tags() if tag.startswith(start)]
+            found = list(filter(is_digest, found))
+        if not found:
+            raise NotFound(
+                f"{self.product}@{prefix} is not published",
+                hint="Run `catalogctl push`, or see `catalogctl list` for what is.",
+            )
+        if len(found) > 1:
+            raise UsageError(f"{prefix} fits {len(found)} bundles of {self.product}", hint="Give more of the digest.")
+        return found[0]
+
+    def bundle(self, digest: str) -> Bundle:
+        bundle = self._bundles.get(digest, lambda: Bundle.read(self.manifest(digest, "the bundle"), self._layers))
+        if bundle.product != self.product:
+            raise WrongName(f"the bundle {short(digest)} is for the product {bundle.product!r}, not {self.product!r}")
+        return bundle
+
+    def keep_bundle(self, manifest: bytes) -> Bundle:
+        return self.bundle(self._keep(manifest))
+
+    def record(self, digest: str) -> Record:
+        return self._records.get(digest, lambda: self.parse_record(self.manifest(digest, "the record")))
+
+    def keep_record(self, manifest: bytes) -> Record:
+        return self.record(self._keep(manifest))
+
+    def parse_record(self, manifest: bytes) -> Record:
+        return Record.read(manifest, read_blob(self.repository, Record.layer(manifest)))
+
+    def descends(self, record: Record, ancestor: Pointer) -> bool:
+        """Whether `record` is `ancestor` or was built on it."""
+        pointer = record.pointer
+        while pointer.seq > ancestor.seq:
+            older = record if pointer == record.pointer else self.record(pointer.digest)
+            steps = [step for step in older.ancestors if ancestor.seq <= step.seq < pointer.seq]
+            if not steps:
+                return False
+            pointer = steps[-1]
+        return pointer == ancestor
+
+    def evidence(self, digest: str) -> Evidence:
+        return self._evidence.get(digest, lambda: self._parse_evidence(self.manifest(digest, "the evidence")))
+
+    def keep_evidence(self, manifest: bytes) -> Evidence:
+        return self.evidence(self._keep(manifest))
+
+    def record_signature(self, record: Record) -> Evidence:
+        manifest = self.find_manifest(record_signature_tag(record.digest))
+        if manifest is None:
+            raise Untrusted(f"record {record.seq} ({short(record.digest)}) has no signature")
+        return self.keep_evidence(manifest)
+
+    def adopt(self, record: Record, signature: Artifact) -> None:
+        """Takes a writer's own new record as if it had been read."""
+        self._records.put(record.digest, record)
+        self._keep(record.artifact.manifest)
+        self._manifests.put(record_signature_tag(record.digest), signature.manifest)
+
+    def _keep(self, manifest: bytes) -> str:
+        digest = digest_of(manifest)
+        self._manifests.put(digest, manifest)
+        return digest
+
+    def _parse_evidence(self, manifest: bytes) -> Evidence:
+        subject, layer = subject_and_envelope(manifest)
+        data = read_blob(self.repository, layer)
+        statement, principal = self._envelopes.get(layer.digest, partial(self._open, data))
+        return Evidence(digest_of(manifest), subject, statement, self.policy.party(principal))
+
+    def _open(self, data: bytes) -> tuple[Statement, Principal | None]:
+        envelope = Envelope.read(data)
+        return Statement.read(envelope.payload), envelope.signing_key(self.policy.keys)
+
+    def _layers(self, layers: Sequence[Descriptor]) -> list[bytes]:
+        return self.repository.gather(
+            partial(self._blobs.get, (layer.digest, layer.size), partial(read_blob, self.repository, layer))
+            for layer in layers
+        )

@@ -1,0 +1,96 @@
+"""What a reference gives, verified."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.canary import bucket
+from catalogctl.model.errors import UsageError, VerificationError
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.record import Holds
+from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.reader.canary import scopes_named
+from catalogctl.reader.claims import signed_bundle
+from catalogctl.reader.history import record_at_time
+from catalogctl.reader.label import Label, Verdict, wanting
+from catalogctl.reader.parallel import both
+from catalogctl.reader.reader import Reader, holds_in
+from catalogctl.reader.served import served
+from catalogctl.trust.decision import freshness, refusal
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """`label`, `seq` and `verdict` are None for a digest reference."""
+
+    bundle: Bundle
+    label: str | None = None
+    seq: int | None = None
+    verdict: Verdict | None = None
+    # The canary that runs beside production here, whether or not the sticky key got it.
+    canary: Verdict | None = None
+    notes: tuple[str, ...] = ()
+
+
+def resolve(
+    reader: Reader, ref: DigestRef | LabelRef, *, sticky: str | None = None, at: datetime | None = None
+) -> Resolution:
+    """A label with no scope must give one bundle in all of its scopes."""
+    if isinstance(ref, DigestRef):
+        content = reader.content(ref.product)
+        bundle, checks = signed_bundle(content, content.published(ref.digest))
+        if error := refusal(checks, str(ref)):
+            raise error
+        return Resolution(bundle)
+
+    view = partial(_label, reader, ref, at)
+    label, canaries = both(reader.store, partial(view, ref.label), partial(_canaries, reader, ref, at))
+    scopes = scopes_named(label, ref.scope, partial(view, PRODUCTION))
+    if not scopes:
+        raise label.nothing_at(ref.scope)
+
+    def holds() -> Holds:
+        if at:
+            names = reader.policy.labels if ref.label in (CANARY, PRODUCTION) else [ref.label]
+            return holds_in(view(name).state for name in names)
+        return reader.holds(ref.product, ref.label, despite_failures=True)
+
+    assert label.record
+    stale = [f"{ref}: {check.detail}." for check in freshness(reader.policy, label.record, label.now) if not check.ok]
+    resolutions = []
+    for item in served(label, scopes, canaries, holds).values():
+        verdict, source = item.verdict, label
+        terms = item.canary.change.canary if item.canary and item.canary.change else None
+        if item.canary and canaries and terms and sticky and bucket(ref.product, sticky) < terms.percent:
+            verdict, source = item.canary, canaries
+        assert source.record
+        notes = (*item.notes, *stale)
+        resolutions.append(
+            Resolution(verdict.bundle, source.chain.label, source.record.seq, verdict, item.canary, notes)
+        )
+    if len({item.bundle.digest for item in resolutions}) > 1:
+        raise UsageError(
+            "its scopes hold different bundles", place=str(ref), hint=f"Name one, such as {label.ref(scopes[0])}."
+        )
+    return resolutions[0]
+
+
+def _label(reader: Reader, ref: LabelRef, at: datetime | None, name: str) -> Label:
+    label = reader.label(ref.product, name, wanting(ref.scope))
+    if at is None or label.record is None:
+        return label
+    record = record_at_time(label.chain, label.record, at)
+    if record:
+        label.chain.check(record)
+    return reader.label_at(ref.product, name, record, at)
+
+
+def _canaries(reader: Reader, ref: LabelRef, at: datetime | None) -> Label | None:
+    if ref.label != PRODUCTION or CANARY not in reader.policy.labels:
+        return None
+    try:
+        return _label(reader, ref, at, CANARY)
+    except VerificationError as error:
+        reader.warn(f"The canary is not served. {error}")
+        return None

@@ -1,0 +1,55 @@
+"""What a scope is served: its bundle, its canary, and what stands in for an expired break-glass."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+
+from catalogctl.model.digests import short
+from catalogctl.model.errors import Expired
+from catalogctl.model.record import Holds
+from catalogctl.reader.canary import has_ended
+from catalogctl.reader.label import Label, Verdict
+from catalogctl.trust.decision import BREAK_GLASS
+
+
+@dataclass(frozen=True)
+class Served:
+    """`verdict.bundle` raises if the scope fails. A canary that is here has passed."""
+
+    verdict: Verdict
+    canary: Verdict | None = None
+    notes: tuple[str, ...] = ()
+
+
+def served(
+    label: Label, scopes: Iterable[str], canaries: Label | None, holds: Callable[[], Holds]
+) -> dict[str, Served]:
+    """For scopes that have an entry of their own in `label`. `canaries` is given for production."""
+    scopes = list(scopes)
+    holds = cache(holds)
+    verdicts = label.verdicts(scopes)
+    candidates = canaries.verdicts(scope for scope in scopes if canaries.state.bundle(scope)) if canaries else {}
+    result = {}
+    for scope in scopes:
+        verdict, canary, notes = verdicts[scope], candidates.get(scope), []
+        if _break_glass_expired(verdict) and (earlier := _rollback_target(label, scope, holds())):
+            notes.append(
+                f"The break-glass on {verdict.ref} has expired, so it is back on {short(earlier.bundle.digest)}."
+            )
+            verdict = earlier
+        if canary and has_ended(canary, label.state):
+            canary = None
+        if canary and (error := canary.error):
+            notes.append(f"The canary is not served. {error}")
+            canary = None
+        result[scope] = Served(verdict, canary, tuple(notes))
+    return result
+
+
+def _break_glass_expired(verdict: Verdict) -> bool:
+    return any(check.name == BREAK_GLASS and isinstance(check.error, Expired) for check in verdict.checks)
+
+
+def _rollback_target(label: Label, scope: str, holds: Holds) -> Verdict | None:
+    verdicts = (label.judge(entry, [scope], restoring=True)[scope] for entry in label.restorable(scope, holds))
+    return next((verdict for verdict in verdicts if not verdict.error), None)
