@@ -1,0 +1,37 @@
+"""Signing a statement once, and attaching it to each of its subjects."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from catalogctl.model.manifest import Artifact, Descriptor
+from catalogctl.model.statement import Predicate, build_statement
+from catalogctl.model.tags import evidence_tag
+from catalogctl.oci.referrers import index_referrers
+from catalogctl.oci.store import Repository
+from catalogctl.oci.transfer import put_artifact
+from catalogctl.signing.envelope import index_entry, referrer
+from catalogctl.signing.signer import Signer
+
+# A subject's digest, and the artifact that attaches a statement to it.
+Attachment = tuple[str, Artifact]
+
+
+def signed_attachments(
+    signer: Signer, subjects: Sequence[Descriptor], predicate_type: str, predicate: Mapping[str, Any] | Predicate
+) -> list[Attachment]:
+    envelope = signer.sign(build_statement([subject.digest for subject in subjects], predicate_type, predicate))
+    return [(subject.digest, referrer(envelope, predicate_type, subject)) for subject in subjects]
+
+
+def attach(repository: Repository, attachments: Sequence[Attachment]) -> bool:
+    """Each gets a tag of its own, so none is lost. False if a list of referrers, which other tools read, lacks one."""
+    by_subject: dict[str, list[Artifact]] = {}
+    for subject, artifact in attachments:
+        by_subject.setdefault(subject, []).append(artifact)
+
+    def attach_to(subject: str, artifacts: list[Artifact]) -> bool:
+        repository.gather(partial(put_artifact, repository, a, evidence_tag(subject, a.digest)) for a in artifacts)
+        return index_referrers(repository, subject, [index_entry(artifact.manifest) for artifact in artifacts])
+
+    return all(repository.gather(partial(attach_to, *item) for item in by_subject.items()))

@@ -1,0 +1,157 @@
+"""Publishing bundles: members, signatures and attestations first, and the bundle's own tag last."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import digest_of
+from catalogctl.model.errors import VerificationError
+from catalogctl.model.manifest import Artifact
+from catalogctl.model.refs import DigestRef
+from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, Identity, Principal
+from catalogctl.model.tags import content_tag
+from catalogctl.model.times import utc_now
+from catalogctl.oci.referrers import index_referrers
+from catalogctl.oci.store import Repository, Store
+from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
+from catalogctl.publish.move import party_in_role
+from catalogctl.reader.content import Content
+from catalogctl.reader.discovery import listed, tagged
+from catalogctl.signing.envelope import index_entry
+from catalogctl.signing.signer import Signer
+from catalogctl.source.catalog import Draft
+from catalogctl.source.git import GitState
+from catalogctl.trust.decision import not_revoked, refusal
+from catalogctl.trust.policy import PUBLISHER, Policy
+
+
+@dataclass(frozen=True)
+class Pushed:
+    draft: Draft
+    # Whether anything was, or would be, uploaded for it.
+    changed: bool
+
+    @property
+    def ref(self) -> DigestRef:
+        return DigestRef(self.draft.bundle.product, self.draft.bundle.digest)
+
+
+@dataclass(frozen=True)
+class Publisher:
+    store: Store
+    # Only a dry run may have none.
+    signer: Signer | None
+    # If there is one, the signer must be a publisher in it.
+    policy: Policy | None = None
+    dry_run: bool = False
+    git: Callable[[], GitState | None] = lambda: None
+    warn: Callable[[str], None] = lambda message: None
+
+
+def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
+    """The drafts have passed lint. A bundle that is there, whole and signed by this signer, is left alone."""
+    by_product: dict[str, list[Draft]] = {}
+    for draft in drafts:
+        by_product.setdefault(draft.bundle.product, []).append(draft)
+    jobs = [_ProductPush(publisher, product, its_drafts) for product, its_drafts in by_product.items()]
+    gather = publisher.store.gather
+    missing = gather(job.missing for job in jobs)
+    if not publisher.dry_run:
+        git = publisher.git() if any(missing) else None
+        gather(partial(job.upload, bundles, git) for job, bundles in zip(jobs, missing, strict=True) if bundles)
+    changed = {bundle.digest for bundles in missing for bundle in bundles}
+    return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
+
+
+class _ProductPush:
+    def __init__(self, publisher: Publisher, product: str, drafts: Sequence[Draft]) -> None:
+        self._publisher = publisher
+        self._product = product
+        self._drafts = drafts
+        self._repository: Repository = publisher.store.repository(product)
+
+    def missing(self) -> list[Bundle]:
+        publisher, policy = self._publisher, self._publisher.policy
+        bundles = list({draft.bundle.digest: draft.bundle for draft in self._drafts}.values())
+        stored = self._repository.gather(partial(self._is_stored, bundle) for bundle in bundles)
+        if policy:
+            if publisher.signer:
+                party_in_role(policy, publisher.signer, self._product, PUBLISHER)
+            for bundle in bundles:
+                if error := refusal([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
+                    raise error
+        signed = self._repository.gather(
+            partial(self._is_signed, bundle.digest, thorough=True) if there else bool
+            for bundle, there in zip(bundles, stored, strict=True)
+        )
+        return [bundle for bundle, done in zip(bundles, signed, strict=True) if not done]
+
+    def upload(self, bundles: Sequence[Bundle], git: GitState | None) -> None:
+        repository, signer = self._repository, self._publisher.signer
+        assert signer
+        members = {member.digest: member for bundle in bundles for member in bundle.members}
+        blobs = dict.fromkeys(blob for bundle in bundles for blob in bundle.artifact.blobs)
+
+        def put_members() -> None:
+            repository.gather(partial(repository.put_blob, blob) for blob in blobs)
+            repository.gather(
+                partial(repository.put_manifest, member.artifact.manifest, content_tag(member.kind, digest))
+                for digest, member in members.items()
+            )
+
+        def sign() -> None:
+            signed = repository.gather(partial(self._is_signed, digest, thorough=False) for digest in members)
+            unsigned = [member.artifact for member, done in zip(members.values(), signed, strict=True) if not done]
+            self._attach(signer, bundles, unsigned, git)
+
+        repository.gather([put_members, sign])
+        repository.gather(
+            partial(repository.put_manifest, bundle.artifact.manifest, content_tag("bundle", bundle.digest))
+            for bundle in bundles
+        )
+
+    def _attach(self, signer: Signer, bundles: Sequence[Bundle], members: list[Artifact], git: GitState | None) -> None:
+        subjects = [bundle.artifact.descriptor for bundle in bundles]
+        digests = {bundle.digest for bundle in bundles}
+        sources = [draft.path for draft in self._drafts if draft.bundle.digest in digests]
+        provenance = provenance_predicate(sources, git, _author(signer.principal), utc_now())
+        attachments = signed_attachments(signer, [*subjects, *(item.descriptor for item in members)], SIGNATURE, {})
+        attachments += signed_attachments(signer, subjects, PROVENANCE, provenance)
+        for bundle, subject in zip(bundles, subjects, strict=True):
+            attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, bundle_predicate(bundle))
+        if not attach(self._repository, attachments):
+            self._publisher.warn(
+                f"The registry would not update a list of referrers in {self._product}. catalogctl finds the new "
+                "signatures all the same; other tools do not."
+            )
+
+    def _is_stored(self, bundle: Bundle) -> bool:
+        """Read in full, so that a push mends what was lost or altered."""
+        content = Content(self._repository, self._product, Policy.trusting_nobody())
+        try:
+            manifest = self._repository.get_manifest(content_tag("bundle", bundle.digest))
+            return manifest == bundle.artifact.manifest and bool(content.keep_bundle(bundle.artifact.manifest))
+        except VerificationError:
+            return False
+
+    def _is_signed(self, digest: str, *, thorough: bool) -> bool:
+        """By this signer; in a dry run without one, by anyone in the policy."""
+        publisher = self._publisher
+        policy = publisher.policy or Policy.trusting_nobody()
+        if publisher.signer:
+            policy = Policy.trusting(publisher.signer.principal, "this signer", policy.trusted_root)
+        content = Content(self._repository, self._product, policy)
+        for search in (listed, tagged) if thorough else (listed,):
+            found = search(content, [digest])
+            if any(item.statement.about(digest, SIGNATURE) and item.party.names for item in found):
+                if search is tagged and not publisher.dry_run:
+                    entries = [index_entry(content.manifest(item.digest, "the evidence")) for item in found]
+                    index_referrers(self._repository, digest, entries)
+                return True
+        return False
+
+
+def _author(principal: Principal) -> str:
+    return principal.name if isinstance(principal, Identity) else f"key:{digest_of(principal.der)}"

@@ -1,0 +1,38 @@
+"""Taking a round. Registries have no compare-and-swap, so a claim and a door decide: at most one writer wins."""
+
+import os
+
+from catalogctl.model.errors import TagRefused
+from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
+from catalogctl.model.tags import claim_tag, door_tag
+from catalogctl.oci.store import Repository
+from catalogctl.reader.rounds import Rounds
+
+
+def take_round(repository: Repository, rounds: Rounds, seq: int) -> bool:
+    """Whether this writer won round `seq`. Won or lost, the round has a door afterwards."""
+    claim, door = claim_tag(rounds.label, seq), door_tag(rounds.label, seq)
+    own_claim = round_marker(claim, os.urandom(16).hex())
+    claimed = _put(repository, own_claim, claim)
+    if rounds.has_door(seq):
+        return False
+    # The door goes up even after a refused claim, whose owner may have died.
+    if not (_put(repository, round_marker(door), door) and claimed):
+        return False
+    if rounds.settle:
+        rounds.sleep(rounds.settle)
+    return repository.get_manifest(claim) == own_claim
+
+
+def round_marker(tag: str, writer: str | None = None) -> bytes:
+    """Each round has a manifest of its own, since some registries limit the tags on one."""
+    annotations = {"catalog.corp/round": tag, **({"catalog.corp/writer": writer} if writer else {})}
+    return build_manifest(media_type("round"), [describe(EMPTY_BLOB, EMPTY_TYPE)], annotations=annotations)
+
+
+def _put(repository: Repository, manifest: bytes, tag: str) -> bool:
+    try:
+        repository.put_manifest(manifest, tag)
+    except TagRefused:
+        return False
+    return True
