@@ -24,7 +24,7 @@ class Mark(NamedTuple):
 _BASIC = "basic authentication credentials"
 _MARKS = (
     Mark("an Azure key", r"JQQJ99", r"([A-Za-z0-9]{52}JQQJ99[A-Za-z0-9]{18,30}={0,2})"),
-    Mark("an Azure client secret", r"\dQ~", r"([\w~.-]{3}\dQ~[\w~.-]{30,33}[\w~-])"),
+    Mark("an Azure client secret", r"\dQ~[\w~.-]{30,}", r"([\w~.-]{3}\dQ~[\w~.-]{30,33}[\w~-])"),
     Mark(
         "an Azure storage key",
         r"AccountKey=",
@@ -51,7 +51,11 @@ _MARKS = (
     Mark("a Discord webhook", r"/api/webhooks/", r"discord(?:app)?\.com/api/webhooks/\d+/([\w-]{40,})"),
     Mark("a Teams webhook", r"/IncomingWebhook/", rf"IncomingWebhook/([0-9a-f]{{32}}/{UUID}(?:/[\w-]+)?)"),
     Mark(_BASIC, r"[Bb]asic [A-Za-z0-9+/]{8}", r"[Bb]asic ([A-Za-z0-9+/]{8,}={0,2})"),
-    Mark(_BASIC, r"""auth["' ]*[:=]""", r"""auth["' ]{0,3}[:=]["' ]{0,4}([A-Za-z0-9+/]{12,}={0,2})"""),
+    Mark(
+        _BASIC,
+        r"""auth["' ]*[:=]["' ]*[A-Za-z0-9+/]{12}""",
+        r"""auth["' ]{0,3}[:=]["' ]{0,4}([A-Za-z0-9+/]{12,}={0,2})""",
+    ),
 )
 SELECTOR = "|".join(mark.mark for mark in _MARKS)
 

@@ -15,6 +15,7 @@ SELECTOR = (
 )
 
 _SHORTEST, _LONGEST = 16, 4096
+_PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
 _UUID = re.compile(UUID)
 _PREFIXED = re.compile(r"(?P<prefix>(?:[A-Za-z][A-Za-z0-9]{0,11}[_-]){1,3}?)(?P<body>[A-Za-z0-9]{20,})")
 _PREFIX_OF_SECRET = re.compile(r"(?i)(?:^|[_-])(?:[a-z]?sk|pat|secret|apikey|api|token|live)[_-]")
@@ -22,13 +23,15 @@ _PREFIX_OF_PUBLIC = re.compile(
     r"(?i)(?:pk|pub|public|phc|sb_publishable|sha\d+|md5|cs|id|req|request|msg|call|toolu|srvtoolu|chatcmpl|cmpl|resp"
     r"|rs|fc|ws|run|thread|asst|file|vs|batch|msgbatch|org|proj|user|trace|span|event|evt|item|gen|job|doc|txn?)[_-]"
 )
-_DIGEST_BEFORE = re.compile(r"(?i)(?:sha-?\d+|md5|blake\w+|base64|ssh-\w+|nistp\d+)[:, -]$")
+_DIGEST_BEFORE = re.compile(r"(?i)(?:sha-?\d+|md5|blake\w+|base64|ssh-\w+|nistp\d+)[:, -]$|\$\w+\$$")
 _PUBLIC_KEY_START = ("AAAA", "MFkw", "MIIBIjAN", "MIICIjAN", "MIGfMA0", "MCowBQ", "LS0tLS1CRUdJTi", "age1", "eyJ")
 
 
 def find(text: str, start: int, end: int) -> Iterator[Candidate]:
     if not _SHORTEST <= end - start <= _LONGEST:
         return
+    if start and _PERCENT_ESCAPE.match(text, start - 1):
+        start += 2
     value = text[start:end]
     if value.startswith(_PUBLIC_KEY_START) or _is_address(text, start, end):
         return
@@ -36,7 +39,7 @@ def find(text: str, start: int, end: int) -> Iterator[Candidate]:
     if prefixed and _PREFIX_OF_PUBLIC.match(value):
         return
     certainty, kind = name_of(text, start, end)
-    if certainty is Certainty.DENIED or not (certainty >= _certainty_needed(value, prefixed)):
+    if certainty is Certainty.DENIED or certainty < _certainty_needed(value, prefixed):
         return
     if looks_random(prefixed["body"] if prefixed else value):
         yield Candidate(start, end, kind)

@@ -21,9 +21,9 @@ def _words(text: str) -> frozenset[str]:
 _ISSUERS = {
     name.lower(): name
     for name in _words(
-        "OpenAI Anthropic Azure AWS Bedrock Gemini Google Mistral Cohere Together DeepSeek Pinecone Fireworks Groq AI21 "
-        "SambaNova DeepInfra Deepgram AssemblyAI ElevenLabs Weaviate Qdrant Wandb Exa SerpApi Cloudflare Datadog Heroku "
-        "Twilio Okta Algolia Vercel PagerDuty Snyk Zendesk Postmark Mailgun GitHub GitLab Slack Stripe Splunk Fastly"
+        "OpenAI Anthropic Azure AWS Bedrock Gemini Google Mistral Cohere Together DeepSeek Pinecone Fireworks Groq "
+        "SambaNova DeepInfra Deepgram AssemblyAI ElevenLabs Weaviate Qdrant Wandb Exa SerpApi Cloudflare Datadog "
+        "Heroku Twilio Okta Algolia Vercel PagerDuty Snyk Zendesk Postmark Mailgun GitHub GitLab Slack Stripe Splunk"
     )
 }
 _NOUNS = {

@@ -7,14 +7,14 @@ from catalogctl.lint.secrets.candidate import Candidate
 from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password
 from catalogctl.lint.secrets.randomness import looks_random
 
-SHORTEST = 6
+SHORTEST, _LONGEST = 6, 128
 SELECTOR = (
     r"(?i:pass(?:wor?d|wd|phrase|code)|pwd|[_.]pass\b|\bpass\b|identified by"
     r"|secret(?:[_-]?key)?\b|(?:api|access|master|signing|encryption)[_-]?key\b|(?:api|auth|access)[_-]?token\b)"
 )
 
 _QUOTES = "\"'`“”‘’«»"  # noqa: RUF001
-_CLOSE = rf"(?: ?[{_QUOTES}]|[*\]]){{0,4}}+"
+_CLOSE = rf"(?: ?[{_QUOTES}]|[*\]]){{0,4}}"
 _VALUE = (
     rf"(?: ?[{_QUOTES}] ?(?P<quoted>[^\n{_QUOTES}]{{1,200}}?) ?[{_QUOTES}](?!\w)"
     rf"|(?:\*\*)?(?P<bare>[^\s{_QUOTES}][^\s\"`]{{0,200}}+))"
@@ -29,21 +29,25 @@ _ASSIGNED = re.compile(
 )
 _TOLD = re.compile(
     rf"{_CLOSE}(?:(?: (?:for|of|to|on|in)(?: [\w@.'`/-]{{1,60}}+){{1,6}}?)?(?P<verb>\s(?:is|was)(?: now| set to)?:?|:)"
-    rf"| to|,)?\s{_VALUE}"
+    rf"| to|(?P<comma>,))?(?(verb)\s| ){_VALUE}"
 )
 _TOLD_FIRST = re.compile(
-    rf"(?<!\S)[{_QUOTES}]?(?P<bare>[^\s{_QUOTES}]{{6,}}+)[{_QUOTES}]? (?:as|is) (?:the|your|my|its|our) (?:\w+ ){{0,2}}$"
+    rf"(?<!\S)[{_QUOTES}]?(?P<bare>[^\s{_QUOTES}]{{6,}}+)[{_QUOTES}]?"
+    r" (?:as|is) (?:the|your|my|its|our) (?:\w+ ){0,2}$"
 )
-_NEXT_FIELD = re.compile(r"[;&,](?=[A-Za-z][A-Za-z_ ]{2,24}=)|</")
+_NEXT_FIELD = re.compile(r"[;&,](?=[A-Za-z][A-Za-z_ ]{2,24}=)|&(?=[a-z]=)|</")
 _NOT_A_VALUE = re.compile(
     r"://|^(?:\.{0,2}|~|#)/[\w.~-]+(?:/|$)|^[A-Z]:\\|^[\w.+-]+@[\w-]+\.[a-z.]+$|^[\^(\[].*[\]})$*+]$|^--?[a-z-]+(?:=|$)"
     r"|^(?:[A-Za-z_$][a-z_]+[A-Za-z_]*\d{0,3}[?!]?(?:\.|->|::))+[A-Za-z_]+\d{0,3}(?:$|[(\[!])"
     r"|^[A-Za-z_][a-z_]+(?:[A-Z][a-z]+)*\d{0,3}(?:[(\[<][\w.=\[\],|]*[)\]>]*$|[(\[]')|^v?\d+(?:[.:/-]\d+)+\w{0,4}$"
     r"|^\d+(?:[-+]\d*)*-?[a-z-]+$|^[a-z_]+=\w*$|^[*&!][a-z_-]+\d?$|^\w+(?:[/-][A-Za-z][a-z]*\d?)*/[A-Za-z][a-z]+\d?$"
+    r"|^[A-Za-z_]\w+(?:\.|::)\w{3,}\(|\[[^\]]*(?:a-[fz]|A-[FZ]|0-9)|^![01](?:,|$)"
     r"|(?i:^(?:sha|md|aes|utf|base|argon|pbkdf|rfc|iso|oauth|[hre]s|pkcs|fido|nist|cwe|cve|u?int|k|s|ec|ed|x\.?)[-#]?\d+"
     r"(?:id|[ds])?(?:-\w+)*$)"
 )
 _KEBAB_NAME = re.compile(r"[a-z]+\d{0,2}(?:[_.-](?:[a-z]+\d{0,2}|\d+))+")
+_NUMBERED_NAME = re.compile(r"[A-Za-z_]+\d[a-z_]*\W*$")
+_ERRATIC_CASE = re.compile(r"[A-Z]{2}[a-z]{1,3}[A-Z]|[a-z][A-Z][a-z]?[A-Z].*[a-z][A-Z]|[a-z][A-Z]{2,}[a-z]")
 _PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
 
 
@@ -56,8 +60,10 @@ def find(text: str, start: int, end: int) -> Iterator[Candidate]:
         doubtful = name == "pass" or bool(found["code"] and found["bare"])
         yield from _judge(text, found, kind, stated=is_password and not doubtful, doubtful=doubtful)
     elif is_password and name != "pass":
-        if found := _TOLD.match(text, end):
-            yield from _judge(text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=False)
+        if (found := _TOLD.match(text, end)) and (found["quoted"] or name != "identified by"):
+            # What merely follows the word may be the next name in a list: `password, address2`.
+            listed = found["comma"] or (not found["verb"] and _NUMBERED_NAME.match(found["quoted"] or found["bare"]))
+            yield from _judge(text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=bool(listed))
         if found := _TOLD_FIRST.search(text, max(0, start - 120), start):
             yield from _judge(text, found, kind, stated=False, doubtful=False)
 
@@ -80,9 +86,10 @@ def _trimmed(value: str) -> str:
 
 
 def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
-    if len(value) < SHORTEST or " " in value or is_stand_in(value) or _NOT_A_VALUE.search(value):
+    if not SHORTEST <= len(value) <= _LONGEST or " " in value or is_stand_in(value) or _NOT_A_VALUE.search(value):
         return False
-    if len(value) >= 12 and not value.islower() and looks_random(value, tolerance=0.4):
+    could_be_generated = (len(value) >= 12 and not value.islower()) or (len(value) >= 8 and _ERRATIC_CASE.search(value))
+    if could_be_generated and looks_random(value, tolerance=0.4):
         return True
     if is_stock_password(value):
         return False

@@ -31,8 +31,8 @@ _DETECTORS: tuple[tuple[str, Callable[[str, int, int], Iterable[Candidate]]], ..
 )
 
 # Inside a JSON string, `\n` ends a word just as a line break does. Each stand-in is as long as its escape.
-_ESCAPES = {"\\\\": "\\\\", "\\n": " \n", "\\r": "  ", "\\t": "  ", '\\"': ' "'}
-_ESCAPE = re.compile(r'\\[\\nrt"]')
+_STAND_INS = {"n": "\n", "r": " ", "t": " ", '"': '"'}
+_ESCAPE = re.compile(r'\\{1,4}+([nrt"])')
 
 
 def find_secrets(text: str) -> list[Secret]:
@@ -53,7 +53,7 @@ def _candidates(text: str) -> list[Candidate]:
     if len(text) < _SHORTEST_TEXT:
         return []
     if "\\" in text:
-        text = _ESCAPE.sub(lambda escape: _ESCAPES[escape[0]], text)
+        text = _ESCAPE.sub(lambda escape: _STAND_INS[escape[1]].rjust(len(escape[0])), text)
     # One byte a character, so that RE2's offsets are the text's.
     data = text.encode("ascii", "replace")
     found: list[Candidate] = []

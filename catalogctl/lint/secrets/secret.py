@@ -8,6 +8,7 @@ from functools import lru_cache
 # Catalogs store fingerprints in their exceptions, so every constant in this file is part of the format.
 _SALT = b"catalogctl secret fingerprint v1\0"
 _FINGERPRINT_BYTES = 8
+_LAYOUT = re.compile(rb"\s|\\{1,4}[nr]")
 # People write a word, then a number. Only a generator changes between digits, capitals and small letters so often.
 _RUN = re.compile(rb"[0-9]+|[A-Z]+|[a-z]+")
 _GENERATED_LENGTH, _GENERATED_RUNS = 20, 12
@@ -25,13 +26,15 @@ class Secret:
     def of(cls, text: str, start: int, end: int, kind: str) -> "Secret":
         value = text[start:end].encode(errors="surrogatepass")
         # A private key is the same key however it is wrapped, indented or escaped.
-        value = b"".join(value.replace(b"\\n", b"").replace(b"\\r", b"").split())
+        value = _LAYOUT.sub(b"", value)
         return cls(start, end, kind, hashlib.sha256(_SALT + value).digest(), _is_guessable(value))
 
     @property
     def fingerprint(self) -> str:
         """Sixteen hex digits that name the value. Slow on purpose, when first read, if the value could be guessed."""
-        return (_stretch(self._hash) if self._guessable else self._hash[:_FINGERPRINT_BYTES]).hex()
+        digest = _stretch(self._hash) if self._guessable else self._hash[:_FINGERPRINT_BYTES]
+        # Starting with a letter, it is never a number in YAML.
+        return "f" + digest.hex()[1:]
 
 
 def _is_guessable(value: bytes) -> bool:

@@ -32,6 +32,9 @@ def _dotted(least: int) -> str:
     return rf"[\w.-]{{{least - 1},}}[\w-]={{0,2}}"
 
 
+# JSON in base64 seldom has `-` or `_`. Allowing few keeps a long run of `eyJ-` from being read over and over.
+_HEADER = r"[A-Za-z0-9]++(?:[_-][A-Za-z0-9]*+){0,8}+={0,2}"
+
 # Of the shapes that fit, the one with the longest prefix wins, and then the first.
 SHAPES = (
     # Model providers, and the tools around them.
@@ -150,6 +153,6 @@ SHAPES = (
     Shape("a Dynatrace token", "dt0c01. dt0s01. dt0s02.", _dotted(64)),
     Shape("a PostHog personal API key", "phx_", _alnum(32)),
     Shape("a Prefect API key", "pnu_ pnb_", _alnum(36)),
-    Shape("a JSON Web Token", "eyJ", r"[\w-]{8,}={0,2}\.ey[\w-]{4,}={0,2}\.[\w-]{16,}", "jwt.JwtTokenDetector"),
-    Shape("a JSON Web Token", "eyJhbGci eyJ0eXAi eyJraWQi", r"[\w-]{4,}\.[\w-]*\.[\w-]{16,}(?:\.[\w-]{16,}){0,2}"),
+    Shape("a JSON Web Token", "eyJ", _HEADER + r"\.ey[\w=-]{4,}+\.[\w-]{16,}", "jwt.JwtTokenDetector"),
+    Shape("a JSON Web Token", "eyJhbGci eyJ0eXAi eyJraWQi", _HEADER + r"\.[\w-]*+(?:\.[\w-]{16,}){1,3}"),
 )
