@@ -59,8 +59,10 @@ def _candidates(text: str) -> list[Candidate]:
     found: list[Candidate] = []
     for index in sorted(_all_selectors().Match(data) or ()):
         selector, find = _DETECTORS[index]
-        for span in _compiled(selector).finditer(data):
-            found += find(text, *span.span())
+        known = {(start, end) for start, end, _ in found}
+        for selected in _compiled(selector).finditer(data):
+            if (span := selected.span()) not in known:
+                found += find(text, *span)
     return found
 
 
