@@ -63,7 +63,7 @@ def _keyword_errors(source: SourceFile, at: KeyPath, schema: dict[str, Any]) -> 
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         import jsonschema
 
-        dialect = jsonschema.Draft202012Validator
+        dialect: Any = jsonschema.Draft202012Validator
         if isinstance(schema.get("$schema"), str):
             dialect = jsonschema.validators.validator_for(schema, default=dialect)
         where = (*at, *getattr(error, "instance_path", ()))

@@ -8,6 +8,8 @@ from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.lint.secrets.secret import Secret
 from catalogctl.source.source_file import SourceFile
 
+_Hit = tuple[int, Secret]
+
 
 class Leaks:
     def __init__(self, exceptions: Container[str]) -> None:
@@ -15,30 +17,17 @@ class Leaks:
         self._values: set[str] = set()
 
     def check(self, source: SourceFile) -> Iterator[Finding]:
-        """Scans the text with its comments, then the strings that escapes or folding could hide a secret in."""
-        written = list(self._scan(source.text or ""))
-        reported = [(line, secret) for line, secret in written if secret.fingerprint not in self._exceptions]
-        fingerprints, lines = {secret.fingerprint for _, secret in written}, {line for line, _ in reported}
-
-        decoded: list[str] = []
-        source_lines = []
-        for key, text, line in source.document.rewritten:
-            # With its key, which may be what marks a string as a password.
-            decoded.append(text if key is None or "\n" in text else f"{key}: {text}")
-            source_lines += [line] * (decoded[-1].count("\n") + 1)
-        for number, secret in self._scan("\n".join(decoded)):
-            line = source_lines[number - 1]
-            if line not in lines and not (secret.fingerprint in fingerprints or secret.fingerprint in self._exceptions):
-                reported.append((line, secret))
-
-        for line, secret in reported:
-            hint = (
-                "Remove it and revoke it. If it is no secret, add the fingerprint "
-                f"{secret.fingerprint} with a reason under lint.exceptions in catalog.yaml."
-            )
-            yield Finding(
-                "secret", "error", source.path, line, f"this looks like {secret.kind}", hint, secret.fingerprint
-            )
+        """Scans the text with its comments, then the strings in which escapes or folding could hide a secret."""
+        written, decoded = self._scan(source.text or ""), self._scan_decoded(source)
+        fingerprints, lines = set(), set()
+        for line, secret in written:
+            fingerprints.add(secret.fingerprint)
+            if secret.fingerprint not in self._exceptions:
+                lines.add(line)
+                yield _finding(source, line, secret)
+        for line, secret in decoded:
+            if not (line in lines or secret.fingerprint in fingerprints or secret.fingerprint in self._exceptions):
+                yield _finding(source, line, secret)
 
     def masked(self, finding: Finding) -> Finding:
         """`finding` without any value that `check` has seen."""
@@ -51,10 +40,26 @@ class Leaks:
             text = text.replace(value, "[secret]")
         return text
 
-    def _scan(self, text: str) -> Iterator[tuple[int, Secret]]:
-        line, position = 1, 0
+    def _scan_decoded(self, source: SourceFile) -> list[_Hit]:
+        strings, source_lines = [], []
+        for key, text, line in source.document.rewritten:
+            # With its key, which may be what marks a string as a password.
+            strings.append(text if key is None or "\n" in text.strip() else f"{key}: {text}")
+            source_lines += [line] * (strings[-1].count("\n") + 1)
+        return [(source_lines[line - 1], secret) for line, secret in self._scan("\n".join(strings))]
+
+    def _scan(self, text: str) -> list[_Hit]:
+        hits, line, position = [], 1, 0
         for secret in find_secrets(text) if text else ():
             line, position = line + text.count("\n", position, secret.start), secret.start
-            if secret.fingerprint not in self._exceptions:
-                self._values.add(text[secret.start : secret.end])
-            yield line, secret
+            self._values.add(text[secret.start : secret.end])
+            hits.append((line, secret))
+        return hits
+
+
+def _finding(source: SourceFile, line: int, secret: Secret) -> Finding:
+    hint = (
+        "Remove it and revoke it. If it is no secret, add "
+        f'{{fingerprint: "{secret.fingerprint}", reason: WHY}} to lint.exceptions in catalog.yaml.'
+    )
+    return Finding("secret", "error", source.path, line, f"this looks like {secret.kind}", hint, secret.fingerprint)

@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING
 from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound
 from catalogctl.model.validation import suggestion
+from catalogctl.source.draft import Draft
 from catalogctl.source.settings import SETTINGS_FILE, Settings, load_settings
 from catalogctl.source.tree import Directory
 
 if TYPE_CHECKING:
-    from catalogctl.source.draft import Draft
     from catalogctl.source.loader import Loader
     from catalogctl.source.source_file import SourceFile
+
+__all__ = ["Catalog", "Draft"]
 
 
 class Catalog:
@@ -55,7 +57,7 @@ class Catalog:
             )
         return source
 
-    def draft(self, bundle_id: str) -> "Draft":
+    def draft(self, bundle_id: str) -> Draft:
         return self.bundle_file(bundle_id).draft()
 
     def relative(self, path: Path) -> str | None:

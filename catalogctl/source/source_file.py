@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from catalogctl.model.definitions import Link
 from catalogctl.model.document import Document, KeyPath
 from catalogctl.model.errors import InvalidInput
-
-if TYPE_CHECKING:
-    from catalogctl.model.definitions import Link
-    from catalogctl.model.member import Member
-    from catalogctl.source.draft import Draft
+from catalogctl.model.member import Member
+from catalogctl.source.draft import Draft
 
 
 class Problem(NamedTuple):
@@ -37,7 +35,7 @@ class SourceFile:
     # The files that it references, by the key path of each reference.
     targets: dict[KeyPath, "SourceFile"] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    value: "Member | Draft | None" = None
+    value: Member | Draft | None = None
 
     def error(self, at: KeyPath, message: str, hint: str) -> InvalidInput:
         return InvalidInput(message, path=self.path, line=self.document.line(at), hint=hint)
@@ -56,16 +54,12 @@ class SourceFile:
         if self.value is None:
             raise next(problem.error for source in self.closure() for problem in source.problems)
 
-    def member(self) -> "Member":
-        from catalogctl.model.member import Member
-
+    def member(self) -> Member:
         self.check()
         assert isinstance(self.value, Member)
         return self.value
 
-    def draft(self) -> "Draft":
-        from catalogctl.source.draft import Draft
-
+    def draft(self) -> Draft:
         self.check()
         assert isinstance(self.value, Draft)
         return self.value
@@ -74,6 +68,6 @@ class SourceFile:
     def digest(self) -> str:
         return self.draft().bundle.digest if self.kind == "bundle" else self.member().digest
 
-    def link(self, *at: str | int) -> "Link | None":
+    def link(self, *at: str | int) -> Link | None:
         target = self.targets.get(at)
         return target.member().link if target else None

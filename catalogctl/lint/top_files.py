@@ -1,0 +1,77 @@
+"""The files at the top of a catalog: its settings, trust policy and wanted releases."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from catalogctl.lint.finding import Finding
+from catalogctl.model.document import decode_text, parse_text, shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.settings import SETTINGS_FILE, settings_of
+from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.tree import read_file
+
+RELEASES_FILE = "releases.yaml"
+
+
+def read_settings(catalog: Catalog) -> SourceFile:
+    return _read(catalog, "catalog", SETTINGS_FILE)
+
+
+def read_others(catalog: Catalog, trust: str) -> list[SourceFile]:
+    """The policy and the releases, where there are any. The policy may lie outside the catalog."""
+    paths = {"trust": _from_root(catalog, catalog.root / trust), "releases": RELEASES_FILE}
+    return [_read(catalog, kind, path) for kind, path in paths.items() if os.path.lexists(catalog.root / path)]
+
+
+def check_settings(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
+    if source.problems:
+        return
+    settings = settings_of(source.document)
+    for at, cell in source.document.select("waves", "*", "cells", "*"):
+        if cell not in settings.cells:
+            hint = suggestion(cell, settings.cells) or "Add it to cells."
+            yield Finding.of("missing-reference", source.error(at, f"the catalog has no cell {shown(cell)}", hint))
+    if source.document.get("trust") and not os.path.lexists(catalog.root / settings.trust):
+        error = source.error(("trust",), "the trust policy is not there", "Give its path from the catalog's root.")
+        yield Finding.of("missing-reference", error, "warning")
+
+
+def check_policy(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
+    from catalogctl.reader.policy_file import MissingKeyFile, load_policy
+
+    if source.problems:
+        return
+    try:
+        load_policy(catalog.root / source.path)
+    except MissingKeyFile as error:
+        yield replace(Finding.of("missing-reference", error, "warning"), path=source.path)
+    except InvalidInput as error:
+        # An error in a key that is written into the policy has its line in its path.
+        path, _, line = (error.path or "").partition(f"{source.path}:")
+        place = source.path if line or not path else _from_root(catalog, catalog.root / path)
+        yield Finding("schema", "error", place, int(line or error.line or 1), error.message, error.hint)
+
+
+def _read(catalog: Catalog, kind: str, path: str) -> SourceFile:
+    source = SourceFile(kind, "", path)
+    if not os.path.lexists(catalog.root / path):
+        return source
+    try:
+        # Where the policy lies is the reader's choice, and no bundle takes it in.
+        data = read_file(catalog.root / path, path) if kind == "trust" else catalog.loader.tree.read(path)
+        source.text = decode_text(data, path)
+        source.document = parse_text(source.text, path)
+    except InvalidInput as error:
+        source.problems.append(Problem("syntax", error))
+        return source
+    if kind != "releases":
+        source.problems += [Problem("schema", error) for error in schema_problems(kind, source.document)]
+    return source
+
+
+def _from_root(catalog: Catalog, path: Path) -> str:
+    return Path(os.path.relpath(path, catalog.root)).as_posix()
