@@ -6,6 +6,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from tests.support.fake_registry import FakeRegistry
 from tests.support.registry import RealRegistry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -41,3 +42,9 @@ def real_registry(tmp_path_factory):
 def registry_location(real_registry):
     """`http://127.0.0.1:PORT/PREFIX`, with a prefix that no other test uses."""
     return f"{real_registry.url}/t{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def fake_registry():
+    with FakeRegistry() as registry:
+        yield registry

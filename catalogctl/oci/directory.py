@@ -5,8 +5,9 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeVar
+from typing import BinaryIO, TypeVar
 
 import msgspec
 from oras.defaults import oci_blobs_dir, oci_image_index_file, oci_layout_file, oci_layout_version_pin
@@ -26,7 +27,8 @@ MAX_INDEX_BYTES = 512 * MIB
 LOCK_SECONDS = 60.0
 
 
-class _Cached(NamedTuple):
+@dataclass(frozen=True)
+class _Cached:
     index: LayoutIndex
     stat_key: tuple[int, ...] = ()
     first_seen: float = 0.0
@@ -70,7 +72,7 @@ class DirectoryRepository:
     def __init__(self, root: Path) -> None:
         self._root = root
         self._index_path = root / oci_image_index_file
-        self._blobs = root / oci_blobs_dir / "sha256"
+        self._blobs: Path = root / oci_blobs_dir / "sha256"
         self._cached = _Cached(LayoutIndex.parse(EMPTY_INDEX))
 
     def get_manifest(self, reference: str) -> bytes | None:

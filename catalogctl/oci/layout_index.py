@@ -51,6 +51,8 @@ class LayoutIndex:
 
     def adding(self, media_type: str, digest: str, size: int, tag: str | None) -> Self:
         """The index with this manifest. One that loses its tag stays listed."""
+        if self.digest_at(tag or digest) == digest:
+            return self
         fields, encoded = self._parts or self._split()
         entries, positions, encoded = self.entries.copy(), self.positions.copy(), encoded.copy()
 

@@ -118,11 +118,11 @@ def tool(name):
     import pytest
 
     outcome = _attempt(name)
-    if isinstance(outcome, Path):
-        return outcome
-    if os.environ.get("CI"):
-        pytest.fail(outcome, pytrace=False)
-    pytest.skip(outcome)
+    if not isinstance(outcome, Path):
+        if os.environ.get("CI"):
+            pytest.fail(outcome, pytrace=False)
+        pytest.skip(outcome)
+    return outcome
 
 
 if __name__ == "__main__":

@@ -1,0 +1,123 @@
+"""Running calls at once, sharing one call among threads, and starting afresh after a fork."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from typing import Generic, TypeVar, cast
+
+T = TypeVar("T")
+
+_THREADS_PER_PROCESS = 256
+_THREADS_PER_GATHER = 64
+
+
+class PerProcess(Generic[T]):
+    """A value that a forked child makes anew, since locks and sockets cannot be shared with the parent."""
+
+    def __init__(self, make: Callable[[], T]) -> None:
+        self._make = make
+        self._values: dict[int, T] = {}  # The parent's stays: finalising it could wait for a lock that nobody frees.
+
+    def get(self) -> T:
+        pid = os.getpid()
+        return self._values[pid] if pid in self._values else self._values.setdefault(pid, self._make())
+
+
+class _Call(Generic[T]):
+    def __init__(self, function: Callable[[], T]) -> None:
+        self._function = function
+        self._value: T | None = None
+        self.error: BaseException | None = None
+        self.done = threading.Event()
+
+    def run(self) -> None:
+        try:
+            self._value = self._function()
+        except BaseException as error:
+            self.error = error
+        self.done.set()
+
+    def result(self) -> T:
+        self.done.wait()
+        if self.error:
+            raise self.error
+        return cast(T, self._value)
+
+
+class SingleFlight(Generic[T]):
+    """Threads that ask for the same key at the same time share one call, and its failure too."""
+
+    def __init__(self) -> None:
+        self._running = PerProcess[dict[Hashable, _Call[T]]](dict)
+
+    def run(self, key: Hashable, function: Callable[[], T]) -> T:
+        running, own = self._running.get(), _Call(function)
+        call = running.setdefault(key, own)
+        if call is own:
+            try:
+                own.run()
+            finally:
+                del running[key]
+        return call.result()
+
+
+_spare_threads = PerProcess(lambda: threading.Semaphore(_THREADS_PER_PROCESS))
+
+
+def gather(calls: Iterable[Callable[[], T]]) -> list[T]:
+    """See `ReadRepository.gather`. The caller works too and never waits for a thread, so nesting cannot deadlock."""
+    functions = list(calls)
+    return _Batch(functions).run() if len(functions) > 1 else [function() for function in functions]
+
+
+class _Batch(Generic[T]):
+    def __init__(self, functions: list[Callable[[], T]]) -> None:
+        self._calls = [_Call(function) for function in functions]
+        self._lock = threading.Lock()
+        self._started = 0
+        self._helpers = 0
+        self._stopped = False
+
+    def run(self) -> list[T]:
+        try:
+            while call := self._work_once():
+                if call.error and not isinstance(call.error, Exception):
+                    raise call.error  # Ctrl-C does not wait for the other threads.
+        finally:
+            with self._lock:
+                self._stopped = True
+        started = self._calls[: self._started]
+        for call in started:
+            call.done.wait()
+        return [call.result() for call in started]
+
+    def _work_once(self) -> _Call[T] | None:
+        with self._lock:
+            if self._stopped or self._started == len(self._calls):
+                return None
+            call = self._calls[self._started]
+            self._started += 1
+        self._recruit()
+        call.run()
+        if call.error:
+            self._stopped = True
+        return call
+
+    def _recruit(self) -> None:
+        """Each worker starts at most one more before each call, so threads are only made while work is waiting."""
+        with self._lock:
+            wanted = self._started < len(self._calls) and self._helpers < _THREADS_PER_GATHER
+            if not (wanted and _spare_threads.get().acquire(blocking=False)):
+                return
+            self._helpers += 1
+        try:
+            threading.Thread(target=self._help, name="catalogctl-gather", daemon=True).start()
+        except RuntimeError:  # The system has no more threads; those that run will do the work.
+            _spare_threads.get().release()
+
+    def _help(self) -> None:
+        try:
+            while self._work_once():
+                pass
+        finally:
+            _spare_threads.get().release()

@@ -1,0 +1,19 @@
+"""Small artifacts and ready stores for tests of the storage layer."""
+
+from catalogctl.model.manifest import Artifact, build_manifest, describe
+from catalogctl.oci.location import parse_location
+from catalogctl.oci.patience import Patience
+from catalogctl.oci.registry import RegistryStore
+
+TYPE = "application/vnd.example.note"
+
+
+def note(text, subject=None):
+    data = text if isinstance(text, bytes) else str(text).encode()
+    manifest = build_manifest(TYPE, [describe(data, TYPE)], subject=subject and subject.descriptor)
+    return Artifact(manifest, (data,))
+
+
+def hasty_store(location, **patience):
+    """A registry client that retries as usual, but hardly pauses."""
+    return RegistryStore(parse_location(location), Patience(**{"first_pause": 0.001, **patience}))
