@@ -19,14 +19,13 @@ class Leaks:
     def check(self, source: SourceFile) -> Iterator[Finding]:
         """Scans the text with its comments, then the strings in which escapes or folding could hide a secret."""
         written, decoded = self._scan(source.text or ""), self._scan_decoded(source)
-        fingerprints, lines = set(), set()
+        seen = set()
         for line, secret in written:
-            fingerprints.add(secret.fingerprint)
+            seen.add(secret.fingerprint)
             if secret.fingerprint not in self._exceptions:
-                lines.add(line)
                 yield _finding(source, line, secret)
         for line, secret in decoded:
-            if not (line in lines or secret.fingerprint in fingerprints or secret.fingerprint in self._exceptions):
+            if secret.fingerprint not in seen and secret.fingerprint not in self._exceptions:
                 yield _finding(source, line, secret)
 
     def masked(self, finding: Finding) -> Finding:

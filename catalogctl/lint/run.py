@@ -77,7 +77,7 @@ def _check(catalog: Catalog, settings: Settings, sources: list[SourceFile], find
         "catalog": [partial(top_files.check_settings, catalog)],
         "trust": [partial(top_files.check_policy, catalog)],
     }
-    for source in dict.fromkeys(each for source in sources for each in source.closure()):
+    for source in dict.fromkeys(each for picked in sources for each in picked.closure()):
         for check in (_reading_problems, leaks.check, *checks.get(source.kind, ())):
             findings += _capped(check(source))
     unique = set(map(leaks.masked, findings))

@@ -167,6 +167,9 @@ class _Builder:
     def error(self, message: str, hint: str) -> InvalidInput:
         return InvalidInput(message, path=self.path, line=self.line, hint=hint)
 
+    def too_deep(self) -> InvalidInput:
+        return self.error(f"the file is past the limit of nesting {MAX_DEPTH} deep", "Flatten it.")
+
     def open(self, mapping: bool, anchor: str | None = None) -> None:
         opened = _Open({} if mapping else [], {} if mapping else [], anchor, self._nodes, self._characters)
         self._add(opened.value, 1, 0)
@@ -220,7 +223,7 @@ class _Builder:
 
     def _check_depth(self, height: int) -> None:
         if len(self._stack) + height > MAX_DEPTH:
-            raise self.error(f"the file is past the limit of nesting {MAX_DEPTH} deep", "Flatten it.")
+            raise self.too_deep()
 
     def _add(self, value: Any, nodes: int, characters: int) -> None:
         self._nodes += nodes
@@ -356,6 +359,8 @@ def _bad_tag(tag: str, builder: _Builder) -> InvalidInput:
 
 
 def _yaml_error(error: Any, text: str, builder: _Builder) -> InvalidInput:
+    if "nesting depth" in error.problem:  # libyaml looks ahead, and can meet its own limit first.
+        return builder.too_deep()
     lines = text.split("\n")
     unclosed = error.context_mark and ("end of stream" in error.problem or "simple key" in error.context)
     mark = error.context_mark if unclosed else error.problem_mark

@@ -1,0 +1,54 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from catalogctl.model.document import parse_document
+from catalogctl.model.validation import schema_problems
+
+SCHEMAS = sorted((Path(__file__).parents[2] / "schemas").glob("*.schema.json"))
+
+
+def problems(name, text):
+    return [str(each) for each in schema_problems(name, parse_document(text.encode(), "f.yaml"))]
+
+
+@pytest.mark.parametrize("path", SCHEMAS, ids=lambda path: path.name)
+def test_shipped_schemas_are_valid(path):
+    jsonschema.Draft202012Validator.check_schema(json.loads(path.read_bytes()))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        (
+            "serving",
+            "spec:\n  sampling:\n    top_p: 1",
+            ":3: unknown key 'top_p' in spec.sampling. Did you mean 'topP'?",
+        ),
+        ("bundle", "spec:\n  promt: a", ":2: unknown key 'promt' in spec. Did you mean 'prompt'?"),
+        (
+            "bundle",
+            "spec:\n  prompt: a\n  catalogVer: 2026.10",
+            ":3: spec.catalogVer must be text, but is a number. Put it in quotes.",
+        ),
+        ("bundle", "spec:\n  prompt: {}", ":2: spec.prompt needs 'id' or 'digest'"),
+        ("bundle", "kind: Bundle\nspec: {prompt: a}", ":1: kind must be 'CatalogBundle', not 'Bundle'"),
+        ("bundle", "metadata: {labels: {catalog.corp/prodcut: a}}\nspec: {prompt: a}", "mean 'catalog.corp/product'?"),
+        ("catalog", 'cells: ["a\\n"]', ":1: cells[0] cannot be 'a\\n'. Use up to 63"),
+        ("catalog", "lint:\n  exceptions:\n  - {fingerprint: a}", ":3: lint.exceptions[0] lacks the key 'reason'"),
+        ("model", f"provider: a\nname: b\nweightDigest: sha256:{'a' * 64}", ":3: the file has 'weightDigest' without"),
+        ("guardrail", "", ":1: the file must be a mapping or a list, but is empty"),
+    ],
+)
+def test_one_mistake_gives_one_message(name, text, expected):
+    (problem,) = problems(name, text)
+    assert expected in problem
+
+
+def test_messages_do_not_echo_what_may_be_a_secret():
+    value = "tok_" + "Zx81" * 8
+    found = problems("catalog", f"cells: [{value}]\n{value}: 1\nsettle: {value}")
+    assert len(found) == 3
+    assert "Zx81" not in "".join(found)

@@ -1,0 +1,77 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from catalogctl.source.git import GitState, git_state
+from tests.source.values import write
+
+LOGIN = "me:" + "pw"
+
+
+def git(root, *arguments):
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
+    return subprocess.run(
+        ["git", "-C", root, *settings, *arguments], check=True, capture_output=True, text=True
+    ).stdout.strip()
+
+
+@pytest.fixture
+def repo(tmp_path):
+    root = write(tmp_path / "repo", {"catalog/prompts/a.md": "A", ".gitignore": "*.key\n*~\nlocal.md\n"})
+    git(root, "init")
+    git(root, "add", ".")
+    git(root, "commit", "-m", "First")
+    return root
+
+
+def test_nothing_without_a_repository_or_a_commit(tmp_path):
+    assert git_state(tmp_path) is None
+    git(tmp_path, "init")
+    assert git_state(tmp_path) is None
+
+
+def test_nothing_without_git(repo):
+    code = "import sys; from catalogctl.source.git import git_state; print(git_state(sys.argv[1]))"
+    result = subprocess.run([sys.executable, "-c", code, repo], env=os.environ | {"PATH": ""}, capture_output=True)
+    assert (result.stdout, result.stderr) == (b"None\n", b"")
+
+
+@pytest.mark.parametrize(
+    ("path", "dirty"),
+    [
+        ("elsewhere.md", False),
+        ("catalog/keys/a.key", False),
+        ("catalog/prompts/a.md~", False),
+        ("catalog/prompts/a.md", True),
+        ("catalog/prompts/new.md", True),
+        ("catalog/prompts/local.md", True),
+    ],
+)
+def test_dirty_is_about_the_catalog(repo, path, dirty):
+    write(repo, {path: "changed"})
+    assert git_state(repo / "catalog") == GitState(git(repo, "rev-parse", "HEAD"), dirty, None, "catalog")
+
+
+def test_a_shallow_detached_clone(repo, tmp_path):
+    git(tmp_path, "clone", "--depth=1", repo.as_uri(), "clone")
+    git(tmp_path / "clone", "checkout", "--detach")
+    assert git_state(tmp_path / "clone") == GitState(git(repo, "rev-parse", "HEAD"), False, None, ".")
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        (f"https://{LOGIN}@example.com/a/b.git", "https://example.com/a/b.git"),
+        (f"https://{LOGIN}/x@y@example.com:8443/b?token=x", "https://example.com:8443/b"),
+        (f"https://{LOGIN}#x@example.com/b", None),
+        ("git@example.com:a/b.git", "ssh://example.com/a/b.git"),
+        (f"helper::https://{LOGIN}@example.com:1/b", None),
+        ("/srv/b.git", None),
+    ],
+)
+def test_the_remote_has_no_credentials(repo, url, public):
+    git(repo, "remote", "add", "a-fork", "https://example.com/fork")
+    git(repo, "remote", "add", "origin", url)
+    assert git_state(repo).remote == public
