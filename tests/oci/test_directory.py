@@ -62,25 +62,27 @@ def test_reads_write_nothing_and_wait_for_no_lock(repo, reopen, tmp_path):
         assert {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")} == before
 
 
-def test_a_read_only_folder_serves_readers_and_denies_writers(repo, tmp_path):
+def test_a_read_only_folder_serves_readers_and_denies_writers(repo, tmp_path, tmp_path_factory):
     code = """
-import filelock, pytest
+import pytest
 from pathlib import Path
 from catalogctl.model.errors import Denied
 from catalogctl.oci.directory import DirectoryRepository
+one, two = note("one"), note("two")
+put_artifact(open_store(sys.argv[2]).repository("warm-up"), one)  # Another user may not be able to import.
 os.chdir(sys.argv[1])
 if os.getuid() == 0:  # File modes do not bind root.
     os.setuid(65534)
 repo = DirectoryRepository(Path("shop"))
-assert repo.get_manifest("head") == note("one").manifest
-for artifact in (note("one"), note("two")):
+assert repo.get_manifest("head") == one.manifest
+for artifact in (one, two):
     with pytest.raises(Denied, match="permission denied"):
         put_artifact(repo, artifact, "next")
 """
     paths = [tmp_path, *tmp_path.rglob("*")]
     for path in paths:
         path.chmod(0o555)
-    outcome = python(code, tmp_path).wait()
+    outcome = python(code, tmp_path, tmp_path_factory.mktemp("writable")).wait()
     for path in paths:
         path.chmod(0o755)
     assert outcome == 0
