@@ -50,6 +50,8 @@ class Promotion:
     expect: str | None = None
     break_glass: timedelta | None = None
     lift_hold: bool = False
+    # In a dry run of `push`: the bundles that it would have signed.
+    about_to_be_signed: frozenset[str] = frozenset()
 
 
 def plan_promotion(mover: Mover, promotion: Promotion) -> Move:
@@ -76,7 +78,10 @@ def plan_promotion(mover: Mover, promotion: Promotion) -> Move:
             expires = label.now + promotion.break_glass if promotion.break_glass else None
             change = Change(wish.digest, canary=terms[moving[0]], expires=expires)
             case = best_case(reader, bundle, promotion.label, change, party, label.now)
-            checks += (passed := decide(reader.policy, case, label.now))
+            passed = decide(reader.policy, case, label.now)
+            if mover.dry_run and wish.digest in promotion.about_to_be_signed:
+                passed = [check for check in passed if check.name != "signature"]
+            checks += passed
             made = case.change
             changes |= {
                 scope: Change(made.bundle, made.evidence, None, terms[scope], expires, made.after) for scope in moving

@@ -111,6 +111,10 @@ class Content:
             raise Untrusted(f"record {record.seq} ({short(record.digest)}) has no signature")
         return self.keep_evidence(manifest)
 
+    def adopt_bundle(self, bundle: Bundle) -> None:
+        """Takes a writer's own bundle as if it had been read."""
+        self._bundles.put(self._keep(bundle.artifact.manifest), bundle)
+
     def adopt(self, record: Record, signature: Artifact) -> None:
         """Takes a writer's own new record as if it had been read."""
         self._records.put(record.digest, record)

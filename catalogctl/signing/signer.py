@@ -48,10 +48,10 @@ class _UnlockingSigner:
         return self._signer.result().sign(statement)
 
 
-def open_signer(key: str) -> Signer:
-    """The signer for a key file or `env://NAME`. The password is COSIGN_PASSWORD."""
+def open_signer(key: str, password: str | None = None) -> Signer:
+    """The signer for a key file or `env://NAME`. The password defaults to COSIGN_PASSWORD."""
     pem, place = read_key_material(key)
-    return _UnlockingSigner(pem, os.fsencode(os.environ.get("COSIGN_PASSWORD", "")), place)
+    return _UnlockingSigner(pem, os.fsencode(password or os.environ.get("COSIGN_PASSWORD", "")), place)
 
 
 def read_key_material(key: str) -> tuple[bytes, str]:

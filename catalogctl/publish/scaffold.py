@@ -1,0 +1,105 @@
+"""A new catalog that works as it is."""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from catalogctl.model.errors import Conflict, UsageError
+from catalogctl.oci.files import disk_errors, write_atomically
+from catalogctl.publish.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
+from catalogctl.source.settings import SETTINGS_FILE
+
+PRODUCT = "assistant"
+DEFAULT_MODEL = "openai/gpt-4.1-mini-2025-04-14"
+
+_SETTINGS = """\
+# A directory, or HOST/PREFIX of any OCI registry.
+registry: .catalog/registry
+# cells: [us-east, eu-west]
+"""
+
+_BUNDLE = f"""\
+# What is released together. Add `toolset:` (a file in tools/) and `servingConfig:` (in serving/) when you need them.
+apiVersion: catalog.corp/v1
+kind: CatalogBundle
+metadata: {{name: {PRODUCT}}}
+spec:
+  prompt: {PRODUCT}
+  model: default
+"""
+
+_PROMPT = "You are a helpful assistant. Answer briefly, and say so when you do not know.\n"
+
+_POLICY_HEAD = """\
+# Whom readers trust, and what each label asks of a bundle. Readers take this file from you, never from the registry.
+apiVersion: catalog.corp/v1
+kind: TrustPolicy
+domain: {domain}
+"""
+
+_SOLO_POLICY = """\
+signers:
+  catalog: {key: keys/catalog.pub}
+roles:
+  publisher: [catalog]
+  releaser: [catalog]
+  evaluator: [catalog]
+  on-call: [catalog]
+  # Who reviews tools that can write or reach out; never their author. Add one with `catalogctl keygen NAME`.
+  security: []
+labels:
+  staging: {}
+  canary:
+    toolReview: security
+  production:
+    toolReview: security
+# Where a tool's sandbox may connect, besides `none`. For example: {payments: {sideEffects: [money]}}
+egress: {}
+"""
+
+
+@dataclass(frozen=True)
+class Scaffold:
+    root: Path
+    # In the order of writing. catalog.yaml is last: a folder is a catalog only once all else is there.
+    files: dict[Path, str]
+    keys: list[KeyFiles]
+
+    @property
+    def paths(self) -> list[Path]:
+        return sorted([*self.files, *(path for pair in self.keys for path in (pair.private, pair.public))])
+
+
+def plan_scaffold(root: Path, model: str = DEFAULT_MODEL) -> Scaffold:
+    """Files that are already there are kept, so a second run finishes what a killed one began."""
+    if os.path.lexists(root / SETTINGS_FILE):
+        raise Conflict("this is a catalog already", place=str(root / SETTINGS_FILE), hint="Try `catalogctl lint`.")
+    provider, _, name = model.partition("/")
+    if not (provider and name):
+        raise UsageError(f"{model!r} is not PROVIDER/NAME", hint=f"Write it like {DEFAULT_MODEL}.")
+    files = {
+        f"prompts/{PRODUCT}.md": _PROMPT,
+        "models/default.yaml": f"provider: {_scalar(provider)}\nname: {_scalar(name)}\n",
+        f"bundles/{PRODUCT}.yaml": _BUNDLE,
+        "trust.yaml": _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}") + _SOLO_POLICY,
+        SETTINGS_FILE: _SETTINGS,
+    }
+    new = {root / path: text for path, text in files.items() if not os.path.lexists(root / path)}
+    names = [name for name in ["catalog"] if not (root / "keys" / f"{name}.pub").exists()]
+    return Scaffold(root, new, [key_files(root / "keys", name) for name in names])
+
+
+def write_scaffold(scaffold: Scaffold, password: str) -> None:
+    with disk_errors(scaffold.root):
+        ignore_in_git(scaffold.root, [".catalog/", "*.key"])
+        for pair in scaffold.keys:
+            write_key_pair(pair, password)
+        for path, text in scaffold.files.items():
+            write_atomically(path, text.encode())
+
+
+def _scalar(text: str) -> str:
+    plain = re.fullmatch(r"[A-Za-z][\w./-]*", text) and text.lower() not in ("null", "true", "false")
+    return text if plain else json.dumps(text)
