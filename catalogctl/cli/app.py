@@ -1,0 +1,82 @@
+"""The command group. A command's module is imported only when it is run."""
+
+import inspect
+import keyword
+from importlib import import_module
+from types import ModuleType
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from catalogctl.cli.index import SECTIONS, SUMMARIES
+
+_HELP = """Release prompts, tool schemas and serving configs as signed OCI artifacts.
+
+\b
+Example:
+  catalogctl init
+  catalogctl push --to production
+  catalogctl verify --all"""
+
+_EXIT_CODES = "Exit codes: 0 done, 1 refused, 2 wrong usage, 3 not found, 4 conflict or hold, 5 unreachable or denied."
+
+
+def command_module(name: str) -> ModuleType:
+    return import_module(f"catalogctl.cli.commands.{name}{'_' * keyword.iskeyword(name)}")
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in SUMMARIES:
+            return None
+        function = command_module(cmd_name).command
+        single = typer.Typer(add_completion=False, rich_markup_mode=None)
+        details = inspect.cleandoc(function.__doc__).replace("Example:", "\b\nExample:")
+        single.command(cmd_name, help=f"{SUMMARIES[cmd_name]}\n\n{details}", short_help=SUMMARIES[cmd_name])(function)
+        return typer.main.get_command(single)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] not in SUMMARIES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            near = get_close_matches(args[0], SUMMARIES, n=1)
+            ctx.fail(f"There is no command {args[0]!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, SUMMARIES))
+        for section, commands in SECTIONS.items():
+            with formatter.section(section):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"catalogctl {version('catalogctl')}")
+        raise typer.Exit
+
+
+app = typer.Typer(
+    cls=_Commands,
+    help=_HELP,
+    epilog=_EXIT_CODES,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    ctx: typer.Context,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version and exit.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    if ctx.invoked_subcommand is None:
+        typer.echo(ctx.get_help())

@@ -1,0 +1,52 @@
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.options import Directory, DryRun, Json, Registry, Trust
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
+from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.model.names import is_dns_label
+
+
+class ForgottenDocument(Document):
+    ref: str
+    seq: int
+    digest: str
+
+
+class Output(Document):
+    forgotten: list[ForgottenDocument]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or a product for all of its labels.")],
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """Readers refuse a label that has gone back in time. Forget one only if you know why it did, such as a registry
+    that was restored from a backup.
+
+    Example:
+      catalogctl forget support-agent:production
+    """
+    memory = Workspace(ctx).memory
+    if is_dns_label(ref):
+        product, labels = ref, memory.labels(ref)
+    else:
+        product, labels = label_ref(ref).product, [label_ref(ref).label]
+    pointers = {label: (memory.recall if dry_run else memory.forget)(product, label) for label in labels}
+    forgotten = [ForgottenDocument(f"{product}:{label}", p.seq, p.digest) for label, p in pointers.items() if p]
+
+    def show(out: Terminal) -> None:
+        for item in forgotten:
+            out.line(OK, f" {'Would forget' if dry_run else 'Forgot'} record {item.seq} of ", (item.ref, "bold"))
+        if not forgotten:
+            out.line(UNCHANGED, f" Nothing is remembered of {ref}.")
+
+    return Report(Output(forgotten, dry_run), show)

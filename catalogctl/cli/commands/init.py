@@ -1,0 +1,48 @@
+import os
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.options import DryRun, Json
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK, Terminal
+from catalogctl.cli.workspace import Workspace
+from catalogctl.publish.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
+
+
+class Output(Document):
+    catalog: str
+    product: str
+    files: list[str]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where. It is made if it is not there.")] = Path(),
+    model: Annotated[
+        str, typer.Option(metavar="PROVIDER/NAME", help="The hosted model to start with.")
+    ] = DEFAULT_MODEL,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """Only you can read the private key, and Git ignores it. Its password is COSIGN_PASSWORD, or empty.
+
+    Example:
+      catalogctl init my-catalog --model openai/gpt-4.1-2025-04-14
+    """
+    Workspace(ctx)
+    scaffold = plan_scaffold(folder, model)
+    if not dry_run:
+        write_scaffold(scaffold, os.environ.get("COSIGN_PASSWORD", ""))
+    files = [path.relative_to(folder).as_posix() for path in scaffold.paths]
+
+    def show(out: Terminal) -> None:
+        out.line(OK, f" {'Would make' if dry_run else 'Made'} a catalog in ", (str(folder.resolve()), "bold"))
+        out.table([(name, ("private: Git ignores it" * name.endswith(".key"), "dim")) for name in files], indent=4)
+        enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
+        out.line(f"Edit prompts/{PRODUCT}.md, then: ", (f"{enter}catalogctl push --to production", "cyan"))
+
+    return Report(Output(str(folder.resolve()), PRODUCT, files, dry_run), show)

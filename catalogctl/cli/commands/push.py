@@ -1,0 +1,117 @@
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.findings import FindingDocument, finding_documents, lint_error, show_findings
+from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
+from catalogctl.cli.options import (
+    AllCells,
+    Cells,
+    Directory,
+    DryRun,
+    Json,
+    Key,
+    Percent,
+    Reason,
+    Registry,
+    Tenant,
+    Trust,
+)
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted
+from catalogctl.cli.workspace import Workspace
+from catalogctl.lint.run import lint_drafts
+from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.publish.move import Moved
+from catalogctl.publish.push import Publisher, Pushed, push
+from catalogctl.publish.release import promote_all
+from catalogctl.publish.targets import Placement, target_of_draft
+
+
+class BundleDocument(Document):
+    id: str
+    product: str
+    digest: str
+    ref: str
+    changed: bool
+
+
+class Output(Document):
+    bundles: list[BundleDocument]
+    moves: list[MoveDocument]
+    findings: list[FindingDocument]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    bundles: Annotated[list[str] | None, typer.Argument(metavar="BUNDLE", help="Ids; else all of them.")] = None,
+    to: Annotated[str | None, typer.Option(metavar="LABEL", help="Then promote each to this label.")] = None,
+    cells: Cells = None,
+    all_cells: AllCells = False,
+    tenant: Tenant = None,
+    percent: Percent = None,
+    reason: Reason = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    key: Key = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """An error finding stops it before any upload. What is already there is not sent again.
+
+    Example:
+      catalogctl push support-agent --to staging
+    """
+    workspace = Workspace(ctx)
+    placement = Placement(to, cells or (), all_cells, tenant, percent)
+    if not to and placement != Placement():
+        raise UsageError("--cell, --all-cells, --tenant and --percent say where to promote", hint="Add --to LABEL.")
+    catalog = workspace.require_catalog()
+    ids = list(dict.fromkeys(bundles or catalog.bundle_ids()))
+    if not ids:
+        raise NotFound("the catalog has no bundle", place=str(catalog.root), hint="Add a CatalogBundle to bundles/.")
+    # Asked for first, so that the key opens while lint runs; but findings matter more than a missing key.
+    no_key = _signer_error(workspace)
+    findings = lint_drafts(catalog, ids)
+    pushed: list[Pushed] = []
+    moves: list[Moved] = []
+    error: CatalogError | None = lint_error(findings, "Nothing was uploaded. Fix them, and push again.") or no_key
+    if not error:
+        drafts = [catalog.draft(bundle_id) for bundle_id in ids]
+        targets = [target_of_draft(workspace.reader, catalog, draft, placement) for draft in drafts] if to else []
+        mover = workspace.mover if to else None
+        policy = workspace.policy if workspace.policy_path else None
+        workspace.progress(f"Pushing {counted(len(drafts), 'bundle')}")
+        publisher = Publisher(workspace.store, workspace.signer, policy, dry_run, lambda: workspace.git, workspace.warn)
+        pushed = push(publisher, drafts)
+        try:
+            moves = promote_all(mover, targets, [item.draft.bundle for item in pushed if item.changed]) if mover else []
+        except CatalogError as failure:
+            error = failure
+
+    def show(out: Terminal) -> None:
+        show_findings(out, findings)
+        verb = "would push" if dry_run else "pushed"
+        out.table(
+            (
+                OK if item.changed else UNCHANGED,
+                (item.draft.id, "bold"),
+                str(item.ref),
+                (verb if item.changed else "unchanged", "dim"),
+            )
+            for item in pushed
+        )
+        show_moves(out, moves)
+
+    documents = [BundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed) for p in pushed]
+    return Report(Output(documents, move_documents(moves), finding_documents(findings), dry_run), show, error)
+
+
+def _signer_error(workspace: Workspace) -> CatalogError | None:
+    try:
+        _ = workspace.signer
+    except CatalogError as error:
+        return error
+    return None

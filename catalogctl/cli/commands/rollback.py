@@ -1,0 +1,50 @@
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.moves import MovesOutput, moves_report
+from catalogctl.cli.options import Directory, DryRun, Expect, Json, Key, Reason, Registry, Repair, Trust
+from catalogctl.cli.report import Report
+from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.model.errors import UsageError
+from catalogctl.model.names import is_dns_label
+from catalogctl.publish.rollback import rollback, rollback_from
+
+Output = MovesOutput
+
+
+def command(
+    ctx: typer.Context,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A scope or a whole label; with --from, also a product.")],
+    only_from: Annotated[
+        str | None, typer.Option("--from", metavar="DIGEST", help="Move just the scopes that hold this bundle.")
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="Go back to this bundle, which it once held.")
+    ] = None,
+    reason: Reason = None,
+    expect: Expect = None,
+    repair: Repair = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    key: Key = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """It needs no checkout and no new evidence, and running it twice is safe. The bundle that goes is held, so that
+    no pipeline brings it back.
+
+    Example:
+      catalogctl rollback support-agent/us-east:production --reason "Refunds doubled"
+      catalogctl rollback support-agent --from sha256:4f1c09aa27d3
+    """
+    workspace = Workspace(ctx)
+    if only_from and expect:
+        raise UsageError("--from already says which bundle to expect", hint="Leave --expect out.")
+    label = None if only_from and is_dns_label(ref) else label_ref(ref)
+    mover = workspace.mover
+    workspace.progress(f"Rolling back {ref}")
+    if label:
+        return moves_report(rollback(mover, label, to=to, only_from=only_from, expect=expect), dry_run)
+    return moves_report(rollback_from(mover, ref, only_from or "", to=to), dry_run)

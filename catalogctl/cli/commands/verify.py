@@ -1,0 +1,111 @@
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.checks import CheckDocument, check_documents, show_checks
+from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.scopes import alike
+from catalogctl.cli.terminal import FAILED, OK, Terminal, counted
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, UsageError
+from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.reader.verify import Asked, Result, verify, verify_all
+from catalogctl.signing.keys import load_public_key
+from catalogctl.signing.signer import read_key_material
+from catalogctl.trust.policy import Policy
+
+
+class ResultDocument(Document):
+    ref: str
+    ok: bool
+    bundle_digest: str | None
+    seq: int | None
+    record_digest: str | None
+    checks: list[CheckDocument]
+
+
+class PolicyDocument(Document):
+    origin: str
+    domain: str
+    digest: str
+
+
+class Output(Document):
+    policy: PolicyDocument
+    results: list[ResultDocument]
+
+
+def command(
+    ctx: typer.Context,
+    refs: Annotated[list[str] | None, typer.Argument(metavar="REF", help="Labels, digests or ids.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every scope of every label.")] = False,
+    products: Products = None,
+    history: Annotated[bool, typer.Option("--history", help="Also check every earlier record.")] = False,
+    min_seq: Annotated[int | None, typer.Option(metavar="N", min=1, help="Refuse a label older than record N.")] = None,
+    for_label: Annotated[
+        str | None, typer.Option("--for", metavar="LABEL", help="Also check a bundle against this label's gates.")
+    ] = None,
+    public_key: Annotated[
+        str | None, typer.Option("--key", metavar="PUB", help="For a bundle: trust this key, in place of a policy.")
+    ] = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> Report:
+    """It exits 1 if any check fails. A label is checked against today's gates; a bundle only with --for.
+
+    Example:
+      catalogctl verify support-agent/us-east:production
+      catalogctl verify --all --history
+    """
+    workspace = Workspace(ctx)
+    if bool(refs) == everything or (products and refs):
+        raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
+    parsed = [workspace.ref(text) for text in refs or ()]
+    if (for_label or public_key) and (everything or any(isinstance(ref, LabelRef) for ref in parsed)):
+        raise UsageError(
+            "--for and --key are for bundles; a label needs a policy", hint="Use --trust, or PRODUCT@DIGEST."
+        )
+    if (history or min_seq) and any(isinstance(ref, DigestRef) for ref in parsed):
+        raise UsageError("--history and --min-seq are for labels", hint="Name one, such as PRODUCT:production.")
+    if for_label and public_key:
+        raise UsageError("gates come from a policy, and --key stands in for one", hint="Use --trust with --for.")
+    policy = _trusting(public_key) if public_key else workspace.policy
+    reader, asked = workspace.reader_with(policy), Asked(history, min_seq, for_label)
+    workspace.progress("Verifying")
+    results = verify_all(reader, workspace.products(products), asked) if everything else verify(reader, parsed, asked)
+
+    def show(out: Terminal) -> None:
+        domain = f" ({policy.domain}, {short(policy.digest)})" if policy.domain else ""
+        out.line((f"Policy: {policy.origin}{domain}", "dim"))
+        for name, result in alike(results, lambda result: result.ref, _fate):
+            digest = short(result.bundle_digest) if result.bundle_digest and "@" not in name else ""
+            out.line(OK if result.ok else FAILED, " ", (name, "bold"), "  ", digest)
+            show_checks(out, result.checks)
+        if all(result.ok for result in results):
+            out.line((f"Verified: {counted(len(results), 'result')}, all ok.", "green"))
+
+    documents = [
+        ResultDocument(r.ref, r.ok, r.bundle_digest, r.seq, r.record_digest, check_documents(r.checks)) for r in results
+    ]
+    return Report(Output(PolicyDocument(policy.origin, policy.domain, policy.digest), documents), show, _error(results))
+
+
+def _trusting(public_key: str) -> Policy:
+    pem, place = read_key_material(public_key)
+    return Policy.trusting(load_public_key(pem, place), place)
+
+
+def _fate(result: Result) -> tuple[object, ...]:
+    return result.bundle_digest, *((check.name, check.detail) for check in result.checks)
+
+
+def _error(results: list[Result]) -> CatalogError | None:
+    """A failed verification outranks something that was not found."""
+    errors = sorted((error for result in results if (error := result.error)), key=lambda error: error.exit_code)
+    if len(errors) > 1:
+        errors[0].message += f" (and {len(errors) - 1:,} more failed)"
+    return errors[0] if errors else None

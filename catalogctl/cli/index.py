@@ -1,0 +1,28 @@
+"""Every command with its summary. Help reads this alone, so it imports no command."""
+
+SECTIONS = {
+    "Write": {
+        "init": "Make a working catalog, with a key and a trust policy.",
+        "keygen": "Make a key pair that cosign can use too.",
+        "lint": "Check source files, and report every finding.",
+        "digest": "Print the digests of source files, offline.",
+        "push": "Lint, publish, sign and attest bundles.",
+    },
+    "Release": {
+        "promote": "Point a label at a bundle, if its gates hold.",
+        "rollback": "Go back to the bundle that a scope held before.",
+        "abort": "End a canary, and hold its bundle.",
+        "retire": "Drop a scope's entry from a label.",
+        "renew": "Sign a label afresh, changing no entry.",
+    },
+    "Read and audit": {
+        "verify": "Check labels or bundles, and list every check.",
+        "resolve": "Show what a request gets, verified.",
+        "log": "Show a label's history, newest first.",
+        "list": "Show what is published, and what each label holds.",
+        "pull": "Write a verified bundle out as source files.",
+        "forget": "Drop what this machine remembers of a label.",
+    },
+}
+
+SUMMARIES = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}

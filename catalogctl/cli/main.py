@@ -1,0 +1,57 @@
+"""The entry point: run one command, and turn its report or failure into output and an exit code."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import NoReturn
+
+INTERRUPTED = 130
+
+
+def run() -> NoReturn:
+    # Imports make many objects and no garbage, and collecting among them is a tenth of a short command's time.
+    gc.set_threshold(100_000)
+    try:
+        code = main(sys.argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 1
+    gc.freeze()
+    sys.exit(code)
+
+
+def main(arguments: Sequence[str]) -> int:
+    import typer
+
+    from catalogctl.cli.app import app
+    from catalogctl.cli.invocation import Invocation
+    from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
+
+    invocation = Invocation(arguments)
+    report, error = None, None
+    try:
+        with ExitStack() as invocation.cleanup:
+            result = typer.main.get_command(app).main(arguments, "catalogctl", standalone_mode=False, obj=invocation)
+        if result is None or isinstance(result, int):
+            return result or 0
+        report, error = result, result.error
+    except CatalogError as failure:
+        error = failure
+    except typer.TyperException as failure:
+        message = failure.format_message() if hasattr(failure, "format_message") else str(failure)
+        error = UsageError(message[:1].lower() + message[1:].removesuffix("."), hint=invocation.help_hint)
+    except typer.Abort:
+        return INTERRUPTED
+    except OSError as failure:
+        place = os.fsdecode(failure.filename) if isinstance(failure.filename, str | bytes) else None
+        error = InvalidInput(
+            (failure.strerror or str(failure)).lower(), path=place, hint="Check the path and its disk."
+        )
+
+    from catalogctl.cli.report import print_outcome
+
+    print_outcome(invocation, report, error)
+    return error.exit_code if error else 0

@@ -1,0 +1,27 @@
+"""Forty cells that fared alike are shown as one line."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import TypeVar
+
+from catalogctl.cli.terminal import some_of
+from catalogctl.model.refs import LabelRef, parse_ref
+
+T = TypeVar("T")
+
+
+def alike(items: Iterable[T], ref: Callable[[T], str], key: Callable[[T], Hashable]) -> list[tuple[str, T]]:
+    """One item of each group that has the same product, label and `key`, with a name for the whole group."""
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        parsed = parse_ref(ref(item))
+        place = (parsed.product, parsed.label) if isinstance(parsed, LabelRef) and parsed.scope else ref(item)
+        groups.setdefault((place, key(item)), []).append(item)
+    return [(_name([ref(item) for item in group]), group[0]) for group in groups.values()]
+
+
+def _name(refs: Sequence[str]) -> str:
+    if len(refs) == 1:
+        return refs[0]
+    product, label = refs[0].partition("/")[0], refs[0].rpartition(":")[2]
+    scopes = [ref.partition("/")[2].rpartition(":")[0] for ref in refs]
+    return f"{product}/{{{some_of(scopes)}}}:{label}"

@@ -1,0 +1,114 @@
+"""Text for people. Whatever a user or a registry wrote is shown, and never acted on."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, TextIO
+
+from catalogctl.model.errors import CatalogError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.text import Text
+
+# Plain text, or text with a rich style.
+Span = str | tuple[str, str]
+
+OK: Span = ("✓", "green")
+FAILED: Span = ("✗", "bold red")
+UNCHANGED: Span = ("=", "dim")
+
+_JOINERS = "\u200c\u200d"
+
+
+def visible(text: str) -> str:
+    """Control and formatting characters as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    return (
+        ", ".join(names) if len(names) <= most else f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
+    )
+
+
+class Terminal:
+    """On a terminal, rich draws. In a pipe or a log, lines are plain and never wrapped, and rich is not loaded."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self._console: Console | None = None
+        self._styled = stream.isatty() or bool(os.environ.get("FORCE_COLOR"))
+
+    def line(self, *spans: Span) -> None:
+        if self._styled:
+            self._rich().print(self._text(spans), soft_wrap=True)
+        else:
+            self._write("".join(visible(_plain(span)) for span in spans))
+
+    def text(self, text: str, indent: str = "") -> None:
+        """Several lines of someone's text."""
+        for line in text.split("\n"):
+            self.line(indent, line.expandtabs(4))
+
+    def verbatim(self, text: str) -> None:
+        """A generated file or report, whose writer has escaped what its format needs."""
+        self._stream.write(text if text.endswith("\n") or not text else f"{text}\n")
+
+    def table(self, rows: Iterable[Sequence[Span]], header: Sequence[str] = (), indent: int = 0) -> None:
+        cells = [*([[(name, "dim") for name in header]] if header else []), *rows]
+        if not cells:
+            return
+        if self._styled:
+            self._rich_table(cells, indent)
+            return
+        plain = [[visible(_plain(cell)) for cell in row] for row in cells]
+        widths = [max(len(row[column]) for row in plain) for column in range(len(plain[0]))]
+        for row in plain:
+            self._write(" " * indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)))
+
+    def error(self, error: CatalogError) -> None:
+        causes = re.split(r"; (?![^()]*\))", error.message) if len(error.message) > 120 else [error.message]
+        self.line(("error: ", "bold red"), (f"{error.place}: ", "bold") if error.place else "", causes[0])
+        for cause in causes[1:]:
+            self.line("       ", cause)
+        for step in re.split(r"(?<=\.) (?=Run `)", error.hint) if error.hint else ():
+            self.line(("  next: ", "cyan"), step)
+
+    def _write(self, line: str) -> None:
+        # CI systems read these as commands.
+        line = re.sub(r"^(\s*):(?=:)", r"\1\\:", line.rstrip()).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+        encoding = self._stream.encoding or "utf-8"
+        self._stream.write(line.encode(encoding, "replace").decode(encoding) + "\n")
+
+    def _rich(self) -> "Console":
+        from rich.console import Console
+
+        self._console = self._console or Console(file=self._stream, highlight=False, markup=False, emoji=False)
+        return self._console
+
+    def _text(self, spans: Iterable[Span]) -> "Text":
+        from rich.text import Text
+
+        return Text.assemble(*((visible(_plain(span)), "" if isinstance(span, str) else span[1]) for span in spans))
+
+    def _rich_table(self, rows: Sequence[Sequence[Span]], indent: int) -> None:
+        from rich.padding import Padding
+        from rich.table import Table
+
+        table = Table.grid(padding=(0, 2))
+        for _ in rows[0]:
+            table.add_column(overflow="fold")
+        for row in rows:
+            table.add_row(*(self._text([cell]) for cell in row))
+        self._rich().print(Padding(table, (0, 0, 0, indent), expand=False))
+
+
+def _plain(span: Span) -> str:
+    return span if isinstance(span, str) else span[0]

@@ -1,0 +1,212 @@
+"""From options, environment and catalog to the things that a command works with. Each is made when first needed."""
+
+import math
+import os
+import sys
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from catalogctl.cli.invocation import Invocation
+from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, UsageError
+from catalogctl.source.catalog import Catalog
+
+if TYPE_CHECKING:
+    from catalogctl.model.refs import DigestRef, LabelRef
+    from catalogctl.oci.store import Store
+    from catalogctl.publish.move import Mover
+    from catalogctl.reader.memory import Memory
+    from catalogctl.reader.reader import Reader
+    from catalogctl.signing.signer import Signer
+    from catalogctl.source.git import GitState
+    from catalogctl.trust.policy import Policy
+
+MAX_REASON_LENGTH = 2_000
+
+
+class Workspace:
+    def __init__(self, ctx: typer.Context) -> None:
+        self._options: dict[str, Any] = ctx.params
+        self._invocation: Invocation = ctx.obj
+        self._invocation.as_json = bool(ctx.params.get("as_json"))
+        self.warn = self._invocation.warn
+        self.dry_run = bool(ctx.params.get("dry_run"))
+
+    @cached_property
+    def catalog(self) -> Catalog | None:
+        named = self._options.get("directory")
+        if named is None:
+            return Catalog.find(Path.cwd())
+        if not (Path(named).is_dir() and (catalog := Catalog.find(Path(named)))):
+            raise NotFound(
+                "there is no catalog.yaml here or above", place=str(named), hint="Check the folder after -C."
+            )
+        return catalog
+
+    def require_catalog(self, purpose: str = "") -> Catalog:
+        if self.catalog is None:
+            raise NotFound(
+                f"there is no catalog.yaml here or above{purpose}",
+                place=str(Path.cwd()),
+                hint="Go to a catalog, name one with -C DIR, or make one with `catalogctl init`.",
+            )
+        return self.catalog
+
+    def paths(self, given: Sequence[Path] | None) -> list[Path]:
+        """With -C, a path that is not in the current folder is looked for in that one."""
+        base = self._options.get("directory")
+        return [Path(base, path) if base and not os.path.lexists(path) else path for path in given or ()]
+
+    @cached_property
+    def store(self) -> "Store":
+        from catalogctl.oci.open import open_store
+
+        if named := self._options.get("registry"):
+            store = open_store(named, base=Path.cwd())
+        elif self.catalog:
+            store = open_store(self.catalog.settings.registry, base=self.catalog.root)
+        else:
+            raise UsageError(
+                "no registry is named", hint="Use --registry or CATALOG_REGISTRY, or run the command in a catalog."
+            )
+        self._invocation.cleanup.callback(store.close)
+        return store
+
+    @cached_property
+    def policy_path(self) -> Path | None:
+        if named := self._options.get("trust"):
+            return Path(named)
+        if self.catalog and os.path.lexists(path := self.catalog.root / self.catalog.settings.trust):
+            return Path(os.path.relpath(path))
+        return None
+
+    @cached_property
+    def policy(self) -> "Policy":
+        from catalogctl.reader.policy_file import load_policy
+
+        if self.policy_path is None:
+            raise Untrusted(
+                "there is no trust policy, so nothing can be verified",
+                hint="Name one with --trust or CATALOG_TRUST, or put trust.yaml in the catalog.",
+            )
+        return load_policy(self.policy_path)
+
+    @cached_property
+    def memory(self) -> "Memory":
+        from catalogctl.reader.memory import Memory, state_dir
+
+        return Memory(state_dir(), self.store.location)
+
+    @cached_property
+    def reader(self) -> "Reader":
+        return self.reader_with(self.policy)
+
+    def reader_with(self, policy: "Policy") -> "Reader":
+        from catalogctl.reader.reader import Reader
+
+        return Reader(self.store, policy, self.memory, self._settle(), warnings=self._invocation.warnings)
+
+    @cached_property
+    def signer(self) -> "Signer | None":
+        """None only in a dry run without a key."""
+        from catalogctl.signing.signer import open_signer
+
+        key = self._options.get("key")
+        if not key and self.catalog:
+            own = self.catalog.settings.key
+            path = self.catalog.root / own
+            key = own if "://" in own else os.path.relpath(path) if path.exists() else None
+        if not key:
+            if self.dry_run:
+                return None
+            raise UsageError("there is no key to sign with", hint="Name one with --key or CATALOG_KEY.")
+        signer = open_signer(key)
+        if "COSIGN_PASSWORD" not in os.environ and sys.stdin.isatty() and sys.stderr.isatty():
+            try:
+                _ = signer.principal
+            except Denied:
+                return open_signer(key, typer.prompt("The key's password", hide_input=True, err=True))
+        return signer
+
+    @cached_property
+    def git(self) -> "GitState | None":
+        from catalogctl.source.git import git_state
+
+        return git_state(self.catalog.root) if self.catalog else None
+
+    @cached_property
+    def mover(self) -> "Mover":
+        from catalogctl.publish.move import Mover
+
+        signer, reason = self.signer, self.reason
+        commit = self.git.commit if self.git else None
+        return Mover(self.reader, signer, self.dry_run, reason, commit, self._options.get("repair"))
+
+    @property
+    def reason(self) -> str | None:
+        """It is signed into a history that cannot be edited, so it is checked like a source file."""
+        reason: str | None = self._options.get("reason")
+        if reason:
+            from catalogctl.lint.secrets.scan import find_secrets
+
+            if len(reason) > MAX_REASON_LENGTH:
+                raise UsageError(
+                    f"the reason is past the limit of {MAX_REASON_LENGTH:,} characters", hint="Shorten it."
+                )
+            if secrets := find_secrets(reason):
+                raise CatalogError(f"the reason holds {secrets[0].kind}", hint="Leave it out: history is for ever.")
+        return reason or None
+
+    def ref(self, text: str) -> "DigestRef | LabelRef":
+        """A bundle's id stands for the digest that it has in the working tree."""
+        from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
+
+        ref = parse_ref(text)
+        if not isinstance(ref, DraftRef):
+            return ref
+        bundle = self.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle
+        return DigestRef(bundle.product, bundle.digest)
+
+    def products(self, named: Sequence[str] | None) -> list[str]:
+        from catalogctl.model.names import dns_label
+        from catalogctl.publish.targets import products_of
+
+        if named:
+            return sorted({dns_label(product, "product") for product in named})
+        return self.reader.products(products_of(self.catalog) if self.catalog else ())
+
+    def progress(self, message: str) -> None:
+        """Shown on a terminal until the command ends."""
+        if sys.stderr.isatty():
+            from rich.console import Console
+            from rich.text import Text
+
+            from catalogctl.cli.terminal import visible
+
+            self._invocation.cleanup.enter_context(Console(stderr=True).status(Text(visible(message))))
+
+    def _settle(self) -> float:
+        written = os.environ.get("CATALOG_SETTLE")
+        if not written:
+            return self.catalog.settings.settle if self.catalog else 0
+        try:
+            seconds = float(written)
+        except ValueError:
+            seconds = math.nan
+        if not 0 <= seconds <= 3600:
+            raise UsageError("CATALOG_SETTLE is not a number of seconds from 0 to 3600", hint="Correct or unset it.")
+        return seconds
+
+
+def label_ref(text: str) -> "LabelRef":
+    from catalogctl.model.refs import LabelRef, parse_ref
+
+    ref = parse_ref(text)
+    if not isinstance(ref, LabelRef):
+        raise UsageError(
+            f"{text} names no label", hint="Write PRODUCT:LABEL, PRODUCT/CELL:LABEL or PRODUCT/CELL/TENANT:LABEL."
+        )
+    return ref

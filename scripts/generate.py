@@ -1,0 +1,87 @@
+"""Writes the files that are made from the code: the schema of each --json output, and the command reference."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import typer
+
+from catalogctl.cli.app import app, command_module
+from catalogctl.cli.index import SECTIONS, SUMMARIES
+from catalogctl.cli.report import Envelope
+
+ROOT = Path(__file__).parent.parent
+
+_REFERENCE_HEAD = """\
+# Commands
+
+Made from the code by `make generate`. Options follow the command.
+
+| Exit code | Meaning |
+| --- | --- |
+| 0 | done |
+| 1 | refused: a bad file, findings, a failed verification, a closed gate, drift |
+| 2 | wrong usage |
+| 3 | not found |
+| 4 | a conflict or a hold |
+| 5 | the registry, signer or cluster is unreachable, or denied the request |
+
+With `--json`, a command prints one document on stdout, on failure too. Each has `ok`, `warnings`, and `error` with its
+`code`, `message`, `place` and `hint`; `schemas/output/` has the JSON Schema of each. `catalogctl --install-completion`
+sets up shell completion.
+
+| Variable | Meaning |
+| --- | --- |
+| `CATALOG_REGISTRY`, `CATALOG_TRUST`, `CATALOG_KEY` | Defaults for `--registry`, `--trust` and a signing `--key`; before the catalog's own |
+| `COSIGN_PASSWORD` | The password of a key file. On a terminal, it is asked for if it is needed and not set |
+| `CATALOG_STATE_DIR` | Where labels are remembered; else `catalogctl` in `$XDG_STATE_HOME` or `~/.local/state` |
+| `CATALOG_SETTLE` | `settle` of catalog.yaml, for a machine without the catalog |
+"""
+
+
+def output_schema(command: str) -> dict[str, Any]:
+    """On failure, a command's own keys may be missing."""
+    shapes = [Envelope, command_module(command).Output]
+    (envelope, output), definitions = msgspec.json.schema_components(shapes, ref_template="#/$defs/{name}")
+    envelope, output = (definitions.pop(reference["$ref"].rpartition("/")[2]) for reference in (envelope, output))
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"catalogctl {command} --json",
+        "type": "object",
+        "properties": envelope["properties"] | output["properties"],
+        "required": envelope["required"],
+        "if": {"properties": {"ok": {"const": True}}},
+        "then": {"required": output["required"]},
+        "$defs": definitions,
+    }
+
+
+def command_reference() -> str:
+    group = typer.main.get_command(app)
+    root = typer.Context(group, info_name="catalogctl", terminal_width=110, help_option_names=["-h", "--help"])
+    parts = [_REFERENCE_HEAD]
+    for section, names in SECTIONS.items():
+        parts.append(f"## {section}\n")
+        for name in names:
+            command = group.get_command(root, name)
+            text = command.get_help(typer.Context(command, parent=root, info_name=name))
+            parts.append(f"### {name}\n\n```text\n{text}\n```\n")
+    return "\n".join(parts)
+
+
+def generated() -> dict[Path, str]:
+    files = {
+        ROOT / "schemas" / "output" / f"{name}.schema.json": json.dumps(output_schema(name), indent=2) + "\n"
+        for name in SUMMARIES
+    }
+    return files | {ROOT / "docs" / "commands.md": command_reference()}
+
+
+if __name__ == "__main__":
+    for path, text in generated().items():
+        if not path.exists() or path.read_text() != text:
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text)
+            print(f"wrote {os.path.relpath(path)}")

@@ -1,0 +1,72 @@
+"""A package imports only from its own row and those above it."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parent.parent / "catalogctl"
+ROWS = [
+    {"model"},
+    {"trust"},
+    {"oci", "signing"},
+    {"reader"},
+    {"runtime"},
+    {"source", "lint", "diff"},
+    {"publish"},
+    {"cluster"},
+    {"ops"},
+    {"console", "cli"},
+]
+ROW_OF = {name: index for index, row in enumerate(ROWS) for name in row}
+MODULES = sorted(path for path in PACKAGE.glob("*/**/*.py"))
+IO_MODULES = {"socket", "subprocess", "shutil", "tempfile", "urllib", "urllib3", "http", "git"}
+
+
+def imports_of(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import, which this test cannot follow"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def layer_of(path):
+    return path.relative_to(PACKAGE).parts[0]
+
+
+def test_no_package_imports_from_a_row_below():
+    assert len(MODULES) > 50
+    upward = [
+        f"{path.relative_to(PACKAGE)} imports {name}"
+        for path in MODULES
+        for name in imports_of(path)
+        if name.startswith("catalogctl.") and ROW_OF[name.split(".")[1]] > ROW_OF[layer_of(path)]
+    ]
+    assert upward == []
+
+
+def test_values_and_decisions_do_no_io():
+    pure = [path for path in MODULES if layer_of(path) in ("model", "trust")]
+    assert [(path.name, name) for path in pure for name in imports_of(path) if name.split(".")[0] in IO_MODULES] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("import catalogctl.trust.decision, catalogctl.trust.records", "urllib3 http typer rich git detect_secrets"),
+        (
+            "import catalogctl.reader.verify, catalogctl.reader.resolve",
+            "urllib3 typer rich git detect_secrets sigstore",
+        ),
+        ("from catalogctl.cli.main import main; main(['--help'])", "rich msgspec cryptography yaml urllib3"),
+    ],
+)
+def test_what_is_not_needed_is_not_loaded(statement, unwanted):
+    code = f"{statement}\nimport sys; print(*sys.modules, file=sys.stderr)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr.split()
+    assert "catalogctl" in loaded
+    assert set(unwanted.split()).isdisjoint(loaded)
