@@ -34,9 +34,10 @@ sets up shell completion.
 
 | Variable | Meaning |
 | --- | --- |
-| `CATALOG_REGISTRY`, `CATALOG_TRUST`, `CATALOG_KEY` | Defaults for `--registry`, `--trust` and a signing `--key`; before the catalog's own |
+| `CATALOG_REGISTRY`, `CATALOG_TRUST`, `CATALOG_KEY` | Defaults for `--registry`, `--trust` and a signing `--key` |
 | `COSIGN_PASSWORD` | The password of a key file. On a terminal, it is asked for if it is needed and not set |
 | `CATALOG_STATE_DIR` | Where labels are remembered; else `catalogctl` in `$XDG_STATE_HOME` or `~/.local/state` |
+| `CATALOG_TIMEOUT` | Seconds that a registry may stay silent; see [registries](registries.md) |
 | `CATALOG_SETTLE` | `settle` of catalog.yaml, for a machine without the catalog |
 """
 
