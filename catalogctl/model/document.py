@@ -25,9 +25,11 @@ _NUMBER = re.compile(
 _DOUBLE_DIGITS = 17
 _CORE_TAG = "tag:yaml.org,2002:"
 _TAG_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
-_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:"\[\]{}]++|[\[\]{}\n]')
+_JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_JSON_TOKEN = re.compile(_JSON_STRING + r'|[^\s,:"\[\]{}]++|[\[\]{}\n]')
 # libyaml reads these as line breaks; YAML 1.2 and JSON read them as text.
 _FALSE_BREAKS = "\x85\u2028\u2029"
+_YAML_SLIPS = {"^ *\t": "a tab in the indentation", "(^ *|[:-])\xa0": "a no-break space", "^```": "a Markdown fence"}
 _QUOTE_IT = "Put it in quotes if it is text."
 
 
@@ -96,7 +98,7 @@ def is_showable(text: str) -> bool:
     if len(text) > 64 or re.search(r":[^/].*@|://.*@|[0-9a-f]{4}-[0-9a-f]{4}-", text):
         return False
     runs = re.findall(r"[A-Za-z0-9]{12,}", text)
-    return all(re.fullmatch(r"[A-Z]?[a-z]{2,15}+(?:[A-Z][a-z]{1,15}+)*+", run) for run in runs)
+    return all(re.fullmatch(r"[A-Z]{,16}|[A-Z]?[a-z]{2,15}+(?:[A-Z][a-z]{1,15}+)*+", run) for run in runs)
 
 
 def decode_text(data: bytes, path: str) -> str:
@@ -106,8 +108,11 @@ def decode_text(data: bytes, path: str) -> str:
         raise InvalidInput(
             f"the file is past the limit of {MAX_FILE_BYTES // MIB} MiB a file", path=path, hint="Split or shorten it."
         )
-    if b"\0" in data or data.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if b"\0" in data[:2] or data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise InvalidInput("the file is UTF-16, UTF-32 or binary, not UTF-8 text", path=path, line=1, hint=hint)
+    if b"\0" in data:
+        line = data.count(b"\n", 0, data.index(0)) + 1
+        raise InvalidInput("the file has a NUL byte, as UTF-16 and binary files do", path=path, line=line, hint=hint)
     try:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
@@ -283,6 +288,9 @@ def _is_json(text: str, path: str) -> bool:
 
 
 def _read_json(text: str, builder: _Builder) -> None:
+    # Each comma and colon is followed by a node, so a flat file past the limit is refused before any is built.
+    if len(text) > 2 * MAX_NODES and sum(map(re.sub(_JSON_STRING, "", text).count, ",:")) >= MAX_NODES:
+        raise builder.error(f"the file is past the limit of {MAX_NODES:,} nodes", "Split or shorten it.")
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
         if token[0] == '"':
@@ -366,10 +374,9 @@ def _yaml_error(error: Any, text: str, builder: _Builder) -> InvalidInput:
     mark = error.context_mark if unclosed else error.problem_mark
     builder.line = min(mark.line + 1, len(lines) - 1)
     cause = f"{error.problem} {error.context}" if error.context else error.problem
-    if "\t" in lines[builder.line - 1]:
-        hint = "Indent with spaces, not tabs."
-    else:
-        hint = "Check the indentation and brackets, and put text that holds ': ' or starts with a symbol in quotes."
+    nearby = "\n".join(lines[max(0, builder.line - 2) : builder.line])
+    cause = next((name for sign, name in _YAML_SLIPS.items() if re.search(sign, nearby, re.MULTILINE)), cause)
+    hint = "Indent with plain spaces, close each bracket, and quote text that holds ': ' or starts with a symbol."
     return builder.error(f"not valid YAML: {cause}", hint)
 
 
