@@ -1,0 +1,1 @@
+"""Benchmarks. Each is a module with `run(bench)`, listed in __main__.py."""

@@ -1,0 +1,34 @@
+"""Run benchmarks, and print their tables as Markdown."""
+
+import argparse
+import sys
+import tempfile
+from importlib import import_module
+from pathlib import Path
+
+from benchmarks.harness import Bench, Failed, machine
+from tests.support.tools import Unavailable
+
+BENCHMARKS = ("registry", "history", "startup")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; else all")
+    parser.add_argument("--runs", type=int, default=5, help="the runs behind each median (default 5)")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.names if name not in BENCHMARKS]:
+        parser.error(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(BENCHMARKS)}")
+    if arguments.runs < 1:
+        parser.error("--runs must be at least 1")
+    print(machine(), flush=True)
+    for name in arguments.names or BENCHMARKS:
+        with tempfile.TemporaryDirectory(prefix="catalogctl-bench-") as folder:
+            try:
+                for table in import_module(f"benchmarks.{name}").run(Bench(Path(folder), arguments.runs)):
+                    print(f"\n{table}", flush=True)
+            except (Failed, Unavailable) as error:
+                sys.exit(f"{name}: {error}")
+
+
+main()
