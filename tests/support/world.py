@@ -1,0 +1,251 @@
+"""A store, a policy, its keys and a clock, with each command as one call that starts from a fresh Reader."""
+
+import json
+import uuid
+from collections import defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from catalogctl.model.bundle import Bundle, BundleSpec
+from catalogctl.model.canonical import canonical
+from catalogctl.model.definitions import Message, Model, Prompt, Sandbox, Tool, Toolset
+from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
+from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
+from catalogctl.model.record import Change, Header, Record
+from catalogctl.model.refs import DigestRef, parse_ref
+from catalogctl.model.statement import SIGNATURE, RecordPredicate, build_statement
+from catalogctl.model.tags import door_tag, record_signature_tag, record_tag
+from catalogctl.oci.transfer import put_artifact
+from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.commit import carry_out
+from catalogctl.publish.drop import plan_abort, plan_renew, plan_retire
+from catalogctl.publish.move import Mover
+from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
+from catalogctl.publish.push import Publisher, push
+from catalogctl.publish.rollback import rollback, rollback_from
+from catalogctl.publish.turns import round_marker
+from catalogctl.reader.discovery import tagged
+from catalogctl.reader.log import log
+from catalogctl.reader.memory import Memory, state_dir
+from catalogctl.reader.policy_file import parse_policy
+from catalogctl.reader.reader import Reader
+from catalogctl.reader.resolve import resolve
+from catalogctl.reader.verify import Asked, verify
+from catalogctl.signing.envelope import referrer
+from catalogctl.signing.keys import generate_key, public_pem
+from catalogctl.signing.signer import KeySigner
+from catalogctl.source.draft import Draft
+from tests.support.memory_store import MemoryStore
+
+PRODUCT = "shop"
+DOMAIN = "test.example"
+START = datetime(2030, 1, 1, tzinfo=UTC)
+# Each role has one signer of the same name. Any other name gives a key that the policy does not list.
+ROLES = ("publisher", "releaser", "on-call", "evaluator", "builder", "security")
+US = "shop/us:production"
+
+
+class Killed(BaseException):
+    """Stands for the end of the process: no handler in the product catches it."""
+
+
+def tool(name="lookup", side_effect="read", egress="none"):
+    return Tool(name, f"Does {name}.", side_effect, Sandbox(egress), {"type": "object"})
+
+
+def bundle(text, *, product=PRODUCT, tools=(), **spec):
+    prompt = Member.of("system", Prompt((Message("system", text),)))
+    toolset = Member.of("tools", Toolset(tuple(tools))) if tools else EMPTY_TOOLSET
+    model = Member.of("default", Model("openai", "some-model"))
+    members = {member.kind: member for member in (prompt, toolset, EMPTY_SERVING, model)}
+    hosted = None if "weight_digest" in spec else model.link
+    whole = BundleSpec(product, prompt.link, toolset.link, EMPTY_SERVING.link, hosted, **spec)
+    return Bundle.of(whole, lambda kind, link: members[kind])
+
+
+A, B, C, D = (bundle(text) for text in "ABCD")
+
+
+class World:
+    """References are text, as on the command line. `key` is a signer's name."""
+
+    def __init__(self, store=None, **policy):
+        self.store = store or MemoryStore()
+        self.keys = defaultdict(lambda: KeySigner(generate_key()))
+        self.now = START
+        self.document = {
+            "domain": DOMAIN,
+            "signers": {name: {"key": self.pem(name)} for name in ROLES},
+            "roles": {name: [name] for name in ROLES},
+            "labels": {"staging": {}, "canary": {}, "production": {}},
+        }
+        self.set_policy(**policy)
+
+    @property
+    def repo(self):
+        return self.store.repository(PRODUCT)
+
+    def pem(self, key):
+        return public_pem(self.keys[key].principal)
+
+    def set_policy(self, **sections):
+        """Maps are merged one level deep; other values are replaced."""
+        for name, value in sections.items():
+            self.document[name] = {**self.document.get(name, {}), **value} if isinstance(value, dict) else value
+        self.policy = parse_policy(json.dumps(self.document).encode(), "trust.json", Path())
+
+    def wait(self, **duration):
+        self.now += timedelta(**duration)
+
+    def memory(self):
+        """A new, empty one. Pass it as `memory=` to each call of the same client."""
+        return Memory(state_dir() / uuid.uuid4().hex, self.store.location)
+
+    def reader(self, memory=None, settle=0, sleep=lambda seconds: None):
+        return Reader(self.store, self.policy, memory, settle, lambda: self.now, sleep)
+
+    def mover(self, key="releaser", *, reader=None, memory=None, **options):
+        return Mover(reader or self.reader(memory), self.keys[key], **options)
+
+    def push(self, *bundles, key="publisher", **options):
+        publisher = Publisher(self.store, self.keys[key], **{"policy": self.policy, **options})
+        return push(publisher, [Draft(item.product, f"bundles/{item.product}.yaml", item) for item in bundles])
+
+    def promote(self, item, ref=US, *, scopes=(), percent=None, expect=None, break_glass=None, lift_hold=False, **how):
+        ref, mover = parse_ref(ref), self.mover(**how)
+        wish = Wish(item.digest, tuple(scopes) or (ref.scope,), CanaryTerms(percent) if percent else None)
+        promotion = Promotion(ref.product, ref.label, (wish,), expect, break_glass, lift_hold)
+        return carry_out(mover, [plan_promotion(mover, promotion)])
+
+    def release(self, *bundles, ref=US, **options):
+        """Pushes each, and promotes them in turn."""
+        self.push(*bundles)
+        for item in bundles:
+            self.promote(item, ref, **options)
+
+    def rollback(self, ref=US, *, to=None, expect=None, **how):
+        return rollback(self.mover(**how), parse_ref(ref), to=to and to.digest, expect=expect)
+
+    def rollback_from(self, item, **how):
+        return rollback_from(self.mover(**how), item.product, item.digest)
+
+    def retire(self, ref=US, **how):
+        return self._move(plan_retire, ref, how)
+
+    def abort(self, ref="shop/us:canary", **how):
+        return self._move(plan_abort, ref, how)
+
+    def renew(self, ref="shop:production", **how):
+        return self._move(plan_renew, ref, how)
+
+    def verify(self, ref=US, *, memory=None, **asked):
+        return verify(self.reader(memory), [_ref(ref)], Asked(**asked))
+
+    def refusal(self, ref=US, **options):
+        """The first error that `verify` reports, or None."""
+        return next((result.error for result in self.verify(ref, **options) if not result.ok), None)
+
+    def resolve(self, ref=US, *, memory=None, **options):
+        return resolve(self.reader(memory), _ref(ref), **options)
+
+    def served(self, ref=US, **options):
+        return self.resolve(ref, **options).bundle
+
+    def log(self, ref=US):
+        return list(log(self.reader(), parse_ref(ref)))
+
+    def head(self, label="production", product=PRODUCT):
+        return self.reader().head(product, label).record
+
+    def attest(self, key, predicate, *subjects):
+        """Attaches a predicate, or a plain signature for None, to artifacts of the product."""
+        kind, body = (predicate.type, predicate) if predicate else (SIGNATURE, {})
+        attachments = signed_attachments(self.keys[key], [item.descriptor for item in subjects], kind, body)
+        attach(self.repo, attachments)
+        return attachments[0][1]
+
+    def change(self, item, **fields):
+        """A promotion's change that names all the evidence that the bundle has."""
+        found = tagged(self.reader().content(item.product), [item.digest, item.spec.toolset.digest])
+        return Change(item.digest, tuple(sorted(evidence.digest for evidence in found)), **fields)
+
+    def forge(self, changes=None, *, key="releaser", on=..., lifts=(), edit=None, at=None, **header):
+        """Writes a record with none of a writer's checks, on the head unless `on` names another base.
+
+        `header` overrides its fields, `edit` alters its JSON in place, and `at` is the (label, round) to store it as.
+        With no `key` it has no signature.
+        """
+        label = header.get("label", "production")
+        base = self.head(label) if on is ... else on
+        fields = {"domain": DOMAIN, "product": PRODUCT, "label": label, "seq": base.seq + 1 if base else 1}
+        fields |= {"move": uuid.uuid4().hex, "action": "promote", "time": self.now, "policy": self.policy.digest}
+        record = Record.build(Header(**fields | header), base, changes or {}, frozenset(lifts))
+        if edit:
+            value = msgspec.json.decode(record.artifact.blobs[-1])
+            edit(value)
+            record = replace(record, artifact=record_artifact(canonical(value)))
+        if key:
+            self.sign_record(record, key)
+        self.place(record.artifact, *(at or (label, record.seq)))
+        return record
+
+    def sign_record(self, record, key, predicate_type=RecordPredicate.type, predicate=None):
+        header = record.header
+        if predicate is None:
+            predicate = RecordPredicate(header.domain, header.product, header.label, header.seq)
+        envelope = self.keys[key].sign(build_statement([record.digest], predicate_type, predicate))
+        signature = referrer(envelope, predicate_type, record.artifact.descriptor)
+        put_artifact(self.repo, signature, record_signature_tag(record.digest))
+
+    def place(self, artifact, label, seq):
+        """Stores any artifact as the record of a round, with its door."""
+        put_artifact(self.repo, artifact, record_tag(label, seq))
+        self.open_door(label, seq)
+
+    def open_door(self, label, seq):
+        put_artifact(self.repo, Artifact(round_marker(door_tag(label, seq))), door_tag(label, seq))
+
+    def requests_of(self, command):
+        """On a MemoryStore: the requests that `command` makes."""
+        start = len(self.store.requests)
+        command()
+        return self.store.requests[start:]
+
+    def killed_at(self, step, command):
+        """On a MemoryStore: runs `command` and kills it before its request number `step`. False if it finished."""
+        limit = len(self.store.requests) + step
+
+        def before_request(operation, reference):
+            if len(self.store.requests) >= limit:
+                raise Killed
+
+        self.store.before_request = before_request
+        try:
+            command()
+        except Killed:
+            return True
+        finally:
+            self.store.before_request = None
+        return False
+
+    def _move(self, plan, ref, how):
+        mover = self.mover(**how)
+        return carry_out(mover, [plan(mover, parse_ref(ref))])
+
+
+def record_artifact(data, content_type=None):
+    content_type = content_type or media_type("record")
+    return Artifact(build_manifest(content_type, [describe(data, content_type, inline=True)]), (EMPTY_BLOB, data))
+
+
+def _ref(ref):
+    return DigestRef(ref.product, ref.digest) if isinstance(ref, Bundle) else parse_ref(ref)
+
+
+@pytest.fixture
+def world():
+    return World()
