@@ -7,9 +7,10 @@ from types import ModuleType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from catalogctl.cli.index import SECTIONS, SUMMARIES
+from catalogctl.cli.plain_values import take_plain_values, with_plain_flags
 
 _HELP = """Release prompts, tool schemas and serving configs as signed OCI artifacts.
 
@@ -26,7 +27,15 @@ def command_module(name: str) -> ModuleType:
     return import_module(f"catalogctl.cli.commands.{name}{'_' * keyword.iskeyword(name)}")
 
 
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return with_plain_flags(super().get_params(ctx))
+
+
 class _Commands(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return with_plain_flags(super().get_params(ctx))
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(SUMMARIES)
 
@@ -36,8 +45,11 @@ class _Commands(TyperGroup):
         function = command_module(cmd_name).command
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
         details = inspect.cleandoc(function.__doc__).replace("Example:", "\b\nExample:")
-        single.command(cmd_name, help=f"{SUMMARIES[cmd_name]}\n\n{details}", short_help=SUMMARIES[cmd_name])(function)
-        return typer.main.get_command(single)
+        summary = SUMMARIES[cmd_name]
+        single.command(cmd_name, cls=_Command, help=f"{summary}\n\n{details}", short_help=summary)(function)
+        command = typer.main.get_command(single)
+        take_plain_values(command, function)
+        return command
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] not in SUMMARIES and not args[0].startswith("-") and not ctx.resilient_parsing:

@@ -1,0 +1,54 @@
+"""A short cut for plain text and paths. To convert any value typer loads pydantic, a fifth of a `verify`'s time."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, get_args, get_type_hints
+
+from typer.models import ParameterInfo
+
+# A parameter with any other setting, such as a range or a callback, is left to typer.
+_NO_BEARING_ON_THE_VALUE = {"default", "param_decls", "help", "metavar", "envvar"}
+
+
+def with_plain_flags(parameters: list[Any]) -> list[Any]:
+    """Typer converts no flag that is true or false, but its own --help and completion flags start as None."""
+    for parameter in parameters:
+        if not parameter.expose_value and parameter.default is None and getattr(parameter, "is_flag", False):
+            parameter.default = False
+    return parameters
+
+
+def take_plain_values(command: Any, function: Callable[..., Any]) -> None:
+    """Typer still gets every value that it might refuse or change, so results and messages stay its own."""
+    hints = get_type_hints(function, include_extras=True)
+    for parameter in command.params:
+        annotation, *settings = get_args(hints[parameter.name]) or (None,)
+        if len(settings) == 1 and isinstance(settings[0], ParameterInfo):
+            plain = annotation if _only_describes(settings[0]) else None
+            if plain or not (parameter.required or parameter.callback):
+                parameter.process_value = partial(_process, parameter.process_value, plain, parameter.required)
+
+
+def _only_describes(info: ParameterInfo) -> bool:
+    usual = vars(type(info)())
+    return all(value == usual.get(name) for name, value in vars(info).items() if name not in _NO_BEARING_ON_THE_VALUE)
+
+
+def _process(by_typer: Callable[[Any, Any], Any], annotation: Any, required: bool, ctx: Any, value: Any) -> Any:
+    if value is None and not required:
+        return None
+    for kind in (str, Path):
+        if annotation in (kind, kind | None) and _is_plain(value, kind):
+            return kind(value)
+        is_list = annotation in (list[kind], list[kind] | None) and isinstance(value, list | tuple)  # type: ignore[valid-type]
+        if is_list and (value or not required) and all(_is_plain(item, kind) for item in value):
+            return [kind(item) for item in value]
+    return by_typer(ctx, value)
+
+
+def _is_plain(value: Any, kind: type) -> bool:
+    if not (isinstance(value, str) and value and value.isprintable()):
+        return False
+    return kind is str or os.access(value, os.R_OK) or not os.path.exists(value)  # noqa: PTH110
