@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused
+from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable
 from catalogctl.model.manifest import EMPTY_BLOB
 from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import RecordPredicate, build_statement
@@ -15,7 +15,7 @@ from catalogctl.oci.referrers import index_referrers
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import RepairedHead, writers_head
-from catalogctl.publish.turns import take_round
+from catalogctl.publish.turns import close_gaps, take_round
 from catalogctl.reader.chain import Found, Head
 from catalogctl.signing.envelope import index_entry, referrer
 
@@ -61,12 +61,11 @@ class _Writer:
             self._contended = True
             self._pause(min(attempt, 4))
             head = self._read()
-        outcome = "It may or may not have landed." if self._written else "Nothing was changed."
-        raise Conflict(
-            f"other writers took {MAX_ATTEMPTS} rounds in a row",
-            place=str(self._move.ref),
-            hint=f"{outcome} Run it again.",
-        )
+        cause, place = f"other writers took {MAX_ATTEMPTS} rounds in a row", str(self._move.ref)
+        # A conflict promises that the move never lands.
+        if self._written:
+            raise Unreachable(cause, place=place, hint="The move may or may not land. Run it again.")
+        raise Conflict(cause, place=place, hint="Nothing was changed. Run it again.")
 
     def _read(self) -> Head:
         return writers_head(self._mover, self._chain, self._chain.find())
@@ -119,7 +118,7 @@ class _Writer:
 
     def _write(self, seq: int, seen: Head) -> Head | None:
         """As the winner of `seq`. Returns the new head if it is settled at once."""
-        base = seen if seen.record and seen.record.seq == seq - 1 else self._base_below(seq, seen)
+        base = self._base_below(seq, seen)
         pending = self._is_pending(base)
         record = self._record(seq, base, pending)
         header, signer = record.header, self._mover.signer
@@ -143,9 +142,12 @@ class _Writer:
         return Head(record, seq, settled=True) if repository.gather(calls)[0] else None
 
     def _base_below(self, seq: int, seen: Head) -> Head:
-        known = self._chain.known
-        found_seq, manifest = self._chain.rounds.highest_record(seq - 1, known.seq if known else 1) or (0, None)
-        return writers_head(self._mover, self._chain, Found(found_seq, manifest, seq - 1, settled=False, hinted=False))
+        """The highest record below `seq`: `seen`, unless a later round has one by now."""
+        later = range(seen.record.seq + 1 if seen.record else 1, seq)
+        close_gaps(self._repository, self._chain.label, later[:-1])
+        if highest := self._chain.rounds.highest_record(seq - 1, later.start):
+            return writers_head(self._mover, self._chain, Found(*highest, seq - 1, settled=False, hinted=False))
+        return seen
 
     def _record(self, seq: int, base: Head, pending: bool) -> Record:
         """With the move's changes, or else one that changes nothing and so settles the records before it."""
@@ -160,7 +162,7 @@ class _Writer:
             action=move.action if acts else "confirm",
             time=self._move.time,
             policy=policy.digest,
-            reason=mover.reason,
+            reason=move.reason or mover.reason,
             commit=mover.commit,
             repairs=base.failed if isinstance(base, RepairedHead) else None,
         )

@@ -65,6 +65,8 @@ class Move:
     renews: bool = False
     # Manifests that the record relies on, by the tag that keeps each from garbage collection.
     kept: Mapping[str, str] = field(default_factory=dict)
+    # In place of the mover's.
+    reason: str | None = None
 
 
 def party_in_role(policy: Policy, signer: Signer, product: str, *roles: str) -> Party:

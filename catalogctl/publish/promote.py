@@ -100,7 +100,8 @@ def plan_promotion(mover: Mover, promotion: Promotion) -> Move:
         check.ok for check in freshness(reader.policy, label.record, label.now)
     )
     head = reader.head(product, promotion.label)
-    return Move(label.chain.ref, action, head, label.now, tuple(outcomes), changes, lifts, watched, stale, kept)
+    reason = "its hold was lifted in another label" if lifts and not (mover.reason or "").strip() else None
+    return Move(label.chain.ref, action, head, label.now, tuple(outcomes), changes, lifts, watched, stale, kept, reason)
 
 
 def _check_usage(mover: Mover, promotion: Promotion) -> None:
@@ -177,9 +178,12 @@ def _says_the_same(present: Verdict, canary: Canary | None) -> bool:
 
 
 def _lifts(label: Label, promotion: Promotion, holds: Holds, changes: Mapping[str, Change]) -> Holds:
-    in_the_way = frozenset(
-        (scope, hold) for scope, hold in holds if scope in changes and changes[scope].bundle == hold.bundle
+    """A hold of this label that another has lifted no longer stops the move, but is still in this chain."""
+    lifts = frozenset(
+        (scope, hold)
+        for scope, hold in holds | label.state.holds
+        if scope in changes and changes[scope].bundle == hold.bundle
     )
-    if in_the_way and not promotion.lift_hold:
+    if (in_the_way := lifts & holds) and not promotion.lift_hold:
         raise held_error(label, in_the_way)
-    return in_the_way
+    return lifts

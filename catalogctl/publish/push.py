@@ -71,11 +71,13 @@ class _ProductPush:
         self._product = product
         self._drafts = drafts
         self._repository: Repository = publisher.store.repository(product)
+        self._tagged_before = False
 
     def missing(self) -> list[Bundle]:
         publisher, policy = self._publisher, self._publisher.policy
         bundles = list({draft.bundle.digest: draft.bundle for draft in self._drafts}.values())
         stored = self._repository.gather(partial(self._is_stored, bundle) for bundle in bundles)
+        self._tagged_before = any(stored)
         if policy:
             if publisher.signer:
                 party_in_role(policy, publisher.signer, self._product, PUBLISHER)
@@ -121,7 +123,10 @@ class _ProductPush:
         attachments += signed_attachments(signer, subjects, PROVENANCE, provenance)
         for bundle, subject in zip(bundles, subjects, strict=True):
             attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, bundle_predicate(bundle))
-        if not attach(self._repository, attachments):
+        # A rerun leaves alone a bundle that has its tag and its signature, so whichever it lacks must come last.
+        last = len(subjects) if self._tagged_before else 0
+        indexed = [attach(self._repository, batch) for batch in (attachments[last:], attachments[:last])]
+        if not all(indexed):
             self._publisher.warn(
                 f"The registry would not update a list of referrers in {self._product}. catalogctl finds the new "
                 "signatures all the same; other tools do not."

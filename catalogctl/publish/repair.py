@@ -1,10 +1,11 @@
 """Reading a head as a writer: past a record that fails, only onto the base that the writer names."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from catalogctl.model.digests import digest_of, is_digest, short
 from catalogctl.model.errors import NotFound, Rewound, UsageError, VerificationError
-from catalogctl.model.record import Record, State, state_of
+from catalogctl.model.record import Record, state_of
 from catalogctl.publish.move import Mover
 from catalogctl.reader.chain import Chain, Found, Head, Wanted
 from catalogctl.trust.records import check_names, check_step
@@ -34,8 +35,9 @@ def writers_head(mover: Mover, chain: Chain, found: Found) -> Head:
     base = _base(chain, mover.repair, found.seq)
     chain.check_descent(base)
     on = f"record {base.seq} ({short(base.digest)})" if base else "an empty label"
-    mover.reader.warn(f"Record {found.seq} of {chain.ref} fails; building on {on}. {_difference(chain, found, base)}")
-    return RepairedHead(base, found.top, found.settled, failed=digest_of(found.manifest) if found.manifest else None)
+    failed = found.manifest if isinstance(found.manifest, bytes) else None
+    mover.reader.warn(f"Record {found.seq} of {chain.ref} fails; building on {on}. {_difference(chain, failed, base)}")
+    return RepairedHead(base, found.top, found.settled, failed=digest_of(failed) if failed else None)
 
 
 def _base(chain: Chain, digest: str, failed_seq: int) -> Record | None:
@@ -59,10 +61,11 @@ def _base(chain: Chain, digest: str, failed_seq: int) -> Record | None:
     return base
 
 
-def _difference(chain: Chain, found: Found, base: Record | None) -> str:
-    try:
-        failed = chain.content.keep_record(found.manifest).state if found.manifest else State()
-    except VerificationError:
+def _difference(chain: Chain, manifest: bytes | None, base: Record | None) -> str:
+    failed = None
+    with suppress(VerificationError):
+        failed = chain.content.keep_record(manifest).state if manifest else None
+    if failed is None:
         return "The failed record cannot be read."
     kept = state_of(base)
     differences = [

@@ -23,6 +23,10 @@ def rollback(
     mover: Mover, ref: LabelRef, *, to: str | None = None, only_from: str | None = None, expect: str | None = None
 ) -> list[Moved]:
     """`to` and `only_from` are digests or prefixes. Rolling a canary back aborts it."""
+    if only_from and expect:
+        raise UsageError(
+            "--from and --expect exclude each other", hint="--from alone moves only what holds that bundle."
+        )
     if only_from:
         return rollback_from(mover, ref.product, only_from, [ref], to=to)
     if ref.label != CANARY:
@@ -71,8 +75,10 @@ class _Planner:
         self._to = digest_prefix(to) if to else None
         if mover.repair:
             starting_head(mover, ref.product, ref.label)
-        self._holds: Holds = self._reader.holds(ref.product, ref.label, despite_failures=True)
+        holds = self._reader.holds(ref.product, ref.label, despite_failures=True)
         self._label: Label = self._reader.label(ref.product, ref.label)
+        # Only a promotion takes a hold out of this label's own chain.
+        self._holds: Holds = holds | self._label.state.holds
         self._kept: dict[str, str] = {}
 
     def plan(self, only_from: str | None, expect: str | None) -> Move:

@@ -1,6 +1,7 @@
 """Taking a round. Registries have no compare-and-swap, so a claim and a door decide: at most one writer wins."""
 
 import os
+from functools import partial
 
 from catalogctl.model.errors import TagRefused
 from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
@@ -22,6 +23,16 @@ def take_round(repository: Repository, rounds: Rounds, seq: int) -> bool:
     if rounds.settle:
         rounds.sleep(rounds.settle)
     return repository.get_manifest(claim) == own_claim
+
+
+def close_gaps(repository: Repository, label: str, rounds: range) -> None:
+    """Doors that were planted ahead can make a writer skip rounds, and a reader stops at the first without a door."""
+
+    def close(door: str) -> None:
+        if not repository.has_manifest(door):
+            _put(repository, round_marker(door), door)
+
+    repository.gather(partial(close, door_tag(label, seq)) for seq in rounds)
 
 
 def round_marker(tag: str, writer: str | None = None) -> bytes:

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Rewound, Unreachable, VerificationError
+from catalogctl.model.errors import Rewound, Unreachable, Untrusted, VerificationError
 from catalogctl.model.record import Pointer, Record, State, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.reader.content import Content
 from catalogctl.reader.memory import Memory
 from catalogctl.reader.parallel import both
-from catalogctl.reader.rounds import Rounds
+from catalogctl.reader.rounds import Rounds, Slot
 from catalogctl.trust.facts import Evidence, SignedRecord
 from catalogctl.trust.records import check_names, check_signature, check_step
 
@@ -43,7 +43,7 @@ class Found:
     """The highest record's bytes, not yet verified."""
 
     seq: int
-    manifest: bytes | None
+    manifest: Slot
     top: int
     settled: bool
     hinted: bool
@@ -76,6 +76,8 @@ class Chain:
 
     def verified(self, found: Found) -> Head:
         try:
+            if isinstance(found.manifest, VerificationError):
+                raise found.manifest
             record = self.content.keep_record(found.manifest) if found.manifest else None
             if record:
                 self.check(record, found.seq)
@@ -113,7 +115,10 @@ class Chain:
 
     def signed(self, record: Record) -> SignedRecord:
         check_names(self.content.policy, self.ref.product, self.label, record)
-        signature = self.relied_on(self.content.record_signature(record), record)
+        manifest = self.rounds.after_lag(partial(self.content.find_manifest, record_signature_tag(record.digest)))
+        if manifest is None:
+            raise Untrusted(f"record {record.seq} ({short(record.digest)}) has no signature")
+        signature = self.relied_on(self.content.keep_evidence(manifest), record)
         check_signature(self.content.policy, record, signature)
         return SignedRecord(record, signature)
 
@@ -156,7 +161,7 @@ class Chain:
             return False
         return True
 
-    def _look(self, seq: int, ahead: list[str]) -> tuple[bytes | None, bool]:
+    def _look(self, seq: int, ahead: list[str]) -> tuple[Slot, bool]:
         """The record of round `seq` and whether the next has a door, in one round trip."""
         repository, rounds = self.content.repository, self.rounds
         look = partial(
@@ -164,7 +169,7 @@ class Chain:
         )
         return both(repository, look, partial(self.content.prefetch, ahead))[0]
 
-    def _climb(self, floor: int, manifest: bytes | None, more: bool, hint: Record | None) -> Found:
+    def _climb(self, floor: int, manifest: Slot, more: bool, hint: Record | None) -> Found:
         seq = top = floor
         if more:
             top = self.rounds.last_door(floor + 1)

@@ -7,6 +7,7 @@ from datetime import datetime
 from msgspec import structs
 
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import is_digest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Change
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
@@ -52,7 +53,7 @@ def more_evidence(reader: Reader, case: Case) -> list[Evidence]:
     if any(item.tool_review for item in gates) and bundle.toolset.tools:
         subjects.append(bundle.spec.toolset.digest)
     if any(item.signed_weights for item in gates):
-        subjects.extend(bundle.outside_digests.values())
+        subjects.extend(filter(is_digest, bundle.outside_digests.values()))
 
     def enough(found: list[Evidence]) -> bool:
         return _all_ok(decide(policy, replace(case, evidence=(*case.evidence, *found)), reader.clock()))

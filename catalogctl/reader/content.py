@@ -6,7 +6,7 @@ from functools import partial
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of, is_digest, short
-from catalogctl.model.errors import NotFound, Tampered, Untrusted, UsageError, VerificationError, WrongName
+from catalogctl.model.errors import NotFound, Tampered, UsageError, VerificationError, WrongName
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.record import Pointer, Record
 from catalogctl.model.statement import Principal, Statement
@@ -104,12 +104,6 @@ class Content:
 
     def keep_evidence(self, manifest: bytes) -> Evidence:
         return self.evidence(self._keep(manifest))
-
-    def record_signature(self, record: Record) -> Evidence:
-        manifest = self.find_manifest(record_signature_tag(record.digest))
-        if manifest is None:
-            raise Untrusted(f"record {record.seq} ({short(record.digest)}) has no signature")
-        return self.keep_evidence(manifest)
 
     def adopt_bundle(self, bundle: Bundle) -> None:
         """Takes a writer's own bundle as if it had been read."""

@@ -93,7 +93,7 @@ class _Loader:
         if "identityPattern" in signer:
             try:
                 yield Credential(name, IdentityPattern(re.compile(signer["identityPattern"]), signer["issuer"]))
-            except re.error as error:
+            except (re.error, OverflowError, RecursionError) as error:
                 message = f"identityPattern is not a regular expression: {error}"
                 raise self._error(message, (*at, "identityPattern"), "Correct it.") from None
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from catalogctl.model.errors import Malformed
+from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.limits import MAX_EXACT_INTEGER
 from catalogctl.model.tags import door_tag, record_tag
 from catalogctl.oci.store import ReadRepository
 
 T = TypeVar("T")
+# A round's manifest, or why its bytes cannot be read. That is a record that fails, which a repair can go past.
+Slot = bytes | VerificationError | None
 
 MAX_EMPTY_ROUNDS = 1_000
 _PROBES = 4
@@ -26,10 +28,13 @@ class Rounds:
     sleep: Callable[[float], None] = time.sleep
 
     def has_door(self, seq: int) -> bool:
-        return self._after_lag(partial(self.repository.has_manifest, door_tag(self.label, seq)))
+        return self.after_lag(partial(self.repository.has_manifest, door_tag(self.label, seq)))
 
-    def record_at(self, seq: int) -> bytes | None:
-        return self._after_lag(partial(self.repository.get_manifest, record_tag(self.label, seq)))
+    def record_at(self, seq: int) -> Slot:
+        try:
+            return self.after_lag(partial(self.repository.get_manifest, record_tag(self.label, seq)))
+        except VerificationError as error:
+            return error
 
     def last_door(self, low: int) -> int:
         """The highest round with a door, given that `low` has one. Doors have no gaps, so this can bisect."""
@@ -51,7 +56,7 @@ class Rounds:
                 low = seq
         return low
 
-    def highest_record(self, top: int, floor: int) -> tuple[int, bytes] | None:
+    def highest_record(self, top: int, floor: int) -> tuple[int, Slot] | None:
         """The round and manifest of the highest record from `top` down to `floor`."""
         for seq in range(top, max(floor, 1) - 1, -1):
             if top - seq > MAX_EMPTY_ROUNDS:
@@ -63,7 +68,7 @@ class Rounds:
                 return seq, manifest
         return None
 
-    def _after_lag(self, look: Callable[[], T]) -> T:
+    def after_lag(self, look: Callable[[], T]) -> T:
         found = look()
         if found or not self.settle:
             return found

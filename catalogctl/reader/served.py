@@ -6,6 +6,7 @@ from functools import cache
 
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Expired
+from catalogctl.model.names import CANARY
 from catalogctl.model.record import Holds
 from catalogctl.reader.canary import has_ended
 from catalogctl.reader.label import Label, Verdict
@@ -32,7 +33,7 @@ def served(
     result = {}
     for scope in scopes:
         verdict, canary, notes = verdicts[scope], candidates.get(scope), []
-        if _break_glass_expired(verdict) and (earlier := _rollback_target(label, scope, holds())):
+        if _goes_back(verdict) and (earlier := _rollback_target(label, scope, holds() | label.state.holds)):
             notes.append(
                 f"The break-glass on {verdict.ref} has expired, so it is back on {short(earlier.bundle.digest)}."
             )
@@ -46,8 +47,10 @@ def served(
     return result
 
 
-def _break_glass_expired(verdict: Verdict) -> bool:
-    return any(check.name == BREAK_GLASS and isinstance(check.error, Expired) for check in verdict.checks)
+def _goes_back(verdict: Verdict) -> bool:
+    """Whether it is an expired break-glass. A canary has nothing to go back to."""
+    expired = any(check.name == BREAK_GLASS and isinstance(check.error, Expired) for check in verdict.checks)
+    return expired and verdict.ref.label != CANARY
 
 
 def _rollback_target(label: Label, scope: str, holds: Holds) -> Verdict | None:

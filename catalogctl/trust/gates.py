@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from catalogctl.model.digests import short
-from catalogctl.model.errors import GateClosed
+from catalogctl.model.errors import GateClosed, Malformed
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate, P
 from catalogctl.model.times import format_duration, format_instant
@@ -150,7 +150,7 @@ class _Gatekeeper:
             if held >= soak:
                 return self._open("after", f"it went to {label} {format_duration(held)} before")
             missing = f"the bundle has held {label} for {format_duration(held)}, and must for {format_duration(soak)}"
-            return self._closed("after", missing, f"Try again after {format_instant(earlier.time + soak)}.")
+            return self._closed("after", missing, f"Try again in {format_duration(soak - held)}.")
         missing = f"the bundle has not held {label}" + (f" for {format_duration(soak)}" if soak else "")
         return self._closed("after", missing, f"Run `catalogctl promote {self._ref} --to {label}` first.")
 
@@ -164,7 +164,11 @@ class _Gatekeeper:
     def _statements(self, shape: type[P], subject: str) -> Iterator[tuple[Evidence, P]]:
         """Statements of exactly this type about `subject`, in this domain and product."""
         for item in self.case.evidence:
-            predicate = item.statement.predicate(shape, subject) if item.party.names else None
+            try:
+                predicate = item.statement.predicate(shape, subject)
+            except Malformed:
+                # It opens no gate. Refusing outright would let any one key block a bundle for good.
+                continue
             if predicate and (predicate.domain, predicate.product) == (self.policy.domain, self._product):
                 yield item, predicate
 
