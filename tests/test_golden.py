@@ -1,0 +1,51 @@
+"""Stores that earlier code wrote. They are never regenerated: if one of these fails, the code is wrong."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from catalogctl.model.record import Record
+from catalogctl.oci.open import open_store
+from catalogctl.reader.history import walk
+from catalogctl.reader.policy_file import load_policy
+from catalogctl.reader.reader import Reader
+from tests.support.cli import Cli
+
+STORES = sorted(path.parent for path in (Path(__file__).parent / "golden").glob("*/expected.json"))
+
+
+@pytest.fixture(params=STORES, ids=lambda path: path.name)
+def golden(request):
+    return Cli(request.param), json.loads((request.param / "expected.json").read_text())
+
+
+def test_sources_keep_their_digests(golden):
+    cli, expected = golden
+    assert {item["path"]: item["digest"] for item in cli.json("digest")["objects"]} == expected["sources"]
+
+
+def test_labels_and_their_history_verify(golden):
+    cli, expected = golden
+    results = cli.json("verify", "--all", "--history")["results"]
+    assert {item["ref"]: item["bundle_digest"] for item in results if item["bundle_digest"]} == expected["scopes"]
+    for label, records in expected["records"].items():
+        assert [[item["seq"], item["action"], item["digest"]] for item in cli.json("log", label)["records"]] == records
+
+
+def test_bundles_open_whole(golden, tmp_path):
+    cli, expected = golden
+    for index, (ref, digest) in enumerate(expected["scopes"].items()):
+        cli("pull", ref, "-o", tmp_path / str(index))
+        objects = cli.json("digest", "-C", tmp_path / str(index), "--kind", "bundle")["objects"]
+        assert [item["digest"] for item in objects] == [digest]
+
+
+def test_records_are_still_written_byte_for_byte(golden):
+    cli, expected = golden
+    reader = Reader(open_store(str(cli.cwd / "registry")), load_policy(cli.cwd / "trust.yaml"))
+    for ref, records in expected["records"].items():
+        chain = reader.chain(*ref.split(":"))
+        stored = list(walk(chain, chain.head().record))
+        rebuilt = [Record.build(item.header, chain.previous(item), item.changes, item.lifts) for item in stored]
+        assert [item.digest for item in rebuilt] == [digest for _, _, digest in records]
