@@ -35,6 +35,7 @@ class BundleSpec(Stored):
     serving_config: Link
     model: Link | None = None
     prompts: tuple[Link, ...] = ()
+    agents: tuple[Link, ...] = ()
     catalog_ver: str | None = None
     eval_dataset: str | None = None
     weight_digest: Digest | None = None
@@ -44,6 +45,7 @@ class BundleSpec(Stored):
     def links(self) -> Iterator[tuple[str, Link]]:
         yield from (("prompt", self.prompt), ("toolset", self.toolset), ("serving", self.serving_config))
         yield from (("prompt", link) for link in self.prompts)
+        yield from (("agent", link) for link in self.agents)
         if self.model:
             yield "model", self.model
 

@@ -32,13 +32,31 @@ class Message(Stored):
     content: str
 
 
+class Sampling(Stored):
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+
+
 class Prompt(Definition):
     kind = "prompt"
-    schema_paths = (("variables", "*"),)
+    schema_paths = (("variables", "*"), ("outputSchema",))
 
     messages: tuple[Message, ...]
     variables: dict[str, JsonSchema] = {}
-    syntax: Literal["plain", "literal"] = "plain"
+    # A chat template is for the serving engine: its one message is pinned, and never rendered here.
+    syntax: Literal["plain", "literal", "jinja", "handlebars", "chat-template"] = "plain"
+    # The index in `messages` at which the caller's conversation goes, unless that is the end.
+    conversation_at: int | None = None
+    # What the prompt's own header sets. The bundle's serving config comes first.
+    sampling: Sampling | None = None
+    stop: tuple[str, ...] = ()
+    output_schema: JsonSchema | None = None
 
 
 class Sandbox(Stored):
@@ -75,20 +93,22 @@ class Toolset(Definition):
         return (("schema", tool.schema) for tool in self.tools if tool.schema)
 
 
-class Sampling(Stored):
-    temperature: float | None = None
-    top_p: float | None = None
-    top_k: int | None = None
-    max_tokens: int | None = None
-    seed: int | None = None
-    presence_penalty: float | None = None
-    frequency_penalty: float | None = None
-    repetition_penalty: float | None = None
-
-
 class Router(Stored):
     policy: str | None = None
     fallback_model: str | None = None
+
+
+class Engine(Stored):
+    """Settings of a self-hosted engine, which change only when it restarts."""
+
+    tool_call_parser: str | None = None
+    max_model_len: int | None = None
+    quantization: str | None = None
+    dtype: str | None = None
+
+
+class NamedTool(Stored):
+    name: str
 
 
 class Serving(Definition):
@@ -99,12 +119,19 @@ class Serving(Definition):
     structured_output: Link | None = None
     router: Router | None = None
     guardrails: Link | None = None
+    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    # Whether providers must enforce the tool and output schemas; left out, wherever a schema meets their rules.
+    strict: bool | None = None
+    chat_template: Link | None = None
+    engine: Engine | None = None
 
     def links(self) -> Iterator[tuple[str, Link]]:
         if self.structured_output:
             yield "schema", self.structured_output
         if self.guardrails:
             yield "guardrail", self.guardrails
+        if self.chat_template:
+            yield "prompt", self.chat_template
 
 
 class Schema(Definition):
@@ -129,6 +156,48 @@ class Model(Definition):
     serving_image: str | None = None
 
 
+class Resource(Stored):
+    """A file of a skill: `text` if it is UTF-8, else `data`."""
+
+    text: str | None = None
+    data: bytes | None = None
+
+
+class Skill(Definition):
+    kind = "skill"
+
+    name: str
+    description: str
+    instructions: str
+    prompts: tuple[Link, ...] = ()
+    # Names in the bundle's toolset.
+    tools: tuple[str, ...] = ()
+    resources: dict[str, Resource] = {}
+    # The rest of its front matter, which other tools act on.
+    header: dict[str, Any] = {}
+
+    def links(self) -> Iterator[tuple[str, Link]]:
+        return (("prompt", link) for link in self.prompts)
+
+
+class Agent(Definition):
+    kind = "agent"
+
+    prompt: Link
+    # Left out, it is the bundle's.
+    model: Link | None = None
+    skills: tuple[Link, ...] = ()
+    # Names in the bundle's toolset. It gets these and its skills' tools, and no others.
+    tools: tuple[str, ...] = ()
+    description: str | None = None
+
+    def links(self) -> Iterator[tuple[str, Link]]:
+        yield "prompt", self.prompt
+        yield from (("skill", link) for link in self.skills)
+        if self.model:
+            yield "model", self.model
+
+
 DEFINITIONS: dict[str, type[Definition]] = {
-    shape.kind: shape for shape in (Prompt, Toolset, Serving, Schema, Guardrail, Model)
+    shape.kind: shape for shape in (Prompt, Toolset, Serving, Schema, Guardrail, Model, Skill, Agent)
 }
