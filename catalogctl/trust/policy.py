@@ -77,7 +77,7 @@ class Gates:
         evaluation, after = gates.get("eval"), gates.get("after")
         return cls(
             min_score=1.0 if evaluation is True else evaluation["minScore"] if evaluation else None,
-            approvals={role: int(count) for role, count in gates.get("approvals", {}).items()},
+            approvals=gates.get("approvals", {}),
             tool_review=gates.get("toolReview"),
             max_percent=100 if written.get("maxPercent") is False else gates.get("maxPercent", DEFAULT_MAX_PERCENT),
             signed_weights=gates.get("signedWeights", False),

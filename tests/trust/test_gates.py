@@ -151,6 +151,17 @@ def test_gates_open_with_their_evidence_and_close_when_it_is_revoked(world):
     assert world.refusal().message.startswith("eval: no evaluator has attested")
 
 
+def test_a_revoked_statement_stays_revoked_in_a_new_manifest(world):
+    world.set_policy(labels={"production": {"eval": True}})
+    world.push(A)
+    run = world.attest("evaluator", evaluation(10), A.artifact)
+    statement = world.reader().content(PRODUCT).evidence(run.digest).statement.digest
+    world.set_policy(revoked=[statement])
+    attach(world.repo, [(A.digest, replace(run, manifest=run.manifest + b" "))])
+    missing = "eval: no evaluator has attested an eval of this bundle"
+    assert_closed(world, A, f"{missing} (not counted: the statement {statement} is revoked)")
+
+
 def test_a_statement_that_cannot_be_read_opens_no_gate_and_blocks_none(world):
     world.set_policy(labels={"production": {"eval": True}})
     world.push(A)
