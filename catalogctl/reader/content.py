@@ -7,7 +7,7 @@ from functools import partial
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of, is_digest, short
 from catalogctl.model.errors import NotFound, Tampered, UsageError, VerificationError, WrongName
-from catalogctl.model.manifest import Artifact, Descriptor
+from catalogctl.model.manifest import TITLE, Artifact, Descriptor
 from catalogctl.model.record import Pointer, Record
 from catalogctl.model.statement import Principal, Statement
 from catalogctl.model.tags import content_tag, record_signature_tag
@@ -131,7 +131,12 @@ class Content:
         return Statement.read(envelope.payload), envelope.signing_key(self.policy.keys)
 
     def _layers(self, layers: Sequence[Descriptor]) -> list[bytes]:
-        return self.repository.gather(
-            partial(self._blobs.get, (layer.digest, layer.size), partial(read_blob, self.repository, layer))
-            for layer in layers
-        )
+        return self.repository.gather(partial(self._layer, layer) for layer in layers)
+
+    def _layer(self, layer: Descriptor) -> bytes:
+        try:
+            return self._blobs.get((layer.digest, layer.size), partial(read_blob, self.repository, layer))
+        except Tampered as error:
+            name = (layer.annotations or {}).get(TITLE, "layer").removesuffix(".json").replace("/", " ", 1)
+            message = f"the {name} is not as it was published: {error.message}"
+            raise Tampered(message, place=error.place, hint=error.hint) from None

@@ -123,7 +123,8 @@ def test_mix_and_match_of_a_manifest(world, client):
 def test_mix_and_match_of_a_layer(world, client):
     ours, theirs = (item.member("prompt", "system").content for item in (B, A))
     world.repo.blobs[digest_of(ours)] = theirs
-    client.refuses(Tampered, f"the bytes stored as {digest_of(ours)} have the digest {digest_of(theirs)}")
+    cause = f"the bytes stored as {digest_of(ours)} have the digest {digest_of(theirs)}"
+    client.refuses(Tampered, f"the prompt system is not as it was published: {cause}")
 
 
 @pytest.mark.parametrize("key", [None, "stranger"])
@@ -150,7 +151,8 @@ def test_endless_manifest(world, client):
 
 def test_endless_blob(world, client):
     world.repo.blobs[digest_of(B.content)] += b" " * 2**20
-    client.refuses(Tampered, f"{digest_of(B.content)} should have {len(B.content)} bytes, but the store has more")
+    cause = f"{digest_of(B.content)} should have {len(B.content)} bytes, but the store has more"
+    client.refuses(Tampered, f"the bundle is not as it was published: {cause}")
 
 
 def test_endless_doors(world, client, monkeypatch):
