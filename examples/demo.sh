@@ -10,7 +10,12 @@ mkdir "$work/catalog"
 cd "$work/catalog"
 
 say() { printf '\n# %s\n' "$*"; }
-run() { printf '$ %s\n' "$*"; "$@"; }
+run() {
+  local word shown=
+  for word; do [[ $word == *" "* ]] && shown+=" \"$word\"" || shown+=" $word"; done
+  echo "\$$shown"
+  "$@"
+}
 refused_with() {
   local wanted=$1 code=0
   shift

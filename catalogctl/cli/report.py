@@ -1,6 +1,7 @@
 """A command's result, as one JSON document or as text."""
 
 import json
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -48,6 +49,8 @@ class Report:
     show: Callable[[Terminal], None]
     # Makes the command fail, after its result is printed.
     error: CatalogError | None = None
+    # Stands in for the error's message where that would repeat what `show` has just printed.
+    error_in_brief: str | None = None
 
 
 def print_outcome(invocation: Invocation, report: Report | None, error: CatalogError | None) -> None:
@@ -63,7 +66,15 @@ def print_outcome(invocation: Invocation, report: Report | None, error: CatalogE
     for warning in () if invocation.as_json else invocation.warnings:
         terminal.line(("warning: ", "yellow"), warning)
     if error:
-        terminal.error(error)
+        shown = report and not invocation.as_json and _one_destination()
+        terminal.error(error, report.error_in_brief if report and shown else None)
+
+
+def _one_destination() -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except OSError:
+        return False
 
 
 def _empty_lists(command: str | None) -> dict[str, Any]:

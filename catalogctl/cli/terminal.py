@@ -19,6 +19,8 @@ FAILED: Span = ("✗", "bold red")
 UNCHANGED: Span = ("=", "dim")
 
 _JOINERS = "\u200c\u200d"
+_NARROWEST_PROSE = 32
+_CONTINUATION = 5
 
 
 def visible(text: str) -> str:
@@ -66,19 +68,25 @@ class Terminal:
         if not cells:
             return
         if self._styled:
-            self._rich_table(cells, indent)
+            texts = [[self._text([cell]) for cell in row] for row in cells]
+            widths = [max(text.cell_len for text in column) for column in zip(*texts, strict=True)]
+            with self._rich():
+                for styled in texts:
+                    self._fitted_row(styled, widths, indent)
             return
         plain = [[visible(_plain(cell)) for cell in row] for row in cells]
         widths = [max(len(row[column]) for row in plain) for column in range(len(plain[0]))]
         for row in plain:
             self._write(" " * indent + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)))
 
-    def error(self, error: CatalogError) -> None:
-        causes = re.split(r"; (?![^()]*\))", error.message) if len(error.message) > 120 else [error.message]
-        self.line(("error: ", "bold red"), (f"{error.place}: ", "bold") if error.place else "", causes[0])
+    def error(self, error: CatalogError, instead: str | None = None) -> None:
+        message = instead or error.message
+        causes = re.split(r"; (?![^()]*\))", message) if len(message) > 120 else [message]
+        place = f"{error.place}: " if error.place and not message.startswith(f"{error.place} ") else ""
+        self.line(("error: ", "bold red"), (place, "bold"), causes[0])
         for cause in causes[1:]:
             self.line("       ", cause)
-        for step in re.split(r"(?<=\.) (?=Run `)", error.hint) if error.hint else ():
+        for step in dict.fromkeys(re.split(r"(?<=\.) (?=Run `)", error.hint) if error.hint else ()):
             self.line(("  next: ", "cyan"), step)
 
     def _write(self, line: str) -> None:
@@ -98,16 +106,27 @@ class Terminal:
 
         return Text.assemble(*((visible(_plain(span)), "" if isinstance(span, str) else span[1]) for span in spans))
 
-    def _rich_table(self, rows: Sequence[Sequence[Span]], indent: int) -> None:
-        from rich.padding import Padding
-        from rich.table import Table
+    def _fitted_row(self, row: Sequence["Text"], widths: Sequence[int], indent: int) -> None:
+        """A cell that does not fit goes to the next line whole, so a digest can be copied. Only prose is wrapped."""
+        from rich.text import Text
 
-        table = Table.grid(padding=(0, 2))
-        for _ in rows[0]:
-            table.add_column(overflow="fold")
-        for row in rows:
-            table.add_row(*(self._text([cell]) for cell in row))
-        self._rich().print(Padding(table, (0, 0, 0, indent), expand=False))
+        console = self._rich()
+        lines, start = [Text()], indent
+        for cell, width in zip(row, widths, strict=True):
+            prose = cell is row[-1] and " " in cell.plain
+            needed = min(cell.cell_len, _NARROWEST_PROSE) if prose else cell.cell_len
+            if needed and start + needed > console.width and lines[-1].cell_len > indent + _CONTINUATION:
+                lines.append(Text())
+                start, width = indent + _CONTINUATION, cell.cell_len
+            room = max(console.width - start, *(len(word) for word in cell.plain.split(" ")), 1)
+            for number, part in enumerate(cell.wrap(console, room) if prose else [cell]):
+                if number:
+                    lines.append(Text())
+                lines[-1].append(" " * (start - lines[-1].cell_len)).append_text(part)
+            start += width + 2
+        for line in lines:
+            line.rstrip()
+            console.print(line, soft_wrap=True)
 
 
 def _plain(span: Span) -> str:

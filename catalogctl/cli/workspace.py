@@ -4,6 +4,7 @@ import math
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from catalogctl.trust.policy import Policy
 
 MAX_REASON_LENGTH = 2_000
+_MAY_BE_EMPTY = ("reason", "sticky")
 
 
 class Workspace:
@@ -34,6 +36,11 @@ class Workspace:
         self._invocation.as_json = bool(ctx.params.get("as_json"))
         self.warn = self._invocation.warn
         self.dry_run = bool(ctx.params.get("dry_run"))
+        # In a script, `--from "$UNSET"` must not mean the same as no --from.
+        for parameter in ctx.command.params:
+            if ctx.params.get(parameter.name or "") == "" and parameter.name not in _MAY_BE_EMPTY:
+                name = parameter.opts[-1] if parameter.opts[-1].startswith("-") else parameter.metavar
+                raise UsageError(f"{name} is empty", hint="Give it a value. In a script, a variable may be unset.")
 
     @cached_property
     def catalog(self) -> Catalog | None:
@@ -128,7 +135,10 @@ class Workspace:
             try:
                 _ = signer.principal
             except Denied:
-                return open_signer(key, typer.prompt("The key's password", hide_input=True, err=True))
+                from getpass import getpass
+
+                with suppress(EOFError):
+                    return open_signer(key, getpass("The key's password: "))
         return signer
 
     @cached_property
@@ -148,7 +158,7 @@ class Workspace:
     @property
     def reason(self) -> str | None:
         """It is signed into a history that cannot be edited, so it is checked like a source file."""
-        reason: str | None = self._options.get("reason")
+        reason: str = (self._options.get("reason") or "").strip()
         if reason:
             from catalogctl.lint.secrets.scan import find_secrets
 
@@ -156,6 +166,10 @@ class Workspace:
                 raise UsageError(
                     f"the reason is past the limit of {MAX_REASON_LENGTH:,} characters", hint="Shorten it."
                 )
+            try:
+                reason.encode()
+            except UnicodeEncodeError:
+                raise UsageError("--reason is not valid UTF-8", hint="Set the terminal or script to UTF-8.") from None
             if secrets := find_secrets(reason):
                 raise CatalogError(f"the reason holds {secrets[0].kind}", hint="Leave it out: history is for ever.")
         return reason or None

@@ -76,8 +76,10 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL) -> Scaffold:
     """Files that are already there are kept, so a second run finishes what a killed one began."""
     if os.path.lexists(root / SETTINGS_FILE):
         raise Conflict("this is a catalog already", place=str(root / SETTINGS_FILE), hint="Try `catalogctl lint`.")
+    if os.path.lexists(root) and not root.is_dir():
+        raise Conflict("this is not a folder", place=str(root), hint="Name a folder, or one that is not there yet.")
     provider, _, name = model.partition("/")
-    if not (provider and name):
+    if not (provider and name and model.isprintable()):
         raise UsageError(f"{model!r} is not PROVIDER/NAME", hint=f"Write it like {DEFAULT_MODEL}.")
     files = {
         f"prompts/{PRODUCT}.md": _PROMPT,

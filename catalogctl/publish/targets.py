@@ -87,7 +87,7 @@ class _Defaults:
             cells = [self._known(cell, label) for cell in placement.cells]
         elif self.source and self.source.scope and not placement.all_cells:
             cell, own_tenant = split_scope(self.source.scope)
-            cells, tenant = [cell], tenant or own_tenant
+            cells, tenant = [cell], own_tenant if tenant is None else tenant
         else:
             cells = list(self._cells(placement.all_cells))
         scopes = tuple(dict.fromkeys(scope_of(cell, tenant) for cell in cells))

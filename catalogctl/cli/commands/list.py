@@ -55,7 +55,8 @@ def command(
     def show(out: Terminal) -> None:
         out.table(row for listing in listings for row in _rows(listing))
         if not listings:
-            out.line(f"Nothing is published in {workspace.store.location}. Run `catalogctl push`.")
+            what = f"Nothing of {', '.join(products)}" if products else "Nothing"
+            out.line(f"{what} is published in {workspace.store.location}. Run `catalogctl push`.")
 
     labels = [_label(result) for listing in listings for result in listing.scopes]
     bundles = [BundleDocument(it.product, digest, f"{it.product}@{digest}") for it in listings for digest in it.bundles]

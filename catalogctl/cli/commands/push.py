@@ -98,12 +98,14 @@ def command(
             (
                 OK if item.changed else UNCHANGED,
                 (item.draft.id, "bold"),
-                str(item.ref),
                 (verb if item.changed else "unchanged", "dim"),
+                str(item.ref),
             )
             for item in pushed
         )
         show_moves(out, moves)
+        if dry_run and pushed:
+            out.line(("Dry run: nothing was written.", "dim"))
 
     documents = [BundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed) for p in pushed]
     return Report(Output(documents, move_documents(moves), finding_documents(findings), dry_run), show, error)

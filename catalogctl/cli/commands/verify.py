@@ -91,7 +91,10 @@ def command(
     documents = [
         ResultDocument(r.ref, r.ok, r.bundle_digest, r.seq, r.record_digest, check_documents(r.checks)) for r in results
     ]
-    return Report(Output(PolicyDocument(policy.origin, policy.domain, policy.digest), documents), show, _error(results))
+    output = Output(PolicyDocument(policy.origin, policy.domain, policy.digest), documents)
+    failed = sum(not result.ok for result in results)
+    brief = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
+    return Report(output, show, _error(results), brief)
 
 
 def _trusting(public_key: str) -> Policy:
