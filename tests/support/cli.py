@@ -4,8 +4,12 @@ import contextlib
 import io
 import json
 import os
+import pty
+import re
+import select
 import subprocess
 import sys
+import termios
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -61,6 +65,35 @@ class Cli:
             stderr=subprocess.PIPE,
             text=True,
         )
+
+    def on_terminal(self, *arguments, password=None, env=None):
+        """Runs on a pseudo-terminal of 80 columns. `out` is what stays on the screen, and `err` all that was sent."""
+        ours, theirs = pty.openpty()
+        termios.tcsetwinsize(theirs, (24, 80))
+        environment = {k: v for k, v in os.environ.items() if k not in ("COLUMNS", "NO_COLOR", "FORCE_COLOR")}
+        with subprocess.Popen(
+            [*COMMAND, *map(str, arguments)],
+            cwd=self.cwd,
+            env=environment | {"TERM": "xterm"} | self._env(env),
+            stdin=theirs,
+            stdout=theirs,
+            stderr=theirs,
+            start_new_session=True,
+        ) as process:
+            os.close(theirs)
+            sent = b""
+            try:
+                with contextlib.suppress(OSError):  # How Linux says that the other end has closed.
+                    while select.select([ours], [], [], 60)[0] and (data := os.read(ours, 65536)):
+                        sent += data
+                        if sent.endswith(b"password: "):
+                            os.write(ours, f"{password}\n".encode())
+                process.wait(10)
+            finally:
+                process.kill()
+                os.close(ours)
+        after_progress = sent.decode().rpartition("\x1b[2K")[2]
+        return Outcome(process.returncode, re.sub(r"\x1b\[[0-9;?]*[mhl]|\r", "", after_progress), sent.decode())
 
     def _env(self, env):
         return {name: str(value) for name, value in {**(self.env or {}), **(env or {})}.items()}

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.support.shop import Shop
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop.make(tmp_path / "shop")
+
+
+@pytest.fixture(params=["directory", "registry"])
+def any_shop(request, tmp_path):
+    """The shop on each back end."""
+    registry = request.getfixturevalue("registry_location") if request.param == "registry" else None
+    return Shop.make(tmp_path / "shop", registry)

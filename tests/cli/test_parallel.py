@@ -1,0 +1,39 @@
+"""Real processes that move one label at once."""
+
+from tests.support.shop import PRODUCT, PRODUCTION
+
+
+def at_once(shop, tmp_path, commands):
+    """The exit codes, and all errors. Each process has a memory of its own, as on separate machines."""
+    processes = [
+        shop.spawn(*command, env={"CATALOG_STATE_DIR": tmp_path / f"state-{number}"})
+        for number, command in enumerate(commands)
+    ]
+    try:
+        errors = [process.communicate(timeout=180)[1] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [process.returncode for process in processes], errors
+
+
+def test_eight_processes_promote_eight_cells(any_shop, tmp_path):
+    shop, cells = any_shop, [f"cell-{number}" for number in range(8)]
+    shop.update("catalog.yaml", cells=["us-east", *cells], waves=[])
+    digest = shop.push()
+    commands = [("promote", f"{PRODUCT}@{digest}", "--to", "production", "--cell", cell) for cell in cells]
+    codes, errors = at_once(shop, tmp_path, commands)
+    assert codes == [0] * 8, errors
+    results = shop.json("verify", f"{PRODUCT}:production", "--history")["results"]
+    assert {r["ref"]: r["bundle_digest"] for r in results} == {f"{PRODUCT}/{c}:production": digest for c in cells}
+
+
+def test_of_four_that_expect_the_same_bundle_one_wins(any_shop, tmp_path):
+    shop = any_shop
+    first = shop.release()
+    rivals = [shop.push(f"Rule {number}.") for number in range(4)]
+    commands = [("promote", f"{PRODUCT}@{digest}", "--to", "production", "--expect", first) for digest in rivals]
+    codes, errors = at_once(shop, tmp_path, commands)
+    assert sorted(codes) == [0, 4, 4, 4], errors
+    (result,) = shop.json("verify", PRODUCTION, "--history")["results"]
+    assert result["bundle_digest"] == rivals[codes.index(0)]
