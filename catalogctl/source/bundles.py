@@ -54,7 +54,7 @@ def _spec(source: SourceFile) -> BundleSpec:
             f"Set the label {PRODUCT_LABEL} to up to 63 lower-case letters, digits and hyphens.",
         )
     prompt = source.targets["spec", "prompt"].member().link
-    others = {target.member().link for at, target in source.targets.items() if at[:2] == ("spec", "prompts")}
+    others = set(source.links("spec", "prompts"))
     return BundleSpec(
         product=product,
         prompt=prompt,
@@ -62,6 +62,7 @@ def _spec(source: SourceFile) -> BundleSpec:
         serving_config=source.link("spec", "servingConfig") or EMPTY_SERVING.link,
         model=source.link("spec", "model"),
         prompts=tuple(sorted(others - {prompt}, key=lambda link: link.id)),
+        agents=tuple(sorted(source.links("spec", "agents"), key=lambda link: link.id)),
         catalog_ver=source.document.get("spec", "catalogVer"),
         eval_dataset=source.document.get("spec", "evalDataset"),
         weight_digest=_unless_the_model_has_it(source, "weightDigest"),

@@ -1,24 +1,24 @@
 """A bundle back to source files that give the same digests."""
 
 import json
-import re
 from collections.abc import Callable
 from typing import Any
 
-import yaml
-
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.member import Member
 from catalogctl.source.bundles import PRODUCT_LABEL
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompts import could_be_front_matter
 from catalogctl.source.settings import SETTINGS_FILE
+from catalogctl.source.skills import skill_files
 from catalogctl.source.tree import Memory
+from catalogctl.source.yaml_text import yaml_text
 
 _API_VERSION = "catalog.corp/v1"
-_PLAIN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9 _./:@,'()-]*")
 
 # A file's extension and its text.
 _File = tuple[str, str]
@@ -27,10 +27,10 @@ _File = tuple[str, str]
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
     """A small catalog that holds the bundle as bundles/PRODUCT.yaml, checked by reading it back."""
     files = {SETTINGS_FILE: f"# The bundle {bundle.product}@{bundle.digest}\n".encode()}
-    parts = [(member.kind, member.id, member.content) for member in bundle.members if member.id]
-    for kind, id, content in [("bundle", bundle.product, bundle.content), *parts]:
-        suffix, text = _WRITERS[kind](json.loads(content))
-        files[f"{KINDS[kind].folder}/{id}{suffix}"] = text.encode()
+    suffix, text = _bundle(json.loads(bundle.content))
+    files[f"{KINDS['bundle'].folder}/{bundle.product}{suffix}"] = text.encode()
+    for member in bundle.members:
+        files |= member_files(member) if member.id else {}
     source = Loader(Memory(files)).by_id("bundle", bundle.product)
     if source is None or source.value is None or source.digest != bundle.digest:
         problems = [problem.error for each in source.closure() for problem in each.problems] if source else []
@@ -42,10 +42,19 @@ def bundle_files(bundle: Bundle) -> dict[str, bytes]:
     return files
 
 
+def member_files(member: Member) -> dict[str, bytes]:
+    """A member's source files, by their paths in a catalog."""
+    stem = f"{KINDS[member.kind].folder}/{member.id}"
+    if isinstance(member.definition, Skill):
+        return {f"{stem}/{name}": data for name, data in skill_files(member.definition).items()}
+    suffix, text = _WRITERS[member.kind](json.loads(member.content))
+    return {stem + suffix: text.encode()}
+
+
 def _prompt(stored: dict[str, Any]) -> _File:
     text = "".join(message["content"] for message in stored.pop("messages"))
     needs_fence = stored or could_be_front_matter(text) or text.startswith("\ufeff")
-    front_matter = f"---\n{_yaml(stored) if stored else ''}---\n" if needs_fence else ""
+    front_matter = f"---\n{yaml_text(stored) if stored else ''}---\n" if needs_fence else ""
     # Reading takes one CR from before each LF.
     return ".md", front_matter + f"{text}\n".replace("\r\n", "\r\r\n")
 
@@ -57,13 +66,13 @@ def _toolset(stored: dict[str, Any]) -> _File:
 
 
 def _serving(stored: dict[str, Any]) -> _File:
-    spec = _with_ids(stored, "structuredOutput", "guardrails")
+    spec = _with_ids(stored, "structuredOutput", "guardrails", "chatTemplate")
     return _structured({"apiVersion": _API_VERSION, "kind": "ServingConfig", "spec": spec})
 
 
 def _bundle(stored: dict[str, Any]) -> _File:
     product = stored.pop("product")
-    links = ("prompt", "prompts", "toolset", "servingConfig", "model")
+    links = ("prompt", "prompts", "toolset", "servingConfig", "model", "agents")
     spec = {key: value for key, value in _first(_with_ids(stored, *links), *links).items() if value}
     metadata = {"name": product, "labels": {PRODUCT_LABEL: product}}
     return _structured({"apiVersion": _API_VERSION, "kind": "CatalogBundle", "metadata": metadata, "spec": spec})
@@ -76,7 +85,7 @@ _WRITERS: dict[str, Callable[[dict[str, Any]], _File]] = {
     "schema": lambda stored: _structured(stored["schema"], ".json"),
     "guardrail": lambda stored: _structured(stored["config"]),
     "model": lambda stored: _structured(_first(stored, "provider", "name")),
-    "bundle": _bundle,
+    "agent": lambda stored: _structured(_first(_with_ids(stored, "prompt", "model", "skills"), "prompt")),
 }
 
 
@@ -93,21 +102,7 @@ def _first(stored: dict[str, Any], *keys: str) -> dict[str, Any]:
 
 
 def _structured(value: Any, suffix: str = ".yaml") -> _File:
-    text = _yaml(value) if suffix == ".yaml" else json.dumps(value, indent=2, ensure_ascii=False) + "\n"
+    text = yaml_text(value) if suffix == ".yaml" else json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     if len(text.encode()) > MAX_FILE_BYTES:
         return ".json", json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     return suffix, text
-
-
-class _Dumper(yaml.SafeDumper):
-    """PyYAML picks quotes by YAML 1.1, so it may leave bare only what is text in 1.2 as well."""
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if _PLAIN_TEXT.fullmatch(text) else '"')
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
-def _yaml(value: Any) -> str:
-    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_FILE_BYTES)

@@ -6,18 +6,10 @@ from typing import NamedTuple
 
 from catalogctl.model.document import parse_text
 from catalogctl.model.member import Member
-from catalogctl.source import bundles, members, prompts
+from catalogctl.source import bundles, members, prompts, skills
 from catalogctl.source.draft import Draft
+from catalogctl.source.format import Format
 from catalogctl.source.source_file import SourceFile
-
-
-class Format(NamedTuple):
-    # Fills in the file's document and passages from its text.
-    parse: Callable[[SourceFile, str], None]
-    # The name in schemas/ that the document must fit.
-    schema: str
-    # Called only for a valid document whose references all have values.
-    build: Callable[[SourceFile], Member | Draft]
 
 
 class Site(NamedTuple):
@@ -26,6 +18,8 @@ class Site(NamedTuple):
     key_path: tuple[str, ...]
     kind: str
     pin_beside: str | None = None
+    # Whether it holds several ids: a list, or one text with commas or spaces.
+    several: bool = False
 
 
 @dataclass(frozen=True)
@@ -70,10 +64,22 @@ KINDS = {
     "serving": Kind(
         "serving",
         _structured("serving", members.build_serving),
-        (Site(("spec", "structuredOutput"), "schema"), Site(("spec", "guardrails"), "guardrail")),
+        (
+            Site(("spec", "structuredOutput"), "schema"),
+            Site(("spec", "guardrails"), "guardrail"),
+            Site(("spec", "chatTemplate"), "prompt"),
+        ),
     ),
-    "skill": Kind("skills", {"/skill.md": None}),
-    "agent": Kind("agents", dict.fromkeys(_STRUCTURED)),
+    "skill": Kind(
+        "skills",
+        {skills.SUFFIX: Format(skills.parse_skill, "skill", skills.build_skill)},
+        (Site(skills.PROMPTS, "prompt", several=True),),
+    ),
+    "agent": Kind(
+        "agents",
+        _structured("agent", members.build_agent),
+        (Site(("prompt",), "prompt"), Site(("model",), "model"), Site(("skills", "*"), "skill")),
+    ),
     "bundle": Kind(
         "bundles",
         _structured("bundle", bundles.build_draft),

@@ -9,12 +9,15 @@ from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.validation import schema_problems, suggestion
-from catalogctl.source.kinds import KINDS, Format
+from catalogctl.source.format import Format
+from catalogctl.source.kinds import KINDS
 from catalogctl.source.references import Reference, references
+from catalogctl.source.skills import without_resources
 from catalogctl.source.source_file import Problem, SourceFile
 from catalogctl.source.tree import Tree
 
 _EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
+_INCLUDING = ("prompt", "skill")
 
 
 class Entry(NamedTuple):
@@ -23,6 +26,11 @@ class Entry(NamedTuple):
     kind: str
     id: str | None
     path: str
+
+    @property
+    def is_part(self) -> bool:
+        """A file for prompts to include, which is no prompt itself."""
+        return self.kind == "prompt" and PurePosixPath(self.path).name.startswith("_")
 
 
 class Loader:
@@ -37,14 +45,25 @@ class Loader:
         if kind not in self._entries:
             folder = KINDS[kind].folder
             paths = sorted(self.tree.files(folder))
-            self._entries[kind] = [Entry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths]
+            paths = without_resources(paths) if kind == "skill" else paths
+            entries = (Entry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths)
+            self._entries[kind] = [entry._replace(id=None) if entry.is_part else entry for entry in entries]
         return self._entries[kind]
 
     def under(self, path: str) -> list[Entry]:
-        """The entry at `path`, or all those below it. "." is the whole catalog."""
+        """The entries at or below `path`; "." is the whole catalog. An included file stands for its includers."""
         kinds = [name for name, kind in KINDS.items() if path.partition("/")[0] in (".", kind.folder)]
         entries = (entry for kind in kinds for entry in self.entries(kind))
-        return [entry for entry in entries if path in (".", entry.path) or entry.path.startswith(f"{path}/")]
+        picked = [entry for entry in entries if _lies_in(entry.path, path)]
+        if picked and all(entry.kind != "prompt" or self.load(entry).value for entry in picked):
+            return picked
+        sources = {entry: self.load(entry) for kind in kinds if kind in _INCLUDING for entry in self.entries(kind)}
+        included = {name for source in sources.values() for name in source.included}
+        includers = [
+            entry for entry, source in sources.items() if any(_lies_in(name, path) for name in source.included)
+        ]
+        own = [entry for entry in picked if entry.path not in included or self.load(entry).value]
+        return list(dict.fromkeys([*own, *includers]))
 
     def ids(self, kind: str) -> dict[str, list[Entry]]:
         if kind not in self._ids:
@@ -60,14 +79,14 @@ class Loader:
 
     def load(self, entry: Entry) -> SourceFile:
         if entry not in self._loaded:
-            source = SourceFile(entry.kind, entry.id or "", entry.path)
+            source = SourceFile(entry.kind, entry.id or "", entry.path, tree=self.tree)
             twins = self.ids(entry.kind).get(source.id, [])
             if entry in twins and len(twins) > 1:
                 other = next(twin.path for twin in twins if twin != entry)
                 error = source.error((), f"{other} has the same id, {shown(source.id)}", "Rename or remove one.")
                 source.problems.append(Problem("duplicate-id", error))
             try:
-                self.read(source, self.tree.read(entry.path))
+                (_read_part if entry.is_part else self.read)(source, self.tree.read(entry.path))
             except InvalidInput as error:
                 source.problems.append(Problem("syntax", error))
             self._loaded[entry] = source
@@ -151,16 +170,33 @@ def id_of(kind: str, name: str) -> str | None:
     return name[: -len(suffix)] if suffix and is_id(name[: -len(suffix)]) else None
 
 
+def _lies_in(path: str, folder: str) -> bool:
+    return folder in (".", path) or path.startswith(f"{folder}/")
+
+
+def _read_part(source: SourceFile, data: bytes) -> None:
+    source.text = decode_text(data, source.path)
+    error = source.error(
+        (), "no prompt includes this file", "A name that starts with '_' is for includes and partials."
+    )
+    source.notes.append(Problem("stray-file", error))
+
+
 def _format_of(source: SourceFile) -> Format | Problem:
     kind = KINDS[source.kind]
-    suffix = kind.suffix(source.path)
+    suffix = kind.suffix(f"/{source.path}")
     readable = ", ".join(each for each, format in kind.formats.items() if format)
     source.document = Document(None, source.path)
     if not readable:
         rule, message, hint = "unsupported", f"this release cannot read {kind.folder}", "Upgrade catalogctl."
     elif suffix is None:
         rule, message = "stray-file", f"{shown(PurePosixPath(source.path).name)} is not a {source.kind} file"
-        hint = f"Give it one of the extensions {readable}, or move it out of {kind.folder}/."
+        fix = (
+            "Put it in a folder with a SKILL.md"
+            if source.kind == "skill"
+            else f"Give it one of the extensions {readable}"
+        )
+        hint = f"{fix}, or move it out of {kind.folder}/."
     elif not source.id:
         rule, message = "stray-file", "the file's path cannot be an id"
         hint = "Use up to 200 printable characters other than '\\', ':' and '@'."
@@ -174,7 +210,7 @@ def _format_of(source: SourceFile) -> Format | Problem:
 
 def _is_bare_prompt(source: SourceFile) -> bool:
     """With no front matter there is nothing to validate, and no validator to import."""
-    return bool(source.passages) and source.document.value is None
+    return source.kind == "prompt" and bool(source.passages) and source.document.value is None
 
 
 def _check_pins(source: SourceFile, reference: Reference, target: SourceFile) -> None:

@@ -5,10 +5,13 @@ from typing import Any
 import msgspec
 
 from catalogctl.model.definitions import (
+    Agent,
     Allowlist,
+    Engine,
     Guardrail,
     Link,
     Model,
+    NamedTool,
     Router,
     Sampling,
     Sandbox,
@@ -43,10 +46,7 @@ def build_toolset(source: SourceFile) -> Member:
 
 def build_serving(source: SourceFile) -> Member:
     spec = source.document.get("spec") or {}
-    if "chatTemplate" in spec:
-        raise source.error(
-            ("spec", "chatTemplate"), "this release cannot pin a chat template", "Remove it, or upgrade catalogctl."
-        )
+    choice = spec.get("toolChoice", "auto")
     stop = spec.get("stop") or ()
     serving = Serving(
         sampling=msgspec.convert(spec.get("sampling") or None, Sampling | None),
@@ -54,8 +54,23 @@ def build_serving(source: SourceFile) -> Member:
         structured_output=source.link("spec", "structuredOutput"),
         router=msgspec.convert(spec.get("router") or None, Router | None),
         guardrails=source.link("spec", "guardrails"),
+        tool_choice=NamedTool(choice["name"]) if isinstance(choice, dict) else choice,
+        strict=spec.get("strict"),
+        chat_template=source.link("spec", "chatTemplate"),
+        engine=msgspec.convert(spec.get("engine") or None, Engine | None),
     )
     return Member.of(source.id, serving)
+
+
+def build_agent(source: SourceFile) -> Member:
+    agent = Agent(
+        prompt=source.targets["prompt",].member().link,
+        model=source.link("model"),
+        skills=source.links("skills"),
+        tools=tuple(sorted(set(source.document.get("tools") or ()))),
+        description=source.document.get("description") or None,
+    )
+    return Member.of(source.id, agent)
 
 
 def _tool(written: dict[str, Any], schema: Link | None) -> Tool:

@@ -12,7 +12,7 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader, id_of
 from catalogctl.source.source_file import SourceFile
-from catalogctl.source.tree import Memory, read_file
+from catalogctl.source.tree import Around, Memory, read_file
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def _sources(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[
     inside = catalog and catalog.relative(path)
     home = catalog if inside else Catalog.find(path if is_folder else path.parent)
     if home and (relative := home.relative(path)):
-        entries = [entry for entry in home.loader.under(relative) if kind in (None, entry.kind)]
+        entries = [entry for entry in home.loader.under(relative) if kind in (None, entry.kind) and not entry.is_part]
         if entries or is_folder:
             yield from map(home.loader.load, entries)
             return
@@ -58,7 +58,8 @@ def _sources(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[
 
 def _loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
     if kind is None:
-        fitting = [name for name, each in KINDS.items() if each.formats.get(each.suffix(path.name) or "")]
+        fitting = [name for name, each in KINDS.items() if each.suffix(f"/{path.name}")]
+        fitting = ["skill"] if "skill" in fitting else fitting
         if len(fitting) != 1:
             raise UsageError(
                 "this file is in no folder of a catalog, so its kind is unknown",
@@ -66,7 +67,8 @@ def _loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> Source
                 hint=f"Add --kind with one of {', '.join(fitting or KINDS)}.",
             )
         kind = fitting[0]
-    source = SourceFile(kind, id_of(kind, path.name) or "", str(path))
+    name = f"{path.absolute().parent.name}/{path.name}" if kind == "skill" else path.name
+    source = SourceFile(kind, id_of(kind, name) or "", str(path), tree=Around(path))
     loader = catalog.loader if catalog else Loader(Memory({}))
     loader.read(source, read_file(path, str(path)))
     return source

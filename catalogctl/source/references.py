@@ -6,6 +6,7 @@ from typing import NamedTuple
 from catalogctl.model.digests import is_digest
 from catalogctl.model.document import Document, KeyPath
 from catalogctl.source.kinds import Site
+from catalogctl.source.skills import names_at
 
 _PIN_KEYS = ("digest", "schemaDigest", "configDigest", "schema_digest")
 
@@ -19,6 +20,9 @@ class Reference(NamedTuple):
 
 def references(document: Document, site: Site) -> Iterator[Reference]:
     """The references at a site, also in an invalid document. Its schema reports the malformed ones."""
+    if site.several:
+        yield from (Reference(at, site.kind, name, {}) for at, name in names_at(document, site.key_path))
+        return
     places = [at for at, _ in document.select(*site.key_path)]
     if site.pin_beside:
         places += [(*at[:-1], site.key_path[-1]) for at, _ in document.select(*site.key_path[:-1], site.pin_beside)]

@@ -1,14 +1,17 @@
 """One file of a catalog, with all that reading it gave: its value, or the problems that prevent one."""
 
+import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from catalogctl.model.definitions import Link
-from catalogctl.model.document import Document, KeyPath
+from catalogctl.model.document import Document, KeyPath, shown
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
 from catalogctl.source.draft import Draft
+from catalogctl.source.tree import Memory, Tree
 
 
 class Problem(NamedTuple):
@@ -35,7 +38,29 @@ class SourceFile:
     # The files that it references, by the key path of each reference.
     targets: dict[KeyPath, "SourceFile"] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    # What is worth a warning, and prevents no value.
+    notes: list[Problem] = field(default_factory=list)
+    # The other files whose content it takes in, by path: a prompt's partials, a skill's resources.
+    included: dict[str, bytes] = field(default_factory=dict)
     value: Member | Draft | None = None
+    tree: Tree = field(default_factory=lambda: Memory({}))
+
+    def read_beside(self, relative: str) -> bytes:
+        """A file that this one includes, by its path from this one's folder."""
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), relative))
+        steps = [step for step in relative.split("/") if step not in (".", "..")]
+        # A key or a .env file must not become part of what is published.
+        hidden = any(step.startswith(".") or step.endswith(".key") for step in steps)
+        if hidden or posixpath.isabs(relative) or not relative.isprintable() or "\\" in relative:
+            message = f"{shown(relative)} is not a file that can be included"
+            raise InvalidInput(message, path=self.path, hint="Give a relative path to no hidden file or key.")
+        if path not in self.included:
+            data = self.tree.read(path)
+            if len(data) > MAX_FILE_BYTES:
+                message = f"the file is past the limit of {MAX_FILE_BYTES // MIB} MiB a file"
+                raise InvalidInput(message, path=path, hint="Make it smaller, or keep it outside the catalog.")
+            self.included[path] = data
+        return self.included[path]
 
     def error(self, at: KeyPath, message: str, hint: str) -> InvalidInput:
         return InvalidInput(message, path=self.path, line=self.document.line(at), hint=hint)
@@ -67,6 +92,10 @@ class SourceFile:
     @property
     def digest(self) -> str:
         return self.draft().bundle.digest if self.kind == "bundle" else self.member().digest
+
+    def links(self, *at: str) -> tuple[Link, ...]:
+        """The references in the list at a key path, in order and each once."""
+        return tuple(dict.fromkeys(target.member().link for place, target in self.targets.items() if place[:-1] == at))
 
     def link(self, *at: str | int) -> Link | None:
         target = self.targets.get(at)

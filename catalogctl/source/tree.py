@@ -1,6 +1,7 @@
 """Where a catalog's files come from: a directory, or memory. Paths are relative to the catalog, with `/`."""
 
 import os
+import posixpath
 import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +12,7 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 
 _BACKUP_ENDINGS = ("~", "#", ".bak", ".orig", ".swp", ".swo", ".tmp")
 _SYSTEM_FILES = ("Thumbs.db", "desktop.ini")
+_CACHE_FOLDERS = ("__pycache__", "node_modules")
 
 
 class Tree(Protocol):
@@ -35,7 +37,7 @@ class Directory:
                 yield current
                 continue
             for name, is_folder in entries:
-                if name.startswith("."):
+                if name.startswith(".") or (is_folder and name in _CACHE_FOLDERS):
                     continue
                 if is_folder:
                     waiting.append(f"{current}/{name}")
@@ -60,7 +62,24 @@ class Memory:
         return (path for path in self._contents if path.startswith(f"{folder}/"))
 
     def read(self, path: str) -> bytes:
+        if path not in self._contents:
+            raise InvalidInput("there is no such file", path=path, hint="Check the path.")
         return self._contents[path]
+
+
+class Around:
+    """The folder of a file that is in no catalog. `path` is how that file was named."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = Directory(path.parent)
+        self._prefix = path.parent.as_posix()
+
+    def files(self, folder: str) -> Iterator[str]:
+        found = self._folder.files(posixpath.relpath(folder or ".", self._prefix))
+        return (posixpath.normpath(posixpath.join(self._prefix, path)) for path in found)
+
+    def read(self, path: str) -> bytes:
+        return self._folder.read(posixpath.relpath(path, self._prefix))
 
 
 def read_file(file: Path, shown_as: str) -> bytes:

@@ -1,0 +1,62 @@
+"""Checks of what a bundle's members ask of each other."""
+
+from collections.abc import Iterator
+
+from catalogctl.lint.finding import Finding
+from catalogctl.model.definitions import Prompt
+from catalogctl.model.document import KeyPath, shown
+from catalogctl.model.member import Member
+from catalogctl.model.validation import suggestion
+from catalogctl.source.skills import TOOLS, names_at
+from catalogctl.source.source_file import SourceFile
+
+_CHAT_TEMPLATE = ("spec", "chatTemplate")
+
+
+def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
+    """Agents, skills and `toolChoice` name tools, which only a bundle's toolset can supply."""
+    toolset = bundle.targets.get(("spec", "toolset"))
+    if bundle.document.get("spec", "toolset") and not (toolset and isinstance(toolset.document.get("tools"), list)):
+        return
+    known = (
+        {name for _, name in toolset.document.select("tools", "*", "name") if isinstance(name, str)}
+        if toolset
+        else set()
+    )
+    for source, chain in _with_chains(bundle):
+        for at, name in _named_tools(source):
+            if name not in known:
+                where = f"{toolset.path} has" if toolset else "the bundle has no toolset, and so"
+                message = f"{where} no tool {shown(name)} ({chain} → tool {name})"
+                hint = suggestion(name, known) or "Add the tool to the bundle's toolset, or take its name out."
+                yield Finding.of("missing-reference", source.error(at, message, hint))
+
+
+def check_chat_templates(bundle: SourceFile) -> Iterator[Finding]:
+    for source in bundle.closure():
+        for at, target in source.targets.items():
+            if isinstance(target.value, Member) and isinstance(prompt := target.value.definition, Prompt):
+                if at == _CHAT_TEMPLATE and prompt.syntax != "chat-template":
+                    hint = "Name a .jinja chat template, or give it the front matter `syntax: chat-template`."
+                    yield Finding.of("schema", source.error(at, f"{target.path} is not a chat template", hint))
+                elif at != _CHAT_TEMPLATE and prompt.syntax == "chat-template":
+                    message = f"{target.path} is a chat template, which only an engine renders"
+                    yield Finding.of("schema", source.error(at, message, "Pin it as a serving config's chatTemplate."))
+
+
+def _with_chains(bundle: SourceFile) -> Iterator[tuple[SourceFile, str]]:
+    chains = {bundle: f"bundle {bundle.id}"}
+    for source in bundle.closure():
+        yield source, chains[source]
+        for target in source.targets.values():
+            chains.setdefault(target, f"{chains[source]} → {target.kind} {target.id}")
+
+
+def _named_tools(source: SourceFile) -> Iterator[tuple[KeyPath, str]]:
+    if source.kind == "skill":
+        return names_at(source.document, TOOLS)
+    pattern = {"agent": ("tools", "*"), "serving": ("spec", "toolChoice", "name")}.get(source.kind)
+    return ((at, name) for at, name in (source.document.select(*pattern) if pattern else ()) if isinstance(name, str))
+
+
+BUNDLE_CHECKS = [check_named_tools, check_chat_templates]

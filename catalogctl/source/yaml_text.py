@@ -1,0 +1,27 @@
+"""YAML that reads back as the same value."""
+
+import re
+from typing import Any
+
+import yaml
+
+from catalogctl.model.limits import MAX_FILE_BYTES
+
+_PLAIN_TEXT = re.compile(r"[A-Za-z][A-Za-z0-9 _./:@,'()-]*")
+
+
+class _Dumper(yaml.SafeDumper):
+    """PyYAML picks quotes by YAML 1.1, so it may leave bare only what is text in 1.2 as well."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if _PLAIN_TEXT.fullmatch(text) else '"')
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def yaml_text(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_FILE_BYTES)
