@@ -8,7 +8,7 @@ from itertools import compress
 import msgspec
 
 from catalogctl.model.digests import hex_of
-from catalogctl.model.errors import Malformed, TagRefused
+from catalogctl.model.errors import Malformed, TagRefused, VerificationError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
 from catalogctl.model.stored import decode
@@ -87,10 +87,10 @@ def too_many_referrers() -> Malformed:
 
 
 def _fallback_entries(repo: ReadRepository, subject_digest: str) -> list[msgspec.Raw]:
-    data = repo.get_manifest(fallback_tag(subject_digest))
     try:
+        data = repo.get_manifest(fallback_tag(subject_digest))
         entries = index_entries(data) if data else []
-    except Malformed:  # `cosign copy`, for one, puts something else at this tag.
+    except VerificationError:  # `cosign copy`, for one, puts something else at this tag.
         return []
     if len(entries) > MAX_REFERRERS:
         raise too_many_referrers()
