@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
 
+from msgspec.structs import force_setattr
+
 from catalogctl.model.digests import Digest
 from catalogctl.model.stored import Stored
 
@@ -57,6 +59,25 @@ class Prompt(Definition):
     sampling: Sampling | None = None
     stop: tuple[str, ...] = ()
     output_schema: JsonSchema | None = None
+    # Variables that may be left out, besides those whose schema has a `default`.
+    optional: tuple[str, ...] = ()
+    # The text of each partial or include, by the name that the templates use.
+    partials: dict[str, str] = {}
+    # In Prompty's dialect a line such as `user:` starts a message, and Handlebars is read as Mustache.
+    dialect: Literal["prompty"] | None = None
+    # The name that a template prints where the caller's conversation goes.
+    thread: str | None = None
+
+    def __post_init__(self) -> None:
+        """Gives each meaning one spelling, and so one digest."""
+        if self.syntax == "literal" and not any("{{" in message.content for message in self.messages):
+            force_setattr(self, "syntax", "plain")
+        if self.conversation_at == len(self.messages):
+            force_setattr(self, "conversation_at", None)
+        if self.sampling == Sampling():
+            force_setattr(self, "sampling", None)
+        if self.optional:
+            force_setattr(self, "optional", tuple(sorted(set(self.optional))))
 
 
 class Sandbox(Stored):

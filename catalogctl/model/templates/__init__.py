@@ -1,0 +1,1 @@
+"""Prompts to messages. No template engine is imported until a prompt needs it."""

@@ -1,0 +1,78 @@
+"""A prompt's variables: which must be given, their defaults and their types."""
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from catalogctl.model.definitions import JsonSchema, Prompt
+from catalogctl.model.document import shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.validation import key_name, refuse_to_fetch
+
+ABSENT: Any = object()
+_ANNOTATIONS = frozenset({"default", "description", "examples", "title"})
+_as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
+
+
+class Variable:
+    __slots__ = ("_validator", "default", "fits", "name", "required")
+
+    def __init__(self, name: str, schema: JsonSchema, required: bool) -> None:
+        self.name = name
+        self.default = schema.get("default", ABSENT)
+        self.required = required and self.default is ABSENT
+        self._validator = None if schema.keys() <= _ANNOTATIONS else _validator(name, schema)
+        self.fits: Callable[[Any], bool] | None = self._validator.is_valid if self._validator else None
+
+    def checked(self, value: Any) -> Any:
+        """The value to render: the caller's, the default, or ABSENT."""
+        if value is ABSENT:
+            if self.required:
+                raise InvalidInput(f"the variable {shown(self.name)} is missing", hint="Give it a value.")
+            return self.default
+        try:
+            if self._validator is None or self._validator.is_valid(value):
+                return value
+            error = next(self._validator.iter_errors(value))
+        except (ValueError, TypeError):
+            raise not_json(self.name) from None
+        # The validator's own message quotes the value, which may be private.
+        inside = f" at {key_name(tuple(error.instance_path))}" if error.instance_path else ""
+        raise InvalidInput(
+            f"the variable {shown(self.name)} does not fit its schema{inside}",
+            hint=f"Give a value that meets {key_name(tuple(error.schema_path))} there.",
+        )
+
+
+def variables_of(prompt: Prompt, used: Mapping[str, bool]) -> list[Variable]:
+    """Those declared, and those only used (each with whether it is needed), as in a draft that fails lint."""
+    optional = set(prompt.optional)
+    declared = [Variable(name, schema, name not in optional) for name, schema in prompt.variables.items()]
+    return declared + [Variable(name, {}, needed) for name, needed in used.items() if name not in prompt.variables]
+
+
+def as_text(name: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return "" if value is ABSENT else _as_json(value)
+    except (TypeError, ValueError, RecursionError):
+        raise not_json(name) from None
+
+
+def not_json(name: str) -> InvalidInput:
+    return InvalidInput(
+        f"the variable {shown(name)} is not JSON data",
+        hint="Give valid text, a finite number, a boolean, None, or a list or dict of these.",
+    )
+
+
+def _validator(name: str, schema: JsonSchema) -> Any:
+    import jsonschema_rs
+
+    try:
+        return jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+    except (ValueError, jsonschema_rs.ReferencingError):
+        raise InvalidInput(
+            f"the schema of the variable {shown(name)} is not valid", hint="Run `catalogctl lint` to see why."
+        ) from None

@@ -1,0 +1,1 @@
+"""The formats that a prompt file may have."""

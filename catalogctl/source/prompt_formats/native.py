@@ -1,0 +1,39 @@
+"""Any stored prompt as a source file with the same digest."""
+
+import json
+from typing import Any
+
+from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.member import Member
+from catalogctl.source.prompts import could_be_front_matter
+from catalogctl.source.yaml_text import yaml_text
+
+
+def prompt_file(member: Member) -> tuple[str, str]:
+    """A suffix and a text: Markdown where that can hold the prompt exactly, else `messages`."""
+    header: dict[str, Any] = json.loads(member.content)
+    messages = header.pop("messages")
+    if header.get("variables") and not any(header["variables"].values()):
+        header["variables"] = list(header["variables"])
+    if "conversationAt" in header:
+        messages.insert(header.pop("conversationAt"), {"placeholder": "conversation"})
+    if len(messages) == 1 and messages[0].get("role") == "system" and _is_body(messages[0]["content"]):
+        suffix, text = _with_front_matter(header, messages[0]["content"])
+    else:
+        header["messages"] = [dict(sorted(message.items(), reverse=True)) for message in messages]
+        suffix, text = ".yaml", yaml_text(header)
+    if len(text.encode()) > MAX_FILE_BYTES:
+        return ".json", json.dumps(header | {"messages": messages}, separators=(",", ":"), ensure_ascii=False)
+    return suffix, text
+
+
+def _is_body(text: str) -> bool:
+    return bool(text.strip()) and not text.endswith("\n") and "\0" not in text
+
+
+def _with_front_matter(header: dict[str, Any], text: str) -> tuple[str, str]:
+    needs_fence = header or could_be_front_matter(text) or text.startswith("\ufeff")
+    front_matter = f"---\n{yaml_text(header) if header else ''}---\n" if needs_fence else ""
+    suffix = ".jinja" if header.get("syntax") == "chat-template" else ".md"
+    # Reading takes one CR from before each LF.
+    return suffix, front_matter + f"{text}\n".replace("\r\n", "\r\r\n")
