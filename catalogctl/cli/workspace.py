@@ -149,10 +149,11 @@ class Workspace:
 
     @cached_property
     def mover(self) -> "Mover":
+        from catalogctl.oci.parallel import in_background
         from catalogctl.publish.move import Mover
 
         signer, reason = self.signer, self.reason
-        commit = self.git.commit if self.git else None
+        commit = in_background(lambda: self.git.commit if self.git else None)
         return Mover(self.reader, signer, self.dry_run, reason, commit, self._options.get("repair"))
 
     @property

@@ -44,6 +44,13 @@ class _Call(Generic[T]):
         return cast(T, self._value)
 
 
+def in_background(function: Callable[[], T]) -> Callable[[], T]:
+    """Starts `function` now. The result is a call that waits for its value, or raises its error."""
+    call = _Call(function)
+    threading.Thread(target=call.run, name="catalogctl-background").start()
+    return call.result
+
+
 class SingleFlight(Generic[T]):
     """Threads that ask for the same key at the same time share one call, and its failure too."""
 

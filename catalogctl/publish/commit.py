@@ -17,6 +17,7 @@ from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import RepairedHead, writers_head
 from catalogctl.publish.turns import close_gaps, take_round
 from catalogctl.reader.chain import Found, Head
+from catalogctl.reader.parallel import both
 from catalogctl.signing.envelope import index_entry, referrer
 
 MAX_ATTEMPTS = 60
@@ -44,6 +45,7 @@ class _Writer:
         # The records that make this move. Whichever lands, the others never can: each is built on a head without them.
         self._written: list[Record] = []
         self._contended = False
+        self._unkept = move.kept
 
     def run(self) -> list[Moved]:
         head = self._move.start
@@ -52,10 +54,9 @@ class _Writer:
             pending = self._is_pending(head)
             if head.settled and not pending:
                 return self._finish(head)
-            if attempt == 0:
-                self._prepare()
             seq = head.top + 1
-            if take_round(self._repository, self._chain.rounds, seq) and (settled := self._write(seq, head)):
+            won, _ = both(self._repository, partial(self._take_round, seq), self._keep)
+            if won and (settled := self._write(seq, head)):
                 head = settled
                 continue
             self._contended = True
@@ -108,13 +109,19 @@ class _Writer:
             hint=f"This move was not made. See `catalogctl log {move.ref}`, and run it again if you still want it.",
         )
 
-    def _prepare(self) -> None:
-        def keep(tag: str, digest: str) -> None:
-            if not self._repository.has_manifest(tag):
-                self._repository.put_manifest(self._chain.content.manifest(digest, "the artifact"), tag)
+    def _take_round(self, seq: int) -> bool:
+        if not self._move.kept:
+            # A claim names the empty blob, which is there wherever a bundle is.
+            self._repository.put_blob(EMPTY_BLOB)
+        return take_round(self._repository, self._chain.rounds, seq)
 
-        calls = [partial(keep, *item) for item in self._move.kept.items()]
-        self._repository.gather([*calls, *([] if calls else [partial(self._repository.put_blob, EMPTY_BLOB)])])
+    def _keep(self) -> None:
+        def keep(tag: str) -> None:
+            if not self._repository.has_manifest(tag):
+                self._repository.put_manifest(self._chain.content.manifest(self._unkept[tag], "the artifact"), tag)
+
+        self._repository.gather(partial(keep, tag) for tag in self._unkept)
+        self._unkept = {}
 
     def _write(self, seq: int, seen: Head) -> Head | None:
         """As the winner of `seq`. Returns the new head if it is settled at once."""
@@ -163,7 +170,7 @@ class _Writer:
             time=self._move.time,
             policy=policy.digest,
             reason=move.reason or mover.reason,
-            commit=mover.commit,
+            commit=mover.commit(),
             repairs=base.failed if isinstance(base, RepairedHead) else None,
         )
         return Record.build(header, base.record, move.changes if acts else {}, move.lifts if acts else frozenset())

@@ -1,7 +1,7 @@
 """A move as planned, who makes it, and how it came out."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -22,7 +22,8 @@ class Mover:
     signer: Signer | None
     dry_run: bool = False
     reason: str | None = None
-    commit: str | None = None
+    # The Git commit. It is asked for last, so that finding it can overlap the first reads.
+    commit: Callable[[], str | None] = lambda: None
     # If the newest record fails verification: the digest of the one to build on, or "none".
     repair: str | None = None
     jitter: random.Random = field(default_factory=random.Random)

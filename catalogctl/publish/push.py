@@ -19,6 +19,7 @@ from catalogctl.publish.attestations import bundle_predicate, provenance_predica
 from catalogctl.publish.move import party_in_role
 from catalogctl.reader.content import Content
 from catalogctl.reader.discovery import listed, tagged
+from catalogctl.reader.parallel import both
 from catalogctl.signing.envelope import index_entry
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft
@@ -71,12 +72,18 @@ class _ProductPush:
         self._product = product
         self._drafts = drafts
         self._repository: Repository = publisher.store.repository(product)
+        self._stored = Content(self._repository, product, Policy.trusting_nobody())
         self._tagged_before = False
 
     def missing(self) -> list[Bundle]:
         publisher, policy = self._publisher, self._publisher.policy
         bundles = list({draft.bundle.digest: draft.bundle for draft in self._drafts}.values())
-        stored = self._repository.gather(partial(self._is_stored, bundle) for bundle in bundles)
+        repository = self._repository
+        stored, _ = both(
+            repository,
+            lambda: repository.gather(partial(self._is_stored, bundle) for bundle in bundles),
+            lambda: listed(self._stored, [bundle.digest for bundle in bundles]),
+        )
         self._tagged_before = any(stored)
         if policy:
             if publisher.signer:
@@ -134,10 +141,9 @@ class _ProductPush:
 
     def _is_stored(self, bundle: Bundle) -> bool:
         """Read in full, so that a push mends what was lost or altered."""
-        content = Content(self._repository, self._product, Policy.trusting_nobody())
         try:
             manifest = self._repository.get_manifest(content_tag("bundle", bundle.digest))
-            return manifest == bundle.artifact.manifest and bool(content.keep_bundle(bundle.artifact.manifest))
+            return manifest == bundle.artifact.manifest and bool(self._stored.keep_bundle(bundle.artifact.manifest))
         except VerificationError:
             return False
 
@@ -147,7 +153,7 @@ class _ProductPush:
         policy = publisher.policy or Policy.trusting_nobody()
         if publisher.signer:
             policy = Policy.trusting(publisher.signer.principal, "this signer", policy.trusted_root)
-        content = Content(self._repository, self._product, policy)
+        content = self._stored.under(policy)
         for search in (listed, tagged) if thorough else (listed,):
             found = search(content, [digest])
             if any(item.statement.about(digest, SIGNATURE) and item.party.names for item in found):

@@ -1,5 +1,6 @@
 """One product's immutable content, checked against its digests and fetched once."""
 
+import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,6 +12,7 @@ from catalogctl.model.manifest import TITLE, Artifact, Descriptor
 from catalogctl.model.record import Pointer, Record
 from catalogctl.model.statement import Principal, Statement
 from catalogctl.model.tags import content_tag, record_signature_tag
+from catalogctl.oci.referrers import list_referrers
 from catalogctl.oci.store import ReadRepository
 from catalogctl.oci.transfer import read_blob
 from catalogctl.reader.once import Once
@@ -25,11 +27,18 @@ class Content:
         self.product = product
         self.policy = policy
         self._manifests: Once[bytes | None] = Once()
+        self._referrers: Once[list[Descriptor]] = Once()
         self._blobs: Once[bytes] = Once()
         self._bundles: Once[Bundle] = Once()
         self._records: Once[Record] = Once()
         self._evidence: Once[Evidence] = Once()
         self._envelopes: Once[tuple[Statement, Principal | None]] = Once()
+
+    def under(self, policy: Policy) -> "Content":
+        """The same content as another policy sees it. What has been fetched is shared; who signed it is not."""
+        other = copy.copy(self)
+        other.policy, other._evidence, other._envelopes = policy, Once(), Once()
+        return other
 
     def find_manifest(self, reference: str) -> bytes | None:
         """By digest, or by a tag that is written once."""
@@ -52,6 +61,10 @@ class Content:
                 self.find_manifest(reference)
 
         self.repository.gather(partial(fetch, reference) for reference in references)
+
+    def referrers(self, subject: str) -> list[Descriptor]:
+        """As first seen by this reader. The list is only a hint, so a search that it does not satisfy goes on."""
+        return self._referrers.get(subject, partial(list_referrers, self.repository, subject))
 
     def published(self, prefix: str) -> str:
         """The digest of the one stored bundle that `prefix` names."""

@@ -7,7 +7,6 @@ from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.limits import MAX_REFERRERS
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE
 from catalogctl.model.tags import evidence_tag_prefix
-from catalogctl.oci.referrers import list_referrers
 from catalogctl.reader.content import Content
 from catalogctl.signing.envelope import PREDICATE_TYPE_ANNOTATION
 from catalogctl.trust.facts import Evidence
@@ -25,7 +24,7 @@ def listed(content: Content, subjects: Sequence[str]) -> list[Evidence]:
     """What the referrers lists show. Parallel attaches and immutable tags can leave them incomplete."""
 
     def of(subject: str) -> list[Evidence]:
-        entries = list_referrers(content.repository, subject)
+        entries = content.referrers(subject)
         digests = [
             e.digest for e in entries if (e.annotations or {}).get(PREDICATE_TYPE_ANNOTATION) not in _NO_GATE_ASKS_FOR
         ]

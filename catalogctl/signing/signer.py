@@ -1,7 +1,6 @@
 """Whatever can sign a statement."""
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Protocol
 
@@ -9,6 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.statement import Principal, PublicKey
+from catalogctl.oci.parallel import in_background
 from catalogctl.signing.envelope import bytes_to_sign, key_envelope
 from catalogctl.signing.keys import ALGORITHM, load_private_key, public_key_of
 
@@ -36,16 +36,14 @@ class _UnlockingSigner:
     """Opening a cosign key is slow by design, so it happens while the command reads the registry."""
 
     def __init__(self, pem: bytes, password: bytes, place: str) -> None:
-        pool = ThreadPoolExecutor(1)
-        self._signer = pool.submit(lambda: KeySigner(load_private_key(pem, password, place)))
-        pool.shutdown(wait=False)
+        self._signer = in_background(lambda: KeySigner(load_private_key(pem, password, place)))
 
     @property
     def principal(self) -> Principal:
-        return self._signer.result().principal
+        return self._signer().principal
 
     def sign(self, statement: bytes) -> bytes:
-        return self._signer.result().sign(statement)
+        return self._signer().sign(statement)
 
 
 def open_signer(key: str, password: str | None = None) -> Signer:

@@ -1,5 +1,6 @@
 """What Git says about a catalog, for provenance."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,8 @@ class GitState:
 
 def git_state(root: Path) -> GitState | None:
     """None without git, a repository or a commit."""
+    if "GIT_DIR" not in os.environ and not any(os.path.lexists(each / ".git") for each in (root, *root.parents)):
+        return None
     try:
         import git
     except ImportError:  # GitPython's way to say that there is no git program.
