@@ -1,0 +1,243 @@
+"""Holds tools, schemas and settings to the rules of the provider that will get them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from catalogctl.lint.finding import Finding, Severity
+from catalogctl.model.definitions import Agent, Definition, NamedTool, Prompt, Schema, Serving, Skill
+from catalogctl.model.document import KeyPath, children, shown
+from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.member import Member
+from catalogctl.runtime.providers import PROVIDERS, SELF_HOSTED, provider_named
+from catalogctl.runtime.providers.provider import OUTPUT, Objection, Provider
+from catalogctl.runtime.providers.settings import Function, Settings, tool_names
+from catalogctl.source.loader import Loader
+from catalogctl.source.source_file import SourceFile
+from catalogctl.source.tree import Tree
+
+D = TypeVar("D", bound=Definition)
+_Check = Callable[[SourceFile], Iterable[Finding]]
+_Place = tuple[SourceFile, KeyPath]
+
+_RULE = "provider"
+# How the headers of prompt formats spell a setting, in lower case and without '_'.
+_SPELLINGS = {
+    "maxTokens": ("maxtokens", "maxoutputtokens", "maxcompletiontokens"),
+    "stop": ("stop", "stopsequences"),
+    OUTPUT: ("output", "outputs", "outputschema", "jsonschema", "responseformat"),
+}
+
+
+class _Tools:
+    """A toolset's tools as they are written, valid or not. Each is judged once, however many bundles share it."""
+
+    def __init__(self, toolset: SourceFile) -> None:
+        self.functions: dict[str, Function] = {}
+        self.places: dict[str, KeyPath] = {}
+        self.objections: dict[tuple[str, bool | None], dict[str, list[Objection]]] = {}
+        for at, tool in toolset.document.select("tools", "*"):
+            if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
+                target = toolset.targets.get((*at, "schema"))
+                schema = target.document.value if target else tool.get("parameters")
+                # Another check reports a schema that is not there.
+                self.functions[name] = Function(name, "", schema if isinstance(schema, dict) else {"type": "object"})
+                self.places[name] = at
+
+    def refused(self, provider: Provider, strict: bool | None) -> dict[str, list[Objection]]:
+        if (provider.name, strict) not in self.objections:
+            found = {name: list(provider.tool_objections(tool, strict)) for name, tool in self.functions.items()}
+            self.objections[provider.name, strict] = {name: each for name, each in found.items() if each}
+        return self.objections[provider.name, strict]
+
+
+_tools: WeakKeyDictionary[SourceFile, _Tools] = WeakKeyDictionary()
+# By the path of each toolset that a model file's provider gets, the findings of the bundles that send it there.
+_destined: WeakKeyDictionary[Tree, dict[str, list[Finding]]] = WeakKeyDictionary()
+
+
+def check_provider_name(model: SourceFile) -> Iterator[Finding]:
+    if isinstance(name := model.document.get("provider"), str) and name:
+        try:
+            provider_named(name)
+        except UsageError as error:
+            yield Finding.of(_RULE, model.error(("provider",), error.message, error.hint or ""))
+
+
+def check_toolset(toolset: SourceFile) -> Iterator[Finding]:
+    """Until a model file says who gets the tools, what any provider would refuse is a warning."""
+    refusing: dict[tuple[str, Objection], list[str]] = {}
+    for provider in PROVIDERS.values():
+        for name, objections in _tools_of(toolset).refused(provider, None).items():
+            for objection in objections:
+                refusing.setdefault((name, objection), []).append(provider.name)
+    if refusing and (known := _findings_by_toolset(toolset.tree).get(toolset.path)) is not None:
+        yield from known
+        return
+    for (name, objection), names in refusing.items():
+        listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        yield _finding(_tool_place(toolset, name, objection), objection, listed, "warning")
+
+
+def check_sampling(serving: SourceFile) -> Iterator[Finding]:
+    for at, value in serving.document.select("spec", "sampling", "*"):
+        # The file's schema reports whatever else is wrong with it.
+        if not serving.problems and _nobody_takes(key := str(at[-1]), value):
+            reason = PROVIDERS[SELF_HOSTED].against_value(key, value)
+            message = f"no provider takes {key} {shown(value)}; for {SELF_HOSTED}, {reason}"
+            yield Finding.of(_RULE, serving.error(at, message, "Change it."))
+
+
+def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
+    serving_file = bundle.targets.get(("spec", "servingConfig"))
+    serving = _defined(serving_file, Serving) if bundle.document.get("spec", "servingConfig") else Serving()
+    toolset = bundle.targets.get(("spec", "toolset"))
+    functions = _tools_of(toolset).functions if toolset else {}
+    output = _defined(serving_file and serving_file.targets.get(("spec", OUTPUT)), Schema)
+    speakers = list(_speakers(bundle))
+    self_hosted = bool(bundle.document.get("spec", "weightDigest")) or any(
+        model and model.document.get("weightDigest") for _, model, _, _ in speakers
+    )
+    for owner, model, prompt_files, names in speakers:
+        yield from check_provider_name(model) if model else ()
+        if (provider := _provider_of(bundle, model)) is None:
+            continue
+        if toolset:
+            yield from _tool_findings(toolset, provider, serving.strict if serving else None, names)
+        tools = functions if names is None else {name: functions[name] for name in sorted(names) if name in functions}
+        for prompt_file in prompt_files:
+            prompt = _defined(prompt_file, Prompt)
+            if prompt is None or serving is None:
+                continue
+            yield from _check_roles(prompt_file, prompt, provider)
+            settings = Settings.of(serving, output.schema if output else None, prompt, tools, self_hosted)
+            for objection in provider.objections(settings):
+                place = _setting_place(objection.at, serving_file, prompt_file, owner, toolset)
+                if not _reported_elsewhere(objection, settings, place[0], functions):
+                    yield _finding(place, objection, provider.name)
+
+
+def _speakers(bundle: SourceFile) -> Iterator[tuple[SourceFile, SourceFile | None, list[SourceFile], set[str] | None]]:
+    """The bundle and each agent, with its model, its prompts, and the names of its tools unless it has all."""
+    model = bundle.targets.get(("spec", "model"))
+    yield bundle, model, _of_kind(bundle, "prompt"), None
+    for source in _of_kind(bundle, "agent"):
+        if agent := _defined(source, Agent):
+            skills = filter(None, (_defined(each, Skill) for each in _of_kind(source, "skill")))
+            yield source, source.targets.get(("model",), model), _of_kind(source, "prompt"), tool_names(agent, skills)
+
+
+def _of_kind(source: SourceFile, kind: str) -> list[SourceFile]:
+    return [target for target in source.targets.values() if target.kind == kind]
+
+
+def _defined(source: SourceFile | None, shape: type[D]) -> D | None:
+    definition = source.value.definition if source and isinstance(source.value, Member) else None
+    return definition if isinstance(definition, shape) else None
+
+
+def _provider_of(bundle: SourceFile, model: SourceFile | None) -> Provider | None:
+    if model:
+        return PROVIDERS.get(str(model.document.get("provider")))
+    weights_alone = bundle.document.get("spec", "weightDigest") and not bundle.document.get("spec", "model")
+    return PROVIDERS[SELF_HOSTED] if weights_alone else None
+
+
+def _tools_of(toolset: SourceFile) -> _Tools:
+    if toolset not in _tools:
+        _tools[toolset] = _Tools(toolset)
+    return _tools[toolset]
+
+
+def _tool_findings(
+    toolset: SourceFile, provider: Provider, strict: bool | None, names: set[str] | None
+) -> Iterator[Finding]:
+    refused = _tools_of(toolset).refused(provider, strict or None)
+    for name in refused if names is None else sorted(names):
+        for objection in refused.get(name, ()):
+            yield _finding(_tool_place(toolset, name, objection), objection, provider.name)
+
+
+def _findings_by_toolset(tree: Tree) -> dict[str, list[Finding]]:
+    """A check is given no catalog, so the bundles are read again: once a run, and only for a doubtful toolset."""
+    if tree not in _destined:
+        loader, seen = Loader(tree), set()
+        found = _destined.setdefault(tree, {})
+        for bundle in map(loader.load, loader.entries("bundle")):
+            toolset, model = bundle.targets.get(("spec", "toolset")), bundle.targets.get(("spec", "model"))
+            if toolset and model and (provider := _provider_of(bundle, model)) and (toolset, provider) not in seen:
+                seen.add((toolset, provider))
+                found.setdefault(toolset.path, []).extend(_tool_findings(toolset, provider, None, None))
+    return _destined[tree]
+
+
+def _check_roles(source: SourceFile, prompt: Prompt, provider: Provider) -> Iterator[Finding]:
+    """Other syntaxes know their roles only once they are rendered."""
+    if prompt.syntax in ("plain", "literal"):
+        messages = [{"role": message.role, "content": message.content} for message in prompt.messages]
+        if prompt.conversation_at is not None:
+            messages.insert(prompt.conversation_at, {"role": "user", "content": ""})
+        try:
+            provider.with_messages(messages, {})
+        except InvalidInput as error:
+            yield Finding.of(_RULE, source.error(("messages",), error.message, error.hint or ""))
+
+
+def _nobody_takes(key: str, value: float) -> bool:
+    return all(provider.against_value(key, value) for provider in PROVIDERS.values())
+
+
+def _reported_elsewhere(objection: Objection, settings: Settings, source: SourceFile, tools: dict[str, Any]) -> bool:
+    match objection.at:
+        case ("sampling", str(key)) if source.kind == "serving" and key in settings.sampling:
+            return _nobody_takes(key, settings.sampling[key])
+        case ("toolChoice",) if isinstance(settings.tool_choice, NamedTool):
+            return settings.tool_choice.name not in tools
+    return False
+
+
+def _tool_place(toolset: SourceFile, name: str, objection: Objection) -> _Place:
+    at = _tools_of(toolset).places[name]
+    target = toolset.targets.get((*at, "schema")) if objection.at[0] == "parameters" else None
+    return (target, objection.at[1:]) if target else (toolset, (*at, *objection.at))
+
+
+def _setting_place(
+    at: KeyPath, serving: SourceFile | None, prompt: SourceFile, owner: SourceFile, toolset: SourceFile | None
+) -> _Place:
+    if at == ("tools",) and toolset:
+        return (owner if owner.kind == "agent" else toolset), at
+    if serving and at[0] == OUTPUT and (schema := serving.targets.get(("spec", OUTPUT))):
+        return schema, at[1:]
+    if serving and serving.document.get("spec", *at) not in (None, []):
+        return serving, ("spec", *at)
+    key = str(at[-1] if at[0] == "sampling" else at[0])
+    if in_header := _find_key(prompt.document.value, _SPELLINGS.get(key, (key.lower(),))):
+        return prompt, in_header
+    if key != "maxTokens":
+        return prompt, ()
+    # It is missing.
+    return (serving, ("spec", *at)) if serving else (owner, ("spec", "model") if owner.kind == "bundle" else ("model",))
+
+
+def _find_key(header: Any, spellings: tuple[str, ...]) -> KeyPath | None:
+    """The least nested key with one of these spellings, outside the prompt's variables."""
+    waiting: list[tuple[KeyPath, Any]] = [((), header)]
+    for at, value in waiting:
+        for key, item in children(value) if isinstance(value, dict) else ():
+            if str(key).lower().replace("_", "") in spellings:
+                return (*at, key)
+            if key not in ("variables", "input", "inputs", "sample"):
+                waiting.append(((*at, key), item))
+    return None
+
+
+def _finding(place: _Place, objection: Objection, providers: str, severity: Severity = "error") -> Finding:
+    source, at = place
+    return Finding.of(_RULE, source.error(at, objection.message(providers), objection.hint), severity)
+
+
+MODEL_CHECKS: list[_Check] = [check_provider_name]
+TOOLSET_CHECKS: list[_Check] = [check_toolset]
+SERVING_CHECKS: list[_Check] = [check_sampling]
+BUNDLE_CHECKS: list[_Check] = [check_bundle]

@@ -1,0 +1,62 @@
+"""Gemini: `client.models.generate_content(**body)`. Keys are in camel case, which the JavaScript SDK takes too."""
+
+import re
+from typing import Any
+
+from catalogctl.model.definitions import NamedTool
+from catalogctl.runtime.providers import schemas
+from catalogctl.runtime.providers.messages import foreign, is_plain, role_at, split_system
+from catalogctl.runtime.providers.provider import Body, Parameter, Provider
+from catalogctl.runtime.providers.settings import Settings
+
+_ROLES = {"user": "user", "assistant": "model", "model": "model"}
+_MODES = {"none": "NONE", "required": "ANY"}
+_INT32 = 2**31
+
+
+class Gemini(Provider):
+    name = "gemini"
+    parameters = {
+        "temperature": Parameter("temperature", 0, 2),
+        "topP": Parameter("topP", 0, 1),
+        "topK": Parameter("topK", 1, _INT32 - 1),
+        "maxTokens": Parameter("maxOutputTokens", 1, _INT32 - 1),
+        "seed": Parameter("seed", -_INT32, _INT32 - 1),
+        "presencePenalty": Parameter("presencePenalty", -2, 2),
+        "frequencyPenalty": Parameter("frequencyPenalty", -2, 2),
+    }
+    max_stops = 5
+    max_tools = 512
+    max_name_length = 128
+    not_in_names = re.compile(r"^[0-9.:-]|[^A-Za-z0-9_.:-]")
+    tool_rules = (schemas.root_is_object, schemas.arrays_have_items)
+    strict_rules = (schemas.only(schemas.BASICS | {"oneOf", "prefixItems", "maxItems", "minimum", "maximum"}),)
+    has_loose_output = has_strict_tools = False
+
+    def fixed(self, settings: Settings) -> Body:
+        config, choice = self.sampling(settings, "stopSequences"), settings.tool_choice
+        if settings.output is not None:
+            config |= {"responseMimeType": "application/json", "responseJsonSchema": settings.output}
+        if settings.tools:
+            declarations = [
+                {"name": name, "description": description, "parametersJsonSchema": parameters}
+                for name, description, parameters in settings.tools.values()
+            ]
+            config["tools"] = [{"functionDeclarations": declarations}]
+            if isinstance(choice, NamedTool):
+                config["toolConfig"] = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
+            elif choice != "auto":
+                config["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
+        return config
+
+    def with_messages(self, messages: list[Any], fixed: Body) -> Body:
+        system, rest = split_system(messages)
+        config = {"systemInstruction": {"parts": [{"text": text} for text in system]}, **fixed} if system else fixed
+        return {"contents": [self._content(message) for message in rest], "config": config}
+
+    def _content(self, message: Any) -> Any:
+        if is_plain(message):
+            return {"role": role_at(self.name, message, _ROLES), "parts": [{"text": message["content"]}]}
+        if isinstance(message, dict) and "parts" not in message:
+            raise foreign(self.name, "no parts")
+        return message

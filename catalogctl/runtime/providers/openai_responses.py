@@ -1,0 +1,37 @@
+"""OpenAI Responses: `client.responses.create(**body)`."""
+
+import math
+from typing import Any
+
+from catalogctl.model.definitions import NamedTool
+from catalogctl.runtime.providers.messages import split_system
+from catalogctl.runtime.providers.openai import OpenAI
+from catalogctl.runtime.providers.provider import Body, Parameter
+from catalogctl.runtime.providers.settings import Settings
+
+
+class OpenAIResponses(OpenAI):
+    name = "openai-responses"
+    parameters = {
+        "temperature": Parameter("temperature", 0, 2),
+        "topP": Parameter("top_p", 0, 1),
+        "maxTokens": Parameter("max_output_tokens", 16),
+    }
+    max_stops = 0
+    max_tools = math.inf
+
+    def fixed(self, settings: Settings) -> Body:
+        body, choice = self.sampling(settings, "stop"), settings.tool_choice
+        if settings.output is not None:
+            body["text"] = {"format": {"type": "json_schema", **self.output(settings.output, settings)}}
+        if settings.tools:
+            body["tools"] = [{"type": "function", **each} for each in self.functions(settings)]
+            if isinstance(choice, NamedTool):
+                body["tool_choice"] = {"type": "function", "name": choice.name}
+            elif choice != "auto":
+                body["tool_choice"] = choice
+        return body
+
+    def with_messages(self, messages: list[Any], fixed: Body) -> Body:
+        system, rest = split_system(messages)
+        return {"instructions": "\n\n".join(system), "input": rest, **fixed} if system else {"input": rest, **fixed}

@@ -1,0 +1,129 @@
+"""The subsets of JSON Schema that providers take. Lint passes schemas that are not valid, so no shape is assumed."""
+
+from collections.abc import Callable, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+
+from catalogctl.model.definitions import JsonSchema
+from catalogctl.model.document import KeyPath, children, shown
+
+
+class Fault(NamedTuple):
+    at: KeyPath
+    # Completes a sentence whose subject is the place.
+    what: str
+    hint: str
+
+
+SchemaRule = Callable[[JsonSchema], Iterable[Fault]]
+
+
+def words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_DEFINITIONS = ("$defs", "definitions")
+_HOLD_NAMED = words("properties patternProperties dependentSchemas $defs definitions")
+_HOLD_SCHEMAS = words(
+    "items prefixItems additionalItems contains unevaluatedItems additionalProperties propertyNames "
+    "unevaluatedProperties allOf anyOf oneOf not if then else"
+)
+_CONSTRAINTS = (_HOLD_NAMED | _HOLD_SCHEMAS) | words(
+    "type enum const required format pattern minLength maxLength minimum maximum exclusiveMinimum exclusiveMaximum "
+    "multipleOf minItems maxItems uniqueItems minContains maxContains minProperties maxProperties dependentRequired "
+    "dependencies $ref $dynamicRef $recursiveRef"
+)
+_TYPING = words("type enum const anyOf allOf oneOf $ref")
+_REMOVE = "Remove it, and say it in the description."
+
+BASICS = words("type enum properties required additionalProperties items anyOf format minItems $ref $defs definitions")
+FORMATS = words("date-time time date duration email hostname ipv4 ipv6 uuid")
+
+
+def walk(schema: Any, at: KeyPath = ()) -> Iterator[tuple[KeyPath, JsonSchema]]:
+    """Only what a known keyword makes a schema: an extension's value may look like one and binds nobody."""
+    if isinstance(schema, dict):
+        yield at, schema
+        for keyword, value in schema.items():
+            if keyword in _HOLD_NAMED or (keyword in _HOLD_SCHEMAS and isinstance(value, list)):
+                for key, item in children(value):
+                    yield from walk(item, (*at, keyword, key))
+            elif keyword in _HOLD_SCHEMAS:
+                yield from walk(value, (*at, keyword))
+
+
+def has_type(schema: JsonSchema, name: str) -> bool:
+    written = schema.get("type")
+    return name in written if isinstance(written, list) else written == name
+
+
+def properties_of(schema: JsonSchema) -> dict[str, Any]:
+    written = schema.get("properties")
+    return written if isinstance(written, dict) else {}
+
+
+def optional_properties(schema: JsonSchema) -> list[str]:
+    required = {name for _, name in children(schema.get("required")) if isinstance(name, str)}
+    return [name for name in properties_of(schema) if name not in required]
+
+
+def root_is_object(schema: JsonSchema) -> Iterator[Fault]:
+    if schema.get("type") != "object":
+        yield Fault(("type",), "is not 'object'", "Give the schema type: object, with the values as its properties.")
+
+
+def root_lacks(*keywords: str) -> SchemaRule:
+    hint = "Move it into a property, or list the properties of all alternatives."
+    return lambda schema: (Fault((each,), "is at the top of the schema", hint) for each in keywords if each in schema)
+
+
+def arrays_have_items(root: JsonSchema) -> Iterator[Fault]:
+    for at, schema in walk(root):
+        if has_type(schema, "array") and "items" not in schema:
+            yield Fault(at, "is an array without items", "Say what it holds, such as items: {type: string}.")
+
+
+def only(keywords: frozenset[str], formats: frozenset[str] | None = None) -> SchemaRule:
+    refused = _CONSTRAINTS - keywords
+
+    def rule(root: JsonSchema) -> Iterator[Fault]:
+        for at, schema in walk(root):
+            yield from (Fault((*at, each), "cannot be enforced", _REMOVE) for each in schema if each in refused)
+            if formats and isinstance(format := schema.get("format"), str) and format not in formats:
+                yield Fault((*at, "format"), f"is {shown(format)}, which cannot be enforced", _REMOVE)
+
+    return rule
+
+
+def closed_and_typed(root: JsonSchema) -> Iterator[Fault]:
+    """What a grammar needs: a type for each value, and a name for each key."""
+    for at, schema in walk(root):
+        untyped = [at] if _TYPING.isdisjoint(schema) else []
+        untyped += [(*at, "properties", name) for name, each in properties_of(schema).items() if type(each) is bool]
+        untyped += [(*at, "items")] if isinstance(schema.get("items"), bool | list) else []
+        yield from (Fault(place, "has no type", "Give it one.") for place in untyped)
+        if (has_type(schema, "object") or "properties" in schema) and schema.get("additionalProperties") is not False:
+            yield Fault(at, "allows other properties", "Set additionalProperties: false.")
+        if "$ref" in schema and _definition_named(schema["$ref"]) is None:
+            yield Fault((*at, "$ref"), "names no definition", "Move its target to $defs, and write #/$defs/NAME.")
+
+
+def no_recursion(root: JsonSchema) -> Iterator[Fault]:
+    uses: dict[KeyPath, dict[KeyPath, KeyPath]] = {}
+    for at, schema in walk(root):
+        if (target := _definition_named(schema.get("$ref"))) is not None:
+            uses.setdefault(at[:2] if at and at[0] in _DEFINITIONS else (), {})[target] = (*at, "$ref")
+    try:
+        TopologicalSorter(uses).prepare()
+    except CycleError as error:
+        target, user = error.args[1][:2]
+        yield Fault(uses[user][target], "makes the schema recursive", "Write the levels out to a fixed depth.")
+
+
+def _definition_named(ref: Any) -> KeyPath | None:
+    match ref.split("/") if isinstance(ref, str) else None:
+        case ["#"]:
+            return ()
+        case ["#", holder, name] if holder in _DEFINITIONS:
+            return holder, name.replace("~1", "/").replace("~0", "~")
+    return None
