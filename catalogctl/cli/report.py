@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, dataclass_transform
 
 import msgspec
@@ -13,6 +12,7 @@ from catalogctl.cli.app import command_module
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.terminal import Terminal
 from catalogctl.model.errors import CatalogError
+from catalogctl.model.value import Value
 
 OUTPUT_VERSION = 1
 
@@ -43,8 +43,7 @@ class Envelope(Document):
     error: Failure | None
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(Value):
     document: Document
     show: Callable[[Terminal], None]
     # Makes the command fail, after its result is printed.

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import msgspec
@@ -11,6 +10,7 @@ from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import Digest, digest_of
 from catalogctl.model.errors import NewerFormat, Tampered, WrongName
 from catalogctl.model.stored import decode
+from catalogctl.model.value import Value
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"
@@ -45,8 +45,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
     annotations: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
-class Artifact:
+class Artifact(Value):
     manifest: bytes
     blobs: tuple[bytes, ...] = ()
 

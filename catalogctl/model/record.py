@@ -1,13 +1,11 @@
 """A label's records: what each changes, and the whole state after it."""
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta
-from msgspec.structs import replace
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import Digest, digest_of
@@ -25,6 +23,7 @@ from catalogctl.model.manifest import (
 from catalogctl.model.names import is_scope
 from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
+from catalogctl.model.value import Value, field, replace
 
 Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm"]
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
@@ -110,8 +109,7 @@ class _Content(Header):
     lifted: tuple[_Group[Hold], ...] = ()
 
 
-@dataclass(frozen=True)
-class State:
+class State(Value):
     entries: Mapping[str, Entry] = field(default_factory=dict)
     holds: Holds = frozenset()
     # Holds in other labels' chains that a move in this one lifted.
@@ -137,8 +135,7 @@ class State:
         return State(entries, frozenset(holds), lifted)
 
 
-@dataclass(frozen=True, eq=False)
-class Record:
+class Record(Value, eq=False):
     artifact: Artifact
     _content: _Content
 

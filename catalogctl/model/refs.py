@@ -1,16 +1,15 @@
 """References as people type them."""
 
 import re
-from dataclasses import dataclass
 
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label, is_id, scope_of, split_scope
+from catalogctl.model.value import Value
 
 _DIGEST_PREFIX = re.compile(r"(?:sha256:)?([0-9a-f]{4,64})")
 
 
-@dataclass(frozen=True)
-class DigestRef:
+class DigestRef(Value):
     """`digest` is whole, or a prefix that must turn out to be unique."""
 
     product: str
@@ -20,8 +19,7 @@ class DigestRef:
         return f"{self.product}@{self.digest}"
 
 
-@dataclass(frozen=True)
-class LabelRef:
+class LabelRef(Value):
     """One scope of a label, or all of them if `scope` is None."""
 
     product: str
@@ -32,8 +30,7 @@ class LabelRef:
         return f"{self.product}/{self.scope}:{self.label}" if self.scope else f"{self.product}:{self.label}"
 
 
-@dataclass(frozen=True)
-class DraftRef:
+class DraftRef(Value):
     """A bundle's id in the working tree."""
 
     id: str

@@ -1,7 +1,6 @@
 """In-toto statements: what is signed, and the predicate of each kind."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
@@ -11,6 +10,7 @@ from catalogctl.model.digests import Digest, digest_of, hex_of
 from catalogctl.model.errors import NewerFormat
 from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
+from catalogctl.model.value import Value
 
 SIGNATURE = "https://sigstore.dev/cosign/sign/v1"
 PROVENANCE = "https://slsa.dev/provenance/v1"
@@ -66,8 +66,7 @@ class ApprovalPredicate(Predicate):
 P = TypeVar("P", bound=Predicate)
 
 
-@dataclass(frozen=True)
-class PublicKey:
+class PublicKey(Value):
     """SubjectPublicKeyInfo in its one normal encoding, so that equal keys are equal values."""
 
     der: bytes
@@ -76,8 +75,7 @@ class PublicKey:
         return f"the key {digest_of(self.der)[:19]}"
 
 
-@dataclass(frozen=True)
-class Identity:
+class Identity(Value):
     """A keyless signer, as its certificate names it."""
 
     name: str
@@ -103,8 +101,7 @@ class _Payload(Stored, kw_only=True):
     predicate: msgspec.Raw = msgspec.Raw(b"{}")
 
 
-@dataclass(frozen=True)
-class Statement:
+class Statement(Value):
     # Of the signed bytes. Anyone can wrap a statement in a new manifest, but no one can change this.
     digest: str
     predicate_type: str

@@ -5,7 +5,6 @@ import stat
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -17,6 +16,7 @@ from catalogctl.model.errors import Malformed, Tampered, Unreachable
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MIB
 from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
+from catalogctl.model.value import Value
 from catalogctl.oci import content
 from catalogctl.oci.files import disk_errors, make_folder, write_atomically
 from catalogctl.oci.layout_index import EMPTY_INDEX, LayoutIndex
@@ -27,8 +27,7 @@ MAX_INDEX_BYTES = 512 * MIB
 LOCK_SECONDS = 60.0
 
 
-@dataclass(frozen=True)
-class _Cached:
+class _Cached(Value):
     index: LayoutIndex
     stat_key: tuple[int, ...] = ()
     first_seen: float = 0.0

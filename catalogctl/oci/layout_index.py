@@ -1,12 +1,12 @@
 """The `index.json` of an OCI image layout."""
 
-from dataclasses import dataclass
 from typing import Self
 
 import msgspec
 from oras.defaults import oci_ref_name_annotation
 
 from catalogctl.model.manifest import INDEX_TYPE
+from catalogctl.model.value import Value
 
 EMPTY_INDEX = msgspec.json.encode({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": []})
 
@@ -27,8 +27,7 @@ class _Document(msgspec.Struct, rename="camel"):
     manifests: list[_Entry] | None  # Go tools write null for an empty list.
 
 
-@dataclass(frozen=True)
-class LayoutIndex:
+class LayoutIndex(Value):
     """Never changed once made, so threads share it. What other tools wrote keeps its bytes."""
 
     data: bytes

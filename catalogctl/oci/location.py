@@ -2,10 +2,10 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from catalogctl.model.errors import UsageError
+from catalogctl.model.value import Value
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
 _DRIVE = re.compile(r"[A-Za-z]:[\\/]")
@@ -14,8 +14,7 @@ _PREFIX_PART = re.compile(r"[a-z0-9]+(?:(?:\.|__?|-+)[a-z0-9]+)*")
 _FORMS = "Write HOST/PREFIX, http://HOST/PREFIX or a directory such as ./registry."
 
 
-@dataclass(frozen=True)
-class RegistryLocation:
+class RegistryLocation(Value):
     host: str
     prefix: str = ""
     secure: bool = True

@@ -2,14 +2,13 @@
 
 import os
 import random
-from dataclasses import dataclass
 from typing import Self
 
 from catalogctl.model.errors import UsageError
+from catalogctl.model.value import Value
 
 
-@dataclass(frozen=True)
-class Patience:
+class Patience(Value):
     timeout: float = 15.0  # seconds of silence, when connecting, sending or reading
     first_pause: float = 0.05
     attempts: int = 8

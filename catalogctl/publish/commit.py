@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 
 from catalogctl.model.digests import short
@@ -11,6 +10,7 @@ from catalogctl.model.manifest import EMPTY_BLOB
 from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import RecordPredicate, build_statement
 from catalogctl.model.tags import record_signature_tag, record_tag
+from catalogctl.model.value import replace
 from catalogctl.oci.referrers import index_referrers
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.move import Move, Moved, Mover

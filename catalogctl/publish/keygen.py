@@ -2,16 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from catalogctl.model.errors import Conflict, UsageError
+from catalogctl.model.value import Value
 from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.signing.keys import encrypted_pem, generate_key, public_key_of, public_pem
 
 
-@dataclass(frozen=True)
-class KeyFiles:
+class KeyFiles(Value):
     private: Path
     public: Path
 

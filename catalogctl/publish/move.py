@@ -2,12 +2,12 @@
 
 import random
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 
 from catalogctl.model.errors import CatalogError, Untrusted
 from catalogctl.model.record import Action, Change, Holds
 from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import Value, field
 from catalogctl.reader.chain import Head
 from catalogctl.reader.reader import Reader
 from catalogctl.signing.signer import Signer
@@ -15,8 +15,7 @@ from catalogctl.trust.facts import Check
 from catalogctl.trust.policy import Party, Policy
 
 
-@dataclass(frozen=True)
-class Mover:
+class Mover(Value):
     reader: Reader
     # Only a dry run may have none.
     signer: Signer | None
@@ -32,8 +31,7 @@ class Mover:
         return party_in_role(self.reader.policy, self.signer, product, *roles) if self.signer else Party()
 
 
-@dataclass(frozen=True)
-class Moved:
+class Moved(Value):
     """One scope's outcome. `seq` is the record that the scope's entry dates from; a dry run has none for a change."""
 
     ref: LabelRef
@@ -48,8 +46,7 @@ class Moved:
     checks: tuple[Check, ...] = ()
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(Value):
     """All that is fixed before the first round."""
 
     ref: LabelRef

@@ -1,7 +1,6 @@
 """Planning a promotion: holds, `--expect` and gates, all before anything is written."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
@@ -11,6 +10,7 @@ from catalogctl.model.errors import Conflict, NotFound, UsageError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Action, Canary, Change, Holds
 from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import Value
 from catalogctl.publish.guards import held_error, kept_tags, watched_scopes
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import starting_head
@@ -24,16 +24,14 @@ from catalogctl.trust.facts import Check
 from catalogctl.trust.records import ROLES_FOR
 
 
-@dataclass(frozen=True)
-class CanaryTerms:
+class CanaryTerms(Value):
     percent: float
     sticky_by: str | None = None
     shadow_sample_rate: float | None = None
     baseline_prompt_digest: str | None = None
 
 
-@dataclass(frozen=True)
-class Wish:
+class Wish(Value):
     """These scopes should get this published bundle."""
 
     digest: str
@@ -41,8 +39,7 @@ class Wish:
     canary: CanaryTerms | None = None
 
 
-@dataclass(frozen=True)
-class Promotion:
+class Promotion(Value):
     product: str
     label: str
     wishes: tuple[Wish, ...]

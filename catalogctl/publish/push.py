@@ -1,7 +1,6 @@
 """Publishing bundles: members, signatures and attestations first, and the bundle's own tag last."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from catalogctl.model.bundle import Bundle
@@ -12,6 +11,7 @@ from catalogctl.model.refs import DigestRef
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, Identity, Principal
 from catalogctl.model.tags import content_tag
 from catalogctl.model.times import utc_now
+from catalogctl.model.value import Value
 from catalogctl.oci.referrers import index_referrers
 from catalogctl.oci.store import Repository, Store
 from catalogctl.publish.attach import attach, signed_attachments
@@ -28,8 +28,7 @@ from catalogctl.trust.decision import not_revoked, refusal
 from catalogctl.trust.policy import PUBLISHER, Policy
 
 
-@dataclass(frozen=True)
-class Pushed:
+class Pushed(Value):
     draft: Draft
     # Whether anything was, or would be, uploaded for it.
     changed: bool
@@ -39,8 +38,7 @@ class Pushed:
         return DigestRef(self.draft.bundle.product, self.draft.bundle.digest)
 
 
-@dataclass(frozen=True)
-class Publisher:
+class Publisher(Value):
     store: Store
     # Only a dry run may have none.
     signer: Signer | None

@@ -1,7 +1,6 @@
 """Reading a head as a writer: past a record that fails, only onto the base that the writer names."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from catalogctl.model.digests import digest_of, is_digest, short
 from catalogctl.model.errors import NotFound, Rewound, UsageError, VerificationError
@@ -13,7 +12,6 @@ from catalogctl.trust.records import check_names, check_step
 NO_BASE = "none"
 
 
-@dataclass(frozen=True)
 class RepairedHead(Head):
     failed: str | None = None
 

@@ -3,10 +3,10 @@
 import json
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from catalogctl.model.errors import Conflict, UsageError
+from catalogctl.model.value import Value
 from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.publish.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
 from catalogctl.source.settings import SETTINGS_FILE
@@ -60,8 +60,7 @@ egress: {}
 """
 
 
-@dataclass(frozen=True)
-class Scaffold:
+class Scaffold(Value):
     root: Path
     # In the order of writing. catalog.yaml is last: a folder is a catalog only once all else is there.
     files: dict[Path, str]

@@ -9,6 +9,7 @@ from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import CANARY, DEFAULT_CELL, is_dns_label, scope_of, split_scope
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, Ref
 from catalogctl.model.validation import suggestion
+from catalogctl.model.value import Value
 from catalogctl.publish.promote import CanaryTerms, Wish
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.resolve import resolve
@@ -18,8 +19,7 @@ from catalogctl.source.draft import CanaryDefaults, Draft
 T = TypeVar("T", bound=Hashable)
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(Value):
     """What was asked for. The bundle's file and the catalog fill in the rest."""
 
     label: str | None = None
@@ -29,8 +29,7 @@ class Placement:
     percent: float | None = None
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Value):
     product: str
     label: str
     wish: Wish

@@ -1,7 +1,6 @@
 """One label's chain of records: finding its head, and verifying it."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from functools import partial
 
 from catalogctl.model.digests import short
@@ -9,6 +8,7 @@ from catalogctl.model.errors import Rewound, Unreachable, Untrusted, Verificatio
 from catalogctl.model.record import Pointer, Record, State, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag
+from catalogctl.model.value import Value, replace
 from catalogctl.reader.content import Content
 from catalogctl.reader.memory import Memory
 from catalogctl.reader.parallel import both
@@ -22,8 +22,7 @@ MAX_STEPS_CHECKED = 16
 Wanted = Callable[[Record], Iterable[str]]
 
 
-@dataclass(frozen=True)
-class Head:
+class Head(Value):
     """The newest record, verified; None if the label has never moved."""
 
     record: Record | None
@@ -38,8 +37,7 @@ class Head:
         return state_of(self.record)
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Value):
     """The highest record's bytes, not yet verified."""
 
     seq: int

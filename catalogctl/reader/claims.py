@@ -1,16 +1,14 @@
 """Judging a bundle that is named by digest: on its own, or as a label would if it moved there now."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import datetime
-
-from msgspec import structs
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Change
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
+from catalogctl.model.value import replace
 from catalogctl.reader.content import Content
 from catalogctl.reader.discovery import discover
 from catalogctl.reader.reader import Reader
@@ -40,7 +38,7 @@ def best_case(reader: Reader, bundle: Bundle, label: str, change: Change, mover:
     if after := next((item.after for item in reversed(gates) if item.after), None):
         case = replace(case, earlier=soaked_promotion(reader, bundle, *after))
     evidence = more_evidence(reader, case)
-    change = structs.replace(change, evidence=digests_of(evidence), after=case.earlier.digest if case.earlier else None)
+    change = replace(change, evidence=digests_of(evidence), after=case.earlier.digest if case.earlier else None)
     return replace(case, evidence=tuple(evidence), change=change)
 
 

@@ -1,7 +1,6 @@
 """A label as one verified record has it: which bundle each scope gets, and whether it may."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
@@ -11,6 +10,7 @@ from catalogctl.model.names import split_scope
 from catalogctl.model.record import Change, Entry, Holds, Record, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag
+from catalogctl.model.value import Value, replace
 from catalogctl.reader.chain import Chain, Wanted
 from catalogctl.reader.parallel import both
 from catalogctl.trust.decision import decide, refusal
@@ -22,8 +22,7 @@ from catalogctl.trust.records import setting_change
 _MAX_PREFETCHED = 64
 
 
-@dataclass(frozen=True)
-class Verdict:
+class Verdict(Value):
     """Every check of one scope's entry. `change` and `setter` are there once they are verified, `case` once read."""
 
     ref: LabelRef

@@ -1,18 +1,17 @@
 """What is published."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partial
 
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import NotFound
 from catalogctl.model.tags import content_tag
+from catalogctl.model.value import Value
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.verify import Result, verify_all
 
 
-@dataclass(frozen=True)
-class Listing:
+class Listing(Value):
     product: str
     # Every scope of every label, verified.
     scopes: list[Result]

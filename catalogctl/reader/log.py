@@ -1,19 +1,18 @@
 """A label's history, for people."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError
 from catalogctl.model.names import split_scope
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import Value
 from catalogctl.reader.chain import Chain
 from catalogctl.reader.history import walk
 from catalogctl.reader.reader import Reader
 
 
-@dataclass(frozen=True)
-class LogEntry:
+class LogEntry(Value):
     record: Record
     # Those that concern the reference.
     changes: Mapping[str, Change]

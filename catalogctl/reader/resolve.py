@@ -1,6 +1,5 @@
 """What a reference gives, verified."""
 
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
@@ -10,6 +9,7 @@ from catalogctl.model.errors import UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Holds
 from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.model.value import Value
 from catalogctl.reader.canary import scopes_named
 from catalogctl.reader.claims import signed_bundle
 from catalogctl.reader.history import record_at_time
@@ -20,8 +20,7 @@ from catalogctl.reader.served import served
 from catalogctl.trust.decision import freshness, refusal
 
 
-@dataclass(frozen=True)
-class Resolution:
+class Resolution(Value):
     """`label`, `seq` and `verdict` are None for a digest reference."""
 
     bundle: Bundle

@@ -2,13 +2,13 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.limits import MAX_EXACT_INTEGER
 from catalogctl.model.tags import door_tag, record_tag
+from catalogctl.model.value import Value
 from catalogctl.oci.store import ReadRepository
 
 T = TypeVar("T")
@@ -19,8 +19,7 @@ MAX_EMPTY_ROUNDS = 1_000
 _PROBES = 4
 
 
-@dataclass(frozen=True)
-class Rounds:
+class Rounds(Value):
     repository: ReadRepository
     label: str
     # How long this registry's reads may lag behind its writes.

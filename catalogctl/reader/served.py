@@ -1,20 +1,19 @@
 """What a scope is served: its bundle, its canary, and what stands in for an expired break-glass."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from functools import cache
 
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Expired
 from catalogctl.model.names import CANARY
 from catalogctl.model.record import Holds
+from catalogctl.model.value import Value
 from catalogctl.reader.canary import has_ended
 from catalogctl.reader.label import Label, Verdict
 from catalogctl.trust.decision import BREAK_GLASS
 
 
-@dataclass(frozen=True)
-class Served:
+class Served(Value):
     """`verdict.bundle` raises if the scope fails. A canary that is here has passed."""
 
     verdict: Verdict

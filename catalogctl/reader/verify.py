@@ -1,7 +1,6 @@
 """Every check of a reference, listed."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from catalogctl.model.bundle import Bundle
@@ -10,6 +9,7 @@ from catalogctl.model.errors import CatalogError, NotFound, Rewound, Verificatio
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.model.value import Value
 from catalogctl.reader.canary import scopes_named
 from catalogctl.reader.chain import Chain
 from catalogctl.reader.claims import best_case, signed_bundle
@@ -21,8 +21,7 @@ from catalogctl.trust.facts import Check
 from catalogctl.trust.policy import Party
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(Value):
     """One scope, or one bundle. `bundle_digest` is what was claimed; it is verified only if `ok`."""
 
     ref: str
@@ -42,8 +41,7 @@ class Result:
         return refusal(self.checks, self.ref)
 
 
-@dataclass(frozen=True)
-class Asked:
+class Asked(Value):
     history: bool = False
     min_seq: int | None = None
     # For a digest reference: the label whose gates it must pass.

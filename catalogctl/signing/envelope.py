@@ -3,7 +3,6 @@
 import base64
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
@@ -23,6 +22,7 @@ from catalogctl.model.manifest import (
 )
 from catalogctl.model.statement import PublicKey
 from catalogctl.model.stored import Stored, decode
+from catalogctl.model.value import Value
 from catalogctl.signing.keys import verifies
 
 ENVELOPE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
@@ -49,8 +49,7 @@ class _SigstoreBundle(Stored):
     dsse_envelope: _Dsse
 
 
-@dataclass(frozen=True)
-class Envelope:
+class Envelope(Value):
     data: bytes
     _parsed: _SigstoreBundle
 

@@ -1,20 +1,17 @@
 """A bundle as the working tree has it, with the defaults for `promote` that stay out of its digest."""
 
-from dataclasses import dataclass
-
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.value import Value
 
 
-@dataclass(frozen=True)
-class CanaryDefaults:
+class CanaryDefaults(Value):
     percent: float | None = None
     sticky_by: str | None = None
     sample_rate: float | None = None
     baseline_prompt_digest: str | None = None
 
 
-@dataclass(frozen=True)
-class Draft:
+class Draft(Value):
     id: str
     path: str
     bundle: Bundle

@@ -2,14 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
+from catalogctl.model.value import Value
 from catalogctl.source.kinds import KINDS
 
 
-@dataclass(frozen=True)
-class GitState:
+class GitState(Value):
     commit: str
     # Whether the catalog's files differ from that commit.
     dirty: bool

@@ -2,26 +2,24 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from catalogctl.model.document import Document, parse_document
 from catalogctl.model.names import DEFAULT_CELL
 from catalogctl.model.validation import schema_problems
+from catalogctl.model.value import Value, field
 from catalogctl.source.tree import Directory
 
 SETTINGS_FILE = "catalog.yaml"
 
 
-@dataclass(frozen=True)
-class Wave:
+class Wave(Value):
     cells: tuple[str, ...]
     percent: float | None = None
     soak: str | None = None
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(Value):
     """Paths are as written: relative ones start at the catalog's root."""
 
     registry: str = ".catalog/registry"
@@ -48,7 +46,7 @@ def settings_of(document: Document) -> Settings:
     written = document.value or {}
     return Settings(
         **{key: written[key] for key in ("registry", "settle", "key", "trust") if key in written},
-        cells=tuple(written.get("cells") or Settings.cells),
+        cells=tuple(written.get("cells") or (DEFAULT_CELL,)),
         waves=tuple(
             Wave(tuple(wave["cells"]), wave.get("percent"), wave.get("soak")) for wave in written.get("waves") or ()
         ),

@@ -1,6 +1,5 @@
 """What the decision takes and what it gives."""
 
-from dataclasses import dataclass
 from datetime import datetime
 
 from catalogctl.model.bundle import Bundle
@@ -8,11 +7,11 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.record import Change, Record
 from catalogctl.model.statement import Statement
+from catalogctl.model.value import Value
 from catalogctl.trust.policy import Party, Policy
 
 
-@dataclass(frozen=True)
-class Evidence:
+class Evidence(Value):
     """A statement whose signature has been checked against the policy's keys and identities."""
 
     # Of the manifest that carries it, and of that manifest's subject. Neither is signed.
@@ -36,14 +35,12 @@ class Evidence:
         return None
 
 
-@dataclass(frozen=True)
-class SignedRecord:
+class SignedRecord(Value):
     record: Record
     signature: Evidence
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(Value):
     """A bundle's claim to a label: as a record made it, or as a writer is about to."""
 
     label: str
@@ -58,8 +55,7 @@ class Case:
     restored: bool = False
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(Value):
     name: str
     detail: str
     error: CatalogError | None = None

@@ -1,7 +1,6 @@
 """The gates of a label. Each says what is missing, with the command that supplies it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import timedelta
 
 from catalogctl.model.digests import short
@@ -9,6 +8,7 @@ from catalogctl.model.errors import GateClosed, Malformed
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate, P
 from catalogctl.model.times import format_duration, format_instant
+from catalogctl.model.value import Value
 from catalogctl.trust.approvals import unfilled_slots
 from catalogctl.trust.facts import Case, Check, Evidence
 from catalogctl.trust.policy import BUILDER, EVALUATOR, Gates, Party, Policy
@@ -27,8 +27,7 @@ def gated_labels(policy: Policy, case: Case) -> list[str]:
     return [case.label, PRODUCTION] if too_large else [case.label]
 
 
-@dataclass(frozen=True)
-class _Gatekeeper:
+class _Gatekeeper(Value):
     policy: Policy
     case: Case
     label: str

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
@@ -12,6 +11,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import NotFound
 from catalogctl.model.statement import Identity, Principal, PublicKey
 from catalogctl.model.times import parse_duration, parse_instant
+from catalogctl.model.value import Value, field
 
 PUBLISHER = "publisher"
 RELEASER = "releaser"
@@ -22,14 +22,12 @@ BUILDER = "builder"
 DEFAULT_MAX_PERCENT = 10
 
 
-@dataclass(frozen=True)
-class IdentityPattern:
+class IdentityPattern(Value):
     pattern: re.Pattern[str]
     issuer: str
 
 
-@dataclass(frozen=True)
-class Credential:
+class Credential(Value):
     """One way in which the signer `name` signs."""
 
     name: str
@@ -47,8 +45,7 @@ class Credential:
         return self.accepts == principal
 
 
-@dataclass(frozen=True)
-class Party:
+class Party(Value):
     """Who made a signature, by the policy. An unknown party has no names."""
 
     names: frozenset[str] = frozenset()
@@ -60,8 +57,7 @@ class Party:
         return "/".join(sorted(self.names)) or "a signer that the policy does not list"
 
 
-@dataclass(frozen=True)
-class Gates:
+class Gates(Value):
     min_score: float | None = None
     approvals: Mapping[str, int] = field(default_factory=dict)
     tool_review: str | None = None
@@ -87,8 +83,7 @@ class Gates:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class Policy:
+class Policy(Value, eq=False):
     # The valid policy as JSON, with keys and the trusted root written in: it needs no other file.
     document: Mapping[str, Any]
     credentials: tuple[Credential, ...]

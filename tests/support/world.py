@@ -3,7 +3,6 @@
 import json
 import uuid
 from collections import defaultdict
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from catalogctl.model.record import Change, Header, Record
 from catalogctl.model.refs import DigestRef, parse_ref
 from catalogctl.model.statement import SIGNATURE, RecordPredicate, build_statement
 from catalogctl.model.tags import door_tag, record_signature_tag, record_tag
+from catalogctl.model.value import replace
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach, signed_attachments
 from catalogctl.publish.commit import carry_out

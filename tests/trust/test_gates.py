@@ -1,8 +1,6 @@
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from msgspec import structs
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Router, Serving
@@ -11,6 +9,7 @@ from catalogctl.model.errors import GateClosed, Revoked
 from catalogctl.model.member import Member
 from catalogctl.model.record import Canary
 from catalogctl.model.statement import ApprovalPredicate, EvalPredicate
+from catalogctl.model.value import replace
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach, signed_attachments
 from catalogctl.trust.approvals import unfilled_slots
@@ -26,7 +25,7 @@ BREAK_GLASS = {"break_glass": timedelta(hours=1), "key": "on-call", "reason": "o
 def with_fallback(name):
     serving = Member.of("serving", Serving(router=Router(fallback_model=name)))
     members = {member.kind: member for member in (*A.members, serving)}
-    return Bundle.of(structs.replace(A.spec, serving_config=serving.link), lambda kind, link: members[kind])
+    return Bundle.of(replace(A.spec, serving_config=serving.link), lambda kind, link: members[kind])
 
 
 CLOSED = [
@@ -213,7 +212,7 @@ def test_one_signer_is_never_counted_twice(world, second_key):
     message = "approvals for production are missing: 1 from security (not counted: one signer fills only one slot)"
     assert_closed(world, A, f"approvals: {message}")
     change = world.change(A)
-    world.forge({"us": structs.replace(change, evidence=(*change.evidence, copy.digest))})
+    world.forge({"us": replace(change, evidence=(*change.evidence, copy.digest))})
     assert world.refusal().message == f"approvals: {message}"
 
 
