@@ -1,0 +1,81 @@
+import pytest
+
+from tests.source.values import write
+from tests.support.cli import Cli
+from tests.support.shop import BUNDLE, PRODUCTION, PROMPT
+
+VARIABLES = ("--var", "locale=de", "--var", "product_tier=pro")
+TYPED = """\
+---
+variables:
+  text: {}
+  count: {type: integer}
+  level: {enum: [1, "2"]}
+  tags: {type: array}
+---
+{{ text }} {{ count }} {{ level }} {{ tags }}
+"""
+
+
+def test_a_draft_is_rendered_with_no_registry_or_policy(shop):
+    (shop.cwd / "trust.yaml").unlink()
+    result = shop.json("render", BUNDLE, *VARIABLES, "--message", "Where is it?")
+    assert "Answer in de. The customer is on the pro plan." in result["messages"][0]["content"]
+    assert result["messages"][1:] == [{"role": "user", "content": "Where is it?"}]
+    assert (result["provider"], result["request"]["messages"]) == ("vllm", result["messages"])
+    assert list(result["request"]["response_format"]["json_schema"]["schema"]["properties"]) == ["reasoning", "answer"]
+    assert "Nothing sets presencePenalty, frequencyPenalty, topK, repetitionPenalty" in result["warnings"][0]
+    assert not (shop.cwd / ".catalog").exists()
+    assert shop.json("render", f"bundles/{BUNDLE}.yaml", *VARIABLES, "--message", "Where is it?") == result
+
+
+def test_a_published_reference_is_verified(shop):
+    shop.release("Published.")
+    shop.edit_prompt("Only a draft.")
+    assert shop.json("render", PRODUCTION, *VARIABLES)["messages"][0]["content"].endswith("Published.")
+    shop.update("trust.yaml", roles=shop.read("trust.yaml")["roles"] | {"publisher": ["pager"]})
+    assert shop.json("render", PRODUCTION, *VARIABLES, code=1)["messages"] == []
+
+
+def test_a_prompt_file_has_a_request_only_with_a_provider(shop):
+    assert shop.json("render", PROMPT, *VARIABLES)["request"] is None
+    result = shop.json("render", PROMPT, *VARIABLES, "--provider", "bedrock", "--model", "m")
+    assert result["request"] == {"modelId": "m", "system": [{"text": result["messages"][0]["content"]}], "messages": []}
+    assert "--model" in shop.json("render", PROMPT, *VARIABLES, "--provider", "openai")["warnings"][0]
+
+
+def test_a_variable_is_text_unless_its_schema_says_otherwise(tmp_path):
+    cli = Cli(write(tmp_path, {"loose.md": TYPED, "vars.yaml": "count: 1\ntags: [a]\n"}))
+    given = ["--vars", "vars.yaml", "--var", "text=007=[", "--var", "count=07"]
+    for level in "12":
+        [message] = cli.json("render", "loose.md", *given, "--var", f"level={level}")["messages"]
+        assert message["content"] == f'007=[ 7 {level} ["a"]'
+    assert (
+        "'count' does not fit" in cli("render", "loose.md", *given, "--var", "level=1", "--var", "count=x", code=1).err
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "cause"),
+    [
+        ((BUNDLE, "--var", "locail=de"), 2, "Did you mean 'locale'?"),
+        ((BUNDLE, "--var", "locale"), 2, "has no '='"),
+        ((BUNDLE, "--var", "locale=de"), 1, "'product_tier' is missing"),
+        ((BUNDLE, "--vars", "catalog.yaml"), 1, "has no variable"),
+        ((BUNDLE, "--vars", "gone.yaml"), 1, "cannot read"),
+        ((BUNDLE, *VARIABLES, "--provider", "antropic"), 2, "Did you mean 'anthropic'?"),
+        ((BUNDLE, *VARIABLES, "--provider", "anthropic"), 1, "anthropic would refuse temperature"),
+        ((BUNDLE, "--agent", "nobody"), 3, "no agent 'nobody'"),
+        (("prompts/gone.md",), 3, "no such file"),
+        (("gone",), 3, "no bundle 'gone'"),
+    ],
+)
+def test_a_mistake_is_named(shop, arguments, code, cause):
+    assert cause in shop("render", *arguments, code=code).err
+
+
+def test_text_cannot_act_on_the_terminal(shop):
+    out = shop("render", BUNDLE, *VARIABLES, "--message", "\x1b[2J\u202e\n::error::x").out
+    assert "vllm request" in out
+    assert not {"\x1b", "\u202e"} & set(out)
+    assert not any(line.lstrip().startswith("::") for line in out.splitlines())
