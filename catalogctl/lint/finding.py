@@ -1,6 +1,7 @@
 """What lint reports."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from typing import Literal
 
 from catalogctl.model.errors import InvalidInput
@@ -17,9 +18,22 @@ class Finding:
     line: int
     message: str
     hint: str | None = None
-    # What an exception in catalog.yaml names. Only secrets have one.
+    # What an exception in catalog.yaml names. Only secret, secret-ref and hidden-text have one.
     fingerprint: str | None = None
+    # The source line, safe to show: cut, with secrets masked. The last step of a run fills it in.
+    excerpt: str | None = field(default=None, compare=False)
+    # Where on a long line the excerpt should be taken.
+    column: int = field(default=0, compare=False)
 
     @classmethod
     def of(cls, rule: str, error: InvalidInput, severity: Severity = "error") -> "Finding":
         return cls(rule, severity, error.path or ".", error.line or 1, error.message, error.hint)
+
+
+def fingerprint_of(rule: str, *parts: str) -> str:
+    """Names something that is no secret itself. Catalogs store these, so the recipe is fixed."""
+    return "f" + hashlib.sha256("\0".join((rule, *parts)).encode(errors="surrogatepass")).hexdigest()[1:16]
+
+
+def exception_hint(fingerprint: str) -> str:
+    return f'add {{fingerprint: "{fingerprint}", reason: WHY}} to lint.exceptions in catalog.yaml.'

@@ -1,64 +1,97 @@
-"""Turns the scanner's hits into findings, and keeps their values out of all other findings."""
+"""Turns the scanner's hits into findings, and remembers their values so that no output shows one."""
 
 from collections.abc import Container, Iterator
-from dataclasses import replace
 
-from catalogctl.lint.finding import Finding
-from catalogctl.lint.secrets.scan import find_secrets
+from catalogctl.lint.finding import Finding, exception_hint
+from catalogctl.lint.secrets.scan import MASK, find_secrets
 from catalogctl.lint.secrets.secret import Secret
-from catalogctl.source.source_file import SourceFile
+from catalogctl.lint.texts import Lines, Text
 
-_Hit = tuple[int, Secret]
+Span = tuple[int, int]
+
+# The fingerprint of a value that could be guessed is slow on purpose.
+_MAX_SLOW_FINGERPRINTS = 30
+_INDEXED_LENGTH = 4
+_REMOVE = "Remove it and revoke it."
 
 
 class Leaks:
     def __init__(self, exceptions: Container[str]) -> None:
         self._exceptions = exceptions
+        self._slow: set[bytes] = set()
+        # The lengths of the values, by how they start.
+        self._lengths: dict[str, set[int]] = {}
         self._values: set[str] = set()
+        # By path: where its secrets are, or None if one is disguised and so has no span.
+        self.spans: dict[str, list[Span] | None] = {}
 
-    def check(self, source: SourceFile) -> Iterator[Finding]:
-        """Scans the text with its comments, then the strings in which escapes or folding could hide a secret."""
-        written, decoded = self._scan(source.text or ""), self._scan_decoded(source)
-        seen = set()
-        for line, secret in written:
-            seen.add(secret.fingerprint)
+    def check(self, text: Text) -> Iterator[Finding]:
+        """Scans the text with its comments, the strings that escapes or folding could disguise, and the path."""
+        written = self._scan(text.content)
+        seen = {secret.identity for _, _, secret in written}
+        decoded = [hit for hit in self._scan_decoded(text) if hit[2].identity not in seen]
+        named = [(1, 0, secret) for _, _, secret in self._scan(text.path)]
+        if written or decoded:
+            self.spans[text.path] = None if decoded else [(secret.start, secret.end) for _, _, secret in written]
+        if text.packed:
+            message = "the file is compressed, so the secret scan cannot see all that is in it"
+            yield Finding("unscanned", "warning", text.path, 1, message, "Check it yourself, or add it unpacked.")
+        for subject, hits in (("this looks like", written + decoded), ("the file's name holds", named)):
+            for line, column, secret in hits:
+                fingerprint = self._fingerprint(secret)
+                if fingerprint is None:
+                    hint = f"{_REMOVE} It gets a fingerprint, and exceptions apply, once fewer passwords are left."
+                elif fingerprint in self._exceptions:
+                    continue
+                else:
+                    hint = f"{_REMOVE} If it is no secret, {exception_hint(fingerprint)}"
+                message = f"{subject} {secret.kind}"
+                yield Finding("secret", "error", text.path, line, message, hint, fingerprint, column=column)
+
+    def known_in(self, text: str) -> list[Span]:
+        """Where `text` holds a value that `check` has seen, even with nothing around it that calls it a secret."""
+        return [
+            (start, start + length)
+            for start in range(len(text) if self._values else 0)
+            for length in self._lengths.get(text[start : start + _INDEXED_LENGTH], ())
+            if text[start : start + length] in self._values
+        ]
+
+    def mask(self, text: str) -> str:
+        return masked(text, self.known_in(text))
+
+    def _fingerprint(self, secret: Secret) -> str | None:
+        """None only in a run that already has many errors."""
+        if secret.guessable and secret.identity not in self._slow:
+            if len(self._slow) >= _MAX_SLOW_FINGERPRINTS:
+                return None
             if secret.fingerprint not in self._exceptions:
-                yield _finding(source, line, secret)
-        for line, secret in decoded:
-            if secret.fingerprint not in seen and secret.fingerprint not in self._exceptions:
-                yield _finding(source, line, secret)
+                self._slow.add(secret.identity)
+        return secret.fingerprint
 
-    def masked(self, finding: Finding) -> Finding:
-        """`finding` without any value that `check` has seen."""
-        if finding.rule == "secret":
-            return finding
-        return replace(finding, message=self._mask(finding.message), hint=finding.hint and self._mask(finding.hint))
-
-    def _mask(self, text: str) -> str:
-        for value in sorted((value for value in self._values if value in text), key=len, reverse=True):
-            text = text.replace(value, "[secret]")
-        return text
-
-    def _scan_decoded(self, source: SourceFile) -> list[_Hit]:
+    def _scan_decoded(self, text: Text) -> list[tuple[int, int, Secret]]:
         strings, source_lines = [], []
-        for key, text, line in source.document.rewritten:
+        for key, string, line in text.rewritten:
             # With its key, which may be what marks a string as a password.
-            strings.append(text if key is None or "\n" in text.strip() else f"{key}: {text}")
+            strings.append(string if key is None or "\n" in string.strip() else f"{key}: {string}")
             source_lines += [line] * (strings[-1].count("\n") + 1)
-        return [(source_lines[line - 1], secret) for line, secret in self._scan("\n".join(strings))]
+        return [(source_lines[line - 1], 0, secret) for line, _, secret in self._scan("\n".join(strings))]
 
-    def _scan(self, text: str) -> list[_Hit]:
-        hits, line, position = [], 1, 0
-        for secret in find_secrets(text) if text else ():
-            line, position = line + text.count("\n", position, secret.start), secret.start
-            self._values.add(text[secret.start : secret.end])
-            hits.append((line, secret))
-        return hits
+    def _scan(self, text: str) -> list[tuple[int, int, Secret]]:
+        secrets, lines = find_secrets(text), Lines(text)
+        for secret in secrets:
+            value = text[secret.start : secret.end]
+            self._values.add(value)
+            self._lengths.setdefault(value[:_INDEXED_LENGTH], set()).add(len(value))
+        return [(*lines.at(secret.start), secret) for secret in secrets]
 
 
-def _finding(source: SourceFile, line: int, secret: Secret) -> Finding:
-    hint = (
-        "Remove it and revoke it. If it is no secret, add "
-        f'{{fingerprint: "{secret.fingerprint}", reason: WHY}} to lint.exceptions in catalog.yaml.'
-    )
-    return Finding("secret", "error", source.path, line, f"this looks like {secret.kind}", hint, secret.fingerprint)
+def masked(text: str, spans: list[Span]) -> str:
+    """Spans may overlap, and reach past either end of the text."""
+    pieces, position = [], 0
+    for start, end in sorted(spans):
+        if end > position and start < len(text):
+            if start >= position or not pieces:
+                pieces += [text[position : max(start, 0)], MASK]
+            position = end
+    return "".join(pieces) + text[position:]

@@ -5,7 +5,7 @@ from typing import Any
 
 from catalogctl.lint.finding import Finding
 from catalogctl.model.document import KeyPath, shown
-from catalogctl.model.validation import suggestion
+from catalogctl.model.validation import key_name, suggestion
 from catalogctl.source.bundles import product_of
 from catalogctl.source.source_file import SourceFile
 
@@ -19,6 +19,28 @@ def check_tool_names(source: SourceFile) -> Iterator[Finding]:
         if isinstance(name, str) and first.setdefault(name, at) != at:
             message = f"the tool {shown(name)} is already defined on line {source.document.line(first[name])}"
             yield Finding.of("schema", source.error(at, message, "Rename or remove one."))
+
+
+def check_classified(source: SourceFile) -> Iterator[Finding]:
+    for at, tool in _unclassified(source):
+        name = shown(tool["name"]) if isinstance(tool.get("name"), str) else key_name(at)
+        hint = "Set side_effect to read, write, money or admin, by what the tool can do: a server's hints only suggest."
+        if "sandbox" not in tool:
+            hint += " Give it a sandbox with egress and identity too."
+        yield Finding.of("schema", source.error(at, f"the tool {name} is unclassified: it has no side_effect", hint))
+
+
+def covered_by_classification(source: SourceFile) -> set[str]:
+    """The messages of the file's schema that `check_classified` stands in for."""
+    keys = ("side_effect", "sandbox")
+    return {f"{key_name(at)} lacks the key {key!r}" for at, _ in _unclassified(source) for key in keys}
+
+
+def _unclassified(source: SourceFile) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    for at, tool in source.document.select("tools", "*"):
+        # A misspelt key has a message of its own.
+        if isinstance(tool, dict) and not any(key.lower().startswith("side") for key in tool):
+            yield at, tool
 
 
 def check_amounts(source: SourceFile) -> Iterator[Finding]:

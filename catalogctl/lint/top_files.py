@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from catalogctl.lint.finding import Finding
@@ -41,15 +40,15 @@ def check_settings(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
 
 
 def check_policy(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
-    from catalogctl.reader.policy_file import MissingKeyFile, load_policy
+    from catalogctl.lint.policy import policy_problems
+    from catalogctl.reader.policy_file import MissingKeyFile
 
     if source.problems:
         return
-    try:
-        load_policy(catalog.root / source.path)
-    except MissingKeyFile as error:
-        yield replace(Finding.of("missing-reference", error, "warning"), path=source.path)
-    except InvalidInput as error:
+    for error in policy_problems(source.document, (catalog.root / source.path).parent):
+        if isinstance(error, MissingKeyFile):
+            yield Finding.of("missing-reference", error, "warning")
+            continue
         # An error in a key that is written into the policy has its line in its path.
         path, _, line = (error.path or "").partition(f"{source.path}:")
         place = source.path if line or not path else _from_root(catalog, catalog.root / path)

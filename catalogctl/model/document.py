@@ -3,8 +3,11 @@
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
@@ -175,6 +178,9 @@ class _Builder:
     def too_deep(self) -> InvalidInput:
         return self.error(f"the file is past the limit of nesting {MAX_DEPTH} deep", "Flatten it.")
 
+    def too_many_nodes(self) -> InvalidInput:
+        return self.error(f"the file is past the limit of {MAX_NODES:,} nodes", "Split or shorten it.")
+
     def open(self, mapping: bool, anchor: str | None = None) -> None:
         opened = _Open({} if mapping else [], {} if mapping else [], anchor, self._nodes, self._characters)
         self._add(opened.value, 1, 0)
@@ -290,7 +296,7 @@ def _is_json(text: str, path: str) -> bool:
 def _read_json(text: str, builder: _Builder) -> None:
     # Each comma and colon is followed by a node, so a flat file past the limit is refused before any is built.
     if len(text) > 2 * MAX_NODES and sum(map(re.sub(_JSON_STRING, "", text).count, ",:")) >= MAX_NODES:
-        raise builder.error(f"the file is past the limit of {MAX_NODES:,} nodes", "Split or shorten it.")
+        raise builder.too_many_nodes()
     for match in _JSON_TOKEN.finditer(text):
         token = match[0]
         if token[0] == '"':
@@ -317,6 +323,9 @@ def _read_yaml(text: str, builder: _Builder) -> None:
     stand_ins = _stand_ins(text)
     originals = {new: old for old, new in stand_ins.items()}
     data = (text.translate(stand_ins) if stand_ins else text).encode()
+    # Each of these marks brings two nodes at most.
+    if 2 * sum(map(data.count, b",:-?[{")) >= MAX_NODES and _has_too_many_nodes(data):
+        raise builder.too_many_nodes()
     events: Iterator[Any] = iter(yaml.CBaseLoader(data).get_event, None)
     started = False
     try:
@@ -343,6 +352,23 @@ def _read_yaml(text: str, builder: _Builder) -> None:
         raise builder.error("not valid YAML: a control character", "Remove it, or write it as an escape.") from None
     except yaml.MarkedYAMLError as error:
         raise _yaml_error(error, text, builder) from None
+
+
+def _has_too_many_nodes(data: bytes) -> bool:
+    """Counting events takes a fraction of the time of building them. Any other fault is left to the builder."""
+    import yaml
+
+    shapes = map(type, iter(yaml.CBaseLoader(data).get_event, None))
+    counts: Counter[type] = Counter()
+    with suppress(yaml.YAMLError):
+        while batch := list(islice(shapes, 2000)):
+            counts.update(batch)
+            opened = counts[yaml.MappingStartEvent] + counts[yaml.SequenceStartEvent]
+            if opened - counts[yaml.MappingEndEvent] - counts[yaml.SequenceEndEvent] > MAX_DEPTH:
+                break
+            if opened + counts[yaml.ScalarEvent] + counts[yaml.AliasEvent] > MAX_NODES:
+                return True
+    return False
 
 
 def _yaml_scalar(event: Any, text: str, builder: _Builder) -> None:

@@ -41,9 +41,11 @@ def places(findings):
 def test_the_example_lacks_only_its_keys(shop):
     assert lint(Catalog(shop)) == []
     write(shop, {"trust.yaml": (SHOP / "trust.yaml").read_bytes()})
-    assert [(each.rule, each.severity, each.path) for each in lint(Catalog(shop))] == [
+    findings = lint(Catalog(shop))
+    assert {(each.rule, each.severity, each.path) for each in findings} == {
         ("missing-reference", "warning", "trust.yaml")
-    ]
+    }
+    assert len(findings) == (shop / "trust.yaml").read_text().count(".pub") > 1
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def test_the_example_lacks_only_its_keys(shop):
         (PROMPT_FILE, "Offer a", "{{user-name}}", "undeclared-variable", 8, "'user-name' is not declared"),
         (PROMPT_FILE, "type: string", "type: strng", "schema", 3, "Did you mean 'string'?"),
         (TOOLS_FILE, '"refund_order"', '"get_order"', "schema", 17, "already defined on line 5"),
-        (TOOLS_FILE, '"side_effect": "read",', "", "schema", 4, "lacks the key 'side_effect'"),
+        (TOOLS_FILE, '"side_effect": "read",', "", "schema", 4, "'get_order' is unclassified"),
         (TOOLS_FILE, '"amount_usd"', '"amount"', "schema", 22, "Did you mean 'amount_usd'?"),
         (TOOLS_FILE, '"amount_usd"', '"order_id"', "schema", 22, "is not a number"),
         (TOOLS_FILE, '"amount_argument": "amount_usd",', "", "schema", 21, "every call will need approval"),
@@ -66,7 +68,7 @@ def test_the_example_lacks_only_its_keys(shop):
         (SCHEMA_FILE, '"type": "object"', '"$schema": "urn:mine"', "schema", 2, "no known draft"),
         (SCHEMA_FILE, '"object",', '"object"', "syntax", 3, "not valid JSON"),
         (SERVING_FILE, '"sha256:' + "fb01" * 16, '"small:latest', "mutable-reference", 10, "can change"),
-        (SERVING_FILE, "  stop:", "  chatTemplate: a\n  stop:", "schema", 6, "cannot pin a chat template"),
+        (SERVING_FILE, "  stop:", "  chatTemplate: a\n  stop:", "missing-reference", 6, "no prompt 'a', needed by"),
         (BUNDLE_FILE, "@sha256:" + "77aa" * 16, ":latest", "mutable-reference", 15, "can change"),
         (BUNDLE_FILE, "spec:", "spec:\n  weightUri: example.com/w:1", "mutable-reference", 10, "can change"),
         (BUNDLE_FILE, "spec:", f"spec:\n  weightUri: w@sha256:{'0' * 64}", "pin-mismatch", 10, "not the weightDigest"),
@@ -114,7 +116,7 @@ def test_all_findings_come_in_one_run_and_once(shop):
 def test_mistakes_in_the_policy(shop, old, new, line):
     write(shop, {"trust.yaml": (SHOP / "trust.yaml").read_bytes()})
     edit(shop, "trust.yaml", old, new)
-    assert places(lint(Catalog(shop))) == [("schema", "trust.yaml", line)]
+    assert places(each for each in lint(Catalog(shop)) if each.severity == "error") == [("schema", "trust.yaml", line)]
 
 
 @pytest.mark.parametrize(

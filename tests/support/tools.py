@@ -15,6 +15,7 @@ from pathlib import Path
 from filelock import FileLock
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 class Unavailable(Exception):
@@ -28,6 +29,7 @@ def _run(*command, cwd=None):
         raise Unavailable(str(error)) from None
     if done.returncode:
         raise Unavailable(f"{Path(command[0]).name} failed: {done.stderr.strip()[-500:]}")
+    return done.stdout
 
 
 _CONDA_INSTALL = """
@@ -63,6 +65,8 @@ class Debian:
     """Unpacked, not installed: it needs no root and starts no service. A copy on PATH comes first."""
 
     package: str
+    # For a package that the system's own release lacks. The system's sources stay as they are.
+    suite: str | None = None
     programs = "usr/bin"
 
     @property
@@ -73,18 +77,32 @@ class Debian:
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 _run("apt-get", "download", self.package, cwd=scratch)
-            except Unavailable:  # The system's package lists are missing or stale.
+            except Unavailable:  # The system's package lists are missing or stale, or lack it.
                 Path(scratch, "lists", "partial").mkdir(parents=True)
                 private = ("-o", f"Dir::State::lists={scratch}/lists", "-o", f"Dir::Cache={scratch}")
+                if self.suite:
+                    Path(scratch, "sources.list").write_text(
+                        f"deb [signed-by={_KEYRING}] {_mirror()} {self.suite} main\n"
+                    )
+                    private += ("-o", f"Dir::Etc::sourcelist={scratch}/sources.list", "-o", "Dir::Etc::sourceparts=-")
                 _run("apt-get", *private, "update")
                 _run("apt-get", *private, "download", self.package, cwd=scratch)
             _run("dpkg", "-x", next(Path(scratch).glob("*.deb")), self.folder)
+
+
+def _mirror():
+    """The Debian mirror that this system uses."""
+    listed = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split()
+    if mirrors := [uri for uri in listed if uri.rstrip("/").endswith("/debian")]:
+        return mirrors[0]
+    raise Unavailable("this system has no Debian mirror; put the program on PATH")
 
 
 PROGRAMS = {
     "cosign": Conda("cosign", "3.0.4"),
     "crane": Conda("crane", "0.21.6"),
     "docker-registry": Debian("docker-registry"),
+    "gitleaks": Debian("gitleaks", suite="trixie"),
     "oras": Conda("oras", "1.2.3"),
 }
 

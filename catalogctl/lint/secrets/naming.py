@@ -72,6 +72,18 @@ def name_of(text: str, start: int, end: int) -> tuple[Certainty, str]:
     return certainty, f"a credential for {issuer}" if issuer else "an API key or token"
 
 
+def is_credential_name(name: str) -> bool:
+    """Whether a variable of this name holds a credential: `openai_api_key` does, `max_tokens` and `eos_token` don't."""
+    *qualifiers, noun = _split(name[-_REACH:]) or [""]
+    if noun in ("key", "token"):
+        if not qualifiers:
+            return noun == "token"
+        return qualifiers[-1] in ("session", "oauth", "jwt", "ssh") or _qualified(noun, qualifiers) is Certainty.CERTAIN
+    is_flag = bool(qualifiers) and qualifiers[0] in ("is", "has", "use", "needs", "requires", "forgot", "reset")
+    named = _NOUNS.get(noun) is Certainty.CERTAIN and noun != "authorization"
+    return not is_flag and (named or noun in ("passwd", "passphrase", "accesstoken", "privatekey"))
+
+
 def _split(text: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(text)]
 

@@ -19,8 +19,9 @@ class Secret:
     start: int
     end: int
     kind: str
-    _hash: bytes = field(repr=False)
-    _guessable: bool = field(repr=False)
+    # Equal for equal values. Never shown: unlike the fingerprint, it is quick to test a guess against.
+    identity: bytes = field(repr=False)
+    guessable: bool = field(repr=False)
 
     @classmethod
     def of(cls, text: str, start: int, end: int, kind: str) -> "Secret":
@@ -32,7 +33,7 @@ class Secret:
     @property
     def fingerprint(self) -> str:
         """Sixteen hex digits that name the value. Slow on purpose, when first read, if the value could be guessed."""
-        digest = _stretch(self._hash) if self._guessable else self._hash[:_FINGERPRINT_BYTES]
+        digest = _stretch(self.identity) if self.guessable else self.identity[:_FINGERPRINT_BYTES]
         # Starting with a letter, it is never a number in YAML.
         return "f" + digest.hex()[1:]
 
