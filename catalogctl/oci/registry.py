@@ -177,7 +177,7 @@ class RegistryRepository:
 
         self._uploads.run(digest, upload_once)
 
-    def put_manifest(self, data: bytes, tag: str | None = None) -> None:
+    def put_manifest(self, data: bytes, tag: str | None = None) -> bool:
         manifest, digest = content.storable(data, tag), digest_of(data)
         headers = {"Content-Type": content.media_type_of(manifest)}
         request = Request("PUT", self._url(f"manifests/{tag or digest}"), headers, data)
@@ -188,7 +188,7 @@ class RegistryRepository:
                 self.has_referrers_api, self._refused_referrers = True, False
             elif manifest.subject and self.has_referrers_api is None:
                 self.has_referrers_api = False
-            return
+            return reply.resent
         if reply.codes & _MISSING_CONTENT:
             self._stored.difference_update(content.blobs_of(manifest))
             raise content.MissingContent(reply.explain(), place=place_of(reply.url))
@@ -201,6 +201,7 @@ class RegistryRepository:
                 place=place_of(reply.url),
                 hint="Check the registry's rules for immutable tags, and your right to push.",
             )
+        return reply.resent
 
     def _held_at(self, tag: str) -> bytes | None:
         try:

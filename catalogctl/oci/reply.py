@@ -33,6 +33,7 @@ class Reply:
     body: bytes = field(repr=False)
     url: Url = field(repr=False)  # where the redirects ended
     authorization: str | None = field(repr=False)  # what was sent there
+    resent: bool = False
 
     @property
     def ok(self) -> bool:

@@ -40,8 +40,11 @@ class Repository(ReadRepository, Protocol):
     def put_blob(self, data: bytes) -> None:
         """Store a blob. What this object has already stored is not sent again."""
 
-    def put_manifest(self, data: bytes, tag: str | None = None) -> None:
-        """Store a manifest whose blobs are there. Raises TagRefused if the tag holds another and may not change."""
+    def put_manifest(self, data: bytes, tag: str | None = None) -> bool | None:
+        """Store a manifest whose blobs are there. Raises TagRefused if the tag holds another and may not change.
+
+        True if the request had to be sent again: its first copy may then still land, after any later write.
+        """
 
 
 class Store(Protocol):

@@ -78,7 +78,7 @@ class Transport:
                 tries = f" ({attempt} attempts)" if attempt > 1 else ""
                 raise Unreachable(outcome.cause + tries, place=place_of(request.url), hint=outcome.hint)
             time.sleep(pause)
-        return outcome
+        return replace(outcome, resent=True) if attempt else outcome
 
     def _attempt(self, request: Request) -> Reply | _Failure:
         headers = {"User-Agent": "catalogctl", **request.headers}

@@ -42,8 +42,8 @@ def round_marker(tag: str, writer: str | None = None) -> bytes:
 
 
 def _put(repository: Repository, manifest: bytes, tag: str) -> bool:
+    """Whether it went up at the first try. A late copy of a claim could hand a round to a second winner."""
     try:
-        repository.put_manifest(manifest, tag)
+        return not repository.put_manifest(manifest, tag)
     except TagRefused:
         return False
-    return True

@@ -47,3 +47,13 @@ def test_one_of_four_with_the_same_expect_succeeds(world):
     assert world.served() == rivals[errors.index(None)]
     world.rollback()
     assert world.served() == A
+
+
+def test_a_claim_that_was_sent_twice_wins_no_round(fake_registry):
+    """Its first copy could land after a rival's claim, and make both writers the winner."""
+    with closing(open_store(f"{fake_registry.url}/catalog")) as store:
+        world = World(store)
+        world.push(A)
+        fake_registry.inject("lost-answer", when=lambda sent: sent.method == "PUT" and sent.path.endswith(".1.claim"))
+        assert [moved.seq for moved in world.promote(A)] == [2]
+        assert world.served() == A
