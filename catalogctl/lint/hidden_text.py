@@ -17,6 +17,7 @@ _OTHERS = "\xad\u061c\u200e\u200f\ufe0e\ufe0f\ufff9-\ufffb\U0001d173-\U0001d17a"
 _RUN = re.compile(f"[{_BIDI}{_TAGS}{_SELECTORS}{_ZERO_WIDTH}{_OTHERS}]+")
 _BIDI_CONTROL, _TAG, _SELECTOR, _BLANK = (re.compile(f"[{each}]") for each in (_BIDI, _TAGS, _SELECTORS, _ZERO_WIDTH))
 
+_ASCII = bytes(range(128))
 _BLACK_FLAG = "\U0001f3f4"
 # The only tag sequences that Unicode recommends for interchange. Any other could spell a word.
 _FLAGS = {"".join(chr(0xE0000 + ord(each)) for each in f"{code}\x7f") for code in ("gbeng", "gbsct", "gbwls")}
@@ -55,7 +56,8 @@ def revealed(text: str) -> str:
 
 def _scan(path: str, text: str, first_line: int, written: str | None) -> Iterator[Finding]:
     """With `written`, `text` was decoded from it, and only what it does not show as it is counts."""
-    if text.isascii():
+    # Dropping ASCII first is many times quicker than the search.
+    if text.isascii() or not _RUN.search(text.encode(errors="replace").translate(None, _ASCII).decode()):
         return
     lines, strays, stray_line = Lines(text, first_line), 0, 0
     verbatim: dict[str, bool] = {}

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from catalogctl.lint.finding import Finding, exception_hint
-from catalogctl.lint.secrets.scan import MASK, find_secrets
+from catalogctl.lint.secrets.scan import MASK, find_up_to
 from catalogctl.lint.secrets.secret import Secret
 from catalogctl.lint.texts import Lines, Text
 
@@ -11,6 +11,7 @@ Span = tuple[int, int]
 
 # The fingerprint of a value that could be guessed is slow on purpose.
 _MAX_SLOW_FINGERPRINTS = 30
+_MAX_SECRETS_A_FILE = 2_000
 _INDEXED_LENGTH = 4
 _REMOVE = "Remove it and revoke it."
 
@@ -22,17 +23,23 @@ class Leaks:
         # The lengths of the values, by how they start.
         self._lengths: dict[str, set[int]] = {}
         self._values: set[str] = set()
-        # By path: where its secrets are, or None if one is disguised and so has no span.
+        self._complete = True
+        # By path: where its secrets are, or None if one is disguised or was not reached, and so has no span.
         self.spans: dict[str, list[Span] | None] = {}
 
     def check(self, text: Text) -> Iterator[Finding]:
         """Scans the text with its comments, the strings that escapes or folding could disguise, and the path."""
+        self._complete = True
         written = self._scan(text.content)
         seen = {secret.identity for _, _, secret in written}
         decoded = [hit for hit in self._scan_decoded(text) if hit[2].identity not in seen]
         named = [(1, 0, secret) for _, _, secret in self._scan(text.path)]
         if written or decoded:
             self.spans[text.path] = None if decoded else [(secret.start, secret.end) for _, _, secret in written]
+        if not self._complete:
+            self.spans[text.path] = None
+            message = f"the scan stopped at the limit of {_MAX_SECRETS_A_FILE:,} possible secrets a file"
+            yield Finding("secret", "error", text.path, 1, message, "Remove them, or split the file.")
         if text.packed:
             message = "the file is compressed, so the secret scan cannot see all that is in it"
             yield Finding("unscanned", "warning", text.path, 1, message, "Check it yourself, or add it unpacked.")
@@ -78,7 +85,9 @@ class Leaks:
         return [(source_lines[line - 1], 0, secret) for line, _, secret in self._scan("\n".join(strings))]
 
     def _scan(self, text: str) -> list[tuple[int, int, Secret]]:
-        secrets, lines = find_secrets(text), Lines(text)
+        secrets, complete = find_up_to(text, _MAX_SECRETS_A_FILE)
+        self._complete &= complete
+        lines = Lines(text)
         for secret in secrets:
             value = text[secret.start : secret.end]
             self._values.add(value)
@@ -88,7 +97,8 @@ class Leaks:
 
 def masked(text: str, spans: list[Span]) -> str:
     """Spans may overlap, and reach past either end of the text."""
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for start, end in sorted(spans):
         if end > position and start < len(text):
             if start >= position or not pieces:

@@ -17,7 +17,6 @@ from catalogctl.lint.reading import reading_findings, referrers
 from catalogctl.lint.secret_refs import check_secret_refs
 from catalogctl.lint.texts import Text, texts_of
 from catalogctl.lint.tools import check_allowlist, check_amounts, check_classified, check_tool_names
-from catalogctl.lint.variables import check_variables
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.source.catalog import Catalog
@@ -29,7 +28,7 @@ from catalogctl.source.source_file import SourceFile
 Check = Callable[[SourceFile], Iterable[Finding]]
 
 _CHECKS: dict[str, list[Check]] = {
-    "prompt": [check_variables, check_json_schemas, check_hidden_escapes, *prompts.PROMPT_CHECKS],
+    "prompt": [check_json_schemas, check_hidden_escapes, *prompts.PROMPT_CHECKS],
     "schema": [check_json_schemas],
     "model": [check_pinned],
     "toolset": [check_tool_names, check_classified, check_json_schemas, check_amounts, *providers.TOOLSET_CHECKS],

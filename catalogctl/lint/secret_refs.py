@@ -69,11 +69,17 @@ def _variables(source: SourceFile) -> Iterator[Finding]:
             if isinstance(name, str):
                 places[re.split("[?(]", name)[0]] = (*header, key)
     if isinstance(source.value, Member):
-        places = {name: places.get(name, ()) for name in getattr(source.value.definition, "variables", ())}
+        places = {name: places.get(name, ()) for name in _declared(source.value)}
     for name, at in places.items():
         if is_credential_name(name):
             message = f"the variable {shown(name)} is named like a credential"
             yield _finding(source.path, source.document.line(at), 0, "error", message, name)
+
+
+def _declared(prompt: Member) -> dict[str, Any]:
+    # Not `definition`, which would keep another copy of every prompt's text.
+    variables: dict[str, Any] = json.loads(prompt.content).get("variables", {})
+    return variables
 
 
 def _in_prose(path: str, text: str, first_line: int, all_code: bool) -> Iterator[Finding]:

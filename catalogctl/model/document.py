@@ -3,15 +3,13 @@
 import json
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH, MAX_EXACT_INTEGER, MAX_FILE_BYTES, MAX_NODES, MIB
+from catalogctl.model.yaml_survey import has_too_many_nodes, stand_ins_for
 
 KeyPath = tuple[str | int, ...]
 
@@ -30,8 +28,6 @@ _CORE_TAG = "tag:yaml.org,2002:"
 _TAG_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _JSON_TOKEN = re.compile(_JSON_STRING + r'|[^\s,:"\[\]{}]++|[\[\]{}\n]')
-# libyaml reads these as line breaks; YAML 1.2 and JSON read them as text.
-_FALSE_BREAKS = "\x85\u2028\u2029"
 _YAML_SLIPS = {"^ *\t": "a tab in the indentation", "(^ *|[:-])\xa0": "a no-break space", "^```": "a Markdown fence"}
 _QUOTE_IT = "Put it in quotes if it is text."
 
@@ -320,11 +316,10 @@ def _read_json(text: str, builder: _Builder) -> None:
 def _read_yaml(text: str, builder: _Builder) -> None:
     import yaml
 
-    stand_ins = _stand_ins(text)
+    stand_ins = stand_ins_for(text)
     originals = {new: old for old, new in stand_ins.items()}
     data = (text.translate(stand_ins) if stand_ins else text).encode()
-    # Each of these marks brings two nodes at most.
-    if 2 * sum(map(data.count, b",:-?[{")) >= MAX_NODES and _has_too_many_nodes(data):
+    if has_too_many_nodes(data):
         raise builder.too_many_nodes()
     events: Iterator[Any] = iter(yaml.CBaseLoader(data).get_event, None)
     started = False
@@ -352,23 +347,6 @@ def _read_yaml(text: str, builder: _Builder) -> None:
         raise builder.error("not valid YAML: a control character", "Remove it, or write it as an escape.") from None
     except yaml.MarkedYAMLError as error:
         raise _yaml_error(error, text, builder) from None
-
-
-def _has_too_many_nodes(data: bytes) -> bool:
-    """Counting events takes a fraction of the time of building them. Any other fault is left to the builder."""
-    import yaml
-
-    shapes = map(type, iter(yaml.CBaseLoader(data).get_event, None))
-    counts: Counter[type] = Counter()
-    with suppress(yaml.YAMLError):
-        while batch := list(islice(shapes, 2000)):
-            counts.update(batch)
-            opened = counts[yaml.MappingStartEvent] + counts[yaml.SequenceStartEvent]
-            if opened - counts[yaml.MappingEndEvent] - counts[yaml.SequenceEndEvent] > MAX_DEPTH:
-                break
-            if opened + counts[yaml.ScalarEvent] + counts[yaml.AliasEvent] > MAX_NODES:
-                return True
-    return False
 
 
 def _yaml_scalar(event: Any, text: str, builder: _Builder) -> None:
@@ -404,12 +382,3 @@ def _yaml_error(error: Any, text: str, builder: _Builder) -> InvalidInput:
     cause = next((name for sign, name in _YAML_SLIPS.items() if re.search(sign, nearby, re.MULTILINE)), cause)
     hint = "Indent with plain spaces, close each bracket, and quote text that holds ': ' or starts with a symbol."
     return builder.error(f"not valid YAML: {cause}", hint)
-
-
-def _stand_ins(text: str) -> dict[int, int]:
-    """For each false line break in `text`, a character that it neither holds nor escapes."""
-    present = [ord(character) for character in _FALSE_BREAKS if character in text]
-    if not present:
-        return {}
-    taken = {*map(ord, set(text)), *(int(code, 16) for code in re.findall(r"\\U([0-9a-fA-F]{8})", text))}
-    return dict(zip(present, (code for code in range(0x10FFFD, 0xFFFF, -1) if code not in taken), strict=False))

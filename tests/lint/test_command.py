@@ -144,7 +144,7 @@ def test_loose_files(tmp_path):
 
 def test_a_missing_reference_shows_its_chain(cli):
     edit(copy_shop(shop := cli.cwd / "shop"), BUNDLE_FILE, "spec:", "spec:\n  agents: [desk]")
-    skill = SKILL.replace("name: a", "name: a\nmetadata: {prompts: absent}")
+    skill = SKILL.replace("name: a", "name: a\nmetadata: {catalog.corp/prompts: absent}")
     write(shop, {"agents/desk.yaml": "prompt: support-system\nskills: [a]", "skills/a/SKILL.md": skill})
     (finding,) = [each for each in findings(Cli(shop)) if each["rule"] == "missing-reference"]
     assert finding["path"] == "skills/a/SKILL.md"
@@ -164,3 +164,11 @@ def test_the_corpus_gives_no_false_alarm(cli):
         shutil.copytree(CORPUS / source, cli.cwd / folder / source)
     alarms = [each for each in findings(cli) if each["rule"] in ("secret", "secret-ref", "hidden-text")]
     assert [(each["path"], each["line"], each["message"]) for each in alarms if each["severity"] == "error"] == []
+
+
+def test_excepted_values_cannot_push_a_secret_past_the_end_of_the_scan(cli):
+    write(cli.cwd, {"prompts/a.md": f"{TOKEN}\n"})
+    (finding,) = findings(cli)
+    exceptions = f"lint: {{exceptions: [{{fingerprint: {finding['fingerprint']}, reason: made up}}]}}"
+    write(cli.cwd, {"catalog.yaml": exceptions, "prompts/a.md": f"{TOKEN}\n" * 2100 + make_credential("groq").text})
+    assert "the scan stopped at the limit" in findings(cli)[0]["message"]

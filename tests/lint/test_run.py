@@ -65,7 +65,7 @@ def test_the_example_lacks_only_its_keys(shop):
         (SCHEMA_FILE, '"type": "string"', '"$ref": "other.json"', "schema", 4, "points outside"),
         (SCHEMA_FILE, '"type": "string"', '"$ref": "#/$defs/id"', "schema", 4, "which is not there"),
         (SCHEMA_FILE, '"type": "string"', '"pattern": "("', "schema", 4, "pattern is not valid"),
-        (SCHEMA_FILE, '"type": "object"', '"$schema": "urn:mine"', "schema", 2, "no known draft"),
+        (SCHEMA_FILE, '"object",', '"object", "$schema": "urn:mine",', "schema", 2, "no known draft"),
         (SCHEMA_FILE, '"object",', '"object"', "syntax", 3, "not valid JSON"),
         (SERVING_FILE, '"sha256:' + "fb01" * 16, '"small:latest', "mutable-reference", 10, "can change"),
         (SERVING_FILE, "  stop:", "  chatTemplate: a\n  stop:", "missing-reference", 6, "no prompt 'a', needed by"),

@@ -86,6 +86,8 @@ def _trimmed(value: str) -> str:
 
 
 def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
+    if value.isalpha() and value.islower():  # Most words that follow "password" in prose.
+        return False
     if not SHORTEST <= len(value) <= _LONGEST or " " in value or is_stand_in(value) or _NOT_A_VALUE.search(value):
         return False
     could_be_generated = (len(value) >= 12 and not value.islower()) or (len(value) >= 8 and _ERRATIC_CASE.search(value))

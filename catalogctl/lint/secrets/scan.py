@@ -4,6 +4,7 @@ One RE2 pass says which detectors have anything to look at, which for most text 
 the spans that its own selector matches, and reads only a bounded stretch around them, so the time is linear.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
@@ -15,7 +16,7 @@ from catalogctl.lint.secrets import marked, named_keys, passwords, prefixed, pri
 from catalogctl.lint.secrets.candidate import Candidate
 from catalogctl.lint.secrets.secret import Secret
 
-__all__ = ["MASK", "Secret", "find_secrets", "mask_secrets"]
+__all__ = ["MASK", "Secret", "find_secrets", "find_up_to", "mask_secrets"]
 
 MASK = "[secret]"
 _SHORTEST_TEXT = len("pwd=") + passwords.SHORTEST
@@ -40,6 +41,12 @@ def find_secrets(text: str) -> list[Secret]:
     return [Secret.of(text, *candidate) for candidate in _merged(_candidates(text))]
 
 
+def find_up_to(text: str, most: int) -> tuple[list[Secret], bool]:
+    """Like `find_secrets`, but gives up after about `most`. Also says whether it read the whole text."""
+    candidates = _candidates(text, most)
+    return [Secret.of(text, *candidate) for candidate in _merged(candidates)], len(candidates) <= most
+
+
 def mask_secrets(text: str) -> str:
     """`text` with `MASK` in the place of each credential."""
     pieces, position = [], 0
@@ -49,7 +56,7 @@ def mask_secrets(text: str) -> str:
     return "".join(pieces) + text[position:]
 
 
-def _candidates(text: str) -> list[Candidate]:
+def _candidates(text: str, most: float = math.inf) -> list[Candidate]:
     if len(text) < _SHORTEST_TEXT:
         return []
     if "\\" in text:
@@ -63,6 +70,8 @@ def _candidates(text: str) -> list[Candidate]:
         for selected in _compiled(selector).finditer(data):
             if (span := selected.span()) not in known:
                 found += find(text, *span)
+                if len(found) > most:
+                    return found
     return found
 
 
