@@ -10,6 +10,7 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, JsonSchema, Model, Prompt, Schema, Skill, Tool
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
+from catalogctl.model.template import find_placeholders
 from catalogctl.model.templates.renderer import Renderer
 from catalogctl.model.validation import suggestion
 from catalogctl.runtime.providers import SELF_HOSTED, provider_named
@@ -30,7 +31,7 @@ class _Speaker(NamedTuple):
     place: str
     prompt: Prompt
     renderer: Renderer | WithSkills
-    variables: Mapping[str, JsonSchema]
+    skill_prompts: tuple[Prompt, ...]
     model: Model | None
     tools: tuple[Tool, ...]
 
@@ -55,7 +56,7 @@ class Assembly:
             if isinstance(prompt := member.definition, Prompt) and prompt.syntax != "chat-template":
                 self._renderers[member.id] = renderer = Renderer(prompt)
                 self._prompts[member.id] = _Speaker(
-                    f"prompt {member.id}", prompt, renderer, prompt.variables, bundle.model, self._tools
+                    f"prompt {member.id}", prompt, renderer, (), bundle.model, self._tools
                 )
         self._agents = {link.id: self._agent(link.id, bundle.follow(Agent, link)) for link in bundle.spec.agents}
         # Filled on first use. Threads that race store equal plans, and only names in the bundle get an entry.
@@ -94,8 +95,12 @@ class Assembly:
         return msgspec.json.decode(msgspec.json.encode(tools), type=list[Tool])
 
     def variables(self, *, prompt: str | None = None, agent: str | None = None) -> dict[str, JsonSchema]:
-        """The declared variables, with their schemas."""
-        return dict(_decode(msgspec.json.encode(self._speaker(prompt, agent).variables)))
+        """The variables with their schemas, which are empty for those that a template uses undeclared."""
+        speaker = self._speaker(prompt, agent)
+        prompts = (*speaker.skill_prompts, speaker.prompt)
+        schemas: dict[str, JsonSchema] = {name: {} for each in prompts for name in _used(each)}
+        schemas |= {name: schema for each in prompts for name, schema in each.variables.items()}
+        return dict(_decode(msgspec.json.encode(schemas)))
 
     def provider(self, agent: str | None = None) -> str | None:
         """The model's own provider."""
@@ -125,10 +130,9 @@ class Assembly:
         model = self._bundle.follow(Model, agent.model) if agent.model else self._bundle.model
         if not skills:
             return own._replace(place=f"agent {id}", model=model, tools=tools)
-        used = {link.id: _pick("prompt", link.id, self._prompts) for skill in skills for link in skill.prompts}
-        variables = {name: schema for each in (*used.values(), own) for name, schema in each.variables.items()}
+        used = tuple(_pick("prompt", link.id, self._prompts).prompt for skill in skills for link in skill.prompts)
         renderer = WithSkills(self._renderers[agent.prompt.id], skills, self._renderers)
-        return _Speaker(f"agent {id}", own.prompt, renderer, variables, model, tools)
+        return _Speaker(f"agent {id}", own.prompt, renderer, used, model, tools)
 
     def _plan(self, asked: str | None, prompt: str | None, agent: str | None) -> _Plan:
         speaker, bundle = self._speaker(prompt, agent), self._bundle
@@ -152,6 +156,19 @@ class Assembly:
         plan = _Plan(provider, speaker.renderer, model, msgspec.json.encode(provider.fixed(settings)))
         self._plans[asked, prompt, agent] = plan
         return plan
+
+
+def _used(prompt: Prompt) -> list[str]:
+    texts = [message.content for message in prompt.messages]
+    if prompt.syntax == "literal":
+        return []
+    if prompt.syntax == "plain":
+        return [name for text in texts for name, _, _ in find_placeholders(text, prompt.variables)]
+    from catalogctl.model.templates.engine import compile_templates
+    from catalogctl.model.templates.markers import Markers
+
+    engine = compile_templates(prompt.syntax, texts, prompt.partials.get, Markers(prompt.dialect == "prompty"))
+    return [name for name in engine.outline.needs() if name != prompt.thread]
 
 
 def _has_weights(model: Model | None) -> bool:

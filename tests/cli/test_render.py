@@ -55,6 +55,11 @@ def test_a_variable_is_text_unless_its_schema_says_otherwise(tmp_path):
     )
 
 
+def test_a_variable_that_is_only_used_can_be_given(tmp_path):
+    cli = Cli(write(tmp_path, {"loose.md": "Sum up {{ input }}."}))
+    assert cli.json("render", "loose.md", "--var", "input=this")["messages"][0]["content"] == "Sum up this."
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "cause"),
     [
@@ -67,6 +72,7 @@ def test_a_variable_is_text_unless_its_schema_says_otherwise(tmp_path):
         ((BUNDLE, *VARIABLES, "--provider", "anthropic"), 1, "anthropic would refuse temperature"),
         ((BUNDLE, "--agent", "nobody"), 3, "no agent 'nobody'"),
         (("prompts/gone.md",), 3, "no such file"),
+        ((BUNDLE, "--var", "locale=\udcff"), 2, "not UTF-8"),
         (("gone",), 3, "no bundle 'gone'"),
     ],
 )

@@ -41,6 +41,12 @@ def test_an_agent_gets_its_own_prompt_model_tools_and_skills():
     assert len(assembly.request()["tools"]) == 3
 
 
+@pytest.mark.parametrize("syntax", ["plain", "jinja", "handlebars"])
+def test_variables_are_those_declared_and_those_used(syntax):
+    prompt = Prompt((Message("user", "{{ used }}"),), {"declared": {"type": "integer"}}, syntax)
+    assert assemble(prompt=prompt).variables() == {"used": {}, "declared": {"type": "integer"}}
+
+
 def test_wrong_names_are_errors_that_suggest():
     assembly = with_agent()
     with pytest.raises(NotFound, match="Did you mean 'front'"):

@@ -60,6 +60,7 @@ def command(
       catalogctl render support-agent-us-east --var locale=de --var product_tier=pro --message "Where is it?"
     """
     workspace = Workspace(ctx)
+    _check_encoding(*var or (), *message or (), model or "")
     assembly = Assembly(_bundle(workspace, ref))
     declared = assembly.variables(prompt=prompt, agent=agent)
     variables = _from_file(workspace.paths([vars_file])[0], declared) if vars_file else {}
@@ -83,6 +84,13 @@ def command(
             out.text(json.dumps(request, indent=2, ensure_ascii=False), indent="  ")
 
     return Report(output, show)
+
+
+def _check_encoding(*arguments: str) -> None:
+    try:
+        "".join(arguments).encode()
+    except UnicodeEncodeError:
+        raise UsageError("an argument is not UTF-8 text", hint="Check the terminal's encoding.") from None
 
 
 def _bundle(workspace: Workspace, text: str) -> Bundle:
