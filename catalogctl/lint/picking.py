@@ -36,7 +36,7 @@ def place_in(catalog: Catalog | None, path: Path) -> str | None:
 def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
     """Its references are looked up in `catalog`. A relative path in a finding starts at that catalog."""
     if catalog and Path.cwd() != catalog.root:
-        path = path.absolute()
+        path = path.parent.resolve() / path.name
     try:
         return _loose_file(catalog, path, kind)
     except InvalidInput as error:

@@ -18,7 +18,8 @@ from catalogctl.lint.secret_refs import check_secret_refs
 from catalogctl.lint.texts import Text, texts_of
 from catalogctl.lint.tools import check_allowlist, check_amounts, check_classified, check_tool_names
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.limits import MAX_BUNDLE_BYTES, MAX_FILE_BYTES
+from catalogctl.model.member import Member
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.settings import Settings, settings_of
@@ -108,7 +109,7 @@ class _Run:
                     self._add(check_hidden_text(text))
             if source.kind in KINDS:
                 self._add(check_secret_refs(source, texts))
-            for check in self._checks.get(source.kind, ()):
+            for check in () if _is_too_large(source) else self._checks.get(source.kind, ()):
                 self._add(check(source))
         for text in (text for path in self.unserved if path not in self._texts for text in self._read(path)):
             self._texts[text.path] = text
@@ -130,6 +131,12 @@ class _Run:
         with suppress(InvalidInput):
             if self._catalog and len(data := self._catalog.loader.tree.read(path)) <= MAX_FILE_BYTES:
                 yield Text.of(path, data)
+
+
+def _is_too_large(source: SourceFile) -> bool:
+    """Such a file has been refused, and its checks would decode all that it takes in."""
+    members = {each.value for each in source.targets.values() if isinstance(each.value, Member) and source.problems}
+    return sum(len(member.content) for member in members) > MAX_BUNDLE_BYTES
 
 
 def _capped(findings: Iterable[Finding]) -> list[Finding]:

@@ -17,9 +17,10 @@ from catalogctl.model.member import Member
 from catalogctl.source.source_file import SourceFile
 
 _NAME = r"[\w./#@+=-]{1,200}"
+_ENVIRONMENT = "an environment variable"
 # Each says: fetch a secret from here.
 _LOOKUPS = {
-    "an environment variable": rf"\$\{{ ?(?i:env):{_NAME}|\bos\.environ/\w{{1,200}}|\benv://\w{{1,200}}",
+    _ENVIRONMENT: rf"\$\{{ ?(?i:env):{_NAME}|\bos\.environ/\w{{1,200}}|\benv://\w{{1,200}}",
     "a secret store": (
         rf"\$\{{ ?(?i:secrets?|vault|ssm|keyvault|sm):{_NAME}|\bref\+[a-z]{{2,20}}://{_NAME}"
         rf"|\b(?:op|sm|secrets?|gcpsm|awssm)://[\w-]{{1,100}}/{_NAME}"
@@ -88,6 +89,8 @@ def _in_prose(path: str, text: str, first_line: int, all_code: bool) -> Iterator
     edges = [0] if all_code else [edge for code in _CODE.finditer(text) for edge in code.span()]
     for start, written, store in _references(text):
         in_code = bisect_right(edges, start) % 2 == 1
+        if in_code and store == _ENVIRONMENT and not is_credential_name(written):
+            continue  # PowerShell's and editors' own syntax, as in ${env:ProgramFiles}.
         if store or (not in_code and written.startswith("${")):
             severity: Severity = "error" if store and not in_code else "warning"
             yield _finding(path, *lines.at(start), severity, _message(store), written)

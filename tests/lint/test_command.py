@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from catalogctl.model.limits import MAX_FILE_BYTES
-from tests.source.values import BUNDLE, BUNDLE_FILE, copy_shop, edit, write
+from tests.source.values import BUNDLE, BUNDLE_FILE, PROMPT_FILE, copy_shop, edit, write
 from tests.support.cli import Cli
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.credentials import KINDS, in_json, in_prose, in_yaml, make_credential
@@ -154,6 +154,14 @@ def test_a_missing_reference_shows_its_chain(cli):
 def test_an_unclassified_tool_gets_one_message(cli):
     write(cli.cwd, {"tools/a.yaml": "tools:\n- {name: a, description: A., parameters: {type: object, properties: {}}}"})
     assert [each["message"] for each in findings(cli)] == ["the tool 'a' is unclassified: it has no side_effect"]
+
+
+def test_push_shows_the_same_text(cli):
+    shop = Cli(copy_shop(cli.cwd / "shop"))
+    edit(shop.cwd, PROMPT_FILE, "Offer a", f"Use {TOKEN}. Offer a")
+    shown = shop("lint", code=1).out
+    assert "Use [secret]. Offer a" in shown
+    assert shown in shop("push", "--dry-run", code=1).out
 
 
 @needs_corpus

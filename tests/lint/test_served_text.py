@@ -84,7 +84,7 @@ def test_a_flood_of_warnings_neither_hides_an_error_nor_becomes_one(tmp_path):
     "reference",
     [
         "${env:OPENAI_API_KEY}",
-        "${ENV:ENDPOINT}",
+        "${ENV:DB_PASSWORD}",
         "${secret:db/main}",
         "secretKeyRef: {name: db, key: url}",
         "vault:secret/data/shop#key",
@@ -124,6 +124,8 @@ def test_a_reference_is_an_error_where_it_is_served(tmp_path, reference):
         ("guardrails/a.yaml", "a: ${HOME} costs $5 and $MAX_TOKENS", []),
         ("schemas/a.yaml", "properties: {secretKeyRef: {}, api_key: {description: Defaults to $API_KEY}}", []),
         ("prompts/a.md", "Tell them to set $API_KEY, or `${{ secrets.X }}`.\n```\n${DB_PASSWORD}\n```", []),
+        ("prompts/a.md", "Call ${env:ENDPOINT}.", ["error"]),
+        ("prompts/a.md", "Look in `${env:ProgramFiles}`.", []),
         ("prompts/a.md", "Log in with ${DB_PASSWORD}.", ["warning"]),
         ("prompts/a.md", "---\nvariables: {a: {default: '${env:A}'}}\n---\n{{ a }}", ["error"]),
     ],

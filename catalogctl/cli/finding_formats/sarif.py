@@ -30,7 +30,7 @@ def _result(finding: Finding, rule_index: int) -> dict[str, Any]:
     text = visible(f"{finding.message}. {finding.hint or ''}".strip())
     place = {
         "artifactLocation": {"uri": quote(finding.path, errors="surrogateescape")},
-        "region": {"startLine": finding.line, "endLine": finding.line},
+        "region": {"startLine": finding.line, "startColumn": 1, "endLine": finding.line},
     }
     return {
         "ruleId": finding.rule,
