@@ -1,0 +1,153 @@
+import os
+import sys
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, get_args
+
+import typer
+
+from catalogctl.cli.options import Directory, DryRun, Json
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted, some_of
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.definitions import SideEffect
+from catalogctl.model.document import shown
+from catalogctl.model.errors import NotFound, UsageError
+from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.validation import suggestion
+from catalogctl.oci.files import disk_errors
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.importers.notes import Action
+from catalogctl.source.importers.plan import Choices, Input, plan_import
+from catalogctl.source.importers.writing import changed_files, write_files
+
+_HEADINGS: dict[Action, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}
+
+
+class ToolDocument(Document):
+    name: str
+    original_name: str
+    path: str
+    side_effect: str | None
+
+
+class NoteDocument(Document):
+    action: Action
+    # The file that is written, or the input where the note is about all of it.
+    path: str
+    subject: str | None
+    message: str
+
+
+class Output(Document):
+    files: list[str]
+    # Those of `files` that were there already, with the same content.
+    unchanged: list[str]
+    tools: list[ToolDocument]
+    notes: list[NoteDocument]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What to import; - is standard input.")],
+    id: Annotated[
+        str | None, typer.Option("--id", metavar="ID", help="The id to write; else the file's or prompt's name.")
+    ] = None,
+    side_effect: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="read, write, money or admin, for every tool.")
+    ] = None,
+    egress: Annotated[str, typer.Option(metavar="CLASS", help="Where every tool's sandbox may connect.")] = "none",
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATTERN", help="Only these: a name, 'GET /pets*' or tag:NAME. May be repeated."),
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Not these. May be repeated.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The version of each prompt; else production, else the newest.")
+    ] = None,
+    bundle: Annotated[bool, typer.Option("--bundle", help="Also write a bundle for each prompt.")] = False,
+    default_model: Annotated[
+        str | None, typer.Option(metavar="ID", help="For bundles whose prompt names no model; else default.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that have other content.")] = False,
+    dry_run: DryRun = False,
+    directory: Directory = None,
+    as_json: Json = False,
+) -> Report:
+    """It reads OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, a model's generation_config.json, and
+    Langfuse and MLflow prompts. Without --side-effect, lint refuses the tools until you have classed each one.
+
+    Example:
+      catalogctl import openapi.yaml --id billing --only 'GET /invoices*' --side-effect read
+      catalogctl import langfuse-prompts.json --bundle
+    """
+    workspace = Workspace(ctx)
+    catalog = workspace.require_catalog()
+    if side_effect is not None and side_effect not in get_args(SideEffect):
+        raise UsageError(f"{shown(side_effect)} is not a side effect", hint="Use read, write, money or admin.")
+    if default_model and not bundle:
+        raise UsageError("--default-model is for bundles", hint="Add --bundle.")
+    model = _default_model(catalog, default_model) if bundle else None
+    inputs = [_input(path, found) for path, found in dict(zip(paths, workspace.paths(paths), strict=True)).items()]
+    plan = plan_import(inputs, Choices(id, side_effect, egress, only or (), skip or (), label, bundle, model))
+    changed = changed_files(catalog, plan.files.values(), force)
+    if not dry_run:
+        write_files(catalog, changed)
+    written = {file.path for file in changed}
+    output = Output(
+        list(plan.files),
+        [path for path in plan.files if path not in written],
+        [ToolDocument(*tool, side_effect) for tool in plan.tools],
+        [NoteDocument(note.action, path, note.subject or None, note.message) for path, note in plan.notes],
+        dry_run,
+    )
+    return Report(output, lambda out: _show(out, output))
+
+
+def _input(path: Path, found: Path) -> Input:
+    if str(path) == "-":
+        return Input("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1), None)
+    if not found.exists():
+        raise NotFound("there is no such file", place=str(path), hint="Check the path.")
+    if found.is_dir():
+        raise UsageError("this is a folder", place=str(path), hint=f"Name its files, as in {path / '*.json'}.")
+    with disk_errors(path), found.open("rb") as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+    # Every model's file has this name, so its folder says which it is.
+    name = Path(os.path.normpath(found.absolute())).parent.name if path.stem == "generation_config" else path.stem
+    return Input(str(path), data, name)
+
+
+def _default_model(catalog: Catalog, named: str | None) -> str | None:
+    models = list(catalog.loader.ids("model"))
+    if named and named not in models:
+        raise NotFound(
+            f"the catalog has no model {shown(named)}", hint=suggestion(named, models) or "Name a file in models/."
+        )
+    return named or ("default" if "default" in models else None)
+
+
+def _show(out: Terminal, output: Output) -> None:
+    counts, unchanged = Counter(tool.path for tool in output.tools), set(output.unchanged)
+    for path in output.files:
+        tools = f" ({counted(counts[path], 'tool')})" if path in counts else ""
+        if path in unchanged:
+            out.line(UNCHANGED, " Unchanged ", (path, "bold"), tools)
+        else:
+            out.line(OK, " Would write " if output.dry_run else " Wrote ", (path, "bold"), tools)
+    for action, heading in _HEADINGS.items():
+        subjects: dict[str, list[str]] = {}
+        for note in output.notes:
+            if note.action == action:
+                subjects.setdefault(note.message, []).append(note.subject or note.path)
+        if subjects:
+            out.line((f"{heading}:", "yellow" if action == "review" else "bold"))
+        for message, names in subjects.items():
+            out.line("  ", (f"{some_of(list(dict.fromkeys(names)), 4)}: ", "dim"), message)
+    if output.dry_run:
+        return
+    if any(tool.side_effect is None for tool in output.tools):
+        out.line("Give each tool a side_effect (read, write, money or admin), then: ", ("catalogctl lint", "cyan"))
+    else:
+        out.line("Next: ", ("catalogctl lint", "cyan"))

@@ -1,0 +1,1 @@
+"""Other tools' files to source files of a catalog."""

@@ -1,0 +1,42 @@
+"""What an import changed or left out."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from catalogctl.model.document import is_showable
+
+Action = Literal["changed", "left-out", "review"]
+_MOST_NAMES = 12
+
+
+class Note(NamedTuple):
+    action: Action
+    # The tool or prompt, or "" for the whole input.
+    subject: str
+    message: str
+
+
+class Notes:
+    """Collects the notes about one subject, each once."""
+
+    def __init__(self) -> None:
+        self._found: dict[tuple[Action, str], None] = {}
+
+    def changed(self, message: str) -> None:
+        self._found["changed", message] = None
+
+    def left_out(self, message: str) -> None:
+        self._found["left-out", message] = None
+
+    def review(self, message: str) -> None:
+        self._found["review", message] = None
+
+    def about(self, subject: str) -> list[Note]:
+        return [Note(action, subject, message) for action, message in self._found]
+
+
+def listed(names: Iterable[str]) -> str:
+    """Keys or names from an input, without any that could be a secret."""
+    shown = [name if is_showable(name) else "(a long name)" for name in names]
+    more = f" and {len(shown) - _MOST_NAMES:,} more" if len(shown) > _MOST_NAMES else ""
+    return ", ".join(shown[:_MOST_NAMES]) + more

@@ -1,0 +1,213 @@
+"""The operations of an OpenAPI 3 description, each as a tool with one schema for its parameters and its body."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+from catalogctl.source.importers.inputs import Node
+from catalogctl.source.importers.naming import argument_name, checked_name, distinct
+from catalogctl.source.importers.notes import Notes, listed
+from catalogctl.source.importers.openapi_schemas import Description, OperationSchemas
+from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable
+from catalogctl.source.importers.toolsets import FoundTool, ToolParts
+
+_SAFE_METHODS = ("get", "head", "options", "trace", "query")
+_METHODS = (*_SAFE_METHODS, "put", "post", "delete", "patch")
+# The specification has parameters of these names ignored.
+_RESERVED_HEADERS = ("accept", "content-type", "authorization")
+_FLAT_BODY = frozenset({"type", "properties", "required", "title", "description", "examples"})
+
+
+class _Argument(NamedTuple):
+    name: str
+    place: str
+    schema: Any
+    required: bool
+
+
+def is_openapi(root: Node) -> bool:
+    return isinstance(root.first("openapi", "swagger").value, str | int | float)
+
+
+def find_operations(root: Node, notes: Notes) -> Iterator[FoundTool]:
+    if not re.match(r"3(\.[012](\.|$)|$)", str(root["openapi"].value)):
+        raise root.first("openapi", "swagger").error(
+            "this is not OpenAPI 3.0, 3.1 or 3.2", "Convert it first; swagger2openapi converts Swagger 2.0."
+        )
+    if not isinstance(root["paths"].value, dict | None):
+        raise root["paths"].error("paths is not a mapping", "Write each path as a key.")
+    description = Description(root)
+    if root["webhooks"].value:
+        notes.left_out("webhooks, which are calls that the API makes")
+    if root["paths"].value:
+        notes.left_out("servers, security and responses: a tool's handler makes the HTTP call")
+    for written in root["paths"].children():
+        path = str(written.at[-1])
+        if path.startswith("x-"):
+            continue
+        try:
+            item = description.followed(written)
+        except NotImportable as reason:
+            notes.left_out(f"the path {listed([path])}: {reason}")
+            continue
+        operations = [each for each in item.children() if each.at[-1] in _METHODS]
+        for operation in (*operations, *item["additionalOperations"].children()):
+            if not isinstance(operation.value, dict):
+                raise operation.error("this operation is not a mapping", "Correct or remove it.")
+            route = f"{str(operation.at[-1]).upper()} {path}"
+            made_up = "_".join(re.findall(r"\w+", f"{str(operation.at[-1]).lower()} {path}"))
+            checked_name(operation.holding(route), "path")
+            name = checked_name(operation.holding(operation["operationId"].text.strip() or made_up), "operation")
+            tags = (f"tag:{tag.text}" for tag in operation["tags"].children())
+            yield FoundTool(name, operation, partial(_parts, description, item, operation, route), (route, *tags))
+
+
+def _parts(description: Description, item: Node, operation: Node, route: str, notes: Notes) -> ToolParts:
+    if not operation["operationId"].text.strip():
+        notes.changed("it has no operationId, so it is named after its method and path")
+    if operation["deprecated"].value:
+        notes.review("the operation is deprecated")
+    if operation["callbacks"].value:
+        notes.left_out("callbacks")
+    parameters = _parameters(description, item, operation, notes)
+    body = description.followed(operation["requestBody"])
+    media_type, body_schema = _content(description, body, notes)
+    if body_schema["$ref"].value and len(body_schema.value) == 1:
+        # Written in place even if it is circular, so that its fields can be arguments.
+        body_schema = description.target(body_schema["$ref"].value, body_schema)
+    roots = [_schema_of(description, parameter, notes) for parameter in parameters]
+    schemas = OperationSchemas(description, operation, [*roots, body_schema], notes)
+
+    arguments = [
+        _Argument(
+            parameter["name"].text,
+            parameter["in"].text,
+            _described(schemas.schema(root.value), parameter),
+            parameter["required"].value is True or parameter["in"].text == "path",
+        )
+        for parameter, root in zip(parameters, roots, strict=True)
+    ]
+    named = {argument.name for argument in arguments if argument.place == "path"}
+    for name in dict.fromkeys(re.findall(r"\{([^{}]+)\}", route)):
+        if name not in named:
+            arguments.append(_Argument(name, "path", {"type": "string"}, True))
+            notes.changed(f"{listed([name])} is in the path but was not declared, so it is a string")
+    closed = False
+    if media_type:
+        converted = schemas.schema(body_schema.value)
+        fields = _body_arguments(converted, body, arguments)
+        closed = fields is not None and converted.get("additionalProperties") is False
+        whole = _Argument("body", "request", _described(converted, body), body["required"].value is True)
+        arguments += [whole] if fields is None else fields
+
+    names = _names(arguments, notes)
+    schema: JsonSchema = {
+        "type": "object",
+        "properties": dict(zip(names, (each.schema for each in arguments), strict=True)),
+    }
+    if required := [name for name, argument in zip(names, arguments, strict=True) if argument.required]:
+        schema["required"] = required
+    if closed:
+        schema["additionalProperties"] = False
+    if definitions := schemas.definitions():
+        schema["$defs"] = definitions
+    method = route.partition(" ")[0]
+    suggestion = f"the method {method} suggests {'read' if method.lower() in _SAFE_METHODS else 'write or higher'}"
+    return ToolParts(
+        _summary(operation) or _summary(item) or route, schema, suggestion, _remark(route, media_type, names, arguments)
+    )
+
+
+def _parameters(description: Description, item: Node, operation: Node, notes: Notes) -> list[Node]:
+    """The path's, replaced by the operation's own, without credentials: a model must never be asked for one."""
+    schemes = description.root["components"]["securitySchemes"].children()
+    reserved = {_identity(scheme) for scheme in schemes if scheme["type"].text == "apiKey"}
+    reserved |= {("header", name) for name in _RESERVED_HEADERS}
+    parameters = {}
+    for written in (*item["parameters"].children(), *operation["parameters"].children()):
+        description.spend(8, written)
+        parameter = description.followed(written)
+        if not (parameter["name"].text and parameter["in"].text):
+            raise parameter.error("this parameter lacks its name or its in", "Add it, or use --skip.")
+        if _identity(parameter) in reserved:
+            notes.left_out(f"the parameter {listed([parameter['name'].text])}, which is the handler's to send")
+        else:
+            parameters[_identity(parameter)] = parameter
+    return list(parameters.values())
+
+
+def _identity(parameter: Node) -> tuple[str, str]:
+    place, name = parameter["in"].text, parameter["name"].text
+    return place, name.lower() if place == "header" else name
+
+
+def _schema_of(description: Description, parameter: Node, notes: Notes) -> Node:
+    return parameter["schema"] if "schema" in parameter.value else _content(description, parameter, notes)[1]
+
+
+def _content(description: Description, holder: Node, notes: Notes) -> tuple[str | None, Node]:
+    """The media type that suits a model best, and its schema."""
+    offered = {str(each.at[-1]): each for each in holder["content"].children()}
+    if not offered:
+        return None, holder["content"].holding(None)
+    chosen = min(offered, key=lambda name: (not re.search(r"[/+]json\b", name), "form" not in name))
+    if len(offered) > 1:
+        notes.left_out(f"the media types other than {listed([chosen])}")
+    media = description.followed(offered[chosen])
+    if media["schema"].value is not None:
+        return chosen, media["schema"]
+    # Held by the media type's own mapping: references are remembered by the identity of their schema.
+    if media["itemSchema"].value is not None:
+        return chosen, media.holding(
+            media.value.setdefault("schema", {"type": "array", "items": media["itemSchema"].value})
+        )
+    return chosen, media.holding(None if "json" in chosen or "form" in chosen else "string")
+
+
+def _body_arguments(schema: Any, body: Node, parameters: list[_Argument]) -> list[_Argument] | None:
+    """The body's fields, if they can stand beside the parameters and mean the same."""
+    if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+        return None
+    properties, required = schema.get("properties"), schema.get("required", [])
+    if not (properties and isinstance(properties, dict) and isinstance(required, list)):
+        return None
+    taken = {argument_name(parameter.name) for parameter in parameters}
+    fits = (
+        all(key in _FLAT_BODY or (key == "additionalProperties" and value is False) for key, value in schema.items())
+        and all(name not in taken and name == argument_name(name) for name in properties)
+        and all(str(name) in properties for name in required)
+        and (body["required"].value is True or not required)
+    )
+    return [_Argument(name, "body", item, name in required) for name, item in properties.items()] if fits else None
+
+
+def _names(arguments: list[_Argument], notes: Notes) -> list[str]:
+    counts = Counter(argument.name for argument in arguments)
+    wanted = [f"{each.place}_{each.name}" if counts[each.name] > 1 else each.name for each in arguments]
+    names = distinct(wanted, argument_name, "_")
+    for name, argument in zip(names, arguments, strict=True):
+        if name != argument.name:
+            notes.changed(f"{listed([argument.name])} in the {listed([argument.place])} is now {listed([name])}")
+    return names
+
+
+def _described(schema: Any, holder: Node) -> Any:
+    text = holder["description"].text.strip()
+    return schema | {"description": text} if text and isinstance(schema, dict) else schema
+
+
+def _summary(node: Node) -> str:
+    texts = (node[key].text.strip() for key in ("summary", "description"))
+    return "\n\n".join(dict.fromkeys(filter(None, texts)))
+
+
+def _remark(route: str, media_type: str | None, names: list[str], arguments: list[_Argument]) -> str:
+    """Where the handler sends each argument."""
+    places: dict[str, list[str]] = {}
+    for name, argument in zip(names, arguments, strict=True):
+        place = {"body": f"fields of the {media_type} body", "request": f"the {media_type} body"}.get(argument.place)
+        renamed = name != argument.name and not place
+        places.setdefault(place or argument.place, []).append(f"{name} as {argument.name}" if renamed else name)
+    return "; ".join([route, *(f"{place} ({', '.join(each)})" for place, each in places.items())])

@@ -1,0 +1,196 @@
+"""The schemas of an OpenAPI description to one self-contained JSON Schema an operation."""
+
+from collections import Counter
+from functools import cached_property
+from typing import Any
+
+from catalogctl.model.canonical import subschemas
+from catalogctl.model.document import children, shown
+from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
+from catalogctl.source.importers.inputs import Node
+from catalogctl.source.importers.naming import argument_name
+from catalogctl.source.importers.notes import Notes
+from catalogctl.source.importers.schema_repair import (
+    ONE_SCHEMA,
+    SCHEMA_LISTS,
+    SCHEMA_MAPS,
+    JsonSchema,
+    Repair,
+    local,
+    pointed_at,
+)
+
+_OPENAPI_ONLY = ("discriminator", "xml", "externalDocs")
+# References are resolved here, so nothing needs these any more.
+_ADDRESSES = ("$id", "$schema", "$anchor", "$defs", "definitions")
+_ANNOTATIONS = frozenset({"description", "title", "default", "examples", "deprecated", "nullable"})
+# Deeper than this, a schema goes to $defs, so that a long chain of references stays within the limit of nesting.
+_DEEPEST_INLINE = 8
+
+
+class Description:
+    """An OpenAPI document, for following its references."""
+
+    def __init__(self, root: Node) -> None:
+        self.root = root
+        self.is_3_0 = str(root["openapi"].value).split(".")[1:2] in ([], ["0"])
+        self._targets: dict[str, Node] = {}
+        self._references: dict[int, list[str]] = {}
+        self._steps = 0
+
+    def target(self, reference: Any, blamed: Node) -> Node:
+        if not isinstance(reference, str) or reference not in self._targets:
+            if isinstance(reference, str) and reference.startswith("#/"):
+                self._targets[reference] = pointed_at(self.root, reference, blamed)
+            elif isinstance(reference, str) and reference in self._named:
+                self._targets[reference] = self._named[reference]
+            else:
+                raise blamed.error(f"a $ref names {shown(local(reference))}, which is not there", "Correct it.")
+        return self._targets[reference]
+
+    def followed(self, node: Node) -> Node:
+        """The object that `node` is, or refers to. What stands beside a reference wins."""
+        for _ in range(MAX_DEPTH):
+            if node["$ref"].value is None:
+                return node
+            beside = {key: value for key, value in node.value.items() if key != "$ref"}
+            node = self.target(node["$ref"].value, node)
+            if beside and isinstance(node.value, dict):
+                node = node.holding(node.value | beside)
+        raise node.error("this $ref leads only to other references", "Point it at a definition.")
+
+    def references_in(self, node: Node) -> list[str]:
+        """Those that name a place in this document."""
+        if id(node.value) not in self._references:
+            self._references[id(node.value)] = _references(node.value)
+        self.spend(len(self._references[id(node.value)]), node)
+        return self._references[id(node.value)]
+
+    def spend(self, steps: int, blamed: Node) -> None:
+        self._steps += steps
+        if self._steps > MAX_NODES:
+            raise blamed.error(
+                f"the operations are past the limit of {MAX_NODES:,} nodes after references expand",
+                "Choose the operations that you need with --only.",
+            )
+
+    @cached_property
+    def _named(self) -> dict[str, Node]:
+        named = {}
+        for component in self.root["components"]["schemas"].children():
+            for at, schema in subschemas(component.value, component.at):
+                for keyword, prefix in (("$anchor", "#"), ("$id", "")):
+                    if isinstance(schema.get(keyword), str):
+                        named[prefix + schema[keyword]] = Node(self.root.document, at, schema)
+        return named
+
+
+class OperationSchemas(Repair):
+    """A schema that an operation uses once is written in place. The others, and so all circular ones, go to $defs."""
+
+    def __init__(self, description: Description, operation: Node, roots: list[Node], notes: Notes) -> None:
+        super().__init__(operation, notes)
+        self._description = description
+        self._uses: Counter[str] = Counter()
+        self._names: dict[str, str] = {}
+        self._taken: set[str] = set()
+        self._waiting: list[str] = []
+        self._depth = 0
+        for node in (nodes := list(roots)):
+            for reference in description.references_in(node):
+                self._uses[reference] += 1
+                if self._uses[reference] == 1:
+                    nodes.append(description.target(reference, node))
+
+    def definitions(self) -> JsonSchema:
+        """Call this last."""
+        # Converting one may add others to the list.
+        return {self._names[each]: self.schema(self._target(each)) for each in self._waiting}
+
+    def schema(self, written: Any) -> Any:
+        self._depth += 1
+        schema = super().schema(self._for_requests(written) if isinstance(written, dict) else written)
+        self._depth -= 1
+        return schema
+
+    def reference(self, schema: JsonSchema) -> JsonSchema:
+        reference = schema.pop("$ref")
+        target = self._target(reference)
+        if self._uses[reference] == 1 and self._depth <= _DEEPEST_INLINE and _ANNOTATIONS.issuperset(schema):
+            inlined = self.schema(target)
+            return (inlined if isinstance(inlined, dict) else {"allOf": [inlined]}) | schema
+        if reference not in self._names:
+            name = argument_name(reference.rpartition("/")[2])
+            self._names[reference] = name = f"{name}_{len(self._names) + 1}" if name in self._taken else name
+            while name in self._taken:
+                self._names[reference] = name = f"{name}_"
+            self._taken.add(name)
+            self._waiting.append(reference)
+        return {"$ref": f"#/$defs/{self._names[reference]}"} | schema
+
+    def _target(self, reference: Any) -> Any:
+        return self._description.target(reference, self.node).value
+
+    def _for_requests(self, written: JsonSchema) -> JsonSchema:
+        self._description.spend(1 + sum(1 + _length(value) for value in written.values()), self.node)
+        schema = {}
+        for keyword, value in written.items():
+            if keyword.startswith("x-") or keyword in _OPENAPI_ONLY:
+                self.notes.left_out("x- extensions" if keyword.startswith("x-") else f"the keyword {keyword}")
+            elif keyword == "example":
+                schema["examples"] = written.get("examples", [value])
+            elif keyword not in _ADDRESSES:
+                schema[keyword] = value
+        if "$ref" in schema and self._description.is_3_0 and not _ANNOTATIONS.issuperset(schema.keys() - {"$ref"}):
+            self.notes.left_out("keywords beside a $ref, which OpenAPI 3.0 ignores")
+            schema = {key: value for key, value in schema.items() if key == "$ref" or key in _ANNOTATIONS}
+        return _without(schema, hidden) if (hidden := self._read_only(schema, set())) else schema
+
+    def _read_only(self, schema: Any, seen: set[int]) -> set[str]:
+        """The properties that only responses have, with those of the schemas that this one extends."""
+        if not isinstance(schema, dict) or id(schema) in seen or len(seen) > MAX_DEPTH:
+            return set()
+        seen.add(id(schema))
+        self._description.spend(_length(schema.get("properties")) // 8, self.node)
+        names = {str(name) for name, item in children(schema.get("properties")) if self._is_read_only(item)}
+        if names:
+            self.notes.left_out("readOnly properties, which a request does not send")
+        for _, part in children(schema.get("allOf")):
+            if isinstance(part, dict) and "$ref" in part:
+                part = self._target(part["$ref"])
+            names |= self._read_only(part, seen)
+        return names
+
+    def _is_read_only(self, schema: Any) -> bool:
+        if isinstance(schema, dict) and "$ref" in schema and "readOnly" not in schema:
+            schema = self._target(schema["$ref"])
+        return isinstance(schema, dict) and schema.get("readOnly") is True
+
+
+def _without(schema: Any, hidden: set[str]) -> Any:
+    if not isinstance(schema, dict):
+        return schema
+    kept = dict(schema)
+    if isinstance(schema.get("properties"), dict):
+        kept["properties"] = {name: item for name, item in schema["properties"].items() if name not in hidden}
+    if isinstance(schema.get("required"), list):
+        kept["required"] = [name for name in schema["required"] if str(name) not in hidden]
+    if isinstance(schema.get("allOf"), list):
+        kept["allOf"] = [_without(part, hidden) for part in schema["allOf"]]
+    return kept
+
+
+def _references(schema: Any) -> list[str]:
+    if not isinstance(schema, dict):
+        return []
+    found = [schema["$ref"]] if str(schema.get("$ref")).startswith("#") else []
+    for keyword, value in schema.items():
+        if keyword in ONE_SCHEMA:
+            found += _references(value)
+        elif (keyword in SCHEMA_LISTS or keyword in SCHEMA_MAPS) and keyword not in _ADDRESSES:
+            found += [reference for _, item in children(value) for reference in _references(item)]
+    return found
+
+
+def _length(value: Any) -> int:
+    return len(value) if isinstance(value, dict | list) else 0

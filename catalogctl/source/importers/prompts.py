@@ -1,0 +1,170 @@
+"""One version of an exported prompt to a catalog's prompt, with the model and tools that its config names."""
+
+import re
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from catalogctl.model.definitions import Message, Prompt, Sampling
+from catalogctl.model.template import find_placeholders, is_variable_name
+from catalogctl.source.importers.inputs import Node
+from catalogctl.source.importers.naming import checked_name
+from catalogctl.source.importers.notes import Notes, listed
+from catalogctl.source.importers.prompt_exports import PromptVersion
+from catalogctl.source.importers.prompt_versions import Versions
+from catalogctl.source.importers.sampling import split_settings
+from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable, Repair, checked
+from catalogctl.source.importers.tool_lists import find_tools, holds_tools
+from catalogctl.source.importers.toolsets import FoundTool
+
+_ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
+_KEPT_ROLES = ("system", "developer", "user", "assistant")
+_BRACES = re.compile(r"\{\{([^{}]*+)\}\}")
+_MLFLOW_VARIABLE = re.compile(r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*", re.ASCII)
+_CONVERSATION = re.compile(r"history|conversation|messages", re.IGNORECASE)
+_PROVIDERS = {"openai": r"gpt-|chatgpt-|o\d", "anthropic": r"claude-", "gemini": r"gemini-"}
+
+
+class Converted(NamedTuple):
+    prompt: Prompt
+    tools: list[FoundTool]
+    # The name of its model, and its provider where that is plain.
+    model: str | None
+    provider: str | None
+
+
+def convert(exported: PromptVersion, versions: Versions, notes: Notes) -> Converted:
+    messages, conversation_at = _messages(exported, versions, notes)
+    if not any(message.content.strip() for message in messages):
+        raise NotImportable("it has no text")
+    syntax, variables = _variables(exported, [message.content for message in messages], notes)
+    config = exported.config
+    if not isinstance(config.value, dict | None):
+        notes.left_out("the config, which is not a mapping")
+        config = config.holding(None)
+    sampling, stop, others = split_settings(config, notes)
+    output_schema = _output_schema(others, notes)
+    tools = [
+        tool
+        for key in ("tools", "functions")
+        if key in others and holds_tools(others[key])
+        for tool in find_tools(others.pop(key), notes)
+    ]
+    model, provider = _model(others)
+    if others:
+        notes.left_out(f"from its config: {listed(others)}")
+    if exported.extras:
+        notes.left_out(f"what {exported.origin} keeps about it: {listed(exported.extras)}")
+    prompt = Prompt(
+        messages=tuple(messages),
+        variables={name: {} for name in variables},
+        syntax=syntax,
+        conversation_at=conversation_at,
+        sampling=msgspec.convert(sampling or None, Sampling | None),
+        stop=tuple(stop),
+        output_schema=output_schema,
+    )
+    return Converted(prompt, tools, model, provider)
+
+
+def _messages(exported: PromptVersion, versions: Versions, notes: Notes) -> tuple[list[Message], int | None]:
+    if isinstance(exported.template.value, str):
+        notes.changed("the text is now a system message")
+        return [Message("system", versions.resolved(exported.template, notes))], None
+    messages: list[Message] = []
+    placeholders: list[tuple[str, int]] = []
+    for item in exported.template.children():
+        if item["type"].text == "placeholder":
+            placeholders.append((item["name"].text, len(messages)))
+            continue
+        if not item["role"].text:
+            raise item.error("this message has no role", "Add one, or leave the prompt out with --skip.")
+        role = _ROLES.get(item["role"].text.lower(), item["role"].text.lower())
+        if role not in _KEPT_ROLES or item["tool_calls"].value:
+            raise NotImportable(f"it has a tool call, or a role other than {', '.join(_KEPT_ROLES)}")
+        if role != item["role"].text:
+            notes.changed(f"the role {item['role'].text} is now {role}")
+        if others := [key for key, value in item.value.items() if value and key not in ("role", "content", "type")]:
+            notes.left_out(f"from a message: {listed(others)}")
+        text = versions.resolved(_content(item["content"], notes), notes)
+        if text.strip():
+            messages.append(Message(role, text))
+        else:
+            notes.left_out("an empty message")
+    if not placeholders:
+        return messages, None
+    name, index = kept = next((each for each in placeholders if _CONVERSATION.search(each[0])), placeholders[0])
+    notes.changed(f"the placeholder {listed([name])} is now the place of the conversation")
+    if lost := [each[0] for each in placeholders if each is not kept]:
+        notes.left_out(f"the placeholder {listed(lost)}: a prompt has one place for messages")
+    return messages, None if index == len(messages) else index
+
+
+def _content(content: Node, notes: Notes) -> Node:
+    if isinstance(content.value, str):
+        return content
+    if not isinstance(content.value, list) or any(part["type"].text != "text" for part in content.children()):
+        raise NotImportable("it has a message that is not text")
+    notes.changed("the parts of a message are joined by line breaks")
+    return content.holding("\n".join(part["text"].text for part in content.children()))
+
+
+def _variables(exported: PromptVersion, texts: list[str], notes: Notes) -> tuple[Literal["plain", "jinja"], list[str]]:
+    if any("{%" in text and "%}" in text for text in texts):
+        if exported.origin == "MLflow":
+            notes.review("it is Jinja; a variable that MLflow let you leave out must now be given")
+            return "jinja", _jinja_variables(exported.template, texts)
+        notes.review("its {% … %} tags stay text, as in Langfuse; set syntax: jinja if your code rendered them")
+    written = dict.fromkeys(match[1].strip() for text in texts for match in _BRACES.finditer(text))
+    names = [name for name in written if is_variable_name(name)]
+    if exported.origin == "MLflow":
+        placed = {each.name for text in texts for each in find_placeholders(text)}
+        names = [name for name in names if name in placed or _MLFLOW_VARIABLE.fullmatch(name)]
+        if new := [name for name in names if not _MLFLOW_VARIABLE.fullmatch(name)]:
+            notes.review(f"what was text in MLflow is a variable here: {listed(new)}")
+    elif others := [name for name in written if name and not is_variable_name(name)]:
+        notes.review(f"these braces stay text, since they cannot name a variable: {listed(others)}")
+    return "plain", names
+
+
+def _jinja_variables(template: Node, texts: list[str]) -> list[str]:
+    from jinja2 import TemplateError, meta, nodes
+    from jinja2.sandbox import SandboxedEnvironment
+
+    # Without the optimiser, nothing in the template is evaluated.
+    environment = SandboxedEnvironment(optimized=False)
+    names: set[str] = set()
+    try:
+        for text in texts:
+            tree = environment.parse(text)
+            for output in tree.find_all(nodes.Output):
+                output.nodes = [nodes.Call(node, [], [], None, None) for node in output.nodes]
+            names |= meta.find_undeclared_variables(tree.set_environment(environment))  # type: ignore[arg-type]
+    except (TemplateError, RecursionError):
+        raise template.error("the template is not valid Jinja", "Correct it, or leave it out with --skip.") from None
+    return sorted(names)
+
+
+def _output_schema(config: dict[str, Node], notes: Notes) -> JsonSchema | None:
+    for key in ("response_format", "responseFormat", "json_schema", "schema", "output_schema"):
+        if key in config:
+            node = config[key]["json_schema"] if config[key]["json_schema"].value else config[key]
+            node = node["schema"] if node["schema"].value else node
+            if node["type"].text in ("object", "array") or node.first("properties", "$ref").value:
+                del config[key]
+                return checked(Repair(node, notes).whole(), node)
+    return None
+
+
+def _model(config: dict[str, Node]) -> tuple[str | None, str | None]:
+    key = next((key for key in ("model", "model_name", "modelName") if key in config and config[key].text), None)
+    if key is None:
+        return None, None
+    name = checked_name(config.pop(key), "model")
+    if "provider" in config and config["provider"].text:
+        provider: Any = checked_name(config.pop("provider"), "provider").lower()
+        return name, "gemini" if provider == "google" else provider
+    prefix, _, rest = name.partition("/")
+    if rest and prefix in _PROVIDERS:
+        return rest, prefix
+    return name, next((provider for provider, sign in _PROVIDERS.items() if re.match(sign, name)), None)

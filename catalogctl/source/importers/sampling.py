@@ -1,0 +1,78 @@
+"""Sampling settings under the names that other tools give them, and a model's generation_config.json."""
+
+import re
+from typing import Any
+
+from catalogctl.source.importers.inputs import Inexact, Node
+from catalogctl.source.importers.notes import Notes, listed
+
+# By the name in lower case, without underscores.
+_SAMPLING = {
+    **{name.lower(): name for name in ("temperature", "topP", "topK", "seed")},
+    **{f"{name}penalty": f"{name}Penalty" for name in ("presence", "frequency", "repetition")},
+    **dict.fromkeys(("maxtokens", "maxnewtokens", "maxcompletiontokens", "maxoutputtokens"), "maxTokens"),
+}
+_STOP = ("stop", "stopsequences", "stopstrings")
+_WHOLE = ("topK", "seed", "maxTokens")
+_SIGNS = ("do_sample", "eos_token_id", "bos_token_id", "pad_token_id", "transformers_version", "_from_model_config")
+_GENERATION_SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "repetition_penalty")
+_OTHER_FILES = ("model_type", "architectures", "tokenizer_class", "messages", "prompt")
+
+
+def split_settings(config: Node, notes: Notes) -> tuple[dict[str, Any], list[str], dict[str, Node]]:
+    """The sampling fields, the stop strings, and all else."""
+    sampling: dict[str, Any] = {}
+    stop: list[str] = []
+    others = {}
+    for setting in config.children():
+        key, value = str(setting.at[-1]), setting.value
+        name = key.replace("_", "").lower()
+        if value is None:
+            continue
+        if name in _STOP:
+            stop = value if isinstance(value, list) else [value]
+            if not all(isinstance(each, str) and each for each in stop):
+                raise setting.error(f"{key} is not text or a list of text", "Correct or remove it.")
+        elif name in _SAMPLING:
+            number = _number(setting, _SAMPLING[name] in _WHOLE, notes)
+            if sampling.setdefault(_SAMPLING[name], number) != number:
+                raise setting.error(f"{key} differs from another spelling of the same setting", "Remove one.")
+        else:
+            others[key] = setting
+    return sampling, stop, others
+
+
+def _number(setting: Node, whole: bool, notes: Notes) -> int | float:
+    value, key = setting.value, setting.at[-1]
+    if isinstance(value, Inexact) and value.nearest is not None:
+        value = value.nearest
+        notes.changed(f"{key} is rounded to the nearest number that JSON holds")
+    elif isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]{1,6})?", value):
+        value = float(value) if "." in value else int(value)
+        notes.changed(f"{key} is now a number, not text")
+    if isinstance(value, bool) or not isinstance(value, int if whole else int | float):
+        raise setting.error(f"{key} is not a {'whole ' * whole}number that JSON holds exactly", "Correct or remove it.")
+    return value
+
+
+def is_generation_config(root: Node) -> bool:
+    return root.first(*_SIGNS, *_GENERATION_SETTINGS).value is not None and root.first(*_OTHER_FILES).value is None
+
+
+def serving_config(root: Node, notes: Notes) -> dict[str, Any]:
+    sampling, stop, others = split_settings(root, notes)
+    samples = others.pop("do_sample", root["do_sample"]).value
+    if samples is False:
+        unused = [name for name in ("temperature", "topP", "topK") if sampling.pop(name, None) is not None]
+        sampling = {"temperature": 0} | sampling
+        notes.changed("do_sample: false is now temperature: 0" + f", in place of its {listed(unused)}" * bool(unused))
+    elif samples is None and sampling.keys() & {"temperature", "topP", "topK"}:
+        notes.review("without do_sample, transformers ignores these sampling settings and vLLM applies them")
+    if others.pop("max_length", None):
+        notes.left_out("max_length, which counts the prompt too; set maxTokens to limit the answer")
+    if others:
+        notes.left_out(f"what a serving config has no field for: {listed(others)}")
+    if not (sampling or stop):
+        notes.review("the input has no sampling settings, so the serving config is empty")
+    spec = {key: value for key, value in (("sampling", sampling), ("stop", stop)) if value}
+    return {"apiVersion": "catalog.corp/v1", "kind": "ServingConfig", "spec": spec}

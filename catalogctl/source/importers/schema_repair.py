@@ -1,0 +1,248 @@
+"""The dialects and common slips of tool schemas to valid JSON Schema. A valid schema is left as it is."""
+
+import json
+import re
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+
+from catalogctl.lint.secrets.scan import find_secrets
+from catalogctl.model.document import children, shown
+from catalogctl.model.validation import refuse_to_fetch
+from catalogctl.source.importers.inputs import Inexact, Node
+from catalogctl.source.importers.notes import Notes, listed
+
+JsonSchema = dict[str, Any]
+
+ONE_SCHEMA = frozenset(
+    {"items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames", "contains"}
+    | {"not", "if", "then", "else", "contentSchema"}
+)
+SCHEMA_LISTS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+SCHEMA_MAPS = frozenset({"properties", "patternProperties", "dependentSchemas", "$defs", "definitions"})
+
+_SPELLINGS = {
+    "string": "string str char character text",
+    "integer": "integer int long short byte bigint int32 int64",
+    "number": "number float double decimal",
+    "boolean": "boolean bool",
+    "array": "array list tuple set arraylist hashset queue stack",
+    "object": "object dict map hashmap hashtable",
+    "null": "null none",
+}
+_TYPES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
+_COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
+_NUMERIC = frozenset({*_COUNTS, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
+# As the Gemini SDK for Python saves them.
+_SNAKE_CASE = {re.sub("([A-Z])", r"_\1", name).lower(): name for name in (*_COUNTS, "anyOf", "additionalProperties")}
+_SAMPLES = ("default", "example", "examples")
+_TEXTS = ("title", "description", "format")
+_KEPT_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[67]|draft/2019-09|draft/2020-12)/schema#?")
+_OTHERS_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
+
+
+class NotImportable(Exception):
+    """A valid tool or prompt that a catalog cannot hold. It is left out, and the message says why."""
+
+
+class Repair:
+    """Repairs the schema at `node`, and notes each change."""
+
+    def __init__(self, node: Node, notes: Notes) -> None:
+        self.node = node
+        self.notes = notes
+        self._upgraded = False
+
+    def whole(self) -> JsonSchema:
+        schema: JsonSchema = self.schema(self.node.value)
+        if "$schema" in schema and (self._upgraded or not _KEPT_DRAFT.fullmatch(str(schema["$schema"]))):
+            del schema["$schema"]
+            self.notes.changed("$schema is removed: the schema is now draft 2020-12")
+        return schema
+
+    def schema(self, written: Any) -> Any:
+        if written is None or written == []:
+            return {}
+        if isinstance(written, str):
+            self.notes.changed("a bare type name is now a schema")
+            written = {"type": written}
+        if not isinstance(written, dict):
+            return written
+        schema = self._own_keywords(written)
+        self._lift_required(schema)
+        self._upgrade(schema)
+        for keyword, value in schema.items():
+            if keyword in ONE_SCHEMA:
+                schema[keyword] = self.schema(value)
+            elif keyword in SCHEMA_LISTS and isinstance(value, list):
+                schema[keyword] = [self.schema(item) for item in value]
+            elif keyword in SCHEMA_MAPS and (isinstance(value, dict) or value == []):
+                schema[keyword] = {name: self.schema(item) for name, item in children(value)}
+        if "type" in schema:
+            self._type(schema)
+        if "$ref" in schema:
+            schema = self.reference(schema)
+        return self._or_null(schema) if schema.pop("nullable", None) is True else schema
+
+    def reference(self, schema: JsonSchema) -> JsonSchema:
+        target = local(schema["$ref"])
+        if target.startswith("#/"):
+            pointed_at(self.node, target, self.node)
+        return schema | {"$ref": re.sub(r"/items/(?=\d+(/|$))", "/prefixItems/", target)}
+
+    def _own_keywords(self, written: JsonSchema) -> JsonSchema:
+        schema = {}
+        for spelling, value in written.items():
+            keyword = _SNAKE_CASE.get(spelling, spelling)
+            if keyword in ONE_SCHEMA or keyword in SCHEMA_LISTS or keyword in SCHEMA_MAPS or keyword == "dependencies":
+                if value is not None:
+                    schema[keyword] = value
+            elif reason := self._unusable(keyword, value):
+                self.notes.left_out(f"{listed([keyword])}: {reason}")
+            elif keyword in _NUMERIC and isinstance(value, str) and re.fullmatch(r"-?\d{1,9}(\.\d{1,6})?", value):
+                schema[keyword] = float(value) if "." in value else int(value)
+                self.notes.changed(f"{keyword} is now a number, not text")
+            elif keyword == "examples" and not isinstance(value, list):
+                schema[keyword] = [self._rounded(value)]
+            else:
+                schema[keyword] = self._rounded(value)
+        return schema
+
+    def _unusable(self, keyword: str, value: Any) -> str | None:
+        if value is None:
+            return None if keyword in ("const", "default") else "it is null"
+        if _too_large(value):
+            if keyword in ("enum", "const"):
+                raise NotImportable(f"its {keyword} has a number that JSON cannot hold exactly")
+            return "JSON cannot hold its number exactly"
+        if keyword in _TEXTS and not isinstance(value, str):
+            return "it is not text"
+        if keyword == "pattern" and not (isinstance(value, str) and _is_pattern(value)):
+            return f"{shown(self._rounded(value))} is not a regular expression that JSON Schema reads"
+        if keyword in _SAMPLES and find_secrets(json.dumps(value, default=str)):
+            return "it looks like a secret"
+        return None
+
+    def _rounded(self, value: Any) -> Any:
+        if isinstance(value, Inexact):
+            self.notes.changed("a number with too many digits is rounded to the nearest one that JSON holds")
+            return value.nearest
+        if isinstance(value, dict):
+            return {key: self._rounded(item) for key, item in value.items()}
+        return [self._rounded(item) for item in value] if isinstance(value, list) else value
+
+    def _lift_required(self, schema: JsonSchema) -> None:
+        """`required: true` on a property is draft 3, and still common."""
+        if isinstance(schema.get("required"), bool):
+            del schema["required"]
+        flagged = [
+            name
+            for name, item in children(schema.get("properties"))
+            if isinstance(item, dict) and item.get("required") is True
+        ]
+        required = schema.get("required", [])
+        if isinstance(required, list) and all(isinstance(name, str) for name in required):
+            names = list(dict.fromkeys([*required, *flagged]))
+            if names != required:
+                schema["required"] = names
+                self.notes.changed("required is now one list, with each name once")
+
+    def _upgrade(self, schema: JsonSchema) -> None:
+        if isinstance(schema.get("items"), list):
+            if positions := schema["items"]:
+                schema["prefixItems"] = positions
+            schema["items"] = schema.pop("additionalItems", {})
+            self._older("a list of items is now prefixItems")
+        for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+            if isinstance(schema.get(flag), bool):
+                if schema.pop(flag) and bound in schema:
+                    schema[flag] = schema.pop(bound)
+                self._older(f"{flag} is now the bound itself, not a flag")
+        if isinstance(schema.get("dependencies"), dict):
+            for name, need in schema.pop("dependencies").items():
+                keyword = "dependentRequired" if isinstance(need, list) else "dependentSchemas"
+                schema[keyword] = dict(children(schema.get(keyword))) | {name: need}
+            self._older("dependencies is now dependentRequired or dependentSchemas")
+
+    def _older(self, change: str) -> None:
+        self._upgraded = True
+        self.notes.changed(change)
+
+    def _type(self, schema: JsonSchema) -> None:
+        written = schema["type"]
+        spellings = ["null" if each is None else each for each in (written if isinstance(written, list) else [written])]
+        types = [_TYPES.get(str(each).lower()) for each in spellings]
+        if None in types or not types:
+            del schema["type"]
+            unknown = spellings[types.index(None)] if types else []
+            self.notes.changed(f"the type {shown(unknown)} is not in JSON Schema, so any value is allowed")
+            return
+        for spelling, name in zip(spellings, types, strict=True):
+            if spelling != name:
+                self.notes.changed(f"the type {spelling} is now {name}")
+        schema["type"] = list(dict.fromkeys(types)) if isinstance(written, list) else types[0]
+        if "array" in types and "items" not in schema:
+            schema["items"] = {}
+            self.notes.changed("an array without items now has items: {}, which OpenAI and Gemini need")
+
+    def _or_null(self, schema: JsonSchema) -> JsonSchema:
+        self.notes.changed("nullable is now the type null")
+        if any(keyword in schema for keyword in _OTHERS_REFUSE_NULL):
+            about = {key: schema.pop(key) for key in ("title", "description", "$defs", "definitions") if key in schema}
+            return about | {"anyOf": [schema, {"type": "null"}]}
+        if "type" in schema:
+            types = schema["type"] if isinstance(schema["type"], list) else [schema["type"]]
+            schema["type"] = list(dict.fromkeys([*types, "null"]))
+        if isinstance(schema.get("enum"), list) and None not in schema["enum"]:
+            schema["enum"] = [*schema["enum"], None]
+        return schema
+
+
+def local(reference: Any) -> str:
+    if not isinstance(reference, str) or not reference.startswith("#"):
+        raise NotImportable("a $ref points to another file or a URL, which is never fetched")
+    return reference
+
+
+def pointed_at(root: Node, reference: str, blamed: Node) -> Node:
+    """What a `#/…` reference names."""
+    node = root
+    for escaped in unquote(reference).split("/")[1:]:
+        step = escaped.replace("~1", "/").replace("~0", "~")
+        if isinstance(node.value, list) and re.fullmatch(r"[0-9]{1,9}", step) and int(step) < len(node.value):
+            node = Node(node.document, (*node.at, int(step)), node.value[int(step)])
+        elif isinstance(node.value, dict) and step in node.value:
+            node = node[step]
+        else:
+            raise blamed.error(
+                f"a $ref points at {shown(reference)}, which is not there", "Correct it, or leave this out with --skip."
+            )
+    return node
+
+
+def checked(schema: JsonSchema, blamed: Node) -> JsonSchema:
+    """`schema`, if it is valid after all repairs."""
+    try:
+        jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        where = listed(map(str, getattr(error, "instance_path", ()))).replace(", ", ".")
+        raise blamed.error(
+            f"this is not a valid JSON Schema{f' at {where}' if where else ''}",
+            "Correct it, or leave this out with --skip.",
+        ) from None
+    return schema
+
+
+def _too_large(value: Any) -> bool:
+    return value.nearest is None if isinstance(value, Inexact) else any(_too_large(item) for _, item in children(value))
+
+
+@lru_cache(maxsize=1024)
+def _is_pattern(pattern: str) -> bool:
+    try:
+        jsonschema_rs.validator_for({"pattern": pattern})
+    except ValueError:
+        return False
+    return True

@@ -1,0 +1,151 @@
+"""Finds the tools of OpenAI, Anthropic, MCP, Gemini and Bedrock in whatever wraps them."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from catalogctl.model.document import shown
+from catalogctl.source.importers.inputs import Node
+from catalogctl.source.importers.naming import checked_name
+from catalogctl.source.importers.notes import Notes, listed
+from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable, Repair
+from catalogctl.source.importers.toolsets import FoundTool, ToolParts
+
+_WRAPPERS = (
+    *("tools", "functions", "function", "result", "functionDeclarations", "function_declarations"),
+    *("toolConfig", "toolSpec"),
+)
+_SCHEMA_KEYS = (
+    *("inputSchema", "input_schema", "parameters", "parametersJsonSchema", "parameters_json_schema", "arguments"),
+)
+_READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", *_SCHEMA_KEYS})
+_HINT = "Correct it, or leave this tool out with --skip."
+
+
+def holds_tools(node: Node) -> bool:
+    if isinstance(node.value, list):
+        return not node.value or any(map(holds_tools, node.children()))
+    if _wrapped(node) or (node["jsonrpc"].value and node["error"].value):
+        return True
+    # Much that is no tool has a name and a description.
+    return bool(node["name"].text) and (
+        node.first(*_SCHEMA_KEYS).value is not None
+        or ("description" in node.value and _READ_KEYS.issuperset(node.value.keys() - {"title", "strict"}))
+    )
+
+
+def find_tools(node: Node, notes: Notes) -> Iterator[FoundTool]:
+    if isinstance(node.value, list):
+        for item in node.children():
+            yield from find_tools(item, notes)
+    elif wrapped := _wrapped(node):
+        if node["nextCursor"].value:
+            notes.review("the list has a nextCursor: import all of its pages together, with one --id")
+        if others := [key for key in node.value if key not in (*_WRAPPERS, "type", "jsonrpc", "id", "nextCursor")]:
+            notes.left_out(f"what is around the tools: {listed(others)}")
+        for inner in wrapped:
+            yield from find_tools(inner, notes)
+    elif not isinstance(node.value, dict):
+        raise node.error("this is not a tool", "A tool is a mapping with a name, a description and a schema.")
+    elif node["jsonrpc"].value and node["error"].value:
+        raise node.error("this is a JSON-RPC error, not a list of tools", "Call tools/list again, and save its result.")
+    elif kind := _built_in(node):
+        notes.left_out(f"{listed([kind])}: it is a provider's own kind of tool, with no JSON Schema")
+    else:
+        yield FoundTool(checked_name(node["name"], "tool"), node, partial(_parts, node))
+
+
+def _wrapped(node: Node) -> list[Node]:
+    if node["name"].text and node.first(*_SCHEMA_KEYS).value is not None:
+        return []
+    return [node[key] for key in _WRAPPERS if isinstance(node[key].value, dict | list)]
+
+
+def _built_in(node: Node) -> str | None:
+    if node.first(*_SCHEMA_KEYS).value is not None:
+        return None
+    if node["type"].text not in ("", "function"):
+        return node["type"].text
+    # Gemini's {googleSearch: {}} and Bedrock's {cachePoint: {…}}.
+    keys = [key for key, value in node.value.items() if value is not None]
+    return str(keys[0]) if len(keys) == 1 and isinstance(node.value[keys[0]], dict) else None
+
+
+def _parts(node: Node, notes: Notes) -> ToolParts:
+    if others := [key for key, value in node.value.items() if key not in _READ_KEYS and value is not None]:
+        notes.left_out(f"what a catalog's tool has no field for: {listed(others)}")
+    description = node.first("description", "title")
+    if not isinstance(description.value, str | None):
+        raise description.error("the description is not text", _HINT)
+    return ToolParts(description.text, _parameters(node, notes), _suggestion(node["annotations"]))
+
+
+def _parameters(tool: Node, notes: Notes) -> JsonSchema:
+    node = tool.first(*_SCHEMA_KEYS)
+    if node["json"].value is not None and len(node.value) == 1:
+        node = node["json"]
+    node = node.unpacked()
+    if node.value is None:
+        notes.review("the input gives no schema, so the tool names no arguments")
+    if not node.value:
+        node = node.holding({"type": "object", "properties": {}})
+    elif isinstance(node.value, list):
+        node = node.holding(_from_arguments(node))
+        notes.changed("the list of arguments is now a JSON Schema")
+    elif not isinstance(node.value, dict):
+        raise node.error("the tool's schema is not a mapping", _HINT)
+    elif _is_bare_properties(node.value):
+        node = node.holding({"type": "object", "properties": node.value})
+        notes.changed("the mapping of arguments is now a JSON Schema")
+    if isinstance(tool["required"].value, list) and tool["required"].value and "required" not in node.value:
+        node = node.holding(node.value | {"required": tool["required"].value})
+        notes.changed("required is moved into the schema")
+    schema = Repair(node, notes).whole()
+    if schema.get("type") != "object":
+        types = schema.pop("type", ["object"])
+        if not isinstance(types, list) or "object" not in types:
+            raise NotImportable(f"its arguments have the type {shown(types)}, and providers take only an object")
+        schema = {"type": "object"} | schema
+        notes.changed("the schema now says type: object")
+    if "properties" not in schema:
+        schema["properties"] = {}
+        notes.changed("the schema now has properties: {}, which OpenAI needs")
+    return schema
+
+
+def _is_bare_properties(written: dict[str, Any]) -> bool:
+    """`{city: {type: string}}`, without the object around it."""
+    keywords = ("properties", "additionalProperties", "propertyNames", "not", "if")
+    return not any(key in written for key in keywords) and all(
+        isinstance(value, dict) and any(isinstance(value.get(key), str) for key in ("type", "description"))
+        for value in written.values()
+    )
+
+
+def _from_arguments(arguments: Node) -> JsonSchema:
+    """Docker's MCP catalog marks the optional arguments. Other lists mark the required ones."""
+    marks_optional = any(each.first("desc", "optional").value is not None for each in arguments.children())
+    by_default = marks_optional or all(each["required"].value is None for each in arguments.children())
+    properties: JsonSchema = {}
+    required = []
+    for argument in arguments.children():
+        name = argument["name"].text
+        if not name or name in properties:
+            raise argument.error("this argument has no name of its own", _HINT)
+        properties[name] = {
+            "description" if key == "desc" else key: value
+            for key, value in argument.value.items()
+            if key not in ("name", "optional", "required") and value != ""
+        }
+        if argument.value.get("required", by_default and not argument["optional"].value):
+            required.append(name)
+    return {"type": "object", "properties": properties} | ({"required": required} if required else {})
+
+
+def _suggestion(annotations: Node) -> str | None:
+    if annotations["readOnlyHint"].value is True:
+        return "the server's hints suggest read"
+    if annotations.first("readOnlyHint", "destructiveHint").value is None:
+        return None
+    destructive = annotations["destructiveHint"].value is not False
+    return "the server's hints suggest write" + " or higher: it may destroy data" * destructive

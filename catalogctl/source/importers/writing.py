@@ -1,0 +1,73 @@
+"""Puts a plan's files into a catalog: all of them, or none."""
+
+import os
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from catalogctl.model.errors import Conflict, InvalidInput
+from catalogctl.oci.files import disk_errors, write_atomically
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.importers.notes import listed
+from catalogctl.source.importers.plan import NewFile
+
+
+def changed_files(catalog: Catalog, files: Iterable[NewFile], force: bool) -> list[NewFile]:
+    """Those of `files` that are not there yet as they are."""
+    changed, in_the_way = [], []
+    for file in files:
+        target = catalog.root / file.path
+        if not Path(os.path.realpath(target)).is_relative_to(catalog.root):
+            raise InvalidInput(
+                "a symbolic link leaves the catalog", path=file.path, hint="Nothing was written. Remove the link."
+            )
+        for entry in catalog.loader.ids(file.kind).get(file.id, ()):
+            if entry.path != file.path:
+                raise Conflict(
+                    f"this file has the id that {file.path} would have",
+                    place=entry.path,
+                    hint="Nothing was written. Remove it, or choose another --id.",
+                )
+        with disk_errors(Path(file.path)):
+            if os.path.lexists(target):
+                if target.is_symlink() or not target.is_file():
+                    raise Conflict("this is not a regular file", place=file.path, hint="Move it, or use another --id.")
+                # Git may have checked the same file out with CRLF.
+                if file.text.encode() in ((old := target.read_bytes()), old.replace(b"\r\n", b"\n")):
+                    continue
+                in_the_way.append(file.path)
+        changed.append(file)
+    if in_the_way and not force:
+        others = f", as do {listed(in_the_way[1:])}" if in_the_way[1:] else ""
+        raise Conflict(
+            f"the file exists with other content{others}",
+            place=in_the_way[0],
+            hint="Nothing was written. Replace it with --force, or choose another --id.",
+        )
+    return changed
+
+
+def write_files(catalog: Catalog, files: Iterable[NewFile]) -> None:
+    with ExitStack() as undo:
+        for file in files:
+            target = catalog.root / file.path
+            with disk_errors(Path(file.path)):
+                for folder in reversed(target.parents):
+                    if not folder.exists():
+                        undo.callback(_remove_folder, folder)
+                undo.callback(_restore, target, target.read_bytes() if target.exists() else None)
+                write_atomically(target, file.text.encode())
+        undo.pop_all()
+
+
+def _restore(target: Path, old: bytes | None) -> None:
+    with suppress(OSError):
+        if old is None:
+            target.unlink()
+        else:
+            write_atomically(target, old)
+
+
+def _remove_folder(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
