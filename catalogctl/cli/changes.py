@@ -1,0 +1,143 @@
+"""Changes as JSON, as text and as Markdown."""
+
+import html
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from catalogctl.cli.report import Document
+from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, counted, some_of, visible
+from catalogctl.diff.change import Change, Class, Diff, Edit, Needs
+
+_STYLES = {"breaking": "bold red", "privilege": "bold yellow", "compatible": "green", "wording": "cyan"}
+_NEEDS = {
+    "nothing": "nothing: no digest changes",
+    "reload": "a reload",
+    "restart": "a restart of the serving engine",
+    "image": "an application image with the new handlers first",
+}
+# GitHub refuses a comment of more than 65,536 characters.
+_LONGEST_MARKDOWN = 60_000
+_LONGEST_MARKDOWN_TEXT = 4_000
+_LONGEST_MARKDOWN_WORDS = 12_000
+
+
+class EditDocument(Document):
+    line: int
+    before: str
+    removed: str
+    added: str
+    after: str
+
+
+class ChangeDocument(Document):
+    path: str
+    class_: Class = msgspec.field(name="class")
+    detail: str
+    needs: Needs
+    edits: list[EditDocument]
+
+
+class DiffDocument(Document):
+    changes: list[ChangeDocument]
+    breaking: bool
+    needs: Needs
+    bundles: list[str]
+    agents: list[str]
+
+
+def change_documents(diff: Diff) -> list[ChangeDocument]:
+    return [
+        ChangeDocument(each.path, each.class_, each.detail, each.needs, [EditDocument(*edit) for edit in each.edits])
+        for each in diff.changes
+    ]
+
+
+def diff_document(diff: Diff) -> DiffDocument:
+    return DiffDocument(change_documents(diff), diff.breaking, diff.needs, list(diff.bundles), list(diff.agents))
+
+
+def show_diff(out: Terminal, diff: Diff) -> None:
+    if not diff.changes:
+        out.line(UNCHANGED, " No changes.")
+        return
+    for change in diff.changes:
+        out.line((change.class_.ljust(12), _STYLES[change.class_]), (change.path, "bold"), ": ", change.summary)
+        for edit in change.edits:
+            for number, spans in enumerate(_edit_lines(edit)):
+                out.line((f"{'' if number else edit.line:>10} | ", "dim"), *spans)
+    out.line()
+    out.line(_totals(diff))
+    for name, ids in (("Bundles", diff.bundles), ("Agents", diff.agents)):
+        if ids:
+            out.line(f"{name}: {some_of(ids, 20)}")
+
+
+def diff_markdown(diff: Diff) -> str:
+    """Users' text is only ever code in it, so it can hold no link, image, mention or markup."""
+    if not diff.changes:
+        return "No changes.\n"
+    blocks = [f"**{_totals(diff)}**"]
+    for name, ids in (("Bundles", diff.bundles), ("Agents", diff.agents)):
+        if ids:
+            blocks.append(f"{name}: {_code(some_of(ids, 20))}")
+    room = _LONGEST_MARKDOWN - sum(map(len, blocks))
+    for index, change in enumerate(diff.changes):
+        block = _markdown_item(change)
+        if (room := room - len(block) - 2) < 0:
+            blocks.append(f"{counted(len(diff.changes) - index, 'more change')} did not fit. Run `catalogctl diff`.")
+            break
+        blocks.append(block)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _totals(diff: Diff) -> str:
+    classes = ", ".join(f"{count:,} {name}" for name in _STYLES if (count := diff.count(name)))
+    needs = _NEEDS[diff.needs]
+    if diff.needs == "image" and any(change.needs == "restart" for change in diff.changes):
+        needs += f", and {_NEEDS['restart']}"
+    return f"{counted(len(diff.changes), 'change')}: {classes}. Needs {needs}."
+
+
+def _edit_lines(edit: Edit) -> Iterator[list[Span]]:
+    removed, added = edit.removed and f"[-{edit.removed}-]", edit.added and f"{{+{edit.added}+}}"
+    line: list[Span] = []
+    for text, style in ((edit.before, ""), (removed, "red"), (added, "green"), (edit.after, "")):
+        # The closing mark stays on the line that it ends.
+        first, *rest = re.split(r"\n(?!(?:-\]|\+\})\Z)", text)
+        line.append((first, style))
+        for part in rest:
+            yield line
+            line = [(part, style)]
+    yield line
+
+
+def _markdown_item(change: Change) -> str:
+    label = f"**{change.class_}**" if change.class_ in ("breaking", "privilege") else change.class_
+    item = f"- {label} {_code(change.path)}: {_code(change.summary)}"
+    rows, room = [], _LONGEST_MARKDOWN_WORDS
+    for index, edit in enumerate(change.edits):
+        marked = (f"<{tag}>{_html(text)}</{tag}>" for tag, text in (("del", edit.removed), ("ins", edit.added)) if text)
+        row = f"{edit.line}: {_html(edit.before)}{''.join(marked)}{_html(edit.after)}"
+        if (room := room - len(row)) < 0:
+            rows.append(f"… {counted(len(change.edits) - index, 'more edit')}")
+            break
+        rows.append(row)
+    return f"{item}\n  <pre>{'<br>'.join(rows)}</pre>" if rows else item
+
+
+def _code(text: str) -> str:
+    text = visible(_shortened(text)).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
+
+
+def _html(text: str) -> str:
+    lines = _shortened(text).split("\n")
+    return "<br>".join(html.escape(visible(line), quote=False).replace("[", "&#91;") for line in lines)
+
+
+def _shortened(text: str) -> str:
+    extra = len(text) - _LONGEST_MARKDOWN_TEXT
+    return f"{text[:_LONGEST_MARKDOWN_TEXT]}… ({counted(extra, 'more character')})" if extra > 0 else text

@@ -1,0 +1,1 @@
+"""Two values to the changes between them. No I/O."""

@@ -1,0 +1,86 @@
+"""What a comparison gives. Every text in these values has its secrets masked."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, get_args
+
+from catalogctl.lint.secrets.scan import mask_secrets
+
+# Both in rising order.
+Class = Literal["wording", "compatible", "privilege", "breaking"]
+Needs = Literal["nothing", "reload", "restart", "image"]
+
+_LONGEST_DETAIL = 2_000
+
+
+class Edit(NamedTuple):
+    """One place in a text, with a few unchanged words on each side. `line` is in the new text."""
+
+    line: int
+    before: str
+    removed: str
+    added: str
+    after: str
+
+    def __str__(self) -> str:
+        removed, added = self.removed and f"[-{self.removed}-]", self.added and f"{{+{self.added}+}}"
+        return f"{self.before}{removed}{added}{self.after}"
+
+
+@dataclass(frozen=True)
+class Change:
+    # KIND/ID, then ":" and the place inside it.
+    path: str
+    class_: Class
+    summary: str
+    needs: Needs = "reload"
+    edits: tuple[Edit, ...] = ()
+
+    def __post_init__(self) -> None:
+        # Apart, since `password:name` reads as an assignment.
+        object.__setattr__(self, "path", ":".join(map(mask_secrets, self.path.split(":", 1))))
+        object.__setattr__(self, "summary", mask_secrets(self.summary))
+
+    @property
+    def detail(self) -> str:
+        """The summary, with the start of any word diff."""
+        words = " … ".join(map(str, self.edits[:100]))
+        cut = len(words) > _LONGEST_DETAIL or len(self.edits) > 100
+        return f"{self.summary}: {words[:_LONGEST_DETAIL]}{' …' * cut}" if words else self.summary
+
+
+@dataclass(frozen=True)
+class Diff:
+    changes: tuple[Change, ...] = ()
+    # The ids of the affected ones. A published bundle has no id, and goes by its product.
+    bundles: tuple[str, ...] = ()
+    agents: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, changes: Iterable[Change], bundles: Iterable[str] = (), agents: Iterable[str] = ()) -> "Diff":
+        """The gravest changes come first, and each is listed once."""
+        ordered = sorted(dict.fromkeys(changes), key=lambda change: -_CLASS_RANK[change.class_])
+        return cls(tuple(ordered), tuple(sorted(set(bundles))), tuple(sorted(set(agents))))
+
+    def count(self, class_: str) -> int:
+        return sum(change.class_ == class_ for change in self.changes)
+
+    @property
+    def breaking(self) -> bool:
+        return self.count("breaking") > 0
+
+    @property
+    def needs(self) -> Needs:
+        return most_needed(change.needs for change in self.changes)
+
+
+_CLASS_RANK = {name: rank for rank, name in enumerate(get_args(Class))}
+
+
+def most_needed(needs: Iterable[Needs]) -> Needs:
+    return max({"nothing", *needs}, key=get_args(Needs).index)
+
+
+def below(path: str, step: str) -> str:
+    """`path` with one more step. An object's own path ends in ':' until it has one."""
+    return f"{path}{step}" if path.endswith(":") or step.startswith("[") else f"{path}.{step}"

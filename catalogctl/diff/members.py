@@ -1,0 +1,214 @@
+"""Changes between two members, and in all that they reference.
+
+Members are compared as JSON. Each kind takes out the fields that it has rules for, and the rest is compared as plain
+values, so a field that is added to a definition is reported without any change here.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+
+from catalogctl.diff.change import Change, Class, below
+from catalogctl.diff.prompts import diff_outputs, diff_prompts
+from catalogctl.diff.schemas import Use, diff_schemas
+from catalogctl.diff.tools import diff_grants, diff_toolsets
+from catalogctl.diff.values import (
+    ABSENT,
+    brief,
+    changed_keys,
+    diff_values,
+    is_reordered,
+    missing_from,
+    transition,
+    without,
+)
+from catalogctl.diff.words import diff_text
+from catalogctl.model.member import Member
+
+Json = dict[str, Any]
+# A member's kind and id.
+Key = tuple[str, str]
+Members = Mapping[Key, Member]
+
+ENGINE_FIELDS = ("weightDigest", "weightUri", "servingImage", "engine")
+
+
+def by_key(members: Iterable[Member]) -> dict[Key, Member]:
+    return {(member.kind, member.id): member for member in members}
+
+
+def object_path(kind: str, id: str) -> str:
+    return f"{kind}/{id}:" if id else f"{kind}:"
+
+
+def finished(changes: Iterable[Change]) -> Iterator[Change]:
+    """A change to an object as a whole has no ':' in its path."""
+    return (replace(change, path=change.path[:-1]) if change.path.endswith(":") else change for change in changes)
+
+
+def diff_fields(path: str, old: Json, new: Json) -> Iterator[Change]:
+    for key, before, after in changed_keys(old, new):
+        yield from diff_values(below(path, key), before, after, needs="restart" if key in ENGINE_FIELDS else "reload")
+
+
+class Comparison:
+    """Two sides, each with the members that its references name."""
+
+    def __init__(self, old: Members, new: Members) -> None:
+        self._sides = (old, new)
+        self._done: dict[tuple[str, str | None, str], list[Change]] = {}
+        # The ids of the agents that changed.
+        self.agents: set[str] = set()
+
+    def members(self, old: Member | None, new: Member, uses: Iterable[Use] = ("input",)) -> list[Change]:
+        """`uses` says how a schema is judged."""
+        if old and old.content == new.content:
+            return []
+        key = (new.kind, old.id if old else None, new.id)
+        if key not in self._done:
+            path = object_path(new.kind, new.id)
+            was, now = _json(old) if old else {}, _json(new)
+            if new.kind == "schema" and old:
+                changes = [each for use in uses for each in diff_schemas(path, was["schema"], now["schema"], use)]
+            elif new.kind == "schema":
+                changes = [Change(path, "compatible", f"new schema: {brief(now['schema'])}")]
+            else:
+                changes = list(self._rules(new.kind, is_new=old is None)(path, was, now))
+            if new.kind == "agent":
+                self.agents.add(new.id)
+            if old is None and new.id and new.kind != "schema":
+                changes.insert(0, Change(path, "compatible", f"new {new.kind}"))
+            self._done[key] = changes or ([Change(path, "compatible", "written differently")] if old else [])
+        return self._done[key]
+
+    def link(self, path: str, kind: str, old: Json | None, new: Json | None) -> Iterator[Change]:
+        """One reference. Its targets are compared whatever their ids, so a rename hides nothing."""
+        if old and new and old["id"] != new["id"]:
+            yield Change(path, "compatible", transition(old["id"] or ABSENT, new["id"] or ABSENT))
+        if new:
+            yield from self.members(self._sides[0][kind, old["id"]] if old else None, self._sides[1][kind, new["id"]])
+        elif old:
+            yield Change(path, "compatible", transition(old["id"], ABSENT))
+
+    def links(self, path: str, kind: str, old: list[Json], new: list[Json], removal: Class) -> Iterator[Change]:
+        was, now = ({link["id"]: link for link in links} for links in (old, new))
+        yield from (Change(path, removal, f"loses the {kind} {brief(id)}") for id in was if id not in now)
+        for id, link in now.items():
+            if id not in was:
+                yield Change(path, "compatible", f"gains the {kind} {brief(id)}")
+            yield from self.link(path, kind, was.get(id), link)
+        if is_reordered(was, now):
+            yield Change(path, "compatible", f"reordered: {brief(list(now))}")
+        if kind == "agent":
+            self.agents |= was.keys() ^ now.keys()
+
+    def model(self, path: str, old: Json | None, new: Json | None) -> Iterator[Change]:
+        yield from self.link(path, "model", old, new)
+        if old and not new:
+            gone = self._target(0, "model", old)
+            yield from diff_fields(path, {key: gone[key] for key in ENGINE_FIELDS if key in gone}, {})
+
+    def _rules(self, kind: str, *, is_new: bool) -> Callable[[str, Json, Json], Iterable[Change]]:
+        rules: dict[str, Callable[[str, Json, Json], Iterable[Change]]] = {
+            "prompt": diff_prompts,
+            "toolset": self._toolset,
+            "serving": lambda *sides: self._serving(*sides, is_new=is_new),
+            "guardrail": _guardrail,
+            "skill": self._skill,
+            "agent": self._agent,
+        }
+        return rules.get(kind, diff_fields)
+
+    def _target(self, side: int, kind: str, link: Json) -> Json:
+        return _json(self._sides[side][kind, link["id"]])
+
+    def _toolset(self, path: str, old: Json, new: Json) -> Iterator[Change]:
+        for side, toolset in enumerate((old, new)):
+            for tool in toolset.get("tools", ()):
+                if "schema" in tool:
+                    tool["parameters"] = self._target(side, "schema", tool.pop("schema"))["schema"]
+        return diff_toolsets(path, old, new)
+
+    def _serving(self, path: str, old: Json, new: Json, *, is_new: bool) -> Iterator[Change]:
+        was, now = (side.pop("structuredOutput", None) for side in (old, new))
+        schemas = (link and self._target(side, "schema", link)["schema"] for side, link in enumerate((was, now)))
+        yield from diff_outputs(below(path, "structuredOutput"), *schemas, is_new=is_new)
+        if was and now and was["id"] != now["id"]:
+            yield Change(below(path, "structuredOutput"), "compatible", transition(was["id"], now["id"]))
+
+        was, now = (side.pop("guardrails", None) for side in (old, new))
+        for change in self.link(below(path, "guardrails"), "guardrail", was, now):
+            yield change if now else replace(change, class_="privilege")
+
+        was, now = (side.pop("chatTemplate", None) for side in (old, new))
+        if was and now and was["digest"] == now["digest"]:
+            yield from self.link(below(path, "chatTemplate"), "prompt", was, now)
+        else:
+            changes = self.link(below(path, "chatTemplate"), "prompt", was, now)
+            yield from (replace(change, needs="restart") for change in changes)
+        yield from diff_fields(path, old, new)
+
+    def _skill(self, path: str, old: Json, new: Json) -> Iterator[Change]:
+        yield from diff_grants(below(path, "tools"), old.pop("tools", []), new.pop("tools", []))
+        yield from diff_grants(below(path, "allowed-tools"), _take_allowed_tools(old), _take_allowed_tools(new))
+        prompts = (side.pop("prompts", []) for side in (old, new))
+        yield from self.links(below(path, "prompts"), "prompt", next(prompts), next(prompts), "compatible")
+        for name, before, after in changed_keys(old.pop("resources", {}), new.pop("resources", {})):
+            yield from _resource(below(path, f"resources.{name}"), before, after)
+        yield from diff_fields(path, old, new)
+
+    def _agent(self, path: str, old: Json, new: Json) -> Iterator[Change]:
+        yield from diff_grants(below(path, "tools"), self._tools_of(0, old), self._tools_of(1, new))
+        yield from self.link(below(path, "prompt"), "prompt", old.pop("prompt", None), new.pop("prompt"))
+        yield from self.model(below(path, "model"), old.pop("model", None), new.pop("model", None))
+        yield from self.links(
+            below(path, "skills"), "skill", old.pop("skills", []), new.pop("skills", []), "compatible"
+        )
+        yield from diff_fields(path, without(old, ("tools",)), without(new, ("tools",)))
+
+    def _tools_of(self, side: int, agent: Json) -> list[str]:
+        skills = (self._target(side, "skill", link) for link in agent.get("skills", ()))
+        return [name for holder in (agent, *skills) for name in holder.get("tools", ())]
+
+
+def _json(member: Member) -> Json:
+    value: Json = msgspec.json.decode(member.content)
+    return value
+
+
+def _guardrail(path: str, old: Json, new: Json) -> Iterator[Change]:
+    """A config has no known meaning, so only what is taken out or switched off counts as a removed guard."""
+
+    def judge(before: Any, after: Any) -> Class:
+        if isinstance(before, list) and isinstance(after, list):
+            is_removed = bool(missing_from(after, before))
+        else:
+            is_switched_off = before is not ABSENT and bool(before) and not after
+            is_removed = after is ABSENT or is_switched_off or isinstance(before, dict | list)
+        return "privilege" if is_removed else "compatible"
+
+    yield from diff_values(path, old.pop("config", ABSENT), new.pop("config"), judge)
+    yield from diff_fields(path, old, new)
+
+
+def _take_allowed_tools(skill: Json) -> list[str]:
+    """The front matter key with which other runtimes let a skill use tools unasked, such as `Bash(git add:*)`."""
+    written = skill.get("header", {}).pop("allowed-tools", [])
+    if not skill.get("header"):
+        skill.pop("header", None)
+    if isinstance(written, str):
+        return re.findall(r"(?:\([^()]*\)|[^\s,])+", written)
+    return list(map(str, written if isinstance(written, list) else [written]))
+
+
+def _resource(path: str, old: Any, new: Any) -> Iterator[Change]:
+    if ABSENT in (old, new):
+        yield Change(path, "compatible", "file added" if old is ABSENT else "file removed")
+    was, now = (dict[str, str]() if side is ABSENT else side for side in (old, new))
+    if new is not ABSENT:
+        yield from diff_text(path, was.get("text", ""), now.get("text", ""))
+    if ABSENT not in (old, new) and was.get("data") != now.get("data"):
+        yield Change(path, "compatible", "binary file changed")

@@ -1,0 +1,80 @@
+"""Changes between two prompts, as JSON."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from catalogctl.diff.change import Change, below
+from catalogctl.diff.schemas import diff_schemas
+from catalogctl.diff.values import ABSENT, brief, changed_keys, diff_values, transition, without
+from catalogctl.diff.words import diff_text
+
+Json = dict[str, Any]
+
+_OWN_RULES = ("messages", "variables", "optional", "outputSchema", "partials")
+
+
+def diff_prompts(path: str, old: Json, new: Json) -> Iterator[Change]:
+    """An empty `old` means a new prompt, which has no callers to break."""
+    changes = [
+        *_messages(below(path, "messages"), old.get("messages", []), new["messages"]),
+        *_variables(below(path, "variables"), old, new),
+        *diff_outputs(below(path, "outputSchema"), old.get("outputSchema"), new.get("outputSchema"), is_new=not old),
+        *diff_values(path, without(old, _OWN_RULES), without(new, _OWN_RULES)),
+    ]
+    for name, *sides in changed_keys(old.get("partials", {}), new.get("partials", {})):
+        changes += diff_text(below(path, f"partials.{name}"), *("" if side is ABSENT else side for side in sides))
+    is_for_the_engine = "chat-template" in (old.get("syntax"), new.get("syntax"))
+    return (replace(change, needs="restart") if is_for_the_engine else change for change in changes)
+
+
+def diff_outputs(path: str, old: Json | None, new: Json | None, *, is_new: bool) -> list[Change]:
+    """None means an answer in free text."""
+    if old is not None and new is not None:
+        return diff_schemas(path, old, new, "output")
+    if old is not None:
+        return [Change(path, "breaking", "removed, so the answer is free text")]
+    if new is not None:
+        return [Change(path, "compatible" if is_new else "breaking", f"the answer is now JSON: {brief(new)}")]
+    return []
+
+
+def _messages(path: str, old: list[Json], new: list[Json]) -> Iterator[Change]:
+    if not old:
+        old = [{**message, "content": ""} for message in new]
+    if [without(message, ("content",)) for message in old] == [without(message, ("content",)) for message in new]:
+        for index, (before, after) in enumerate(zip(old, new, strict=True)):
+            yield from diff_text(f"{path}[{index}]", before["content"], after["content"])
+    else:
+        was, now = ([message["role"] for message in side] for side in (old, new))
+        yield Change(path, "wording", f"roles {transition(was, now)}")
+        yield from diff_text(path, _transcript(old), _transcript(new))
+
+
+def _transcript(messages: list[Json]) -> str:
+    heads = (" ".join(map(str, without(message, ("content",)).values())) for message in messages)
+    return "".join(f"[{head}]\n{message['content']}\n" for head, message in zip(heads, messages, strict=True))
+
+
+def _variables(path: str, old: Json, new: Json) -> Iterator[Change]:
+    was, now = old.get("variables", {}), new.get("variables", {})
+    needed, needs = _required(old), _required(new)
+    for name in {**was, **now}:
+        at = below(path, name)
+        if name not in now:
+            yield Change(at, "compatible", "variable removed")
+        elif name not in was:
+            summary = f"new {'required' if name in needs else 'optional'} variable"
+            summary += f": {brief({name: now[name]})}" if now[name] else ""
+            yield Change(at, "breaking" if old and name in needs else "compatible", summary)
+        else:
+            if name in needs - needed:
+                yield Change(at, "breaking", "now required")
+            elif name in needed - needs:
+                yield Change(at, "compatible", "no longer required")
+            yield from diff_schemas(at, was[name], now[name])
+
+
+def _required(prompt: Json) -> set[str]:
+    without_default = {name for name, schema in prompt.get("variables", {}).items() if "default" not in schema}
+    return without_default - set(prompt.get("optional", ()))

@@ -1,0 +1,47 @@
+"""Tools in a provider's or MCP's own shape, as a toolset that is only ever compared."""
+
+from typing import Any
+
+import msgspec
+
+from catalogctl.diff.values import without
+from catalogctl.model.canonical import canonical, keep_property_order, subschemas
+from catalogctl.model.definitions import Tool
+from catalogctl.model.member import Member
+from catalogctl.source.importers.inputs import read_input
+from catalogctl.source.importers.notes import Notes
+from catalogctl.source.importers.schema_repair import NotImportable
+from catalogctl.source.importers.tool_lists import _SCHEMA_KEYS, find_tools, holds_tools
+from catalogctl.source.importers.toolsets import FoundTool
+
+_ONLY_IN_A_CATALOG = frozenset(Tool.__struct_fields__) - {"name", "description", "parameters"}
+
+
+def raw_toolset(id: str, data: bytes, path: str) -> Member | None:
+    """None for any other file. Unlike an import it keeps every field, so it has no valid `definition`."""
+    node = read_input(data, path)
+    if not holds_tools(node) or node.first("properties", "allowlist", "toolset_id").value is not None:
+        return None
+    found = list(find_tools(node, Notes()))
+    if any(_ONLY_IN_A_CATALOG.intersection(tool.node.value) for tool in found):
+        return None
+    return Member("toolset", id, canonical({"tools": list(map(_entry, found))}))
+
+
+def _entry(tool: FoundTool) -> dict[str, Any]:
+    try:
+        parts = tool.read(Notes())
+    except NotImportable as reason:
+        raise tool.node.error(f"the tool cannot be compared: {reason}", "Make it self-contained JSON.") from None
+    written, parameters = tool.node.first(*_SCHEMA_KEYS).value, parts.parameters
+    # A repair that drops a pattern would hide a change to it.
+    if isinstance(written, dict) and _patterns(written) > _patterns(parameters):
+        parameters = written
+    others = without(tool.node.value, ("type", "required", *_SCHEMA_KEYS))
+    entry = others | {"name": tool.name, "description": parts.description, "parameters": parameters}
+    ordered: dict[str, Any] = keep_property_order(msgspec.to_builtins(entry))
+    return ordered
+
+
+def _patterns(schema: Any) -> int:
+    return sum(isinstance(each.get("pattern"), str) for _, each in subschemas(schema))

@@ -1,0 +1,244 @@
+import copy
+import json
+import random
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+
+from catalogctl.cli.changes import diff_document, diff_markdown
+from catalogctl.diff.bundles import diff_bundles
+from catalogctl.diff.words import word_edits
+from catalogctl.model.bundle import Bundle, BundleSpec
+from catalogctl.model.definitions import DEFINITIONS
+from catalogctl.model.member import Member
+from tests.support.credentials import KINDS, in_json, in_prose, make_credential
+
+DIGEST, OTHER_DIGEST = (f"sha256:{digit * 64}" for digit in "12")
+READ = {"name": "look", "description": "Look.", "side_effect": "read", "sandbox": {"egress": "none"}}
+PAY = {
+    "name": "pay",
+    "description": "Pay.",
+    "side_effect": "money",
+    "sandbox": {"egress": "bank", "identity": "payer"},
+    "schema": "@schema/payment",
+    "roles": ["lead"],
+    "requires_human_approval_above_usd": 50,
+    "amount_argument": "usd",
+}
+PAYMENT = {"type": "object", "properties": {"usd": {"type": "number"}, "tip": {"type": "number"}}}
+# "@KIND/ID" is a reference.
+WORLD = {
+    "bundle": {
+        "product": "shop",
+        "prompt": "@prompt/main",
+        "toolset": "@toolset/tools",
+        "servingConfig": "@serving/serve",
+        "agents": ["@agent/desk"],
+        "weightDigest": DIGEST,
+        "servingImage": f"vllm@{DIGEST}",
+    },
+    "prompt/main": {
+        "messages": [{"role": "system", "content": "Be brief in {{ locale }}."}],
+        "variables": {"locale": {"type": "string"}},
+    },
+    "prompt/chat": {"messages": [{"role": "system", "content": "{{ messages }}"}], "syntax": "chat-template"},
+    "toolset/tools": {"tools": [READ, PAY], "allowlist": {"product": "shop", "roles": ["clerk", "lead"]}},
+    "schema/payment": {"schema": PAYMENT},
+    "schema/answer": {"schema": {"type": "object", "properties": {"mood": {"enum": ["good", "bad"]}}}},
+    "guardrail/pii": {"config": {"block": ["email", "card"], "enabled": True}},
+    "serving/serve": {
+        "sampling": {"temperature": 0.2},
+        "structuredOutput": "@schema/answer",
+        "guardrails": "@guardrail/pii",
+        "chatTemplate": "@prompt/chat",
+        "engine": {"dtype": "auto"},
+    },
+    "model/fast": {"provider": "openai", "name": "small"},
+    "skill/fix": {
+        "name": "fix",
+        "description": "Fix.",
+        "instructions": "Ask first.",
+        "tools": ["look"],
+        "resources": {"notes.md": {"text": "One."}, "logo.png": {"data": "AAAA"}},
+        "header": {"allowed-tools": "Read Bash(git add:*)"},
+    },
+    "agent/desk": {"prompt": "@prompt/main", "model": "@model/fast", "skills": ["@skill/fix"], "tools": ["look"]},
+}
+GONE = object()
+
+
+def build(world):
+    members = {}
+
+    def linked(value):
+        if isinstance(value, str) and value.startswith("@"):
+            kind, id = value[1:].split("/")
+            members[kind, id] = Member.of(id, msgspec.convert(linked(world[value[1:]]), DEFINITIONS[kind]))
+            return msgspec.to_builtins(members[kind, id].link)
+        if isinstance(value, dict):
+            return {key: linked(item) for key, item in value.items()}
+        return [linked(item) for item in value] if isinstance(value, list) else value
+
+    return Bundle.of(msgspec.convert(linked(world["bundle"]), BundleSpec), lambda kind, link: members[kind, link.id])
+
+
+def edited(place, value, world=WORLD):
+    world = holder = copy.deepcopy(world)
+    *steps, last = (int(step) if step.isdigit() else step for step in place.split())
+    for step in steps:
+        holder = holder[step]
+    if value is GONE:
+        del holder[last]
+    else:
+        holder[last] = value
+    return world
+
+
+def after(place, value):
+    return diff_bundles(build(WORLD), build(edited(place, value)))
+
+
+LOOK_AT, PAY_AT = "toolset/tools tools 0", "toolset/tools tools 1"
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "classes", "needs"),
+    [
+        ("prompt/main messages 0 content", "Be kind in {{ locale }}.", "wording", "reload"),
+        ("prompt/main variables tier", {}, "breaking", "reload"),
+        ("prompt/main variables tier", {"default": "free"}, "compatible", "reload"),
+        ("prompt/main variables locale maxLength", 5, "breaking", "reload"),
+        ("prompt/main optional", ["locale"], "compatible", "reload"),
+        ("prompt/chat messages 0 content", "{{ turns }}", "wording", "restart"),
+        (f"{LOOK_AT} description", "Look up.", "wording", "reload"),
+        (f"{LOOK_AT} side_effect", "write", "privilege", "reload"),
+        (f"{LOOK_AT} sandbox egress", "bank", "privilege", "reload"),
+        (f"{LOOK_AT} handler", "orders.look", "compatible", "image"),
+        (f"{LOOK_AT} handler", "pay", "privilege", "reload"),
+        (f"{LOOK_AT} roles", ["lead"], "breaking", "reload"),
+        (f"{PAY_AT} side_effect", "write", "compatible", "reload"),
+        (f"{PAY_AT} sandbox egress", "none", "compatible", "reload"),
+        (f"{PAY_AT} sandbox egress", "mail", "privilege", "reload"),
+        (f"{PAY_AT} sandbox identity", "root", "privilege", "reload"),
+        (f"{PAY_AT} roles", ["clerk"], "breaking privilege", "reload"),
+        (f"{PAY_AT} roles", GONE, "privilege", "reload"),
+        (f"{PAY_AT} requires_human_approval_above_usd", 51, "privilege", "reload"),
+        (f"{PAY_AT} requires_human_approval_above_usd", 0, "compatible", "reload"),
+        (f"{PAY_AT} requires_human_approval_above_usd", GONE, "privilege", "reload"),
+        (f"{PAY_AT} amount_argument", "tip", "privilege", "reload"),
+        (PAY_AT, PAY | {"schema": None, "parameters": PAYMENT}, "compatible", "reload"),
+        (PAY_AT, GONE, "breaking", "reload"),
+        ("toolset/tools tools", [PAY, READ], "compatible", "reload"),
+        ("toolset/tools tools", [READ, PAY, READ | {"name": "see"}], "compatible wording", "image"),
+        ("toolset/tools tools", [READ, PAY, PAY | {"name": "tip"}], "compatible privilege wording", "image"),
+        ("toolset/tools allowlist roles", GONE, "privilege", "reload"),
+        ("schema/payment schema required", ["usd"], "breaking", "reload"),
+        ("schema/answer schema required", ["mood"], "compatible", "reload"),
+        ("schema/answer schema properties mood enum", ["good", "bad", "odd"], "breaking", "reload"),
+        ("serving/serve sampling temperature", 1, "compatible", "reload"),
+        ("serving/serve engine dtype", "half", "compatible", "restart"),
+        ("serving/serve chatTemplate", GONE, "compatible", "restart"),
+        ("serving/serve guardrails", GONE, "privilege", "reload"),
+        ("guardrail/pii config block", ["card"], "privilege", "reload"),
+        ("guardrail/pii config enabled", False, "privilege", "reload"),
+        ("guardrail/pii config block", ["email", "card", "phone"], "compatible", "reload"),
+        ("skill/fix tools", ["look", "pay"], "privilege", "reload"),
+        ("skill/fix header allowed-tools", "Read Bash(git add:*) Write", "privilege", "reload"),
+        ("skill/fix resources notes.md text", "Two.", "wording", "reload"),
+        ("agent/desk tools", ["look", "pay"], "privilege", "reload"),
+        ("model/fast name", "large", "compatible", "reload"),
+        ("bundle weightDigest", OTHER_DIGEST, "compatible", "restart"),
+        ("bundle servingImage", f"vllm@{OTHER_DIGEST}", "compatible", "restart"),
+        ("bundle agents", [], "breaking", "reload"),
+    ],
+)
+def test_class_and_needs(place, value, classes, needs):
+    diff = after(place, value)
+    assert (sorted({change.class_ for change in diff.changes}), diff.needs) == (classes.split(), needs)
+
+
+def test_equal_bundles_need_nothing_and_a_first_one_breaks_nobody():
+    assert diff_bundles(build(WORLD), build(WORLD)).needs == "nothing"
+    first = diff_bundles(None, build(WORLD))
+    assert (first.breaking, first.needs, first.agents) == (False, "image", ("desk",))
+    assert ("toolset/tools:tools.pay", "privilege") in [(change.path, change.class_) for change in first.changes]
+
+
+def test_a_renamed_member_is_compared_with_its_forerunner():
+    world = edited("bundle toolset", "@toolset/v2") | {"toolset/v2": edited(PAY_AT, GONE)["toolset/tools"]}
+    changes = diff_bundles(build(WORLD), build(world)).changes
+    assert [change.path for change in changes] == ["toolset/v2:tools.pay", "bundle/shop:toolset"]
+
+
+def places(value, at=""):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield f"{at} {key}", item
+        yield from places(item, f"{at} {key}")
+
+
+def test_different_digests_always_give_a_change():
+    """Every field of every definition is tried, also one that WORLD does not set."""
+    unset = [
+        f"{name} {field.encode_name}"
+        for name in WORLD
+        for field in msgspec.structs.fields(DEFINITIONS.get(name.partition("/")[0], BundleSpec))
+    ]
+    chance, old, compared = random.Random(0), build(WORLD), 0
+    values = [GONE, "", "x", "jinja", "prompty", 0, 1, True, [], ["x"], {}, {"x": ""}, {"x": {}}, DIGEST]
+    for place in [*unset, *(place for place, _ in places(WORLD))]:
+        for value in [*values, *(item for _, item in chance.sample(list(places(WORLD)), 4))]:
+            try:
+                new = build(edited(place, value))
+            except (KeyError, TypeError, RecursionError, msgspec.ValidationError):
+                continue
+            compared += 1
+            for diff in (diff_bundles(old, new), diff_bundles(new, old)):
+                assert bool(diff.changes) == (diff.needs != "nothing") == (old.digest != new.digest), (place, value)
+    assert compared > 500
+
+
+@given(*[st.text("ab .\n語", max_size=60)] * 2)
+def test_edits_account_for_the_whole_difference(old, new):
+    edits = word_edits(old, new)
+    assert bool(edits) == (old != new)
+    assert sorted(old + "".join(edit.added for edit in edits)) == sorted(new + "".join(edit.removed for edit in edits))
+
+
+def test_a_word_diff_names_lines_and_keeps_to_the_words():
+    edits = word_edits("One.\nOffer a full refund now.\n", "One.\nOffer no partial refund now.\n")
+    assert [(edit.line, str(edit)) for edit in edits] == [(2, "Offer [-a full-]{+no partial+} refund now.")]
+    assert list(map(str, word_edits("One.", "One. Two."))) == ["One.{+ Two.+}"]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_view_shows_a_secret(kind):
+    first, second = make_credential(kind, 1), make_credential(kind, 2)
+    for place, wrap in (
+        ("prompt/main messages 0 content", in_prose),
+        ("guardrail/pii config", lambda text: json.loads(in_json(text))),
+        ("schema/payment schema properties usd default", in_prose),
+    ):
+        old, new = (build(edited(place, wrap(credential.text))) for credential in (first, second))
+        for diff in (diff_bundles(old, new), diff_bundles(None, new), diff_bundles(old, build(WORLD))):
+            assert diff.changes
+            shown = repr(diff_document(diff)) + diff_markdown(diff)
+            assert not [each for each in (first, second) if each.value.strip()[-40:][:12] in shown]
+
+
+def test_users_text_is_no_markup():
+    text = "</pre><img src=x> `` [a](b) @team\n\n# Title\n::error::x ##[group] \x1b[2J"
+    world = edited(f"{LOOK_AT} name", text, edited("prompt/main messages 0 content", text))
+    markdown = diff_markdown(diff_bundles(build(WORLD), build(world)))
+    page = MarkdownIt().render(markdown)
+    assert "&lt;img" in page
+    assert not [mark for mark in ("<img", "<a ", "<h1") if mark in page]
+    assert not [mark for mark in ("\x1b", "\n::", "##[") if mark in markdown]
+
+
+def test_markdown_fits_in_a_comment():
+    markdown = diff_markdown(after("toolset/tools tools", [PAY | {"name": f"pay{n}"} for n in range(400)]))
+    assert len(markdown) < 65_536
+    assert "did not fit" in markdown
