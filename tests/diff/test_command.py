@@ -133,7 +133,8 @@ def test_base_names_changes_to_the_policy_and_its_keys(saved):
 
 def test_base_before_the_catalog_existed(saved):
     document = diff(saved, "--base", "HEAD~1")
-    assert (document["breaking"], document["bundles"], len(document["warnings"])) == (False, [BUNDLE], 1)
+    every = sorted(path.stem for path in (saved.cwd / "bundles").iterdir())
+    assert (document["breaking"], document["bundles"], len(document["warnings"])) == (False, every, 1)
 
 
 def test_an_invalid_file_is_an_error_now_and_undecided_before(saved):
