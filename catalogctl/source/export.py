@@ -12,7 +12,7 @@ from catalogctl.model.member import Member
 from catalogctl.source.bundles import PRODUCT_LABEL
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompts import could_be_front_matter
+from catalogctl.source.prompt_formats.native import prompt_file
 from catalogctl.source.settings import SETTINGS_FILE
 from catalogctl.source.skills import skill_files
 from catalogctl.source.tree import Memory
@@ -47,16 +47,8 @@ def member_files(member: Member) -> dict[str, bytes]:
     stem = f"{KINDS[member.kind].folder}/{member.id}"
     if isinstance(member.definition, Skill):
         return {f"{stem}/{name}": data for name, data in skill_files(member.definition).items()}
-    suffix, text = _WRITERS[member.kind](json.loads(member.content))
+    suffix, text = prompt_file(member) if member.kind == "prompt" else _WRITERS[member.kind](json.loads(member.content))
     return {stem + suffix: text.encode()}
-
-
-def _prompt(stored: dict[str, Any]) -> _File:
-    text = "".join(message["content"] for message in stored.pop("messages"))
-    needs_fence = stored or could_be_front_matter(text) or text.startswith("\ufeff")
-    front_matter = f"---\n{yaml_text(stored) if stored else ''}---\n" if needs_fence else ""
-    # Reading takes one CR from before each LF.
-    return ".md", front_matter + f"{text}\n".replace("\r\n", "\r\r\n")
 
 
 def _toolset(stored: dict[str, Any]) -> _File:
@@ -79,7 +71,6 @@ def _bundle(stored: dict[str, Any]) -> _File:
 
 
 _WRITERS: dict[str, Callable[[dict[str, Any]], _File]] = {
-    "prompt": _prompt,
     "toolset": _toolset,
     "serving": _serving,
     "schema": lambda stored: _structured(stored["schema"], ".json"),

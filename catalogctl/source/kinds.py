@@ -1,14 +1,14 @@
 """The kinds of source file: where each lives, its formats, and where it references others."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from catalogctl.model.document import parse_text
 from catalogctl.model.member import Member
-from catalogctl.source import bundles, members, prompts, skills
+from catalogctl.source import bundles, members, skills
 from catalogctl.source.draft import Draft
 from catalogctl.source.format import Format
+from catalogctl.source.prompt_formats.table import PROMPT_FORMATS
 from catalogctl.source.source_file import SourceFile
 
 
@@ -22,11 +22,10 @@ class Site(NamedTuple):
     several: bool = False
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     folder: str
-    # By the end of the file's name. None is a format that this release knows of and cannot read.
-    formats: Mapping[str, Format | None]
+    # By the end of the file's name.
+    formats: Mapping[str, Format]
     sites: tuple[Site, ...] = ()
 
     def suffix(self, path: str) -> str | None:
@@ -40,19 +39,13 @@ def _parse_structured(source: SourceFile, text: str) -> None:
     source.document = parse_text(text, source.path)
 
 
-def _structured(schema: str, build: Callable[[SourceFile], Member | Draft]) -> dict[str, Format | None]:
+def _structured(schema: str, build: Callable[[SourceFile], Member | Draft]) -> dict[str, Format]:
     return dict.fromkeys(_STRUCTURED, Format(_parse_structured, schema, build))
 
 
 # A kind references only kinds above it, so references cannot form a cycle.
 KINDS = {
-    "prompt": Kind(
-        "prompts",
-        {
-            **dict.fromkeys((".md", ".txt"), Format(prompts.parse_text_prompt, "prompt", prompts.build_text_prompt)),
-            **dict.fromkeys((*_STRUCTURED, ".prompt", ".prompty", ".prompt.yml", ".prompt.yaml", ".jinja")),
-        },
-    ),
+    "prompt": Kind("prompts", PROMPT_FORMATS),
     "schema": Kind("schemas", _structured("schema", members.build_schema)),
     "guardrail": Kind("guardrails", _structured("guardrail", members.build_guardrail)),
     "model": Kind("models", _structured("model", members.build_model)),

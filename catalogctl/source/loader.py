@@ -185,27 +185,18 @@ def _read_part(source: SourceFile, data: bytes) -> None:
 def _format_of(source: SourceFile) -> Format | Problem:
     kind = KINDS[source.kind]
     suffix = kind.suffix(f"/{source.path}")
-    readable = ", ".join(each for each, format in kind.formats.items() if format)
     source.document = Document(None, source.path)
-    if not readable:
-        rule, message, hint = "unsupported", f"this release cannot read {kind.folder}", "Upgrade catalogctl."
-    elif suffix is None:
-        rule, message = "stray-file", f"{shown(PurePosixPath(source.path).name)} is not a {source.kind} file"
-        fix = (
-            "Put it in a folder with a SKILL.md"
-            if source.kind == "skill"
-            else f"Give it one of the extensions {readable}"
-        )
-        hint = f"{fix}, or move it out of {kind.folder}/."
-    elif not source.id:
-        rule, message = "stray-file", "the file's path cannot be an id"
+    if suffix and source.id:
+        return kind.formats[suffix]
+    if suffix:
+        message = "the file's path cannot be an id"
         hint = "Use up to 200 printable characters other than '\\', ':' and '@'."
-    elif format := kind.formats[suffix]:
-        return format
     else:
-        rule, message = "unsupported", f"this release cannot read a {source.kind} in the {suffix} format"
-        hint = f"Use one of {readable}, or upgrade catalogctl."
-    return Problem(rule, source.error((), message, hint))
+        message = f"{shown(PurePosixPath(source.path).name)} is not a {source.kind} file"
+        extensions = f"Give it one of the extensions {', '.join(kind.formats)}"
+        fix = "Put it in a folder with a SKILL.md" if source.kind == "skill" else extensions
+        hint = f"{fix}, or move it out of {kind.folder}/."
+    return Problem("stray-file", source.error((), message, hint))
 
 
 def _is_bare_prompt(source: SourceFile) -> bool:

@@ -85,7 +85,6 @@ def test_a_digest_alone_must_name_one_file(tmp_path):
         ({"bundles/b.yaml": "spec: {prompt: p}"}, "needs either a hosted model"),
         ({"bundles/b.yaml": f"spec: {{prompt: p, model: m, weightDigest: '{ZERO}'}}"}, "needs either a hosted model"),
         ({"bundles/b.yaml": "spec: {prompt: p, model: m, agents: [a]}", "agents/a.yaml": "model: m"}, "'prompt'"),
-        ({"bundles/b.yaml": "spec: {prompt: q, model: m}", "prompts/q.prompt.yml": ""}, "in the .prompt.yml format"),
         ({"prompts/p.txt": "Hi"}, "prompts/p.md:1: prompts/p.txt has the same id"),
         ({"prompts/p.md": "---\na: 1\nHi"}, "never closed"),
         ({"prompts/p.md": "---\na: 1\na: 2\n---\nHi"}, "prompts/p.md:3: duplicate key"),

@@ -33,7 +33,7 @@ def test_nothing_without_a_repository_or_a_commit(tmp_path):
 
 
 def test_nothing_without_git(repo):
-    code = "import sys; from catalogctl.source.git import git_state; print(git_state(sys.argv[1]))"
+    code = "import sys, pathlib, catalogctl.source.git as git; print(git.git_state(pathlib.Path(sys.argv[1])))"
     result = subprocess.run([sys.executable, "-c", code, repo], env=os.environ | {"PATH": ""}, capture_output=True)
     assert (result.stdout, result.stderr) == (b"None\n", b"")
 

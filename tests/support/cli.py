@@ -18,6 +18,7 @@ from unittest import mock
 import jsonschema_rs
 
 from catalogctl.cli.main import main
+from scripts.generate import output_schema
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "catalogctl"]
@@ -101,4 +102,4 @@ class Cli:
 
 @cache
 def _validator(command):
-    return jsonschema_rs.validator_for(json.loads((ROOT / "schemas" / "output" / f"{command}.schema.json").read_text()))
+    return jsonschema_rs.validator_for(output_schema(command))
