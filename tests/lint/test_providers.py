@@ -98,6 +98,20 @@ def test_a_finding_is_at_the_line_to_change(tmp_path, provider, files, place, ca
     assert cause in message
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "line", "cause"),
+    [
+        ("q.prompt", "---\nconfig:\n  temperature: 1\n  topK: 0\n---\nHi", 4, "topK 0"),
+        ("q.yaml", "\nmessages: [{role: user, content: Hi}, {role: system, content: Late}]", 2, "system message"),
+    ],
+)
+def test_a_prompts_own_settings_and_roles_are_judged_in_its_file(tmp_path, name, text, line, cause):
+    files = {f"prompts/{name}": text, "bundles/b.yaml": bundle("prompt: q", "model: m")}
+    [(_, where, message)] = findings(tmp_path, files, "gemini")
+    assert where == f"prompts/{name}:{line}"
+    assert cause in message
+
+
 def test_an_agents_provider_judges_only_the_agents_tools(tmp_path):
     files = {
         "tools/t.yaml": toolset("a.mine") + toolset("a.other").removeprefix("tools:\n"),

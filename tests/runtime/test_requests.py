@@ -37,6 +37,14 @@ def test_the_example_passes_the_sdks(provider):
     assert all(part in json.dumps(body) for part in ("Answer in de", "amount_usd", "</answer>", "0.95", "2048"))
 
 
+@pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "anthropic"])
+@pytest.mark.parametrize("agent", [None, "front-desk"])
+def test_the_examples_concierge_passes_the_sdks(provider, agent):
+    assembly = Assembly(Catalog(SHOP).draft("concierge").bundle)
+    check_body(provider, body := assembly.request(provider, HELLO, variables={"hotel": "Seaside"}, agent=agent))
+    assert ("Ask for the room number" in json.dumps(body)) == bool(agent)
+
+
 @every_provider
 def test_properties_keep_their_order_and_the_sandbox_stays_home(provider):
     assembly = assemble(tools=[tool(parameters=closed(zebra=TEXT, ant=TEXT))], output=ANSWER, sampling=LIMIT)
