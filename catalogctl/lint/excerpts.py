@@ -46,11 +46,11 @@ def _excerpt(content: str, line_start: int, finding: Finding, secrets: list[Span
     around = content[around_start : min(line_end, end + _MARGIN)]
     if "\\" in around and _disguises_a_secret(around, leaks):
         return None
-    # What merely looks generated is masked too: it may be a secret that the scanner does not know.
-    unknown = [run.span() for run in _LONG_RUN.finditer(around) if run[1] and not is_showable(run[1])]
-    spans = [(first + around_start, last + around_start) for first, last in leaks.known_in(around) + unknown]
+    spans = [(first + around_start, last + around_start) for first, last in leaks.known_in(around)]
     spans += secrets[max(0, bisect_left(secrets, (start, 0)) - 1) : bisect_left(secrets, (end, 0))]
     shown = masked(content[start:end], [(first - start, last - start) for first, last in spans]).strip()
+    # What merely looks generated may be a secret that the scanner does not know.
+    shown = _LONG_RUN.sub(lambda run: "[…]" if run[1] and not is_showable(run[1]) else run[0], shown)
     if finding.rule == "hidden-text":
         shown = revealed(shown)
     return f"{'…' * (start > line_start)}{shown}{'…' * (end < line_end)}" if shown else None

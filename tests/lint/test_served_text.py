@@ -144,3 +144,18 @@ def test_a_variable_named_like_a_credential(tmp_path, name, is_credential):
     assert (
         places(found(tmp_path, {"prompts/a.md": text}, "secret-ref")) == [("error", "prompts/a.md", 3)] * is_credential
     )
+
+
+def test_only_the_served_part_of_a_prompty_file_counts(tmp_path):
+    header = "---\nname: a\nmodel:\n  connection: {kind: key, apiKey: '${env:A_KEY}'}\n"
+    header += "inputs:\n  api_key: {type: string}\n---\n"
+    files = {"prompts/a.prompty": header + "system:\nUse {{ api_key }}.\n\nuser:\nOr ${env:B_KEY}."}
+    assert [(each.severity, each.line) for each in found(tmp_path, files, "secret-ref")] == [
+        ("error", 6),
+        ("error", 12),
+    ]
+
+
+def test_a_reference_in_a_message_is_reported_once(tmp_path):
+    text = "messages:\n  - role: system\n    content: |\n      Hello.\n      Use ${env:A_KEY}.\n"
+    assert places(found(tmp_path, {"prompts/a.yaml": text}, "secret-ref")) == [("error", "prompts/a.yaml", 5)]
