@@ -37,6 +37,7 @@ def test_every_shape_gives_the_same_tool(desk, shape):
     [
         ('{"type": "dict"}', {"type": "object"}),
         ('{"type": "any"}', {}),
+        ('{"type": " String "}', {"type": "string"}),
         ('{"type": "tuple"}', {"type": "array", "items": {}}),
         ('{"type": "STRING", "nullable": true, "enum": ["a"]}', {"type": ["string", "null"], "enum": ["a", None]}),
         ('{"type": "integer", "maximum": 9223372036854775807}', {"type": "integer"}),

@@ -1,12 +1,15 @@
 """One version of an exported prompt to a catalog's prompt, with the model and tools that its config names."""
 
 import re
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
 from catalogctl.model.definitions import Message, Prompt, Sampling
+from catalogctl.model.errors import InvalidInput
 from catalogctl.model.template import find_placeholders, is_variable_name
+from catalogctl.model.templates.engine import compile_templates
+from catalogctl.model.templates.markers import Markers
 from catalogctl.source.importers.inputs import Node
 from catalogctl.source.importers.naming import checked_name
 from catalogctl.source.importers.notes import Notes, listed
@@ -112,7 +115,9 @@ def _content(content: Node, notes: Notes) -> Node:
 def _variables(exported: PromptVersion, texts: list[str], notes: Notes) -> tuple[Literal["plain", "jinja"], list[str]]:
     if any("{%" in text and "%}" in text for text in texts):
         if exported.origin == "MLflow":
-            notes.review("it is Jinja; a variable that MLflow let you leave out must now be given")
+            notes.review(
+                "it is Jinja; printing a variable that is not given is now an error, where MLflow printed nothing"
+            )
             return "jinja", _jinja_variables(exported.template, texts)
         notes.review("its {% … %} tags stay text, as in Langfuse; set syntax: jinja if your code rendered them")
     written = dict.fromkeys(match[1].strip() for text in texts for match in _BRACES.finditer(text))
@@ -128,21 +133,10 @@ def _variables(exported: PromptVersion, texts: list[str], notes: Notes) -> tuple
 
 
 def _jinja_variables(template: Node, texts: list[str]) -> list[str]:
-    from jinja2 import TemplateError, meta, nodes
-    from jinja2.sandbox import SandboxedEnvironment
-
-    # Without the optimiser, nothing in the template is evaluated.
-    environment = SandboxedEnvironment(optimized=False)
-    names: set[str] = set()
     try:
-        for text in texts:
-            tree = environment.parse(text)
-            for output in tree.find_all(nodes.Output):
-                output.nodes = [nodes.Call(node, [], [], None, None) for node in output.nodes]
-            names |= meta.find_undeclared_variables(tree.set_environment(environment))  # type: ignore[arg-type]
-    except (TemplateError, RecursionError):
-        raise template.error("the template is not valid Jinja", "Correct it, or leave it out with --skip.") from None
-    return sorted(names)
+        return list(compile_templates("jinja", texts, lambda name: None, Markers(prompty=False)).outline.uses)
+    except InvalidInput as error:
+        raise template.error(error.message, "Correct the template, or leave it out with --skip.") from None
 
 
 def _output_schema(config: dict[str, Node], notes: Notes) -> JsonSchema | None:
@@ -162,7 +156,7 @@ def _model(config: dict[str, Node]) -> tuple[str | None, str | None]:
         return None, None
     name = checked_name(config.pop(key), "model")
     if "provider" in config and config["provider"].text:
-        provider: Any = checked_name(config.pop("provider"), "provider").lower()
+        provider = checked_name(config.pop("provider"), "provider").lower()
         return name, "gemini" if provider == "google" else provider
     prefix, _, rest = name.partition("/")
     if rest and prefix in _PROVIDERS:

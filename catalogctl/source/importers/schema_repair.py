@@ -173,7 +173,7 @@ class Repair:
     def _type(self, schema: JsonSchema) -> None:
         written = schema["type"]
         spellings = ["null" if each is None else each for each in (written if isinstance(written, list) else [written])]
-        types = [_TYPES.get(str(each).lower()) for each in spellings]
+        types = [_TYPES.get(str(each).strip().lower()) for each in spellings]
         if None in types or not types:
             del schema["type"]
             unknown = spellings[types.index(None)] if types else []
