@@ -1,10 +1,126 @@
 """The checks of prompts, alone and in their bundles."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from catalogctl.lint.finding import Finding
-from catalogctl.lint.variables import check_variables
+from catalogctl.lint.variables import check_defaults, check_variables
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Model, NamedTool, Prompt, Sampling, Schema
+from catalogctl.model.document import shown
+from catalogctl.model.templates.bounds import MAX_TEMPLATE_CHARACTERS
+from catalogctl.model.validation import key_name
+from catalogctl.source.loader import Loader
+from catalogctl.source.prompt_formats.header import RULE
+from catalogctl.source.prompt_formats.reading import Wish, error_in, reading_of
 from catalogctl.source.source_file import SourceFile
+from catalogctl.source.tree import Tree
 
-PROMPT_CHECKS: list[Callable[[SourceFile], Iterable[Finding]]] = [check_variables]
-BUNDLE_CHECKS: list[Callable[[SourceFile], Iterable[Finding]]] = []
+_TAKE_IMAGE_PARTS = ("openai", "vllm")
+_HINTS = {
+    "model": "Describe it in models/ and name that as the bundle's model, or remove it.",
+    "tool": "Add it to the bundle's toolset, or remove it.",
+    "toolChoice": "Set toolChoice in the bundle's serving config, or remove it.",
+    "structuredOutput": "Write the schema out here, or name one as structuredOutput in the bundle's serving config.",
+    "strict": "Set strict in the bundle's serving config, or remove it.",
+}
+_BUNDLED: WeakKeyDictionary[Tree, set[str]] = WeakKeyDictionary()
+
+
+def check_lines(source: SourceFile) -> Iterator[Finding]:
+    for index, (text, _) in enumerate(source.passages):
+        lines = text.split("\n") if len(text) > MAX_TEMPLATE_CHARACTERS and source.value else ()
+        for number, line in enumerate(lines, 1):
+            if len(line) > MAX_TEMPLATE_CHARACTERS:
+                message = f"the line is past the limit of {MAX_TEMPLATE_CHARACTERS:,} characters a line"
+                hint = "Break it up, or pass the data as a variable."
+                yield Finding.of("syntax", error_in(source, index, number, message, hint))
+
+
+def check_unbundled(source: SourceFile) -> Iterator[Finding]:
+    """A prompt that a bundle takes in is judged with that bundle instead."""
+    reading = reading_of(source)
+    if (reading.wishes or reading.outline.media) and source.path not in _bundled(source.tree):
+        yield from _ungranted(source, reading.wishes, "no bundle uses this prompt")
+        yield from _media(source)
+
+
+def check_headers(source: SourceFile) -> Iterator[Finding]:
+    if source.value is None:
+        return
+    bundle = source.draft().bundle
+    for user in source.closure():
+        for prompt in dict.fromkeys(each for each in user.targets.values() if each.kind == "prompt"):
+            own_model = user.targets.get(("model",)) if user.kind == "agent" else None
+            model = own_model.member().definition if own_model else bundle.model
+            assert model is None or isinstance(model, Model)
+            wishes = [wish for wish in reading_of(prompt).wishes if not _is_granted(wish, bundle, model)]
+            yield from _ungranted(prompt, wishes, f"{source.path} does not do the same")
+            yield from _overridden(prompt, bundle, source.path)
+            if model and model.provider not in _TAKE_IMAGE_PARTS:
+                yield from _media(prompt)
+
+
+def _bundled(tree: Tree) -> set[str]:
+    if tree not in _BUNDLED:
+        loader = Loader(tree)
+        bundles = [loader.load(entry) for entry in loader.entries("bundle")]
+        _BUNDLED[tree] = {each.path for bundle in bundles if bundle.value for each in bundle.closure()}
+    return _BUNDLED[tree]
+
+
+def _is_granted(wish: Wish, bundle: Bundle, model: Model | None) -> bool:
+    serving, value = bundle.serving, wish.value
+    if wish.topic == "model":
+        # A header names the provider in its own way, as in googleai/gemini-2.5-flash.
+        if model is None or not isinstance(value, str):
+            return model is not None and value is None
+        return model.name in (value, value.partition("/")[2])
+    if wish.topic == "tool":
+        return any(tool.name == value for tool in bundle.toolset.tools)
+    if wish.topic == "toolChoice":
+        choice = serving.tool_choice
+        function = {"type": "function", "function": {"name": choice.name}} if isinstance(choice, NamedTool) else None
+        return value in (choice, function)
+    return serving.strict is value if wish.topic == "strict" else serving.structured_output is not None
+
+
+def _ungranted(source: SourceFile, wishes: list[Wish], reason: str) -> Iterator[Finding]:
+    for topic in dict.fromkeys(wish.topic for wish in wishes):
+        alike = [wish for wish in wishes if wish.topic == topic]
+        named = [shown(wish.value) for wish in alike if isinstance(wish.value, str)]
+        place = key_name(alike[0].at[:-1] if topic == "tool" and len(alike[0].at) > 1 else alike[0].at)
+        values = f" ({', '.join(named[:5])}{', …' * (len(named) > 5)})" if named else ""
+        error = source.error(alike[0].at, f"{place}{values} has no effect: {reason}", _HINTS[topic])
+        yield Finding.of(RULE, error, "warning")
+
+
+def _media(source: SourceFile) -> Iterator[Finding]:
+    if use := reading_of(source).outline.media:
+        message = "this image is rendered as a part of OpenAI's chat format, which only openai and vllm take"
+        error = error_in(source, use.part, use.line, message, "For other providers, send it in the conversation.")
+        yield Finding.of(RULE, error, "warning")
+
+
+def _overridden(source: SourceFile, bundle: Bundle, path: str) -> Iterator[Finding]:
+    prompt, serving = source.member().definition, bundle.serving
+    assert isinstance(prompt, Prompt)
+    pairs: dict[str, tuple[Any, Any]] = {
+        name: (getattr(prompt.sampling, name, None), getattr(serving.sampling, name, None))
+        for name in Sampling.__struct_fields__
+    }
+    pairs["stop"] = prompt.stop or None, serving.stop or None
+    schema = serving.structured_output and bundle.follow(Schema, serving.structured_output).schema
+    pairs["output_schema"] = prompt.output_schema, schema
+    for name, (own, served) in pairs.items():
+        if own is not None and served is not None and own != served:
+            at = reading_of(source).places[name]
+            message = f"{key_name(at)} has no effect: the serving config of {path} overrides it"
+            yield Finding.of(RULE, source.error(at, message, "Keep one of the two, or make them equal."), "warning")
+
+
+_Check = Callable[[SourceFile], Iterable[Finding]]
+
+PROMPT_CHECKS: list[_Check] = [check_variables, check_defaults, check_lines, check_unbundled]
+BUNDLE_CHECKS: list[_Check] = [check_headers]

@@ -1,13 +1,10 @@
-"""Markdown and text prompts: one system message, with optional front matter."""
+"""Front matter and the text below it."""
 
 import re
 from typing import Any
 
-from catalogctl.model.definitions import Message, Prompt
-from catalogctl.model.document import Document, parse_text, shown
+from catalogctl.model.document import Document, parse_text
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.member import Member
-from catalogctl.model.template import is_variable_name
 from catalogctl.source.source_file import Passage, SourceFile
 
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -19,10 +16,12 @@ def could_be_front_matter(text: str) -> bool:
     return bool(_FENCE.match(text) or _STRAY_FRONT_MATTER.match(text))
 
 
-def parse_text_prompt(source: SourceFile, text: str) -> None:
+def parse_text_prompt(source: SourceFile, text: str, preamble: re.Pattern[str] | None = None) -> bool:
+    """Whether there is front matter. `preamble` is what the format allows above it."""
     start = 0
     source.document = Document(None, source.path)
-    if opening := _FENCE.match(text):
+    above = preamble.match(text) if preamble else None
+    if opening := _FENCE.match(text, above.end() if above else 0):
         closing = _FENCE.search(text, opening.end())
         if closing is None:
             raise source.error(
@@ -30,9 +29,10 @@ def parse_text_prompt(source: SourceFile, text: str) -> None:
                 "the front matter is never closed",
                 "End it with a line of '---'. If the prompt itself starts with '---', put two more such lines above.",
             )
-        source.document = parse_text(text[opening.end() : closing.start()], source.path)
+        lines_above = "\n" * text.count("\n", 0, opening.start())
+        source.document = parse_text(lines_above + text[opening.end() : closing.start()], source.path)
         start = closing.end() + 1
-    elif _STRAY_FRONT_MATTER.match(text):
+    elif _STRAY_FRONT_MATTER.match(text, above.end() if above else 0):
         raise InvalidInput(
             "the front matter does not start on the first line, or its lines end in a lone CR",
             path=source.path,
@@ -40,6 +40,24 @@ def parse_text_prompt(source: SourceFile, text: str) -> None:
             hint="Make '---' the whole first line, and save the file with LF or CRLF line ends.",
         )
     source.passages.append(Passage(text[start:].rstrip("\n"), text.count("\n", 0, start) + 1))
+    return opening is not None
+
+
+def parse_messages(source: SourceFile, text: str) -> None:
+    """A structured prompt, with a passage for each message."""
+    source.document = document = parse_text(text, source.path)
+    lines = text.split("\n")
+    for at, content in document.select("messages", "*", "content"):
+        if isinstance(content, str):
+            line = document.line(at)
+            is_block = re.search(r": +[|>][-+\d]{,2}( |$)", "".join(lines[line - 1 : line])[:200]) is not None
+            source.passages.append(Passage(content, line + is_block))
+
+
+def trim_start(source: SourceFile) -> None:
+    text, line = source.passages[0]
+    trimmed = text.lstrip()
+    source.passages[0] = Passage(trimmed, line + text.count("\n", 0, len(text) - len(trimmed)))
 
 
 def declared_variables(document: Document) -> dict[str, Any]:
@@ -48,17 +66,3 @@ def declared_variables(document: Document) -> dict[str, Any]:
     if isinstance(written, dict):
         return {name: schema or {} for name, schema in written.items()}
     return {name: {} for _, name in document.select("variables", "*") if isinstance(name, str)}
-
-
-def build_text_prompt(source: SourceFile) -> Member:
-    text = source.passages[0].text
-    if not text.strip():
-        raise source.error((), "the prompt has no text", "Write the system message, below any front matter.")
-    variables = declared_variables(source.document)
-    for name in variables:
-        if not is_variable_name(name):
-            raise source.error(
-                ("variables", name), f"{shown(name)} cannot name a variable", "Use letters, digits, '_', '-' and '.'."
-            )
-    literal = source.document.get("syntax") == "literal" and "{{" in text
-    return Member.of(source.id, Prompt((Message("system", text),), variables, "literal" if literal else "plain"))

@@ -1,0 +1,81 @@
+"""Dotprompt's .prompt files: Handlebars below front matter."""
+
+import re
+
+from catalogctl.model.definitions import Message
+from catalogctl.model.document import children, shown
+from catalogctl.model.member import Member
+from catalogctl.source.prompt_formats.header import Header, with_definitions
+from catalogctl.source.prompt_formats.picoschema import Picoschema
+from catalogctl.source.prompt_formats.templates import read_templates
+from catalogctl.source.prompts import parse_text_prompt, trim_start
+from catalogctl.source.source_file import SourceFile
+
+_LICENCE = re.compile(r"(?:(?:#[^\n]*+|[ \t]*+)\n)*+")
+_READ = ("model", "config", "input", "output", "tools", "toolDefs", "toolChoice")
+_DESCRIPTIVE = ("name", "description", "variant", "version", "metadata")
+
+
+def parse_dotprompt(source: SourceFile, text: str) -> None:
+    if parse_text_prompt(source, text, _LICENCE):  # Dotprompt trims only a template that has front matter.
+        trim_start(source)
+        source.passages[0] = source.passages[0]._replace(text=source.passages[0].text.rstrip())
+    read_templates(source, "handlebars")
+
+
+def build_dotprompt(source: SourceFile) -> Member:
+    header = Header(source)
+    header.wish("model", "model")
+    header.wish("toolChoice", "toolChoice")
+    header.wish_tools("tools")
+    header.wish_tools("toolDefs")
+    header.take_options("config")
+    header.report_others((*_READ, *_DESCRIPTIVE))
+    _read_input(header)
+    _read_output(header)
+    if not source.passages[0].text.strip():
+        header.note((), "the prompt has no text", "Write the template below the front matter.")
+    return header.member((Message("user", source.passages[0].text),))
+
+
+def _read_input(header: Header) -> None:
+    get, at = header.source.document.get, ("input", "schema")
+    header.report_others(("schema", "default"), "input")
+    if get(*at) is not None:
+        reader = Picoschema(header.source)
+        schema = reader.read(*at)
+        header.validator(schema, at)
+        for where in reader.unknown:
+            message = f"only an application defines the schema {shown(get(*where))}, so values are not checked by it"
+            header.note(where, message, "Write its fields out.")
+        for name, each in schema.get("properties", {}).items():
+            own = with_definitions(each, schema) if isinstance(each, dict) else {} if each else {"not": {}}
+            header.declare(name, own, name in schema.get("required", ()), at)
+        if "properties" in schema and schema.get("additionalProperties") is False:
+            header.reading.undeclared = "warning"
+        elif "properties" not in schema and not reader.unknown:
+            header.report(at, "List the variables as its fields.")
+    header.declare_the_rest()
+    for key, default in children(get("input", "default")):
+        header.variables[str(key)] = header.variables.get(str(key), {}) | {"default": default}
+        header.reading.declared.add(str(key))
+
+
+def _read_output(header: Header) -> None:
+    get, at = header.source.document.get, ("output", "schema")
+    header.report_others(("schema", "format"), "output")
+    format = get("output", "format")
+    if get(*at) is None:
+        if format == "json":
+            header.wish("structuredOutput", "output", "format")
+        elif format not in (None, "text"):
+            header.report(("output", "format"), "Ask for that form in the prompt's text.")
+        return
+    reader = Picoschema(header.source)
+    schema = reader.read(*at)
+    if format not in (None, "json"):
+        header.report(("output",), "A schema is enforced only as JSON: set format to json, or ask in the text.")
+    elif reader.unknown:
+        header.wish("structuredOutput", *at)
+    else:
+        header.take_output_schema(schema, at)

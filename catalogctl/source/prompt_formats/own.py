@@ -1,0 +1,109 @@
+"""The catalog's own prompts: one message below front matter (.md, .txt, .jinja), or `messages` (.yaml, .json)."""
+
+from catalogctl.model.definitions import Message
+from catalogctl.model.document import shown
+from catalogctl.model.member import Member
+from catalogctl.model.template import is_variable_name
+from catalogctl.model.templates.bounds import TemplateError
+from catalogctl.model.validation import suggestion
+from catalogctl.source.prompt_formats.header import SAMPLING, Header, plain_key
+from catalogctl.source.prompt_formats.reading import reading_of
+from catalogctl.source.prompt_formats.templates import located, read_templates
+from catalogctl.source.prompts import declared_variables, parse_messages, parse_text_prompt
+from catalogctl.source.source_file import SourceFile
+
+# Keys by which other tools' front matter sets up a request.
+_FOREIGN_SETTINGS = ("config", "parameters", "modelparameters", "responseformat", "stopsequences", "reasoningeffort")
+
+
+def parse_markdown(source: SourceFile, text: str) -> None:
+    parse_text_prompt(source, text)
+    _read_templates(source, "plain")
+
+
+def parse_structured(source: SourceFile, text: str) -> None:
+    parse_messages(source, text)
+    _read_templates(source, "plain")
+
+
+def parse_jinja(source: SourceFile, text: str) -> None:
+    from catalogctl.model.templates.jinja import is_chat_template
+
+    parse_text_prompt(source, text)
+    declares = source.document.get("variables") is not None
+    try:
+        by_content = not declares and not source.document.get("syntax") and is_chat_template(source.passages[0].text)
+    except TemplateError as error:
+        raise located(source, error) from None
+    _read_templates(source, "chat-template" if by_content else "jinja")
+    reading = reading_of(source)
+    if not declares and reading.syntax == "jinja":
+        reading.undeclared = None
+
+
+def build_text(source: SourceFile) -> Member:
+    text = source.passages[0].text
+    if not text.strip():
+        raise source.error((), "the prompt has no text", "Write the system message, below any front matter.")
+    header = _header(source)
+    header.wish("model", "model")
+    header.wish_tools("tools")
+    for key in source.document.value or ():
+        if plain_key(key) in SAMPLING:
+            header.report((key,), "Move it under `sampling`.")
+        elif plain_key(key) in _FOREIGN_SETTINGS:
+            header.report((key,), "Write it as `sampling`, `stop` or `outputSchema`.")
+        elif key == "messages":
+            header.report((key,), "Write a prompt with several messages as a .yaml file.")
+    return _member(header, (Message("system", text),), None)
+
+
+def build_messages(source: SourceFile) -> Member:
+    items = source.document.get("messages")
+    places = [index for index, item in enumerate(items) if "placeholder" in item]
+    if len(places) > 1:
+        raise source.error(("messages", places[1]), "the conversation has two placeholders", "Keep one.")
+    messages = tuple(Message(item["role"], item["content"]) for item in items if "placeholder" not in item)
+    if reading_of(source).syntax == "chat-template" and len(messages) != 1:
+        raise source.error(("messages",), "a chat template is one message", "Save it as a .jinja file.")
+    return _member(_header(source), messages, places[0] if places else None)
+
+
+def _read_templates(source: SourceFile, default_syntax: str) -> None:
+    document, reading = source.document, reading_of(source)
+    reading.undeclared = "error"
+    reading.declared = {*declared_variables(document), str(document.get("thread") or "")} - {""}
+    inline = {str(at[1]): text for at, text in document.select("partials", "*") if isinstance(text, str)}
+    read_templates(source, str(document.get("syntax") or default_syntax), document.get("dialect") == "prompty", inline)
+    reading.outline.partials |= inline
+
+
+def _header(source: SourceFile) -> Header:
+    header, document = Header(source), source.document
+    header.variables = declared_variables(document)
+    for name in header.variables:
+        if header.reading.syntax in ("plain", "literal") and not is_variable_name(name):
+            raise source.error(
+                ("variables", name), f"{shown(name)} cannot name a variable", "Use letters, digits, '_', '-' and '.'."
+            )
+    if header.reading.undeclared is None:
+        header.declare_the_rest()
+    for at, name in document.select("optional", "*"):
+        if name not in header.variables:
+            hint = suggestion(name, header.variables) or "List it under variables too."
+            raise source.error(at, f"the optional variable {shown(name)} is not declared", hint)
+        header.optional.add(name)
+    header.take_options("sampling")
+    header.take_stop(("stop",))
+    if (schema := document.get("outputSchema")) is not None:
+        header.take_output_schema(schema, ("outputSchema",))
+    return header
+
+
+def _member(header: Header, messages: tuple[Message, ...], conversation_at: int | None) -> Member:
+    get = header.source.document.get
+    if header.reading.syntax not in ("jinja", "handlebars"):
+        for key in ("partials", "dialect", "thread"):
+            if get(key):
+                header.report((key,), "Set `syntax` to jinja or handlebars, or remove it.")
+    return header.member(messages, conversation_at=conversation_at, dialect=get("dialect"), thread=get("thread"))

@@ -1,0 +1,116 @@
+"""Picoschema, dotprompt's short form of JSON Schema."""
+
+import re
+from typing import Any
+
+from catalogctl.model.definitions import JsonSchema
+from catalogctl.model.document import KeyPath, shown
+from catalogctl.model.validation import key_name
+from catalogctl.source.source_file import SourceFile
+
+_SCALARS = ("string", "number", "integer", "boolean", "null")
+_FIELD = re.compile(r"(?P<name>[^(]*?)(?P<optional>\?)?\s*+(?:\((?P<kind>[^,)]*+)(?:,(?P<about>.*))?\))?", re.DOTALL)
+_KEYWORDS = frozenset(
+    {
+        "type",
+        "description",
+        "title",
+        "enum",
+        "const",
+        "format",
+        "pattern",
+        "default",
+        "minimum",
+        "maximum",
+        "minLength",
+        "maxLength",
+    }
+)
+_HINT = "The types are string, number, integer, boolean, null and any. Write a list as `name(array): string`."
+
+
+class Picoschema:
+    def __init__(self, source: SourceFile) -> None:
+        self._source = source
+        # Where the schema names one that only an application defines. Each stands for any value.
+        self.unknown: list[KeyPath] = []
+
+    def read(self, *at: str) -> JsonSchema:
+        value = self._source.document.get(*at)
+        if not isinstance(value, dict) or not _is_json_schema(value):
+            return self._schema(value, at)
+        return self._mixed({"type": "object"} | value if "properties" in value else value, at)
+
+    def _mixed(self, value: Any, at: KeyPath) -> Any:
+        """JSON Schema, in which people also write a bare type for a property."""
+        if isinstance(value, str):
+            return self._scalar(value, at)
+        if not isinstance(value, dict):
+            return value
+        schema = dict(value)
+        if isinstance(properties := value.get("properties"), dict):
+            schema["properties"] = {k: self._mixed(each, (*at, "properties", k)) for k, each in properties.items()}
+        if "items" in value:
+            schema["items"] = self._mixed(value["items"], (*at, "items"))
+        return schema
+
+    def _schema(self, value: Any, at: KeyPath) -> JsonSchema:
+        if isinstance(value, str) or value is None:
+            return self._scalar(value or "null", at)
+        if not isinstance(value, dict):
+            raise self._source.error(at, f"{key_name(at)} must be a type or a mapping of fields", _HINT)
+        properties: dict[str, Any] = {}
+        required: list[str] = []
+        others: JsonSchema | bool = False
+        for key, item in value.items():
+            if key == "(*)":
+                others = self._schema(item, (*at, key))
+                continue
+            field = _FIELD.fullmatch(key) if len(key) < 4096 else None
+            if field is None or not field["name"] or field["name"] in properties:
+                hint = "Write each field once, as `name`, `name?` or `name(array, about it)`."
+                raise self._source.error((*at, key), f"{shown(key)} is not a Picoschema field", hint)
+            properties[field["name"]] = self._field(field, item, (*at, key))
+            required += [] if field["optional"] else [field["name"]]
+        listed = {"required": required} if required else {}
+        return {"type": "object", "properties": properties, **listed, "additionalProperties": others}
+
+    def _field(self, field: re.Match[str], value: Any, at: KeyPath) -> JsonSchema:
+        kind = (field["kind"] or "object").strip()
+        schema: JsonSchema
+        if kind == "object":
+            schema = self._schema(value, at)
+        elif kind == "array":
+            schema = {"type": "array", "items": self._schema(value, at)}
+        elif kind == "enum" and isinstance(value, list):
+            schema = {"enum": [*value, None] if field["optional"] and None not in value else value}
+        else:
+            hint = "In brackets, write array, object, or enum with a list of values."
+            raise self._source.error(at, f"{shown(kind)} does not fit the field {shown(field['name'])}", hint)
+        if field["optional"] and schema.get("type", "null") != "null":
+            schema["type"] = [schema["type"], "null"]
+        return schema | _described(field["about"])
+
+    def _scalar(self, text: str, at: KeyPath) -> JsonSchema:
+        name, _, about = text.partition(",")
+        name = name.strip()
+        if name in _SCALARS:
+            return {"type": name} | _described(about)
+        if not re.fullmatch(r"[\w./-]+", name):
+            raise self._source.error(at, f"{shown(name)} is not a Picoschema type", _HINT)
+        if name != "any":
+            self.unknown.append(at)
+        return _described(about)
+
+
+def _is_json_schema(value: dict[str, Any]) -> bool:
+    """Fields may be named `type` and `properties` too."""
+    kind = value.get("type")
+    if kind in ("object", "array") or isinstance(kind, list) or isinstance(value.get("properties"), dict):
+        return True
+    has_choices = any(isinstance(value.get(keyword), list) for keyword in ("anyOf", "oneOf", "allOf"))
+    return has_choices or "$ref" in value or "$schema" in value or (kind in _SCALARS and value.keys() <= _KEYWORDS)
+
+
+def _described(about: str | None) -> JsonSchema:
+    return {"description": about.strip()} if about and about.strip() else {}

@@ -1,0 +1,87 @@
+"""Compiles a prompt's templates, takes in their partials, and tries them against the limits."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+
+from catalogctl.model.document import decode_text
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.templates.bounds import Budget, PastLimit, TemplateError
+from catalogctl.model.templates.engine import Engine, compile_templates
+from catalogctl.model.templates.markers import Markers
+from catalogctl.source.prompt_formats.reading import error_in, reading_of
+from catalogctl.source.source_file import Problem, SourceFile
+
+_FOLDER = "prompts"
+_FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
+
+
+def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inline: Mapping[str, str] = {}) -> None:
+    """Fills in the source's outline, or adds a problem. `inline` has the partials that the file itself holds."""
+    reading = reading_of(source)
+    reading.syntax = syntax
+    if syntax not in ("jinja", "handlebars"):
+        return
+
+    def load(name: str) -> str | None:
+        return inline[name] if name in inline else _read_partial(source, syntax, name)
+
+    try:
+        engine = compile_templates(syntax, [passage.text for passage in source.passages], load, Markers(prompty))
+        reading.outline = engine.outline
+        _try_out(engine, len(source.passages))
+    except TemplateError as error:
+        source.problems.append(Problem("syntax", located(source, error)))
+    source.notes += [Problem("unknown-helper", located(source, each)) for each in reading.outline.warnings]
+
+
+def located(source: SourceFile, error: TemplateError) -> InvalidInput:
+    return error_in(source, error.part, error.line or 1, error.message, error.hint)
+
+
+def _try_out(engine: Engine, count: int) -> None:
+    """Made-up values cause all sorts of errors, so only a limit counts."""
+    names = engine.outline.uses
+    trials = [dict.fromkeys(names, sample) for sample in ("x", 1, ["x"])] if names else []
+    for values in (*trials, {}):
+        budget = Budget()
+        for index in range(count):
+            try:
+                engine.render(index, values, budget)
+            except PastLimit as error:
+                error.part = index
+                raise
+            except TemplateError:
+                continue
+
+
+def _read_partial(source: SourceFile, syntax: str, name: str) -> str | None:
+    folder, base = posixpath.split(name)
+    file = name if syntax == "jinja" else posixpath.join(folder, f"_{base}.prompt")
+    for relative in _places(source, file, anywhere=syntax == "handlebars"):
+        if (data := read_if_there(source, relative)) is not None:
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(source.path), relative))
+            reading_of(source).paths[name] = path
+            text = decode_text(data, path).rstrip("\n")
+            # However many newlines were saved: a Handlebars partial ends its line, unless it has just begun a message.
+            return text if syntax == "jinja" or _FINAL_ROLE.search(text[-100:]) else text + "\n"
+    return None
+
+
+def _places(source: SourceFile, file: str, anywhere: bool) -> Iterator[str]:
+    """Beside the prompt, then in the folders above it; Genkit also finds a partial in any other folder."""
+    yield file
+    if source.path.startswith(f"{_FOLDER}/"):
+        yield from ("../" * up + file for up in range(1, source.path.count("/")))
+        others = [path for path in source.tree.files(_FOLDER) if path.endswith(f"/{file}")] if anywhere else []
+        if len(others) == 1:
+            yield posixpath.relpath(others[0], posixpath.dirname(source.path))
+
+
+def read_if_there(source: SourceFile, relative: str) -> bytes | None:
+    try:
+        return source.read_beside(relative)
+    except InvalidInput as error:
+        if "no such file" in error.message:
+            return None
+        raise
