@@ -6,6 +6,9 @@ SECTIONS = {
         "keygen": "Make a key pair that cosign can use too.",
         "lint": "Check source files, and report every finding.",
         "digest": "Print the digests of source files, offline.",
+        "import": "Bring in tools, prompts and sampling settings from other formats.",
+        "diff": "Show what a change means, and what it needs.",
+        "render": "Show the request that a bundle or prompt makes.",
         "push": "Lint, publish, sign and attest bundles.",
     },
     "Release": {

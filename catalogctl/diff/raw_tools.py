@@ -11,7 +11,7 @@ from catalogctl.model.member import Member
 from catalogctl.source.importers.inputs import read_input
 from catalogctl.source.importers.notes import Notes
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.tool_lists import _SCHEMA_KEYS, find_tools, holds_tools
+from catalogctl.source.importers.tool_lists import SCHEMA_KEYS, find_tools, holds_tools
 from catalogctl.source.importers.toolsets import FoundTool
 
 _ONLY_IN_A_CATALOG = frozenset(Tool.__struct_fields__) - {"name", "description", "parameters"}
@@ -33,11 +33,11 @@ def _entry(tool: FoundTool) -> dict[str, Any]:
         parts = tool.read(Notes())
     except NotImportable as reason:
         raise tool.node.error(f"the tool cannot be compared: {reason}", "Make it self-contained JSON.") from None
-    written, parameters = tool.node.first(*_SCHEMA_KEYS).value, parts.parameters
+    written, parameters = tool.node.first(*SCHEMA_KEYS).value, parts.parameters
     # A repair that drops a pattern would hide a change to it.
     if isinstance(written, dict) and _patterns(written) > _patterns(parameters):
         parameters = written
-    others = without(tool.node.value, ("type", "required", *_SCHEMA_KEYS))
+    others = without(tool.node.value, ("type", "required", *SCHEMA_KEYS))
     entry = others | {"name": tool.name, "description": parts.description, "parameters": parameters}
     ordered: dict[str, Any] = keep_property_order(msgspec.to_builtins(entry))
     return ordered

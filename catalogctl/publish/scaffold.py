@@ -9,6 +9,7 @@ from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.value import Value
 from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.publish.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
+from catalogctl.runtime.providers import provider_named
 from catalogctl.source.settings import SETTINGS_FILE
 
 PRODUCT = "assistant"
@@ -21,13 +22,21 @@ registry: .catalog/registry
 """
 
 _BUNDLE = f"""\
-# What is released together. Add `toolset:` (a file in tools/) and `servingConfig:` (in serving/) when you need them.
+# What is released together. Add `toolset:`, naming a file in tools/, when you need tools.
 apiVersion: catalog.corp/v1
 kind: CatalogBundle
 metadata: {{name: {PRODUCT}}}
 spec:
   prompt: {PRODUCT}
   model: default
+  servingConfig: default
+"""
+
+_SERVING = """\
+apiVersion: catalog.corp/v1
+kind: ServingConfig
+spec:
+  sampling: {maxTokens: 1024}
 """
 
 _PROMPT = "You are a helpful assistant. Answer briefly, and say so when you do not know.\n"
@@ -80,9 +89,11 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL) -> Scaffold:
     provider, _, name = model.partition("/")
     if not (provider and name and model.isprintable()):
         raise UsageError(f"{model!r} is not PROVIDER/NAME", hint=f"Write it like {DEFAULT_MODEL}.")
+    provider_named(provider)
     files = {
         f"prompts/{PRODUCT}.md": _PROMPT,
         "models/default.yaml": f"provider: {_scalar(provider)}\nname: {_scalar(name)}\n",
+        "serving/default.yaml": _SERVING,
         f"bundles/{PRODUCT}.yaml": _BUNDLE,
         "trust.yaml": _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}") + _SOLO_POLICY,
         SETTINGS_FILE: _SETTINGS,

@@ -82,12 +82,12 @@ class Assembly:
         agent: str | None = None,
         model: str | None = None,
     ) -> Body:
-        """The keyword arguments of the provider's SDK. With no `provider`, it is the model's own."""
+        """The body of the provider's API call. With no `provider`, it is the model's own."""
         plan = self._plans.get((provider, prompt, agent)) or self._plan(provider, prompt, agent)
         messages = plan.renderer.render(variables or _NO_VARIABLES, conversation)
         body = plan.provider.with_messages(messages, _decode(plan.fixed))
-        name = model or plan.model
-        return {plan.provider.model_key: name, **body} if name else body
+        key, name = plan.provider.model_key, model or plan.model
+        return {key: name, **body} if key and name else body
 
     def tools(self, agent: str | None = None) -> list[Tool]:
         """In the toolset's order, each with its `parameters`."""

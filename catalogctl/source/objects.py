@@ -36,11 +36,11 @@ def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: s
                 "there is no catalog.yaml here or above", hint="Name a file with --kind, or run `catalogctl init`."
             )
         paths = [catalog.root]
-    sources = dict.fromkeys(source for path in paths for source in _sources(catalog, Path(path), kind))
+    sources = dict.fromkeys(source for path in paths for source in sources_at(catalog, Path(path), kind))
     return [SourceObject(source.kind, source.id, source.path, source.digest) for source in sources]
 
 
-def _sources(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[SourceFile]:
+def sources_at(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[SourceFile]:
     if not os.path.lexists(path):
         raise NotFound("there is no such file or folder", place=str(path), hint="Check the path.")
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises where it may not look)

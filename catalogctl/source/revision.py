@@ -11,7 +11,7 @@ from typing import NamedTuple
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.source.tree import _BACKUP_ENDINGS, _CACHE_FOLDERS, _SYSTEM_FILES
+from catalogctl.source.tree import is_passed_over
 
 _LINK, _SUBMODULE = "120000", "160000"
 _MOST_LINKS = 40
@@ -132,6 +132,4 @@ class Revision:
 def _is_source(path: str) -> bool:
     """Whether `Directory` would list it."""
     *folders, name = path.split("/")
-    if any(step.startswith(".") for step in (*folders, name)) or any(step in _CACHE_FOLDERS for step in folders):
-        return False
-    return not name.endswith(_BACKUP_ENDINGS) and name not in _SYSTEM_FILES
+    return not is_passed_over(name, False) and not any(is_passed_over(folder, True) for folder in folders)

@@ -37,11 +37,11 @@ class Directory:
                 yield current
                 continue
             for name, is_folder in entries:
-                if name.startswith(".") or (is_folder and name in _CACHE_FOLDERS):
+                if is_passed_over(name, is_folder):
                     continue
                 if is_folder:
                     waiting.append(f"{current}/{name}")
-                elif not name.endswith(_BACKUP_ENDINGS) and name not in _SYSTEM_FILES:
+                else:
                     yield f"{current}/{name}"
 
     def read(self, path: str) -> bytes:
@@ -80,6 +80,12 @@ class Around:
 
     def read(self, path: str) -> bytes:
         return self._folder.read(posixpath.relpath(path, self._prefix))
+
+
+def is_passed_over(name: str, is_folder: bool) -> bool:
+    if name.startswith("."):
+        return True
+    return name in _CACHE_FOLDERS if is_folder else name.endswith(_BACKUP_ENDINGS) or name in _SYSTEM_FILES
 
 
 def read_file(file: Path, shown_as: str) -> bytes:

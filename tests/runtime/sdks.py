@@ -24,13 +24,19 @@ def check_body(provider, body):
 
 
 def _check_gemini(body):
-    from google.genai import models, types
+    from google.genai import types
 
-    inspect.signature(models.Models.generate_content).bind(None, **body)
-    config = types.GenerateContentConfig.model_validate(body["config"])
-    contents = [types.Content.model_validate(content) for content in body["contents"]]
-    for value, written in zip([config, *contents], [body["config"], *body["contents"]], strict=True):
-        assert value.model_dump(mode="json", by_alias=True, exclude_unset=True) == written
+    shapes = {
+        "systemInstruction": types.Content,
+        "contents": types.Content,
+        "generationConfig": types.GenerationConfig,
+        "tools": types.Tool,
+        "toolConfig": types.ToolConfig,
+    }
+    assert "contents" in body and set(body) <= set(shapes)
+    for key, value in body.items():
+        for part in value if isinstance(value, list) else [value]:
+            assert shapes[key].model_validate(part).model_dump(mode="json", by_alias=True, exclude_unset=True) == part
 
 
 @cache

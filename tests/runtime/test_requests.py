@@ -40,7 +40,7 @@ def test_the_example_passes_the_sdks(provider):
 @pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "anthropic"])
 @pytest.mark.parametrize("agent", [None, "front-desk"])
 def test_the_examples_concierge_passes_the_sdks(provider, agent):
-    assembly = Assembly(Catalog(SHOP).draft("concierge").bundle)
+    assembly = Assembly(Catalog(SHOP.with_name("hotel")).draft("concierge").bundle)
     check_body(provider, body := assembly.request(provider, HELLO, variables={"hotel": "Seaside"}, agent=agent))
     assert ("Ask for the room number" in json.dumps(body)) == bool(agent)
 

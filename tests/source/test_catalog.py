@@ -91,7 +91,7 @@ def test_a_digest_alone_must_name_one_file(tmp_path):
         ({"prompts/p.md": "---\nSome text\n---\nHi"}, "Front matter holds keys and values"),
         ({"prompts/p.md": "\n---\na: 1\n---\nHi"}, "does not start on the first line"),
         ({"prompts/p.md": "---\ra: 1\r---\rHi"}, "lone CR"),
-        ({"prompts/p.md": "---\nsyntax: jinja\n---\nHi"}, "prompts/p.md:2: syntax must be"),
+        ({"prompts/p.md": "---\nsyntax: mako\n---\nHi"}, "prompts/p.md:2: syntax must be"),
         ({"prompts/p.md": "\n"}, "has no text"),
     ],
 )

@@ -59,4 +59,4 @@ def test_any_bundle_comes_back(text, value, words, with_variables):
 
 def test_what_no_file_can_say_is_refused():
     with pytest.raises(InvalidInput, match="cannot be written as files"):
-        bundle_files(bundle_of(Prompt((Message("user", "x"),))))
+        bundle_files(bundle_of(Prompt(())))

@@ -26,7 +26,7 @@ from catalogctl.model.validation import suggestion
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.objects import _sources
+from catalogctl.source.objects import sources_at
 from catalogctl.source.revision import Revision
 from catalogctl.source.settings import SETTINGS_FILE, Settings
 from catalogctl.source.source_file import SourceFile
@@ -125,7 +125,7 @@ def _file(catalog: Catalog | None, name: str, path: Path, kind: str | None) -> S
 
         if toolset := raw_toolset(path.stem, read_file(path, name), name):
             return Side(name, toolset)
-    sources = list(_sources(catalog, path, kind))
+    sources = list(sources_at(catalog, path, kind))
     if len(sources) != 1:
         raise UsageError("several files include this one", place=name, hint="Name one of them, or use --base REV.")
     return Side.of(name, sources[0])

@@ -19,7 +19,7 @@ from catalogctl.runtime.assembly import Assembly
 from catalogctl.runtime.providers import PROVIDERS
 from catalogctl.runtime.providers.vllm import Vllm
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.objects import _sources
+from catalogctl.source.objects import sources_at
 from catalogctl.source.tree import read_file
 
 
@@ -112,7 +112,7 @@ def _from_path(workspace: Workspace, path: Path) -> Bundle:
     """A bundle's file, or a bundle that holds this prompt file alone."""
     inside = workspace.catalog and workspace.catalog.relative(path)
     kind = "bundle" if inside and inside.startswith(f"{KINDS['bundle'].folder}/") else "prompt"
-    sources = list(_sources(workspace.catalog, path, kind))
+    sources = list(sources_at(workspace.catalog, path, kind))
     if len(sources) != 1:
         raise UsageError("this is not one file", place=str(path), hint="Name a prompt's file.")
     if kind == "bundle":
@@ -169,7 +169,7 @@ def _known(name: str, declared: dict[str, JsonSchema]) -> str:
 
 def _warn_of_gaps(workspace: Workspace, name: str, request: dict[str, Any], named_for: str | None) -> None:
     provider = PROVIDERS[name]
-    if provider.model_key not in request:
+    if provider.model_key and provider.model_key not in request:
         workspace.warn("The request names no model. Give one with --model.")
     # An API that follows OpenAI's takes the same names.
     elif named_for and named_for != name and not {named_for, name} <= {"openai", "openai-responses", Vllm.name}:

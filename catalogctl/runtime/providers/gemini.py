@@ -1,4 +1,4 @@
-"""Gemini: `client.models.generate_content(**body)`. Keys are in camel case, which the JavaScript SDK takes too."""
+"""Gemini: the body of `POST models/MODEL:generateContent`."""
 
 import re
 from typing import Any
@@ -16,6 +16,7 @@ _INT32 = 2**31
 
 class Gemini(Provider):
     name = "gemini"
+    model_key = None
     parameters = {
         "temperature": Parameter("temperature", 0, 2),
         "topP": Parameter("topP", 0, 1),
@@ -37,22 +38,23 @@ class Gemini(Provider):
         config, choice = self.sampling(settings, "stopSequences"), settings.tool_choice
         if settings.output is not None:
             config |= {"responseMimeType": "application/json", "responseJsonSchema": settings.output}
+        body: Body = {"generationConfig": config} if config else {}
         if settings.tools:
             declarations = [
                 {"name": name, "description": description, "parametersJsonSchema": parameters}
                 for name, description, parameters in settings.tools.values()
             ]
-            config["tools"] = [{"functionDeclarations": declarations}]
+            body["tools"] = [{"functionDeclarations": declarations}]
             if isinstance(choice, NamedTool):
-                config["toolConfig"] = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
+                body["toolConfig"] = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
             elif choice != "auto":
-                config["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
-        return config
+                body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
+        return body
 
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
         system, rest = split_system(messages)
-        config = {"systemInstruction": {"parts": [{"text": text} for text in system]}, **fixed} if system else fixed
-        return {"contents": [self._content(message) for message in rest], "config": config}
+        instruction = {"systemInstruction": {"parts": [{"text": text} for text in system]}} if system else {}
+        return {**instruction, "contents": [self._content(message) for message in rest], **fixed}
 
     def _content(self, message: Any) -> Any:
         if is_plain(message):

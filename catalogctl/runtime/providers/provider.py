@@ -39,7 +39,8 @@ class Parameter(NamedTuple):
 
 class Provider(ABC):
     name: ClassVar[str]
-    model_key: ClassVar[str] = "model"
+    # None where the model is named in the URL.
+    model_key: ClassVar[str | None] = "model"
     parameters: ClassVar[Mapping[str, Parameter]]
     max_stops: ClassVar[float] = math.inf
     max_tools: ClassVar[float] = math.inf

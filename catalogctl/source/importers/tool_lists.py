@@ -15,10 +15,10 @@ _WRAPPERS = (
     *("tools", "functions", "function", "result", "functionDeclarations", "function_declarations"),
     *("toolConfig", "toolSpec"),
 )
-_SCHEMA_KEYS = (
+SCHEMA_KEYS = (
     *("inputSchema", "input_schema", "parameters", "parametersJsonSchema", "parameters_json_schema", "arguments"),
 )
-_READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", *_SCHEMA_KEYS})
+_READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", *SCHEMA_KEYS})
 _HINT = "Correct it, or leave this tool out with --skip."
 
 
@@ -29,7 +29,7 @@ def holds_tools(node: Node) -> bool:
         return True
     # Much that is no tool has a name and a description.
     return bool(node["name"].text) and (
-        node.first(*_SCHEMA_KEYS).value is not None
+        node.first(*SCHEMA_KEYS).value is not None
         or ("description" in node.value and _READ_KEYS.issuperset(node.value.keys() - {"title", "strict"}))
     )
 
@@ -56,13 +56,13 @@ def find_tools(node: Node, notes: Notes) -> Iterator[FoundTool]:
 
 
 def _wrapped(node: Node) -> list[Node]:
-    if node["name"].text and node.first(*_SCHEMA_KEYS).value is not None:
+    if node["name"].text and node.first(*SCHEMA_KEYS).value is not None:
         return []
     return [node[key] for key in _WRAPPERS if isinstance(node[key].value, dict | list)]
 
 
 def _built_in(node: Node) -> str | None:
-    if node.first(*_SCHEMA_KEYS).value is not None:
+    if node.first(*SCHEMA_KEYS).value is not None:
         return None
     if node["type"].text not in ("", "function"):
         return node["type"].text
@@ -81,7 +81,7 @@ def _parts(node: Node, notes: Notes) -> ToolParts:
 
 
 def _parameters(tool: Node, notes: Notes) -> JsonSchema:
-    node = tool.first(*_SCHEMA_KEYS)
+    node = tool.first(*SCHEMA_KEYS)
     if node["json"].value is not None and len(node.value) == 1:
         node = node["json"]
     node = node.unpacked()
