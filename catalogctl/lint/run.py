@@ -98,6 +98,7 @@ class _Run:
 
     def finish(self) -> list[Finding]:
         referrer_of = referrers(self.sources)
+        refused = {each for source in filter(_is_too_large, referrer_of) for each in source.closure()}
         for source in referrer_of:
             texts = list(texts_of(source))
             if source.text is None and source.problems:
@@ -109,7 +110,7 @@ class _Run:
                     self._add(check_hidden_text(text))
             if source.kind in KINDS:
                 self._add(check_secret_refs(source, texts))
-            for check in () if _is_too_large(source) else self._checks.get(source.kind, ()):
+            for check in () if source in refused else self._checks.get(source.kind, ()):
                 self._add(check(source))
         for text in (text for path in self.unserved if path not in self._texts for text in self._read(path)):
             self._texts[text.path] = text
@@ -134,7 +135,7 @@ class _Run:
 
 
 def _is_too_large(source: SourceFile) -> bool:
-    """Such a file has been refused, and its checks would decode all that it takes in."""
+    """Such a file has been refused. Checking it and its members further would hold one more copy of them all."""
     members = {each.value for each in source.targets.values() if isinstance(each.value, Member) and source.problems}
     return sum(len(member.content) for member in members) > MAX_BUNDLE_BYTES
 
