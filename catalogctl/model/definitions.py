@@ -70,7 +70,9 @@ class Prompt(Definition):
 
     def __post_init__(self) -> None:
         """Gives each meaning one spelling, and so one digest."""
-        if self.syntax == "literal" and not any("{{" in message.content for message in self.messages):
+        has_no_braces = self.syntax == "literal" and not any("{{" in message.content for message in self.messages)
+        # msgspec leaves out a default only if it is the very same object, which a parsed "plain" is not.
+        if has_no_braces or self.syntax == "plain":
             force_setattr(self, "syntax", "plain")
         if self.conversation_at == len(self.messages):
             force_setattr(self, "conversation_at", None)

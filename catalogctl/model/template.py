@@ -1,7 +1,7 @@
 """The placeholder rule of plain prompts: `{{ name }}` is a variable, and all other braces are text."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 # ASCII letters, digits, `_`, `-` and `.`, and whatever is neither ASCII nor space: `\w` would miss combining marks.
@@ -24,12 +24,3 @@ def find_placeholders(text: str, declared: Container[str] = ()) -> Iterator[Plac
     for match in _BRACES.finditer(text):
         if is_variable_name(match[1]) and (match[1] in declared or not text.endswith("$", 0, match.start())):
             yield Placeholder(match[1], *match.span())
-
-
-def substitute(text: str, values: Mapping[str, str]) -> str:
-    """`text` with each value put in once, verbatim. A placeholder without a value raises KeyError."""
-    pieces, position = [], 0
-    for name, start, end in find_placeholders(text, values):
-        pieces += [text[position:start], values[name]]
-        position = end
-    return "".join([*pieces, text[position:]])

@@ -1,6 +1,13 @@
 import pytest
 
-from catalogctl.model.template import find_placeholders, substitute
+from catalogctl.model.definitions import Message, Prompt
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.template import find_placeholders
+from catalogctl.model.templates.renderer import Renderer
+
+
+def substitute(text, values):
+    return Renderer(Prompt((Message("system", text),), {name: {} for name in values})).render(values)[0]["content"]
 
 
 @pytest.mark.parametrize(
@@ -24,5 +31,5 @@ def test_values_go_in_once_and_verbatim():
 
 
 def test_a_missing_value_is_never_left_in():
-    with pytest.raises(KeyError):
+    with pytest.raises(InvalidInput):
         substitute("{{ a }}", {})

@@ -1,4 +1,4 @@
-"""Handlebars text to a tree. The engines on offer give no tree to inspect and no way to bound a rendering."""
+"""Handlebars text to a tree. Finding variables and bounding a rendering both need one, which stock engines hide."""
 
 import re
 from dataclasses import dataclass, field

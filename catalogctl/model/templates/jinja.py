@@ -157,7 +157,11 @@ class _Guard(NodeTransformer):
         self._captured += captures
         node = self.generic_visit(node)
         self._captured -= captures
-        if isinstance(node, nodes.Output):
+        if getattr(node, "dyn_args", None):
+            node.dyn_args = _through(":loop", node.dyn_args)
+        if isinstance(node, nodes.Pair):
+            node.key = _through(":read", node.key)
+        elif isinstance(node, nodes.Output):
             # Text that is captured may yet be measured or trimmed, so nothing is added to it.
             bare = (nodes.TemplateData, nodes.Call)
             node.nodes = [

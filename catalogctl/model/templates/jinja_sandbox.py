@@ -1,7 +1,7 @@
 """Jinja's sandbox, with a budget: every operation is a step, and none starts that could give too large a result."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, MappingView, Sized
+from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Sized, ValuesView
 from contextvars import ContextVar
 from typing import Any
 
@@ -73,7 +73,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
 
         return bounded
 
-    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:  # type: ignore[override]
+    def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         BUDGET.get().step()
         if isinstance(function, LoopContext):
             arguments = tuple(map(counted, arguments))
@@ -103,8 +103,10 @@ def made(value: Any) -> Any:
     """Charges for a new value. Lazy ones become lists, and markup plain text, which escapes nothing joined to it."""
     if isinstance(value, str):
         value = str.__str__(value)
-    elif isinstance(value, Iterator | MappingView):
+    elif isinstance(value, Iterator | ItemsView | KeysView | ValuesView):
         value = [made(item) if isinstance(item, str) else item for item in counted(value)]
+    elif isinstance(value, int) and value.bit_length() > _MAX_BITS:
+        raise PastLimit(f"{_MAX_BITS} bits a number")
     BUDGET.get().make(size_of(value))
     return value
 
@@ -154,7 +156,8 @@ def _check_growth(name: str, value: Any, given: list[Any], method: bool = False)
     if name in _OF_ITEMS and not method:
         count = len(value) if isinstance(value, Sized) else 0
         repeats_argument = name in ("join", "map", "groupby", "batch", "slice")
-        check_size(count * (_ITEM_SIZE + extra * repeats_argument))
+        paths = sum(len(each) for each in given if isinstance(each, str))
+        check_size(count * (_ITEM_SIZE + (extra if repeats_argument else paths)))
         if name in ("batch", "slice"):
             check_size(number * (_ITEM_SIZE + extra))
         if name == "sum":
@@ -187,9 +190,11 @@ def _check_growth(name: str, value: Any, given: list[Any], method: bool = False)
     elif name == "urlencode":
         check_size(len(text) * 8)
     elif name == "format":
+        check_size(len(text) * 8)
         if re.search(r"%[-+ #.\d]*+\*|\{[^{}]*+:[^{}]*+\{", text):
             raise PastLimit("fixed widths in a format")
-        padding = sum(int(digits[:12]) for digits in re.findall(r"(?<=[%:.)<>^=#+ z0-])[^\D0]\d*+", text))
+        specs = re.findall(r"[%)][-+ #]*+[\d.]++|\{[^{}]*+\}", text)
+        padding = sum(int(digits[:12]) for spec in specs for digits in re.findall(r"[^\D0]\d*+", spec))
         check_size(padding + (text.count("%") + text.count("{")) * extra)
 
 

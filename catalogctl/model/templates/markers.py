@@ -11,7 +11,8 @@ from catalogctl.model.templates.bounds import TemplateError
 ROLES = {"system": "system", "developer": "developer", "user": "user", "assistant": "assistant", "model": "assistant"}
 # `user:`, `# user:`, `user[name="x"]:`, or a role that the template itself takes from data: `{{ turn.role }}:`.
 _ROLE_LINE = re.compile(
-    r"^[ \t]*+#?[ \t]*+(?P<role>system|developer|user|assistant|\{\{ *+[\w.\[\]'\"]{0,80}role['\"\]]*+ *+\}\})"
+    r"^[ \t]*+#?[ \t]*+(?P<role>system|developer|user|assistant"
+    r"""|\{\{ *+[\w.]{1,80}(?:\.role|\[['"]role['"]\]) *+\}\})"""
     r"(?P<attributes>\[\w++ *+=[^\]\n]*+\])?[ \t]*+:[ \t]*+$",
     re.IGNORECASE | re.MULTILINE,
 )

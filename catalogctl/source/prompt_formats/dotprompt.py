@@ -17,6 +17,8 @@ _DESCRIPTIVE = ("name", "description", "variant", "version", "metadata")
 
 
 def parse_dotprompt(source: SourceFile, text: str) -> None:
+    if re.search(r"\r---[ \t]*+\r", text):
+        raise source.error((), "the file's lines end in a lone CR", "Save it with LF or CRLF line ends.")
     if parse_text_prompt(source, text, _LICENCE):  # Dotprompt trims only a template that has front matter.
         trim_start(source)
         source.passages[0] = source.passages[0]._replace(text=source.passages[0].text.rstrip())
@@ -33,8 +35,7 @@ def build_dotprompt(source: SourceFile) -> Member:
     header.report_others((*_READ, *_DESCRIPTIVE))
     _read_input(header)
     _read_output(header)
-    if not source.passages[0].text.strip():
-        header.note((), "the prompt has no text", "Write the template below the front matter.")
+    header.check_text()
     return header.member((Message("user", source.passages[0].text),))
 
 

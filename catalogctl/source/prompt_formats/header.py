@@ -42,6 +42,7 @@ class Header:
         self._output_schema: JsonSchema | None = None
 
     def member(self, messages: tuple[Message, ...], **fields: Any) -> Member:
+        fields |= {"syntax": self.reading.syntax, "partials": self.reading.outline.partials}
         prompt = Prompt(
             messages,
             self.variables,
@@ -49,9 +50,17 @@ class Header:
             stop=self._stop,
             output_schema=self._output_schema,
             optional=tuple(self.optional),
-            **{"syntax": self.reading.syntax, "partials": self.reading.outline.partials} | fields,
+            **fields,
         )
         return Member.of(self.source.id, prompt)
+
+    def check_text(self) -> None:
+        """A header alone is valid in the formats that call this. A file with nothing at all is a failed save."""
+        if not self.source.passages[0].text.strip():
+            complaint = ("the prompt has no text", "Write the template, below any front matter.")
+            if self.source.document.value is None:
+                raise self.source.error((), *complaint)
+            self.note((), *complaint)
 
     def declare(self, name: str, schema: JsonSchema, required: bool, at: KeyPath) -> None:
         self.validator(schema, at)

@@ -39,7 +39,7 @@ class Picoschema:
         value = self._source.document.get(*at)
         if not isinstance(value, dict) or not _is_json_schema(value):
             return self._schema(value, at)
-        return self._mixed({"type": "object"} | value if "properties" in value else value, at)
+        return dict(self._mixed({"type": "object"} | value if "properties" in value else value, at))
 
     def _mixed(self, value: Any, at: KeyPath) -> Any:
         """JSON Schema, in which people also write a bare type for a property."""

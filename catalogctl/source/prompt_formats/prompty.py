@@ -56,6 +56,7 @@ def build_prompty(source: SourceFile) -> Member:
         "chat",
     ):
         header.report(("template", "parser"), "Messages are split at role lines, as by the parser `prompty`.")
+    header.check_text()
     text = source.passages[0].text
     remarks = [(at, "the attributes of this role have no effect here", "Remove them.") for at in role_attributes(text)]
     for image in re.finditer(r"!\[[^\[\]\n]*+\]\(", text):

@@ -32,7 +32,7 @@ def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inlin
         _try_out(engine, len(source.passages))
     except TemplateError as error:
         source.problems.append(Problem("syntax", located(source, error)))
-    source.notes += [Problem("unknown-helper", located(source, each)) for each in reading.outline.warnings]
+    source.notes += [Problem("unknown-helper", located(source, each)) for each in reading.outline.warnings[:100]]
 
 
 def located(source: SourceFile, error: TemplateError) -> InvalidInput:
