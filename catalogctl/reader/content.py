@@ -7,10 +7,10 @@ from functools import partial
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of, is_digest, short
-from catalogctl.model.errors import NotFound, Tampered, UsageError, VerificationError, WrongName
+from catalogctl.model.errors import NotFound, Tampered, Untrusted, UsageError, VerificationError, WrongName
 from catalogctl.model.manifest import TITLE, Artifact, Descriptor
 from catalogctl.model.record import Pointer, Record
-from catalogctl.model.statement import Principal, Statement
+from catalogctl.model.statement import Identity, Principal, PublicKey, Statement
 from catalogctl.model.tags import content_tag, record_signature_tag
 from catalogctl.oci.referrers import list_referrers
 from catalogctl.oci.store import ReadRepository
@@ -141,7 +141,22 @@ class Content:
 
     def _open(self, data: bytes) -> tuple[Statement, Principal | None]:
         envelope = Envelope.read(data)
-        return Statement.read(envelope.payload), envelope.signing_key(self.policy.keys)
+        statement = Statement.read(envelope.payload)
+        # Nothing signs the certificate's presence, so adding one must not hide a signature that a key made.
+        key = envelope.signing_key(self.policy.keys)
+        return statement, key or (self._identity(envelope) if envelope.has_certificate else None)
+
+    def _identity(self, envelope: Envelope) -> Identity | None:
+        policy = self.policy
+        if not policy.trusted_root or all(isinstance(item.accepts, PublicKey) for item in policy.credentials):
+            return None
+        from catalogctl.signing.certificate import verified_identity
+
+        try:
+            return verified_identity(envelope, policy.trusted_root, policy.origin)
+        except Untrusted:
+            # Like the signature of an unknown key, it proves nothing and spoils no other evidence.
+            return None
 
     def _layers(self, layers: Sequence[Descriptor]) -> list[bytes]:
         return self.repository.gather(partial(self._layer, layer) for layer in layers)

@@ -13,6 +13,7 @@ from catalogctl.model.statement import Identity, PublicKey
 from catalogctl.model.times import parse_instant
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.signing.keys import load_public_key, public_pem
+from catalogctl.signing.trusted_root import ROOT_HINT, root_problem
 from catalogctl.trust.policy import Credential, IdentityPattern, Policy
 
 
@@ -34,17 +35,60 @@ def parse_policy(data: bytes, origin: str, folder: Path) -> Policy:
     document = parse_document(data, origin)
     if problems := schema_problems("trust", document):
         raise problems[0]
+    policy, problems = inspect_policy(document, folder)
+    if problems:
+        raise problems[0]
+    return policy
+
+
+def inspect_policy(document: Document, folder: Path) -> tuple[Policy, list[InvalidInput]]:
+    """Every problem of a document that fits the schema. If there is one, the policy is only good for looking at."""
     loader = _Loader(document, folder)
-    loader.check_names()
-    return loader.policy()
+    return loader.policy(), loader.problems
+
+
+def load_trusted_root(path: Path) -> dict[str, Any]:
+    """Sigstore's trusted root, as JSON."""
+    try:
+        data = _read(path)
+    except OSError as error:
+        raise InvalidInput(f"cannot read the trusted root: {error.strerror}", path=str(path), hint=ROOT_HINT) from None
+    return _checked_root(parse_document(data, str(path)).value, str(path))
+
+
+def _checked_root(root: Any, path: str, line: int | None = None) -> dict[str, Any]:
+    if problem := root_problem(root):
+        raise InvalidInput(problem, path=path, line=line, hint=ROOT_HINT)
+    return dict(root)
 
 
 class _Loader:
     def __init__(self, document: Document, folder: Path) -> None:
         self._document = document
         self._folder = folder
+        self.problems: list[InvalidInput] = []
 
-    def check_names(self) -> None:
+    def policy(self) -> Policy:
+        self._check_names()
+        value = copy.deepcopy(self._document.value)
+        value.pop("$schema", None)
+        credentials: list[Credential] = []
+        for name, signer in value["signers"].items():
+            own = list(self._credentials(name, signer))
+            credentials += own
+            value["signers"][name] = _written_out(signer, own)
+        retired = [item.accepts for item in credentials if item.retired_at is not None]
+        if item := next((c for c in credentials if retired.count(c.accepts) > (c.retired_at is not None)), None):
+            message = f"a key of {item.name} is retired, and is also listed elsewhere"
+            self._report(message, ("signers", item.name), "List a retired key once, and only under `retired`.")
+        if "trustedRoot" in value:
+            value["trustedRoot"] = self._trusted_root(value["trustedRoot"])
+        elif item := next((c for c in credentials if not isinstance(c.accepts, PublicKey)), None):
+            message = f"{item.name} signs keyless, but the policy has no trustedRoot to check that against"
+            self._report(message, ("signers", item.name), f"Add `trustedRoot: FILE`. {ROOT_HINT}")
+        return Policy(value, tuple(credentials), self._document.path)
+
+    def _check_names(self) -> None:
         document = self._document
         signers, labels = document.value["signers"], document.value["labels"]
         for at, name in self._everywhere("roles", "*", "*"):
@@ -54,31 +98,13 @@ class _Loader:
         for at, name in self._everywhere("labels", "*", "after", "label"):
             self._require(name, labels, "label", at)
             if name == at[-3]:
-                raise self._error(f"{name} cannot come after itself", at, "Name an earlier label, such as staging.")
+                self._report(f"{name} cannot come after itself", at, "Name an earlier label, such as staging.")
         for at, window in self._everywhere("labels", "*", "freeze", "*"):
             try:
-                backwards = parse_instant(window["from"]) >= parse_instant(window["to"])
+                if parse_instant(window["from"]) >= parse_instant(window["to"]):
+                    self._report("the freeze does not end after it starts", at, "A date alone means 00:00 UTC.")
             except UsageError as error:
-                raise self._error(error.message, at, error.hint) from None
-            if backwards:
-                raise self._error("the freeze does not end after it starts", at, "A date alone means 00:00 UTC.")
-
-    def policy(self) -> Policy:
-        value = copy.deepcopy(self._document.value)
-        value.pop("$schema", None)
-        credentials: list[Credential] = []
-        for name, signer in value["signers"].items():
-            own = list(self._credentials(name, signer))
-            credentials += own
-            value["signers"][name] = _written_out(signer, own)
-        retired = [item.accepts for item in credentials if item.retired_at is not None]
-        for item in credentials:
-            if retired.count(item.accepts) > (item.retired_at is not None):
-                message = f"a key of {item.name} is retired, and is also listed elsewhere"
-                raise self._error(message, ("signers", item.name), "List a retired key once, and only under `retired`.")
-        if isinstance(root := value.get("trustedRoot"), str):
-            value["trustedRoot"] = parse_document(self._file(root, ("trustedRoot",)), root).value
-        return Policy(value, tuple(credentials), self._document.path)
+                self._report(error.message, at, error.hint)
 
     def _credentials(self, name: str, signer: dict[str, Any]) -> Iterator[Credential]:
         at = ("signers", name)
@@ -95,15 +121,32 @@ class _Loader:
                 yield Credential(name, IdentityPattern(re.compile(signer["identityPattern"]), signer["issuer"]))
             except (re.error, OverflowError, RecursionError) as error:
                 message = f"identityPattern is not a regular expression: {error}"
-                raise self._error(message, (*at, "identityPattern"), "Correct it.") from None
+                self._report(message, (*at, "identityPattern"), "Correct it.")
 
     def _key(self, written: str, at: KeyPath) -> PublicKey:
-        if "-----BEGIN" in written:
-            return load_public_key(written.encode(), f"{self._document.path}:{self._document.line(at)}")
-        path = str(self._folder / written)
-        return load_public_key(decode_text(self._file(written, at), path).encode(), path)
+        try:
+            if "-----BEGIN" in written:
+                return load_public_key(written.encode(), f"{self._document.path}:{self._document.line(at)}")
+            path = str(self._folder / written)
+            data = self._file(written, at, "`catalogctl keygen NAME` makes a key pair.")
+            return load_public_key(decode_text(data, path).encode(), path)
+        except InvalidInput as error:
+            self.problems.append(error)
+        # No key, but equal for equal names, so that a file which is both retired and in use is still noticed.
+        return PublicKey(written.encode())
 
-    def _file(self, name: str, at: KeyPath) -> bytes:
+    def _trusted_root(self, written: Any) -> dict[str, Any] | None:
+        at = ("trustedRoot",)
+        try:
+            if not isinstance(written, str):
+                return _checked_root(written, self._document.path, self._document.line(at))
+            path = str(self._folder / written)
+            return _checked_root(parse_document(self._file(written, at, ROOT_HINT), path).value, path)
+        except InvalidInput as error:
+            self.problems.append(error)
+        return None
+
+    def _file(self, name: str, at: KeyPath, source: str) -> bytes:
         try:
             return _read(self._folder / name)
         except (OSError, ValueError) as error:
@@ -111,7 +154,7 @@ class _Loader:
                 f"cannot read {shown(name)}: {getattr(error, 'strerror', 'it is not a file name')}",
                 path=self._document.path,
                 line=self._document.line(at),
-                hint="Put the file there, relative to the policy. `catalogctl keygen NAME` makes a key pair.",
+                hint=f"Put the file there, relative to the policy. {source}",
             ) from None
 
     def _everywhere(self, *pattern: str) -> Iterator[tuple[KeyPath, Any]]:
@@ -120,12 +163,10 @@ class _Loader:
 
     def _require(self, name: str, known: dict[str, Any], what: str, at: KeyPath) -> None:
         if name not in known:
-            raise self._error(
-                f"there is no {what} {shown(name)}", at, suggestion(name, known) or f"Add it to `{what}s`."
-            )
+            self._report(f"there is no {what} {shown(name)}", at, suggestion(name, known) or f"Add it to `{what}s`.")
 
-    def _error(self, message: str, at: KeyPath, hint: str | None) -> InvalidInput:
-        return InvalidInput(message, path=self._document.path, line=self._document.line(at), hint=hint)
+    def _report(self, message: str, at: KeyPath, hint: str | None) -> None:
+        self.problems.append(InvalidInput(message, path=self._document.path, line=self._document.line(at), hint=hint))
 
 
 def _written_out(signer: dict[str, Any], credentials: list[Credential]) -> dict[str, Any]:

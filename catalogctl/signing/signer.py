@@ -10,7 +10,8 @@ from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.statement import Principal, PublicKey
 from catalogctl.oci.parallel import in_background
 from catalogctl.signing.envelope import bytes_to_sign, key_envelope
-from catalogctl.signing.keys import ALGORITHM, load_private_key, public_key_of
+from catalogctl.signing.keys import ALGORITHM, load_private_key, public_key_of, public_pem
+from catalogctl.signing.kms import KmsSigner, open_remote_key
 
 
 class Signer(Protocol):
@@ -47,13 +48,15 @@ class _UnlockingSigner:
 
 
 def open_signer(key: str, password: str | None = None) -> Signer:
-    """The signer for a key file or `env://NAME`. The password defaults to COSIGN_PASSWORD."""
+    """The signer for a key file, `env://NAME` or a KMS URI. The password defaults to COSIGN_PASSWORD."""
+    if remote := open_remote_key(key):
+        return KmsSigner(remote, key)
     pem, place = read_key_material(key)
     return _UnlockingSigner(pem, os.fsencode(password or os.environ.get("COSIGN_PASSWORD", "")), place)
 
 
 def read_key_material(key: str) -> tuple[bytes, str]:
-    """The bytes of a public or private key, and a name for its place that is safe to show."""
+    """The bytes of a public or private key, and a name for its place that is safe to show. Of a KMS key, the PEM."""
     if "-----BEGIN" in key or "\n" in key:
         raise UsageError(
             "the key was given as text, not as its place",
@@ -63,8 +66,13 @@ def read_key_material(key: str) -> tuple[bytes, str]:
         if not (value := os.environ.get(key.removeprefix("env://"))):
             raise UsageError("that variable is empty or not set", place=key, hint="Set it to the key's PEM text.")
         return os.fsencode(value), key
+    if remote := open_remote_key(key):
+        return public_pem(remote.public_key).encode(), key
     if "://" in key:
-        raise UsageError(f"keys at {key.partition('://')[0]}:// are not supported", hint="Give a file or env://NAME.")
+        raise UsageError(
+            f"keys at {key.partition('://')[0]}:// are not supported",
+            hint="Give a file, env://NAME, hashivault://NAME or awskms:///KEY.",
+        )
     try:
         return Path(key).read_bytes(), key
     except OSError as error:

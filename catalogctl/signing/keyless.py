@@ -1,0 +1,142 @@
+"""Signing with a short-lived certificate from Sigstore's public instance, or from a private one."""
+
+import json
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from catalogctl.model.document import parse_document
+from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted
+from catalogctl.model.extras import missing_extra
+from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.statement import Identity
+from catalogctl.model.times import utc_now
+from catalogctl.oci.parallel import SingleFlight
+from catalogctl.signing.envelope import Envelope
+from catalogctl.signing.token import TOKEN_HINT, find_token, without_token
+
+if TYPE_CHECKING:
+    from sigstore.models import ClientTrustConfig
+    from sigstore.sign import Signer as SigstoreSigner
+
+# The log must take a signature while its certificate is still valid.
+_RENEW_BEFORE = timedelta(minutes=1)
+_CONFIG_HINT = "Give a Sigstore client trust config: JSON with `trustedRoot` and `signingConfig`."
+_SERVICE_HINT = "Check that the Sigstore instance can be reached, and run the command again."
+
+
+class _Certified(NamedTuple):
+    signer: "SigstoreSigner"
+    identity: Identity
+    expires: datetime
+
+
+class KeylessSigner:
+    """One certificate, fetched when first needed, serves all threads until it is about to expire."""
+
+    def __init__(self, token: str | None, config: "ClientTrustConfig", origin: str) -> None:
+        from sigstore.sign import SigningContext
+
+        self._token = token
+        self._origin = origin
+        self._context = SigningContext.from_trust_config(config)
+        # Of the instance that signs, as JSON. It says nothing about what readers trust.
+        self.trusted_root: dict[str, Any] = json.loads(config.trusted_root._inner.to_json())
+        self._certified: _Certified | None = None
+        self._certifying: SingleFlight[_Certified] = SingleFlight()
+
+    @property
+    def principal(self) -> Identity:
+        return (self._certified or self._current()).identity
+
+    def sign(self, statement: bytes) -> bytes:
+        from sigstore.dsse import Statement
+
+        from catalogctl.signing.certificate import verified_identity
+
+        signer, parsed = self._current().signer, Statement(statement)
+        try:
+            envelope = signer.sign_dsse(parsed).to_json().encode()
+        except Exception as error:  # The library has no one class for what a service can get wrong.
+            raise Unreachable(
+                f"the transparency log did not record the signature: {_cause(error)}",
+                place=self._origin,
+                hint=_SERVICE_HINT,
+            ) from None
+        try:
+            verified_identity(Envelope.read(envelope), self.trusted_root, self._origin)
+        except Untrusted as error:
+            hint = "The instance's services do not match its trusted root. Nothing was published with this signature."
+            raise Unreachable(error.message, place=self._origin, hint=hint) from None
+        return envelope
+
+    def _current(self) -> _Certified:
+        return self._certifying.run(None, self._renewed)
+
+    def _renewed(self) -> _Certified:
+        held = self._certified
+        if held and utc_now() < held.expires - _RENEW_BEFORE:
+            return held
+        fresh = self._certify(find_token(self._token))
+        if held and fresh.identity != held.identity:
+            raise Denied(
+                f"the identity changed from {held.identity} to {fresh.identity} during the run",
+                hint="Run the command again.",
+            )
+        self._certified = fresh
+        return fresh
+
+    def _certify(self, token: str) -> _Certified:
+        from sigstore.oidc import IdentityError, IdentityToken
+        from sigstore.sign import Signer
+        from urllib3.exceptions import HTTPError
+
+        from catalogctl.signing.certificate import identity_in
+
+        try:
+            signer = Signer(IdentityToken(token), self._context)
+            # The library has no public way to see the certificate before the first signature.
+            certificate = signer._signing_cert()
+            return _Certified(signer, identity_in(certificate), certificate.not_valid_after_utc)
+        except IdentityError as error:
+            cause = without_token(_cause(error), token).replace("Signature has", "it has")
+            raise Denied(f"the identity token cannot be used: {cause}", hint=TOKEN_HINT) from None
+        except Exception as error:
+            message = f"the certificate authority gave no valid certificate: {without_token(_cause(error), token)}"
+            if isinstance(error.__cause__, HTTPError) or "HTTP 5" in message:
+                raise Unreachable(message, place=self._origin, hint=_SERVICE_HINT) from None
+            hint = "Check that this instance accepts the token's issuer, and that its trusted root is current."
+            raise Denied(message, place=self._origin, hint=hint) from None
+
+
+def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner:
+    """`token` is a file, env://NAME or the JWT; else SIGSTORE_ID_TOKEN or CI's. No `config` is the public instance."""
+    try:
+        from sigstore.models import ClientTrustConfig
+    except ImportError:
+        raise missing_extra("keyless", "keyless signing") from None
+
+    if config is None:
+        origin = "Sigstore's public instance"
+        try:
+            return KeylessSigner(token, ClientTrustConfig.production(), origin)
+        except Exception as error:
+            hint = "Check the network, or name a private instance with --sigstore-config."
+            raise Unreachable(f"cannot fetch its configuration: {_cause(error)}", place=origin, hint=hint) from None
+    try:
+        with config.open("rb") as file:
+            written = parse_document(file.read(MAX_FILE_BYTES + 1), str(config)).value
+    except OSError as error:
+        raise InvalidInput(f"cannot read it: {error.strerror}", path=str(config), hint=_CONFIG_HINT) from None
+    try:
+        return KeylessSigner(token, ClientTrustConfig.from_json(json.dumps(written)), str(config))
+    except Exception as error:
+        # A parser's message quotes its input, which is the token if two options were swapped.
+        cause = "its keys or values are not as expected" if isinstance(error, ValueError) else _cause(error)
+        raise InvalidInput(f"this is no client trust config: {cause}", path=str(config), hint=_CONFIG_HINT) from None
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__ and str(error.__cause__):
+        error = error.__cause__
+    return " ".join(str(error).split()).rstrip(".") or type(error).__name__

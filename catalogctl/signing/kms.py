@@ -1,0 +1,56 @@
+"""Signing with a key that never leaves a key management service, named by cosign's URIs."""
+
+import hashlib
+from typing import Protocol
+
+from catalogctl.model.errors import InvalidInput, Unreachable
+from catalogctl.model.statement import PublicKey
+from catalogctl.signing.envelope import bytes_to_sign, key_envelope
+from catalogctl.signing.keys import verifies
+
+CONNECT_SECONDS = 5
+ANSWER_SECONDS = 20
+
+
+class RemoteKey(Protocol):
+    """One version of one key: rotating it, or moving its alias, changes nothing for a run that has begun."""
+
+    public_key: PublicKey
+
+    def sign_digest(self, sha256: bytes) -> bytes:
+        """The signature, in DER."""
+
+
+class KmsSigner:
+    def __init__(self, key: RemoteKey, uri: str) -> None:
+        self._key = key
+        self._uri = uri
+        self.principal = key.public_key
+
+    def sign(self, statement: bytes) -> bytes:
+        signed = bytes_to_sign(statement)
+        signature = self._key.sign_digest(hashlib.sha256(signed).digest())
+        if not verifies(self.principal, signature, signed):
+            raise Unreachable(
+                "the service returned a signature that its public key does not verify",
+                place=self._uri,
+                hint="Nothing was published with it. Check whether the key was replaced, and run the command again.",
+            )
+        return key_envelope(statement, signature, self.principal)
+
+
+def open_remote_key(uri: str) -> RemoteKey | None:
+    """None if `uri` names no supported service."""
+    if uri.startswith("hashivault://"):
+        from catalogctl.signing.vault import VaultKey
+
+        return VaultKey(uri)
+    if uri.startswith("awskms://"):
+        from catalogctl.signing.aws import AwsKey
+
+        return AwsKey(uri)
+    return None
+
+
+def wrong_kind(uri: str, kind: object, hint: str) -> InvalidInput:
+    return InvalidInput(f"the key is {kind}, not an ECDSA P-256 signing key", path=uri, hint=hint)
