@@ -1,0 +1,158 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.options import (
+    Directory,
+    DryRun,
+    IdentityToken,
+    Json,
+    Key,
+    Keyless,
+    Registry,
+    SigstoreConfig,
+    Trust,
+)
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal, counted
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.refs import DigestRef
+from catalogctl.publish.attest import attest, dataset_of
+from catalogctl.publish.evals.results import read_run
+from catalogctl.publish.evals.run import Outcome, tally
+from catalogctl.reader.resolve import resolve
+
+_NOT_PASSED: dict[Outcome, str] = {
+    "failed": "failed",
+    "errors": "ended in an error",
+    "skipped": "skipped",
+    "unasserted": "without an assertion that has weight",
+    "unstamped": "without the bundle's stamp",
+    "missing": "missing from the file, which tells of more cases than it holds",
+}
+
+
+class Counts(Document):
+    """The keys from `passed` to `missing` add up to `total`. The last two count rows that are not in it."""
+
+    total: int
+    passed: int
+    failed: int
+    errors: int
+    skipped: int
+    unasserted: int
+    unstamped: int
+    missing: int
+    ignored: int
+    repeated: int
+
+
+class GateDocument(Document):
+    label: str
+    min_score: float
+    opens: bool
+
+
+class Output(Document):
+    ref: str
+    bundle_digest: str
+    passed: bool
+    score: float
+    counts: Counts
+    format: str
+    stamped: bool
+    dataset: str | None
+    result_digest: str
+    # Null in a dry run that would sign.
+    statement_digest: str | None
+    secrets_masked: int
+    gates: list[GateDocument]
+    changed: bool
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
+    result: Annotated[Path, typer.Option("--eval", metavar="FILE", help="promptfoo's JSON, or JUnit XML.")],
+    unstamped: Annotated[bool, typer.Option("--unstamped", help="Vouch for a result that names no bundle.")] = False,
+    dataset: Annotated[
+        str | None, typer.Option(metavar="REV", help="The dataset's revision; else the bundle's evalDataset.")
+    ] = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    key: Key = None,
+    keyless: Keyless = False,
+    identity_token: IdentityToken = None,
+    sigstore_config: SigstoreConfig = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """The result must name the bundle's digest. A run with failures is attested as it is, and the gates judge it.
+
+    Example:
+      catalogctl attest support-agent-us-east --eval results.json --key keys/evals.key
+    """
+    workspace = Workspace(ctx)
+    [file] = workspace.paths([result])
+    signer, reader = workspace.signer, workspace.reader
+    run = read_run(file)
+    bundle = resolve(reader, workspace.ref(ref)).bundle
+    cases = tally(run, bundle, str(file), allow_unstamped=unstamped)
+    attested = attest(reader, signer, bundle, run, cases, dataset_of(bundle, dataset), dry_run=dry_run)
+    said = attested.predicate
+    if cases.ignored:
+        workspace.warn(f"Not counted: {counted(cases.ignored, 'row')} of providers that do not name the bundle.")
+    if cases.repeated:
+        workspace.warn(f"Not counted: {counted(cases.repeated, 'passing row')} of cases that have another row.")
+    needed = {label: reader.policy.gates(bundle.product, label).min_score for label in reader.policy.labels}
+    output = Output(
+        ref=str(DigestRef(bundle.product, bundle.digest)),
+        bundle_digest=bundle.digest,
+        passed=said.passed == said.total,
+        score=said.score,
+        counts=Counts(
+            total=said.total,
+            passed=said.passed,
+            ignored=cases.ignored,
+            repeated=cases.repeated,
+            **{str(outcome): cases.counts[outcome] for outcome in _NOT_PASSED},
+        ),
+        format=said.format,
+        stamped=said.stamped,
+        dataset=said.dataset,
+        result_digest=said.result,
+        statement_digest=attested.statement_digest,
+        secrets_masked=run.masked,
+        gates=[
+            GateDocument(label, least, said.score > 0 and said.score >= least)
+            for label, least in needed.items()
+            if least is not None
+        ],
+        changed=attested.changed,
+        dry_run=dry_run,
+    )
+
+    def show(out: Terminal) -> None:
+        verb = "already attested" if not attested.changed else "would attest" if dry_run else "attested"
+        out.line(OK if attested.changed else UNCHANGED, " ", (verb, "dim"), " ", output.ref)
+        out.line("  ", (f"{said.passed:,} of {counted(said.total, 'case')} passed", "bold"))
+        for outcome, words in _NOT_PASSED.items():
+            if count := cases.counts[outcome]:
+                out.line(f"  {count:,} {words}")
+        facts = {
+            "dataset": said.dataset,
+            "stamp": None if said.stamped else "none; the evaluator vouches for the bundle",
+            "masked": run.masked and f"{counted(run.masked, 'value')} that may be secret",
+            "statement": attested.statement_digest,
+        }
+        out.table((((name, "dim"), fact) for name, fact in facts.items() if fact), indent=2)
+        for gate in output.gates:
+            mark, verb = (OK, "opens") if gate.opens else (FAILED, "does not open")
+            out.line(mark, f" {verb} the eval gate of {gate.label}, which needs {gate.min_score * 100:g}%")
+        if dry_run:
+            out.line(("Dry run: nothing was written.", "dim"))
+
+    return Report(output, show)

@@ -1,0 +1,119 @@
+"""Attesting an eval: the result is stored first, and the statement that names it last."""
+
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from catalogctl.lint.secrets.scan import find_secrets
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.document import shown
+from catalogctl.model.errors import InvalidInput, Malformed, Revoked, UsageError, VerificationError
+from catalogctl.model.manifest import Artifact
+from catalogctl.model.statement import EvalPredicate, Statement, build_statement
+from catalogctl.model.tags import content_tag
+from catalogctl.model.times import format_instant
+from catalogctl.model.value import Value
+from catalogctl.oci.transfer import put_artifact
+from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
+from catalogctl.publish.evals.run import Run, Tally
+from catalogctl.publish.move import party_in_role
+from catalogctl.reader.content import Content
+from catalogctl.reader.discovery import discover
+from catalogctl.reader.reader import Reader
+from catalogctl.signing.signer import Signer
+from catalogctl.trust.facts import Evidence
+from catalogctl.trust.policy import EVALUATOR, Party
+
+MAX_DATASET_LENGTH = 500
+
+
+class Attested(Value):
+    predicate: EvalPredicate
+    # None in a dry run that would sign.
+    statement_digest: str | None
+    # Whether anything was, or would be, written.
+    changed: bool
+
+
+def dataset_of(bundle: Bundle, given: str | None) -> str | None:
+    own = bundle.spec.eval_dataset
+    if given is None or given == own:
+        return own
+    if len(given) > MAX_DATASET_LENGTH or not given.isprintable() or find_secrets(given):
+        raise UsageError(
+            f"--dataset is not one line of at most {MAX_DATASET_LENGTH} characters without a credential",
+            hint="Give the dataset's name and revision.",
+        )
+    if own:
+        raise InvalidInput(
+            f"the bundle's evalDataset is {shown(own)}, not {shown(given)}",
+            hint="Evaluate on that dataset, or change evalDataset and push again.",
+        )
+    return given
+
+
+def attest(
+    reader: Reader, signer: Signer | None, bundle: Bundle, run: Run, tally: Tally, dataset: str | None, *, dry_run: bool
+) -> Attested:
+    """The bundle has been verified. Only a dry run may have no signer."""
+    policy, product = reader.policy, bundle.product
+    party = party_in_role(policy, signer, product, EVALUATOR) if signer else None
+    result = result_artifact(run, dataset)
+    predicate = EvalPredicate(
+        domain=policy.domain,
+        product=product,
+        time=format_instant(reader.clock()),
+        format=run.format,
+        total=tally.total,
+        passed=tally.passed,
+        result=result.digest,
+        stamped=tally.stamped,
+        dataset=dataset,
+    )
+    content, repository = reader.content(product), reader.store.repository(product)
+    earlier = _earlier(content, bundle, predicate, party)
+    stored = _is_stored(content, result)
+    if not (stored or dry_run):
+        put_artifact(repository, result, content_tag(KIND, result.digest))
+    if earlier:
+        return Attested(predicate, earlier.statement.digest, not stored)
+    if dry_run:
+        return Attested(predicate, None, True)
+    assert signer
+    if not attach(repository, signed_attachments(signer, [bundle.artifact.descriptor], predicate.type, predicate)):
+        reader.warn(
+            f"The registry would not update a list of referrers in {product}. catalogctl finds the new statement all "
+            "the same; other tools do not."
+        )
+    return Attested(predicate, Statement.read(build_statement([bundle.digest], predicate.type, predicate)).digest, True)
+
+
+def _earlier(content: Content, bundle: Bundle, predicate: EvalPredicate, party: Party | None) -> Evidence | None:
+    """This signer's statement of the same; without a signer, any evaluator's."""
+    policy, same = content.policy, None
+    # The lists of referrers may be incomplete, so the search never stops at them.
+    for item in discover(content, [bundle.digest], lambda found: False):
+        said = None
+        with suppress(Malformed):
+            said = item.statement.predicate(EvalPredicate, bundle.digest)
+        if said is None or said.result != predicate.result:
+            continue
+        # Signing afresh would give a new digest, and so undo the revocation at the pipeline's next run.
+        if {item.digest, item.statement.digest} & policy.revoked and item.party.names:
+            raise Revoked(
+                f"the statement {item.statement.digest} of this result is revoked", hint="Run the eval again."
+            )
+        counts = not item.refusal(policy, bundle.product, EVALUATOR)
+        if counts and replace(said, time=predicate.time) == predicate and (not party or party.names & item.party.names):
+            same = same or item
+    return same
+
+
+def _is_stored(content: Content, result: Artifact) -> bool:
+    """Read in full, so that attesting again mends what was lost."""
+    try:
+        tagged = content.repository.get_manifest(content_tag(KIND, result.digest))
+        return tagged == result.manifest and bool(read_eval_result(content, result.digest))
+    except VerificationError:
+        return False

@@ -1,0 +1,142 @@
+"""JUnit XML, as pytest and other test runners write it."""
+
+import re
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element, TreeBuilder, tostring
+from xml.parsers import expat
+
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
+from catalogctl.publish.evals.masking import Masker
+from catalogctl.publish.evals.run import Outcome, Row, Run
+from catalogctl.publish.evals.stamps import Mention, mentions_in
+
+_SUITES = ("testsuites", "testsuite")
+_CHILDREN: dict[str, Outcome] = {"error": "errors", "failure": "failed", "skipped": "skipped"}
+# Some runners say how a case went in an attribute.
+_STATES: dict[str, Outcome] = {
+    **dict.fromkeys(("error", "errored"), "errors"),
+    **dict.fromkeys(("fail", "failed", "failure"), "failed"),
+    **dict.fromkeys(("notrun", "skip", "skipped", "disabled", "suppressed", "ignored", "pending"), "skipped"),
+}
+_HINT = "Give the JUnit XML that the test runner wrote, or promptfoo's JSON."
+
+
+def read_junit(data: bytes, path: str) -> Run:
+    root, has_asides = _parse(data, path)
+    if _name(root) not in _SUITES:
+        raise InvalidInput("the file is XML, but not JUnit", path=path, hint=_HINT)
+    if root.get("name") == "promptfoo":
+        raise InvalidInput(
+            "promptfoo's JUnit output shows a case without assertions as a pass",
+            path=path,
+            hint="Give the file that `promptfoo eval -o FILE.json` writes.",
+        )
+    rows = list(_rows(root, (), frozenset()))
+    whole = _mentions(root)
+    missing = _dropped(root)
+    masked = _mask(root)
+    stored = tostring(root, encoding="utf-8", xml_declaration=True) if masked or has_asides else data
+    return Run("junit", rows, whole, missing, stored, "application/xml", masked)
+
+
+def _parse(data: bytes, path: str) -> tuple[Element, bool]:
+    """Also says whether the file has comments or instructions, which the tree lacks."""
+    builder, parser = TreeBuilder(), expat.ParserCreate()
+    depth = count = 0
+    asides: list[bool] = []
+
+    def refuse(cause: str) -> InvalidInput:
+        return InvalidInput(cause, path=path, line=parser.CurrentLineNumber, hint=_HINT)
+
+    def start(tag: str, attributes: dict[str, str]) -> None:
+        nonlocal depth, count
+        depth, count = depth + 1, count + 1
+        if depth > MAX_DEPTH or count > MAX_NODES:
+            raise refuse(f"the file is past the limit of {MAX_NODES:,} elements, nested {MAX_DEPTH} deep")
+        builder.start(tag, attributes)
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
+
+    def doctype(*_: object) -> None:
+        # Entities can be declared nowhere else.
+        raise refuse("the file has a DOCTYPE, which JUnit does not use")
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, builder.data
+    parser.StartDoctypeDeclHandler = doctype
+    parser.CommentHandler = parser.ProcessingInstructionHandler = lambda *_: asides.append(True)
+    try:
+        parser.Parse(data, True)
+    except expat.ExpatError as error:
+        raise refuse(f"the file is not whole, valid XML: {expat.ErrorString(error.code)}") from None
+    except (ValueError, LookupError):
+        raise refuse("the file's encoding cannot be read") from None
+    return builder.close(), bool(asides)
+
+
+def _rows(element: Element, suites: tuple[str | None, ...], inherited: frozenset[Mention]) -> Iterator[Row]:
+    name = _name(element)
+    if name in _CHILDREN:
+        # A suite that failed outside its cases.
+        yield Row(_CHILDREN[name], None, None, inherited)
+        return
+    mentions = inherited | own if (own := _mentions(element)) else inherited
+    if name == "testcase":
+        case = (suites, element.get("classname"), element.get("file"), element.get("name"))
+        yield Row(_outcome(element), case if element.get("name") else None, None, mentions)
+        return
+    for child in element:
+        yield from _rows(child, (*suites, element.get("name")), mentions)
+
+
+def _outcome(case: Element) -> Outcome:
+    inside = {_name(child) for child in case.iter()}
+    said = [outcome for name, outcome in _CHILDREN.items() if name in inside]
+    said += [_STATES[state] for key in ("status", "result") if (state := case.get(key, "").lower()) in _STATES]
+    return said[0] if said else "unasserted" if case.get("assertions") == "0" else "passed"
+
+
+def _mentions(element: Element) -> frozenset[Mention]:
+    holders = [element, *(child for child in element if _name(child) == "properties")]
+    properties = [item for holder in holders for item in holder if _name(item) == "property"]
+    return frozenset(mentions_in([{item.get("name", ""): item.get("value", item.text)} for item in properties]))
+
+
+def _dropped(suite: Element) -> int:
+    """Totals never add a pass, but they can show that cases which did not pass are gone."""
+    counts = (suite.get(key, "") for key in ("failures", "errors", "skipped"))
+    told = sum(int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count))
+    shown = sum(
+        max(sum(_name(item) in _CHILDREN for item in row.iter()), _outcome(row) != "passed") for row in _leaves(suite)
+    )
+    return max(told - shown, sum(_dropped(child) for child in suite if _name(child) in _SUITES))
+
+
+def _leaves(element: Element) -> Iterator[Element]:
+    for child in element:
+        if _name(child) == "testcase" or _name(child) in _CHILDREN:
+            yield child
+        else:
+            yield from _leaves(child)
+
+
+def _mask(root: Element) -> int:
+    masker = Masker()
+    for item in root.iter():
+        if _name(item) == "property" and masker.names_credential(item.get("name", "")):
+            masker.learn(item.get("value", item.text or "").strip())
+            item.text = item.text and masker.whole(item.text)
+            item.set("value", masker.whole(item.get("value", "")))
+    for item in root.iter():
+        item.text, item.tail = item.text and masker.text(item.text), item.tail and masker.text(item.tail)
+        for key, value in item.items():
+            item.set(key, masker.whole(value) if masker.names_credential(key) else masker.text(value))
+    return masker.count
+
+
+def _name(element: Element) -> str:
+    return element.tag.rpartition(":")[2]

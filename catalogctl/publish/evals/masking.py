@@ -1,0 +1,44 @@
+"""Taking secrets out of a result before it is stored."""
+
+import re
+from functools import cache
+
+from catalogctl.lint.secrets.naming import is_credential_name
+from catalogctl.lint.secrets.scan import MASK, mask_secrets
+
+_CREDENTIAL_NAME = re.compile(r"(?i)(?:^|[^a-z])(?:auth|authorization|cookie|pfx|pwd)$|access_?key_?id$")
+# Anything shorter would also match ordinary words.
+_SHORTEST_ECHO = 8
+
+
+class Masker:
+    """First `learn` each value that is named as a credential; `text` then masks it wherever it is echoed."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.names_credential = cache(_names_credential)
+        self._known: set[str] = set()
+        self._masked = cache(self._mask)
+
+    def learn(self, value: str) -> None:
+        # The last word is the token of `Bearer TOKEN`.
+        self._known.update(part for part in (value, *value.split()[-1:]) if len(part) >= _SHORTEST_ECHO)
+
+    def whole(self, value: str) -> str:
+        return self._counted(value, value and MASK)
+
+    def text(self, value: str) -> str:
+        return self._counted(value, self._masked(value))
+
+    def _mask(self, value: str) -> str:
+        for secret in sorted((known for known in self._known if known in value), key=lambda s: (-len(s), s)):
+            value = value.replace(secret, MASK)
+        return mask_secrets(value)
+
+    def _counted(self, before: str, after: str) -> str:
+        self.count += before != after
+        return after
+
+
+def _names_credential(name: str) -> bool:
+    return is_credential_name(name) or bool(_CREDENTIAL_NAME.search(name))

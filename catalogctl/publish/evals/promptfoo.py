@@ -1,0 +1,173 @@
+"""The JSON that `promptfoo eval -o` writes, in result versions 1 to 3."""
+
+import json
+from typing import Any
+
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_DEPTH
+from catalogctl.publish.evals.masking import Masker
+from catalogctl.publish.evals.run import Outcome, Row, Run
+from catalogctl.publish.evals.stamps import STAMP_KEY, mentions_in
+
+# How the id of an exported provider starts.
+PROVIDER_PREFIX = "catalogctl:"
+
+_VERSIONS = (1, 2, 3)
+_ERROR = 2
+# Maps whose values may be credentials under any name.
+_PRIVATE_MAPS = ("env", "headers")
+_HINT = "Give the file that `promptfoo eval -o FILE.json` wrote, or JUnit XML."
+
+
+def read_promptfoo(data: bytes, path: str) -> Run:
+    masker = Masker()
+    try:
+        document = json.loads(data, object_pairs_hook=_without_repeats)
+        _learn(document, masker)
+    except json.JSONDecodeError as error:
+        raise InvalidInput("the file is not whole, valid JSON", path=path, line=error.lineno, hint=_HINT) from None
+    except RecursionError:
+        raise InvalidInput(f"the file is nested past the limit of {MAX_DEPTH}", path=path, hint=_HINT) from None
+    except _RepeatedKey:
+        raise InvalidInput("an object in the file has a key twice", path=path, hint=_HINT) from None
+    except ValueError:
+        raise InvalidInput("the file is not valid JSON text", path=path, hint=_HINT) from None
+    summary = _map(document, "results") or document
+    written = summary.get("results")
+    if not isinstance(written, list) or not all(isinstance(row, dict) and "success" in row for row in written):
+        raise InvalidInput("the file is not a promptfoo result", path=path, hint=_HINT)
+    if summary.get("version", _VERSIONS[-1]) not in _VERSIONS:
+        raise InvalidInput("the result's version is not 1, 2 or 3", path=path, hint="Upgrade catalogctl.")
+    config = _map(document, "config")
+    rows = [_row(row) for row in written]
+    notes = [part.get(key) for part in (document, summary, config) for key in ("metadata", "tags", "description")]
+    mentions = frozenset(mentions_in([*notes, _texts(document), _texts(summary)]))
+    masked = _masked(document, masker)
+    stored = json.dumps(masked, separators=(",", ":")).encode() if masker.count else data
+    missing = max(_dropped(summary, rows), _never_run(config, written))
+    return Run("promptfoo", rows, mentions, missing, stored, "application/json", masker.count)
+
+
+def _row(row: dict[str, Any]) -> Row:
+    provider = row.get("provider")
+    names = [provider.get("id"), provider.get("label")] if isinstance(provider, dict) else [provider]
+    notes = [part.get("metadata") for part in (row, _map(row, "response"), _map(row, "testCase"))]
+    stamp_variables = {key: value for key, value in _map(row, "vars").items() if "bundle" in key.lower()}
+    mentions = frozenset([*mentions_in(names, of_a_bundle=True), *mentions_in([*notes, stamp_variables])])
+    outcome = _outcome(row)
+    # With `providerOutput`, or a provider of its own, a case bears our provider's id and never calls it.
+    exported = str(names[0]).startswith(PROVIDER_PREFIX)
+    if exported and outcome == "passed" and STAMP_KEY not in _map(_map(row, "response"), "metadata"):
+        outcome = "unstamped"
+    subject = repr(names)
+    case = (subject, repr(row.get("promptIdx")), row["testIdx"]) if isinstance(row.get("testIdx"), int) else None
+    return Row(outcome, case, subject, mentions)
+
+
+def _outcome(row: dict[str, Any]) -> Outcome:
+    grading, reason = _map(row, "gradingResult"), row.get("failureReason")
+    if reason == _ERROR or _map(row, "response").get("error") or (row.get("error") and not (grading or reason)):
+        return "errors"
+    if row["success"] is not True or reason or row.get("error") or grading.get("pass", True) is not True:
+        return "failed"
+    weighted = _weighted(grading)
+    if not weighted:
+        return "unasserted"
+    if all(part.get("pass") is True for part in weighted):
+        return "passed"
+    # A threshold lets a case pass with some assertions unmet. One that passes with none met has shown nothing.
+    return "passed" if any(part.get("pass") is True for part in weighted) and _has_threshold(row) else "failed"
+
+
+def _weighted(grading: dict[str, Any]) -> list[dict[str, Any]]:
+    """The results of the assertions that have weight. A set's members are listed both in it and beside it."""
+    parts = [part for part in _list(grading, "componentResults") if isinstance(part, dict)]
+    weightless = [member for part in parts if not _has_weight(part) for member in _list(part, "componentResults")]
+    return [
+        part
+        for part in parts
+        if _has_weight(part) and _map(part, "assertion").get("type") not in (None, "assert-set")
+        if part not in weightless
+    ]
+
+
+def _has_weight(part: dict[str, Any]) -> bool:
+    weight = (_map(part, "assertion") or _map(_map(part, "metadata"), "assertionSet")).get("weight")
+    return weight is None or (isinstance(weight, int | float) and weight > 0)
+
+
+def _has_threshold(row: dict[str, Any]) -> bool:
+    case = _map(row, "testCase")
+    sets = [item for item in _list(case, "assert") if isinstance(item, dict) and item.get("type") == "assert-set"]
+    return any(item.get("threshold") for item in (case, *sets))
+
+
+def _dropped(summary: dict[str, Any], rows: list[Row]) -> int:
+    """Totals never add a pass, but they can show that rows are gone."""
+    metrics = [_map(prompt, "metrics") for prompt in _list(summary, "prompts")]
+    told = max(
+        _sum(_map(summary, "stats"), "successes", "failures", "errors"),
+        sum(_sum(each, "testPassCount", "testFailCount", "testErrorCount") for each in metrics),
+    )
+    return max(0, told - len({row.case or index for index, row in enumerate(rows)}))
+
+
+def _never_run(config: dict[str, Any], rows: list[dict[str, Any]]) -> int:
+    """The config lists the tests that a filter or an interruption left out too."""
+    run = {repr(row.get("testIdx", f"row {index}")) for index, row in enumerate(rows)}
+    return max(0, sum(isinstance(test, dict) for test in _list(config, "tests")) - len(run))
+
+
+def _learn(value: Any, masker: Masker, depth: int = 0, secret: bool = False) -> None:
+    if depth > MAX_DEPTH:
+        raise RecursionError
+    if isinstance(value, dict):
+        for key, item in value.items():
+            _learn(item, masker, depth + 1, masker.names_credential(key))
+    elif isinstance(value, list):
+        for item in value:
+            _learn(item, masker, depth + 1, secret)
+    elif secret and isinstance(value, str):
+        masker.learn(value)
+
+
+def _masked(value: Any, masker: Masker, secret: bool = False) -> Any:
+    if isinstance(value, str):
+        return masker.whole(value) if secret else masker.text(value)
+    if isinstance(value, dict):
+        return {
+            masker.text(key): _masked(item, masker, secret or key in _PRIVATE_MAPS or masker.names_credential(key))
+            for key, item in value.items()
+        }
+    if isinstance(value, list):
+        return [_masked(item, masker, secret) for item in value]
+    return masker.whole(str(value)) if secret and type(value) is int else value
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping = dict(pairs)
+    if len(mapping) < len(pairs):
+        raise _RepeatedKey
+    return mapping
+
+
+def _map(parent: Any, key: str) -> dict[str, Any]:
+    value = parent.get(key) if isinstance(parent, dict) else None
+    return value if isinstance(value, dict) else {}
+
+
+def _list(parent: dict[str, Any], key: str) -> list[Any]:
+    value = parent.get(key)
+    return value if isinstance(value, list) else []
+
+
+def _texts(parent: dict[str, Any]) -> dict[str, str]:
+    return {key: value for key, value in parent.items() if isinstance(value, str)}
+
+
+def _sum(parent: dict[str, Any], *keys: str) -> int:
+    return sum(count for key in keys if isinstance(count := parent.get(key), int) and 0 < count < 10**9)
