@@ -13,6 +13,7 @@ from catalogctl.cli.index import SECTIONS, SUMMARIES
 from catalogctl.cli.report import Envelope
 
 ROOT = Path(__file__).parent.parent
+_OUTPUT_SCHEMAS = ROOT / "schemas" / "output"
 
 _REFERENCE_HEAD = """\
 # Commands
@@ -65,16 +66,19 @@ def command_reference() -> str:
     parts = [_REFERENCE_HEAD]
     for section, names in SECTIONS.items():
         parts.append(f"## {section}\n")
-        for name in names:
-            command = group.get_command(root, name)
-            text = command.get_help(typer.Context(command, parent=root, info_name=name))
+        for name in (name for name in SUMMARIES if name.split()[0] in names):
+            command, context = group, root
+            for word in name.split():
+                command = command.get_command(context, word)
+                context = typer.Context(command, parent=context, info_name=word)
+            text = command.get_help(context)
             parts.append(f"### {name}\n\n```text\n{text}\n```\n")
     return "\n".join(parts)
 
 
 def generated() -> dict[Path, str]:
     files = {
-        ROOT / "schemas" / "output" / f"{name}.schema.json": json.dumps(output_schema(name), indent=2) + "\n"
+        _OUTPUT_SCHEMAS / f"{name.replace(' ', '-')}.schema.json": json.dumps(output_schema(name), indent=2) + "\n"
         for name in SUMMARIES
     }
     return files | {ROOT / "docs" / "commands.md": command_reference()}

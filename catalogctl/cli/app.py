@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from catalogctl.cli.index import SECTIONS, SUMMARIES
+from catalogctl.cli.index import GROUPS, SECTIONS, SUMMARIES, TOP_LEVEL
 from catalogctl.cli.plain_values import take_plain_values, with_plain_flags
 
 _HELP = """Release prompts, tool schemas and serving configs as signed OCI artifacts.
@@ -24,7 +24,8 @@ _EXIT_CODES = "Exit codes: 0 done, 1 refused, 2 wrong usage, 3 not found, 4 conf
 
 
 def command_module(name: str) -> ModuleType:
-    return import_module(f"catalogctl.cli.commands.{name}{'_' * keyword.iskeyword(name)}")
+    module = name.replace(" ", ".").replace("-", "_")
+    return import_module(f"catalogctl.cli.commands.{module}{'_' * keyword.iskeyword(name)}")
 
 
 class _Command(TyperCommand):
@@ -33,35 +34,45 @@ class _Command(TyperCommand):
 
 
 class _Commands(TyperGroup):
+    prefix = ""
+    sections = SECTIONS
+
     def get_params(self, ctx: Any) -> list[Any]:
         return with_plain_flags(super().get_params(ctx))
 
     def list_commands(self, ctx: Any) -> list[str]:
-        return list(SUMMARIES)
+        return [name for commands in self.sections.values() for name in commands]
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        if cmd_name not in SUMMARIES:
+        if cmd_name not in self.list_commands(ctx):
             return None
-        function = command_module(cmd_name).command
+        name = self.prefix + cmd_name
+        if name in GROUPS:
+            group = _Commands(name=name, help=TOP_LEVEL[name], rich_markup_mode=None)
+            group.prefix, group.sections = f"{name} ", {"What": GROUPS[name]}
+            return group
+        function = command_module(name).command
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
         details = inspect.cleandoc(function.__doc__).replace("Example:", "\b\nExample:")
-        summary = SUMMARIES[cmd_name]
+        summary = SUMMARIES[name]
         single.command(cmd_name, cls=_Command, help=f"{summary}\n\n{details}", short_help=summary)(function)
         command = typer.main.get_command(single)
         take_plain_values(command, function)
         return command
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if args[0] not in SUMMARIES and not args[0].startswith("-") and not ctx.resilient_parsing:
+        known = self.list_commands(ctx)
+        if args[0] not in known and not args[0].startswith("-") and not ctx.resilient_parsing:
             from difflib import get_close_matches
 
-            near = get_close_matches(args[0], SUMMARIES, n=1)
-            ctx.fail(f"There is no command {args[0]!r}." + (f" Did you mean {near[0]!r}?" if near else ""))
+            near = get_close_matches(args[0], known, n=1)
+            advice = f" Did you mean {near[0]!r}?" if near else f" Use one of {', '.join(known)}." * bool(self.prefix)
+            ctx.fail(f"There is no command {self.prefix + args[0]!r}.{advice}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, SUMMARIES))
-        for section, commands in SECTIONS.items():
+        width = max(map(len, self.list_commands(ctx)))
+        for section, commands in self.sections.items():
             with formatter.section(section):
                 formatter.write_dl([(name.ljust(width), summary) for name, summary in commands.items()])
 

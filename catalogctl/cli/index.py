@@ -12,6 +12,9 @@ SECTIONS = {
         "push": "Lint, publish, sign and attest bundles.",
     },
     "Release": {
+        "attest": "Sign and store the result of an eval of a bundle.",
+        "approve": "Show what a bundle changes, and sign an approval of it.",
+        "apply": "Bring the labels to what releases.yaml wants.",
         "promote": "Point a label at a bundle, if its gates hold.",
         "rollback": "Go back to the bundle that a scope held before.",
         "abort": "End a canary, and hold its bundle.",
@@ -24,8 +27,24 @@ SECTIONS = {
         "log": "Show a label's history, newest first.",
         "list": "Show what is published, and what each label holds.",
         "pull": "Write a verified bundle out as source files.",
+        "copy": "Mirror the registry, with its history and all evidence.",
+        "export": "Print files for other tools, made from the catalog and the policy.",
         "forget": "Drop what this machine remembers of a label.",
     },
 }
 
-SUMMARIES = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}
+GROUPS = {
+    "export": {
+        "trust": "The policy as one self-contained file.",
+        "promptfoo": "A promptfoo provider that sends exactly a bundle's request.",
+    },
+}
+
+TOP_LEVEL = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}
+
+# By the words that run each command, such as "export trust".
+SUMMARIES = {
+    f"{name} {member}".strip(): summary
+    for name in TOP_LEVEL
+    for member, summary in GROUPS.get(name, {"": TOP_LEVEL[name]}).items()
+}

@@ -18,7 +18,17 @@ Trust = Annotated[
 ]
 Key = Annotated[
     str | None,
-    typer.Option("--key", metavar="KEY", envvar="CATALOG_KEY", help="A key file or env://NAME; else the catalog's."),
+    typer.Option(
+        "--key", metavar="KEY", envvar="CATALOG_KEY", help="A file, env://NAME or a KMS URI; else the catalog's."
+    ),
+]
+Keyless = Annotated[bool, typer.Option("--keyless", help="Sign through Sigstore, with CI's identity or a token.")]
+IdentityToken = Annotated[
+    str | None, typer.Option(metavar="PLACE", help="For --keyless: a file or env://NAME with an OIDC token.")
+]
+SigstoreConfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", envvar="CATALOG_SIGSTORE_CONFIG", help="For --keyless: a private instance."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and show the plan, and write nothing.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is signed into the history.")]

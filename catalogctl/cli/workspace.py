@@ -121,7 +121,16 @@ class Workspace:
         """None only in a dry run without a key."""
         from catalogctl.signing.signer import open_signer
 
-        key = self._options.get("key")
+        key, token = self._options.get("key"), self._options.get("identity_token")
+        if self._options.get("keyless"):
+            from catalogctl.signing.keyless import open_keyless_signer
+
+            if key and key != os.environ.get("CATALOG_KEY"):
+                raise UsageError("--key and --keyless exclude each other", hint="Use one of them.")
+            config = self._options.get("sigstore_config")
+            return open_keyless_signer(token, Path(config) if config else None)
+        if token:
+            raise UsageError("--identity-token is for keyless signing", hint="Add --keyless.")
         if not key and self.catalog:
             own = self.catalog.settings.key
             path = self.catalog.root / own
@@ -129,7 +138,9 @@ class Workspace:
         if not key:
             if self.dry_run:
                 return None
-            raise UsageError("there is no key to sign with", hint="Name one with --key or CATALOG_KEY.")
+            raise UsageError(
+                "there is no key to sign with", hint="Name one with --key or CATALOG_KEY, or use --keyless."
+            )
         signer = open_signer(key)
         if "COSIGN_PASSWORD" not in os.environ and sys.stdin.isatty() and sys.stderr.isatty():
             try:

@@ -134,6 +134,9 @@ class NamedTool(Stored):
     name: str
 
 
+ToolChoice = Literal["auto", "none", "required"] | NamedTool
+
+
 class Serving(Definition):
     kind = "serving"
 
@@ -142,7 +145,7 @@ class Serving(Definition):
     structured_output: Link | None = None
     router: Router | None = None
     guardrails: Link | None = None
-    tool_choice: Literal["auto", "none", "required"] | NamedTool = "auto"
+    tool_choice: ToolChoice = "auto"
     # Whether providers must enforce the tool and output schemas; left out, wherever a schema meets their rules.
     strict: bool | None = None
     chat_template: Link | None = None

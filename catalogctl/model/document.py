@@ -124,9 +124,9 @@ def parse_document(data: bytes, path: str) -> Document:
     return parse_text(decode_text(data, path), path)
 
 
-def parse_text(text: str, path: str) -> Document:
+def parse_text(text: str, path: str, builder: "Builder | None" = None) -> Document:
     """A `.json` file must be JSON: read as YAML, its `//` comments would become keys."""
-    builder = _Builder(path)
+    builder = builder or Builder(path)
     if _is_json(text, path):
         _read_json(text, builder)
     else:
@@ -147,7 +147,7 @@ class _Open:
     key: str | None = None
 
 
-class _Builder:
+class Builder:
     """Makes values from a parser's events, and holds them to the limits as it goes."""
 
     def __init__(self, path: str) -> None:
@@ -289,7 +289,7 @@ def _is_json(text: str, path: str) -> bool:
     return True
 
 
-def _read_json(text: str, builder: _Builder) -> None:
+def _read_json(text: str, builder: Builder) -> None:
     # Each comma and colon is followed by a node, so a flat file past the limit is refused before any is built.
     if len(text) > 2 * MAX_NODES and sum(map(re.sub(_JSON_STRING, "", text).count, ",:")) >= MAX_NODES:
         raise builder.too_many_nodes()
@@ -313,7 +313,7 @@ def _read_json(text: str, builder: _Builder) -> None:
             builder.scalar(builder.plain(token))
 
 
-def _read_yaml(text: str, builder: _Builder) -> None:
+def _read_yaml(text: str, builder: Builder) -> None:
     import yaml
 
     stand_ins = stand_ins_for(text)
@@ -349,7 +349,7 @@ def _read_yaml(text: str, builder: _Builder) -> None:
         raise _yaml_error(error, text, builder) from None
 
 
-def _yaml_scalar(event: Any, text: str, builder: _Builder) -> None:
+def _yaml_scalar(event: Any, text: str, builder: Builder) -> None:
     value: Any = text
     if event.tag is None:
         if not event.style and not builder.wants_key:
@@ -365,12 +365,12 @@ def _yaml_scalar(event: Any, text: str, builder: _Builder) -> None:
     builder.scalar(value, event.anchor, not verbatim)
 
 
-def _bad_tag(tag: str, builder: _Builder) -> InvalidInput:
+def _bad_tag(tag: str, builder: Builder) -> InvalidInput:
     message = f"the tag {shown(tag.replace(_CORE_TAG, '!!'))} is unknown or does not fit its value"
     return builder.error(message, "Remove the tag, or put the whole value in quotes.")
 
 
-def _yaml_error(error: Any, text: str, builder: _Builder) -> InvalidInput:
+def _yaml_error(error: Any, text: str, builder: Builder) -> InvalidInput:
     if "nesting depth" in error.problem:  # libyaml looks ahead, and can meet its own limit first.
         return builder.too_deep()
     lines = text.split("\n")

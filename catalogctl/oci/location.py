@@ -23,7 +23,7 @@ class RegistryLocation(Value):
         spelled = f"{self.host}/{self.prefix}".removesuffix("/")
         if not self.secure:
             return f"http://{spelled}"
-        return spelled if _looks_like_host(self.host) else f"https://{spelled}"
+        return spelled if looks_like_host(self.host) else f"https://{spelled}"
 
 
 def parse_location(location: str, base: Path | None = None) -> RegistryLocation | Path:
@@ -36,7 +36,7 @@ def parse_location(location: str, base: Path | None = None) -> RegistryLocation 
         return _registry(match[2], secure=scheme != "http")
     base = base or Path()
     first = location.partition("/")[0]
-    if _DRIVE.match(location) or not _looks_like_host(first):
+    if _DRIVE.match(location) or not looks_like_host(first):
         return Path(os.path.realpath(base / os.path.expanduser(location)))  # noqa: PTH111 (Path's raises on ~nobody)
     if os.path.isdir(base / first):  # noqa: PTH112 (Path's raises on a long name)
         raise UsageError(
@@ -46,7 +46,7 @@ def parse_location(location: str, base: Path | None = None) -> RegistryLocation 
     return _registry(location, secure=True)
 
 
-def _looks_like_host(part: str) -> bool:
+def looks_like_host(part: str) -> bool:
     return not part.startswith((".", "~")) and ("." in part or ":" in part or part.lower() == "localhost")
 
 

@@ -96,6 +96,10 @@ class RegistryStore:
             product, RegistryRepository(self._api, self._prefix + dns_label(product, "product"))
         )
 
+    def own_repository(self) -> "RegistryRepository":
+        """The repository that the location itself names."""
+        return RegistryRepository(self._api, self._location.prefix)
+
     def products(self) -> list[str] | None:
         scope = Scope("registry:catalog", "*")
         try:

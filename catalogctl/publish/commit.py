@@ -13,12 +13,13 @@ from catalogctl.model.tags import record_signature_tag, record_tag
 from catalogctl.model.value import replace
 from catalogctl.oci.referrers import index_referrers
 from catalogctl.oci.transfer import put_artifact
+from catalogctl.publish.attach import attach
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import RepairedHead, writers_head
 from catalogctl.publish.turns import close_gaps, take_round
 from catalogctl.reader.chain import Found, Head
 from catalogctl.reader.parallel import both
-from catalogctl.signing.envelope import index_entry, referrer
+from catalogctl.signing.envelope import index_entry, referrer, subject_and_envelope
 
 MAX_ATTEMPTS = 60
 _PATIENCE_POLLS = 7
@@ -118,7 +119,11 @@ class _Writer:
     def _keep(self) -> None:
         def keep(tag: str) -> None:
             if not self._repository.has_manifest(tag):
-                self._repository.put_manifest(self._chain.content.manifest(self._unkept[tag], "the artifact"), tag)
+                digest = self._unkept[tag]
+                if brought := self._reader.brought.get(digest):
+                    attach(self._repository, [(subject_and_envelope(brought.manifest)[0], brought)])
+                else:
+                    self._repository.put_manifest(self._chain.content.manifest(digest, "the artifact"), tag)
 
         self._repository.gather(partial(keep, tag) for tag in self._unkept)
         self._unkept = {}

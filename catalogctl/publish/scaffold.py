@@ -64,6 +64,35 @@ labels:
     toolReview: security
   production:
     toolReview: security
+"""
+
+_TEAM_KEYS = ("ci", "release", "evals", "eval-lead", "security-lead", "pager")
+
+_TEAM_POLICY = (
+    "# Hand each private key in keys/ to its holder, and delete it here: no gate holds against whoever has them all.\n"
+    "signers:\n"
+    + "".join(f"  {name}: {{key: keys/{name}.pub}}\n" for name in _TEAM_KEYS)
+    + """\
+roles:
+  publisher: [ci]
+  releaser: [release]
+  evaluator: [evals]
+  eval-platform: [eval-lead]
+  security: [security-lead]
+  on-call: [pager]
+labels:
+  staging: {}
+  canary:
+    eval: true
+    toolReview: security
+  production:
+    eval: {minScore: 0.9}
+    toolReview: security
+    approvals: {eval-platform: 1, security: 1}
+"""
+)
+
+_POLICY_TAIL = """\
 # Where a tool's sandbox may connect, besides `none`. For example: {payments: {sideEffects: [money]}}
 egress: {}
 """
@@ -80,7 +109,7 @@ class Scaffold(Value):
         return sorted([*self.files, *(path for pair in self.keys for path in (pair.private, pair.public))])
 
 
-def plan_scaffold(root: Path, model: str = DEFAULT_MODEL) -> Scaffold:
+def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False) -> Scaffold:
     """Files that are already there are kept, so a second run finishes what a killed one began."""
     if os.path.lexists(root / SETTINGS_FILE):
         raise Conflict("this is a catalog already", place=str(root / SETTINGS_FILE), hint="Try `catalogctl lint`.")
@@ -95,11 +124,13 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL) -> Scaffold:
         "models/default.yaml": f"provider: {_scalar(provider)}\nname: {_scalar(name)}\n",
         "serving/default.yaml": _SERVING,
         f"bundles/{PRODUCT}.yaml": _BUNDLE,
-        "trust.yaml": _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}") + _SOLO_POLICY,
+        "trust.yaml": _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}")
+        + (_TEAM_POLICY if team else _SOLO_POLICY)
+        + _POLICY_TAIL,
         SETTINGS_FILE: _SETTINGS,
     }
     new = {root / path: text for path, text in files.items() if not os.path.lexists(root / path)}
-    names = [name for name in ["catalog"] if not (root / "keys" / f"{name}.pub").exists()]
+    names = [name for name in (_TEAM_KEYS if team else ["catalog"]) if not (root / "keys" / f"{name}.pub").exists()]
     return Scaffold(root, new, [key_files(root / "keys", name) for name in names])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import partial
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
@@ -9,8 +10,10 @@ from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Change
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.value import replace
-from catalogctl.reader.content import Content
-from catalogctl.reader.discovery import discover
+from catalogctl.reader.builders import builder_signatures
+from catalogctl.reader.discovery import discover, listed
+from catalogctl.reader.history import walk
+from catalogctl.reader.parallel import both
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.soak import soaked_promotion
 from catalogctl.trust.decision import bundle_checks, decide
@@ -19,16 +22,39 @@ from catalogctl.trust.gates import gated_labels
 from catalogctl.trust.policy import Party
 
 _GATE_STATEMENTS = (SIGNATURE, EvalPredicate.type, ApprovalPredicate.type)
+_NOT_FOUND_BY_TAG = {"after", "freeze", "revoked", "egress"}
 
 
-def signed_bundle(content: Content, digest: str) -> tuple[Bundle, list[Check]]:
+def signed_bundle(reader: Reader, product: str, digest: str) -> tuple[Bundle, list[Check]]:
     """The bundle with the checks that hold for any use of it; no gate is among them."""
-    bundle = content.bundle(digest)
+    content = reader.content(product)
 
     def checks(evidence: Sequence[Evidence]) -> list[Check]:
         return bundle_checks(content.policy, bundle, evidence)
 
-    return bundle, checks(discover(content, [digest], lambda found: _all_ok(checks(found))))
+    bundle, _ = both(content.repository, partial(content.bundle, digest), partial(listed, content, [digest]))
+    found = discover(content, [digest], lambda found: _all_ok(checks(found)))
+    if not _all_ok(checks(found)):
+        found += _named_before_retirement(reader, bundle, found)
+    return bundle, checks(found)
+
+
+def _named_before_retirement(reader: Reader, bundle: Bundle, found: Sequence[Evidence]) -> list[Evidence]:
+    """A retired key's signature counts if the key's last record of some label, or one before it, names it."""
+    last_records = {pair for item in found for pair in (item.party.retired_at or {}).items()}
+    for place, digest in sorted(last_records):
+        product, _, label = place.partition(":")
+        if product != bundle.product or label not in reader.policy.labels:
+            continue
+        chain = reader.chain(product, label)
+        for record in walk(chain, chain.content.record(digest)):
+            named = {
+                name for change in record.changes.values() if change.bundle == bundle.digest for name in change.evidence
+            }
+            evidence = [chain.relied_on(chain.content.evidence(name), record) for name in sorted(named)]
+            if any(item.before_retirement and item.statement.about(bundle.digest, SIGNATURE) for item in evidence):
+                return evidence
+    return []
 
 
 def best_case(reader: Reader, bundle: Bundle, label: str, change: Change, mover: Party, time: datetime) -> Case:
@@ -53,14 +79,18 @@ def more_evidence(reader: Reader, case: Case) -> list[Evidence]:
     if any(item.signed_weights for item in gates):
         subjects.extend(filter(is_digest, bundle.outside_digests.values()))
 
-    def enough(found: list[Evidence]) -> bool:
-        return _all_ok(decide(policy, replace(case, evidence=(*case.evidence, *found)), reader.clock()))
+    def closed(found: list[Evidence]) -> set[str]:
+        checks = decide(policy, replace(case, evidence=(*case.evidence, *found)), reader.clock())
+        return {check.name for check in checks if not check.ok}
 
-    found = discover(reader.content(bundle.product), subjects, enough)
+    found = discover(reader.content(bundle.product), subjects, lambda found: closed(found) <= _NOT_FOUND_BY_TAG)
+    # Only a bundle that a publisher signed may send a reader to other registries.
+    if "signedWeights" in (still := closed(found)) and "signature" not in still:
+        found += builder_signatures(reader, bundle)
     relevant = [item for item in found if item not in case.evidence and _bears_on(bundle, item)]
     # Statements that cannot count are kept only to explain a refusal.
     return (
-        [item for item in relevant if item.party.names and item.party.retired_at is None] if enough(found) else relevant
+        relevant if closed(found) else [item for item in relevant if item.party.names and item.party.retired_at is None]
     )
 
 

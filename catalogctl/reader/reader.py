@@ -7,6 +7,7 @@ from datetime import datetime
 from functools import partial
 
 from catalogctl.model.errors import UsageError, VerificationError
+from catalogctl.model.manifest import Artifact
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Holds, Record, State
 from catalogctl.model.times import utc_now
@@ -30,6 +31,8 @@ class Reader:
     sleep: Callable[[float], None] = time.sleep
     # What a person should know, although it changed no result.
     warnings: list[str] = field(default_factory=list)
+    # Signatures that were found in other repositories, by digest, for a writer to copy into the product's.
+    brought: dict[str, Artifact] = field(default_factory=dict, init=False)
     _contents: Once[Content] = field(default_factory=Once, init=False)
     _chains: Once[Chain] = field(default_factory=Once, init=False)
     _heads: Once[Head] = field(default_factory=Once, init=False)

@@ -5,10 +5,11 @@ from functools import partial
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.canary import bucket
-from catalogctl.model.errors import UsageError, VerificationError
+from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Holds
 from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.model.times import format_instant
 from catalogctl.model.value import Value
 from catalogctl.reader.canary import scopes_named
 from catalogctl.reader.claims import signed_bundle
@@ -30,24 +31,33 @@ class Resolution(Value):
     # The canary that runs beside production here, whether or not the sticky key got it.
     canary: Verdict | None = None
     notes: tuple[str, ...] = ()
+    # Only for a time in the past: what the label said then does not pass today's policy. It must not be served.
+    error: CatalogError | None = None
 
 
 def resolve(
     reader: Reader, ref: DigestRef | LabelRef, *, sticky: str | None = None, at: datetime | None = None
 ) -> Resolution:
     """A label with no scope must give one bundle in all of its scopes."""
+    if at and (isinstance(ref, DigestRef) or at > reader.clock()):
+        raise UsageError("--at takes a label, and a time that has passed", hint="Write PRODUCT/CELL:LABEL --at TIME.")
     if isinstance(ref, DigestRef):
-        content = reader.content(ref.product)
-        bundle, checks = signed_bundle(content, content.published(ref.digest))
+        bundle, checks = signed_bundle(reader, ref.product, reader.content(ref.product).published(ref.digest))
         if error := refusal(checks, str(ref)):
             raise error
         return Resolution(bundle)
 
     view = partial(_label, reader, ref, at)
     label, canaries = both(reader.store, partial(view, ref.label), partial(_canaries, reader, ref, at))
-    scopes = scopes_named(label, ref.scope, partial(view, PRODUCTION))
-    if not scopes:
-        raise label.nothing_at(ref.scope)
+    try:
+        scopes = scopes_named(label, ref.scope, partial(view, PRODUCTION))
+        if not scopes:
+            raise label.nothing_at(ref.scope)
+    except NotFound:
+        if not at:
+            raise
+        hint = f"See `catalogctl log {label.chain.ref}`."
+        raise NotFound(f"it held nothing at {format_instant(at)}", place=str(ref), hint=hint) from None
 
     def holds() -> Holds:
         if at:
@@ -65,14 +75,18 @@ def resolve(
             verdict, source = item.canary, canaries
         assert source.record
         notes = (*item.notes, *stale)
+        error = verdict.error
+        bundle = verdict.case.bundle if at and verdict.case else verdict.bundle
+        if error:
+            error.hint = "If the policy has changed since, ask again with --trust and the one of that time."
         resolutions.append(
-            Resolution(verdict.bundle, source.chain.label, source.record.seq, verdict, item.canary, notes)
+            Resolution(bundle, source.chain.label, source.record.seq, verdict, item.canary, notes, error)
         )
     if len({item.bundle.digest for item in resolutions}) > 1:
         raise UsageError(
             "its scopes hold different bundles", place=str(ref), hint=f"Name one, such as {label.ref(scopes[0])}."
         )
-    return resolutions[0]
+    return next((item for item in resolutions if item.error), resolutions[0])
 
 
 def _label(reader: Reader, ref: LabelRef, at: datetime | None, name: str) -> Label:

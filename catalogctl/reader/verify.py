@@ -16,6 +16,7 @@ from catalogctl.reader.claims import best_case, signed_bundle
 from catalogctl.reader.history import walk
 from catalogctl.reader.label import wanting
 from catalogctl.reader.reader import Reader
+from catalogctl.reader.weights import weights_check
 from catalogctl.trust.decision import decide, freshness, refusal
 from catalogctl.trust.facts import Check
 from catalogctl.trust.policy import Party
@@ -46,6 +47,8 @@ class Asked(Value):
     min_seq: int | None = None
     # For a digest reference: the label whose gates it must pass.
     for_label: str | None = None
+    # The digest of a folder of weights, which every bundle must name.
+    weights: str | None = None
 
 
 _USUAL = Asked()
@@ -89,10 +92,15 @@ def _verify_bundle(reader: Reader, ref: DigestRef, asked: Asked) -> Result:
             case = best_case(reader, bundle, asked.for_label, Change(digest), Party(), reader.clock())
             checks = decide(reader.policy, case, reader.clock())
         else:
-            bundle, checks = signed_bundle(content, digest)
+            bundle, checks = signed_bundle(reader, ref.product, digest)
     except VerificationError as error:
         return Result(str(ref), (Check.failed("content", error),))
-    return Result(str(DigestRef(ref.product, digest)), (Check.intact(bundle), *checks), digest, bundle=bundle)
+    return Result(
+        str(DigestRef(ref.product, digest)),
+        (Check.intact(bundle), *checks, *_weights(bundle, asked)),
+        digest,
+        bundle=bundle,
+    )
 
 
 def _verify_label(reader: Reader, ref: LabelRef, asked: Asked) -> list[Result]:
@@ -122,17 +130,13 @@ def _verify_label(reader: Reader, ref: LabelRef, asked: Asked) -> list[Result]:
         shared.append(_history(label.chain, record))
     fresh = freshness(reader.policy, record, label.now)
     verdicts = label.verdicts(scopes)
-    results = [
-        Result(
-            str(label.ref(ref.scope or scope)),
-            (*shared, *verdicts[scope].checks, *fresh),
-            verdicts[scope].entry.bundle,
-            record.seq,
-            record.digest,
-            case.bundle if (case := verdicts[scope].case) else None,
-        )
-        for scope in scopes
-    ]
+    results = []
+    for scope in scopes:
+        verdict = verdicts[scope]
+        bundle = verdict.case.bundle if verdict.case else None
+        checks = (*shared, *verdict.checks, *fresh, *_weights(bundle, asked))
+        name = str(label.ref(ref.scope or scope))
+        results.append(Result(name, checks, verdict.entry.bundle, record.seq, record.digest, bundle))
     # A label with no live scope still has a history to answer for.
     return results or ([Result(str(ref), tuple(shared), None, record.seq, record.digest)] if asked.history else [])
 
@@ -146,3 +150,7 @@ def _history(chain: Chain, head: Record) -> Check:
     except VerificationError as error:
         return Check.failed("history", error)
     return Check("history", f"all {count} records are signed by an allowed role, and each follows the one before")
+
+
+def _weights(bundle: Bundle | None, asked: Asked) -> list[Check]:
+    return [weights_check(bundle, asked.weights)] if bundle and asked.weights else []

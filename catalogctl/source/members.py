@@ -11,13 +11,13 @@ from catalogctl.model.definitions import (
     Guardrail,
     Link,
     Model,
-    NamedTool,
     Router,
     Sampling,
     Sandbox,
     Schema,
     Serving,
     Tool,
+    ToolChoice,
     Toolset,
 )
 from catalogctl.model.member import Member
@@ -46,7 +46,6 @@ def build_toolset(source: SourceFile) -> Member:
 
 def build_serving(source: SourceFile) -> Member:
     spec = source.document.get("spec") or {}
-    choice = spec.get("toolChoice", "auto")
     stop = spec.get("stop") or ()
     serving = Serving(
         sampling=msgspec.convert(spec.get("sampling") or None, Sampling | None),
@@ -54,7 +53,8 @@ def build_serving(source: SourceFile) -> Member:
         structured_output=source.link("spec", "structuredOutput"),
         router=msgspec.convert(spec.get("router") or None, Router | None),
         guardrails=source.link("spec", "guardrails"),
-        tool_choice=NamedTool(choice["name"]) if isinstance(choice, dict) else choice,
+        # Decoding gives the default's own object, and only that is left out of the bytes.
+        tool_choice=msgspec.convert(spec.get("toolChoice", "auto"), ToolChoice),
         strict=spec.get("strict"),
         chat_template=source.link("spec", "chatTemplate"),
         engine=msgspec.convert(spec.get("engine") or None, Engine | None),

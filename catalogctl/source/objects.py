@@ -53,10 +53,10 @@ def sources_at(catalog: Catalog | None, path: Path, kind: str | None) -> Iterato
             return
     if is_folder:
         raise UsageError("this folder is not in a catalog", place=str(path), hint="Name its files, with --kind.")
-    yield _loose_file(home or catalog, path, kind)
+    yield loose_file(home or catalog, path, kind)
 
 
-def _loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
+def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
     if kind is None:
         fitting = [name for name, each in KINDS.items() if each.suffix(f"/{path.name}")]
         fitting = ["skill"] if "skill" in fitting else fitting

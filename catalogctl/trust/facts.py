@@ -4,9 +4,9 @@ from datetime import datetime
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError
+from catalogctl.model.errors import CatalogError, Malformed
 from catalogctl.model.record import Change, Record
-from catalogctl.model.statement import Statement
+from catalogctl.model.statement import P, Statement
 from catalogctl.model.value import Value
 from catalogctl.trust.policy import Party, Policy
 
@@ -21,6 +21,13 @@ class Evidence(Value):
     party: Party
     # Whether a retired key's last record is, or descends from, the record that relies on this statement.
     before_retirement: bool = False
+
+    def readable(self, shape: type[P], subject: str) -> P | None:
+        """One that cannot be read opens no gate. Refusing outright would let any one key block a bundle for good."""
+        try:
+            return self.statement.predicate(shape, subject)
+        except Malformed:
+            return None
 
     def refusal(self, policy: Policy, product: str, *roles: str) -> str | None:
         """Why this does not count as the word of one of `roles`, or None if it does."""

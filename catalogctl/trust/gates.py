@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
+from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import GateClosed, Malformed
+from catalogctl.model.errors import GateClosed
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate, P
 from catalogctl.model.times import format_duration, format_instant
@@ -68,7 +69,7 @@ class _Gatekeeper(Value):
 
     def _tool_review(self, role: str) -> Check:
         bundle = self.case.bundle
-        risky = [t.name for t in bundle.toolset.tools if t.side_effect != "read" or t.sandbox.egress != NO_EGRESS]
+        risky = tools_to_review(bundle)
         if not risky:
             return self._open("toolReview", "every tool only reads, with no egress")
         toolset = bundle.spec.toolset.digest
@@ -163,11 +164,7 @@ class _Gatekeeper(Value):
     def _statements(self, shape: type[P], subject: str) -> Iterator[tuple[Evidence, P]]:
         """Statements of exactly this type about `subject`, in this domain and product."""
         for item in self.case.evidence:
-            try:
-                predicate = item.statement.predicate(shape, subject)
-            except Malformed:
-                # It opens no gate. Refusing outright would let any one key block a bundle for good.
-                continue
+            predicate = item.readable(shape, subject)
             if predicate and (predicate.domain, predicate.product) == (self.policy.domain, self._product):
                 yield item, predicate
 
@@ -206,6 +203,12 @@ class _Gatekeeper(Value):
     @property
     def _ref(self) -> str:
         return f"{self._product}@{self.case.bundle.digest}"
+
+
+def tools_to_review(bundle: Bundle) -> list[str]:
+    return [
+        tool.name for tool in bundle.toolset.tools if tool.side_effect != "read" or tool.sandbox.egress != NO_EGRESS
+    ]
 
 
 def authors_of(case: Case) -> frozenset[str]:

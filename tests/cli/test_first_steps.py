@@ -55,9 +55,9 @@ def test_a_dry_run_of_init_or_keygen_writes_nothing(tmp_path):
 
 @pytest.mark.parametrize("command", SUMMARIES)
 def test_help_has_an_example_and_wrong_usage_is_json(tmp_path, command):
-    text = Cli(tmp_path)(command, "--help").out
+    text = Cli(tmp_path)(*command.split(), "--help").out
     assert f"catalogctl {command}" in text.partition("Example:")[2]
-    assert Cli(tmp_path).json(command, "--no-such-option", code=2)["error"]["code"] == "usage"
+    assert Cli(tmp_path).json(*command.split(), "--no-such-option", code=2)["error"]["code"] == "usage"
 
 
 def test_the_demo_tells_its_story():

@@ -11,7 +11,10 @@ VALUES = ["word", ".", "-", "a/../b/", "~", " spaced ", "größe", "", "two\nlin
 
 
 def command(name):
-    return typer.main.get_command(app.app).get_command(None, name)
+    found = typer.main.get_command(app.app)
+    for word in name.split():
+        found = found.get_command(None, word)
+    return found
 
 
 def parsed(command, arguments):

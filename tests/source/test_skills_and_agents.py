@@ -148,3 +148,10 @@ def test_public_skills_are_read_whole(catalog):
     skills = [made.loader.load(entry).member().definition for entry in made.loader.entries("skill")]
     files = [path for path in (CORPUS / "skills").rglob("*") if path.is_file()]
     assert sum(1 + len(skill.resources) for skill in skills) == len(files)
+
+
+def test_a_serving_default_that_is_written_out_keeps_the_digest(catalog):
+    specs = {"none": "{}", "auto": "{toolChoice: auto, stop: [], engine: {}}", "required": "{toolChoice: required}"}
+    made = catalog({f"serving/{name}.yaml": f"spec: {spec}" for name, spec in specs.items()})
+    digests = {item.id: item.digest for item in digest_objects(made, [made.root / "serving"])}
+    assert digests["none"] == digests["auto"] != digests["required"]

@@ -17,6 +17,7 @@ from unittest import mock
 
 import jsonschema_rs
 
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.main import main
 from scripts.generate import output_schema
 
@@ -53,7 +54,7 @@ class Cli:
     def json(self, command, *arguments, code=0, env=None):
         """The command's document, which must fit its published schema."""
         document = json.loads(self(command, *arguments, "--json", code=code, env=env).out)
-        _validator(command).validate(document)
+        _validator(Invocation([command, *map(str, arguments)]).command).validate(document)
         return document
 
     def spawn(self, *arguments, env=None):

@@ -103,8 +103,11 @@ PROGRAMS = {
     "crane": Conda("crane", "0.21.6"),
     "docker-registry": Debian("docker-registry"),
     "gitleaks": Debian("gitleaks", suite="trixie"),
+    "node": Conda("nodejs", "22.22.3"),
     "oras": Conda("oras", "1.2.3"),
+    "vault": Conda("vault", "2.0.1"),
 }
+ONLY_FOR_BENCHMARKS = {"gitleaks"}
 
 
 def install(name):
@@ -144,6 +147,6 @@ def tool(name):
 
 
 if __name__ == "__main__":
-    outcomes = [_attempt(name) for name in sys.argv[1:] or PROGRAMS]
+    outcomes = [_attempt(name) for name in sys.argv[1:] or sorted(set(PROGRAMS) - ONLY_FOR_BENCHMARKS)]
     print(*outcomes, sep="\n")
     sys.exit(not all(isinstance(outcome, Path) for outcome in outcomes))

@@ -25,6 +25,9 @@ def command(
     model: Annotated[
         str, typer.Option(metavar="PROVIDER/NAME", help="The hosted model to start with.")
     ] = DEFAULT_MODEL,
+    team: Annotated[
+        bool, typer.Option("--team", help="A key for each role, and gates that no one key passes.")
+    ] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> Report:
@@ -34,7 +37,7 @@ def command(
       catalogctl init my-catalog --model openai/gpt-4.1-2025-04-14
     """
     Workspace(ctx)
-    scaffold = plan_scaffold(folder, model)
+    scaffold = plan_scaffold(folder, model, team=team)
     if not dry_run:
         write_scaffold(scaffold, os.environ.get("COSIGN_PASSWORD", ""))
     files = [path.relative_to(folder).as_posix() for path in scaffold.paths]
@@ -43,6 +46,7 @@ def command(
         out.line(OK, f" {'Would make' if dry_run else 'Made'} a catalog in ", (str(folder.resolve()), "bold"))
         out.table([(name, ("private: Git ignores it" * name.endswith(".key"), "dim")) for name in files], indent=4)
         enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
-        out.line(f"Edit prompts/{PRODUCT}.md, then: ", (f"{enter}catalogctl push --to production", "cyan"))
+        first_push = "--key keys/ci.key" if team else "--to production"
+        out.line(f"Edit prompts/{PRODUCT}.md, then: ", (f"{enter}catalogctl push {first_push}", "cyan"))
 
     return Report(Output(str(folder.resolve()), PRODUCT, files, dry_run), show)

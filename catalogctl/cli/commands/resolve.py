@@ -2,11 +2,30 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.cli.checks import CheckDocument, check_documents
+from catalogctl.cli.grounds import (
+    EvidenceDocument,
+    PromotionDocument,
+    evidence_documents,
+    promotion_document,
+    show_grounds,
+)
 from catalogctl.cli.options import Directory, Json, Registry, Trust
 from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import OK, Terminal
+from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.workspace import Workspace
+from catalogctl.model.digests import short
+from catalogctl.model.times import parse_instant
+from catalogctl.reader.label import Verdict
 from catalogctl.reader.resolve import Resolution, resolve
+
+
+class CanaryDocument(Document):
+    bundle_digest: str
+    percent: float
+    sticky_by: str | None
+    promotion: PromotionDocument
+    evidence: list[EvidenceDocument]
 
 
 class Output(Document):
@@ -28,38 +47,64 @@ class Output(Document):
     label: str | None
     seq: int | None
     source: str
+    # The canary that ran beside production here, whether or not the sticky key got it.
+    canary: CanaryDocument | None
+    promotion: PromotionDocument | None
+    evidence: list[EvidenceDocument]
+    checks: list[CheckDocument]
 
 
 def command(
     ctx: typer.Context,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")],
     sticky: Annotated[str | None, typer.Option(metavar="KEY", help="The key that decides on a canary.")] = None,
+    at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Answer for a time in the past, such as 2026-10-11T14:30:00Z.")
+    ] = None,
     directory: Directory = None,
     registry: Registry = None,
     trust: Trust = None,
     as_json: Json = False,
 ) -> Report:
-    """A tenant with no entry of its own gets its cell's bundle.
+    """A tenant with no entry of its own gets its cell's bundle. It also shows the canary's share, who moved the label,
+    and on what evidence. With --at, a bundle that today's policy refuses is still shown, and the exit code is 1.
 
     Example:
       catalogctl resolve support-agent/us-east/acme:production --json
+      catalogctl resolve support-agent/us-east/acme:production --at 2026-10-11T14:30:00Z --sticky conversation-81
     """
     workspace = Workspace(ctx)
-    resolution = resolve(workspace.reader, workspace.ref(ref), sticky=sticky)
+    resolution = resolve(workspace.reader, workspace.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
     for note in resolution.notes:
         workspace.warn(note)
     output = _output(resolution)
 
     def show(out: Terminal) -> None:
-        out.line(OK, " ", (output.ref, "bold"))
-        fields = ((name, getattr(output, name)) for name in Output.__struct_fields__[2:])
+        out.line(FAILED if resolution.error else OK, " ", (output.ref, "bold"), f" at {at}" if at else "")
+        fields = ((name, getattr(output, name)) for name in Output.__struct_fields__[2:-4])
         out.table([((name, "dim"), _text(value)) for name, value in fields if value], indent=4)
+        if output.promotion:
+            out.line()
+            show_grounds(out, output.promotion, output.evidence)
+        if canary := output.canary:
+            out.line()
+            out.line((f"  Canary: {canary.percent:g}% of sticky keys get {short(canary.bundle_digest)}", "yellow"))
+            show_grounds(out, canary.promotion, canary.evidence)
 
-    return Report(output, show)
+    return Report(output, show, resolution.error)
+
+
+def _canary(verdict: Verdict | None) -> CanaryDocument | None:
+    if not (verdict and verdict.setter and verdict.case and (terms := verdict.case.change.canary)):
+        return None
+    promotion, evidence = promotion_document(verdict.setter, verdict.case), evidence_documents(verdict.case)
+    return CanaryDocument(verdict.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
 
 
 def _output(resolution: Resolution) -> Output:
     bundle = resolution.bundle
+    verdict = resolution.verdict
+    setter, case = (verdict.setter, verdict.case) if verdict else (None, None)
     spec, model = bundle.spec, bundle.model
     return Output(
         ref=str(resolution.verdict.ref) if resolution.verdict else f"{bundle.product}@{bundle.digest}",
@@ -80,6 +125,10 @@ def _output(resolution: Resolution) -> Output:
         label=resolution.label,
         seq=resolution.seq,
         source="published",
+        canary=_canary(resolution.canary),
+        promotion=promotion_document(setter, case) if setter and case else None,
+        evidence=evidence_documents(case) if case else [],
+        checks=check_documents(verdict.checks if verdict else ()),
     )
 
 

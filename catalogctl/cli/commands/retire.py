@@ -3,7 +3,20 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.moves import MovesOutput, moves_report
-from catalogctl.cli.options import Directory, DryRun, Expect, Json, Key, Reason, Registry, Repair, Trust
+from catalogctl.cli.options import (
+    Directory,
+    DryRun,
+    Expect,
+    IdentityToken,
+    Json,
+    Key,
+    Keyless,
+    Reason,
+    Registry,
+    Repair,
+    SigstoreConfig,
+    Trust,
+)
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace, label_ref
 from catalogctl.publish.commit import carry_out
@@ -22,6 +35,9 @@ def command(
     registry: Registry = None,
     trust: Trust = None,
     key: Key = None,
+    keyless: Keyless = False,
+    identity_token: IdentityToken = None,
+    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> Report:

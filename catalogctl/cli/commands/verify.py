@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +12,10 @@ from catalogctl.cli.workspace import Workspace
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.model.statement import Identity
+from catalogctl.reader.policy_file import load_trusted_root
 from catalogctl.reader.verify import Asked, Result, verify, verify_all
+from catalogctl.reader.weights import weights_digest
 from catalogctl.signing.keys import load_public_key
 from catalogctl.signing.signer import read_key_material
 from catalogctl.trust.policy import Policy
@@ -50,6 +54,19 @@ def command(
     public_key: Annotated[
         str | None, typer.Option("--key", metavar="PUB", help="For a bundle: trust this key, in place of a policy.")
     ] = None,
+    identity: Annotated[
+        str | None,
+        typer.Option("--certificate-identity", metavar="NAME", help="For a bundle: trust this keyless signer."),
+    ] = None,
+    issuer: Annotated[
+        str | None, typer.Option("--certificate-oidc-issuer", metavar="URL", help="The issuer of that identity.")
+    ] = None,
+    trusted_root: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Sigstore's root for that identity; else the policy's.")
+    ] = None,
+    weights: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also check that this folder holds the bundle's weights.")
+    ] = None,
     directory: Directory = None,
     registry: Registry = None,
     trust: Trust = None,
@@ -65,17 +82,20 @@ def command(
     if bool(refs) == everything or (products and refs):
         raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
     parsed = [workspace.ref(text) for text in refs or ()]
-    if (for_label or public_key) and (everything or any(isinstance(ref, LabelRef) for ref in parsed)):
+    stand_in = _stand_in(workspace, public_key, identity, issuer, trusted_root)
+    if (for_label or stand_in) and (everything or any(isinstance(ref, LabelRef) for ref in parsed)):
         raise UsageError(
-            "--for and --key are for bundles; a label needs a policy", hint="Use --trust, or PRODUCT@DIGEST."
+            "--for, --key and --certificate-identity are for bundles; a label needs a policy",
+            hint="Use --trust, or PRODUCT@DIGEST.",
         )
     if (history or min_seq) and any(isinstance(ref, DigestRef) for ref in parsed):
         raise UsageError("--history and --min-seq are for labels", hint="Name one, such as PRODUCT:production.")
-    if for_label and public_key:
-        raise UsageError("gates come from a policy, and --key stands in for one", hint="Use --trust with --for.")
-    policy = _trusting(public_key) if public_key else workspace.policy
-    reader, asked = workspace.reader_with(policy), Asked(history, min_seq, for_label)
+    if for_label and stand_in:
+        raise UsageError("gates come from a policy, not from a key or an identity", hint="Use --trust with --for.")
+    policy = stand_in or workspace.policy
     workspace.progress("Verifying")
+    reader = workspace.reader_with(policy)
+    asked = Asked(history, min_seq, for_label, weights_digest(weights) if weights else None)
     results = verify_all(reader, workspace.products(products), asked) if everything else verify(reader, parsed, asked)
 
     def show(out: Terminal) -> None:
@@ -97,9 +117,22 @@ def command(
     return Report(output, show, _error(results), brief)
 
 
-def _trusting(public_key: str) -> Policy:
-    pem, place = read_key_material(public_key)
-    return Policy.trusting(load_public_key(pem, place), place)
+def _stand_in(
+    workspace: Workspace, public_key: str | None, identity: str | None, issuer: str | None, root: Path | None
+) -> Policy | None:
+    """The policy that cosign's flags describe."""
+    if bool(identity) != bool(issuer) or (identity and public_key) or (root and not identity):
+        hint = "Give --key, or --certificate-identity with --certificate-oidc-issuer and perhaps --trusted-root."
+        raise UsageError("these options do not name one signer", hint=hint)
+    if public_key:
+        pem, place = read_key_material(public_key)
+        return Policy.trusting(load_public_key(pem, place), place)
+    if not (identity and issuer):
+        return None
+    trusted = load_trusted_root(root) if root else workspace.policy.trusted_root if workspace.policy_path else None
+    if trusted is None:
+        raise UsageError("nothing says which Sigstore instance to trust", hint="Add --trusted-root FILE.")
+    return Policy.trusting(Identity(identity, issuer), identity, trusted)
 
 
 def _fate(result: Result) -> tuple[object, ...]:

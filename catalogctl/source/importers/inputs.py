@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from catalogctl.model.document import (
+    Builder,
     Document,
     KeyPath,
-    _Builder,
-    _is_json,
-    _read_json,
-    _read_yaml,
     children,
     decode_text,
+    parse_text,
 )
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_EXACT_INTEGER
@@ -68,7 +66,7 @@ class Node:
         return InvalidInput(message, path=self.document.path, line=self.document.line(self.at), hint=hint)
 
 
-class _AnyNumber(_Builder):
+class _AnyNumber(Builder):
     def plain(self, text: str) -> Any:
         try:
             return super().plain(text)
@@ -82,17 +80,8 @@ def read_input(data: bytes, path: str) -> Node:
     text = decode_text(data, path)
     if _EVENT_STREAM.match(text):
         text = "\n".join(line[5:] if line.startswith("data:") else "" for line in text.split("\n"))
-    document = _parse(_as_one_value(text, path), path)
+    document = parse_text(_as_one_value(text, path), path, _AnyNumber(path))
     return Node(document, (), document.value)
-
-
-def _parse(text: str, path: str) -> Document:
-    builder = _AnyNumber(path)
-    if _is_json(text, path):
-        _read_json(text, builder)
-    else:
-        _read_yaml(text.rstrip("\n") + "\n", builder)
-    return builder.document()
 
 
 def _as_one_value(text: str, path: str) -> str:

@@ -1,0 +1,40 @@
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
+from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
+from catalogctl.cli.report import Report
+from catalogctl.cli.workspace import Workspace
+from catalogctl.publish.rotation import with_key_retired
+from catalogctl.signing.keys import load_public_key
+from catalogctl.signing.signer import read_key_material
+from catalogctl.source.yaml_text import yaml_text
+
+Output = ExportOutput
+
+
+def command(
+    ctx: typer.Context,
+    retire: Annotated[
+        str | None, typer.Option(metavar="PUB", help="Move this key to `retired`, at each label's newest record.")
+    ] = None,
+    products: Products = None,
+    output: OutputFile = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> Report:
+    """Keys and the trusted root are written in, so it is all that a server, an on-call or an auditor needs.
+
+    Example:
+      catalogctl export trust -o policy.yaml
+      catalogctl export trust --retire keys/release-2025.pub
+    """
+    workspace = Workspace(ctx)
+    document = workspace.policy.document
+    if retire:
+        key = load_public_key(*read_key_material(retire))
+        document = with_key_retired(workspace.reader, key, workspace.products(products))
+    return exported(yaml_text(document), output)

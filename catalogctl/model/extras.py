@@ -1,0 +1,10 @@
+"""The optional parts of the install."""
+
+from catalogctl.model.errors import UsageError
+
+
+def missing_extra(name: str, purpose: str) -> UsageError:
+    return UsageError(
+        f"{purpose} needs the extra `{name}`, which is not installed",
+        hint=f"Install catalogctl again with it, such as `pip install '.[{name}]'` in a clone; `all` has every extra.",
+    )

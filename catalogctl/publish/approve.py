@@ -1,0 +1,87 @@
+"""Approving a bundle for a label. The same statement is that role's review of its toolset."""
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
+from catalogctl.model.value import Value
+from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.move import Mover
+from catalogctl.reader.discovery import discover
+from catalogctl.reader.reader import Reader
+from catalogctl.signing.envelope import Envelope
+from catalogctl.trust.facts import Evidence
+from catalogctl.trust.gates import tools_to_review
+from catalogctl.trust.policy import Party
+
+
+class Approval(Value):
+    approver: Party
+    # The digest that `revoked` takes. A dry run of a new approval has none.
+    statement_digest: str | None
+    changed: bool
+
+
+class Replaced(Value):
+    """What the bundle would take the place of. None where a label is empty, or what it holds cannot be read."""
+
+    label: str
+    scopes: list[str]
+    bundle: Bundle | None
+
+
+def replaced_by_promotion(reader: Reader, product: str, label: str) -> list[Replaced]:
+    """Each bundle that the label holds now. A canary takes its share from production."""
+    label = PRODUCTION if label == CANARY and PRODUCTION in reader.policy.labels else label
+    view = reader.label(product, label)
+    groups: dict[str | None, Replaced] = {}
+    for scope, verdict in sorted(view.verdicts(view.state.live_scopes).items()):
+        if error := verdict.error:
+            reader.warn(f"What is there now fails verification. {error}")
+        bundle = verdict.case.bundle if verdict.case else None
+        groups.setdefault(bundle.digest if bundle else None, Replaced(label, [], bundle)).scopes.append(scope)
+    return list(groups.values()) or [Replaced(label, [], None)]
+
+
+def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
+    """`bundle` is published and signed."""
+    reader, product = mover.reader, bundle.product
+    policy, approver = reader.policy, mover.party(product, role)
+    toolset = bundle.member("toolset", bundle.spec.toolset.id)
+    assert toolset
+    wanted = ApprovalPredicate(
+        policy.domain, product, reader.clock(), label, role, bundle.digest, toolset.digest, mover.reason
+    )
+
+    def own(item: Evidence, subject: str) -> ApprovalPredicate | None:
+        said = item.readable(ApprovalPredicate, subject) if item.party.aliases & approver.aliases else None
+        fits = said and (said.domain, said.product, said.role) == (policy.domain, product, role)
+        return said if fits and not item.refusal(policy, product, role) else None
+
+    def same(item: Evidence) -> bool:
+        said = own(item, bundle.digest)
+        return said is not None and (said.label, said.bundle) == (label, bundle.digest)
+
+    reviews = bool(tools_to_review(bundle))
+    found = discover(reader.content(product), [bundle.digest, *[toolset.digest] * reviews], lambda found: True)
+    _warn_if_idle(reader, bundle, role, label, approver, found)
+    reviewed = any(item.attached_to == toolset.digest and own(item, toolset.digest) for item in found)
+    if (earlier := next(filter(same, found), None)) and (reviewed or not reviews):
+        return Approval(approver, earlier.statement.digest, changed=False)
+    if mover.dry_run or mover.signer is None:
+        return Approval(approver, None, changed=True)
+    subjects = [bundle.artifact.descriptor, toolset.artifact.descriptor]
+    attachments = signed_attachments(mover.signer, subjects, wanted.type, wanted)
+    # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
+    attach(reader.store.repository(product), attachments if reviews and not reviewed else attachments[:1])
+    statement = Statement.read(Envelope.read(attachments[0][1].blobs[-1]).payload)
+    return Approval(approver, statement.digest, changed=True)
+
+
+def _warn_if_idle(
+    reader: Reader, bundle: Bundle, role: str, label: str, approver: Party, found: list[Evidence]
+) -> None:
+    gates = reader.policy.gates(bundle.product, label)
+    if role != gates.tool_review and role not in gates.approvals:
+        reader.warn(f"No gate of {label} asks for the role {role} today.")
+    if any(item.statement.about(bundle.digest, SIGNATURE) and item.party.aliases & approver.aliases for item in found):
+        reader.warn(f"{approver} is an author of this bundle, so no gate counts this approval. Ask someone else.")
