@@ -17,7 +17,7 @@ from catalogctl.model.value import Value
 OUTPUT_VERSION = 1
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Document(msgspec.Struct, frozen=True):
     """The base of all that --json prints. These shapes are a contract, apart from the classes inside."""
 

@@ -9,9 +9,9 @@ from catalogctl.lint.texts import Text
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.validation import suggestion
+from catalogctl.source import objects
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.objects import loose_file
 from catalogctl.source.source_file import Problem, SourceFile
 from catalogctl.source.tree import read_file
 
@@ -38,7 +38,7 @@ def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceF
     if catalog and Path.cwd() != catalog.root:
         path = path.parent.resolve() / path.name
     try:
-        return loose_file(catalog, path, kind)
+        return objects.loose_file(catalog, path, kind)
     except InvalidInput as error:
         source = SourceFile(kind or "", "", str(path), problems=[Problem("syntax", error)])
         with suppress(InvalidInput):
