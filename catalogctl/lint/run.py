@@ -94,6 +94,7 @@ class _Run:
             self.settings = Settings() if source.problems else settings_of(source.document)
             self._checks["catalog"] = [partial(top_files.check_settings, catalog)]
             self._checks["trust"] = [partial(top_files.check_policy, catalog)]
+            self._checks["releases"] = [partial(top_files.check_releases, catalog, self.settings)]
         self._leaks = Leaks(self.settings.exceptions)
 
     def finish(self) -> list[Finding]:

@@ -9,11 +9,10 @@ from catalogctl.model.document import decode_text, parse_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.settings import SETTINGS_FILE, settings_of
+from catalogctl.source.releases import RELEASES_FILE, Reading
+from catalogctl.source.settings import SETTINGS_FILE, Settings, settings_of
 from catalogctl.source.source_file import Problem, SourceFile
 from catalogctl.source.tree import read_file
-
-RELEASES_FILE = "releases.yaml"
 
 
 def read_settings(catalog: Catalog) -> SourceFile:
@@ -55,6 +54,18 @@ def check_policy(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
         yield Finding("schema", "error", place, int(line or error.line or 1), error.message, error.hint)
 
 
+def check_releases(catalog: Catalog, settings: Settings, source: SourceFile) -> Iterator[Finding]:
+    if source.problems:
+        return
+    yield from (Finding.of(*problem) for problem in Reading(source.document, catalog, settings.cells).problems)
+    policies = (each for each in read_others(catalog, settings.trust) if each.kind == "trust" and not each.problems)
+    labels = next((policy.document.get("labels") for policy in policies), None)
+    for at, label in source.document.select("releases", "*", "label") if labels else ():
+        if labels and label not in labels:
+            hint = suggestion(label, labels) or "Add it to `labels` in the trust policy."
+            yield Finding.of("missing-reference", source.error(at, f"the policy has no label {shown(label)}", hint))
+
+
 def _read(catalog: Catalog, kind: str, path: str) -> SourceFile:
     source = SourceFile(kind, "", path)
     if not os.path.lexists(catalog.root / path):
@@ -67,8 +78,7 @@ def _read(catalog: Catalog, kind: str, path: str) -> SourceFile:
     except InvalidInput as error:
         source.problems.append(Problem("syntax", error))
         return source
-    if kind != "releases":
-        source.problems += [Problem("schema", error) for error in schema_problems(kind, source.document)]
+    source.problems += [Problem("schema", error) for error in schema_problems(kind, source.document)]
     return source
 
 

@@ -1,0 +1,179 @@
+import os
+import re
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.changes import _code as code
+from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
+from catalogctl.cli.options import (
+    Directory,
+    DryRun,
+    IdentityToken,
+    Json,
+    Key,
+    Keyless,
+    Reason,
+    Registry,
+    SigstoreConfig,
+    Trust,
+)
+from catalogctl.cli.report import Document, Failure, Report
+from catalogctl.cli.scopes import alike
+from catalogctl.cli.terminal import Terminal, counted, some_of
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, NotFound
+from catalogctl.model.value import replace
+from catalogctl.ops.apply import Applied, apply_releases
+from catalogctl.ops.plan import Waiting
+from catalogctl.publish.move import Moved, Mover
+from catalogctl.source.git import git_state
+from catalogctl.source.releases import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
+
+# A pull request's comment holds 65,536 characters.
+_LONGEST_MARKDOWN = 60_000
+
+
+class Format(StrEnum):
+    text = "text"
+    markdown = "markdown"
+
+
+class Output(Document):
+    # Every scope of the file. `bundle_digest` is the wanted one, also where the scope did not move.
+    moves: list[MoveDocument]
+    problems: list[Failure]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    file: Annotated[
+        Path | None, typer.Option("-f", "--file", metavar="FILE", help="Else the catalog's releases.yaml.")
+    ] = None,
+    format: Annotated[Format, typer.Option(help="Markdown suits a pull request's comment.")] = Format.text,
+    reason: Reason = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    key: Key = None,
+    keyless: Keyless = False,
+    identity_token: IdentityToken = None,
+    sigstore_config: SigstoreConfig = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """All is planned first: a hold, a closed gate or an unpublished bundle changes nothing anywhere. What the file
+    leaves out is left alone. A dry run needs no key, and takes bundles that are not pushed yet as pushed.
+
+    Example:
+      catalogctl apply --dry-run --format markdown
+    """
+    workspace = Workspace(ctx)
+    wanted = _load(workspace, file)
+    if wanted.problems:
+        applied = Applied((), wanted.problems, blocked=True, unpushed=frozenset())
+    else:
+        mover = _mover(workspace, wanted)
+        workspace.progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
+        applied = apply_releases(mover, wanted.releases)
+    moves, summary = _annotated(applied, wanted), _summary(applied, dry_run)
+
+    def show(out: Terminal) -> None:
+        if format is Format.markdown:
+            return out.verbatim(_markdown(moves, applied.problems, summary, dry_run))
+        show_moves(out, moves)
+        for problem in applied.problems[1:]:
+            out.error(problem)
+        return out.line((summary, "dim"))
+
+    problems = [failure for failure in map(Failure.of, applied.problems) if failure]
+    return Report(Output(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None))
+
+
+def _load(workspace: Workspace, file: Path | None) -> ReleasesFile:
+    path = workspace.paths([file])[0] if file else workspace.require_catalog().root / RELEASES_FILE
+    shown_as = str(file or RELEASES_FILE)
+    if not os.path.lexists(path):
+        hint = "List the wanted labels there, as `releases: [{product, label, bundle, cells}]`, or name a file with -f."
+        raise NotFound("there is no such file", place=shown_as, hint=hint)
+    return load_releases(path, shown_as, workspace.catalog)
+
+
+def _mover(workspace: Workspace, wanted: ReleasesFile) -> Mover:
+    """Its records name the commit, and their signed reason says what was not as that commit has it."""
+    mover, catalog = workspace.mover, workspace.catalog
+    if mover.dry_run:
+        return mover
+    git = workspace.git if catalog else git_state(wanted.path.absolute().parent)
+    if git is None:
+        return mover
+    reason = mover.reason
+    if differing := list(uncommitted(wanted, catalog, git)):
+        remark = f"not as committed: {some_of(differing)}"
+        reason = f"{reason} ({remark})" if reason else remark
+        workspace.warn(f"Commit {git.commit[:12]} differs in {some_of(differing)}. Any record of this run says so.")
+    return replace(mover, reason=reason, commit=lambda: git.commit)
+
+
+def _annotated(applied: Applied, wanted: ReleasesFile) -> list[Moved]:
+    percents = [release.percent for release in wanted.releases for _ in release.scopes]
+
+    def notes(move: Moved, percent: float | None) -> Iterator[str]:
+        if move.problem:
+            yield "waiting" if isinstance(move.problem, Waiting) else f"blocked: {move.problem.code}"
+        elif move.note:
+            yield move.note
+        elif percent and move.changed:
+            yield f"{percent:g}%"
+        if move.bundle_digest in applied.unpushed:
+            yield "not pushed yet"
+
+    pairs = zip(applied.moves, percents, strict=False)
+    return [replace(move, note="; ".join(notes(move, percent)) or None) for move, percent in pairs]
+
+
+def _summary(applied: Applied, dry_run: bool) -> str:
+    moved = counted(sum(move.changed for move in applied.moves), "scope")
+    if applied.blocked:
+        outcome = "would keep the run from changing anything" if dry_run else "kept the run from changing anything"
+        return f"{counted(len(applied.problems), 'problem')} {outcome}."
+    waiting = sum(isinstance(move.problem, Waiting) for move in applied.moves)
+    rest = f"; {waiting:,} must wait for a later run" if waiting else ""
+    return f"Dry run: {moved} would move{rest}." if dry_run else f"{moved} moved{rest}."
+
+
+def _markdown(moves: Sequence[Moved], problems: Sequence[CatalogError], summary: str, dry_run: bool) -> str:
+    """Users' text is only ever code in it, so it can hold no link, image, mention or markup."""
+    blocks = [f"**{summary}**"]
+    for problem in problems:
+        kind = "Waiting" if isinstance(problem, Waiting) else "Blocked"
+        lines = [f"- **{kind}** {code(problem.place) if problem.place else ''}".rstrip()]
+        lines += [f"  - {code(cause)}" for cause in problem.message.split("; ")]
+        lines += [f"  - Next: {code(step)}" for step in re.split(r"(?<=\.) (?=Run `)", problem.hint or "") if step]
+        blocks.append("\n".join(lines))
+    groups = alike(moves, lambda move: str(move.ref), lambda move: _item(move, dry_run))
+    for name, move in sorted(groups, key=lambda group: not (group[1].changed or group[1].problem)):
+        blocks.append(f"- {code(name)}: {_item(move, dry_run)}")
+    room = _LONGEST_MARKDOWN
+    for index, block in enumerate(blocks):
+        if (room := room - len(block) - 2) < 0:
+            left = counted(len(blocks) - index, "more item")
+            blocks[index:] = [f"{left} did not fit. Run `catalogctl apply --dry-run`."]
+            break
+    return "\n\n".join(blocks) + "\n"
+
+
+def _item(move: Moved, dry_run: bool) -> str:
+    before, after = (
+        code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
+    )
+    if move.changed:
+        return f"**{'would move' if dry_run else 'moved'}** {before} → {after}" + (
+            f" ({move.note})" if move.note else ""
+        )
+    return f"{after} ({move.note})" if move.note else f"{after}, unchanged"

@@ -1,0 +1,148 @@
+"""releases.yaml: the bundle that each label should have, checked as far as that needs no registry."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from catalogctl.model.digests import is_digest
+from catalogctl.model.document import Document, KeyPath, decode_text, parse_text, shown
+from catalogctl.model.errors import CatalogError, InvalidInput
+from catalogctl.model.names import CANARY, DEFAULT_CELL, is_tenant, scope_of
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.model.value import Value
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.draft import Draft
+from catalogctl.source.git import GitState
+from catalogctl.source.source_file import Problem
+from catalogctl.source.tree import read_file
+
+RELEASES_FILE = "releases.yaml"
+
+
+class Release(Value):
+    """One entry of the file."""
+
+    product: str
+    label: str
+    digest: str
+    cells: tuple[str, ...]
+    tenant: str | None = None
+    percent: float | None = None
+    # If the entry names its bundle by id.
+    draft: Draft | None = None
+
+    @property
+    def scopes(self) -> tuple[str, ...]:
+        return tuple(scope_of(cell, self.tenant) for cell in self.cells)
+
+
+class ReleasesFile(Value):
+    path: Path
+    text: str
+    releases: Sequence[Release]
+    problems: Sequence[InvalidInput]
+
+
+def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> ReleasesFile:
+    text = decode_text(read_file(path, shown_as), shown_as)
+    document = parse_text(text, shown_as)
+    if problems := schema_problems("releases", document):
+        return ReleasesFile(path, text, (), problems)
+    reading = Reading(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
+    return ReleasesFile(path, text, reading.releases, [*(each.error for each in reading.problems), *reading.broken])
+
+
+class Reading:
+    """The entries of a document that fits the schema. `cells` are the catalog's."""
+
+    def __init__(self, document: Document, catalog: Catalog | None, cells: Sequence[str]) -> None:
+        self.releases: list[Release] = []
+        self.problems: list[Problem] = []
+        # What is wrong in the files of the bundles that it names.
+        self.broken: list[InvalidInput] = []
+        self._document = document
+        self._catalog = catalog
+        self._cells = tuple(cells)
+        self._named: dict[tuple[str, str, str], KeyPath] = {}
+        for at, entry in document.select("releases", "*"):
+            self._read(at, entry)
+
+    def _read(self, at: KeyPath, entry: dict[str, Any]) -> None:
+        product, label, tenant = entry["product"], entry["label"], entry.get("tenant")
+        pinned = is_digest(entry["bundle"])
+        draft = None if pinned else self._draft(at, entry)
+        for index, cell in enumerate(entry.get("cells", ())):
+            if cell not in self._cells and self._cells != (DEFAULT_CELL,):
+                hint = suggestion(cell, self._cells) or "Add it to `cells` in catalog.yaml."
+                self._report((*at, "cells", index), f"the catalog has no cell {shown(cell)}", hint, "missing-reference")
+        if "percent" in entry and label != CANARY:
+            self._report((*at, "percent"), "only a canary takes a percent", "Leave it out, or write `label: canary`.")
+        if tenant is not None and not is_tenant(tenant):
+            return self._report((*at, "tenant"), "the tenant has a character that is not printable", "Remove it.")
+        if not (pinned or draft):
+            return None
+        percent = entry.get("percent") or (draft.canary.percent if draft and draft.canary else None)
+        if label == CANARY and percent is None:
+            self._report(at, "a canary needs a percent", "Add `percent: N`.")
+        cells = tuple(entry.get("cells", ())) or self._default_cells(draft)
+        if not cells:
+            self._report(at, f"nothing says which cells of {product} should get it", "Add `cells: [CELL]`.")
+        digest = draft.bundle.digest if draft else entry["bundle"]
+        release = Release(product, label, digest, cells, tenant, percent if label == CANARY else None, draft)
+        self.releases.append(release)
+        firsts = {scope: self._named.setdefault((product, label, scope), at) for scope in release.scopes}
+        if twice := next((scope for scope, first in firsts.items() if first != at), None):
+            message = f"{LabelRef(product, label, twice)} is also named on line {self._document.line(firsts[twice])}"
+            self._report(at, message, "Keep each scope in one entry of a label.", "duplicate-id")
+        return None
+
+    def _draft(self, at: KeyPath, entry: dict[str, Any]) -> Draft | None:
+        name, loader = entry["bundle"], self._catalog.loader if self._catalog else None
+        source = loader.by_id("bundle", name) if loader else None
+        if source is None:
+            hint = "Name a file in bundles/ without its extension, or a digest."
+            hint = suggestion(name, loader.ids("bundle")) or hint if loader else "Name the catalog with -C DIR."
+            self._report((*at, "bundle"), f"the catalog has no bundle {shown(name)}", hint, "missing-reference")
+            return None
+        try:
+            draft = source.draft()
+        except InvalidInput as error:
+            self.broken += [] if error in self.broken else [error]
+            return None
+        if draft.bundle.product != entry["product"]:
+            message = f"the bundle {shown(name)} is for the product {draft.bundle.product}, not {entry['product']}"
+            self._report((*at, "product"), message, "Correct one of them.", "missing-reference")
+        return draft
+
+    def _default_cells(self, draft: Draft | None) -> tuple[str, ...]:
+        own = ((draft.cell,) if draft.cell else draft.cells) if draft else ()
+        return own or (self._cells if len(self._cells) == 1 else ())
+
+    def _report(self, at: KeyPath, message: str, hint: str, rule: str = "schema") -> None:
+        error = InvalidInput(message, path=self._document.path, line=self._document.line(at), hint=hint)
+        self.problems.append(Problem(rule, error))
+
+
+def uncommitted(file: ReleasesFile, catalog: Catalog | None, git: GitState) -> Iterator[str]:
+    """The file, and each bundle that it names by id, if the commit does not have it so."""
+    from catalogctl.source.loader import Loader
+    from catalogctl.source.revision import Revision
+
+    real = file.path.resolve()
+    try:
+        with closing(Revision(real.parent, git.commit)) as committed:
+            same = decode_text(committed.read(real.name), real.name) == file.text
+    except CatalogError:
+        same = False
+    if not same:
+        yield file.path.name
+    digests = {each.draft.id: each.digest for each in file.releases if each.draft}
+    if catalog and digests:
+        with closing(Revision(catalog.root, git.commit)) as committed:
+            loader = Loader(committed)
+            for name, digest in digests.items():
+                source = loader.by_id("bundle", name)
+                if not (source and source.value and source.digest == digest):
+                    yield f"the bundle {name}"
