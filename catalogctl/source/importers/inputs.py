@@ -54,7 +54,7 @@ class Node:
         if not isinstance(self.value, str):
             return self
         try:
-            return self.holding(_parse(self.value, ".json").value)
+            return self.holding(parse_text(self.value, ".json", _AnyNumber(".json")).value)
         except InvalidInput as error:
             raise self.error(f"in the text of this value: {error.message}", error.hint) from None
 
