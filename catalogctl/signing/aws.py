@@ -1,5 +1,6 @@
 """A key in AWS KMS: awskms://[ENDPOINT]/KEY, where KEY is an id, alias/NAME or the ARN of either."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ _URI = re.compile(
     r"(?P<key>[\w-]+|alias/[\w/-]+|arn:[\w-]+:kms:(?P<region>[\w-]+):\d+:(?:key|alias)/[\w/-]+)",
     re.ASCII,
 )
+_MAX_RAW_BYTES = 4096
 _REFUSALS = ("AccessDenied", "ExpiredToken", "InvalidSignature", "UnrecognizedClient", "IncompleteSignature")
 _ACCESS_HINT = "Use AWS credentials that allow kms:GetPublicKey and kms:Sign on this key."
 
@@ -53,10 +55,12 @@ class AwsKey:
             raise kms.wrong_kind(uri, " for ".join(kind), hint)
         self.public_key = public_key_of(loaded, uri)
 
-    def sign_digest(self, sha256: bytes) -> bytes:
+    def sign(self, data: bytes) -> bytes:
+        # AWS takes a digest of any message, but some emulators of it take only the message itself.
+        message, kind = (data, "RAW") if len(data) <= _MAX_RAW_BYTES else (hashlib.sha256(data).digest(), "DIGEST")
         with self._asking("sign"):
             answer = self._client.sign(
-                KeyId=self._arn, Message=sha256, MessageType="DIGEST", SigningAlgorithm="ECDSA_SHA_256"
+                KeyId=self._arn, Message=message, MessageType=kind, SigningAlgorithm="ECDSA_SHA_256"
             )
             return bytes(answer["Signature"])
 

@@ -19,7 +19,7 @@ try:
     from sigstore.verify import Verifier
     from sigstore_models.trustroot import v1 as trustroot
 except ImportError:
-    raise missing_extra("keyless", "keyless signatures") from None
+    raise missing_extra("keyless", "checking a keyless signature") from None
 
 _ISSUER_AS_TEXT = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.1")
 _USERNAME = x509.ObjectIdentifier("1.3.6.1.4.1.57264.1.7")

@@ -16,6 +16,7 @@ from catalogctl.signing.envelope import Envelope
 from catalogctl.signing.token import TOKEN_HINT, find_token, without_token
 
 if TYPE_CHECKING:
+    from sigstore.dsse import Statement
     from sigstore.models import ClientTrustConfig
     from sigstore.sign import Signer as SigstoreSigner
 
@@ -50,13 +51,11 @@ class KeylessSigner:
         return (self._certified or self._current()).identity
 
     def sign(self, statement: bytes) -> bytes:
-        from sigstore.dsse import Statement
-
         from catalogctl.signing.certificate import verified_identity
 
-        signer, parsed = self._current().signer, Statement(statement)
+        signer = self._current().signer
         try:
-            envelope = signer.sign_dsse(parsed).to_json().encode()
+            envelope = signer.sign_dsse(_verbatim(statement)).to_json().encode()
         except Exception as error:  # The library has no one class for what a service can get wrong.
             raise Unreachable(
                 f"the transparency log did not record the signature: {_cause(error)}",
@@ -134,6 +133,15 @@ def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner
         # A parser's message quotes its input, which is the token if two options were swapped.
         cause = "its keys or values are not as expected" if isinstance(error, ValueError) else _cause(error)
         raise InvalidInput(f"this is no client trust config: {cause}", path=str(config), hint=_CONFIG_HINT) from None
+
+
+def _verbatim(statement: bytes) -> "Statement":
+    """The library's constructor demands a name for each subject, which in-toto leaves optional and cosign omits."""
+    from sigstore.dsse import Statement
+
+    wrapped = Statement.__new__(Statement)
+    wrapped._contents = statement
+    return wrapped
 
 
 def _cause(error: BaseException) -> str:

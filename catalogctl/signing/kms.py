@@ -1,6 +1,5 @@
 """Signing with a key that never leaves a key management service, named by cosign's URIs."""
 
-import hashlib
 from typing import Protocol
 
 from catalogctl.model.errors import InvalidInput, Unreachable
@@ -17,8 +16,8 @@ class RemoteKey(Protocol):
 
     public_key: PublicKey
 
-    def sign_digest(self, sha256: bytes) -> bytes:
-        """The signature, in DER."""
+    def sign(self, data: bytes) -> bytes:
+        """The signature of its SHA-256, in DER."""
 
 
 class KmsSigner:
@@ -29,7 +28,7 @@ class KmsSigner:
 
     def sign(self, statement: bytes) -> bytes:
         signed = bytes_to_sign(statement)
-        signature = self._key.sign_digest(hashlib.sha256(signed).digest())
+        signature = self._key.sign(signed)
         if not verifies(self.principal, signature, signed):
             raise Unreachable(
                 "the service returned a signature that its public key does not verify",

@@ -1,6 +1,7 @@
 """A key in Vault's transit engine: hashivault://NAME."""
 
 import base64
+import hashlib
 import os
 import re
 from collections.abc import Iterator
@@ -44,11 +45,11 @@ class VaultKey:
             raise kms.wrong_kind(uri, kind, f"Make one with `vault write {self._mount}/keys/NAME type=ecdsa-p256`.")
         self.public_key = load_public_key(pem, uri)
 
-    def sign_digest(self, sha256: bytes) -> bytes:
+    def sign(self, data: bytes) -> bytes:
         with self._asking("sign"):
             answer = self._transit.sign_data(
                 self._name,
-                hash_input=base64.b64encode(sha256).decode(),
+                hash_input=base64.b64encode(hashlib.sha256(data).digest()).decode(),
                 key_version=self._version,
                 hash_algorithm="sha2-256",
                 prehashed=True,
