@@ -11,7 +11,6 @@ from catalogctl.model.errors import InvalidInput, Malformed, Revoked, UsageError
 from catalogctl.model.manifest import Artifact
 from catalogctl.model.statement import EvalPredicate, Statement, build_statement
 from catalogctl.model.tags import content_tag
-from catalogctl.model.times import format_instant
 from catalogctl.model.value import Value
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach, signed_attachments
@@ -63,7 +62,7 @@ def attest(
     predicate = EvalPredicate(
         domain=policy.domain,
         product=product,
-        time=format_instant(reader.clock()),
+        time=reader.clock().replace(microsecond=0),
         format=run.format,
         total=tally.total,
         passed=tally.passed,

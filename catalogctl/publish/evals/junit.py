@@ -68,7 +68,8 @@ def _parse(data: bytes, path: str) -> tuple[Element, bool]:
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, builder.data
     parser.StartDoctypeDeclHandler = doctype
-    parser.CommentHandler = parser.ProcessingInstructionHandler = lambda *_: asides.append(True)
+    parser.CommentHandler = lambda text: asides.append(True)
+    parser.ProcessingInstructionHandler = lambda target, text: asides.append(True)
     try:
         parser.Parse(data, True)
     except expat.ExpatError as error:

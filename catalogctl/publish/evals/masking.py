@@ -9,6 +9,7 @@ from catalogctl.lint.secrets.scan import MASK, mask_secrets
 _CREDENTIAL_NAME = re.compile(r"(?i)(?:^|[^a-z])(?:auth|authorization|cookie|pfx|pwd)$|access_?key_?id$")
 # Anything shorter would also match ordinary words.
 _SHORTEST_ECHO = 8
+_FEW = 200
 
 
 class Masker:
@@ -17,12 +18,15 @@ class Masker:
     def __init__(self) -> None:
         self.count = 0
         self.names_credential = cache(_names_credential)
-        self._known: set[str] = set()
+        # By their first characters.
+        self._known: dict[str, set[str]] = {}
         self._masked = cache(self._mask)
 
     def learn(self, value: str) -> None:
         # The last word is the token of `Bearer TOKEN`.
-        self._known.update(part for part in (value, *value.split()[-1:]) if len(part) >= _SHORTEST_ECHO)
+        for part in (value, *value.split()[-1:]):
+            if len(part) >= _SHORTEST_ECHO:
+                self._known.setdefault(part[:_SHORTEST_ECHO], set()).add(part)
 
     def whole(self, value: str) -> str:
         return self._counted(value, value and MASK)
@@ -31,7 +35,11 @@ class Masker:
         return self._counted(value, self._masked(value))
 
     def _mask(self, value: str) -> str:
-        for secret in sorted((known for known in self._known if known in value), key=lambda s: (-len(s), s)):
+        # With a credential in every case, trying each on every text would take quadratic time.
+        many = len(self._known) > _FEW
+        starts = {value[at : at + _SHORTEST_ECHO] for at in range(len(value))} if many else self._known
+        echoed = [known for start in starts for known in self._known.get(start, ()) if known in value]
+        for secret in sorted(echoed, key=lambda known: (-len(known), known)):
             value = value.replace(secret, MASK)
         return mask_secrets(value)
 

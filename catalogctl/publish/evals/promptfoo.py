@@ -39,12 +39,15 @@ def read_promptfoo(data: bytes, path: str) -> Run:
     if summary.get("version", _VERSIONS[-1]) not in _VERSIONS:
         raise InvalidInput("the result's version is not 1, 2 or 3", path=path, hint="Upgrade catalogctl.")
     config = _map(document, "config")
-    rows = [_row(row) for row in written]
+    rows, told = [_row(row) for row in written], _told(summary)
+    if 0 < told < _distinct(rows):
+        # Rows were added after the run, so their numbers do not tell copies apart.
+        rows = [row._replace(case=_content(each)) for row, each in zip(rows, written, strict=True)]
     notes = [part.get(key) for part in (document, summary, config) for key in ("metadata", "tags", "description")]
     mentions = frozenset(mentions_in([*notes, _texts(document), _texts(summary)]))
     masked = _masked(document, masker)
     stored = json.dumps(masked, separators=(",", ":")).encode() if masker.count else data
-    missing = max(_dropped(summary, rows), _never_run(config, written))
+    missing = max(0, told - _distinct(rows), _never_run(config, written))
     return Run("promptfoo", rows, mentions, missing, stored, "application/json", masker.count)
 
 
@@ -102,14 +105,21 @@ def _has_threshold(row: dict[str, Any]) -> bool:
     return any(item.get("threshold") for item in (case, *sets))
 
 
-def _dropped(summary: dict[str, Any], rows: list[Row]) -> int:
-    """Totals never add a pass, but they can show that rows are gone."""
+def _told(summary: dict[str, Any]) -> int:
+    """Totals never add a pass, but they can show that rows were dropped or added."""
     metrics = [_map(prompt, "metrics") for prompt in _list(summary, "prompts")]
-    told = max(
+    return max(
         _sum(_map(summary, "stats"), "successes", "failures", "errors"),
         sum(_sum(each, "testPassCount", "testFailCount", "testErrorCount") for each in metrics),
     )
-    return max(0, told - len({row.case or index for index, row in enumerate(rows)}))
+
+
+def _distinct(rows: list[Row]) -> int:
+    return len({row.case or index for index, row in enumerate(rows)})
+
+
+def _content(row: dict[str, Any]) -> str:
+    return json.dumps({key: value for key, value in row.items() if key not in ("id", "testIdx")}, sort_keys=True)
 
 
 def _never_run(config: dict[str, Any], rows: list[dict[str, Any]]) -> int:

@@ -1,0 +1,74 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
+from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.report import Report
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import Conflict
+from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
+from catalogctl.publish.evals.provider import EvalTarget
+from catalogctl.runtime.providers import PROVIDERS
+
+Output = ExportOutput
+
+
+def command(
+    ctx: typer.Context,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
+    output: OutputFile = None,
+    url: Annotated[
+        str | None, typer.Option(metavar="BASE", help="The API's base address; else the provider's public one.")
+    ] = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="P", help=f"One of {', '.join(PROVIDERS)}; else the model's.")
+    ] = None,
+    prompt: Annotated[str | None, typer.Option(metavar="ID", help="Another of the bundle's prompts.")] = None,
+    agent: Annotated[str | None, typer.Option(metavar="ID", help="One of the bundle's agents.")] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What that API calls the bundle's model or weights.")
+    ] = None,
+    # The exported provider runs the command with this, and then writes a test case on each line of stdin.
+    answer: Annotated[str | None, typer.Option(metavar="DIGEST", hidden=True)] = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> Report:
+    """List the file under `providers` as file://bundle.cjs. It needs catalogctl on PATH when promptfoo runs.
+
+    Example:
+      catalogctl export promptfoo support-agent-us-east --url http://localhost:8000/v1 -o bundle.cjs
+    """
+    workspace = Workspace(ctx)
+    bundle, pinned = _bundle(workspace, ref)
+    target = EvalTarget(bundle, provider, prompt, agent, model)
+    if answer is None:
+        if output and output.suffix not in (".cjs", ".js"):
+            workspace.warn("The provider is JavaScript: promptfoo loads it only under a name that ends in .cjs or .js.")
+        return exported(target.provider_file(pinned, url), output)
+    if bundle.digest != answer:
+        raise Conflict(
+            f"the bundle has changed since the provider was exported: it was {answer}, and is {bundle.digest}",
+            place=ref,
+            hint="Run `catalogctl export promptfoo` again.",
+        )
+    for line in sys.stdin.buffer:
+        print(target.answer(line), flush=True)
+    return exported("", None)
+
+
+def _bundle(workspace: Workspace, text: str) -> tuple[Bundle, str]:
+    """The bundle, and a reference to it that no label's move changes."""
+    ref = parse_ref(text)
+    if isinstance(ref, DraftRef):
+        return workspace.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle, text
+    from catalogctl.reader.resolve import resolve
+
+    resolution = resolve(workspace.reader, ref)
+    for note in resolution.notes:
+        workspace.warn(note)
+    return resolution.bundle, str(DigestRef(resolution.bundle.product, resolution.bundle.digest))
