@@ -128,7 +128,10 @@ class Workspace:
             if key and key != os.environ.get("CATALOG_KEY"):
                 raise UsageError("--key and --keyless exclude each other", hint="Use one of them.")
             config = self._options.get("sigstore_config")
-            return open_keyless_signer(token, Path(config) if config else None)
+            keyless = open_keyless_signer(token, Path(config) if config else None)
+            if self.policy_path and self.policy.trusted_root:
+                keyless.readers = (self.policy.trusted_root, self.policy.origin)
+            return keyless
         if token:
             raise UsageError("--identity-token is for keyless signing", hint="Add --keyless.")
         if not key and self.catalog:

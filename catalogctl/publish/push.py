@@ -150,7 +150,8 @@ class _ProductPush:
         publisher = self._publisher
         policy = publisher.policy or Policy.trusting_nobody()
         if publisher.signer:
-            policy = Policy.trusting(publisher.signer.principal, "this signer", policy.trusted_root)
+            root = policy.trusted_root or getattr(publisher.signer, "trusted_root", None)
+            policy = Policy.trusting(publisher.signer.principal, "this signer", root)
         content = self._stored.under(policy)
         for search in (listed, tagged) if thorough else (listed,):
             found = search(content, [digest])

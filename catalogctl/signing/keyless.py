@@ -43,6 +43,8 @@ class KeylessSigner:
         self._context = SigningContext.from_trust_config(config)
         # Of the instance that signs, as JSON. It says nothing about what readers trust.
         self.trusted_root: dict[str, Any] = json.loads(config.trusted_root._inner.to_json())
+        # The policy's root and origin, if there is one: a signature that its readers would refuse is not published.
+        self.readers: tuple[dict[str, Any], str] | None = None
         self._certified: _Certified | None = None
         self._certifying: SingleFlight[_Certified] = SingleFlight()
 
@@ -67,6 +69,12 @@ class KeylessSigner:
         except Untrusted as error:
             hint = "The instance's services do not match its trusted root. Nothing was published with this signature."
             raise Unreachable(error.message, place=self._origin, hint=hint) from None
+        if self.readers and self.readers[0] != self.trusted_root:
+            try:
+                verified_identity(Envelope.read(envelope), *self.readers)
+            except Untrusted as error:
+                hint = "Sign through the instance in the policy's trustedRoot, or bring that root up to date."
+                raise Untrusted(error.message, place=self.readers[1], hint=hint) from None
         return envelope
 
     def _current(self) -> _Certified:

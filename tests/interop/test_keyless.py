@@ -123,3 +123,15 @@ def test_a_reader_without_keyless_signers_never_loads_the_library(shop):
     process = shop.spawn("verify", PRODUCTION, env=imports)
     assert "sigstore.verify" not in process.communicate()[1]
     assert process.returncode == 1
+
+
+def test_a_signature_that_the_policys_readers_would_refuse_is_not_published(shop):
+    with Sigstore() as other:
+        (shop.cwd / "trusted_root.json").write_text(json.dumps(other.trusted_root))
+    assert shop.json("push", BUNDLE, *shop.keyless, code=1)["error"]["code"] == "untrusted"
+    assert shop.json("list")["bundles"] == []
+
+
+def test_a_second_keyless_push_without_a_policy_signs_nothing(shop):
+    (shop.cwd / "trust.yaml").unlink()
+    assert [shop.json("push", BUNDLE, *shop.keyless)["bundles"][0]["changed"] for _ in range(2)] == [True, False]
