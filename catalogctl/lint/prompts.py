@@ -1,7 +1,7 @@
 """The checks of prompts, alone and in their bundles."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from catalogctl.lint.finding import Finding
@@ -17,13 +17,16 @@ from catalogctl.source.prompt_formats.reading import Wish, error_in, reading_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
 
-_TAKE_IMAGE_PARTS = ("openai", "vllm")
 _HINTS = {
     "model": "Describe it in models/ and name that as the bundle's model, or remove it.",
     "tool": "Add it to the bundle's toolset, or remove it.",
     "toolChoice": "Set toolChoice in the bundle's serving config, or remove it.",
     "structuredOutput": "Write the schema out here, or name one as structuredOutput in the bundle's serving config.",
     "strict": "Set strict in the bundle's serving config, or remove it.",
+}
+_IMAGE_LIMITS: dict[str, tuple[str, Literal["error", "warning"]]] = {
+    "gemini": ("a request for gemini takes this image only as a data: URL", "warning"),
+    "bedrock": ("a request for bedrock cannot take a prompt's image", "error"),
 }
 _BUNDLED: WeakKeyDictionary[Tree, set[str]] = WeakKeyDictionary()
 
@@ -41,9 +44,8 @@ def check_lines(source: SourceFile) -> Iterator[Finding]:
 def check_unbundled(source: SourceFile) -> Iterator[Finding]:
     """A prompt that a bundle takes in is judged with that bundle instead."""
     reading = reading_of(source)
-    if (reading.wishes or reading.outline.media) and source.path not in _bundled(source.tree):
+    if reading.wishes and source.path not in _bundled(source.tree):
         yield from _ungranted(source, reading.wishes, "no bundle uses this prompt")
-        yield from _media(source)
 
 
 def check_headers(source: SourceFile) -> Iterator[Finding]:
@@ -58,8 +60,7 @@ def check_headers(source: SourceFile) -> Iterator[Finding]:
             wishes = [wish for wish in reading_of(prompt).wishes if not _is_granted(wish, bundle, model)]
             yield from _ungranted(prompt, wishes, f"{source.path} does not do the same")
             yield from _overridden(prompt, bundle, source.path)
-            if model and model.provider not in _TAKE_IMAGE_PARTS:
-                yield from _media(prompt)
+            yield from _media(prompt, model.provider) if model else ()
 
 
 def _bundled(tree: Tree) -> set[str]:
@@ -96,11 +97,11 @@ def _ungranted(source: SourceFile, wishes: list[Wish], reason: str) -> Iterator[
         yield Finding.of(RULE, error, "warning")
 
 
-def _media(source: SourceFile) -> Iterator[Finding]:
-    if use := reading_of(source).outline.media:
-        message = "this image is rendered as a part of OpenAI's chat format, which only openai and vllm take"
-        error = error_in(source, use.part, use.line, message, "For other providers, send it in the conversation.")
-        yield Finding.of(RULE, error, "warning")
+def _media(source: SourceFile, provider: str) -> Iterator[Finding]:
+    if (use := reading_of(source).outline.media) and provider in _IMAGE_LIMITS:
+        message, severity = _IMAGE_LIMITS[provider]
+        error = error_in(source, use.part, use.line, message, "Send the image in the conversation instead.")
+        yield Finding.of("provider", error, severity)
 
 
 def _overridden(source: SourceFile, bundle: Bundle, path: str) -> Iterator[Finding]:

@@ -10,7 +10,7 @@ from catalogctl.model.document import KeyPath, children, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.member import Member
 from catalogctl.runtime.providers import PROVIDERS, SELF_HOSTED, provider_named
-from catalogctl.runtime.providers.provider import OUTPUT, Objection, Provider
+from catalogctl.runtime.providers.provider import OUT_OF_RANGE, OUTPUT, Objection, Provider
 from catalogctl.runtime.providers.settings import Function, Settings, tool_names
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
@@ -85,7 +85,7 @@ def check_sampling(serving: SourceFile) -> Iterator[Finding]:
         if not serving.problems and _nobody_takes(key := str(at[-1]), value):
             reason = PROVIDERS[SELF_HOSTED].against_value(key, value)
             message = f"no provider takes {key} {shown(value)}; for {SELF_HOSTED}, {reason}"
-            yield Finding.of(_RULE, serving.error(at, message, "Change it."))
+            yield Finding.of(_RULE, serving.error(at, message, OUT_OF_RANGE))
 
 
 def check_bundle(bundle: SourceFile) -> Iterator[Finding]:

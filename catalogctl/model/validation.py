@@ -22,18 +22,28 @@ _TYPE_NAMES = {
     "boolean": "true or false",
     "null": "empty",
 }
+_EXAMPLES = {
+    "string": "text, in quotes if it starts with a bracket or has ': ' in it",
+    "object": "KEY: VALUE pairs, indented below it",
+    "array": "a list, such as [a, b], even for one item",
+    "integer": "a whole number, such as 100",
+    "number": "a number, such as 0.5",
+    "boolean": "true or false",
+    "null": "nothing after the key",
+}
+# What is wrong, and the next step.
 _DEMANDS = {
-    "minimum": "must be at least {}",
-    "maximum": "must be at most {}",
-    "exclusiveMinimum": "must be above {}",
-    "exclusiveMaximum": "must be below {}",
-    "minLength": "must have at least {} character(s)",
-    "maxLength": "must have at most {} character(s)",
-    "minItems": "must have at least {} item(s)",
-    "maxItems": "must have at most {} item(s)",
-    "minProperties": "must have at least {} key(s)",
-    "maxProperties": "must have at most {} key(s)",
-    "uniqueItems": "lists the same item twice",
+    "minimum": ("must be at least {}", "Raise it to {} or more."),
+    "maximum": ("must be at most {}", "Lower it to {} or less."),
+    "exclusiveMinimum": ("must be above {}", "Raise it above {}."),
+    "exclusiveMaximum": ("must be below {}", "Lower it below {}."),
+    "minLength": ("must have at least {} character(s)", "Fill it in."),
+    "maxLength": ("must have at most {} character(s)", "Shorten it."),
+    "minItems": ("must have at least {} item(s)", "Add the missing items."),
+    "maxItems": ("must have at most {} item(s)", "Remove all but {}."),
+    "minProperties": ("must have at least {} key(s)", "Add the missing keys."),
+    "maxProperties": ("must have at most {} key(s)", "Remove all but {}."),
+    "uniqueItems": ("lists the same item twice", "Remove the repeat."),
 }
 
 # Where, what is wrong there, and the next step.
@@ -146,11 +156,12 @@ def _explained(error: Any, base: KeyPath) -> Iterator[_Explanation]:
         choices = wanted if keyword == "enum" else [wanted]
         near = isinstance(value, str) and suggestion(value, (each for each in choices if isinstance(each, str)))
         listed = " or ".join(repr(each) if isinstance(each, str) else shown(each) for each in choices)
-        yield at, f"{name} must be {listed}, not {shown(value)}", near or advice or "Change it."
+        yield at, f"{name} must be {listed}, not {shown(value)}", near or advice or f"Write {listed}."
     elif keyword == "pattern":
         yield at, f"{name} cannot be {shown(value)}", advice or f"It must match {wanted}."
     elif keyword in _DEMANDS:
-        yield at, f"{name} {_DEMANDS[keyword].format(wanted)}", advice or "Change it."
+        demand, step = (each.format(wanted) for each in _DEMANDS[keyword])
+        yield at, f"{name} {demand}", advice or step
     elif keyword == "dependentRequired":
         for key, others in wanted.items():
             for other in others:
@@ -193,7 +204,8 @@ def _wrong_type(at: KeyPath, types: list[str], value: Any, advice: str | None) -
         advice = "Write digits and a decimal point, without quotes or a unit."
     elif isinstance(value, str) and "boolean" in types and "object" not in types:
         advice = "Write true or false: yes, no, on and off are text."
-    return at, f"{key_name(at)} must be {wanted}, but is {found}", advice or "Change it."
+    example = _EXAMPLES[min(types, key=lambda each: each == "null")]
+    return at, f"{key_name(at)} must be {wanted}, but is {found}", advice or f"Write {example}."
 
 
 def _unknown_keys(value: dict[str, Any], schema: dict[str, Any]) -> Iterator[str]:

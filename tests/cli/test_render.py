@@ -85,3 +85,10 @@ def test_text_cannot_act_on_the_terminal(shop):
     assert "vllm request" in out
     assert not {"\x1b", "\u202e"} & set(out)
     assert not any(line.lstrip().startswith("::") for line in out.splitlines())
+
+
+def test_a_prompt_with_an_image_is_shown(tmp_path):
+    write(tmp_path, {"look.prompt": "Describe {{media url=photo}}"})
+    cli, arguments = Cli(tmp_path), ("render", "look.prompt", "--var", "photo=https://example.com/a.png")
+    assert cli.json(*arguments)["messages"][0]["content"][1]["image_url"] == {"url": "https://example.com/a.png"}
+    assert "[image: https://example.com/a.png]" in cli(*arguments).out

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 from catalogctl.model.document import parse_document
-from catalogctl.model.validation import schema_problems
+from catalogctl.model.validation import explain, schema_problems
 
 SCHEMAS = sorted((Path(__file__).parents[2] / "schemas").glob("*.schema.json"))
 
@@ -52,3 +52,18 @@ def test_messages_do_not_echo_what_may_be_a_secret():
     found = problems("catalog", f"cells: [{value}]\n{value}: 1\nsettle: {value}")
     assert len(found) == 3
     assert "Zx81" not in "".join(found)
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "step"),
+    [
+        ({"type": "array"}, "a", "Write a list, such as [a, b], even for one item."),
+        ({"type": ["null", "object"]}, "[a]", "Write KEY: VALUE pairs, indented below it."),
+        ({"type": "integer"}, "1.5", "Write a whole number, such as 100."),
+        ({"enum": ["read", "write"]}, "x", "Write 'read' or 'write'."),
+        ({"minimum": 1}, "0", "Raise it to 1 or more."),
+        ({"uniqueItems": True}, "[a, a]", "Remove the repeat."),
+    ],
+)
+def test_a_schema_without_advice_still_gives_a_next_step(schema, value, step):
+    assert [each.hint for each in explain(schema, parse_document(value.encode(), "f.yaml"))] == [step]

@@ -8,24 +8,21 @@ from catalogctl.cli.options import Directory, Json, Registry, Trust
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.workspace import Workspace
-from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import children, parse_document, parse_text, shown
-from catalogctl.model.errors import InvalidInput, UsageError
-from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
-from catalogctl.model.validation import suggestion
 from catalogctl.runtime.assembly import Assembly
 from catalogctl.runtime.providers import PROVIDERS
-from catalogctl.runtime.providers.vllm import Vllm
+from catalogctl.runtime.providers.gaps import gaps_in
+from catalogctl.source.file_bundle import bundle_at
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.objects import sources_at
-from catalogctl.source.tree import read_file
+from catalogctl.source.variables import parse_variable, variables_in
 
 
 class MessageDocument(Document):
     role: str
-    content: str
+    # A list of parts in OpenAI's chat format, if the message has an image.
+    content: str | list[dict[str, Any]]
 
 
 class Output(Document):
@@ -63,21 +60,24 @@ def command(
     _check_encoding(*var or (), *message or (), model or "")
     assembly = Assembly(_bundle(workspace, ref))
     declared = assembly.variables(prompt=prompt, agent=agent)
-    variables = _from_file(workspace.paths([vars_file])[0], declared) if vars_file else {}
-    variables |= dict(_variable(pair, declared) for pair in var or ())
+    variables = variables_in(workspace.paths([vars_file])[0], declared) if vars_file else {}
+    variables |= dict(parse_variable(pair, declared) for pair in var or ())
     conversation = [{"role": "user", "content": text} for text in message or ()]
     messages = assembly.render(variables, conversation, prompt=prompt, agent=agent)
     own = assembly.provider(agent)
     name, request = own if provider is None else provider, None
     if name is not None:
         request = assembly.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
-        _warn_of_gaps(workspace, name, request, None if model else own)
+        for gap in gaps_in(name, request, None if model else own):
+            workspace.warn(gap)
     output = Output([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 
     def show(out: Terminal) -> None:
         for each in output.messages:
             out.line((each.role, "bold cyan"))
-            out.text(each.content, indent="  ")
+            parts: list[dict[str, Any]] = [{"text": each.content}] if isinstance(each.content, str) else each.content
+            for part in parts:
+                out.text(part["text"] if "text" in part else f"[image: {part['image_url']['url']}]", indent="  ")
         if request is not None:
             out.line()
             out.line((f"{name} request", "bold cyan"))
@@ -96,7 +96,7 @@ def _check_encoding(*arguments: str) -> None:
 def _bundle(workspace: Workspace, text: str) -> Bundle:
     [path] = workspace.paths([Path(text)])
     if KINDS["prompt"].suffix(text):
-        return _from_path(workspace, path)
+        return bundle_at(workspace.catalog, path, workspace.warn)
     ref = parse_ref(text)
     if isinstance(ref, DraftRef):
         return workspace.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle
@@ -106,76 +106,3 @@ def _bundle(workspace: Workspace, text: str) -> Bundle:
     for note in resolution.notes:
         workspace.warn(note)
     return resolution.bundle
-
-
-def _from_path(workspace: Workspace, path: Path) -> Bundle:
-    """A bundle's file, or a bundle that holds this prompt file alone."""
-    inside = workspace.catalog and workspace.catalog.relative(path)
-    kind = "bundle" if inside and inside.startswith(f"{KINDS['bundle'].folder}/") else "prompt"
-    sources = list(sources_at(workspace.catalog, path, kind))
-    if len(sources) != 1:
-        raise UsageError("this is not one file", place=str(path), hint="Name a prompt's file.")
-    if kind == "bundle":
-        return sources[0].draft().bundle
-    member = sources[0].member()
-    for note in sources[0].notes:
-        workspace.warn(str(note.error))
-    members = {each.kind: each for each in (member, EMPTY_TOOLSET, EMPTY_SERVING)}
-    spec = BundleSpec("draft", member.link, EMPTY_TOOLSET.link, EMPTY_SERVING.link)
-    return Bundle.of(spec, lambda kind, _: members[kind])
-
-
-def _from_file(path: Path, declared: dict[str, JsonSchema]) -> dict[str, Any]:
-    document = parse_document(read_file(path, str(path)), str(path))
-    if not isinstance(document.value, dict | None):
-        raise InvalidInput("the file is not a mapping", path=str(path), hint="Write NAME: VALUE for each variable.")
-    for name in document.value or ():
-        if name not in declared:
-            raise InvalidInput(_unknown(name), path=str(path), line=document.line([name]), hint=_known(name, declared))
-    return dict(document.value or {})
-
-
-def _variable(pair: str, declared: dict[str, JsonSchema]) -> tuple[str, Any]:
-    name, equals, text = pair.partition("=")
-    if not equals:
-        raise UsageError(f"--var {shown(pair)} has no '='", hint="Write --var NAME=VALUE.")
-    if name not in declared:
-        raise UsageError(_unknown(name), hint=_known(name, declared))
-    if _takes_text(declared[name], text):
-        return name, text
-    # Text that is no other value stays text, so that the variable's schema says what was wanted.
-    value = parse_text(text, f"--var {name}").value if text.strip() else text
-    return name, text if isinstance(value, str) else value
-
-
-def _takes_text(schema: Any, text: str) -> bool:
-    if not isinstance(schema, dict):
-        return True
-    if "enum" in schema or "const" in schema:
-        return text in (schema.get("const"), *(value for _, value in children(schema.get("enum"))))
-    if branches := schema.get("anyOf") or schema.get("oneOf"):
-        return any(_takes_text(branch, text) for _, branch in children(branches))
-    types = schema.get("type", "string")
-    return "string" in (types if isinstance(types, list) else [types])
-
-
-def _unknown(name: str) -> str:
-    return f"the prompt has no variable {shown(name)}"
-
-
-def _known(name: str, declared: dict[str, JsonSchema]) -> str:
-    return suggestion(name, declared) or (f"It has {', '.join(map(shown, declared))}." if declared else "It has none.")
-
-
-def _warn_of_gaps(workspace: Workspace, name: str, request: dict[str, Any], named_for: str | None) -> None:
-    provider = PROVIDERS[name]
-    if provider.model_key and provider.model_key not in request:
-        workspace.warn("The request names no model. Give one with --model.")
-    # An API that follows OpenAI's takes the same names.
-    elif named_for and named_for != name and not {named_for, name} <= {"openai", "openai-responses", Vllm.name}:
-        workspace.warn(f"The model's name is the one for {named_for}. Give the one for {name} with --model.")
-    if isinstance(provider, Vllm) and (unset := provider.left_to_the_server(request)):
-        workspace.warn(
-            f"Nothing sets {', '.join(unset)}: vLLM takes them from the weights' generation_config.json, "
-            "unless it runs with --generation-config vllm."
-        )

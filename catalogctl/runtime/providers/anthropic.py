@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
-from catalogctl.runtime.providers import schemas
+from catalogctl.runtime.providers import images, schemas
 from catalogctl.runtime.providers.messages import role_at, split_system
 from catalogctl.runtime.providers.provider import NOT_STRICT, OUTPUT, Body, Objection, Parameter, Provider
 from catalogctl.runtime.providers.schemas import Fault, SchemaRule
@@ -88,11 +88,25 @@ class Anthropic(Provider):
 
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
         system, rest = split_system(messages)
-        rest = [{**each, "role": role_at(self.name, each, _ROLES)} if isinstance(each, dict) else each for each in rest]
+        rest = [self._message(each) if isinstance(each, dict) else each for each in rest]
         if not system:
             return {"messages": rest, **fixed}
         blocks = system[0] if len(system) == 1 else [{"type": "text", "text": text} for text in system]
         return {"system": blocks, "messages": rest, **fixed}
+
+    def _message(self, message: Body) -> Body:
+        message = {**message, "role": role_at(self.name, message, _ROLES)}
+        if images.has_images(message):
+            message["content"] = images.converted(
+                self.name, message, lambda text: {"type": "text", "text": text}, self._image
+            )
+        return message
+
+    def _image(self, url: str) -> Body:
+        if url.lower().startswith(("https://", "http://")):
+            return {"type": "image", "source": {"type": "url", "url": url}}
+        image = images.inline(self.name, url, images.COMMON_TYPES)
+        return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.text}}
 
     def _tools(self, settings: Settings) -> Iterator[Body]:
         """Tools are strict in their order, as far as the request's budget goes."""

@@ -6,6 +6,8 @@ from typing import Any
 import msgspec
 
 from catalogctl.model.definitions import NamedTool
+from catalogctl.model.errors import InvalidInput
+from catalogctl.runtime.providers import images
 from catalogctl.runtime.providers.anthropic import STRICT_RULES
 from catalogctl.runtime.providers.messages import foreign, role_at, split_system
 from catalogctl.runtime.providers.provider import Body, Objection, Parameter, Provider
@@ -65,4 +67,13 @@ class Bedrock(Provider):
         role, content = role_at(self.name, message, _ROLES), message.get("content")
         if content is None or len(message) != 2:
             raise foreign(self.name, "other keys than role and content")
+        if images.has_images(message):
+            content = images.converted(self.name, message, lambda text: {"text": text}, self._image)
         return {"role": role, "content": [{"text": content}] if isinstance(content, str) else content}
+
+    def _image(self, url: str) -> Body:
+        """boto3 would encode base64 text a second time, and a body has to stay JSON, which holds no bytes."""
+        raise InvalidInput(
+            f"an image in OpenAI's chat format cannot be converted for {self.name}",
+            hint="Send it in the conversation, as a Converse image block.",
+        )

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from catalogctl.model.definitions import NamedTool
-from catalogctl.runtime.providers import schemas
+from catalogctl.runtime.providers import images, schemas
 from catalogctl.runtime.providers.messages import foreign, is_plain, role_at, split_system
 from catalogctl.runtime.providers.provider import Body, Parameter, Provider
 from catalogctl.runtime.providers.settings import Settings
@@ -12,6 +12,7 @@ from catalogctl.runtime.providers.settings import Settings
 _ROLES = {"user": "user", "assistant": "model", "model": "model"}
 _MODES = {"none": "NONE", "required": "ANY"}
 _INT32 = 2**31
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/webp", "image/heic", "image/heif")
 
 
 class Gemini(Provider):
@@ -59,6 +60,13 @@ class Gemini(Provider):
     def _content(self, message: Any) -> Any:
         if is_plain(message):
             return {"role": role_at(self.name, message, _ROLES), "parts": [{"text": message["content"]}]}
+        if images.has_images(message) and len(message) == 2:
+            parts = images.converted(self.name, message, lambda text: {"text": text}, self._image)
+            return {"role": "user", "parts": parts}
         if isinstance(message, dict) and "parts" not in message:
             raise foreign(self.name, "no parts")
         return message
+
+    def _image(self, url: str) -> Body:
+        image = images.inline(self.name, url, _IMAGE_TYPES)
+        return {"inlineData": {"mimeType": image.media_type, "data": image.text}}

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
 from catalogctl.model.document import children
-from catalogctl.runtime.providers import schemas
+from catalogctl.runtime.providers import images, schemas
 from catalogctl.runtime.providers.provider import Body, Parameter, Provider
 from catalogctl.runtime.providers.schemas import Fault, SchemaRule
 from catalogctl.runtime.providers.settings import Settings
@@ -78,6 +78,8 @@ class OpenAI(Provider):
         return body
 
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
+        for message in messages:
+            images.check_images(self.name, message)
         return {"messages": messages, **fixed}
 
     def output(self, schema: JsonSchema, settings: Settings) -> Body:

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from catalogctl.model.definitions import NamedTool
+from catalogctl.runtime.providers import images
 from catalogctl.runtime.providers.messages import split_system
 from catalogctl.runtime.providers.openai import OpenAI
 from catalogctl.runtime.providers.provider import Body, Parameter
@@ -34,4 +35,14 @@ class OpenAIResponses(OpenAI):
 
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
         system, rest = split_system(messages)
+        rest = [self._with_images(each) if images.has_images(each) else each for each in rest]
         return {"instructions": "\n\n".join(system), "input": rest, **fixed} if system else {"input": rest, **fixed}
+
+    def _with_images(self, message: Body) -> Body:
+        parts = images.converted(
+            self.name,
+            message,
+            lambda text: {"type": "input_text", "text": text},
+            lambda url: {"type": "input_image", "image_url": url, "detail": "auto"},
+        )
+        return {**message, "content": parts}

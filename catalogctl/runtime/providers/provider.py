@@ -15,6 +15,7 @@ from catalogctl.runtime.providers.settings import Function, Settings
 Body = dict[str, Any]
 
 OUTPUT = "structuredOutput"
+OUT_OF_RANGE = "Choose a value in that range, or remove it to get the provider's default."
 NOT_STRICT = " Or take strict: true out of the serving config."
 
 
@@ -77,7 +78,7 @@ class Provider(ABC):
         """All but those to single tools."""
         for key, value in settings.sampling.items():
             if reason := self.against_value(key, value):
-                hint = "Change it." if key in self.parameters else "Remove it, or use a provider that has it."
+                hint = OUT_OF_RANGE if key in self.parameters else "Remove it, or use a provider that has it."
                 yield Objection(("sampling", key), f"{key} {shown(value)}", reason, hint)
         if len(settings.stop) > self.max_stops:
             reason = f"it takes at most {self.max_stops} sequences" if self.max_stops else "it has no such setting"
