@@ -49,3 +49,9 @@ def test_records_are_still_written_byte_for_byte(golden):
         stored = list(walk(chain, chain.head().record))
         rebuilt = [Record.build(item.header, chain.previous(item), item.changes, item.lifts) for item in stored]
         assert [item.digest for item in rebuilt] == [digest for _, _, digest in records]
+
+
+def test_an_attested_result_opens(tmp_path):
+    Cli(STORES[0].with_name("v1-gates"))("pull", "concierge", "--evals", "-o", tmp_path / "out")
+    [result] = (tmp_path / "out" / "evals").glob("*.xml")
+    assert 'name="breakfast"' in result.read_text()

@@ -5,8 +5,30 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import hex_of
 from catalogctl.model.errors import Conflict
+from catalogctl.model.statement import EvalPredicate
 from catalogctl.oci.files import disk_errors, make_folder, write_atomically
+from catalogctl.reader.content import Content
+from catalogctl.reader.discovery import discover
+from catalogctl.trust.policy import EVALUATOR
+
+
+def eval_files(content: Content, bundle: Bundle) -> dict[str, bytes]:
+    """The stored result of each eval that an evaluator attested for the bundle, named by its digest."""
+    from catalogctl.publish.evals.results import read_eval_result
+
+    found = discover(content, [bundle.digest], lambda found: False)
+    trusted = (item for item in found if item.party.names & content.policy.members(bundle.product, EVALUATOR))
+    runs = filter(None, (item.readable(EvalPredicate, bundle.digest) for item in trusted))
+    return {
+        f"evals/{hex_of(run.result)}.{'xml' if run.format == 'junit' else 'json'}": read_eval_result(
+            content, run.result
+        )
+        for run in runs
+        if run.domain == content.policy.domain
+    }
 
 
 def check_destination(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -7,7 +7,7 @@ from catalogctl.cli.options import Directory, DryRun, Json, Registry, Trust
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.cli.workspace import Workspace
-from catalogctl.publish.pull import check_destination, write_files
+from catalogctl.publish.pull import check_destination, eval_files, write_files
 from catalogctl.reader.resolve import resolve
 from catalogctl.source.export import bundle_files
 
@@ -24,6 +24,7 @@ def command(
     ctx: typer.Context,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")],
     output: Annotated[Path, typer.Option("-o", "--output", metavar="DIR", help="A new or empty folder.")],
+    evals: Annotated[bool, typer.Option("--evals", help="Also write its attested eval results, to evals/.")] = False,
     directory: Directory = None,
     registry: Registry = None,
     trust: Trust = None,
@@ -41,6 +42,8 @@ def command(
         workspace.warn(note)
     bundle = resolution.bundle
     files, pulled = bundle_files(bundle), f"{bundle.product}@{bundle.digest}"
+    if evals:
+        files = eval_files(workspace.reader.content(bundle.product), bundle) | files
     (check_destination if dry_run else write_files)(output, files)
 
     def show(out: Terminal) -> None:

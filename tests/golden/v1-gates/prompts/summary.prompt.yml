@@ -1,0 +1,3 @@
+messages:
+  - role: system
+    content: Summarise {{input}}
