@@ -24,8 +24,13 @@ def diff_prompts(path: str, old: Json, new: Json) -> Iterator[Change]:
     ]
     for name, *sides in changed_keys(old.get("partials", {}), new.get("partials", {})):
         changes += diff_text(below(path, f"partials.{name}"), *("" if side is ABSENT else side for side in sides))
-    is_for_the_engine = "chat-template" in (old.get("syntax"), new.get("syntax"))
-    return (replace(change, needs="restart") if is_for_the_engine else change for change in changes)
+    was_for_the_engine, is_for_the_engine = (side.get("syntax") == "chat-template" for side in (old, new))
+    if old and was_for_the_engine != is_for_the_engine:
+        detail = "now a chat template, which cannot be rendered" if is_for_the_engine else "no longer a chat template"
+        at = below(path, "syntax")
+        changes = [Change(at, "breaking", detail), *(change for change in changes if change.path != at)]
+    restarts = was_for_the_engine or is_for_the_engine
+    return (replace(change, needs="restart") if restarts else change for change in changes)
 
 
 def diff_outputs(path: str, old: Json | None, new: Json | None, *, is_new: bool) -> list[Change]:

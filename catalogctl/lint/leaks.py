@@ -5,7 +5,9 @@ from collections.abc import Container, Iterator
 from catalogctl.lint.finding import Finding, exception_hint
 from catalogctl.lint.secrets.scan import MASK, find_up_to
 from catalogctl.lint.secrets.secret import Secret
-from catalogctl.lint.texts import Lines, Text
+from catalogctl.lint.texts import Lines, Text, texts_of
+from catalogctl.model.errors import InvalidInput
+from catalogctl.source.source_file import SourceFile
 
 Span = tuple[int, int]
 
@@ -93,6 +95,15 @@ class Leaks:
             self._values.add(value)
             self._lengths.setdefault(value[:_INDEXED_LENGTH], set()).add(len(value))
         return [(*lines.at(secret.start), secret) for secret in secrets]
+
+
+def refuse_secrets(source: SourceFile, exceptions: Container[str]) -> None:
+    """For a command that prints a draft's text, and that of all it takes in."""
+    leaks = Leaks(exceptions)
+    for text in (text for each in dict.fromkeys([source, *source.closure()]) for text in texts_of(each)):
+        for finding in leaks.check(text):
+            if finding.severity == "error":
+                raise InvalidInput(finding.message, path=leaks.mask(text.path), line=finding.line, hint=finding.hint)
 
 
 def masked(text: str, spans: list[Span]) -> str:

@@ -6,20 +6,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from catalogctl.lint.texts import Text
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
-from catalogctl.model.validation import suggestion
 from catalogctl.source import objects
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import Problem, SourceFile
 from catalogctl.source.tree import read_file
 
-
-def check_kind(kind: str | None) -> None:
-    if kind is not None and kind not in KINDS:
-        hint = suggestion(kind, KINDS) or f"The kinds are {', '.join(KINDS)}."
-        raise UsageError(f"{shown(kind)} is not a kind", hint=hint)
+check_kind = objects.check_kind
 
 
 def place_in(catalog: Catalog | None, path: Path) -> str | None:

@@ -21,7 +21,13 @@ from catalogctl.model.definitions import (
     Toolset,
 )
 from catalogctl.model.member import Member
+from catalogctl.model.validation import key_name
 from catalogctl.source.source_file import SourceFile
+
+_WHOLE_NUMBERS = (
+    *(("spec", "sampling", key) for key in ("topK", "maxTokens", "seed")),
+    ("spec", "engine", "maxModelLen"),
+)
 
 
 def build_schema(source: SourceFile) -> Member:
@@ -46,6 +52,10 @@ def build_toolset(source: SourceFile) -> Member:
 
 def build_serving(source: SourceFile) -> Member:
     spec = source.document.get("spec") or {}
+    for at in _WHOLE_NUMBERS:
+        # JSON Schema calls 1e30 an integer.
+        if isinstance(source.document.get(*at), float):
+            raise source.error(at, f"{key_name(at)} is too large", "Write up to 15 digits.")
     stop = spec.get("stop") or ()
     serving = Serving(
         sampling=msgspec.convert(spec.get("sampling") or None, Sampling | None),

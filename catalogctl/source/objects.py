@@ -24,12 +24,15 @@ class SourceObject:
     digest: str
 
 
+def check_kind(kind: str | None) -> None:
+    if kind is not None and kind not in KINDS:
+        hint = suggestion(kind, KINDS) or f"The kinds are {', '.join(KINDS)}."
+        raise UsageError(f"{shown(kind)} is not a kind", hint=hint)
+
+
 def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: str | None = None) -> list[SourceObject]:
     """The objects at or below `paths`, or all. `kind` picks among a folder's files, and says what a loose file is."""
-    if kind is not None and kind not in KINDS:
-        raise UsageError(
-            f"{shown(kind)} is not a kind", hint=suggestion(kind, KINDS) or f"The kinds are {', '.join(KINDS)}."
-        )
+    check_kind(kind)
     if not paths:
         if catalog is None:
             raise UsageError(

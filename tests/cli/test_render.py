@@ -2,6 +2,7 @@ import pytest
 
 from tests.source.values import write
 from tests.support.cli import Cli
+from tests.support.credentials import KINDS, make_credential
 from tests.support.shop import BUNDLE, PRODUCTION, PROMPT
 
 VARIABLES = ("--var", "locale=de", "--var", "product_tier=pro")
@@ -92,3 +93,16 @@ def test_a_prompt_with_an_image_is_shown(tmp_path):
     cli, arguments = Cli(tmp_path), ("render", "look.prompt", "--var", "photo=https://example.com/a.png")
     assert cli.json(*arguments)["messages"][0]["content"][1]["image_url"] == {"url": "https://example.com/a.png"}
     assert "[image: https://example.com/a.png]" in cli(*arguments).out
+
+
+def test_a_draft_with_a_secret_is_refused_until_it_has_an_exception(shop):
+    text = make_credential(next(iter(KINDS))).text
+    with (shop.cwd / PROMPT).open("a") as file:
+        file.write(f"Use {text} for it.\n")
+    for ref in (BUNDLE, PROMPT):
+        outcome = shop("render", ref, *VARIABLES, code=1)
+        assert PROMPT in outcome.err and text[-20:] not in outcome.out + outcome.err
+    (finding,) = shop.json("lint", code=1)["findings"]
+    with (shop.cwd / "catalog.yaml").open("a") as file:
+        file.write(f"lint: {{exceptions: [{{fingerprint: '{finding['fingerprint']}', reason: Made up.}}]}}\n")
+    assert text in shop("render", BUNDLE, *VARIABLES).out

@@ -143,3 +143,16 @@ def test_a_schema_of_any_shape_gets_findings_and_no_exception(tmp_path, schema, 
         "serving/s.yaml": "spec: {strict: true, structuredOutput: a}",
     }
     assert findings(tmp_path, files, provider)
+
+
+@pytest.mark.parametrize(("provider", "expected"), [("anthropic", []), ("gemini", ["warning"]), ("bedrock", ["error"])])
+def test_an_image_is_judged_by_its_provider(tmp_path, provider, expected):
+    files = {
+        "catalog.yaml": "{}",
+        "prompts/look.prompt": "Describe {{media url=photo}}",
+        "models/m.yaml": f"{{provider: {provider}, name: m}}",
+        "serving/s.yaml": "spec: {sampling: {maxTokens: 64}}",
+        "bundles/b.yaml": "spec: {prompt: look, model: m, servingConfig: s}",
+    }
+    write(tmp_path, files)
+    assert [each.severity for each in lint(Catalog(tmp_path))] == expected

@@ -78,6 +78,7 @@ def test_the_example_lacks_only_its_keys(shop):
     ],
 )
 def test_one_mistake_gives_one_finding(shop, path, old, new, rule, line, cause):
+    (shop / "releases.yaml").unlink()  # It names the product, so it would rightly get a finding too.
     edit(shop, path, old, new)
     findings = lint(Catalog(shop))
     assert places(findings) == [(rule, path, line)]

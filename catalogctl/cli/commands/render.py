@@ -8,14 +8,16 @@ from catalogctl.cli.options import Directory, Json, Registry, Trust
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.workspace import Workspace
+from catalogctl.lint.leaks import refuse_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
 from catalogctl.runtime.assembly import Assembly
 from catalogctl.runtime.providers import PROVIDERS
 from catalogctl.runtime.providers.gaps import gaps_in
-from catalogctl.source.file_bundle import bundle_at
+from catalogctl.source.file_bundle import bundle_of, prompt_or_bundle_at
 from catalogctl.source.kinds import KINDS
+from catalogctl.source.source_file import SourceFile
 from catalogctl.source.variables import parse_variable, variables_in
 
 
@@ -96,13 +98,22 @@ def _check_encoding(*arguments: str) -> None:
 def _bundle(workspace: Workspace, text: str) -> Bundle:
     [path] = workspace.paths([Path(text)])
     if KINDS["prompt"].suffix(text):
-        return bundle_at(workspace.catalog, path, workspace.warn)
+        return _draft(workspace, prompt_or_bundle_at(workspace.catalog, path))
     ref = parse_ref(text)
     if isinstance(ref, DraftRef):
-        return workspace.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle
+        catalog = workspace.require_catalog(f", so {text!r} cannot be a bundle's id")
+        return _draft(workspace, catalog.bundle_file(ref.id))
     from catalogctl.reader.resolve import resolve
 
     resolution = resolve(workspace.reader, ref)
     for note in resolution.notes:
         workspace.warn(note)
     return resolution.bundle
+
+
+def _draft(workspace: Workspace, source: SourceFile) -> Bundle:
+    bundle = bundle_of(source)
+    refuse_secrets(source, workspace.catalog.settings.exceptions if workspace.catalog else ())
+    for note in source.notes if source.kind == "prompt" else ():
+        workspace.warn(str(note.error))
+    return bundle

@@ -1,5 +1,6 @@
 """Compiles Jinja templates with their includes, so that they run within a budget."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,7 @@ from jinja2.ext import Extension
 from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
-from catalogctl.model.document import shown
+from catalogctl.model.document import is_showable, shown
 from catalogctl.model.templates.bounds import MAX_NESTING, Allowance, Budget, Part, PastLimit, TemplateError, size_of
 from catalogctl.model.templates.engine import Load, Outline, Use
 from catalogctl.model.templates.jinja_sandbox import BUDGET, Sandbox, counted, made
@@ -223,12 +224,17 @@ def _parse(environment: Environment, text: str, part: Part, allowance: Allowance
     return environment.parse(text)
 
 
+def _without_secrets(message: str) -> str:
+    """Jinja's messages quote the template, and the keys that it looked up."""
+    return re.sub(r"""(['"])(.*?)\1""", lambda quoted: quoted[0] if is_showable(quoted[2]) else "'…'", message)
+
+
 @contextmanager
 def _located(part: Part) -> Iterator[None]:
     try:
         yield
     except TemplateSyntaxError as error:
-        cause = (error.message or "").split(". ")[0].rstrip(".")[:200]
+        cause = _without_secrets((error.message or "").split(". ")[0].rstrip("."))[:200]
         hint = "Correct the tag, or put text that has braces between {% raw %} and {% endraw %}."
         raise TemplateError(f"not valid Jinja: {cause[:1].lower()}{cause[1:]}", hint, part, error.lineno) from None
     except (RecursionError, MemoryError):
@@ -261,6 +267,6 @@ def _cause(error: Exception) -> str:
     if isinstance(error, SecurityError):
         return "the template uses an attribute or method that the sandbox forbids"
     if isinstance(error, UndefinedError) and len(str(error)) < 100:
-        return f"the template cannot be rendered: {error}"
+        return f"the template cannot be rendered: {_without_secrets(str(error))}"
     kind = "an unknown filter or test" if isinstance(error, TemplateRuntimeError) else f"a {type(error).__name__}"
     return f"the template cannot be rendered: it ends in {kind}"

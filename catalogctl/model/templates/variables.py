@@ -40,7 +40,7 @@ class Variable:
         inside = f" at {key_name(tuple(error.instance_path))}" if error.instance_path else ""
         raise InvalidInput(
             f"the variable {shown(self.name)} does not fit its schema{inside}",
-            hint=f"Give a value that meets {key_name(tuple(error.schema_path))} there.",
+            hint=f"Give a value that the schema's `{key_name(tuple(error.schema_path))}` allows.",
         )
 
 

@@ -160,13 +160,13 @@ class Header:
 
     def _take_number(self, name: str, value: Any, at: KeyPath) -> None:
         whole = name in _WHOLE_NUMBERS
-        if type(value) not in (int, float) or (whole and value != int(value)):
+        if type(value) not in (int, float) or (whole and type(value) is not int):
             message = f"{key_name(at)} must be a {'whole ' * whole}number, not {shown(value)}"
-            raise self.source.error(at, message, "Write digits, without quotes or a unit.")
+            raise self.source.error(at, message, "Write up to 15 digits, without quotes or a unit.")
         if self._sampling.get(name, value) != value:
             message = f"{key_name(at)} differs from {key_name(self.reading.places[name])}"
             raise self.source.error(at, message, "Keep one of the two.")
-        self._sampling[name], self.reading.places[name] = int(value) if whole else value, at
+        self._sampling[name], self.reading.places[name] = value, at
 
     def _take_response_format(self, at: KeyPath) -> None:
         kind = self.source.document.get(*at, "type") or self.source.document.get(*at)

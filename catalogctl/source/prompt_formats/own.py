@@ -1,5 +1,7 @@
 """The catalog's own prompts: one message below front matter (.md, .txt, .jinja), or `messages` (.yaml, .json)."""
 
+from difflib import get_close_matches
+
 from catalogctl.model.definitions import Message
 from catalogctl.model.document import shown
 from catalogctl.model.member import Member
@@ -13,7 +15,20 @@ from catalogctl.source.prompts import declared_variables, parse_messages, parse_
 from catalogctl.source.source_file import SourceFile
 
 # Keys by which other tools' front matter sets up a request.
-_FOREIGN_SETTINGS = ("config", "parameters", "modelparameters", "responseformat", "stopsequences", "reasoningeffort")
+_FOREIGN_SETTINGS = (
+    "config",
+    "parameters",
+    "modelparameters",
+    "responseformat",
+    "stopsequences",
+    "reasoningeffort",
+    "toolchoice",
+    "structuredoutput",
+)
+# Front matter may hold other tools' keys, so only a near miss of one of these is reported.
+_OWN_KEYS = {
+    plain_key(key): key for key in ("variables", "optional", "syntax", "sampling", "stop", "outputSchema", "partials")
+}
 
 
 def parse_markdown(source: SourceFile, text: str) -> None:
@@ -52,9 +67,11 @@ def build_text(source: SourceFile) -> Member:
         if plain_key(key) in SAMPLING:
             header.report((key,), "Move it under `sampling`.")
         elif plain_key(key) in _FOREIGN_SETTINGS:
-            header.report((key,), "Write it as `sampling`, `stop` or `outputSchema`.")
+            header.report((key,), "Write it as `sampling`, `stop` or `outputSchema`, or in the serving config.")
         elif key == "messages":
             header.report((key,), "Write a prompt with several messages as a .yaml file.")
+        elif key not in _OWN_KEYS.values() and (near := get_close_matches(plain_key(key)[:50], _OWN_KEYS, 1, 0.85)):
+            header.report((key,), f"Did you mean {_OWN_KEYS[near[0]]!r}?")
     return _member(header, (Message("system", text),), None)
 
 

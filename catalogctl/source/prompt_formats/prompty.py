@@ -18,6 +18,7 @@ from catalogctl.source.source_file import Problem, SourceFile
 
 _BLANK_LINES = re.compile(r"(?:[ \t]*+\n)*+")
 _FILE = re.compile(r"\$\{file:(.+)\}", re.IGNORECASE)
+_MUSTACHE_SECTION = re.compile(r"\{\{[#^]\w")
 _MAX_FILE_REFERENCES = 30
 _SYNTAXES = {"jinja2": "jinja", "jinja": "jinja", "mustache": "handlebars"}
 _READ = ("model", "inputs", "inputSchema", "outputs", "outputSchema", "tools", "template")
@@ -36,6 +37,8 @@ def parse_prompty(source: SourceFile, text: str) -> None:
     if format not in _SYNTAXES:
         raise source.error(("template",), f"the template format {shown(format)} is unknown", "Use jinja2 or mustache.")
     read_templates(source, _SYNTAXES[format], prompty=True)
+    if source.problems and _SYNTAXES[format] == "jinja" and _MUSTACHE_SECTION.search(source.passages[0].text):
+        source.problems[-1].error.hint = "If this is Mustache, put `template: mustache` in the header."
 
 
 def build_prompty(source: SourceFile) -> Member:
