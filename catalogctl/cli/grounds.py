@@ -1,12 +1,17 @@
 """On whose word a scope has its bundle: the move, and the evidence that it names."""
 
+from datetime import datetime
 from typing import Literal
+
+from msgspec.structs import replace
 
 from catalogctl.cli.report import Document
 from catalogctl.cli.terminal import Span, Terminal
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.times import format_instant
 from catalogctl.trust.facts import Case, Evidence, SignedRecord
+from catalogctl.trust.gates import approval_refusal, eval_refusal
+from catalogctl.trust.policy import BUILDER, PUBLISHER, Policy
 
 
 class PromotionDocument(Document):
@@ -33,10 +38,12 @@ class EvidenceDocument(Document):
     score: float | None = None
     dataset: str | None = None
     result_digest: str | None = None
+    # Why the policy does not take it for what it says.
+    not_counted: str | None = None
 
 
-def promotion_document(setter: SignedRecord, case: Case) -> PromotionDocument:
-    record, expires = setter.record, case.change.expires
+def promotion_document(setter: SignedRecord, expires: datetime | None = None) -> PromotionDocument:
+    record = setter.record
     header, signer = record.header, str(setter.signature.party)
     return PromotionDocument(
         record.seq,
@@ -51,19 +58,48 @@ def promotion_document(setter: SignedRecord, case: Case) -> PromotionDocument:
     )
 
 
-def evidence_documents(case: Case) -> list[EvidenceDocument]:
-    """Statements by signers whom today's policy lists. The checks say which of them counted."""
-    documents = [_evidence(item, case) for item in case.evidence if item.party.names]
+def evidence_documents(policy: Policy, case: Case) -> list[EvidenceDocument]:
+    """Statements by signers whom the policy lists. A record may name any, so each says if it does not count."""
+    documents = [
+        replace(_evidence(item, case), not_counted=_not_counted(policy, case, item))
+        for item in case.evidence
+        if item.party.names
+    ]
     return sorted(documents, key=lambda item: (item.time or "", item.signer))
 
 
-def show_grounds(out: Terminal, promotion: PromotionDocument, evidence: list[EvidenceDocument]) -> None:
-    why = "".join(
-        f", {part}" for part in (promotion.reason, promotion.commit and f"commit {promotion.commit[:12]}") if part
-    )
-    rows: list[list[Span]] = [[(item.time or "", "dim"), item.signer, item.summary] for item in evidence]
-    rows.append([(promotion.time, "dim"), promotion.signer, f"{promotion.action}, record {promotion.seq}{why}"])
+def show_grounds(out: Terminal, evidence: list[EvidenceDocument], *moves: PromotionDocument | None) -> None:
+    rows: list[list[Span]] = [
+        [
+            (item.time or "", "dim"),
+            item.signer,
+            (f"not counted, as {item.not_counted}: {item.summary}", "yellow") if item.not_counted else item.summary,
+        ]
+        for item in evidence
+    ]
+    for move in filter(None, moves):
+        why = "".join(f", {part}" for part in (move.reason, move.commit and f"commit {move.commit[:12]}") if part)
+        rows.append([(move.time, "dim"), move.signer, f"{move.action}, record {move.seq}{why}"])
     out.table(rows, indent=4)
+
+
+def _not_counted(policy: Policy, case: Case, item: Evidence) -> str | None:
+    bundle, product = case.bundle, case.bundle.product
+    run, said = (
+        item.readable(EvalPredicate, bundle.digest),
+        item.readable(ApprovalPredicate, bundle.spec.toolset.digest),
+    )
+    if (claim := run or said) and (claim.domain, claim.product) != (policy.domain, product):
+        return "it is for another domain or product"
+    if run:
+        return eval_refusal(policy, product, item, run)
+    if said:
+        return approval_refusal(policy, case, item, said.role, may_be_mover=said.bundle != bundle.digest)
+    if item.statement.about(bundle.digest, SIGNATURE):
+        return item.refusal(policy, product, PUBLISHER)
+    if any(item.statement.about(digest, SIGNATURE) for digest in bundle.outside_digests.values()):
+        return item.refusal(policy, product, BUILDER)
+    return "it says nothing of this bundle that a gate asks for"
 
 
 def _evidence(item: Evidence, case: Case) -> EvidenceDocument:

@@ -62,9 +62,15 @@ def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
         return said is not None and (said.label, said.bundle) == (label, bundle.digest)
 
     reviews = bool(tools_to_review(bundle))
-    found = discover(reader.content(product), [bundle.digest, *[toolset.digest] * reviews], lambda found: True)
+    content = reader.content(product)
+    found = discover(content, [bundle.digest], lambda found: any(map(same, found)))
     _warn_if_idle(reader, bundle, role, label, approver, found)
-    reviewed = any(item.attached_to == toolset.digest and own(item, toolset.digest) for item in found)
+
+    def has_review(items: list[Evidence]) -> bool:
+        return any(own(item, toolset.digest) for item in items)
+
+    # Sought apart, as one search keeps only one of a statement's attachments.
+    reviewed = reviews and has_review(discover(content, [toolset.digest], has_review))
     if (earlier := next(filter(same, found), None)) and (reviewed or not reviews):
         return Approval(approver, earlier.statement.digest, changed=False)
     if mover.dry_run or mover.signer is None:

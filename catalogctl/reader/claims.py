@@ -13,6 +13,7 @@ from catalogctl.model.value import replace
 from catalogctl.reader.builders import builder_signatures
 from catalogctl.reader.discovery import discover, listed
 from catalogctl.reader.history import walk
+from catalogctl.reader.label import earlier_promotions
 from catalogctl.reader.parallel import both
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.soak import soaked_promotion
@@ -62,9 +63,12 @@ def best_case(reader: Reader, bundle: Bundle, label: str, change: Change, mover:
     case = Case(label, bundle, (), change, mover, time)
     gates = [reader.policy.gates(bundle.product, name) for name in gated_labels(reader.policy, case)]
     if after := next((item.after for item in reversed(gates) if item.after), None):
-        case = replace(case, earlier=soaked_promotion(reader, bundle, *after))
+        soaked = soaked_promotion(reader, bundle, *after)
+        case = replace(case, change=replace(change, after=soaked.digest if soaked else None))
+        chain_of = partial(reader.chain, bundle.product)
+        case = replace(case, earlier=earlier_promotions(reader.content(bundle.product), case, chain_of))
     evidence = more_evidence(reader, case)
-    change = replace(change, evidence=digests_of(evidence), after=case.earlier.digest if case.earlier else None)
+    change = replace(case.change, evidence=digests_of(evidence))
     return replace(case, evidence=tuple(evidence), change=change)
 
 

@@ -5,10 +5,12 @@ from datetime import datetime
 from functools import partial
 
 from catalogctl.model.digests import digest_of
-from catalogctl.model.errors import VerificationError
+from catalogctl.model.errors import BrokenHistory, VerificationError
 from catalogctl.model.record import Record
 from catalogctl.model.tags import record_signature_tag, record_tag
+from catalogctl.model.times import format_instant
 from catalogctl.reader.chain import Chain
+from catalogctl.trust.decision import MAX_CLOCK_SKEW
 from catalogctl.trust.records import check_names, check_step
 
 _FIRST_WINDOW = 8
@@ -37,17 +39,26 @@ def walk(chain: Chain, newest: Record) -> Iterator[Record]:
         record = previous
 
 
-def record_at_time(chain: Chain, newest: Record, time: datetime) -> Record | None:
-    """The last record that was signed no later than `time`, by its signer's clock."""
-    record = newest
-    while record.time > time:
-        if not record.ancestors:
-            return None
-        chain.content.prefetch(step.digest for step in record.ancestors)
-        ancestors = [chain.content.record(step.digest) for step in record.ancestors]
-        later = [ancestor for ancestor in ancestors if ancestor.time > time]
-        record = later[-1] if later else ancestors[0]
-    return record
+def record_at_time(chain: Chain, newest: Record, time: datetime) -> tuple[Record | None, BrokenHistory | None]:
+    """The record before the first that is dated after `time`, and any doubt that the dates leave.
+
+    Every record is read: a search that took the dates to be in order would let a backdated move rewrite the past.
+    """
+    found = backdated = first_later = overtaking = None
+    for record in walk(chain, newest):
+        if record.time > time:
+            first_later, overtaking, found = record, backdated, None
+        else:
+            found = found or record
+            backdated = min(backdated or record, record, key=lambda item: item.time)
+    if not (first_later and overtaking and first_later.time - overtaking.time > MAX_CLOCK_SKEW):
+        return found, None
+    return found, BrokenHistory(
+        f"record {overtaking.seq} is dated {format_instant(overtaking.time)}, yet follows record {first_later.seq} of "
+        f"{format_instant(first_later.time)}, so the answer for a time between them is not certain",
+        place=str(chain.ref),
+        hint=f"One mover's clock was wrong. See `catalogctl log {chain.ref}`.",
+    )
 
 
 def _fetch_round(chain: Chain, seq: int) -> Record | None:

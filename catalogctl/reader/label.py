@@ -12,6 +12,7 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.model.value import Value, replace
 from catalogctl.reader.chain import Chain, Wanted
+from catalogctl.reader.content import Content
 from catalogctl.reader.parallel import both
 from catalogctl.trust.decision import decide, refusal
 from catalogctl.trust.facts import Case, Check, Evidence, SignedRecord
@@ -20,6 +21,7 @@ from catalogctl.trust.records import setting_change
 
 # These are fetched before the record that names them is verified, so there must not be many.
 _MAX_PREFETCHED = 64
+_MAX_EARLIER = 16
 
 
 class Verdict(Value):
@@ -31,6 +33,8 @@ class Verdict(Value):
     change: Change | None = None
     setter: SignedRecord | None = None
     case: Case | None = None
+    # The rollback that brought the bundle back.
+    restorer: SignedRecord | None = None
 
     @property
     def error(self) -> CatalogError | None:
@@ -162,21 +166,27 @@ class Label:
                 record.time,
                 restored=restoring or entry.set_by is not None,
             )
-            case = replace(case, earlier=self._earlier(case))
+            case = replace(case, earlier=earlier_promotions(self._content, case, self._sibling))
             checks = (scope_check, Check.intact(bundle), *decide(content.policy, case, self.now))
         except VerificationError as error:
             return Verdict(self.chain.ref, entry, (scope_check, Check.failed("content", error)), change, setter)
-        return Verdict(self.chain.ref, entry, checks, change, setter, case)
+        return Verdict(self.chain.ref, entry, checks, change, setter, case, changer if entry.set_by else None)
 
-    def _earlier(self, case: Case) -> Record | None:
-        policy, product = self._content.policy, self._content.product
-        asked = any(policy.gates(product, label).after for label in gated_labels(policy, case))
-        if not (case.change.after and asked and not case.restored):
-            return None
-        record = self._content.record(case.change.after)
-        return (
-            self._sibling(record.header.label).signed(record).record if record.header.label in policy.labels else None
-        )
+
+def earlier_promotions(content: Content, case: Case, chain_of: Callable[[str], Chain]) -> tuple[Record, ...]:
+    """The record that `after` names. A large canary has two such gates, so it may need what that one names in turn."""
+    policy, digest = content.policy, case.change.after
+    gates = (policy.gates(content.product, label) for label in gated_labels(policy, case))
+    wanted = set() if case.restored else {item.after[0] for item in gates if item.after}
+    found: list[Record] = []
+    while digest and wanted and len(found) < _MAX_EARLIER:
+        record = content.record(digest)
+        if record.header.label not in policy.labels:
+            break
+        found.append(chain_of(record.header.label).signed(record).record)
+        wanted.discard(record.header.label)
+        digest = next((item.after for item in record.changes.values() if item.bundle == case.bundle.digest), None)
+    return tuple(found)
 
 
 def wanting(scope: str | None) -> Wanted:

@@ -1,7 +1,8 @@
 """What a reference gives, verified."""
 
+from collections.abc import Callable
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.canary import bucket
@@ -31,7 +32,7 @@ class Resolution(Value):
     # The canary that runs beside production here, whether or not the sticky key got it.
     canary: Verdict | None = None
     notes: tuple[str, ...] = ()
-    # Only for a time in the past: what the label said then does not pass today's policy. It must not be served.
+    # Only for a time in the past: what the labels said then fails today's policy, or its date is in doubt.
     error: CatalogError | None = None
 
 
@@ -47,8 +48,9 @@ def resolve(
             raise error
         return Resolution(bundle)
 
-    view = partial(_label, reader, ref, at)
-    label, canaries = both(reader.store, partial(view, ref.label), partial(_canaries, reader, ref, at))
+    doubts: list[CatalogError] = []
+    view = cache(partial(_label, reader, ref, at, doubts))
+    label, canaries = both(reader.store, partial(view, ref.label), partial(_canaries, reader, ref, at, view))
     try:
         scopes = scopes_named(label, ref.scope, partial(view, PRODUCTION))
         if not scopes:
@@ -56,6 +58,8 @@ def resolve(
     except NotFound:
         if not at:
             raise
+        if doubts:
+            raise doubts[0] from None
         hint = f"See `catalogctl log {label.chain.ref}`."
         raise NotFound(f"it held nothing at {format_instant(at)}", place=str(ref), hint=hint) from None
 
@@ -68,17 +72,18 @@ def resolve(
     assert label.record
     stale = [f"{ref}: {check.detail}." for check in freshness(reader.policy, label.record, label.now) if not check.ok]
     resolutions = []
-    for item in served(label, scopes, canaries, holds).values():
+    for item in served(label, scopes, canaries, holds, past=at is not None).values():
         verdict, source = item.verdict, label
         terms = item.canary.change.canary if item.canary and item.canary.change else None
         if item.canary and canaries and terms and sticky and bucket(ref.product, sticky) < terms.percent:
             verdict, source = item.canary, canaries
         assert source.record
         notes = (*item.notes, *stale)
-        error = verdict.error
+        error = verdict.error or (item.canary.error if item.canary else None)
         bundle = verdict.case.bundle if at and verdict.case else verdict.bundle
         if error:
             error.hint = "If the policy has changed since, ask again with --trust and the one of that time."
+        error = next(iter(doubts), error)
         resolutions.append(
             Resolution(bundle, source.chain.label, source.record.seq, verdict, item.canary, notes, error)
         )
@@ -89,21 +94,26 @@ def resolve(
     return next((item for item in resolutions if item.error), resolutions[0])
 
 
-def _label(reader: Reader, ref: LabelRef, at: datetime | None, name: str) -> Label:
+def _label(reader: Reader, ref: LabelRef, at: datetime | None, doubts: list[CatalogError], name: str) -> Label:
     label = reader.label(ref.product, name, wanting(ref.scope))
     if at is None or label.record is None:
         return label
-    record = record_at_time(label.chain, label.record, at)
+    record, doubt = record_at_time(label.chain, label.record, at)
+    if doubt:
+        doubts.append(doubt)
     if record:
         label.chain.check(record)
     return reader.label_at(ref.product, name, record, at)
 
 
-def _canaries(reader: Reader, ref: LabelRef, at: datetime | None) -> Label | None:
+def _canaries(reader: Reader, ref: LabelRef, at: datetime | None, view: Callable[[str], Label]) -> Label | None:
     if ref.label != PRODUCTION or CANARY not in reader.policy.labels:
         return None
     try:
-        return _label(reader, ref, at, CANARY)
+        return view(CANARY)
     except VerificationError as error:
+        if at:
+            # That it fails today does not show that no canary ran then.
+            raise
         reader.warn(f"The canary is not served. {error}")
         return None

@@ -5,7 +5,7 @@ from functools import partial
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, NotFound, Rewound, VerificationError
+from catalogctl.model.errors import BrokenHistory, CatalogError, NotFound, Rewound, VerificationError
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import DigestRef, LabelRef
@@ -143,10 +143,16 @@ def _verify_label(reader: Reader, ref: LabelRef, asked: Asked) -> list[Result]:
 
 def _history(chain: Chain, head: Record) -> Check:
     count = 0
+    # The promotions that rollbacks restore and the walk has not reached yet, each with its rollback.
+    restored: dict[str, int] = {}
     try:
         for record in walk(chain, head):
             chain.signed(record)
             count += 1
+            restored.pop(record.digest, None)
+            restored |= {change.set_by: record.seq for change in record.changes.values() if change.set_by}
+        for digest, seq in restored.items():
+            raise BrokenHistory(f"rollback {seq} restores the record {short(digest)}, which is not in this history")
     except VerificationError as error:
         return Check.failed("history", error)
     return Check("history", f"all {count} records are signed by an allowed role, and each follows the one before")

@@ -18,7 +18,7 @@ BREAK_GLASS = "break-glass"
 MAX_AGE = "maxAge"
 
 # Without a bound, a record dated far ahead would stay fresh for as long as its signer liked.
-_MAX_CLOCK_SKEW = timedelta(minutes=5)
+MAX_CLOCK_SKEW = timedelta(minutes=5)
 
 
 def decide(policy: Policy, case: Case, now: datetime) -> list[Check]:
@@ -42,7 +42,7 @@ def freshness(policy: Policy, head: Record, now: datetime) -> list[Check]:
         return []
     age = now - head.time
     hint = f"Run `catalogctl renew {header.product}:{header.label}`. If someone did, newer records are being hidden."
-    if age < -_MAX_CLOCK_SKEW:
+    if age < -MAX_CLOCK_SKEW:
         return [Check.failed(MAX_AGE, Expired(f"the label is dated {format_duration(-age)} in the future", hint=hint))]
     detail = f"the label was signed {format_duration(age)} ago, and its maxAge is {format_duration(max_age)}"
     return [Check(MAX_AGE, detail, Expired(detail, hint=hint) if age > max_age else None)]

@@ -56,8 +56,8 @@ class Case(Value):
     change: Change
     mover: Party
     time: datetime
-    # The promotion that `change.after` names, verified.
-    earlier: Record | None = None
+    # The promotion that `change.after` names, and perhaps those that it names in turn; each verified.
+    earlier: tuple[Record, ...] = ()
     # A rollback brought it back.
     restored: bool = False
 

@@ -87,7 +87,7 @@ class _Gatekeeper(Value):
 
     def _eval(self, min_score: float) -> Check:
         runs = list(self._statements(EvalPredicate, self.case.bundle.digest))
-        refusals = [item.refusal(self.policy, self._product, EVALUATOR) for item, _ in runs]
+        refusals = [eval_refusal(self.policy, self._product, *run) for run in runs]
         counted = [run for run, refused in zip(runs, refusals, strict=True) if not refused]
         missing = "no evaluator has attested an eval of this bundle"
         if counted:
@@ -140,10 +140,11 @@ class _Gatekeeper(Value):
         return self._open("signedWeights", f"a builder signed the {signed}" if signed else "the model is hosted")
 
     def _after(self, label: str, soak: timedelta) -> Check:
-        earlier, digest = self.case.earlier, self.case.bundle.digest
+        digest = self.case.bundle.digest
+        earlier = next((record for record in self.case.earlier if record.header.label == label), None)
         if (
             earlier
-            and (earlier.header.label, earlier.header.action) == (label, "promote")
+            and earlier.header.action == "promote"
             and any(change.bundle == digest for change in earlier.changes.values())
         ):
             held = self.case.time - earlier.time
@@ -170,15 +171,10 @@ class _Gatekeeper(Value):
 
     def _counting(self, given: list[Evidence], role: str, *, may_be_mover: bool) -> tuple[list[Party], list[str]]:
         """Whose approvals count, and why the others do not."""
-        authors = authors_of(self.case)
         parties, ignored = [], []
         for item in given:
-            if refused := item.refusal(self.policy, self._product, role):
+            if refused := approval_refusal(self.policy, self.case, item, role, may_be_mover=may_be_mover):
                 ignored.append(refused)
-            elif item.party.aliases & authors:
-                ignored.append(f"{item.party} is an author of the bundle")
-            elif not may_be_mover and item.party.aliases & self.case.mover.aliases:
-                ignored.append(f"{item.party} is the one who moves the label")
             else:
                 parties.append(item.party)
         return parties, ignored
@@ -203,6 +199,21 @@ class _Gatekeeper(Value):
     @property
     def _ref(self) -> str:
         return f"{self._product}@{self.case.bundle.digest}"
+
+
+def eval_refusal(policy: Policy, product: str, item: Evidence, run: EvalPredicate) -> str | None:
+    revoked = f"the result {run.result} is revoked" if run.result in policy.revoked else None
+    return item.refusal(policy, product, EVALUATOR) or revoked
+
+
+def approval_refusal(policy: Policy, case: Case, item: Evidence, role: str, *, may_be_mover: bool) -> str | None:
+    if refused := item.refusal(policy, case.bundle.product, role):
+        return refused
+    if item.party.aliases & authors_of(case):
+        return f"{item.party} is an author of the bundle"
+    if not may_be_mover and item.party.aliases & case.mover.aliases:
+        return f"{item.party} is the one who moves the label"
+    return None
 
 
 def tools_to_review(bundle: Bundle) -> list[str]:

@@ -104,6 +104,8 @@ def setting_change(policy: Policy, scope: str, entry: Entry, setter: SignedRecor
             raise Malformed(f"record {record.seq} makes a change that a {record.header.action} cannot make")
     if entry.set_by and setter.record.header.action != "promote":
         raise WrongName(f"{what} is a {setter.record.header.action}, and a rollback restores only a promotion")
-    if setter.record.digest in policy.revoked:
-        raise Revoked(f"{what}, which set {scope}, is revoked", hint="Promote or roll back the scope.")
+    for record in (setter.record, changer.record):
+        if record.digest in policy.revoked:
+            message = f"record {record.seq} ({short(record.digest)}), which set {scope}, is revoked"
+            raise Revoked(message, hint="Promote or roll back the scope.")
     return change

@@ -18,6 +18,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.times import parse_instant
 from catalogctl.reader.label import Verdict
 from catalogctl.reader.resolve import Resolution, resolve
+from catalogctl.trust.policy import Policy
 
 
 class CanaryDocument(Document):
@@ -50,6 +51,8 @@ class Output(Document):
     # The canary that ran beside production here, whether or not the sticky key got it.
     canary: CanaryDocument | None
     promotion: PromotionDocument | None
+    # The rollback that brought that promotion back.
+    rollback: PromotionDocument | None
     evidence: list[EvidenceDocument]
     checks: list[CheckDocument]
 
@@ -77,31 +80,32 @@ def command(
     resolution = resolve(workspace.reader, workspace.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
     for note in resolution.notes:
         workspace.warn(note)
-    output = _output(resolution)
+    output = _output(workspace.policy, resolution)
 
     def show(out: Terminal) -> None:
         out.line(FAILED if resolution.error else OK, " ", (output.ref, "bold"), f" at {at}" if at else "")
-        fields = ((name, getattr(output, name)) for name in Output.__struct_fields__[2:-4])
+        fields = ((name, getattr(output, name)) for name in Output.__struct_fields__[2:-5])
         out.table([((name, "dim"), _text(value)) for name, value in fields if value], indent=4)
         if output.promotion:
             out.line()
-            show_grounds(out, output.promotion, output.evidence)
+            show_grounds(out, output.evidence, output.promotion, output.rollback)
         if canary := output.canary:
             out.line()
             out.line((f"  Canary: {canary.percent:g}% of sticky keys get {short(canary.bundle_digest)}", "yellow"))
-            show_grounds(out, canary.promotion, canary.evidence)
+            show_grounds(out, canary.evidence, canary.promotion)
 
     return Report(output, show, resolution.error)
 
 
-def _canary(verdict: Verdict | None) -> CanaryDocument | None:
+def _canary(policy: Policy, verdict: Verdict | None) -> CanaryDocument | None:
     if not (verdict and verdict.setter and verdict.case and (terms := verdict.case.change.canary)):
         return None
-    promotion, evidence = promotion_document(verdict.setter, verdict.case), evidence_documents(verdict.case)
-    return CanaryDocument(verdict.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
+    case = verdict.case
+    promotion, evidence = promotion_document(verdict.setter, case.change.expires), evidence_documents(policy, case)
+    return CanaryDocument(case.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
 
 
-def _output(resolution: Resolution) -> Output:
+def _output(policy: Policy, resolution: Resolution) -> Output:
     bundle = resolution.bundle
     verdict = resolution.verdict
     setter, case = (verdict.setter, verdict.case) if verdict else (None, None)
@@ -125,9 +129,10 @@ def _output(resolution: Resolution) -> Output:
         label=resolution.label,
         seq=resolution.seq,
         source="published",
-        canary=_canary(resolution.canary),
-        promotion=promotion_document(setter, case) if setter and case else None,
-        evidence=evidence_documents(case) if case else [],
+        canary=_canary(policy, resolution.canary),
+        promotion=promotion_document(setter, case.change.expires) if setter and case else None,
+        rollback=promotion_document(verdict.restorer) if verdict and verdict.restorer else None,
+        evidence=evidence_documents(policy, case) if case else [],
         checks=check_documents(verdict.checks if verdict else ()),
     )
 

@@ -7,6 +7,7 @@ from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
 from catalogctl.publish.rotation import with_key_retired
+from catalogctl.publish.targets import products_of
 from catalogctl.signing.keys import load_public_key
 from catalogctl.signing.signer import read_key_material
 from catalogctl.source.yaml_text import yaml_text
@@ -36,5 +37,9 @@ def command(
     document = workspace.policy.document
     if retire:
         key = load_public_key(*read_key_material(retire))
-        document = with_key_retired(workspace.reader, key, workspace.products(products))
+        named = [
+            *(workspace.products(products) if products else ()),
+            *(products_of(workspace.catalog) if workspace.catalog else ()),
+        ]
+        document = with_key_retired(workspace.reader, key, named)
     return exported(yaml_text(document), output)
