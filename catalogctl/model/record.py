@@ -29,7 +29,9 @@ Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
 V = TypeVar("V", bound=Hashable)
 
-_MAX_INLINE_BYTES = 128 * 1024
+# A record's layers, each with the size up to which it is also inline. The map is apart, and seldom inline, so that
+# checking a thousand tenants against the records that set them does not read a thousand maps.
+_LAYERS = (("record", 128 * 1024), ("scopes", 16 * 1024))
 
 
 class Pointer(Stored):
@@ -104,6 +106,9 @@ class _Content(Header):
     ancestors: tuple[Pointer, ...] = ()
     changes: tuple[_Group[Change], ...] = ()
     lifts: tuple[_Group[Hold], ...] = ()
+
+
+class _Map(Stored):
     entries: tuple[_Group[Entry], ...] = ()
     holds: tuple[_Group[Hold], ...] = ()
     lifted: tuple[_Group[Hold], ...] = ()
@@ -138,6 +143,8 @@ class State(Value):
 class Record(Value, eq=False):
     artifact: Artifact
     _content: _Content
+    # None if it was read for its changes alone.
+    _map: _Map | None
 
     @classmethod
     def build(cls, header: Header, previous: "Record | None", changes: Mapping[str, Change], lifts: Holds) -> "Record":
@@ -147,33 +154,41 @@ class Record(Value, eq=False):
             ancestors=ancestors_after(previous),
             changes=_grouped(changes.items()),
             lifts=_grouped(lifts),
-            entries=_grouped(state.entries.items()),
-            holds=_grouped(state.holds),
-            lifted=_grouped(state.lifted),
         )
-        data = canonical(content)
-        return cls.read(_manifest_of(data), data)
+        scopes = _Map(_grouped(state.entries.items()), _grouped(state.holds), _grouped(state.lifted))
+        blobs = [canonical(content), canonical(scopes)]
+        layers = [
+            describe(data, media_type(kind), inline=len(data) <= most)
+            for data, (kind, most) in zip(blobs, _LAYERS, strict=True)
+        ]
+        return cls.read(build_manifest(media_type("record"), layers), *blobs)
 
     @staticmethod
-    def layer(manifest: bytes) -> Descriptor:
-        layers = parse_manifest(manifest, "record").layers
-        if len(layers) != 1 or not 0 <= layers[0].size <= MAX_RECORD_BYTES:
-            raise Malformed(
-                f"the record {digest_of(manifest)} must have one layer of at most {MAX_RECORD_BYTES // MIB} MiB"
-            )
-        return layers[0]
+    def layers(manifest: bytes) -> tuple[Descriptor, ...]:
+        """Its changes, then its map."""
+        what, layers = f"the record {digest_of(manifest)}", parse_manifest(manifest, "record").layers
+        if len(layers) != len(_LAYERS) or not all(0 <= layer.size <= MAX_RECORD_BYTES for layer in layers):
+            raise Malformed(f"{what} must have two layers of at most {MAX_RECORD_BYTES // MIB} MiB")
+        plain = [
+            Descriptor(media_type(kind), layer.digest, layer.size, data=layer.data if layer.size <= most else None)
+            for layer, (kind, most) in zip(layers, _LAYERS, strict=True)
+        ]
+        if build_manifest(media_type("record"), plain) != manifest:
+            raise Malformed(f"the manifest of {what} has fields that its content does not call for")
+        return layers
 
     @classmethod
-    def read(cls, manifest: bytes, data: bytes) -> "Record":
+    def read(cls, manifest: bytes, data: bytes, map_data: bytes | None = None) -> "Record":
+        """From the checked bytes of its `layers`."""
         what = f"the record {digest_of(manifest)}"
-        if _manifest_of(data) != manifest:
-            raise Malformed(f"the manifest of {what} has fields that its content does not call for")
         content = decode(data, _Content, what)
-        for groups in (content.changes, content.entries):
+        scope_map = None if map_data is None else decode(map_data, _Map, what)
+        for groups in (content.changes, scope_map.entries if scope_map else ()):
             scopes = [scope for group in groups for scope in group.scopes]
             if len(set(scopes)) != len(scopes) or not all(map(is_scope, scopes)):
                 raise Malformed(f"{what} names a scope twice, or one that is not valid")
-        return cls(Artifact(manifest, (EMPTY_BLOB, data)), content)
+        blobs = (EMPTY_BLOB, data) if map_data is None else (EMPTY_BLOB, data, map_data)
+        return cls(Artifact(manifest, blobs), content, scope_map)
 
     @property
     def header(self) -> Header:
@@ -214,7 +229,8 @@ class Record(Value, eq=False):
 
     @cached_property
     def stored_state(self) -> State:
-        content = self._content
+        content = self._map
+        assert content is not None
         return State(
             dict(_ungrouped(content.entries)),
             frozenset(_ungrouped(content.holds)),
@@ -225,9 +241,10 @@ class Record(Value, eq=False):
     def state(self) -> State:
         """The stored state, with this record's digest filled in where it was left out."""
         stored = self.stored_state
+        assert self._map is not None
         groups = (
             group if group.value.changed_in else _Group(group.scopes, replace(group.value, changed_in=self.digest))
-            for group in self._content.entries
+            for group in self._map.entries
         )
         return State(dict(_ungrouped(groups)), stored.holds, stored.lifted)
 
@@ -242,11 +259,6 @@ def ancestors_after(previous: Record | None) -> tuple[Pointer, ...]:
         return ()
     newest_first = (previous.pointer, *previous.ancestors)
     return tuple({(pointer.seq ^ previous.seq).bit_length(): pointer for pointer in newest_first}.values())
-
-
-def _manifest_of(data: bytes) -> bytes:
-    content_type = media_type("record")
-    return build_manifest(content_type, [describe(data, content_type, inline=len(data) <= _MAX_INLINE_BYTES)])
 
 
 def _grouped(pairs: Iterable[tuple[str, V]]) -> tuple[_Group[V], ...]:

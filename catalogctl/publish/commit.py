@@ -147,7 +147,7 @@ class _Writer:
         repository.gather(
             [
                 partial(put_artifact, repository, signature, record_signature_tag(record.digest)),
-                partial(repository.put_blob, record.artifact.blobs[-1]),
+                *(partial(repository.put_blob, blob) for blob in record.artifact.blobs[1:]),
             ]
         )
         calls: list[Callable[[], bool]] = [partial(self._put_record, record), partial(self._index_signature, record)]

@@ -127,7 +127,7 @@ class _Planner:
         assert entry.changed_in
         if (only_from and entry.bundle != only_from) or (to and (entry.bundle or "").startswith(to)):
             return "already rolled back"
-        if not to and label.chain.content.record(entry.changed_in).header.action == "rollback":
+        if not to and label.chain.content.brief_record(entry.changed_in).header.action == "rollback":
             further = f"Go further back with `catalogctl rollback {label.ref(scope)} --to DIGEST`."
             if only_from:
                 return NotFound("a rollback put this bundle here", place=str(label.ref(scope)), hint=further)

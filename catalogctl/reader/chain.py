@@ -130,7 +130,7 @@ class Chain:
     def relied_on(self, evidence: Evidence, record: Record) -> Evidence:
         """`evidence` as it stands for `record`: a retired key counts only up to its last record."""
         last = (evidence.party.retired_at or {}).get(str(self.ref))
-        if last and self.content.descends(self.content.record(last), record.pointer):
+        if last and self.content.descends(self.content.brief_record(last), record.pointer):
             return replace(evidence, before_retirement=True)
         return evidence
 

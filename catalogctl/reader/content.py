@@ -99,13 +99,22 @@ class Content:
         return self.record(self._keep(manifest))
 
     def parse_record(self, manifest: bytes) -> Record:
-        return Record.read(manifest, read_blob(self.repository, Record.layer(manifest)))
+        return Record.read(manifest, *(read_blob(self.repository, layer) for layer in Record.layers(manifest)))
+
+    def brief_record(self, digest: str) -> Record:
+        """A record without its map of scopes, for what it did."""
+
+        def read() -> Record:
+            manifest = self.manifest(digest, "the record")
+            return Record.read(manifest, read_blob(self.repository, Record.layers(manifest)[0]))
+
+        return self._records.peek(digest) or self._records.get((digest, "brief"), read)
 
     def descends(self, record: Record, ancestor: Pointer) -> bool:
         """Whether `record` is `ancestor` or was built on it."""
         pointer = record.pointer
         while pointer.seq > ancestor.seq:
-            older = record if pointer == record.pointer else self.record(pointer.digest)
+            older = record if pointer == record.pointer else self.brief_record(pointer.digest)
             steps = [step for step in older.ancestors if ancestor.seq <= step.seq < pointer.seq]
             if not steps:
                 return False

@@ -96,8 +96,8 @@ class Label:
         assert entry.bundle and entry.changed_in
         try:
             self._content.prefetch(self._unread(entry))
-            changer = self.chain.signed(self._content.record(entry.changed_in))
-            setter = self.chain.signed(self._content.record(entry.set_by)) if entry.set_by else changer
+            changer = self.chain.signed(self._content.brief_record(entry.changed_in))
+            setter = self.chain.signed(self._content.brief_record(entry.set_by)) if entry.set_by else changer
         except VerificationError as error:
             return {scope: Verdict(self.ref(scope), entry, (Check.failed("scope", error),)) for scope in scopes}
         decided: dict[tuple[Change, Change], Verdict] = {}
@@ -120,7 +120,7 @@ class Label:
         while entry:
             yield entry
             assert entry.changed_in
-            entry = state_of(self.chain.previous(self._content.record(entry.changed_in))).entries.get(scope)
+            entry = state_of(self.chain.previous(self._content.brief_record(entry.changed_in))).entries.get(scope)
 
     def restorable(self, scope: str, holds: Holds) -> Iterator[Entry]:
         """The past entries that a rollback may choose from, if they still pass: none held, current or break-glass."""
@@ -128,7 +128,7 @@ class Label:
         for entry in self.entries_of(scope):
             assert entry.changed_in
             if entry.bundle not in barred:
-                setter = self._content.record(entry.set_by or entry.changed_in)
+                setter = self._content.brief_record(entry.set_by or entry.changed_in)
                 if setter.header.action == "promote":
                     yield entry
 
@@ -180,7 +180,7 @@ def earlier_promotions(content: Content, case: Case, chain_of: Callable[[str], C
     wanted = set() if case.restored else {item.after[0] for item in gates if item.after}
     found: list[Record] = []
     while digest and wanted and len(found) < _MAX_EARLIER:
-        record = content.record(digest)
+        record = content.brief_record(digest)
         if record.header.label not in policy.labels:
             break
         found.append(chain_of(record.header.label).signed(record).record)

@@ -51,7 +51,7 @@ def _scope_log(chain: Chain, head: Record, scope: str, cell: str) -> Iterator[Lo
             return
         latest = max((entries[name] for name in followed), key=lambda entry: entry.seq)
         assert latest.changed_in
-        record = chain.content.record(latest.changed_in)
+        record = chain.content.brief_record(latest.changed_in)
         yield _entry(chain, record, {name: record.changes[name] for name in followed if name in record.changes})
         record = chain.previous(record)
 

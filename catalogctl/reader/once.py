@@ -23,5 +23,8 @@ class Once(Generic[V]):
                 self._results[key] = result
             return result
 
+    def peek(self, key: Hashable) -> V | None:
+        return self._results.get(key)
+
     def put(self, key: Hashable, result: V) -> None:
         self._results[key] = result

@@ -34,9 +34,9 @@ def _spells(view: Label, scope: str, digest: str, depth: int) -> Iterator[tuple[
     content, until = view.chain.content, view.now
     for entry in islice(view.entries_of(scope), depth):
         assert entry.changed_in
-        since = content.record(entry.changed_in).time
+        since = content.brief_record(entry.changed_in).time
         if entry.bundle == digest:
-            promotion = view.chain.signed(content.record(entry.set_by or entry.changed_in)).record
+            promotion = view.chain.signed(content.brief_record(entry.set_by or entry.changed_in)).record
             if promotion.header.action == "promote":
                 yield entry, promotion, until - since
         until = since

@@ -1,17 +1,15 @@
 from contextlib import suppress
 from itertools import accumulate
 
-import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from catalogctl.model.canonical import canonical
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.record import Change, Header, Hold, Pointer, Record
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.trust.records import check_step
-from tests.support.world import DOMAIN, PRODUCT, START, A, B, World, record_artifact
+from tests.support.world import DOMAIN, PRODUCT, START, A, B, World, record_artifact, record_json
 
 
 def record(seq, previous=None, changes=None, action="promote"):
@@ -20,8 +18,8 @@ def record(seq, previous=None, changes=None, action="promote"):
 
 
 def read(value):
-    artifact = record_artifact(canonical(value))
-    return Record.read(artifact.manifest, artifact.blobs[-1])
+    artifact = record_artifact(value)
+    return Record.read(artifact.manifest, *artifact.blobs[1:])
 
 
 FIRST = record(1, None, {"us": Change(A.digest), "eu": Change(A.digest)})
@@ -39,12 +37,12 @@ def test_each_entry_names_the_record_that_made_it():
 def test_a_large_record_is_a_blob_and_reads_back():
     large = record(1, None, {f"us/tenant-{number}": Change(A.digest) for number in range(10_000)})
     assert len(large.artifact.manifest) < 1000
-    assert len(Record.read(large.artifact.manifest, large.artifact.blobs[-1]).state.live_scopes) == 10_000
+    assert len(Record.read(large.artifact.manifest, *large.artifact.blobs[1:]).state.live_scopes) == 10_000
 
 
 @pytest.mark.parametrize("scopes", [["us", "us"], ["US"], ["us/"], ["us/a/b"], [""]])
 def test_a_repeated_or_invalid_scope_is_refused(scopes):
-    value = msgspec.json.decode(FIRST.artifact.blobs[-1])
+    value = record_json(FIRST)
     value["entries"][0]["scopes"] = scopes
     with pytest.raises(Malformed, match="names a scope twice, or one that is not valid"):
         read(value)
@@ -58,7 +56,7 @@ def places(value):
 
 
 def test_junk_in_any_field_is_refused_or_changes_no_entry():
-    value = msgspec.json.decode(THIRD.artifact.blobs[-1])
+    value = record_json(THIRD)
     for holder, key in list(places(value)):
         genuine = holder[key]
         for holder[key] in (None, -1, 0, 2**53 - 1, 0.5, "", "x", [], {}, [{}], True, "0001-01-01T00:00:00+23:59"):
@@ -87,3 +85,15 @@ def test_any_ancestor_is_a_logarithmic_number_of_reads_away(gaps, data):
 
     assert all(descends(ancestor.pointer) for ancestor in chain[1:])
     assert not descends(Pointer(data.draw(st.integers(1, head.seq + 1)), A.digest))
+
+
+def test_tenants_that_moved_one_by_one_are_verified_without_their_records_maps():
+    world = World()
+    world.release(A)
+    world.promote(A, scopes=[f"us/crowd-{number:04}" for number in range(2_000)])
+    for number in range(20):
+        world.promote(A, f"shop/us/tenant-{number}:production")
+    requests = world.requests_of(lambda: world.verify("shop:production"))
+    maps = {digest for digest, blob in world.repo.blobs.items() if blob.startswith(b'{"entries"')}
+    assert len(maps) > 20
+    assert sum(request.reference in maps for request in requests) == 2

@@ -141,7 +141,7 @@ def test_endless_record(world, client):
     manifest = build_manifest(media_type("record"), [huge])
     world.repo.blobs[A.digest] = b""
     world.place(Artifact(manifest), "production", 3)
-    client.refuses(Malformed, f"the record {digest_of(manifest)} must have one layer of at most 64 MiB")
+    client.refuses(Malformed, f"the record {digest_of(manifest)} must have two layers of at most 64 MiB")
 
 
 def test_endless_manifest(world, client):
@@ -410,7 +410,7 @@ def test_another_products_bundle_is_refused(world):
 
 def test_a_newer_format_is_refused_by_name(world, client):
     newer = "application/vnd.catalogctl.record.v2+json"
-    world.place(record_artifact(b"{}", newer), "production", 3)
+    world.place(record_artifact({}, newer), "production", 3)
     client.refuses(NewerFormat, f"{newer} is version 2 of the record format, and this catalogctl reads version 1")
 
 

@@ -185,9 +185,9 @@ class World:
         fields |= {"move": uuid.uuid4().hex, "action": "promote", "time": self.now, "policy": self.policy.digest}
         record = Record.build(Header(**fields | header), base, changes or {}, frozenset(lifts))
         if edit:
-            value = msgspec.json.decode(record.artifact.blobs[-1])
+            value = record_json(record)
             edit(value)
-            record = replace(record, artifact=record_artifact(canonical(value)))
+            record = replace(record, artifact=record_artifact(value))
         if key:
             self.sign_record(record, key)
         self.place(record.artifact, *(at or (label, record.seq)))
@@ -237,9 +237,20 @@ class World:
         return carry_out(mover, [plan(mover, parse_ref(ref))])
 
 
-def record_artifact(data, content_type=None):
+def record_json(record):
+    """The fields of both of its layers."""
+    return msgspec.json.decode(record.artifact.blobs[1]) | msgspec.json.decode(record.artifact.blobs[2])
+
+
+def record_artifact(value, content_type=None):
     content_type = content_type or media_type("record")
-    return Artifact(build_manifest(content_type, [describe(data, content_type, inline=True)]), (EMPTY_BLOB, data))
+    scopes = {key: item for key, item in value.items() if key in ("entries", "holds", "lifted")}
+    blobs = canonical({key: item for key, item in value.items() if key not in scopes}), canonical(scopes)
+    layers = [
+        describe(data, kind, inline=True)
+        for data, kind in zip(blobs, (content_type, media_type("scopes")), strict=True)
+    ]
+    return Artifact(build_manifest(content_type, layers), (EMPTY_BLOB, *blobs))
 
 
 def _ref(ref):

@@ -23,9 +23,9 @@ signers:
         /70hGuDdOmfR3b/1m1FgU/9Hd7YYnT/7V9vT2a4mhyawaUTdbMKZ+nQGJA==
         -----END PUBLIC KEY-----
       records:
-        concierge:staging: sha256:7fd100e538904485bf7906e2cd2456f4c0c96955ef83b08e4a7c3c211d96b5ec
-        concierge:canary: sha256:8f22c65d866f865d0802b2283e82e7e4a768455167cea578a044924789cdd836
-        concierge:production: sha256:e974015959a05e689c1e8facec31ca10e92867e2f46db246f0a852b370396031
+        concierge:staging: sha256:1045359522c812c8b8cccb9702868ac5a06e63980a6d62aff0e1c7c0fedbf349
+        concierge:canary: sha256:a721875fcbed06a1049ed1578bd314ab15af051d3474f55f1577c065add855c2
+        concierge:production: sha256:050c67b6329baf904c007bead2b40ad157294134c24c21ad87a5da0c9030a211
   evals:
     keys:
     - |
