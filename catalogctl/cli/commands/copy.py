@@ -1,0 +1,88 @@
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.options import Directory, DryRun, Json, Products, Registry, Trust
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.errors import NotFound
+from catalogctl.oci.open import open_store
+from catalogctl.publish.copy.mirror import copy
+
+
+class LabelDocument(Document):
+    ref: str
+    # The newest record.
+    seq: int
+    digest: str
+    records_copied: int
+
+
+class ProductDocument(Document):
+    product: str
+    labels: list[LabelDocument]
+    artifacts_copied: int
+
+
+class Output(Document):
+    source: str
+    destination: str
+    products: list[ProductDocument]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    to: Annotated[str, typer.Option(metavar="REGISTRY", help="The mirror: a directory or HOST/PREFIX.")],
+    products: Products = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """It needs no key, sends only what the mirror lacks, and is safe to stop at any moment. A mirror that has forked or
+    is ahead is refused.
+
+    Example:
+      catalogctl copy --to ./audit --product support-agent
+    """
+    workspace = Workspace(ctx)
+    reader = workspace.reader
+    with closing(open_store(to, base=Path.cwd())) as mirror:
+        workspace.progress(f"Copying to {mirror.location}")
+        results = copy(reader, mirror, workspace.products(products), dry_run=dry_run)
+    copied = [result for result in results if not result.empty]
+    absent = ", ".join(result.product for result in results if result.empty)
+    error = None
+    if not copied or (products and absent):
+        cause = f"nothing of {absent} is published" if absent else "nothing is published"
+        error = NotFound(cause, place=reader.store.location, hint="See `catalogctl list` for what is.")
+    elif absent:
+        workspace.warn(f"The source has nothing of {absent}.")
+
+    def show(out: Terminal) -> None:
+        verb = "would copy" if dry_run else "copied"
+        for result in copied:
+            sent = f"{verb} {counted(result.artifacts, 'artifact')}" if result.artifacts else "up to date"
+            out.line(OK if result.artifacts else UNCHANGED, " ", (result.product, "bold"), "  ", (sent, "dim"))
+            rows = [
+                (str(label.ref), f"record {label.seq}", (f"{label.records:,} new" if label.records else "", "dim"))
+                for label in result.labels
+            ]
+            out.table(rows, indent=2)
+        if dry_run:
+            out.line(("Dry run: nothing was written.", "dim"))
+
+    documents = [
+        ProductDocument(
+            result.product,
+            [LabelDocument(str(each.ref), each.seq, each.digest, each.records) for each in result.labels],
+            result.artifacts,
+        )
+        for result in copied
+    ]
+    return Report(Output(reader.store.location, mirror.location, documents, dry_run), show, error)
