@@ -87,12 +87,13 @@ def command(
         if format is Format.markdown:
             return out.verbatim(_markdown(moves, applied.problems, summary, dry_run))
         show_moves(out, moves)
-        for problem in applied.problems[1:]:
+        for problem in applied.problems:
             out.error(problem)
         return out.line((summary, "dim"))
 
     problems = [failure for failure in map(Failure.of, applied.problems) if failure]
-    return Report(Output(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None))
+    brief = "nothing was changed" if applied.blocked or dry_run else "it did not move"
+    return Report(Output(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None), brief)
 
 
 def _load(workspace: Workspace, file: Path | None) -> ReleasesFile:
