@@ -81,7 +81,7 @@ def diff_markdown(diff: Diff) -> str:
     blocks = [f"**{_totals(diff)}**"]
     for name, ids in (("Bundles", diff.bundles), ("Agents", diff.agents)):
         if ids:
-            blocks.append(f"{name}: {_code(some_of(ids, 20))}")
+            blocks.append(f"{name}: {markdown_code(some_of(ids, 20))}")
     room = _LONGEST_MARKDOWN - sum(map(len, blocks))
     for index, change in enumerate(diff.changes):
         block = _markdown_item(change)
@@ -115,7 +115,7 @@ def _edit_lines(edit: Edit) -> Iterator[list[Span]]:
 
 def _markdown_item(change: Change) -> str:
     label = f"**{change.class_}**" if change.class_ in ("breaking", "privilege") else change.class_
-    item = f"- {label} {_code(change.path)}: {_code(change.summary)}"
+    item = f"- {label} {markdown_code(change.path)}: {markdown_code(change.summary)}"
     rows, room = [], _LONGEST_MARKDOWN_WORDS
     for index, edit in enumerate(change.edits):
         marked = (f"<{tag}>{_html(text)}</{tag}>" for tag, text in (("del", edit.removed), ("ins", edit.added)) if text)
@@ -127,7 +127,7 @@ def _markdown_item(change: Change) -> str:
     return f"{item}\n  <pre>{'<br>'.join(rows)}</pre>" if rows else item
 
 
-def _code(text: str) -> str:
+def markdown_code(text: str) -> str:
     text = visible(_shortened(text)).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"

@@ -21,6 +21,9 @@ SECTIONS = {
         "retire": "Drop a scope's entry from a label.",
         "renew": "Sign a label afresh, changing no entry.",
     },
+    "Run": {
+        "serve": "Resolve releases over HTTP, for applications in any language.",
+    },
     "Read and audit": {
         "verify": "Check labels or bundles, and list every check.",
         "resolve": "Show what a request gets, verified.",

@@ -122,6 +122,14 @@ class Bundle:
         """The definition behind a link of this bundle or of one of its members."""
         return cast(D, self._by_name[shape.kind, link.id].definition)
 
+    def digests_of(self, kind: str) -> dict[str, str]:
+        return {member.id: member.digest for member in self.members if member.kind == kind}
+
+    @property
+    def handlers(self) -> frozenset[str]:
+        """The code that an application must have to run the tools."""
+        return frozenset(tool.handler or tool.name for tool in self.toolset.tools)
+
     @property
     def toolset(self) -> Toolset:
         return self.follow(Toolset, self.spec.toolset)

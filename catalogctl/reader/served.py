@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Expired
+from catalogctl.model.errors import CatalogError, Expired
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.record import Holds
 from catalogctl.model.value import Value
@@ -19,6 +19,7 @@ class Served(Value):
     verdict: Verdict
     canary: Verdict | None = None
     notes: tuple[str, ...] = ()
+    canary_error: CatalogError | None = None
 
 
 def served(
@@ -41,10 +42,10 @@ def served(
             verdict = earlier
         if canary and has_ended(canary, label.state):
             canary = None
-        if canary and not past and (error := canary.error):
+        if error := canary.error if canary and not past else None:
             notes.append(f"The canary is not served. {error}")
             canary = None
-        result[scope] = Served(verdict, canary, tuple(notes))
+        result[scope] = Served(verdict, canary, tuple(notes), error)
     return result
 
 

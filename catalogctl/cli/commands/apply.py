@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.changes import _code as code
+from catalogctl.cli.changes import markdown_code as code
 from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
 from catalogctl.cli.options import (
     Directory,

@@ -1,0 +1,105 @@
+"""Scores of the same requests under production and under its canary, paired by request id."""
+
+import math
+import statistics
+import threading
+from collections import OrderedDict
+from collections.abc import Collection
+from typing import NamedTuple
+
+from catalogctl.model.errors import UsageError
+from catalogctl.model.value import Value
+
+MAX_WAITING_REQUESTS = 50_000
+
+# Student's t for a 95% interval, by degrees of freedom; beyond these, a close series takes over.
+_T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+_Z_95 = statistics.NormalDist().inv_cdf(0.975)
+
+
+class Pairing(NamedTuple):
+    product: str
+    baseline: str
+    candidate: str
+
+
+class Comparison(Value):
+    """`delta` is the mean of candidate minus baseline. Its 95% interval needs two pairs."""
+
+    product: str
+    baseline_digest: str
+    candidate_digest: str
+    count: int
+    delta: float | None
+    low: float | None
+    high: float | None
+
+
+class _Running:
+    """Welford's mean and variance."""
+
+    def __init__(self) -> None:
+        self.count, self.mean, self.squares = 0, 0.0, 0.0
+
+    def add(self, value: float) -> None:
+        self.count += 1
+        step = value - self.mean
+        self.mean += step / self.count
+        self.squares += step * (value - self.mean)
+
+    def margin(self) -> float | None:
+        freedom = self.count - 1
+        if freedom < 1:
+            return None
+        z = _Z_95
+        t = _T_95.get(freedom) or z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+        return t * math.sqrt(self.squares / freedom / self.count)
+
+
+class Comparisons:
+    def __init__(self) -> None:
+        self._running: dict[Pairing, _Running] = {}
+        self._scores: OrderedDict[tuple[str, int], dict[str, float]] = OrderedDict()
+        self.reset_after_fork()
+
+    def reset_after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def follow(self, live: Collection[Pairing]) -> None:
+        """Only canaries that are running are compared, which bounds memory and the metric's labels."""
+        with self._lock:
+            self._running = {pairing: self._running.get(pairing) or _Running() for pairing in live}
+
+    def add(self, product: str, digest: str, request_id: str, score: float) -> bool:
+        """Whether this completed a pair. A request counts once for each release."""
+        if isinstance(score, bool):
+            score = float(score)
+        if not isinstance(score, int | float) or not abs(score) < 1e100:
+            raise UsageError("a score must be a finite number", hint="Leave out a request that has no score.")
+        with self._lock:
+            if not any(pairing.product == product and digest in pairing[1:] for pairing in self._running):
+                return False
+            scores = self._scores.setdefault((product, hash(str(request_id))), {})
+            if len(self._scores) > MAX_WAITING_REQUESTS:
+                self._scores.popitem(last=False)
+            if digest in scores:
+                return False
+            scores[digest] = score
+            done = [
+                (pairing, running)
+                for pairing, running in self._running.items()
+                if pairing.product == product and digest in pairing[1:] and scores.keys() >= {*pairing[1:]}
+            ]
+            for pairing, running in done:
+                running.add(scores[pairing.candidate] - scores[pairing.baseline])
+            return bool(done)
+
+    def results(self) -> list[Comparison]:
+        with self._lock:
+            return [_result(pairing, running) for pairing, running in sorted(self._running.items())]
+
+
+def _result(pairing: Pairing, running: _Running) -> Comparison:
+    mean, margin = running.mean, running.margin()
+    low, high = (None, None) if margin is None else (mean - margin, mean + margin)
+    return Comparison(*pairing, running.count, mean if running.count else None, low, high)

@@ -1,0 +1,106 @@
+"""The tool guard: whether one call that a model asks for may run."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import jsonschema_rs
+
+from catalogctl.model.definitions import Allowlist, Tool
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.validation import key_name, refuse_to_fetch
+from catalogctl.model.value import Value
+
+Outcome = Literal["allow", "deny", "needs_approval", "stub"]
+Cause = Literal["allowed", "unknown-tool", "role", "arguments", "threshold", "shadow"]
+
+
+class Decision(Value):
+    """True only if the call may run now. `reason` never quotes an argument's value."""
+
+    outcome: Outcome
+    cause: Cause
+    reason: str
+    # These are None for an unknown tool.
+    side_effect: str | None = None
+    handler: str | None = None
+    egress: str | None = None
+    identity: str | None = None
+
+    def __bool__(self) -> bool:
+        return self.outcome == "allow"
+
+
+_UNKNOWN = Decision("deny", "unknown-tool", "the release gives the caller no tool of that name")
+
+
+class Guard:
+    def __init__(self, tools: Sequence[Tool], allowlist: Allowlist | None) -> None:
+        """`tools` have their `parameters` filled in."""
+        self._tools = {tool.name: (tool, _validator(tool)) for tool in tools}
+        if len(self._tools) != len(tools):
+            raise InvalidInput("two tools have one name, so a call could mean either", hint="Lint the toolset.")
+        self._roles = allowlist.roles if allowlist else None
+
+    def decide(
+        self, name: str, arguments: Any, role: str | None, shadow: bool, among: frozenset[str] | None
+    ) -> Decision:
+        if not isinstance(name, str) or name not in self._tools or (among is not None and name not in among):
+            return _UNKNOWN
+        tool, validator = self._tools[name]
+        if any(roles is not None and role not in roles for roles in (self._roles, tool.roles)):
+            return _about(tool, "deny", "role", "the tool is only for the roles that its toolset lists")
+        try:
+            value = _plain_json(arguments)
+        except (TypeError, ValueError, RecursionError):
+            return _about(tool, "deny", "arguments", "the arguments are not a JSON object with each key once")
+        try:
+            validator.validate(value)
+        except jsonschema_rs.ValidationError as error:
+            rule = "/".join(map(str, error.schema_path))
+            where = key_name(("arguments", *error.instance_path))
+            return _about(tool, "deny", "arguments", f"{where} fails the schema at {rule or 'its root'}")
+        except ValueError:
+            return _about(tool, "deny", "arguments", "the arguments cannot be checked against the schema")
+        if shadow and tool.side_effect != "read":
+            return _about(tool, "stub", "shadow", "a shadow release only reads")
+        threshold = tool.requires_human_approval_above_usd
+        if threshold is not None:
+            amount = value.get(tool.amount_argument) if tool.amount_argument else None
+            # A negative amount moves money the other way, which no threshold was set for.
+            if isinstance(amount, bool) or not isinstance(amount, int | float) or amount < 0:
+                return _about(tool, "needs_approval", "threshold", "the call has no amount that can be compared")
+            if amount > threshold:
+                return _about(tool, "needs_approval", "threshold", f"the amount is above {threshold:g} USD")
+        return _about(tool, "allow", "allowed", "the role and the arguments are allowed")
+
+
+def _about(tool: Tool, outcome: Outcome, cause: Cause, reason: str) -> Decision:
+    sandbox = tool.sandbox
+    return Decision(
+        outcome, cause, reason, tool.side_effect, tool.handler or tool.name, sandbox.egress, sandbox.identity
+    )
+
+
+def _validator(tool: Tool) -> Any:
+    try:
+        return jsonschema_rs.validator_for(tool.parameters or {}, retriever=refuse_to_fetch)
+    except (ValueError, jsonschema_rs.ReferencingError):
+        raise InvalidInput(f"the schema of the tool {tool.name} cannot be used", hint="Lint the toolset.") from None
+
+
+def _plain_json(arguments: Any) -> dict[str, Any]:
+    """Some providers give arguments as JSON text. NaN and repeated keys are refused: readers differ on them."""
+    if isinstance(arguments, str | bytes):
+        arguments = json.loads(arguments, object_pairs_hook=_each_key_once)
+    value = json.loads(json.dumps(arguments, allow_nan=False))
+    if not isinstance(value, dict):
+        raise TypeError
+    return value
+
+
+def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    value = dict(pairs)
+    if len(value) != len(pairs):
+        raise ValueError
+    return value

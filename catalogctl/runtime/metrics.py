@@ -1,0 +1,104 @@
+"""A resolver's metrics. Every label's values come from verified releases, never from a caller."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+
+from catalogctl.model.extras import missing_extra
+from catalogctl.runtime.release import Denials
+from catalogctl.runtime.status import CellStatus, Status
+
+try:
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+except ImportError:
+    raise missing_extra("serve", "exporting metrics") from None
+
+_CELL = ("product", "cell", "label")
+_PAIR = ("product", "baseline", "candidate")
+
+
+def _timestamp(instant: datetime | None) -> float | None:
+    return instant.timestamp() if instant else None
+
+
+_CELL_GAUGES: dict[str, tuple[str, Callable[[CellStatus], float | None]]] = {
+    "catalog_digest_drift": (
+        "Scopes that are not on the bundle that their label gives them.",
+        lambda cell: cell.behind,
+    ),
+    "serving_config_mismatch": (
+        "1 if the engine runs with other settings, weights or image than the bundle's.",
+        lambda cell: bool(cell.engine_mismatch),
+    ),
+    "catalog_reload_failing": ("1 if the last refresh failed, in whole or in part.", lambda cell: bool(cell.problems)),
+    "catalog_seconds_since_confirmed": (
+        "Since the registry last bore the release out.",
+        lambda cell: cell.seconds_since_confirmed,
+    ),
+    "catalog_break_glass_expiry_timestamp_seconds": (
+        "When a break-glass ends.",
+        lambda cell: _timestamp(cell.break_glass_until),
+    ),
+    "catalog_max_age_expiry_timestamp_seconds": (
+        "When the label passes its maxAge.",
+        lambda cell: _timestamp(cell.max_age_until),
+    ),
+}
+
+
+class Collector:
+    def __init__(self, status: Callable[[], Status], rejections: Counter[tuple[str, str]], denials: Denials) -> None:
+        self._status = status
+        self._rejections = rejections
+        self._denials = denials
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status()
+        for name, (meaning, read) in _CELL_GAUGES.items():
+            gauge = GaugeMetricFamily(name, meaning, labels=_CELL)
+            for cell in status.cells:
+                if (value := read(cell)) is not None:
+                    gauge.add_metric((cell.product, cell.cell, cell.label), value)
+            yield gauge
+        info = GaugeMetricFamily("catalog_release_info", "What a cell is served.", labels=(*_CELL, "bundle", "source"))
+        for cell in status.cells:
+            if cell.bundle_digest and cell.source:
+                info.add_metric((cell.product, cell.cell, cell.label, cell.bundle_digest, cell.source), 1)
+        yield info
+        yield from _comparisons(status)
+        yield from self._counters(status)
+
+    def _counters(self, status: Status) -> Iterator[Metric]:
+        # A series that starts at zero lets `increase` see the first event.
+        products = sorted({cell.product for cell in status.cells})
+        rejected = dict.fromkeys(products, 0)
+        for (product, _), count in self._rejections.copy().items():
+            rejected[product] = rejected.get(product, 0) + count
+        rejects = CounterMetricFamily(
+            "catalog_unsigned_reject", "Refreshes that met data which failed verification.", labels=["product"]
+        )
+        for product, count in rejected.items():
+            rejects.add_metric([product], count)
+        yield rejects
+        denied = CounterMetricFamily(
+            "tool_side_effect_denied", "Tool calls that the guard denied.", labels=("product", "side_effect", "cause")
+        )
+        for labels, count in (
+            {(product, "unknown", "unknown-tool"): 0 for product in products} | dict(self._denials)
+        ).items():
+            denied.add_metric(labels, count)
+        yield denied
+
+
+def _comparisons(status: Status) -> Iterator[Metric]:
+    for suffix, meaning, field in (
+        ("", "The mean of the canary's score minus production's, over the same requests.", "delta"),
+        ("_pairs", "How many requests have both scores.", "count"),
+        ("_low", "The lower end of the mean's 95% confidence interval.", "low"),
+        ("_high", "The upper end of the mean's 95% confidence interval.", "high"),
+    ):
+        gauge = GaugeMetricFamily(f"prompt_canary_quality_delta{suffix}", meaning, labels=_PAIR)
+        for item in status.comparisons:
+            if (value := getattr(item, field)) is not None:
+                gauge.add_metric((item.product, item.baseline_digest, item.candidate_digest), value)
+        yield gauge

@@ -1,0 +1,51 @@
+"""A resolver's arguments, as callers write them."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from catalogctl.model.errors import UsageError
+from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label, split_scope
+from catalogctl.model.refs import LabelRef, parse_ref
+from catalogctl.oci.open import open_store
+from catalogctl.oci.store import Store
+from catalogctl.runtime.fetching import EVERY_CELL
+
+Place = str | os.PathLike[str]
+Preload = str | Iterable[str | Sequence[str]]
+
+
+def named(given: Place | None, variable: str, what: str) -> str:
+    if isinstance(given, os.PathLike):
+        # A path is a folder, whatever its name looks like.
+        return str(Path(given).absolute())
+    if place := given or os.environ.get(variable):
+        return place
+    raise UsageError(f"no {what} is named", hint=f"Pass it, or set {variable}.")
+
+
+def open_fallback(fallback: Place | None) -> Store | None:
+    """Checked at once: a wrong path must not first show during an outage."""
+    if fallback is None:
+        return None
+    folder = Path(fallback).absolute()
+    store = open_store(str(folder))
+    if not (folder.is_dir() and store.products()):
+        hint = "Make it with `catalogctl copy --to DIR`: it is verified too, so it needs the signatures."
+        raise UsageError("the fallback holds no copy of a registry", place=str(folder), hint=hint)
+    return store
+
+
+def preloaded(preload: Preload) -> list[tuple[str, str, str]]:
+    """Each as product, cell and label."""
+    return list(dict.fromkeys(map(_one, [preload] if isinstance(preload, str) else preload)))
+
+
+def _one(item: str | Sequence[str]) -> tuple[str, str, str]:
+    if not isinstance(item, str) and 1 <= len(item) <= 3:
+        product, cell, label = (*item, *(DEFAULT_CELL, PRODUCTION)[len(item) - 1 :])
+        return dns_label(product, "product"), dns_label(cell, "cell"), dns_label(label, "label")
+    ref = parse_ref(item if ":" in item else f"{item}:{PRODUCTION}") if isinstance(item, str) else None
+    if not isinstance(ref, LabelRef):
+        raise UsageError(f"{item!r} cannot be preloaded", hint="Write PRODUCT, PRODUCT/CELL or PRODUCT/CELL:LABEL.")
+    return ref.product, split_scope(ref.scope)[0] if ref.scope else EVERY_CELL, ref.label

@@ -1,0 +1,81 @@
+"""What a resolver keeps on disk. Workers may share the folder, and nothing in it can stop one from serving."""
+
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from catalogctl.model.digests import digest_of, hex_of
+from catalogctl.model.errors import Unreachable
+from catalogctl.model.record import Pointer
+from catalogctl.oci.files import make_folder, write_atomically
+from catalogctl.reader.memory import Memory
+from catalogctl.runtime.snapshot import Snapshot
+
+log = logging.getLogger("catalogctl")
+
+_LOCK_SECONDS = 5
+
+
+class State(Memory):
+    """A reader's memory, and the last known good of each label."""
+
+    def __init__(self, directory: Path, registry: str) -> None:
+        super().__init__(directory, registry)
+        self._releases = directory / "releases" / self._root.name
+        self._unsaved: dict[tuple[str, str], Pointer] = {}
+
+    def recall(self, product: str, label: str) -> Pointer | None:
+        pointers = [self._unsaved.get((product, label))]
+        with suppress(Unreachable):
+            pointers.append(super().recall(product, label))
+        return max(filter(None, pointers), key=lambda pointer: pointer.seq, default=None)
+
+    def remember(self, product: str, label: str, pointer: Pointer) -> None:
+        """If the disk will not have it, this process still does not go back."""
+        self._unsaved[product, label] = pointer
+        super().remember(product, label, pointer)
+        self._unsaved.pop((product, label), None)
+
+    def last_known_good(self, product: str, label: str) -> list[Snapshot]:
+        """Oldest first. None of it is verified."""
+        snapshots = filter(None, map(_read, self._files(product, label)))
+        return sorted(snapshots, key=_age)
+
+    def save(self, product: str, label: str, snapshot: Snapshot) -> None:
+        from filelock import FileLock
+
+        folder = self._releases / product / label
+        path = folder / f"{hex_of(digest_of(os.fsencode(' '.join(sorted(snapshot.cells)))))[:16]}.snapshot"
+        try:
+            make_folder(folder)
+            with FileLock(folder / ".lock", timeout=_LOCK_SECONDS):
+                # A slower worker must not put back what a rollback has replaced.
+                if (newest := self.recall(product, label)) and newest.seq > _age(snapshot):
+                    return
+                write_atomically(path, msgspec.msgpack.encode(snapshot), mode=0o600)
+                for other in self._files(product, label):
+                    if other != path and (older := _read(other)) and older.cells.keys() <= snapshot.cells.keys():
+                        other.unlink()
+        except OSError as error:
+            log.warning("The last known good of %s:%s was not saved in %s: %s", product, label, folder, error)
+
+    def _files(self, product: str, label: str) -> list[Path]:
+        try:
+            return [path for path in (self._releases / product / label).glob("*.snapshot") if path.is_file()]
+        except OSError:
+            return []
+
+
+def _read(path: Path) -> Snapshot | None:
+    try:
+        return msgspec.msgpack.decode(path.read_bytes(), type=Snapshot)
+    except (OSError, msgspec.MsgspecError, ValueError, RecursionError) as error:
+        log.warning("The last known good in %s cannot be read: %s", path, error)
+        return None
+
+
+def _age(snapshot: Snapshot) -> int:
+    return max((basis.seq for basis in snapshot.cells.values()), default=0)
