@@ -16,6 +16,8 @@ from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, U
 from catalogctl.source.catalog import Catalog
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from catalogctl.model.refs import DigestRef, LabelRef
     from catalogctl.oci.store import Store
     from catalogctl.publish.move import Mover
@@ -34,6 +36,8 @@ class Workspace:
         self._options: dict[str, Any] = ctx.params
         self._invocation: Invocation = ctx.obj
         self._invocation.as_json = bool(ctx.params.get("as_json"))
+        self._progress: Text | None = None
+        self._steps = 0
         self.warn = self._invocation.warn
         self.dry_run = bool(ctx.params.get("dry_run"))
         # In a script, `--from "$UNSET"` must not mean the same as no --from.
@@ -114,7 +118,9 @@ class Workspace:
     def reader_with(self, policy: "Policy") -> "Reader":
         from catalogctl.reader.reader import Reader
 
-        return Reader(self.store, policy, self.memory, self._settle(), warnings=self._invocation.warnings)
+        return Reader(
+            self.store, policy, self.memory, self._settle(), warnings=self._invocation.warnings, advance=self._advance
+        )
 
     @cached_property
     def signer(self) -> "Signer | None":
@@ -215,7 +221,13 @@ class Workspace:
 
             from catalogctl.cli.terminal import visible
 
-            self._invocation.cleanup.enter_context(Console(stderr=True).status(Text(visible(message))))
+            self._progress = Text(visible(message))
+            self._invocation.cleanup.enter_context(Console(stderr=True).status(self._progress))
+
+    def _advance(self, unit: str) -> None:
+        if self._progress:
+            self._steps += 1
+            self._progress.plain = f"{self._progress.plain.partition(' · ')[0]} · {self._steps:,} {unit}"
 
     def _settle(self) -> float:
         written = os.environ.get("CATALOG_SETTLE")

@@ -14,7 +14,7 @@ RULES = {
     "secret-ref": "What is served refers to a secret.",
     "hidden-text": "A file holds characters that a model reads and a reviewer does not see.",
     "unscanned": "A file is compressed, so the secret scan cannot see all of it.",
-    "duplicate-id": "Two files of one kind have one id.",
+    "duplicate-id": "Two files of one kind have one id, or releases.yaml names a scope twice.",
     "stray-file": "A file is no source of the catalog.",
 }
 

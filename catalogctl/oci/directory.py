@@ -19,7 +19,7 @@ from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.value import Value
 from catalogctl.oci import content
 from catalogctl.oci.files import disk_errors, make_folder, write_atomically
-from catalogctl.oci.layout_index import EMPTY_INDEX, LayoutIndex
+from catalogctl.oci.layout_index import EMPTY_INDEX, Addition, LayoutIndex
 
 T = TypeVar("T")
 
@@ -73,6 +73,7 @@ class DirectoryRepository:
         self._index_path = root / oci_image_index_file
         self._blobs: Path = root / oci_blobs_dir / "sha256"
         self._cached = _Cached(LayoutIndex.parse(EMPTY_INDEX))
+        self._batch: dict[str, Addition] | None = None
 
     def get_manifest(self, reference: str) -> bytes | None:
         with disk_errors(self._root):
@@ -100,7 +101,7 @@ class DirectoryRepository:
 
     def tags(self) -> list[str]:
         with disk_errors(self._root):
-            return sorted(filter(content.is_tag, self._index().positions))
+            return sorted(filter(content.is_tag, {*self._index().positions, *(self._batch or ())}))
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
         return None
@@ -128,17 +129,38 @@ class DirectoryRepository:
             if missing:
                 raise content.MissingContent(missing[0], place=str(self._root))
             self.put_blob(data)
-            if self._index().digest_at(tag or digest) == digest:
-                return
-            with self._locked():
-                index = self._index().adding(content.media_type_of(manifest), digest, len(data), tag)
-                write_atomically(self._index_path, index.data)
-                self._cached = _Cached(index)
+            addition = Addition(content.media_type_of(manifest), digest, len(data), tag)
+            if self._batch is not None:
+                self._batch[tag or digest] = addition
+                self._batch.setdefault(digest, addition._replace(tag=None))
+            elif self._index().digest_at(tag or digest) != digest:
+                self._add([addition])
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """The index is one file, so writing it for each of many manifests would take quadratic time."""
+        batch: dict[str, Addition] = {}
+        self._batch = batch
+        try:
+            yield
+        finally:
+            self._batch = None
+        if batch:
+            with disk_errors(self._root):
+                self._add(batch.values())
+
+    def _add(self, additions: Iterable[Addition]) -> None:
+        with self._locked():
+            index = self._index().adding(additions)
+            write_atomically(self._index_path, index.data)
+            self._cached = _Cached(index)
 
     def _path(self, digest: str) -> Path:
         return self._blobs / hex_of(digest)
 
     def _resolve(self, reference: str) -> str | None:
+        if self._batch and reference in self._batch:
+            return self._batch[reference].digest
         digest = self._index().digest_at(content.valid_reference(reference))
         if digest is not None and not is_digest(digest):
             raise self._damaged(f"the tag {reference} names no SHA-256 digest")

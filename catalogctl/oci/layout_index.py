@@ -1,6 +1,7 @@
 """The `index.json` of an OCI image layout."""
 
-from typing import Self
+from collections.abc import Iterable
+from typing import NamedTuple, Self
 
 import msgspec
 from oras.defaults import oci_ref_name_annotation
@@ -27,6 +28,13 @@ class _Document(msgspec.Struct, rename="camel"):
     manifests: list[_Entry] | None  # Go tools write null for an empty list.
 
 
+class Addition(NamedTuple):
+    media_type: str
+    digest: str
+    size: int
+    tag: str | None
+
+
 class LayoutIndex(Value):
     """Never changed once made, so threads share it. What other tools wrote keeps its bytes."""
 
@@ -48,10 +56,8 @@ class LayoutIndex(Value):
         position = self.positions.get(reference)
         return None if position is None else self.entries[position].digest
 
-    def adding(self, media_type: str, digest: str, size: int, tag: str | None) -> Self:
-        """The index with this manifest. One that loses its tag stays listed."""
-        if self.digest_at(tag or digest) == digest:
-            return self
+    def adding(self, additions: Iterable[Addition]) -> Self:
+        """The index with these manifests. One that loses its tag stays listed."""
         fields, encoded = self._parts or self._split()
         entries, positions, encoded = self.entries.copy(), self.positions.copy(), encoded.copy()
 
@@ -60,16 +66,19 @@ class LayoutIndex(Value):
             encoded[position : position + 1] = [msgspec.json.encode(entry)]
             positions[entry.digest] = position
 
-        position = positions.get(tag or digest, len(entries))
-        place(_Entry(media_type, digest, size, _Annotations(tag) if tag else None), position)
-        positions[tag or digest] = position
-        if position < len(self.entries):
-            moved = self.entries[position]
-            others = (at for at, entry in enumerate(entries) if entry.digest == moved.digest)
-            if (other := next(others, None)) is None:
-                place(msgspec.structs.replace(moved, annotations=None), len(entries))
-            else:
-                positions[moved.digest] = other
+        for media_type, digest, size, tag in additions:
+            position = positions.get(tag or digest, len(entries))
+            moved = entries[position] if position < len(entries) else None
+            if moved and moved.digest == digest:
+                continue
+            place(_Entry(media_type, digest, size, _Annotations(tag) if tag else None), position)
+            positions[tag or digest] = position
+            if moved:
+                others = (at for at, entry in enumerate(entries) if entry.digest == moved.digest)
+                if (other := next(others, None)) is None:
+                    place(msgspec.structs.replace(moved, annotations=None), len(entries))
+                else:
+                    positions[moved.digest] = other
         head = msgspec.json.encode(fields)[:-1]
         data = b"".join((head, b',"manifests":[\n', b",\n".join(encoded), b"\n]}\n"))
         return type(self)(data, entries, positions, (fields, encoded))

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 import msgspec
@@ -206,6 +207,9 @@ class RegistryRepository:
                 hint="Check the registry's rules for immutable tags, and your right to push.",
             )
         return reply.resent
+
+    def batch(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     def _held_at(self, tag: str) -> bytes | None:
         try:

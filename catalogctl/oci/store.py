@@ -1,6 +1,7 @@
 """The one interface to storage. Nothing behind it is trusted."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
 from catalogctl.model.manifest import Descriptor
@@ -45,6 +46,9 @@ class Repository(ReadRepository, Protocol):
 
         True if the request had to be sent again: its first copy may then still land, after any later write.
         """
+
+    def batch(self) -> AbstractContextManager[object]:
+        """Others may see the puts in this block only at its end, all at once; after an error, perhaps never."""
 
 
 class Store(Protocol):

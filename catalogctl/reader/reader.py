@@ -31,6 +31,8 @@ class Reader:
     sleep: Callable[[float], None] = time.sleep
     # What a person should know, although it changed no result.
     warnings: list[str] = field(default_factory=list)
+    # Called for each step of long work, with what is being counted.
+    advance: Callable[[str], None] = lambda unit: None
     # Signatures that were found in other repositories, by digest, for a writer to copy into the product's.
     brought: dict[str, Artifact] = field(default_factory=dict, init=False)
     _contents: Once[Content] = field(default_factory=Once, init=False)

@@ -127,7 +127,7 @@ def _verify_label(reader: Reader, ref: LabelRef, asked: Asked) -> list[Result]:
         )
     ]
     if asked.history:
-        shared.append(_history(label.chain, record))
+        shared.append(_history(reader, label.chain, record))
     fresh = freshness(reader.policy, record, label.now)
     verdicts = label.verdicts(scopes)
     results = []
@@ -141,7 +141,7 @@ def _verify_label(reader: Reader, ref: LabelRef, asked: Asked) -> list[Result]:
     return results or ([Result(str(ref), tuple(shared), None, record.seq, record.digest)] if asked.history else [])
 
 
-def _history(chain: Chain, head: Record) -> Check:
+def _history(reader: Reader, chain: Chain, head: Record) -> Check:
     count = 0
     # The promotions that rollbacks restore and the walk has not reached yet, each with its rollback.
     restored: dict[str, int] = {}
@@ -149,6 +149,7 @@ def _history(chain: Chain, head: Record) -> Check:
         for record in walk(chain, head):
             chain.signed(record)
             count += 1
+            reader.advance("records")
             restored.pop(record.digest, None)
             restored |= {change.set_by: record.seq for change in record.changes.values() if change.set_by}
         for digest, seq in restored.items():

@@ -15,11 +15,13 @@ from hypothesis import strategies as st
 
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Denied, Malformed, Tampered, Unreachable
+from catalogctl.model.manifest import Artifact
 from catalogctl.oci import directory
 from catalogctl.oci.files import write_atomically
 from catalogctl.oci.layout_index import EMPTY_INDEX, LayoutIndex
 from catalogctl.oci.open import open_store
 from catalogctl.oci.transfer import put_artifact
+from catalogctl.publish.turns import round_marker
 from tests.support.artifacts import TYPE, note
 
 ONE, TWO = note("one"), note("two")
@@ -248,7 +250,7 @@ def test_the_index_agrees_with_a_dictionary(puts):
     index, expected = LayoutIndex.parse(EMPTY_INDEX), {}
     for tag, name in puts:
         digest = digest_of(name.encode())
-        index = index.adding(TYPE, digest, 1, tag)
+        index = index.adding([(TYPE, digest, 1, tag)])
         expected |= {digest: digest, tag or digest: digest}
         for view in (index, LayoutIndex.parse(index.data)):
             assert {reference: view.digest_at(reference) for reference in view.positions} == expected
@@ -259,3 +261,17 @@ def test_write_atomically_makes_folders_and_sets_the_mode(tmp_path):
     write_atomically(path, b"old")
     write_atomically(path, b"new", mode=0o600)
     assert (path.read_bytes(), path.stat().st_mode & 0o777, list(path.parent.iterdir())) == (b"new", 0o600, [path])
+
+
+def test_a_batch_is_seen_at_its_end_or_never(tmp_path):
+    writer, reader = (open_store(str(tmp_path)).repository("shop") for _ in range(2))
+    first, second = (Artifact(round_marker(name)) for name in ("first", "second"))
+    with writer.batch():
+        put_artifact(writer, first, "a")
+        put_artifact(writer, second, "a")
+        assert (writer.get_manifest("a"), writer.tags(), reader.tags()) == (second.manifest, ["a"], [])
+    assert (reader.get_manifest("a"), reader.get_manifest(first.digest)) == (second.manifest, first.manifest)
+    with pytest.raises(KeyboardInterrupt), writer.batch():
+        put_artifact(writer, first, "b")
+        raise KeyboardInterrupt
+    assert writer.tags() == ["a"]

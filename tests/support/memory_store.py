@@ -1,7 +1,7 @@
 """A store in memory, whose state a test edits and whose requests it watches, fails or holds up."""
 
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import NamedTuple
 
 from catalogctl.model.digests import digest_of, is_digest
@@ -102,6 +102,9 @@ class MemoryRepository:
 
     def gather(self, calls):
         return self.store.gather(calls)
+
+    def batch(self):
+        return nullcontext()
 
     def put_blob(self, data):
         self._note("put_blob", digest_of(data))

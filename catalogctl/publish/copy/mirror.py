@@ -105,8 +105,9 @@ class _ProductCopy:
             )
 
     def run(self) -> Copied:
-        self._copy_content()
-        self._store.gather(partial(self._copy_rounds, rounds) for rounds in self._labels)
+        with self._target.batch():
+            self._copy_content()
+            self._store.gather(partial(self._copy_rounds, rounds) for rounds in self._labels)
         labels = [
             CopiedLabel(each.chain.ref, each.head.seq, each.head.digest, len(self._lacking(each)))
             for each in self._labels
@@ -183,6 +184,7 @@ class _ProductCopy:
 
     def _count(self, manifest: bytes) -> None:
         self._counted.add(digest_of(manifest))
+        self._reader.advance("artifacts")
 
     def _copy_content(self) -> None:
         """A list of tags can be stale, so what the records name is followed too."""
