@@ -1,0 +1,128 @@
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from catalogctl.cli.options import Directory, Json, Registry
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK, visible
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.errors import UsageError
+
+
+class Output(Document):
+    url: str
+
+
+def command(
+    ctx: typer.Context,
+    listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:8470",
+    ttl: Annotated[float, typer.Option(metavar="SECONDS", help="How often labels and policy are read again.")] = 10,
+    preload: Annotated[
+        list[str] | None,
+        typer.Option(metavar="REF", help="Be ready once PRODUCT, or PRODUCT/CELL:LABEL, is loaded. May be repeated."),
+    ] = None,
+    handlers: Annotated[
+        list[str] | None,
+        typer.Option("--handler", metavar="NAME", help="A tool handler that the application has. May be repeated."),
+    ] = None,
+    weight_digest: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="The weights that the engine has.")
+    ] = None,
+    serving_image: Annotated[str | None, typer.Option(metavar="IMAGE", help="The image that the engine runs.")] = None,
+    app_image: Annotated[
+        str | None, typer.Option(metavar="IMAGE", envvar="CATALOG_APP_IMAGE", help="The application's image.")
+    ] = None,
+    engine: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A setting that the engine has. May be repeated.")
+    ] = None,
+    fallback: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="A copy of the registry, for a first start while it is down.")
+    ] = None,
+    token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The token that callers must send; else CATALOG_SERVE_TOKEN.")
+    ] = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy. It must be named.")
+    ] = None,
+    as_json: Json = False,
+) -> Report:
+    """Without --preload it loads every product that is in production. A bundle that needs other handlers, weights or
+    another image than those named is not served. Off loopback it needs a token.
+
+    Example:
+      catalogctl serve --trust trust.yaml --preload support-agent/us-east --ttl 5
+    """
+    from catalogctl.runtime.http.access import Access, Address
+    from catalogctl.runtime.http.server import serve
+    from catalogctl.runtime.http.startup import Startup
+    from catalogctl.runtime.resolver import Resolver
+
+    workspace = Workspace(ctx)
+    address = Address.parse(listen)
+    token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("CATALOG_SERVE_TOKEN")
+    access = Access(address, token and token.strip())
+    if trust is None:
+        raise UsageError("no trust policy is named", hint="Name one with --trust or CATALOG_TRUST.")
+    if not 0 < ttl <= 86_400:
+        raise UsageError("--ttl is not a number of seconds above 0, up to a day", hint="Try --ttl 10.")
+
+    def announce(url: str) -> None:
+        _log_to_stderr()
+        print(f"Listening on {url}", file=sys.stderr if as_json else sys.stdout, flush=True)
+
+    with Resolver(
+        workspace.store.location,
+        trust=trust,
+        ttl=ttl,
+        handlers=handlers or None,
+        weight_digest=weight_digest,
+        serving_image=serving_image,
+        app_image=app_image,
+        engine=dict(map(_setting, engine)) if engine else None,
+        fallback=fallback,
+        settle=workspace.reader.settle,
+    ) as resolver:
+        known = () if preload else _known_products(workspace, fallback)
+        url = serve(
+            resolver, Startup(resolver, preload or (), known, workspace.store.products), address, access, announce
+        )
+    return Report(Output(url), lambda out: out.line(OK, " Stopped."))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, _, value = text.partition("=")
+    if not (key and value):
+        raise UsageError(f"--engine {text} is not KEY=VALUE", hint="Write it like --engine maxModelLen=8192.")
+    try:
+        return key, msgspec.json.decode(value)
+    except ValueError:
+        return key, value
+
+
+def _known_products(workspace: Workspace, fallback: Path | None) -> set[str]:
+    """Those that can be named while the registry is down, or will not list its repositories."""
+    from catalogctl.runtime.settings import open_fallback
+
+    shipped = open_fallback(fallback)
+    named = workspace.policy.document.get("products", ())
+    return {*workspace.memory.products(), *named, *((shipped.products() or ()) if shipped else ())}
+
+
+class _Visible(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return visible(super().formatMessage(record))
+
+
+def _log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Visible("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    log = logging.getLogger("catalogctl")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

@@ -1,0 +1,1 @@
+"""The resolver over HTTP, for applications in any language."""
