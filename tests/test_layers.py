@@ -62,6 +62,10 @@ def test_values_and_decisions_do_no_io():
             "import catalogctl.reader.verify, catalogctl.reader.resolve",
             "urllib3 typer rich git detect_secrets sigstore",
         ),
+        (
+            "from catalogctl import Resolver; import catalogctl.oci.registry, catalogctl.oci.directory",
+            "git detect_secrets typer click rich prometheus_client starlette uvicorn catalogctl.source catalogctl.lint",
+        ),
         ("from catalogctl.cli.main import main; main(['--help'])", "rich msgspec cryptography yaml urllib3"),
     ],
 )

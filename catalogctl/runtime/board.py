@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Iterable
 
 from catalogctl.model.digests import short
@@ -43,8 +43,8 @@ class Board:
         self._trusted_for = max(4 * ttl, 1)
         self._posted: dict[LabelRef, tuple[Loaded, bool]] = {}
         self._problems: dict[LabelRef, set[str]] = {}
-        self._current: dict[str, Release] = {}
-        self._replaced: OrderedDict[str, Release] = OrderedDict()
+        # By digest: those that were replaced, oldest first, and then those that are served.
+        self._releases: dict[str, Release] = {}
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
@@ -53,9 +53,13 @@ class Board:
 
     def post(self, watch: Watch) -> None:
         with self._lock:
-            ref, loaded, now = watch.ref, watch.loaded, time.monotonic()
-            good_until = (watch.confirmed_at or 0) + self._trusted_for
-            confirmed = watch.confirmed_at is not None and not watch.error and now < good_until
+            # A watch sets `loaded` before it confirms it, so it is read last.
+            confirmed_at, error, loaded = watch.confirmed_at, watch.error, watch.loaded
+            ref, now = watch.ref, time.monotonic()
+            if not loaded.tables:
+                return
+            good_until = (confirmed_at or 0) + self._trusted_for
+            confirmed = confirmed_at is not None and not (error or loaded.unasked) and now < good_until
             if not confirmed:
                 good_until = now + self._ttl
             posted, was_confirmed = self._posted.get(ref, (None, False))
@@ -63,15 +67,18 @@ class Board:
                 for cell in loaded.tables:
                     self.views[ref.product, cell, ref.label].good_until = good_until
                 return
-            if loaded.tables:
-                self._posted[ref] = (loaded, confirmed)
-            for cell, table in loaded.tables.items():
-                view = View(table if confirmed else table.unconfirmed(), good_until)
-                _log_change(
-                    LabelRef(ref.product, ref.label, cell), self.views.get((ref.product, cell, ref.label)), view
-                )
-                self.views[ref.product, cell, ref.label] = view
-            self._follow(policy_changed=posted is not None and posted.policy is not loaded.policy)
+            before = self.views.copy()
+            views = {
+                (ref.product, cell, ref.label): View(table if confirmed else table.unconfirmed(), good_until)
+                for cell, table in loaded.tables.items()
+            }
+            # First, so that a digest which a request has got can be asked for at once.
+            self._follow((before | views).values(), posted is not None and posted.policy is not loaded.policy)
+            self.views.update(views)
+            # Last, so that a child which was forked halfway posts again.
+            self._posted[ref] = (loaded, confirmed)
+            for key, view in views.items():
+                _log_change(LabelRef(ref.product, ref.label, key[1]), before.get(key), view)
 
     def report(self, watch: Watch) -> None:
         """Counts a refresh's failures, and logs those that are new."""
@@ -84,30 +91,29 @@ class Board:
                 return
             codes = {error.code for error in problems.values() if isinstance(error, VerificationError)}
             self.rejections.update((watch.ref.product, code) for code in codes)
-            for text in problems.keys() - self._problems.get(watch.ref, set()):
-                log.warning("%s was not reloaded in full: %s", watch.ref, text)
-            self._problems[watch.ref] = set(problems)
+            lines = {f"{watch.ref} was not reloaded in full: {text}" for text in problems}
+            lines.update(note for table in tables for note in table.notes[:10])
+            for line in sorted(lines - self._problems.get(watch.ref, set())):
+                log.warning("%s", line)
+            self._problems[watch.ref] = lines
 
     def release(self, digest: str) -> Release | None:
         """One that is served, or was a short while ago."""
-        return self._current.get(digest) or self._replaced.get(digest)
+        return self._releases.get(digest)
 
-    def _follow(self, policy_changed: bool) -> None:
-        slots = {slot for view in list(self.views.values()) for slot in view.table.slots}
+    def _follow(self, views: Iterable[View], policy_changed: bool) -> None:
+        slots = {slot for view in views for slot in view.table.slots}
         current = {release.bundle_digest: release for slot in slots for release in slot.releases}
-        replaced = OrderedDict(
-            item for item in [*self._replaced.items(), *self._current.items()] if item[0] not in current
+        # Nothing judges a replaced release again, so none outlives the policy that let it through.
+        replaced = [] if policy_changed else [item for item in self._releases.items() if item[0] not in current]
+        self._releases = dict(replaced[-MAX_REPLACED:]) | current
+        self.comparisons.follow(
+            {
+                Pairing(slot.release.product, slot.release.bundle_digest, slot.canary.bundle_digest)
+                for slot in slots
+                if slot.release and slot.canary and slot.release.bundle_digest != slot.canary.bundle_digest
+            }
         )
-        while len(replaced) > (0 if policy_changed else MAX_REPLACED):
-            replaced.popitem(last=False)
-        self._current, self._replaced = current, replaced
-        self.comparisons.follow(set(_pairings((slot.release, slot.canary) for slot in slots)))
-
-
-def _pairings(pairs: Iterable[tuple[Release | None, Release | None]]) -> Iterable[Pairing]:
-    for release, canary in pairs:
-        if release and canary and release.bundle_digest != canary.bundle_digest:
-            yield Pairing(release.product, release.bundle_digest, canary.bundle_digest)
 
 
 def _log_change(ref: LabelRef, before: View | None, after: View) -> None:

@@ -1,9 +1,11 @@
 """From verdicts to tables: each scope is checked against the worker, or stays on its last known good. No I/O."""
 
+import copy
 from collections.abc import Mapping
 from functools import cache
 
-from catalogctl.model.errors import CatalogError
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, Held
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
@@ -18,7 +20,10 @@ from catalogctl.runtime.worker import Worker
 
 
 class Candidate:
-    """One build. Each bundle is prepared, checked and activated once, however many scopes get it."""
+    """One build. Each bundle is prepared, checked and activated once, however many scopes get it.
+
+    Tables keep copies of errors: a traceback would keep this build, and through it every build before.
+    """
 
     def __init__(
         self, reader: Reader, ref: LabelRef, worker: Worker, denials: Denials, serving: Mapping[str, Table], fresh: bool
@@ -34,7 +39,7 @@ class Candidate:
         }
         self._refused: dict[str, CatalogError] = {}
         self._slots: dict[tuple[object, ...], tuple[Slot, CatalogError | None]] = {}
-        self._earlier_label = cache(lambda digest: label_at(reader, ref.product, ref.label, digest))
+        self._label = cache(lambda digest: label_at(reader, ref.product, ref.label, digest))
 
     def tables(self, bases: Mapping[str, Basis], earlier: Mapping[str, Basis]) -> dict[str, Table]:
         """A scope that fails goes back to the record that `earlier` served it from."""
@@ -45,7 +50,8 @@ class Candidate:
         for cells in together.values():
             try:
                 judged = judge(self._reader, self._ref, bases[cells[0]], set(cells))
-            except CatalogError as error:
+            except CatalogError as raised:
+                error = copy.copy(raised)
                 tables |= {cell: Table(bases[cell], Slot(None, error), {}, failures={cell: error}) for cell in cells}
             else:
                 tables |= {cell: self._table(judged, cell, bases[cell], earlier.get(cell)) for cell in cells}
@@ -67,6 +73,8 @@ class Candidate:
                 origin = earlier.kept.get(scope, earlier.head) if earlier else None
                 if origin and (slot := self._kept(origin, scope)):
                     slots[scope], kept[scope] = slot, origin
+            if basis.later and (withdrawn := self._withdrawn(basis.later, scope, slots[scope])):
+                slots[scope], failures[scope] = Slot(None, withdrawn), withdrawn
         if self._ref.label == CANARY and judged.other:
             # A tenant with its own production entry is outside its cell's canary.
             outside = (scope for scope in judged.other.state.live_scopes if split_scope(scope)[0] == cell)
@@ -83,7 +91,7 @@ class Candidate:
             notes=tuple(
                 dict.fromkeys(note for item in scopes.values() if not item.canary_error for note in item.notes)
             ),
-            canary_failure=canary_failure,
+            canary_failure=copy.copy(canary_failure),
             expires=min((end for end in ends if end > label.now), default=None),
             stale_at=label.record.time + max_age if label.record and max_age else None,
         )
@@ -92,7 +100,7 @@ class Candidate:
         self, label: Label, canaries: Label | None, item: Served, source: Source
     ) -> tuple[Slot, CatalogError | None]:
         """With the error of its release, or else of its canary. Scopes that fare alike share a slot."""
-        if error := item.verdict.error:
+        if error := copy.copy(item.verdict.error):
             return Slot(None, error), error
         terms = item.canary.change.canary if item.canary and item.canary.change else None
         shape = (terms.percent, terms.shadow_sample_rate, item.canary.entry.bundle) if item.canary and terms else None
@@ -107,7 +115,8 @@ class Candidate:
                     shadow = (replace(canary, is_shadow=True), rate * 100) if rate else None
                     slot = Slot(replace(release, _shadow=shadow), None, canary, terms.percent)
                 self._slots[key] = slot, None
-            except CatalogError as refusal:
+            except CatalogError as raised:
+                refusal = copy.copy(raised)
                 self._slots[key] = Slot(release, None if release else refusal), refusal
         return self._slots[key]
 
@@ -130,10 +139,24 @@ class Candidate:
         self._active[bundle.digest] = prepared
         return release
 
+    def _withdrawn(self, later: str, scope: str, slot: Slot) -> CatalogError | None:
+        """What a later record has retired or rolled back does not come back from an older copy."""
+        try:
+            label = self._label(later)
+        except CatalogError:
+            return None
+        if scope in label.state.entries and not label.state.bundle(scope):
+            return label.nothing_at(scope)
+        digest = slot.release.bundle_digest if slot.release else ""
+        if any((name, hold.bundle) == (scope, digest) for name, hold in label.state.holds):
+            message = f"the only copy at hand is {short(digest)}, which was rolled back"
+            return Held(message, place=str(label.ref(scope)), hint="Check the registry.")
+        return None
+
     def _kept(self, origin: Origin, scope: str) -> Slot | None:
         """The last known good, if today's policy and clock still allow it. A canary that fails has none."""
         try:
-            label = self._earlier_label(origin.record)
+            label = self._label(origin.record)
             if self._ref.label == CANARY or not label.state.bundle(scope):
                 return None
             verdict = label.verdict(scope)

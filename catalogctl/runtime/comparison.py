@@ -13,7 +13,7 @@ from catalogctl.model.value import Value
 MAX_WAITING_REQUESTS = 50_000
 
 # Student's t for a 95% interval, by degrees of freedom; beyond these, a close series takes over.
-_T_95 = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
+_T_95 = dict(enumerate((12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228), 1))
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
 
@@ -72,8 +72,6 @@ class Comparisons:
 
     def add(self, product: str, digest: str, request_id: str, score: float) -> bool:
         """Whether this completed a pair. A request counts once for each release."""
-        if isinstance(score, bool):
-            score = float(score)
         if not isinstance(score, int | float) or not abs(score) < 1e100:
             raise UsageError("a score must be a finite number", hint="Leave out a request that has no score.")
         with self._lock:

@@ -1,5 +1,6 @@
 """All of a refresh's I/O: a label's newest records, and everything that judging its cells will read."""
 
+import copy
 from collections.abc import Collection, Mapping
 from functools import partial
 
@@ -25,8 +26,9 @@ class Fetched(Value):
     # It has read all that is needed, and no longer reaches the store.
     reader: Reader
     recording: Recording
-    # For the wanted cells that the label has, or once had.
-    bases: Mapping[str, Basis]
+    basis: Basis
+    # The wanted cells that the label has, or once had.
+    cells: set[str]
     heads: Mapping[str, Head]
     # Why the canary's own record cannot be used.
     canary_error: CatalogError | None
@@ -53,7 +55,7 @@ def fetch(
         except VerificationError as error:
             if name != CANARY:
                 raise
-            return error
+            return copy.copy(error)
 
     head, other = both(store, partial(reader.head, ref.product, ref.label), read_other)
     record, other_record = head.record, other.record if isinstance(other, Head) else None
@@ -62,14 +64,13 @@ def fetch(
         Origin(record.digest, from_code) if record else None,
         record.seq if record else 0,
         other_record.digest if other_record else None,
+        other_record.seq if other_record else 0,
     )
     if (holds := judge(reader, ref, basis, cells).holds) is not None:
         basis = replace(basis, holds=tuple(sorted(holds)))
     recording.disconnect()
     heads = {ref.label: head, **({name: other} if name and isinstance(other, Head) else {})}
-    return Fetched(
-        reader, recording, dict.fromkeys(cells, basis), heads, other if isinstance(other, CatalogError) else None
-    )
+    return Fetched(reader, recording, basis, cells, heads, other if isinstance(other, CatalogError) else None)
 
 
 def cells_of(head: Head, wanted: Collection[str]) -> set[str]:

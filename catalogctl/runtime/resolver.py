@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any, Self
+from uuid import UUID
 
 from catalogctl.model.canary import bucket
 from catalogctl.model.errors import CatalogError, NotFound, Unreachable, UsageError
@@ -85,6 +86,7 @@ class Resolver:
         self._reset()
         _resolvers.add(self)
         try:
+            self._keep_ticking()
             self.load(preload)
         except BaseException:
             self.close()
@@ -102,7 +104,10 @@ class Resolver:
         view = self._views.get((product, cell, label))
         if view is None or monotonic() > view.good_until:
             view = self._view(product, cell, label)
-        slot = view.cell if tenant is None else view.tenants.get(f"{tenant}", view.cell)
+        if tenant is None:
+            slot = view.cell
+        else:
+            slot = view.tenants.get(tenant if type(tenant) is str else _tenant_name(tenant), view.cell)
         if slot.canary is not None and sticky is not None and sticky != "" and bucket(product, sticky) < slot.percent:
             return slot.canary
         if slot.release is None:
@@ -165,7 +170,8 @@ class Resolver:
             for attempt in attempts:
                 attempt.done.wait(self._around.patience)
             watches = [watch for watch, attempt in zip(watches, attempts, strict=True) if attempt.started < started]
-        self._verify_outdated()
+        for watch in list(self._watches.values()):
+            watch.verify_again()
         return self.status()
 
     def status(self) -> Status:
@@ -222,7 +228,6 @@ class Resolver:
 
     def _preload(self, product: str, cell: str, label: str) -> None:
         self._first_load(product, cell, label)
-        self._keep_ticking()
         tables = [
             table for name, table in self._watches[product, label].loaded.tables.items() if cell in (name, EVERY_CELL)
         ]
@@ -248,12 +253,13 @@ class Resolver:
                 watch.start_without_registry(cell, Unreachable(cause, place=self._around.store.location))
                 if is_loaded():
                     break
-                attempt.done.wait()
+                if not attempt.done.wait(self._around.patience):
+                    raise Unreachable("the first load has not ended", place=str(watch.ref), hint="Check the registry.")
             if attempt.error and not is_loaded():
                 watch.start_without_registry(cell, attempt.error)
-            if is_loaded() and (cell != EVERY_CELL or cell in attempt.cells or attempt.error):
+            if is_loaded() and (cell != EVERY_CELL or attempt.covers(cell) or attempt.error):
                 break
-            if attempt.error or cell in attempt.cells:
+            if attempt.error or attempt.covers(cell):
                 ref = LabelRef(product, label, None if cell == EVERY_CELL else cell)
                 hint = f"Promote a bundle with `catalogctl promote REF --to {label}`."
                 raise copy.copy(attempt.error) or NotFound("nothing has been promoted there", place=str(ref), hint=hint)
@@ -267,19 +273,18 @@ class Resolver:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
+        self._reading_policy = threading.Lock()
         self._stop = threading.Event()
         self._ticker: threading.Thread | None = None
         # A label that turns out to hold nothing is forgotten, so that callers' typos cost no memory.
         self._loading: weakref.WeakValueDictionary[tuple[str, str], Watch] = weakref.WeakValueDictionary()
 
     def _after_fork(self) -> None:
-        was_ticking = self._ticker is not None
         self._reset()
         self._board.reset_after_fork()
         for watch in self._watches.values():
             watch.reset_after_fork()
-        if was_ticking:
-            self._keep_ticking()
+        self._keep_ticking()
 
     def _keep_ticking(self) -> None:
         with self._lock:
@@ -297,20 +302,27 @@ class Resolver:
             if watch.is_outdated and not (attempt.done.wait(max(deadline - monotonic(), 0)) and not watch.is_outdated):
                 threading.Thread(target=watch.verify_again, name="catalogctl-verify", daemon=True).start()
 
-    def _verify_outdated(self) -> None:
-        for watch in list(self._watches.values()):
-            watch.verify_again()
-
     def _read_policy(self) -> None:
         around = self._around
-        try:
-            policy = load_policy(self._trust)
-            if policy.digest != around.policy.digest:
-                log.info("The trust policy has changed, to %s", policy.digest)
-                around.policy = policy
-            around.policy_error = None
-        except CatalogError as error:
-            around.policy_error = copy.copy(error)
+        # In turns, or a slow read of the old file could undo a revocation.
+        with self._reading_policy:
+            try:
+                policy = load_policy(self._trust)
+                if policy.digest != around.policy.digest:
+                    log.info("The trust policy has changed, to %s", policy.digest)
+                    around.policy = policy
+                around.policy_error = None
+            except CatalogError as error:
+                around.policy_error = copy.copy(error)
+
+
+def _tenant_name(tenant: object) -> str:
+    """A tenant that is not recognised gets its cell's release, so its name must not be guessed."""
+    if isinstance(tenant, str):
+        return tenant
+    if isinstance(tenant, int | UUID):
+        return str(tenant)
+    raise UsageError(f"a tenant cannot be of the type {type(tenant).__name__}", hint="Pass its name as a string.")
 
 
 def _tick_until(resolver_ref: "weakref.ref[Resolver]", stop: threading.Event, ttl: float) -> None:

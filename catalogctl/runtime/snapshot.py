@@ -31,6 +31,9 @@ class Basis(Stored):
     seq: int
     # The newest record of canary, for production; of production, for canary.
     other: str | None = None
+    other_seq: int = 0
+    # For a start without the registry: a newer record that is at hand, although this cell's content for it is not.
+    later: str | None = None
     # Scopes whose newest entry failed, and that stay on an earlier record.
     kept: dict[str, Origin] = {}
     # Read only where a break-glass can expire.

@@ -9,10 +9,12 @@ import msgspec
 
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
+from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Pointer
+from catalogctl.model.value import replace
 from catalogctl.oci.files import make_folder, write_atomically
 from catalogctl.reader.memory import Memory
-from catalogctl.runtime.snapshot import Snapshot
+from catalogctl.runtime.snapshot import Basis, Snapshot
 
 log = logging.getLogger("catalogctl")
 
@@ -39,28 +41,48 @@ class State(Memory):
         super().remember(product, label, pointer)
         self._unsaved.pop((product, label), None)
 
-    def last_known_good(self, product: str, label: str) -> list[Snapshot]:
-        """Oldest first. None of it is verified."""
-        snapshots = filter(None, map(_read, self._files(product, label)))
-        return sorted(snapshots, key=_age)
+    def last_known_good(self, product: str, label: str) -> tuple[dict[str, Basis], dict[str, bytes]]:
+        """The newest basis of each cell, and the objects of all. None of it is verified.
+
+        A canary is left out if its label or production has moved since, as it may have ended.
+        """
+        bases: dict[str, Basis] = {}
+        objects: dict[str, bytes] = {}
+        for snapshot in sorted(filter(None, map(_read, self._files(product, label))), key=_age):
+            bases |= snapshot.cells
+            objects |= snapshot.objects
+        if label in (CANARY, PRODUCTION):
+            own, other = (self._seq(product, name) for name in (label, PRODUCTION if label == CANARY else CANARY))
+            for cell in [cell for cell, basis in bases.items() if basis.seq < own or basis.other_seq < other]:
+                basis = bases.pop(cell)
+                if label == PRODUCTION:
+                    bases[cell] = replace(basis, other=None)
+        return bases, objects
 
     def save(self, product: str, label: str, snapshot: Snapshot) -> None:
         from filelock import FileLock
 
         folder = self._releases / product / label
         path = folder / f"{hex_of(digest_of(os.fsencode(' '.join(sorted(snapshot.cells)))))[:16]}.snapshot"
+        data = msgspec.msgpack.encode(snapshot, order="deterministic")
         try:
+            if path.is_file() and path.read_bytes() == data:
+                return
             make_folder(folder)
             with FileLock(folder / ".lock", timeout=_LOCK_SECONDS):
                 # A slower worker must not put back what a rollback has replaced.
-                if (newest := self.recall(product, label)) and newest.seq > _age(snapshot):
+                if self._seq(product, label) > _age(snapshot):
                     return
-                write_atomically(path, msgspec.msgpack.encode(snapshot), mode=0o600)
+                write_atomically(path, data, mode=0o600)
                 for other in self._files(product, label):
                     if other != path and (older := _read(other)) and older.cells.keys() <= snapshot.cells.keys():
                         other.unlink()
         except OSError as error:
             log.warning("The last known good of %s:%s was not saved in %s: %s", product, label, folder, error)
+
+    def _seq(self, product: str, label: str) -> int:
+        pointer = self.recall(product, label)
+        return pointer.seq if pointer else 0
 
     def _files(self, product: str, label: str) -> list[Path]:
         try:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from catalogctl.model.errors import CatalogError, Rewound, Unreachable
+from catalogctl.model.names import CANARY
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value, replace
@@ -53,6 +54,8 @@ class Loaded(Value):
     objects: dict[str, bytes] = {}
     # The newest records by label. Empty if the next refresh must read the label in full.
     heads: Mapping[str, Head] = {}
+    # Whether some cell was started without the registry, which has not been asked about it since.
+    unasked: bool = False
 
     @property
     def bases(self) -> dict[str, Basis]:
@@ -64,11 +67,15 @@ class Loaded(Value):
 
 
 class Attempt:
-    def __init__(self, cells: Collection[str]) -> None:
+    def __init__(self, cells: Collection[str], full: bool) -> None:
         self.cells = frozenset(cells)
+        self.full = full
         self.started = time.monotonic()
         self.done = threading.Event()
         self.error: CatalogError | None = None
+
+    def covers(self, cell: str) -> bool:
+        return cell in self.cells or EVERY_CELL in self.cells
 
 
 class Watch:
@@ -82,7 +89,9 @@ class Watch:
         self._around = around
         self._changed = changed
         self._read_at = self._concluded_at = 0.0
-        self._saved: dict[str, Basis] = {}
+        # What callers have asked of the next refresh.
+        self._next_cells: set[str] = set()
+        self._next_is_full = False
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
@@ -91,13 +100,18 @@ class Watch:
         self._attempt: Attempt | None = None
 
     def refresh(self, *cells: str, full: bool = False) -> Attempt:
-        """Starts a refresh, in a thread of its own, that also loads `cells`; or gives the one that is under way."""
+        """Starts a refresh in a thread of its own. If one is under way it is given, and the next does what is asked."""
         with self._starting:
+            self._next_cells.update(cells)
+            self._next_is_full |= full
             running = self._attempt
             if running and not running.done.is_set() and time.monotonic() - running.started < self._around.patience:
+                self._next_cells -= running.cells
                 return running
-            attempt = Attempt([*self.loaded.tables, *cells, *[EVERY_CELL] * self.every_cell])
-            threading.Thread(target=self._run, args=(attempt, full), name="catalogctl-refresh", daemon=True).start()
+            wanted = [*self.loaded.tables, *self._next_cells, *[EVERY_CELL] * self.every_cell]
+            attempt = Attempt(wanted, self._next_is_full)
+            threading.Thread(target=self._run, args=(attempt,), name="catalogctl-refresh", daemon=True).start()
+            self._next_cells, self._next_is_full = set(), False
             self._attempt = attempt
             return attempt
 
@@ -113,7 +127,7 @@ class Watch:
         with self._turn():
             before = self.loaded
             if self.is_outdated:
-                self._swap(before, self._from_snapshot(before, before.bases, before.objects))
+                self._swap(before, self._from_snapshot(before, {}, {}))
 
     def start_without_registry(self, cell: str, cause: CatalogError) -> None:
         """The last known good, verified again; else, with the registry out of reach, the copy shipped with the code."""
@@ -121,22 +135,24 @@ class Watch:
             before = self.loaded
             if cell in before.tables:
                 return
-            bases, objects = self._saved_for({cell})
-            loaded = self._from_snapshot(before, bases | before.bases, objects | before.objects)
+            saved, objects = self._around.state.last_known_good(self.ref.product, self.ref.label)
+            seen = [*saved.values(), *before.bases.values()]
+            bases = {name: basis for name, basis in saved.items() if cell in (name, EVERY_CELL)}
+            loaded = self._from_snapshot(before, _behind(bases, seen), objects)
             new = [table for name, table in loaded.tables.items() if name not in before.tables]
             # A scope that was retired has a last known good too: nothing.
             usable = any(any(table.releases) or not table.failures for table in new)
             if not usable and isinstance(cause, Unreachable) and (shipped := self._shipped(cell)):
-                loaded = self._from_snapshot(
-                    before, {**shipped.bases, **before.bases}, shipped.recording.used | before.objects
-                )
+                # The copy's canary is as old as the code, so it is left out.
+                bases |= dict.fromkeys(shipped.cells, replace(shipped.basis, other=None))
+                loaded = self._from_snapshot(before, _behind(bases, seen), objects | shipped.recording.used)
             if loaded.tables.keys() - before.tables.keys():
                 self.error = cause
                 self._swap(before, loaded)
 
-    def _run(self, attempt: Attempt, full: bool) -> None:
+    def _run(self, attempt: Attempt) -> None:
         try:
-            self._refresh(attempt, full)
+            self._refresh(attempt)
         except BaseException as error:
             if not isinstance(error, CatalogError):
                 log.exception("The refresh of %s raised", self.ref)
@@ -149,14 +165,14 @@ class Watch:
         finally:
             attempt.done.set()
 
-    def _refresh(self, attempt: Attempt, full: bool) -> None:
+    def _refresh(self, attempt: Attempt) -> None:
         around, before = self._around, self.loaded
         if around.policy_error:
-            raise around.policy_error
+            raise copy.copy(around.policy_error)
         healthy = bool(before.heads) and not (self.error or before.has_failures or self.is_outdated)
         if (
             healthy
-            and not full
+            and not attempt.full
             and attempt.started - self._read_at < FULL_READ_SECONDS
             and (
                 attempt.cells <= before.tables.keys()
@@ -168,20 +184,12 @@ class Watch:
             self._changed(self)
             return
         starting = attempt.cells - before.tables.keys() - ({EVERY_CELL} if before.tables else set())
-        saved, objects = self._saved_for(starting)
-        known = objects | before.objects
-        fetched = fetch(
-            around.store,
-            around.policy,
-            self.ref,
-            attempt.cells,
-            known if healthy else by_digest_only(known),
-            around.state,
-            around.settle,
-        )
+        saved, objects = around.state.last_known_good(self.ref.product, self.ref.label) if starting else ({}, {})
+        known = by_digest_only(objects) | (before.objects if healthy else by_digest_only(before.objects))
+        fetched = fetch(around.store, around.policy, self.ref, attempt.cells, known, around.state, around.settle)
         if before.tables and fetched.heads[self.ref.label].record is None:
             raise Rewound("the store no longer has this label", place=str(self.ref), hint="Check the registry.")
-        fetched.recording.also_knows(known)
+        fetched.recording.also_knows(objects | before.objects)
         with self._turn():
             if attempt.started > self._concluded_at:
                 self._take(attempt, fetched, saved)
@@ -189,41 +197,40 @@ class Watch:
     def _take(self, attempt: Attempt, fetched: Fetched, saved: Mapping[str, Basis]) -> None:
         around, before, recording = self._around, self.loaded, fetched.recording
         # Cells that were started without the registry while this was being fetched wait for the next refresh.
-        late = {cell: basis for cell, basis in before.bases.items() if cell not in fetched.bases}
+        late = {cell: basis for cell, basis in before.bases.items() if not attempt.covers(cell)}
         complete = not late and fetched.reader.policy is around.policy
         recording.also_knows(before.objects)
         reader = fetched.reader if complete else Reader(recording.store, around.policy)
         candidate = Candidate(reader, self.ref, around.worker, around.denials, before.tables, fresh=True)
-        tables = candidate.tables({**fetched.bases, **late}, {**saved, **before.bases})
+        bases = dict.fromkeys([*fetched.cells, *before.tables], fetched.basis) | late
+        tables = candidate.tables(bases, {**saved, **before.bases})
         if fetched.canary_error:
             tables = {cell: replace(table, canary_failure=fetched.canary_error) for cell, table in tables.items()}
         if self.loaded is not before:
             return
+        if reader.policy is not around.policy:
+            # It changed while `on_activate` ran, and may have revoked what was built.
+            self._take(attempt, fetched, saved)
+            return
         self._read_at = attempt.started
-        if not late:
-            self._confirm(attempt)
-        self._swap(before, Loaded(reader.policy, tables, dict(recording.used), fetched.heads if complete else {}))
-        if tables and (bases := self.loaded.bases) != self._saved:
-            around.state.save(self.ref.product, self.ref.label, Snapshot(1, bases, self.loaded.objects))
-            self._saved = bases
+        loaded = Loaded(reader.policy, tables, dict(recording.used), fetched.heads if complete else {}, bool(late))
+        # In this order, so that what was loaded before never passes for confirmed.
+        self.loaded = loaded
+        self._confirm(attempt)
+        self._changed(self)
+        if tables:
+            around.state.save(self.ref.product, self.ref.label, Snapshot(1, loaded.bases, loaded.objects))
 
-    def _from_snapshot(self, before: Loaded, bases: Mapping[str, Basis], objects: dict[str, bytes]) -> Loaded:
-        around = self._around
+    def _from_snapshot(self, before: Loaded, more: Mapping[str, Basis], objects: dict[str, bytes]) -> Loaded:
+        """The cells of `before`, and `more`, as today's policy judges them."""
+        around, bases, objects = self._around, {**more, **before.bases}, objects | before.objects
         reader = Reader(Recording(around.store.location, None, objects).store, around.policy)
         candidate = Candidate(reader, self.ref, around.worker, around.denials, before.tables, fresh=False)
-        return Loaded(reader.policy, candidate.tables(bases, bases), objects)
-
-    def _saved_for(self, cells: Collection[str]) -> tuple[dict[str, Basis], dict[str, bytes]]:
-        bases: dict[str, Basis] = {}
-        objects: dict[str, bytes] = {}
-        for snapshot in self._around.state.last_known_good(self.ref.product, self.ref.label) if cells else ():
-            bases |= {cell: basis for cell, basis in snapshot.cells.items() if cell in cells or EVERY_CELL in cells}
-            objects |= snapshot.objects
-        return bases, objects
+        return Loaded(reader.policy, candidate.tables(bases, bases), objects, unasked=before.unasked or bool(more))
 
     def _shipped(self, cell: str) -> Fetched | None:
         around = self._around
-        if around.fallback is None:
+        if around.fallback is None or self.ref.label == CANARY:
             return None
         try:
             return fetch(around.fallback, around.policy, self.ref, {cell}, {}, None, from_code=True)
@@ -252,3 +259,9 @@ class Watch:
             yield
         finally:
             lock.release()
+
+
+def _behind(bases: Mapping[str, Basis], seen: Collection[Basis]) -> dict[str, Basis]:
+    """Tells each basis of the newest record that was seen, if that is newer than its own."""
+    seq, record = max(((basis.seq, basis.head.record) for basis in seen if basis.head), default=(0, None))
+    return {cell: replace(basis, later=record) if basis.seq < seq else basis for cell, basis in bases.items()}

@@ -1,0 +1,39 @@
+import threading
+
+import pytest
+
+from catalogctl.oci.open import open_store
+from tests.resolver.stage import Stage
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    """Resolvers read its store in memory, with no retries between them and a fault."""
+    stage = Stage(tmp_path)
+    monkeypatch.setattr("catalogctl.runtime.resolver.open_store", lambda location, base: stage.store)
+    yield stage
+    for resolver in stage.resolvers:
+        resolver.close()
+
+
+@pytest.fixture
+def stage_at(tmp_path):
+    """Makes a stage on a real store."""
+    stages = []
+
+    def make(location):
+        stages.append(Stage(tmp_path, open_store(location), location))
+        return stages[-1]
+
+    yield make
+    for stage in stages:
+        for closable in (*stage.resolvers, stage.store):
+            closable.close()
+
+
+@pytest.fixture
+def gate():
+    """An event for threads to hang on, until the test ends at the latest."""
+    gate = threading.Event()
+    yield gate
+    gate.set()

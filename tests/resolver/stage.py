@@ -1,0 +1,89 @@
+"""A World on the real clock, with its policy in a file and resolvers that read its store."""
+
+import json
+import time
+from datetime import UTC, datetime
+
+from catalogctl import CatalogError, Resolver
+from catalogctl.model.errors import Unreachable
+from catalogctl.oci.open import open_store
+from catalogctl.publish.commit import carry_out
+from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
+from tests.support.world import World
+
+NEVER = 3600  # A TTL at which only `reload` refreshes.
+QUICK = 0.05
+
+
+class Stage(World):
+    def __init__(self, folder, store=None, location=None):
+        self.folder, self.trust, self.state = folder, folder / "trust.json", folder / "state"
+        self.resolvers = []
+        super().__init__(store)
+        self.location = location or self.store.location
+        self.now = datetime.now(UTC)
+
+    def set_policy(self, **sections):
+        super().set_policy(**sections)
+        (self.folder / "trust.new").write_text(json.dumps(self.document))
+        (self.folder / "trust.new").replace(self.trust)
+
+    def resolver(self, **options):
+        resolver = Resolver(self.location, **{"trust": self.trust, "ttl": NEVER, "state_dir": self.state, **options})
+        self.resolvers.append(resolver)
+        return resolver
+
+    def started(self, **options):
+        return self.resolver(preload="shop/us", **options)
+
+    def canary(self, item, percent=5, shadow=None):
+        self.push(item)
+        mover, wish = self.mover(), Wish(item.digest, ("us",), CanaryTerms(percent, shadow_sample_rate=shadow))
+        carry_out(mover, [plan_promotion(mover, Promotion("shop", "canary", (wish,), None, None, False))])
+
+    def down(self):
+        def refuse(operation, reference):
+            raise Unreachable("the registry answered 503")
+
+        self.store.before_request = refuse
+
+    def up(self):
+        self.store.before_request = None
+
+    def ship(self):
+        """The store as it is now, as a folder for `fallback=`."""
+        folder = self.folder / "shipped"
+        target, tags = open_store(str(folder)).repository("shop"), self.repo.tag_map
+        for data in self.repo.blobs.values():
+            target.put_blob(data)
+        for data in self.repo.manifests.values():
+            target.put_manifest(data)
+        for tag, digest in tags.items():
+            target.put_manifest(self.repo.manifests[digest], tag)
+        return folder
+
+
+def gets(resolver, cell="us", **request):
+    """The prompt's text and the source, or the error's code."""
+    try:
+        release = resolver.resolve("shop", cell, **request)
+    except CatalogError as error:
+        return error.code
+    return release.render()[0]["content"], release.source
+
+
+def problems(resolver):
+    return {problem.code for cell in resolver.status().cells for problem in cell.problems}
+
+
+def metric(resolver, name):
+    samples = [sample for family in resolver.collector().collect() for sample in family.samples if sample.name == name]
+    assert samples
+    return sum(sample.value for sample in samples)
+
+
+def until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.005)
