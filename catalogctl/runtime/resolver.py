@@ -101,13 +101,16 @@ class Resolver:
         label: str = PRODUCTION,
     ) -> Release:
         """The release for one request. Hold it for the whole attempt. Only the first call for a cell does I/O."""
-        view = self._views.get((product, cell, label))
+        try:
+            view = self._views[product, cell, label]
+        except KeyError:
+            view = None
         if view is None or monotonic() > view.good_until:
             view = self._view(product, cell, label)
         if tenant is None:
             slot = view.cell
         else:
-            slot = view.tenants.get(tenant if type(tenant) is str else _tenant_name(tenant), view.cell)
+            slot = view.tenants.get(tenant if tenant.__class__ is str else _tenant_name(tenant), view.cell)
         if slot.canary is not None and sticky is not None and sticky != "" and bucket(product, sticky) < slot.percent:
             return slot.canary
         if slot.release is None:
