@@ -23,6 +23,8 @@ SECTIONS = {
     },
     "Run": {
         "serve": "Resolve releases over HTTP, for applications in any language.",
+        "controller": "In a cluster: keep the resources, admit pods and watch for drift.",
+        "drift": "Show what is wanted beside what each worker runs.",
     },
     "Read and audit": {
         "verify": "Check labels or bundles, and list every check.",
@@ -40,6 +42,15 @@ GROUPS = {
     "export": {
         "trust": "The policy as one self-contained file.",
         "promptfoo": "A promptfoo provider that sends exactly a bundle's request.",
+        "crds": "The custom resource definitions.",
+        "resources": "The custom resources for the verified labels.",
+        "admission": "The controller's deployment and its webhook configuration.",
+        "kyverno": "Kyverno policies that check signatures and attestations.",
+        "network-policy": "Network policies that hold tool runners to their egress class.",
+        "rbac": "Kubernetes roles: only the controller writes, and no product reads another's.",
+        "iam": "AWS policies for ECR, and for a copy in S3.",
+        "alerts": "Prometheus alert rules, or a Grafana dashboard.",
+        "vllm": "The engine's arguments, and a pod template pinned by digest.",
     },
 }
 

@@ -56,6 +56,9 @@ class Reader:
         """Read once, so that all of a command's answers come from the same record."""
         return self._heads.get((product, label), lambda: self.chain(product, label).head(wanted))
 
+    def heads_read(self, product: str) -> dict[str, Head]:
+        return {label: head for label in self.policy.labels if (head := self._heads.peek((product, label)))}
+
     def moved(self, product: str, label: str, head: Head) -> None:
         """A writer that shares this reader says where the label is now."""
         self._heads.put((product, label), head)

@@ -1,0 +1,1 @@
+"""Kubernetes: exports, admission, the controller and drift."""

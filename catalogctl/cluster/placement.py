@@ -1,0 +1,45 @@
+"""The names that catalogctl uses in a cluster, and what a namespace says that it serves."""
+
+from collections.abc import Mapping
+
+from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
+from catalogctl.model.value import Value
+
+GROUP = "catalog.corp"
+API_VERSION = f"{GROUP}/v1"
+
+# On a namespace. Only those who may edit the namespace itself can set them, unlike anything on a pod.
+PRODUCT_LABEL = f"{GROUP}/product"
+CELL_LABEL = f"{GROUP}/cell"
+LABEL_LABEL = f"{GROUP}/label"
+
+ROLE_LABEL = "platform.example.com/role"
+INFERENCE = "inference"
+
+# On a pod, as annotations: a digest is one character too long for a label.
+WEIGHT_DIGEST = f"{GROUP}/weight-digest"
+BUNDLE_DIGEST = f"{GROUP}/bundle-digest"
+PROMPT_DIGEST = f"{GROUP}/prompt-digest"
+TOOLSET_DIGEST = f"{GROUP}/toolset-digest"
+SERVING_CONFIG_DIGEST = f"{GROUP}/serving-config-digest"
+# The controller writes what a pod's worker reports under this prefix. Admission takes nothing from there.
+REPORTED_PREFIX = f"reported.{GROUP}/"
+
+CONTROLLER = "catalogctl-controller"
+CONTROLLER_NAMESPACE = "catalog-system"
+
+
+class Placement(Value):
+    product: str
+    cell: str
+    label: str
+
+    def __str__(self) -> str:
+        return f"{self.product}/{self.cell}:{self.label}"
+
+
+def placement_of(namespace_labels: Mapping[str, str] | None) -> Placement | None:
+    labels = namespace_labels or {}
+    if PRODUCT_LABEL not in labels:
+        return None
+    return Placement(labels[PRODUCT_LABEL], labels.get(CELL_LABEL, DEFAULT_CELL), labels.get(LABEL_LABEL, PRODUCTION))
