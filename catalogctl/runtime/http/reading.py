@@ -82,7 +82,8 @@ def _values_of_distinct_keys(pairs: list[tuple[str, Any]]) -> list[Any]:
 def _is_too_deep(nested: list[Any]) -> bool:
     level = [nested]
     for _ in range(MAX_DEPTH):
-        if not (level := [item for items in level for item in items if type(item) is list]):
+        level = [item for items in level for item in items if type(item) is list]
+        if not level:
             return False
     return True
 

@@ -45,7 +45,7 @@ class RequestQuestion(AboutRelease, frozen=True, kw_only=True):
     """With no `provider`, it is the model's own. `model` names the model where the bundle has only weights."""
 
     provider: str | None = None
-    conversation: list[Any] = []
+    conversation: list[dict[str, Any]] = []
     variables: dict[str, Any] = {}
     prompt: str | None = None
     agent: str | None = None
