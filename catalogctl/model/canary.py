@@ -1,9 +1,12 @@
 """Which sticky keys get a canary. Every process and every language must agree, so this never changes."""
 
-import hashlib
+from hashlib import sha256
+from struct import Struct
+
+_FIRST_WORD = Struct(">I")
 
 
 def bucket(product: str, key: str) -> float:
     """A place in [0, 100). The key gets the canary if this is below its percent."""
-    hashed = hashlib.sha256(f"{product}\n{key}".encode(errors="surrogatepass")).digest()
-    return int.from_bytes(hashed[:4]) * 100 / 2**32
+    word: int = _FIRST_WORD.unpack_from(sha256(f"{product}\n{key}".encode("utf-8", "surrogatepass")).digest())[0]
+    return word * (100 / 2**32)
