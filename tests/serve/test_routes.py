@@ -141,3 +141,18 @@ def test_a_request_that_does_not_fit_is_refused(worker):
 )
 def test_a_web_page_cannot_ask(worker, headers, status):
     assert worker.call("GET", RESOLVE, headers=headers).status == status
+
+
+def test_endless_headers_close_the_connection(worker):
+    with pytest.raises(ConnectionError):
+        worker.call("GET", "/healthz", headers={"X-Long": "x" * 5_000_000})
+    assert worker.get("/healthz").status == 200
+
+
+def test_each_resolve_is_timed(worker):
+    def count():
+        return float(worker.get("/metrics").text.partition("catalog_resolve_latency_seconds_count ")[2].split()[0])
+
+    before = count()
+    worker.call("GET", RESOLVE)
+    assert count() == before + 1

@@ -12,6 +12,7 @@ from catalogctl.runtime.resolver import Resolver
 
 try:
     import uvicorn
+    from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
     from catalogctl.runtime.http.app import App
     from catalogctl.runtime.http.service import Service
@@ -21,6 +22,27 @@ except ImportError:
 _GRACE_SECONDS = 5
 # Longer than clients and proxies keep an idle connection, so that they close it and no request is lost.
 _KEEP_ALIVE_SECONDS = 120
+_MAX_HEAD_BYTES = 64 * 1024
+
+
+class _BoundedHeaders(HttpToolsProtocol):
+    """httptools would keep headers of any length in memory, before the token is looked at."""
+
+    _pending = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._pending += len(data)
+        super().data_received(data)
+        if self._pending > _MAX_HEAD_BYTES:
+            self.transport.close()
+
+    def on_headers_complete(self) -> None:
+        self._pending = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._pending = 0
+        super().on_body(body)
 
 
 def serve(
@@ -46,6 +68,7 @@ def run(app: Callable[..., object], listener: socket.socket, started: Callable[[
     config = uvicorn.Config(
         app,
         interface="asgi3",
+        http=_BoundedHeaders,
         lifespan="off",
         ws="none",
         log_config=None,

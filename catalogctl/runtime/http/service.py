@@ -2,14 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from functools import lru_cache, partial
+from itertools import accumulate
 from time import perf_counter
 from typing import TypeVar
 
 import msgspec
-from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, generate_latest
+from prometheus_client.core import HistogramMetricFamily
 
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
@@ -23,10 +26,27 @@ from catalogctl.runtime.resolver import Resolver
 T = TypeVar("T")
 
 _MAX_FIRST_LOADS = 16
-_LATENCY_BUCKETS = (1e-5, 1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10)
+_LATENCY_BUCKETS = (1e-5, 1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 _encode = msgspec.json.Encoder().encode
 _OK = _encode(shapes.Health(ok=True))
+
+
+class _Latency:
+    """Only the event loop touches it, so it does without the locks of prometheus_client's Histogram."""
+
+    def __init__(self) -> None:
+        self._counts = [0] * (len(_LATENCY_BUCKETS) + 1)
+        self._sum = 0.0
+
+    def observe(self, seconds: float) -> None:
+        self._counts[bisect_left(_LATENCY_BUCKETS, seconds)] += 1
+        self._sum += seconds
+
+    def collect(self) -> Iterator[HistogramMetricFamily]:
+        buckets = list(zip((*map(str, _LATENCY_BUCKETS), "+Inf"), accumulate(self._counts), strict=True))
+        meaning = "The time to resolve a release, first loads included."
+        yield HistogramMetricFamily("catalog_resolve_latency_seconds", meaning, buckets=buckets, sum_value=self._sum)
 
 
 class Service:
@@ -37,12 +57,8 @@ class Service:
         self._reloading = asyncio.Lock()
         self._metrics = CollectorRegistry()
         self._metrics.register(resolver.collector())
-        self._latency = Histogram(
-            "catalog_resolve_latency_seconds",
-            "The time to resolve a release, first loads included.",
-            buckets=_LATENCY_BUCKETS,
-            registry=self._metrics,
-        )
+        self._latency = _Latency()
+        self._metrics.register(self._latency)
 
     async def resolve(self, query: shapes.ResolveQuery) -> bytes:
         release = await self._resolve(query.product, query)
