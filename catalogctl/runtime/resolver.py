@@ -107,10 +107,10 @@ class Resolver:
             view = None
         if view is None or monotonic() > view.good_until:
             view = self._view(product, cell, label)
-        if type(tenant) is str:
-            slot = view.tenants.get(tenant, view.cell)
+        if tenant is None:
+            slot = view.cell
         else:
-            slot = view.cell if tenant is None else view.tenants.get(_tenant_name(tenant), view.cell)
+            slot = view.tenants.get(tenant if tenant.__class__ is str else _tenant_name(tenant), view.cell)
         if slot.canary is not None and sticky is not None and sticky != "" and bucket(product, sticky) < slot.percent:
             return slot.canary
         if slot.release is None:
