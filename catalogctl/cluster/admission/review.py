@@ -1,0 +1,133 @@
+"""An AdmissionReview, reduced to what admission judges."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from catalogctl.cluster.placement import (
+    BUNDLE_DIGEST,
+    INFERENCE,
+    PROMPT_DIGEST,
+    ROLE_LABEL,
+    SERVING_CONFIG_DIGEST,
+    TOOLSET_DIGEST,
+    WEIGHT_DIGEST,
+)
+from catalogctl.model.value import Value
+
+DIGESTS = (WEIGHT_DIGEST, BUNDLE_DIGEST, PROMPT_DIGEST, TOOLSET_DIGEST, SERVING_CONFIG_DIGEST)
+CONTAINER_LISTS = ("containers", "initContainers", "ephemeralContainers")
+POD, BINDING = "Pod", "Binding"
+
+
+class Workload(Value):
+    group: str
+    resource: str
+    template_at: tuple[str, ...] = ("spec", "template")
+
+
+WORKLOADS = {
+    "PodTemplate": Workload("", "podtemplates", ("template",)),
+    "ReplicationController": Workload("", "replicationcontrollers"),
+    "DaemonSet": Workload("apps", "daemonsets"),
+    "Deployment": Workload("apps", "deployments"),
+    "ReplicaSet": Workload("apps", "replicasets"),
+    "StatefulSet": Workload("apps", "statefulsets"),
+    "CronJob": Workload("batch", "cronjobs", ("spec", "jobTemplate", "spec", "template")),
+    "Job": Workload("batch", "jobs"),
+}
+
+
+class Claims(Value):
+    """What a pod, a pod template or a binding says that it runs."""
+
+    role: str | None = None
+    # By annotation.
+    digests: Mapping[str, str] = {}
+    # By the name of the container, of any kind, and of the image volume.
+    images: Mapping[str, str] = {}
+    volumes: Mapping[str, str] = {}
+
+    @property
+    def is_inference(self) -> bool:
+        return self.role == INFERENCE
+
+
+class Kind(msgspec.Struct):
+    kind: str
+
+
+class Request(msgspec.Struct, rename="camel"):
+    uid: str
+    kind: Kind
+    operation: str
+    namespace: str = ""
+    name: str = ""
+    object: Any = None
+    old_object: Any = None
+
+
+class Review(msgspec.Struct):
+    request: Request
+
+
+class _Metadata(msgspec.Struct):
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class _Container(msgspec.Struct):
+    name: str
+    image: str
+
+
+class _ImageSource(msgspec.Struct):
+    reference: str = ""
+
+
+class _Volume(msgspec.Struct):
+    name: str
+    image: _ImageSource | None = None
+
+
+class _Spec(msgspec.Struct, rename="camel"):
+    containers: list[_Container]
+    init_containers: list[_Container] | None = None
+    ephemeral_containers: list[_Container] | None = None
+    volumes: list[_Volume] | None = None
+
+
+class _Pod(msgspec.Struct):
+    spec: _Spec
+    metadata: _Metadata | None = None
+
+
+class _Binding(msgspec.Struct):
+    metadata: _Metadata
+
+
+def claims_of(kind: str, value: Any) -> Claims:
+    """Raises ValueError for an object that is not of that kind, or a kind that is not known."""
+    if kind == BINDING:
+        return _claims(msgspec.convert(value, _Binding).metadata, _Spec([]))
+    if kind != POD and kind not in WORKLOADS:
+        raise ValueError("no pod or pod template is known in this kind")
+    for key in WORKLOADS[kind].template_at if kind != POD else ():
+        value = msgspec.convert(value, dict).get(key)
+    pod = msgspec.convert(value, _Pod)
+    return _claims(pod.metadata or _Metadata(), pod.spec)
+
+
+def _claims(metadata: _Metadata, spec: _Spec) -> Claims:
+    annotations = metadata.annotations or {}
+    containers = [*spec.containers, *(spec.init_containers or ()), *(spec.ephemeral_containers or ())]
+    images = {container.name: container.image for container in containers}
+    if len(images) != len(containers):
+        raise ValueError("two containers have one name")
+    return Claims(
+        (metadata.labels or {}).get(ROLE_LABEL),
+        {key: annotations[key] for key in DIGESTS if key in annotations},
+        images,
+        {volume.name: volume.image.reference for volume in spec.volumes or () if volume.image},
+    )
