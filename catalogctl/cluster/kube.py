@@ -1,0 +1,187 @@
+"""Talking to the Kubernetes API: a client, its failures, and a cache that follows one kind of object."""
+
+import logging
+import random
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from catalogctl.cluster.manifests import Manifest
+from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
+from catalogctl.model.extras import missing_extra
+
+try:
+    import httpx2
+    from lightkube import ApiError, Client, ConfigError, KubeConfig
+    from lightkube.config import client_adapter
+    from lightkube.core.resource import Resource, api_info
+except ImportError:
+    raise missing_extra("cluster", "talking to Kubernetes") from None
+
+log = logging.getLogger("catalogctl")
+
+_TIMEOUT_SECONDS = 10
+# The server ends each watch after this long. So a longer silence means that the connection is dead.
+_WATCH_SECONDS = 30
+_LONGEST_PAUSE_SECONDS = 2
+_PAGE_SIZE = 500
+_GONE = 410
+
+
+def connect(kubeconfig: Path | None, context: str | None = None) -> Client:
+    """With no file it uses the pod's service account. It sends nothing yet."""
+    if kubeconfig is None and context:
+        raise UsageError("--context needs a kubeconfig", hint="Name one with --kubeconfig.")
+    try:
+        config = KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_service_account()
+        return Client(config.get(context), timeout=httpx2.Timeout(_TIMEOUT_SECONDS))
+    except (ConfigError, OSError) as error:
+        cause = str(error)
+    # The parser's own words could quote a credential.
+    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, AssertionError):
+        cause = "it is not a kubeconfig with a cluster and a user"
+    if kubeconfig is None:
+        raise UsageError("no kubeconfig is named, and this is not a pod", hint="Name one with --kubeconfig.")
+    raise InvalidInput(
+        f"the kubeconfig cannot be used: {cause}", path=str(kubeconfig), hint="Check it with `kubectl config view`."
+    )
+
+
+@contextmanager
+def kube_errors() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        cause = f"the cluster answered {error.status.code}: {error.status.message}".rstrip(". \n")
+        if error.status.code in (401, 403):
+            raise Denied(cause, hint="Check the account's credentials and roles.") from None
+        raise Unreachable(cause, hint="Check the API server and what is installed in it.") from None
+    except (httpx2.HTTPError, OSError) as error:
+        cause = f"the cluster did not answer: {str(error) or type(error).__name__}".rstrip(".")
+        raise Unreachable(cause, hint="Check the server's address and the network.") from None
+    except ConfigError:
+        raise Denied("the kubeconfig gave no credentials", hint="Check that kubectl works with it.") from None
+
+
+class Informer:
+    """Every object of one lightkube resource class, in all namespaces, as plain dicts that nobody may change.
+
+    It starts at once. While the server is away it keeps what it has, and `error` says why.
+    `labels` is a selector, or a map in which None means any value. `on_change` takes no arguments.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        kind: type[Resource],
+        *,
+        labels: Mapping[str, str | None] | str | None = None,
+        on_change: Callable[[], object] | None = None,
+    ) -> None:
+        self.synced = False
+        self.error: Unreachable | None = None
+        info = api_info(kind)
+        group, version = info.resource.group, info.resource.version
+        self.plural = info.plural
+        self._path = f"apis/{group}/{version}/{info.plural}" if group else f"api/{version}/{info.plural}"
+        if isinstance(labels, Mapping):
+            labels = ",".join(key if value is None else f"{key}={value}" for key, value in labels.items())
+        self._selector = {"labelSelector": labels} if labels else {}
+        self._on_change = on_change or (lambda: None)
+        self._objects: dict[tuple[str, str], Manifest] = {}
+        self._stopped = threading.Event()
+        # lightkube's own watch has no read timeout, so a dead connection would hang it for ever.
+        settings = client_adapter.ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_SECONDS))
+        self._http = client_adapter.Client(client.config, settings)
+        threading.Thread(target=self._follow, name=f"watch-{info.plural}", daemon=True).start()
+
+    def items(self) -> list[Manifest]:
+        return list(self._objects.copy().values())
+
+    def get(self, namespace: str | None, name: str) -> Manifest | None:
+        return self._objects.get((namespace or "", name))
+
+    def stop(self) -> None:
+        """Returns at once. The thread ends with its present request."""
+        self._stopped.set()
+
+    def _follow(self) -> None:
+        pause = 0.1
+        with self._http:
+            while not self._stopped.is_set():
+                try:
+                    with kube_errors():
+                        version: str | None = self._list()
+                        while version and not self._stopped.wait(0.05):
+                            version = self._watch(version)
+                            pause = 0.1
+                except Unreachable as error:
+                    if str(error) != str(self.error) and not self._stopped.is_set():
+                        log.warning("%s are not followed: %s", self.plural, error)
+                    self.error = error
+                except Exception:
+                    self.error = Unreachable("the cluster's answer could not be read")
+                    log.exception("%s are not followed", self.plural)
+                self._stopped.wait(pause * random.uniform(0.5, 1))
+                pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+
+    def _list(self) -> str:
+        found: dict[tuple[str, str], Manifest] = {}
+        query = {**self._selector, "limit": str(_PAGE_SIZE)}
+        while True:
+            page = msgspec.json.decode(_checked(self._http.get(self._path, params=query)).content)
+            found.update(map(_entry, page["items"] or ()))
+            if not page["metadata"].get("continue"):
+                break
+            query["continue"] = page["metadata"]["continue"]
+        self._objects, self.synced, self.error = found, True, None
+        self._on_change()
+        return str(page["metadata"]["resourceVersion"])
+
+    def _watch(self, version: str) -> str | None:
+        """The version to go on from, or None if only a new list can say what happened."""
+        query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
+        query |= {**self._selector, "resourceVersion": version}
+        timeout = httpx2.Timeout(_TIMEOUT_SECONDS, read=_WATCH_SECONDS * 1.2)
+        with self._http.stream("GET", self._path, params=query, timeout=timeout) as response:
+            if response.status_code == _GONE:
+                return None
+            for event in _events(_checked(response).iter_bytes()):
+                if event["type"] == "ERROR" or self._stopped.is_set():
+                    return None
+                version = event["object"]["metadata"]["resourceVersion"]
+                if event["type"] != "BOOKMARK":
+                    key, item = _entry(event["object"])
+                    if event["type"] == "DELETED":
+                        self._objects.pop(key, None)
+                    else:
+                        self._objects[key] = item
+                    self._on_change()
+        return version
+
+
+def _checked(response: httpx2.Response) -> httpx2.Response:
+    if not response.is_success:
+        response.read()
+        raise ApiError(request=response.request, response=response)
+    return response
+
+
+def _events(chunks: Iterable[bytes]) -> Iterator[Any]:
+    """httpx would also end a line at U+0085, which may stand in a JSON string."""
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        yield from map(msgspec.json.decode, lines)
+
+
+def _entry(item: Manifest) -> tuple[tuple[str, str], Manifest]:
+    metadata = item["metadata"]
+    # Often half of an object's size.
+    metadata.pop("managedFields", None)
+    return (metadata.get("namespace", ""), metadata["name"]), item
