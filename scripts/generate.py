@@ -11,6 +11,7 @@ import typer
 from catalogctl.cli.app import app, command_module
 from catalogctl.cli.index import SECTIONS, SUMMARIES
 from catalogctl.cli.report import Envelope
+from catalogctl.runtime.http.openapi import openapi_text
 
 ROOT = Path(__file__).parent.parent
 _OUTPUT_SCHEMAS = ROOT / "schemas" / "output"
@@ -81,7 +82,10 @@ def generated() -> dict[Path, str]:
         _OUTPUT_SCHEMAS / f"{name.replace(' ', '-')}.schema.json": json.dumps(output_schema(name), indent=2) + "\n"
         for name in SUMMARIES
     }
-    return files | {ROOT / "docs" / "commands.md": command_reference()}
+    return files | {
+        ROOT / "docs" / "commands.md": command_reference(),
+        ROOT / "schemas" / "openapi.json": openapi_text(),
+    }
 
 
 if __name__ == "__main__":

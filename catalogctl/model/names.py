@@ -9,6 +9,7 @@ CANARY = "canary"
 PRODUCTION = "production"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
+_NOT_IN_TENANTS = frozenset("/:@")
 _MAX_TENANT_LENGTH = 128
 _MAX_ID_LENGTH = 200
 
@@ -18,7 +19,7 @@ def is_dns_label(name: str) -> bool:
 
 
 def is_tenant(name: str) -> bool:
-    return 0 < len(name) <= _MAX_TENANT_LENGTH and name.isprintable() and not any(mark in name for mark in "/:@")
+    return 0 < len(name) <= _MAX_TENANT_LENGTH and name.isprintable() and _NOT_IN_TENANTS.isdisjoint(name)
 
 
 def is_id(name: str) -> bool:

@@ -15,6 +15,7 @@ from catalogctl.runtime.http.refusals import SEE_OPENAPI, Refusal
 MAX_BODY_BYTES = 4 * MIB
 MAX_QUERY_BYTES = 8192
 _BODY_SECONDS = 30
+_TIMER_SLACK = 0.01
 
 T = TypeVar("T")
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
@@ -41,18 +42,25 @@ def parse_query(query: bytes, shape: type[T]) -> T:
 
 
 async def read_body(receive: Receive) -> bytearray:
-    body = bytearray()
+    body, loop, task = bytearray(), asyncio.get_running_loop(), asyncio.current_task()
+    assert task
+    # asyncio.timeout does the same, and takes a quarter of a small request's time.
+    deadline = loop.time() + _BODY_SECONDS
+    timer = loop.call_later(_BODY_SECONDS, task.cancel)
     try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            while (message := await receive())["type"] == "http.request":
-                body += message.get("body", b"")
-                if len(body) > MAX_BODY_BYTES:
-                    cause = f"the body is past the limit of {MAX_BODY_BYTES // MIB} MiB"
-                    raise Refusal(413, "too-large", cause, "Shorten it; give images by their URL.")
-                if not message.get("more_body"):
-                    return body
-    except TimeoutError:
-        pass
+        while (message := await receive())["type"] == "http.request":
+            body += message.get("body", b"")
+            if len(body) > MAX_BODY_BYTES:
+                cause = f"the body is past the limit of {MAX_BODY_BYTES // MIB} MiB"
+                raise Refusal(413, "too-large", cause, "Shorten it; give images by their URL.")
+            if not message.get("more_body"):
+                return body
+    except asyncio.CancelledError:
+        if loop.time() < deadline - _TIMER_SLACK:
+            raise
+        task.uncancel()
+    finally:
+        timer.cancel()
     raise UsageError(f"the whole body did not arrive within {_BODY_SECONDS} s", hint="Send it again.")
 
 
@@ -60,7 +68,8 @@ def parse_body(body: bytearray, shape: type[T]) -> T:
     try:
         question = msgspec.json.decode(body, type=shape)
         # msgspec lets the last of two equal keys win, and the program that runs a tool may take the first.
-        too_deep = _is_too_deep(json.loads(body, object_pairs_hook=_values_of_distinct_keys))
+        nested = _outline(body.decode())
+        too_deep = body.count(b"[") + body.count(b"{") > MAX_DEPTH and _is_too_deep(nested)
     except msgspec.ValidationError as error:
         raise _misfit("the body does not fit this route", error) from None
     except (msgspec.DecodeError, ValueError) as error:
@@ -77,6 +86,9 @@ def _values_of_distinct_keys(pairs: list[tuple[str, Any]]) -> list[Any]:
     if len(values) != len(pairs):
         raise UsageError("an object in the body has the same key twice", hint="Give each key once.")
     return values
+
+
+_outline = json.JSONDecoder(object_pairs_hook=_values_of_distinct_keys).decode
 
 
 def _is_too_deep(nested: list[Any]) -> bool:
