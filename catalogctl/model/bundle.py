@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar, cast
 
 from catalogctl.model.canonical import canonical
@@ -24,6 +23,7 @@ from catalogctl.model.manifest import (
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_id
 from catalogctl.model.stored import Stored, decode
+from catalogctl.model.value import cached_property
 
 D = TypeVar("D", bound=Definition)
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import msgspec
 
@@ -10,7 +9,7 @@ from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import Digest, digest_of
 from catalogctl.model.errors import NewerFormat, Tampered, WrongName
 from catalogctl.model.stored import decode
-from catalogctl.model.value import Value
+from catalogctl.model.value import Value, cached_property
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"

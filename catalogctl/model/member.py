@@ -1,7 +1,6 @@
 """A definition as an artifact of its own: canonical bytes, a manifest and a digest."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -10,6 +9,7 @@ from catalogctl.model.canonical import canonical, keep_property_order
 from catalogctl.model.definitions import DEFINITIONS, Definition, Link, Serving, Toolset
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
 from catalogctl.model.stored import decode
+from catalogctl.model.value import cached_property
 
 
 @dataclass(frozen=True)

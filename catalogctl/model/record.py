@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
-from functools import cached_property
 from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta
@@ -23,7 +22,7 @@ from catalogctl.model.manifest import (
 from catalogctl.model.names import is_scope
 from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
-from catalogctl.model.value import Value, field, replace
+from catalogctl.model.value import Value, cached_property, field, replace
 
 Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm"]
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]

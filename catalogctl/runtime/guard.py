@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import jsonschema_rs
+import msgspec
 
 from catalogctl.model.definitions import Allowlist, Tool
 from catalogctl.model.errors import InvalidInput
@@ -52,7 +53,7 @@ class Guard:
             return _about(tool, "deny", "role", "the tool is only for the roles that its toolset lists")
         try:
             value = _plain_json(arguments)
-        except (TypeError, ValueError, RecursionError):
+        except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
             return _about(tool, "deny", "arguments", "the arguments are not a JSON object with each key once")
         try:
             validator.validate(value)
@@ -92,8 +93,8 @@ def _validator(tool: Tool) -> Any:
 def _plain_json(arguments: Any) -> dict[str, Any]:
     """Some providers give arguments as JSON text. NaN and repeated keys are refused: readers differ on them."""
     if isinstance(arguments, str | bytes):
-        arguments = json.loads(arguments, object_pairs_hook=_each_key_once)
-    value = json.loads(json.dumps(arguments, allow_nan=False))
+        arguments = _parse(arguments if isinstance(arguments, str) else arguments.decode())
+    value = msgspec.json.decode(_as_text(arguments))
     if not isinstance(value, dict):
         raise TypeError
     return value
@@ -104,3 +105,7 @@ def _each_key_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(value) != len(pairs):
         raise ValueError
     return value
+
+
+_parse = json.JSONDecoder(object_pairs_hook=_each_key_once).decode
+_as_text = json.JSONEncoder(allow_nan=False).encode

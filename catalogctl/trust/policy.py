@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any
 
 from catalogctl.model.canonical import canonical
@@ -11,7 +10,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import NotFound
 from catalogctl.model.statement import Identity, Principal, PublicKey
 from catalogctl.model.times import parse_duration, parse_instant
-from catalogctl.model.value import Value, field
+from catalogctl.model.value import Value, cached_property, field
 
 PUBLISHER = "publisher"
 RELEASER = "releaser"
