@@ -1,0 +1,83 @@
+"""The admission handler, from the request's bytes to the answer's, with no network or TLS."""
+
+import asyncio
+import json
+import logging
+import statistics
+import time
+
+from benchmarks.harness import require, table
+from catalogctl.cluster.admission.images import OTHER_IMAGES
+from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
+from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.placement import Placement
+from tests.support.admission import CANARY, CURRENT, EXEMPT, GATEWAY, PREVIOUS, UNSIGNED, all_digests, pod
+from tests.support.world import World
+
+CELLS = [f"cell-{number}" for number in range(40)]
+PODS = 1000
+
+
+def run(bench):
+    webhook = _webhook(bench.new_folder() / "trust.json")
+    # Denials are logged, as in the controller.
+    handler = logging.FileHandler(bench.new_folder() / "log")
+    logging.getLogger("catalogctl").addHandler(handler)
+    rows = []
+    try:
+        for name, items, update, allowed in (
+            ("create, admitted", (CURRENT, CANARY, PREVIOUS), False, True),
+            ("update of the image, admitted", (CURRENT, CANARY), True, True),
+            ("create, refused", (UNSIGNED,), False, False),
+        ):
+            bodies = [_review(number, items[number % len(items)], update) for number in range(PODS)]
+            cuts = statistics.quantiles(asyncio.run(_timed(webhook, bodies * bench.runs, allowed)), n=100)
+            rows.append((name, f"{len(bodies[0]) / 1000:.0f} kB", f"{cuts[49] * 1e3:.2f}", f"{cuts[98] * 1e3:.2f}"))
+    finally:
+        logging.getLogger("catalogctl").removeHandler(handler)
+        handler.close()
+    title = f"Admission in the handler: {len(CELLS)} cells, {PODS:,} pods"
+    yield table(title, ("request", "size", "p50 (ms)", "p99 (ms)"), rows)
+
+
+def _webhook(trust):
+    world = World()
+    world.release(PREVIOUS, CURRENT, scopes=CELLS)
+    world.release(CANARY, ref="shop/us:canary", scopes=CELLS, percent=5)
+    trust.write_text(json.dumps(world.document))
+    places = {cell: Placement("shop", cell, "production") for cell in CELLS}
+    labels = Labels(world.store, trust, None)
+    labels.refresh(places.values())
+    return Webhook(labels, places.get, lambda namespace: {OTHER_IMAGES: EXEMPT})
+
+
+def _review(number, item, update):
+    def filled(of):
+        made = pod(of, all_digests(of), beside=GATEWAY, name=f"engine-{number}")
+        for container in made["spec"]["containers"]:
+            container["env"] = [{"name": f"SETTING_{index}", "value": "x" * 60} for index in range(50)]
+        return made
+
+    request = {"uid": str(number), "kind": {"kind": "Pod"}, "namespace": CELLS[number % len(CELLS)]}
+    request |= {"operation": "UPDATE" if update else "CREATE", "object": filled(item)}
+    return json.dumps({"request": request | {"oldObject": filled(PREVIOUS) if update else None}}).encode()
+
+
+async def _timed(webhook, bodies, allowed):
+    scope, waiting, sent, seconds = {"type": "http", "method": "POST", "path": LABELLED_PATH}, iter(bodies), [], []
+
+    async def receive():
+        return {"type": "http.request", "body": next(waiting)}
+
+    async def send(message):
+        sent.append(message)
+
+    for _ in bodies:
+        start = time.perf_counter()
+        await webhook.app(scope, receive, send)
+        seconds.append(time.perf_counter() - start)
+        require(json.loads(sent[-1]["body"])["response"]["allowed"] is allowed, f"allowed is {allowed}")
+        sent.clear()
+        # As between requests in a server, so that the loop drops its cancelled timers.
+        await asyncio.sleep(0)
+    return seconds

@@ -1,0 +1,207 @@
+"""The decision as a table, and the webhook around it, on labels in memory."""
+
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from prometheus_client import CollectorRegistry
+
+from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
+from catalogctl.cluster.admission.review import WORKLOADS
+from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
+from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST, Placement
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Agent, Model
+from catalogctl.model.member import Member
+from catalogctl.model.value import replace
+from tests.support.admission import (
+    CANARY,
+    CASES,
+    CURRENT,
+    EXEMPT,
+    GATEWAY,
+    PREVIOUS,
+    UNSIGNED,
+    digest,
+    engine,
+    pod,
+    release_all,
+    workload,
+)
+from tests.support.world import A, World
+
+PLACES = {"serve": Placement("shop", "us", "production"), "empty": Placement("shop", "eu", "production")}
+
+
+class Admission:
+    def __init__(self, world, folder):
+        self.world, self.trust, self.exempt = world, Path(folder, "trust.json"), EXEMPT
+        self.trust.write_text(json.dumps(world.document))
+        self.labels = Labels(world.store, self.trust, None)
+        self.labels.refresh(PLACES.values())
+        self.webhook = Webhook(self.labels, PLACES.get, lambda name: {OTHER_IMAGES: self.exempt})
+
+    def post(self, body, path="/validate", method="POST"):
+        sent = []
+
+        async def receive():
+            return {"type": "http.request", "body": body}
+
+        async def send(message):
+            sent.append(message)
+
+        asyncio.run(self.webhook.app({"type": "http", "path": path, "method": method}, receive, send))
+        return sent[0]["status"], json.loads(sent[1]["body"])
+
+    def denial(self, new, old=None, namespace="serve", kind=None, path="/validate"):
+        """The message, or an empty one if it is admitted."""
+        request = {"uid": "u", "kind": {"kind": kind or new["kind"]}, "namespace": namespace, "object": new}
+        request |= {"operation": "UPDATE" if old else "CREATE", "oldObject": old}
+        status, answer = self.post(json.dumps({"request": request}).encode(), path)
+        response = answer["response"]
+        assert (status, response["uid"], response["allowed"]) == (200, "u", "status" not in response)
+        return response.get("status", {}).get("message", "")
+
+    def reason(self, *objects, **how):
+        return self.denial(*objects, **how).partition("]")[0][1:] or None
+
+
+@pytest.fixture(scope="module")
+def released():
+    return release_all(World())
+
+
+@pytest.fixture
+def admission(released, tmp_path):
+    return Admission(released, tmp_path)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_decision(admission, name):
+    new, reason, named = CASES[name]
+    assert admission.reason(new) == reason
+    assert named in admission.denial(new)
+    assert admission.reason(new, pod(PREVIOUS)) == reason
+
+
+@pytest.mark.parametrize("kind", WORKLOADS)
+def test_templates_are_judged_as_pods(admission, kind):
+    good, bad = workload(kind, pod(CURRENT)), workload(kind, pod(UNSIGNED))
+    assert [admission.reason(good), admission.reason(bad), admission.reason(bad, good)] == [None, "image", "image"]
+    assert admission.reason(bad, bad) is None
+
+
+def test_an_update_that_changes_no_claim_passes_for_a_retired_pod(admission):
+    old, new = pod(UNSIGNED), pod(UNSIGNED, {f"reported.{BUNDLE_DIGEST}": digest("any")})
+    old["metadata"]["finalizers"] = ["example.com/keep"]
+    assert admission.reason(new, old) is None
+    assert admission.reason(pod(UNSIGNED, inference=False), old) == "image"
+
+
+def test_an_image_volume_holds_the_pods_weights_or_is_listed(admission):
+    references = (f"example.com/weights@{CURRENT.weight_digest}", GATEWAY, f"example.com/w@{CANARY.weight_digest}", "w")
+    pods = [pod(CURRENT, volumes=[{"name": "w", "image": {"reference": reference}}]) for reference in references]
+    assert list(map(admission.reason, pods)) == [None, None, "image", "image"]
+
+
+def test_the_pod_cannot_choose_its_product_or_its_exemptions(admission):
+    claiming = pod(CURRENT, {OTHER_IMAGES: "example.com/other"}, beside="example.com/other")
+    assert admission.reason(claiming) == "unpinned"
+    elsewhere = pod(CURRENT)
+    elsewhere["metadata"]["labels"] |= {PRODUCT_LABEL: "shop", "catalog.corp/cell": "us"}
+    assert admission.reason(elsewhere, namespace="empty") == "unverified"
+
+
+def test_namespaces_without_a_bundle(admission):
+    ordinary = pod(image=GATEWAY, inference=False)
+    assert admission.reason(ordinary, namespace="empty") is None
+    assert admission.reason(ordinary, namespace="plain") is None
+    assert admission.reason(pod(CURRENT), namespace="plain") == "unconfigured"
+    assert admission.reason(ordinary, namespace="plain", path=LABELLED_PATH) == "unconfigured"
+
+
+def test_listing_the_engines_repository_exempts_no_engine(admission):
+    admission.exempt = f"{Image.parse(CURRENT.serving_image).repository} {CURRENT.serving_image}"
+    assert admission.reason(pod(image=UNSIGNED.serving_image, inference=False)) == "image"
+    assert admission.reason(pod(image=CURRENT.serving_image, inference=False)) == "unannotated"
+
+
+@pytest.mark.parametrize(
+    ("entry", "image", "covered"),
+    [
+        ("host:5000/app", "host:5000/app:v1", True),
+        ("host:5000/app", "host:5000/app@sha256:1", True),
+        ("host:5000/app", "host:5000/app/engine", False),
+        ("host", "host:5000/app", False),
+        ("app:v1", "app:v1", True),
+        ("app:v1", "app:v2", False),
+        ("app:v1", "app:v1@sha256:1", False),
+        ("app@sha256:1", "app:v2@sha256:1", True),
+        ("app@sha256:1", "app", False),
+    ],
+)
+def test_what_an_entry_covers(entry, image, covered):
+    assert Image.parse(entry).covers(Image.parse(image)) is covered
+
+
+def test_a_hosted_bundle_runs_listed_images_and_its_agents_engine(tmp_path):
+    own = engine("agent")
+    model = Member.of("small", Model("vllm", "small", own.weight_digest, own.serving_image))
+    agent = Member.of("helper", Agent(A.spec.prompt, model.link))
+    members = {(member.kind, member.id): member for member in (*A.members, model, agent)}
+    hosted = Bundle.of(replace(A.spec, agents=(agent.link,)), lambda kind, link: members[kind, link.id])
+    world = World()
+    world.release(CURRENT, hosted)
+    admission = Admission(world, tmp_path)
+    assert admission.reason(pod(None, {BUNDLE_DIGEST: hosted.digest}, image=GATEWAY)) is None
+    assert admission.reason(pod(None, {BUNDLE_DIGEST: CURRENT.digest}, image=GATEWAY)) == "mixed"
+    assert admission.reason(pod(image="example.com/other")) == "unpinned"
+    assert admission.reason(pod(own, {PROMPT_DIGEST: hosted.spec.prompt.digest})) is None
+    assert admission.reason(pod(own, {WEIGHT_DIGEST: CURRENT.weight_digest})) == "mixed"
+
+
+def test_a_revoked_bundle_is_refused(admission):
+    admission.trust.write_text(json.dumps(admission.world.document | {"revoked": [PREVIOUS.digest]}))
+    admission.labels.refresh(PLACES.values())
+    assert [admission.reason(pod(item)) for item in (PREVIOUS, CURRENT, CANARY)] == ["image", None, None]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        ("Pod", None),
+        ("Pod", {"spec": {}}),
+        ("Pod", {"spec": {"containers": [{"name": "a", "image": 1}]}}),
+        ("Pod", {"spec": {"containers": [{"name": "a", "image": "x"}, {"name": "a", "image": GATEWAY}]}}),
+        ("CronJob", {"spec": []}),
+        ("Binding", {}),
+        ("Rollout", pod(CURRENT)),
+    ],
+)
+def test_an_unreadable_object_is_refused(admission, kind, value):
+    assert admission.reason(value, kind=kind) == "unreadable"
+
+
+def test_a_bad_request_is_an_http_error(admission):
+    deep = b'{"request": {"object": ' + b"[" * 100_000
+    assert [admission.post(body)[0] for body in (b"", b"\xff", b"{}", deep, b" " * 5_000_000)] == [400] * 4 + [413]
+    assert (admission.post(b"", "/other")[0], admission.post(b"", method="GET")[0]) == (404, 405)
+
+
+def test_a_denial_is_one_short_line(admission):
+    message = admission.denial(pod(CURRENT, {PROMPT_DIGEST: "\x1b[2J\n" * 10_000}))
+    assert message.startswith("[digest]") and message.isprintable() and len(message) < 1000
+
+
+def test_denials_are_counted_from_zero_and_need_no_registry(admission):
+    registry = CollectorRegistry()
+    registry.register(admission.webhook.collector())
+
+    def counted():
+        return registry.get_sample_value("catalog_unsigned_reject_total", {"reason": "image"})
+
+    assert counted() == 0
+    assert not admission.world.requests_of(lambda: [admission.denial(pod(item)) for item in (CURRENT, UNSIGNED)])
+    assert counted() == 1
