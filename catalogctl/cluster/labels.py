@@ -47,6 +47,12 @@ class Labels:
         """Whether a refresh has tried its label, with any result."""
         return (placement.product, placement.label) in self._held
 
+    def is_current(self, placement: Placement) -> bool:
+        """Whether the last refresh found its label's record and verified it. An empty registry proves nothing."""
+        held = self._held.get((placement.product, placement.label))
+        head = held.heads.get(placement.label) if held and not held.error else None
+        return bool(head and head.record)
+
     def error(self, placement: Placement) -> CatalogError | None:
         """Why the label's last refresh failed. `get` then gives the last known good, judged again."""
         held = self._held.get((placement.product, placement.label))

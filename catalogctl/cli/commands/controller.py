@@ -1,0 +1,89 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.commands.serve import _log_to_stderr
+from catalogctl.cli.options import Directory, Json, Registry
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import OK
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.errors import UsageError
+from catalogctl.model.extras import missing_extra
+
+
+class Output(Document):
+    webhook_url: str
+    metrics_url: str
+
+
+def command(
+    ctx: typer.Context,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The cluster; else the pod's service account.")
+    ] = None,
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="A context of the kubeconfig.")] = None,
+    ttl: Annotated[float, typer.Option(metavar="SECONDS", help="How often labels and policy are read again.")] = 10,
+    listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For the webhook. Off loopback it needs TLS.")
+    ] = "127.0.0.1:8443",
+    tls_cert: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The webhook's certificate, read again when it changes.")
+    ] = None,
+    tls_key: Annotated[Path | None, typer.Option(metavar="FILE", help="The certificate's key.")] = None,
+    metrics_listen: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="For /metrics, /healthz and /readyz.")
+    ] = "127.0.0.1:8471",
+    worker_token_file: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The token that the workers' `serve` asks for.")
+    ] = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy. It must be named.")
+    ] = None,
+    as_json: Json = False,
+) -> Report:
+    """It serves every namespace that has the label catalog.corp/product. Several replicas may run at once.
+
+    Example:
+      catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
+    """
+    from catalogctl.cluster.labels import Labels
+    from catalogctl.runtime.http.access import Access, Address, _is_loopback
+
+    workspace = Workspace(ctx)
+    try:
+        from catalogctl.cluster.controller import Controller
+        from catalogctl.cluster.kube import connect
+        from catalogctl.cluster.listeners import Certificate, serve
+    except ImportError:
+        raise missing_extra("cluster", "the controller") from None
+
+    address, metrics_address = Address.parse(listen), Address.parse(metrics_listen)
+    if trust is None:
+        raise UsageError("no trust policy is named", hint="Name one with --trust or CATALOG_TRUST.")
+    if not 0 < ttl <= 86_400:
+        raise UsageError("--ttl is not a number of seconds above 0, up to a day", hint="Try --ttl 10.")
+    if bool(tls_cert) != bool(tls_key):
+        raise UsageError("--tls-cert and --tls-key go together", hint="Give both.")
+    if not tls_cert and not _is_loopback(address.host):
+        raise UsageError(f"{address} is not on loopback, so it needs TLS", hint="Give --tls-cert and --tls-key.")
+    token = worker_token_file.read_text("utf-8-sig", "replace").strip() if worker_token_file else None
+    if token is not None:
+        Access(address, token)  # Refuses what no worker could have as its token.
+    certificate = Certificate(tls_cert, tls_key) if tls_cert and tls_key else None
+    labels = Labels(workspace.store, trust, workspace.memory, workspace.reader.settle)
+    client = connect(kubeconfig, context)
+
+    def announce(webhook: str, metrics: str) -> None:
+        print(f"Listening on {webhook}\nMetrics on {metrics}", file=sys.stderr if as_json else sys.stdout, flush=True)
+
+    _log_to_stderr()
+    controller = Controller(client, labels, ttl, token)
+    try:
+        urls = serve(controller, address, metrics_address, certificate, announce)
+    finally:
+        controller.stop()
+    return Report(Output(*urls), lambda out: out.line(OK, " Stopped."))

@@ -1,0 +1,157 @@
+"""The controller's parts, each in a thread of its own, so that a slow one holds up no other."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+
+from lightkube import Client
+from lightkube.resources.core_v1 import Namespace, Pod
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector, CollectorRegistry
+
+from catalogctl.cluster.admission.webhook import Webhook
+from catalogctl.cluster.drift.monitor import Monitor
+from catalogctl.cluster.kube import Informer
+from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.placement import PRODUCT_LABEL, Placement, placement_of
+from catalogctl.cluster.reconcile import Reconciler
+from catalogctl.model.errors import CatalogError, Unreachable
+
+log = logging.getLogger("catalogctl")
+
+# Between two passes of one part, however often it is woken. Its own writes come back in this time, too.
+_REST_SECONDS = 0.2
+_LONGEST_DRIFT_INTERVAL = 15
+
+
+class Loop:
+    """Runs `work` every `interval` seconds, and when woken."""
+
+    def __init__(self, name: str, work: Callable[[], object], interval: float) -> None:
+        self.name = name
+        self.failures = 0
+        self.finished_at = 0.0
+        self._work, self._interval = work, interval
+        self._woken, self._stopped = threading.Event(), threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name=self.name, daemon=True).start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._woken.set()
+
+    def _run(self) -> None:
+        last_failure = None
+        while not self._stopped.is_set():
+            self._woken.clear()
+            try:
+                self._work()
+                self.finished_at, last_failure = time.time(), None
+            except Exception as error:
+                self.failures += 1
+                if repr(error) != last_failure and not self._stopped.is_set():
+                    log.error("The %s pass failed: %s", self.name, error, exc_info=not isinstance(error, CatalogError))
+                last_failure = repr(error)
+            self._stopped.wait(_REST_SECONDS)
+            self._woken.wait(max(0, self._interval - _REST_SECONDS))
+
+
+class Controller(Collector):
+    """Its watches begin when it is made, and its passes at `start`."""
+
+    def __init__(self, client: Client, labels: Labels, ttl: float, worker_token: str | None) -> None:
+        self._labels = labels
+        self._refreshing = threading.Lock()
+        self._was_ready = False
+        self._reading = Loop("labels", self._read_labels, ttl)
+        self._reconciling = Loop("resources", self._reconcile, ttl)
+        self._monitoring = Loop("drift", self._monitor, min(ttl, _LONGEST_DRIFT_INTERVAL))
+        self._loops = (self._reading, self._reconciling, self._monitoring)
+        self._namespaces = Informer(client, Namespace, labels=PRODUCT_LABEL, on_change=self._reading.wake)
+        self._pods = Informer(client, Pod)
+        self._reconciler = Reconciler(client, labels, self.placements, self._refresh, self._reconciling.wake)
+        self._informers = (self._namespaces, self._pods, *self._reconciler.informers.values())
+        self._drift = Monitor(client, labels, self.placements, self._pods.items, worker_token)
+        self.webhook = Webhook(labels, self._placement_in, lambda name: self._metadata(name, "annotations"))
+        self.metrics = CollectorRegistry()
+        for collector in (self, self._reconciler, self.webhook.collector(), self._drift.collector()):
+            self.metrics.register(collector)
+
+    def start(self) -> None:
+        for loop in self._loops:
+            loop.start()
+
+    def stop(self) -> None:
+        for loop in self._loops:
+            loop.stop()
+        for informer in self._informers:
+            informer.stop()
+
+    @property
+    def knows_namespaces(self) -> bool:
+        return self._namespaces.synced
+
+    def why_not_ready(self) -> str | None:
+        """Once ready, it stays so: it answers from memory through any outage."""
+        if self._was_ready:
+            return None
+        if not self._namespaces.synced:
+            return f"The namespaces are not listed yet. {self._namespaces.error or ''}".strip()
+        placements = self.placements().values()
+        if not all(map(self._labels.is_read, placements)):
+            return "The labels are not read yet."
+        # It would refuse every pod, and a rolling update would put it in the place of a replica that remembers.
+        errors = [self._labels.error(placement) for placement in placements]
+        if any(isinstance(error, Unreachable) for error in errors) and not any(map(self._labels.get, placements)):
+            return f"No label could be read. {next(error for error in errors if isinstance(error, Unreachable))}"
+        self._was_ready = True
+        return None
+
+    def placements(self) -> dict[str, Placement]:
+        """By the namespace's name."""
+        found = (namespace["metadata"] for namespace in self._namespaces.items())
+        return {each["name"]: placement for each in found if (placement := placement_of(each.get("labels")))}
+
+    def collect(self) -> Iterator[Metric]:
+        watches = GaugeMetricFamily("catalog_controller_watch_up", "Whether a watch works.", labels=["resource"])
+        for informer in self._informers:
+            watches.add_metric([informer.plural], informer.synced and not informer.error)
+        finished = GaugeMetricFamily(
+            "catalog_controller_pass_timestamp_seconds", "When a part last finished a pass.", labels=["part"]
+        )
+        failures = CounterMetricFamily("catalog_controller_pass_failures", "Passes that failed.", labels=["part"])
+        for loop in self._loops:
+            finished.add_metric([loop.name], loop.finished_at)
+            failures.add_metric([loop.name], loop.failures)
+        return iter((watches, finished, failures))
+
+    def _metadata(self, name: str, part: str) -> Mapping[str, str] | None:
+        namespace = self._namespaces.get(None, name)
+        return namespace["metadata"].get(part) if namespace else None
+
+    def _placement_in(self, name: str) -> Placement | None:
+        return placement_of(self._metadata(name, "labels"))
+
+    def _refresh(self) -> None:
+        with self._refreshing:
+            self._labels.refresh(self.placements().values())
+
+    def _read_labels(self) -> None:
+        if self._namespaces.synced:
+            self._refresh()
+            self._reconciling.wake()
+            if not self._monitoring.finished_at:
+                self._monitoring.wake()
+
+    def _reconcile(self) -> None:
+        if self._namespaces.synced:
+            self._reconciler.run_pass()
+
+    def _monitor(self) -> None:
+        if self._pods.synced and self._reading.finished_at and self._namespaces.synced:
+            self._drift.run_pass()

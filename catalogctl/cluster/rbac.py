@@ -1,0 +1,71 @@
+"""Who may read and write the custom resources."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from catalogctl.cluster.crds import PLURALS
+from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.placement import CONTROLLER, GROUP
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = ("get", "list", "watch")
+_CONTROLLER_ROLE, _RELEASE_ROLE, _SERVING_ROLE = "catalogctl:controller", "catalogctl:release", "catalogctl:serving"
+
+
+def controller_rules() -> list[dict[str, Any]]:
+    """The least that the controller needs, in every namespace."""
+    return [
+        _rule("", ["namespaces"], *_READ),
+        _rule("", ["pods"], "list", "watch", "patch"),
+        _rule(GROUP, PLURALS.values(), "list", "watch", "create", "update", "delete"),
+        _rule(GROUP, [f"{plural}/status" for plural in PLURALS.values()], "update"),
+    ]
+
+
+def rbac(
+    namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str, controller_namespace: str
+) -> list[Manifest]:
+    """With no `serving_accounts`, every service account of a namespace reads that namespace."""
+    return [
+        _role(_CONTROLLER_ROLE, controller_rules()),
+        _binding(_CONTROLLER_ROLE, [_account(controller_namespace, CONTROLLER)]),
+        _role(_RELEASE_ROLE, [_rule(GROUP, PLURALS.values(), *_READ, "create", "update", "patch", "delete")]),
+        _binding(_RELEASE_ROLE, [_group(release_group)]),
+        _role(_SERVING_ROLE, [_rule(GROUP, PLURALS.values(), *_READ)]),
+        *(
+            _binding(
+                _SERVING_ROLE,
+                [_account(namespace, name) for name in sorted(set(serving_accounts))]
+                or [_group(f"system:serviceaccounts:{namespace}")],
+                namespace,
+            )
+            for namespace in sorted(set(namespaces))
+        ),
+    ]
+
+
+def _rule(group: str, resources: Collection[str], *verbs: str) -> dict[str, Any]:
+    return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
+
+
+def _role(name: str, rules: list[dict[str, Any]]) -> Manifest:
+    metadata = {"name": name, "labels": MANAGED_BY}
+    return {"apiVersion": f"{_RBAC}/v1", "kind": "ClusterRole", "metadata": metadata, "rules": rules}
+
+
+def _binding(role: str, subjects: list[dict[str, str]], namespace: str | None = None) -> Manifest:
+    return {
+        "apiVersion": f"{_RBAC}/v1",
+        "kind": "RoleBinding" if namespace else "ClusterRoleBinding",
+        "metadata": {"name": role, **({"namespace": namespace} if namespace else {}), "labels": MANAGED_BY},
+        "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": subjects,
+    }
+
+
+def _account(namespace: str, name: str) -> dict[str, str]:
+    return {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+
+
+def _group(name: str) -> dict[str, str]:
+    return {"apiGroup": _RBAC, "kind": "Group", "name": name}
