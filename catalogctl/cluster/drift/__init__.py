@@ -1,0 +1,1 @@
+"""What workers run, beside what the labels want."""

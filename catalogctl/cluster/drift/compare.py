@@ -1,0 +1,177 @@
+"""Whether workers run what a label wants. No I/O and no clock."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from catalogctl.cluster.drift.report import WorkerReport, clipped
+from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.wanted import Wanted
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import is_digest
+from catalogctl.model.errors import CatalogError
+from catalogctl.model.names import CANARY
+from catalogctl.model.value import Value, replace
+from catalogctl.runtime.status import CellStatus, Status
+from catalogctl.runtime.worker import MissingHandler, OtherEngine, Unfit, Worker
+
+State = Literal["converged", "drifted", "unknown"]
+Why = Literal["behind", "missing-handler", "other-engine", "last-known-good", "silent", "stale", "unverified"]
+
+_UNKNOWN: tuple[Why, ...] = ("silent", "stale", "unverified")
+# A worker is stale once it has missed this many refreshes, and for at least this long.
+_MISSED_REFRESHES = 3
+_LEAST_STALE_SECONDS = 30
+
+
+class WorkerDrift(Value):
+    name: str
+    # None if it has converged.
+    why: Why | None
+    detail: str | None = None
+    bundle_digest: str | None = None
+    canary_digest: str | None = None
+    source: str | None = None
+    # Settings in which its engine differs from the bundle that it serves. That alone is not drift.
+    engine_mismatch: tuple[str, ...] = ()
+
+    @property
+    def state(self) -> State:
+        return "converged" if self.why is None else "unknown" if self.why in _UNKNOWN else "drifted"
+
+
+class CellDrift(Value):
+    placement: Placement
+    wanted: Wanted | None
+    workers: Sequence[WorkerDrift]
+    # Why it is not certain what the label wants here.
+    error: CatalogError | None = None
+    # Whether a worker that may serve any cell is silent.
+    in_doubt: bool = False
+
+    @property
+    def state(self) -> State:
+        if self.count("drifted"):
+            return "drifted"
+        return "unknown" if self.error or self.in_doubt or self.count("unknown") or not self.workers else "converged"
+
+    @property
+    def mismatched(self) -> list[WorkerDrift]:
+        return [worker for worker in self.workers if worker.engine_mismatch]
+
+    def count(self, state: State) -> int:
+        return sum(worker.state == state for worker in self.workers)
+
+
+def compare(
+    placement: Placement,
+    wanted: Wanted | None,
+    reports: Sequence[WorkerReport],
+    *,
+    error: CatalogError | None = None,
+    tenants_since: int | None = None,
+) -> CellDrift:
+    """`error` says why the label could not be read. `tenants_since` is the record from which the cell's tenants have
+    been as they are, else the newest: workers only count their tenants, so a swap shows in nothing else."""
+    if wanted:
+        error = error or next(
+            (why for ref, why in wanted.failures.items() if ref.endswith(f":{placement.label}")), None
+        )
+    since = (wanted.seq if tenants_since is None else tenants_since) if wanted and wanted.tenants else 0
+    return CellDrift(placement, wanted, [_worker(placement, wanted, each, error, since) for each in reports], error)
+
+
+def unfit(status: Status, bundle: Bundle) -> Unfit | None:
+    """Why that worker would refuse the bundle."""
+    handlers = None if status.handlers is None else frozenset(status.handlers)
+    try:
+        Worker(handlers, status.weight_digest, status.serving_image).check(bundle)
+    except Unfit as refusal:
+        return refusal
+    return None
+
+
+def _worker(
+    placement: Placement, wanted: Wanted | None, report: WorkerReport, error: CatalogError | None, since: int
+) -> WorkerDrift:
+    name, status, cell = report.target.name, report.status, report.cells.get(placement)
+    if status is None:
+        return WorkerDrift(name, "silent", report.silence)
+    why: Why | None
+    if wanted and (own := _canary_only(wanted, status, report)):
+        cell, (why, detail) = own, _unconfirmed(status, own)
+    elif cell is None:
+        return WorkerDrift(name, "silent", "it has not loaded this cell")
+    elif not (difference := _difference(wanted, status, cell, since)):
+        why, detail = _unconfirmed(status, cell)
+    elif error and not (wanted and wanted.current):
+        why, detail = "unverified", error.message
+    elif wanted and cell.seq > wanted.seq:
+        why, detail = "stale", f"it has read record {cell.seq}, and the newest one seen here is {wanted.seq}"
+    else:
+        why, detail = _cause(wanted, status, cell, difference)
+    # A worker also reports an engine that does not fit a canary, which is then for other pods to serve.
+    fits = wanted and wanted.current and not isinstance(unfit(status, wanted.current.bundle), OtherEngine)
+    settings = [key for key in cell.engine_mismatch if not (key == "weights or image" and fits and not cell.behind)]
+    return WorkerDrift(
+        name,
+        why,
+        detail and clipped(detail),
+        _digest(cell.bundle_digest),
+        _digest(cell.canary_digest),
+        cell.source,
+        tuple(map(clipped, settings[:20])),
+    )
+
+
+def _canary_only(wanted: Wanted, status: Status, report: WorkerReport) -> CellStatus | None:
+    """A canary with other weights has pods of its own, which serve the canary label and cannot serve the cell's."""
+    cell = report.cells.get(replace(wanted.placement, label=CANARY))
+    if cell and wanted.canary and wanted.current and cell.bundle_digest == wanted.canary.bundle.digest:
+        return cell if isinstance(unfit(status, wanted.current.bundle), OtherEngine) else None
+    return None
+
+
+def _difference(wanted: Wanted | None, status: Status, cell: CellStatus, since: int) -> str | None:
+    if wanted is None:
+        return "the label gives this cell nothing" if cell.bundle_digest or cell.tenants else None
+    if cell.bundle_digest != (wanted.current.bundle.digest if wanted.current else None):
+        return "it serves another bundle" if cell.bundle_digest else "it serves nothing"
+    canary = wanted.canary.bundle if wanted.canary else None
+    expected = (canary.digest, wanted.canary_percent) if canary else (None, None)
+    if canary and isinstance(unfit(status, canary), OtherEngine):
+        expected = (None, None)
+    if (cell.canary_digest, cell.canary_percent) != expected:
+        return "its canary is not the label's" if cell.canary_digest else "it does not serve the canary"
+    if cell.behind or cell.seq < since or cell.tenants != dict(Counter(wanted.tenants.values())):
+        return "its tenants are not on what the label gives them"
+    if any(problem.code == MissingHandler.code for problem in cell.problems):
+        return "it does not serve a tenant's canary"
+    return None
+
+
+def _cause(wanted: Wanted | None, status: Status, cell: CellStatus, difference: str) -> tuple[Why, str]:
+    for gated in wanted.allowed.values() if wanted else ():
+        refusal = unfit(status, gated.bundle) if gated.standing != "previous" else None
+        if isinstance(refusal, MissingHandler):
+            return "missing-handler", refusal.message
+        if refusal and gated.standing == "current":
+            return "other-engine", refusal.message
+    detail = f"{difference}: {cell.problems[0].message}" if cell.problems else difference
+    return "last-known-good" if cell.source in ("last-known-good", "code") else "behind", detail
+
+
+def _unconfirmed(status: Status, cell: CellStatus) -> tuple[Why | None, str | None]:
+    if cell.source not in ("published", None):
+        copy = "the copy shipped with the code" if cell.source == "code" else "its last known good"
+        return "last-known-good", f"it serves {copy}" + (f": {cell.problems[0].message}" if cell.problems else "")
+    age = cell.seconds_since_confirmed
+    if age is None:
+        return "stale", "it has never reached the registry"
+    if age > max(_MISSED_REFRESHES * status.ttl, _LEAST_STALE_SECONDS):
+        return "stale", f"it last reached the registry {age:,.0f} s ago"
+    return None, None
+
+
+def _digest(text: str | None) -> str | None:
+    return text if text and is_digest(text) else None

@@ -1,0 +1,47 @@
+"""Which pods are workers, and where each is asked."""
+
+import ipaddress
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from catalogctl.cluster.drift.report import Target
+from catalogctl.cluster.placement import GROUP, Placement
+
+Pod = dict[str, Any]
+
+# On a pod: the port of its /v1/status, or `none` if it is not a worker.
+STATUS_PORT = f"{GROUP}/status-port"
+NO_PORT = "none"
+DEFAULT_PORT = 8470
+
+
+def pod_name(pod: Pod) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> Target | None:
+    """None unless it is a ready pod of a configured namespace. Its author chooses a port, and never a host or path."""
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    placement = placements.get(metadata["namespace"])
+    port = (metadata.get("annotations") or {}).get(STATUS_PORT, str(DEFAULT_PORT))
+    ready = any((item.get("type"), item.get("status")) == ("Ready", "True") for item in status.get("conditions") or ())
+    if not (placement and ready) or port == NO_PORT or metadata.get("deletionTimestamp"):
+        return None
+    if not (re.fullmatch(r"[1-9][0-9]{0,4}", port) and int(port) <= 65_535):
+        return Target(pod_name(pod), None, placement, f"its annotation {STATUS_PORT} is not a port")
+    if not (host := _host(status.get("podIP") or "")):
+        return Target(pod_name(pod), None, placement, "it has no pod IP that may be asked")
+    return Target(pod_name(pod), f"http://{host}:{port}", placement)
+
+
+def _host(pod_ip: str) -> str | None:
+    try:
+        address = ipaddress.ip_address(pod_ip)
+    except ValueError:
+        return None
+    if isinstance(address, ipaddress.IPv6Address) and (address.ipv4_mapped or address.scope_id):
+        return None
+    if address.is_link_local or address.is_multicast or address.is_unspecified:
+        return None
+    return f"[{address}]" if address.version == 6 else str(address)
