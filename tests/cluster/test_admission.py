@@ -162,6 +162,14 @@ def test_a_hosted_bundle_runs_listed_images_and_its_agents_engine(tmp_path):
     assert admission.reason(pod(own, {WEIGHT_DIGEST: CURRENT.weight_digest})) == "mixed"
 
 
+def test_a_bundle_that_was_rolled_back_is_the_previous_one(tmp_path):
+    world = World()
+    world.release(PREVIOUS, CURRENT)
+    world.rollback()
+    admission = Admission(world, tmp_path)
+    assert [admission.reason(pod(item)) for item in (PREVIOUS, CURRENT)] == [None, None]
+
+
 def test_a_revoked_bundle_is_refused(admission):
     admission.trust.write_text(json.dumps(admission.world.document | {"revoked": [PREVIOUS.digest]}))
     admission.labels.refresh(PLACES.values())

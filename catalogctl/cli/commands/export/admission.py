@@ -1,0 +1,141 @@
+import base64
+import re
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
+
+from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
+from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.report import Report
+from catalogctl.cli.workspace import Workspace
+from catalogctl.cluster.admission.deployment import REGISTRY_FOLDER, TLS_SECRET, Settings
+from catalogctl.cluster.admission.images import Image
+from catalogctl.cluster.admission.install import inside_cluster, outside_cluster
+from catalogctl.cluster.admission.webhook import PATH
+from catalogctl.cluster.manifests import manifests_text
+from catalogctl.cluster.placement import CONTROLLER_NAMESPACE
+from catalogctl.model.digests import is_digest
+from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.names import dns_label
+from catalogctl.oci.directory import DirectoryStore
+from catalogctl.source.yaml_text import yaml_text
+
+Output = ExportOutput
+
+_PLACEHOLDER_IMAGE = "registry.example.com/catalogctl"
+
+
+def command(
+    ctx: typer.Context,
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="The controller's image, as REPOSITORY@sha256:...")
+    ] = None,
+    namespace: Annotated[str, typer.Option(metavar="NAME", help="The controller's own.")] = CONTROLLER_NAMESPACE,
+    cert_manager: Annotated[
+        bool, typer.Option("--cert-manager", help="Have cert-manager issue the webhook's certificate.")
+    ] = False,
+    tls_secret: Annotated[
+        str | None, typer.Option(metavar="NAME", help=f"The secret with that certificate; else {TLS_SECRET}.")
+    ] = None,
+    ca_bundle: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The authority that signed that certificate, as PEM.")
+    ] = None,
+    registry_secret: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A docker-registry secret that can read the catalog.")
+    ] = None,
+    worker_token_secret: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A secret whose key `token` opens the workers' `serve`.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Deploy nothing, and call a controller that runs here.")
+    ] = None,
+    output: OutputFile = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> Report:
+    """Pods are refused while the webhook is down, except in kube-system and the controller's own namespace.
+
+    Example:
+      catalogctl export admission --image "$IMAGE" --cert-manager
+      catalogctl export admission --url https://10.0.0.5:8443 --ca-bundle ca.crt
+    """
+    workspace = Workspace(ctx)
+    if dns_label(namespace, "namespace") == "default" or namespace.startswith("kube-"):
+        raise UsageError(
+            f"the controller cannot share the namespace {namespace}, as admission would skip it",
+            hint="Give --namespace a new one.",
+        )
+    secrets = [name for name in (tls_secret, registry_secret, worker_token_secret) if name]
+    if url and (image or cert_manager or secrets):
+        raise UsageError(
+            "with --url nothing is deployed", hint="Leave out --image, --cert-manager and the secrets, or --url."
+        )
+    if cert_manager and ca_bundle:
+        raise UsageError("--cert-manager and --ca-bundle exclude each other", hint="Use one of them.")
+    authority = _authority(ca_bundle) if ca_bundle else None
+    if url:
+        return exported(manifests_text(outside_cluster(namespace, _base_url(url), authority)), output)
+    policy = yaml_text(workspace.policy.document)
+    for secret in secrets:
+        for part in secret.split("."):
+            dns_label(part, "name of a secret")
+    settle = workspace.catalog.settings.settle if workspace.catalog else 0
+    tls_secret = tls_secret or TLS_SECRET
+    settings = Settings(
+        _image(workspace, image), _registry(workspace), settle, tls_secret, registry_secret, worker_token_secret
+    )
+    if not (cert_manager or authority):
+        workspace.warn(
+            f"The API server cannot trust the webhook yet. Add --cert-manager, or make the secret {tls_secret} "
+            "and add --ca-bundle."
+        )
+    return exported(manifests_text(inside_cluster(namespace, settings, policy, authority, cert_manager)), output)
+
+
+def _image(workspace: Workspace, image: str | None) -> str:
+    if image is None:
+        workspace.warn(f"{_PLACEHOLDER_IMAGE} is a placeholder. Build the Dockerfile, and name the result in --image.")
+        return _PLACEHOLDER_IMAGE
+    if not re.fullmatch(r"\w[\w.:/\[\]-]*(@.*)?", image, re.ASCII) or (
+        "@" in image and not is_digest(Image.parse(image).digest)
+    ):
+        raise UsageError(f"{image!r} is not an image", hint="Write REPOSITORY@sha256: and 64 hexadecimal digits.")
+    if "@" not in image:
+        workspace.warn(f"{image} has no digest, so whoever can move its tag controls admission. Add @sha256:DIGEST.")
+    return image
+
+
+def _registry(workspace: Workspace) -> str:
+    if not isinstance(workspace.store, DirectoryStore):
+        return workspace.store.location
+    workspace.warn(
+        f"The registry is a directory, which a pod cannot see. Use --registry HOST/PREFIX, or mount it at "
+        f"{REGISTRY_FOLDER}."
+    )
+    return REGISTRY_FOLDER
+
+
+def _base_url(url: str) -> str:
+    if not re.fullmatch(r"https://[\w.:\[\]-]+(/[\w./~-]*)?", url, re.ASCII):
+        raise UsageError("--url is not an HTTPS address without a user or a query", hint="Write https://HOST:PORT.")
+    return url.rstrip("/").removesuffix(PATH)
+
+
+def _authority(path: Path) -> str:
+    """Only the certificates, as the file may hold a private key too."""
+    try:
+        certificates = x509.load_pem_x509_certificates(path.read_bytes())
+    except OSError as error:
+        raise InvalidInput(
+            f"the file cannot be read: {error.strerror}", path=str(path), hint="Check the path after --ca-bundle."
+        ) from None
+    except ValueError:
+        raise InvalidInput(
+            "the file holds no PEM certificate", path=str(path), hint="Give --ca-bundle the authority's certificate."
+        ) from None
+    return base64.b64encode(b"".join(item.public_bytes(Encoding.PEM) for item in certificates)).decode()

@@ -1,0 +1,134 @@
+"""The controller's Deployment, locked down."""
+
+from typing import Any
+
+from catalogctl.cluster.manifests import MANAGED_BY
+from catalogctl.cluster.placement import CONTROLLER
+from catalogctl.model.value import Value
+
+SELECTOR = {"app.kubernetes.io/name": CONTROLLER}
+LABELS = SELECTOR | MANAGED_BY
+POLICY_MAP, POLICY_FILE = f"{CONTROLLER}-trust", "trust.yaml"
+TLS_SECRET = f"{CONTROLLER}-tls"
+REGISTRY_SECRET = f"{CONTROLLER}-registry"
+# Where the controller looks for a registry that is a directory.
+REGISTRY_FOLDER = "/srv/catalog"
+WEBHOOK_PORT, METRICS_PORT = 8443, 8471
+# The same as in the Dockerfile.
+USER = 65532
+
+_CONFIG = "/etc/catalogctl"
+_STATE = "/var/lib/catalogctl"
+
+
+class Settings(Value):
+    image: str
+    registry: str
+    settle: float = 0
+    tls_secret: str = TLS_SECRET
+    registry_secret: str | None = None
+    worker_token_secret: str | None = None
+
+
+def deployment_spec(settings: Settings) -> dict[str, Any]:
+    pod = {
+        "serviceAccountName": CONTROLLER,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": USER,
+            "runAsGroup": USER,
+            "fsGroup": USER,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [
+            {
+                "maxSkew": 1,
+                "topologyKey": key,
+                "whenUnsatisfiable": "ScheduleAnyway",
+                "labelSelector": {"matchLabels": SELECTOR},
+            }
+            for key in ("kubernetes.io/hostname", "topology.kubernetes.io/zone")
+        ],
+        "containers": [_container(settings)],
+        "volumes": [
+            *({"name": name, **source} for name, source in _configuration(settings).items()),
+            {"name": "state", "emptyDir": {"sizeLimit": "1Gi"}},
+            {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}},
+        ],
+    }
+    return {
+        "replicas": 2,
+        "selector": {"matchLabels": SELECTOR},
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}},
+        "template": {"metadata": {"labels": LABELS}, "spec": pod},
+    }
+
+
+def _container(settings: Settings) -> dict[str, Any]:
+    environment = {"CATALOG_STATE_DIR": _STATE, "DOCKER_CONFIG": f"{_CONFIG}/docker"}
+    if settings.settle:
+        environment["CATALOG_SETTLE"] = str(settings.settle)
+    return {
+        "name": "controller",
+        "image": settings.image,
+        "args": [
+            "controller",
+            f"--trust={_CONFIG}/trust/{POLICY_FILE}",
+            f"--registry={settings.registry}",
+            f"--listen=0.0.0.0:{WEBHOOK_PORT}",
+            f"--tls-cert={_CONFIG}/tls/tls.crt",
+            f"--tls-key={_CONFIG}/tls/tls.key",
+            f"--metrics-listen=0.0.0.0:{METRICS_PORT}",
+            *([f"--worker-token-file={_CONFIG}/worker/token"] if settings.worker_token_secret else ()),
+        ],
+        "env": [{"name": name, "value": value} for name, value in environment.items()],
+        "ports": [
+            {"name": "webhook", "containerPort": WEBHOOK_PORT},
+            {"name": "metrics", "containerPort": METRICS_PORT},
+        ],
+        "startupProbe": _probe("/healthz", period=2, failures=60),
+        "livenessProbe": _probe("/healthz", period=10, failures=6),
+        "readinessProbe": _probe("/readyz", period=5, failures=3),
+        # The API server goes on calling a pod for a moment after it has left the Service.
+        "lifecycle": {"preStop": {"sleep": {"seconds": 5}}},
+        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        # Whole folders: a file mounted by subPath is never updated, so a revocation would not arrive.
+        "volumeMounts": [
+            *({"name": name, "mountPath": f"{_CONFIG}/{name}", "readOnly": True} for name in _configuration(settings)),
+            {"name": "state", "mountPath": _STATE},
+            {"name": "tmp", "mountPath": "/tmp"},
+        ],
+    }
+
+
+def _probe(path: str, period: int, failures: int) -> dict[str, Any]:
+    return {
+        "httpGet": {"path": path, "port": "metrics"},
+        "periodSeconds": period,
+        "timeoutSeconds": min(period, 5),
+        "failureThreshold": failures,
+    }
+
+
+def _configuration(settings: Settings) -> dict[str, dict[str, Any]]:
+    """The read-only volumes, by name."""
+    credentials = {
+        "secretName": settings.registry_secret or REGISTRY_SECRET,
+        "optional": settings.registry_secret is None,
+        "items": [{"key": ".dockerconfigjson", "path": "config.json"}],
+        "defaultMode": 0o440,
+    }
+    volumes: dict[str, dict[str, Any]] = {
+        "trust": {"configMap": {"name": POLICY_MAP}},
+        "tls": {"secret": {"secretName": settings.tls_secret, "defaultMode": 0o440}},
+        "docker": {"secret": credentials},
+    }
+    if settings.worker_token_secret:
+        volumes["worker"] = {"secret": {"secretName": settings.worker_token_secret, "defaultMode": 0o440}}
+    return volumes
