@@ -57,7 +57,7 @@ def test_an_informer_lists_in_pages_and_follows_changes(maps, monkeypatch):
         maps.put(name)
     informer = maps.follow()
     assert names(informer) == {"a", "b", "c"}
-    maps.put("a", "one\x85line")
+    maps.client.patch(ConfigMap, "a", {"data": {"text": "one\x85line"}}, namespace=maps.namespace)
     maps.delete("b")
     wait_until(lambda: names(informer) == {"a", "c"})
     assert informer.get(maps.namespace, "a")["data"] == {"text": "one\x85line"}

@@ -51,11 +51,12 @@ def command(
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
     from catalogctl.cluster.labels import Labels
-    from catalogctl.runtime.http.access import Access, Address, _is_loopback
+    from catalogctl.runtime.http.access import Address, _is_loopback
 
     workspace = Workspace(ctx)
     try:
         from catalogctl.cluster.controller import Controller
+        from catalogctl.cluster.drift.asking import checked_token
         from catalogctl.cluster.kube import connect
         from catalogctl.cluster.listeners import Certificate, serve
     except ImportError:
@@ -70,9 +71,7 @@ def command(
         raise UsageError("--tls-cert and --tls-key go together", hint="Give both.")
     if not tls_cert and not _is_loopback(address.host):
         raise UsageError(f"{address} is not on loopback, so it needs TLS", hint="Give --tls-cert and --tls-key.")
-    token = worker_token_file.read_text("utf-8-sig", "replace").strip() if worker_token_file else None
-    if token is not None:
-        Access(address, token)  # Refuses what no worker could have as its token.
+    token = checked_token(worker_token_file.read_text("utf-8-sig", "replace").strip() if worker_token_file else None)
     certificate = Certificate(tls_cert, tls_key) if tls_cert and tls_key else None
     labels = Labels(workspace.store, trust, workspace.memory, workspace.reader.settle)
     client = connect(kubeconfig, context)

@@ -1,0 +1,121 @@
+import json
+
+import pytest
+import yaml
+
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
+
+SERVING = "serving/support-serve-default.yaml"
+
+
+@pytest.fixture
+def shop(tmp_path):
+    return Shop.make(tmp_path / "shop")
+
+
+def exported(shop, *options):
+    items = yaml.safe_load_all(shop("export", "resources", *options).out)
+    return {(item["kind"], item["metadata"]["name"]): item for item in items}
+
+
+def only(items, kind):
+    (item,) = (item for key, item in items.items() if key[0] == kind)
+    return item
+
+
+def test_kubectl_reads_the_digests_of_the_label(with_crds, shop):
+    namespace = with_crds.namespace()
+    for line in (None, "Be brief."):
+        shop.release(line)
+        with_crds.apply(shop("export", "resources", "--namespace", namespace).out)
+        got = with_crds.kubectl("get", "catalogbundle", BUNDLE, "-n", namespace, "-o=jsonpath={.spec.prompt.digest}")
+        assert got.stdout == shop.json("resolve", PRODUCTION)["prompt_digest"]
+    assert shop.serves() in with_crds.kubectl("get", "catalog", "-n", namespace).stdout
+
+
+def test_a_bundle_resource_is_a_source_file_with_the_same_digest(shop):
+    digest = shop.release()
+    (shop.cwd / "bundles" / "again.yaml").write_text(json.dumps(exported(shop)["CatalogBundle", BUNDLE]))
+    assert [item["digest"] for item in shop.json("digest", "bundles/again.yaml")["objects"]] == [digest]
+
+
+def test_canaries_tenants_and_previous_versions_are_listed(with_crds, tmp_path, registry_location):
+    shop = Shop.make(tmp_path / "shop", registry_location)
+    shop.release()
+    shop.release("Two.")
+    tenant = shop.release("Three.", "--tenant", "Acme Ltd")
+    shop.release("Four.", to="canary")
+    items = exported(shop, "--product", PRODUCT)
+    names = [name for kind, name in items if kind == "CatalogBundle"]
+    assert set(names) == {BUNDLE, f"{BUNDLE}-canary", f"{BUNDLE}-{tenant[7:19]}"}
+    assert items["CatalogBundle", f"{BUNDLE}-canary"]["spec"]["canary"]["percent"] == 5
+    versions = items["PromptCatalog", "support-system"]["spec"]["versions"]
+    digest = shop.json("resolve", PRODUCTION)["prompt_digest"]
+    assert len(versions) == 4
+    assert versions[0] == {
+        "digest": digest,
+        "templateUri": f"{registry_location.replace('http', 'oci', 1)}/{PRODUCT}@{digest}",
+        "variables": ["locale", "product_tier"],
+        "createdBy": "ci",
+    }
+    text = shop("export", "resources", "--product", PRODUCT).out
+    assert text == shop.spawn("export", "resources", "--product", PRODUCT).communicate()[0]
+    with_crds.apply(text, dry_run=True)
+
+
+def test_every_serving_setting_and_an_odd_id_fit_the_schemas(with_crds, shop):
+    sampling = {"temperature": 1.0, "topP": 0.5, "topK": 3, "maxTokens": 9, "seed": 2**40}
+    sampling |= {"presencePenalty": 0.1, "frequencyPenalty": 0.1, "repetitionPenalty": 1.1}
+    engine = {"toolCallParser": "hermes", "maxModelLen": 8192, "quantization": "fp8", "dtype": "bfloat16"}
+    more = {"sampling": sampling, "engine": engine, "strict": False, "toolChoice": {"name": "get_order"}}
+    shop.update(SERVING, spec=shop.read(SERVING)["spec"] | more)
+    (shop.cwd / "prompts" / "Team").mkdir()
+    for id in ("Team/Small_Talk", "team-small-talk"):
+        (shop.cwd / "prompts" / f"{id}.md").write_text("Say hello.\n")
+    source = f"bundles/{BUNDLE}.yaml"
+    shop.update(source, spec=shop.read(source)["spec"] | {"prompts": ["Team/Small_Talk", "team-small-talk"]})
+    shop.release()
+    items = exported(shop)
+    assert only(items, "ServingConfig")["spec"]["forcedTool"] == "get_order"
+    assert sum(kind == "PromptCatalog" for kind, _ in items) == 3
+    with_crds.apply(shop("export", "resources").out, dry_run=True)
+
+
+def test_a_bundle_with_no_tools_or_settings_fits(with_crds, shop):
+    source = f"bundles/{BUNDLE}.yaml"
+    spec = shop.read(source)["spec"]
+    shop.update(source, spec={key: spec[key] for key in ("prompt", "weightDigest", "servingImage")})
+    shop.release(to="staging")
+    items = exported(shop, "--label", "staging")
+    assert list(items) == [("CatalogBundle", f"{BUNDLE}-staging"), ("PromptCatalog", "support-system")]
+    with_crds.apply(yaml.safe_dump_all(items.values()), dry_run=True)
+
+
+def test_the_server_refuses_to_change_what_a_digest_names(with_crds, shop):
+    shop.release()
+    namespace = with_crds.namespace()
+    items = exported(shop, "--namespace", namespace)
+    with_crds.apply(yaml.safe_dump_all(items.values()))
+    for kind, op, path, value, cause in [
+        ("ServingConfig", "replace", "/spec/sampling/temperature", 1, "is immutable"),
+        ("ServingConfig", "remove", "/spec/stop", None, "is immutable"),
+        ("ToolCatalog", "replace", "/spec/tools/1/side_effect", "read", "is immutable"),
+        ("ToolCatalog", "remove", "/spec", None, "Required"),
+        ("PromptCatalog", "replace", "/spec/versions/0/variables", [], "is immutable"),
+        ("CatalogBundle", "replace", "/spec/prompt/digest", "latest", "should match"),
+        ("CatalogBundle", "replace", "/spec/servingImage", "vllm:latest", "should match"),
+    ]:
+        name, patch = only(items, kind)["metadata"]["name"], json.dumps([{"op": op, "path": path, "value": value}])
+        done = with_crds.kubectl("patch", kind, name, "-n", namespace, "--type=json", "-p", patch, check=False)
+        assert cause in done.stderr, (kind, path)
+
+
+def test_nothing_is_exported_for_what_fails_or_is_missing(shop):
+    digest = shop.release()
+    assert "eu-west" in shop("export", "resources", "--cell", "us-east", "--cell", "eu-west", code=3).err
+    shop("export", "resources", "--label", "staging", code=3)
+    shop("export", "resources", "--namespace", "Not Valid", code=2)
+    shop.update("trust.yaml", revoked=[digest])
+    refused = shop("export", "resources", code=1)
+    assert refused.out == ""
+    assert "revoked" in refused.err
