@@ -6,14 +6,16 @@ from functools import partial
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import VerificationError
-from catalogctl.model.manifest import Artifact
+from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MAX_REFERRERS
+from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.refs import DigestRef
-from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, Identity, Principal
+from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, Identity, Principal, PublicKey
 from catalogctl.model.tags import content_tag
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
-from catalogctl.oci.referrers import index_referrers
+from catalogctl.oci.referrers import index_referrers, too_many_referrers
 from catalogctl.oci.store import Repository, Store
+from catalogctl.oci.transfer import put_artifact, read_blob
 from catalogctl.publish.attach import attach, signed_attachments
 from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
 from catalogctl.publish.move import party_in_role
@@ -21,6 +23,7 @@ from catalogctl.reader.content import Content
 from catalogctl.reader.discovery import listed, tagged
 from catalogctl.reader.parallel import both
 from catalogctl.signing.envelope import index_entry
+from catalogctl.signing.legacy import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft
 from catalogctl.source.git import GitState
@@ -47,6 +50,7 @@ class Publisher(Value):
     dry_run: bool = False
     git: Callable[[], GitState | None] = lambda: None
     warn: Callable[[str], None] = lambda message: None
+    legacy_signatures: bool = False
 
 
 def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
@@ -61,7 +65,59 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
         git = publisher.git() if any(missing) else None
         gather(partial(job.upload, bundles, git) for job, bundles in zip(jobs, missing, strict=True) if bundles)
     changed = {bundle.digest for bundles in missing for bundle in bundles}
+    if publisher.legacy_signatures:
+        changed |= _push_legacy(publisher, list({draft.bundle.digest: draft.bundle for draft in drafts}.values()))
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
+
+
+def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
+    """The bundles whose legacy tags lacked this signer; in a dry run without one, anyone in the policy."""
+    signer = publisher.signer
+    if signer is None:
+        keys = publisher.policy.keys if publisher.policy else []
+    elif isinstance(signer.principal, PublicKey):
+        keys = [signer.principal]
+    else:
+        publisher.warn("A keyless push writes no legacy tags: the exported ClusterPolicy reads its Sigstore bundles.")
+        return set()
+
+    def add(product: str, claim: LegacySignature | LegacyAttestation) -> str | None:
+        repository = publisher.store.repository(product)
+        layers = _legacy_layers(repository, claim.tag)
+        if any(claim.is_in(layer, keys) for layer in layers):
+            return None
+        if signer and not publisher.dry_run:
+            put_artifact(repository, legacy_artifact([*layers, claim.signed_by(signer)]), claim.tag)
+        return claim.digest
+
+    added = publisher.store.gather(
+        partial(add, bundle.product, claim)
+        for bundle in bundles
+        for claim in (
+            LegacySignature(bundle.product, bundle.digest),
+            LegacyAttestation(bundle.digest, BUNDLE_ATTESTATION, bundle_predicate(bundle)),
+        )
+    )
+    return set(filter(None, added))
+
+
+def _legacy_layers(repository: Repository, tag: str) -> list[Layer]:
+    """All signers share the tag, so a rewrite keeps every layer that can still be read."""
+
+    def read(layer: Descriptor) -> Layer | None:
+        try:
+            return (layer, read_blob(repository, layer)) if 0 <= layer.size <= MAX_ENVELOPE_BYTES else None
+        except VerificationError:
+            return None
+
+    try:
+        manifest = repository.get_manifest(tag)
+        layers = parse_manifest(manifest).layers if manifest else ()
+    except VerificationError:
+        return []
+    if len(layers) > MAX_REFERRERS:
+        raise too_many_referrers()
+    return list(filter(None, repository.gather(partial(read, layer) for layer in layers)))
 
 
 class _ProductPush:

@@ -28,6 +28,7 @@ class Settings(Value):
     settle: float = 0
     key: str = "keys/catalog.key"
     trust: str = "trust.yaml"
+    legacy_signatures: bool = False
     # The reason for each fingerprint that lint lets pass.
     exceptions: Mapping[str, str] = field(default_factory=dict)
 
@@ -46,6 +47,7 @@ def settings_of(document: Document) -> Settings:
     written = document.value or {}
     return Settings(
         **{key: written[key] for key in ("registry", "settle", "key", "trust") if key in written},
+        legacy_signatures=written.get("legacySignatures", False),
         cells=tuple(written.get("cells") or (DEFAULT_CELL,)),
         waves=tuple(
             Wave(tuple(wave["cells"]), wave.get("percent"), wave.get("soak")) for wave in written.get("waves") or ()

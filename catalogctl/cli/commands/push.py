@@ -90,7 +90,10 @@ def command(
         mover = workspace.mover if to else None
         policy = workspace.policy if workspace.policy_path else None
         workspace.progress(f"Pushing {counted(len(drafts), 'bundle')}")
-        publisher = Publisher(workspace.store, workspace.signer, policy, dry_run, lambda: workspace.git, workspace.warn)
+        legacy = catalog.settings.legacy_signatures
+        publisher = Publisher(
+            workspace.store, workspace.signer, policy, dry_run, lambda: workspace.git, workspace.warn, legacy
+        )
         pushed = push(publisher, drafts)
         try:
             moves = promote_all(mover, targets, [item.draft.bundle for item in pushed if item.changed]) if mover else []

@@ -1,0 +1,103 @@
+"""The tags `sha256-HEX.sig` and `.att` of cosign 2. With a key, they are all that Kyverno's ClusterPolicy reads."""
+
+import base64
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import msgspec
+
+from catalogctl.model.canonical import canonical
+from catalogctl.model.digests import hex_of
+from catalogctl.model.errors import UsageError
+from catalogctl.model.manifest import MANIFEST_TYPE, Artifact, Descriptor, Manifest, describe
+from catalogctl.model.statement import PublicKey, build_statement
+from catalogctl.model.value import Value, replace
+from catalogctl.signing.envelope import bytes_to_sign
+from catalogctl.signing.keys import ALGORITHM, verifies
+from catalogctl.signing.kms import KmsSigner
+from catalogctl.signing.signer import KeySigner, Signer, _UnlockingSigner
+
+_SIGNATURE = "dev.cosignproject.cosign/signature"
+
+Layer = tuple[Descriptor, bytes]
+
+
+class _Signature(msgspec.Struct):
+    sig: bytes
+
+
+class _Dsse(msgspec.Struct):
+    signatures: list[_Signature]
+
+
+class LegacySignature(Value):
+    product: str
+    digest: str
+
+    @property
+    def tag(self) -> str:
+        return f"sha256-{hex_of(self.digest)}.sig"
+
+    @property
+    def _payload(self) -> bytes:
+        # No verifier compares the reference. Without the registry in it, it stays true in a mirror.
+        names = {"identity": {"docker-reference": self.product}, "image": {"docker-manifest-digest": self.digest}}
+        return canonical({"critical": {**names, "type": "cosign container image signature"}, "optional": None})
+
+    def signed_by(self, signer: Signer) -> Layer:
+        layer = describe(self._payload, "application/vnd.dev.cosign.simplesigning.v1+json")
+        signature = base64.b64encode(_plain_signer(signer)(self._payload)).decode()
+        return replace(layer, annotations={_SIGNATURE: signature}), self._payload
+
+    def is_in(self, layer: Layer, keys: Collection[PublicKey]) -> bool:
+        try:
+            signature = base64.b64decode((layer[0].annotations or {}).get(_SIGNATURE, ""))
+        except ValueError:
+            return False
+        return layer[1] == self._payload and any(verifies(key, signature, self._payload) for key in keys)
+
+
+class LegacyAttestation(Value):
+    digest: str
+    predicate_type: str
+    predicate: Mapping[str, Any]
+
+    @property
+    def tag(self) -> str:
+        return f"sha256-{hex_of(self.digest)}.att"
+
+    @property
+    def _statement(self) -> bytes:
+        return build_statement([self.digest], self.predicate_type, self.predicate)
+
+    def signed_by(self, signer: Signer) -> Layer:
+        envelope = canonical(msgspec.json.decode(signer.sign(self._statement))["dsseEnvelope"])
+        layer = describe(envelope, "application/vnd.dsse.envelope.v1+json")
+        return replace(layer, annotations={_SIGNATURE: "", "predicateType": self.predicate_type}), envelope
+
+    def is_in(self, layer: Layer, keys: Collection[PublicKey]) -> bool:
+        try:
+            signatures = msgspec.json.decode(layer[1], type=_Dsse).signatures
+        except (ValueError, RecursionError):
+            return False
+        signed = bytes_to_sign(self._statement)
+        return any(verifies(key, signature.sig, signed) for signature in signatures for key in keys)
+
+
+def legacy_artifact(layers: Collection[Layer]) -> Artifact:
+    descriptors = tuple(descriptor for descriptor, _ in layers)
+    rootfs = {"type": "layers", "diff_ids": [descriptor.digest for descriptor in descriptors]}
+    config = canonical({"architecture": "", "os": "", "config": {}, "rootfs": rootfs})
+    described = describe(config, "application/vnd.oci.image.config.v1+json")
+    manifest = Manifest(2, MANIFEST_TYPE, config=described, layers=descriptors)
+    return Artifact(canonical(manifest), (config, *(blob for _, blob in layers)))
+
+
+def _plain_signer(signer: Signer) -> Callable[[bytes], bytes]:
+    """A `.sig` layer is the one thing that is signed without an envelope."""
+    opened = signer._signer() if isinstance(signer, _UnlockingSigner) else signer
+    if isinstance(opened, KeySigner):
+        return lambda data: opened._key.sign(data, ALGORITHM)
+    if isinstance(opened, KmsSigner):
+        return opened._key.sign
+    raise UsageError("only a key makes legacy signatures", hint="Sign with --key.")
