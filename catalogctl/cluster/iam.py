@@ -1,0 +1,183 @@
+"""AWS policies: only the release role writes, serving reads its own product, and history stays."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from catalogctl.model.document import shown
+from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.value import Value
+
+Json = dict[str, Any]
+
+NO_ACCOUNT = "REPLACE-WITH-ACCOUNT-ID"
+NO_BUCKET = "replace-with-your-bucket"
+ECR_HOST = re.compile(r"(?P<account>[0-9]{12})\.dkr[.-]ecr(?:-fips)?\.(?P<region>[a-z0-9-]+)\.(?:amazonaws|on)\..+")
+
+_MAX_FILTERS = 5
+_MAX_REPOSITORY_POLICY = 10_240
+_MAX_BUCKET_POLICY = 20_480
+_ROLE = re.compile(r"(?:[\w+=,.@-]+/)*[\w+=,.@-]{1,64}", re.ASCII)
+_PLACE = re.compile(r"([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])((?:/[\w.=-]+)*)/?", re.ASCII)
+_OTHER_TOOLS_TAGS = "sha256-"
+
+_ECR_READ = [
+    "ecr:BatchCheckLayerAvailability",
+    "ecr:BatchGetImage",
+    "ecr:DescribeImages",
+    "ecr:GetDownloadUrlForLayer",
+    "ecr:ListImages",
+]
+_ECR_WRITE = ["ecr:CompleteLayerUpload", "ecr:InitiateLayerUpload", "ecr:PutImage", "ecr:UploadLayerPart"]
+_ECR_ERASE = ["ecr:BatchDeleteImage", "ecr:DeleteRepository", "ecr:PutImageTagMutability", "ecr:PutLifecyclePolicy"]
+_S3_ERASE = ["s3:DeleteObject", "s3:DeleteObjectVersion", "s3:PutBucketVersioning", "s3:PutLifecycleConfiguration"]
+
+
+class Roles(Value):
+    """Names in one account. `serving` has {product} in it; `readers` read every product."""
+
+    partition: str
+    account: str
+    products: Sequence[str]
+    release: str
+    serving: str
+    readers: Sequence[str]
+
+    def __post_init__(self) -> None:
+        if self.account != NO_ACCOUNT and not re.fullmatch("[0-9]{12}", self.account):
+            raise UsageError(f"{shown(self.account)} is not an AWS account", hint="Give its twelve digits.")
+        if "{product}" not in self.serving:
+            raise UsageError("one serving role would read every product", hint="Put {product} in its name.")
+        seen = set()
+        for role in self.everyone:
+            if not _ROLE.fullmatch(role):
+                hint = "Write up to 64 letters, digits and _+=,.@- after any path, with no wildcard or ARN."
+                raise UsageError(f"{shown(role)} is not the name of a role", hint=hint)
+            if (name := role.rpartition("/")[2].lower()) in seen:
+                raise UsageError(f"the role {role} is named for two jobs", hint="Give each a role of its own.")
+            seen.add(name)
+
+    @property
+    def everyone(self) -> list[str]:
+        return [self.release, *self.readers, *map(self.of, self.products)]
+
+    def of(self, product: str) -> str:
+        return self.serving.replace("{product}", product)
+
+    def reading(self, product: str) -> list[str]:
+        return [self.release, *self.readers, self.of(product)]
+
+    def arns(self, roles: Sequence[str]) -> list[str]:
+        return [f"arn:{self.partition}:iam::{self.account}:role/{role}" for role in roles]
+
+    def allow(self, sid: str, actions: Sequence[str], roles: Sequence[str]) -> Json:
+        return {"Sid": sid, "Effect": "Allow", "Principal": {"AWS": self.arns(roles)}, "Action": actions}
+
+    def deny(self, sid: str, actions: Sequence[str], but: Sequence[str] = ()) -> Json:
+        """To the whole account, whatever other policies give. Other accounts are given nothing."""
+        principal = {"AWS": f"arn:{self.partition}:iam::{self.account}:root"}
+        condition = {"Condition": {"ArnNotEquals": {"aws:PrincipalArn": self.arns(but)}}} if but else {}
+        return {"Sid": sid, "Effect": "Deny", "Principal": principal, "Action": actions, **condition}
+
+
+def for_ecr(roles: Roles, prefix: str, labels: Sequence[str], warn: Callable[[str], None]) -> Json:
+    filters = [{"filterType": "WILDCARD", "filter": pattern} for pattern in _moving_tags(labels, warn)]
+    mutability = {"imageTagMutability": "IMMUTABLE_WITH_EXCLUSION", "imageTagMutabilityExclusionFilters": filters}
+    policies, calls = {}, []
+    for product in roles.products:
+        name = f"{prefix}/{product}".removeprefix("/")
+        policies[f"repository/{name}"] = policy = _policy(
+            roles.allow("Read", _ECR_READ, roles.reading(product)),
+            roles.allow("Write", _ECR_WRITE, [roles.release]),
+            roles.deny("NobodyElseReads", _ECR_READ, but=roles.reading(product)),
+            roles.deny("NobodyElseWrites", _ECR_WRITE, but=[roles.release]),
+            roles.deny("HistoryStays", _ECR_ERASE),
+        )
+        text = _text(policy, _MAX_REPOSITORY_POLICY)
+        calls.append(_call("ecr", "create-repository", repositoryName=name, **mutability))
+        calls.append(_call("ecr", "set-repository-policy", repositoryName=name, policyText=text))
+    login = _policy({"Sid": "LogIn", "Effect": "Allow", "Action": ["ecr:GetAuthorizationToken"], "Resource": "*"})
+    return _with_roles(policies, calls, "catalogctl-ecr", dict.fromkeys(roles.everyone, login))
+
+
+def _moving_tags(labels: Sequence[str], warn: Callable[[str], None]) -> list[str]:
+    """Labels go by their exact names: a wildcard would take in their history too."""
+    for label in labels:
+        if label.startswith(_OTHER_TOOLS_TAGS):
+            raise InvalidInput(f"the history of the label {label} would not be immutable", hint="Rename the label.")
+    ordered = sorted(labels, key=lambda label: (label != PRODUCTION, label != CANARY, label))
+    if left_out := ordered[_MAX_FILTERS - 1 :]:
+        warn(
+            f"ECR takes {_MAX_FILTERS} exclusions, so these tags will stay at their first record: "
+            f"{', '.join(left_out)}. catalogctl gives the same answers, with more requests."
+        )
+    return [f"{_OTHER_TOOLS_TAGS}*", *ordered[: _MAX_FILTERS - 1]]
+
+
+def for_s3(roles: Roles, place: str) -> Json:
+    """`place` is BUCKET or BUCKET/PREFIX, and holds a copy of a directory registry."""
+    if not (match := _PLACE.fullmatch(place.removeprefix("s3://"))):
+        hint = "Write BUCKET or BUCKET/PREFIX, with letters, digits and _.=- in the prefix."
+        raise UsageError(f"{shown(place)} is not a place in S3", hint=hint)
+    name, prefix = match[1], f"{match[2]}/".removeprefix("/")
+    bucket = f"arn:{roles.partition}:s3:::{name}"
+    objects, read = f"{bucket}/{prefix}", ["s3:GetObject", "s3:GetObjectVersion"]
+    # The parts of a multipart upload cannot carry the header; the call that completes it can.
+    unconditional = {"Null": {"s3:if-none-match": "true"}, "Bool": {"s3:ObjectCreationOperation": "true"}}
+    policy = _policy(
+        roles.deny("NobodyElseWrites", ["s3:PutObject"], but=[roles.release]) | {"Resource": f"{objects}*"},
+        roles.deny("HistoryStays", _S3_ERASE) | {"Resource": [bucket, f"{objects}*"]},
+        roles.deny("BlobsAreWrittenOnce", ["s3:PutObject"])
+        | {"Resource": f"{objects}*/blobs/*", "Condition": unconditional},
+        *(
+            roles.deny(f"NobodyElseReads{number}", read, but=roles.reading(product))
+            | {"Resource": f"{objects}{product}/*"}
+            for number, product in enumerate(roles.products, 1)
+        ),
+    )
+
+    def access(folder: str, *actions: str) -> list[Json]:
+        listing = {"StringLike": {"s3:prefix": f"{prefix}{folder}*"}}
+        return [
+            {"Effect": "Allow", "Action": [*read, *actions], "Resource": f"{objects}{folder}*"},
+            {"Effect": "Allow", "Action": ["s3:ListBucket"], "Resource": bucket, "Condition": listing},
+        ]
+
+    own = {
+        roles.release: _policy(*access("", "s3:PutObject", "s3:AbortMultipartUpload")),
+        **dict.fromkeys(roles.readers, _policy(*access(""))),
+        **{roles.of(product): _policy(*access(f"{product}/")) for product in roles.products},
+    }
+    calls = [
+        _call("s3api", "put-bucket-versioning", Bucket=name, VersioningConfiguration={"Status": "Enabled"}),
+        _call("s3api", "put-bucket-policy", Bucket=name, Policy=_text(policy, _MAX_BUCKET_POLICY)),
+    ]
+    return _with_roles({f"bucket/{name}": policy}, calls, f"catalogctl-s3-{name}", own)
+
+
+def _with_roles(policies: Json, calls: list[Json], name: str, by_role: Json) -> Json:
+    put = [
+        _call("iam", "put-role-policy", RoleName=role.rpartition("/")[2], PolicyName=name, PolicyDocument=_text(policy))
+        for role, policy in by_role.items()
+    ]
+    return {"policies": policies | {f"role/{role}": policy for role, policy in by_role.items()}, "calls": calls + put}
+
+
+def _policy(*statements: Json) -> Json:
+    return {"Version": "2012-10-17", "Statement": list(statements)}
+
+
+def _call(service: str, command: str, **parameters: Any) -> Json:
+    return {"service": service, "command": command, "input": parameters}
+
+
+def _text(policy: Json, limit: int = _MAX_REPOSITORY_POLICY) -> str:
+    text = json.dumps(policy, separators=(",", ":"))
+    if len(text) > limit:
+        raise InvalidInput(
+            f"a policy has {len(text):,} characters, past AWS's limit of {limit:,}",
+            hint="Name fewer readers, or share the products among several buckets with --product.",
+        )
+    return text

@@ -1,0 +1,134 @@
+"""Network policies that hold tool runners to their egress class."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from ipaddress import IPv4Network, IPv6Network, ip_network
+from typing import Any
+
+from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.placement import ROLE_LABEL
+from catalogctl.model.document import shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.value import Value
+from catalogctl.trust.gates import NO_EGRESS
+from catalogctl.trust.policy import Policy
+
+TOOL_RUNNER = "tool-runner"
+CLASS_LABEL = "tool.corp/class"
+SHADOW_LABEL = "tool.corp/shadow"
+
+_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_PART = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"
+_KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_PART}(?:\.{_PART})*/)?{_NAME}")
+_VALUE = re.compile(f"(?:{_NAME})?")
+
+
+class Destination(Value):
+    namespaces: Mapping[str, str]
+    pods: Mapping[str, str]
+    networks: Sequence[IPv4Network | IPv6Network] = ()
+    # None listed means all.
+    ports: frozenset[int] = frozenset()
+
+    def __post_init__(self) -> None:
+        for key, value in (*self.namespaces.items(), *self.pods.items()):
+            if not (_KEY.fullmatch(key) and _VALUE.fullmatch(value)):
+                raise ValueError(f"{shown(f'{key}={value}')} is not a Kubernetes label")
+
+    @property
+    def in_cluster(self) -> bool:
+        return bool(self.namespaces or self.pods)
+
+    @property
+    def peers(self) -> list[Manifest]:
+        # Both selectors go in one peer: as two, either would be enough.
+        selectors = {"namespaceSelector": self.namespaces, "podSelector": self.pods}
+        peer = {key: {"matchLabels": dict(sorted(labels.items()))} for key, labels in selectors.items() if labels}
+        return [*([peer] if peer else []), *({"ipBlock": {"cidr": str(network)}} for network in self.networks)]
+
+    def may_meet(self, other: "Destination") -> bool:
+        """Unless it is certain that no address and port is in both. Any range may hold pods."""
+        if self.ports and other.ports and self.ports.isdisjoint(other.ports):
+            return False
+        same_pods = _agree(self.namespaces, other.namespaces) and _agree(self.pods, other.pods)
+        return (
+            (self.in_cluster and other.in_cluster and same_pods)
+            or (self.in_cluster and bool(other.networks))
+            or (other.in_cluster and bool(self.networks))
+            or any(ours.overlaps(theirs) for ours in self.networks for theirs in other.networks)
+        )
+
+
+def network_policies(
+    policy: Policy, dns: Destination, namespace: str | None, warn: Callable[[str], None]
+) -> list[Manifest]:
+    classes = {name: written for name, written in sorted((policy.egress or {}).items()) if name != NO_EGRESS}
+    destinations = {name: _destination(name, written, policy.origin) for name, written in classes.items()}
+    writing = [name for name, written in classes.items() if set(written["sideEffects"]) - {"read"}]
+
+    def manifest(name: str, pods: Manifest, **rules: Any) -> Manifest:
+        metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": MANAGED_BY}
+        spec = {"podSelector": pods, "policyTypes": [way.title() for way in rules] or ["Ingress", "Egress"], **rules}
+        return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+
+    callers = [
+        _label(CLASS_LABEL, "DoesNotExist"),
+        _label(SHADOW_LABEL, "DoesNotExist"),
+        _label(ROLE_LABEL, "NotIn") | {"values": [TOOL_RUNNER]},
+    ]
+    # Any one of the three labels makes a runner, and a selector cannot say "or".
+    policies = [
+        manifest("tool-runners-deny", {"matchLabels": {ROLE_LABEL: TOOL_RUNNER}}),
+        manifest("tool-runners-deny-classes", {"matchExpressions": [_label(CLASS_LABEL, "Exists")]}),
+        manifest("tool-runners-deny-shadows", {"matchExpressions": [_label(SHADOW_LABEL, "Exists")]}),
+        manifest(
+            "tool-runners-callers",
+            {"matchExpressions": [_label(CLASS_LABEL, "Exists")]},
+            ingress=[{"from": [{"podSelector": {"matchExpressions": callers}}]}],
+        ),
+    ]
+    for name, destination in destinations.items():
+        pods: Manifest = {"matchLabels": {CLASS_LABEL: name}}
+        egress: list[Manifest] = []
+        if destination.peers:
+            ports = [{"protocol": "TCP", "port": port} for port in sorted(destination.ports)]
+            egress.append({"to": dns.peers, "ports": [{"protocol": each, "port": 53} for each in ("UDP", "TCP")]})
+            egress.append({"to": destination.peers, **({"ports": ports} if ports else {})})
+        else:
+            warn(f"The egress class {name} has no namespaceLabels, podLabels or cidrs, so it opens nothing.")
+        # Policies only add up: nothing could take from a shadow runner what its class's policy gave it.
+        if shared := [other for other in writing if destination.may_meet(destinations[other])]:
+            pods["matchExpressions"] = [_label(SHADOW_LABEL, "DoesNotExist")]
+            if name not in writing:
+                warn(
+                    f"Shadow runners of {name} reach nothing: its destination may be that of {shared[0]}, which writes."
+                )
+        # Written even if it opens nothing, so that it replaces a policy that did.
+        policies.append(manifest(f"tool-egress-{name}", pods, egress=egress))
+    return policies
+
+
+def _destination(name: str, written: Mapping[str, Any], origin: str) -> Destination:
+    try:
+        networks = [_network(text) for text in written.get("cidrs", ())]
+        ports = frozenset(map(int, written.get("ports", ())))
+        if "ports" in written and not ports:
+            raise ValueError("an empty list of ports would open every port")
+        return Destination(written.get("namespaceLabels", {}), written.get("podLabels", {}), networks, ports)
+    except ValueError as error:
+        raise InvalidInput(f"in the egress class {name}, {error}", path=origin, hint="Correct it.") from None
+
+
+def _network(text: str) -> IPv4Network | IPv6Network:
+    try:
+        return ip_network(text.replace("%", " "))  # Python takes an IPv6 zone, and Kubernetes does not.
+    except ValueError:
+        raise ValueError(f"{shown(text)} is not a range such as 10.1.0.0/16, with no host bits set") from None
+
+
+def _agree(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+    return all(theirs.get(key, value) == value for key, value in ours.items())
+
+
+def _label(key: str, operator: str) -> Manifest:
+    return {"key": key, "operator": operator}

@@ -1,0 +1,161 @@
+"""A bundle's engine: vLLM's arguments, and a deployment that changes only when the engine must restart."""
+
+from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, ROLE_LABEL, WEIGHT_DIGEST
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Engine, Model, Prompt
+from catalogctl.model.digests import digest_of, hex_of, is_digest
+from catalogctl.model.document import shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MIB
+from catalogctl.model.value import Value
+
+WEIGHTS_PATH = "/weights"
+
+_TEMPLATE_FOLDER, _TEMPLATE_FILE = "/chat-template", "template.jinja"
+_PORT = 8000
+# Linux takes no longer argument.
+_MAX_ARGUMENT_BYTES = 128 * 1024 - 1
+
+
+class Placing(Value):
+    """What a deployment needs that is no part of a bundle."""
+
+    name: str
+    namespace: str | None = None
+    claim: str | None = None
+    gpus: int = 1
+    names_bundle: bool = False
+
+
+def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
+    """For a shell, so the chat template is in it as text."""
+    text = _chat_template(bundle)
+    # vLLM takes text without a brace or line break for the name of a file.
+    if text is not None and (len(text.encode()) > _MAX_ARGUMENT_BYTES or "\0" in text or "{" not in text):
+        raise InvalidInput("the chat template cannot be an argument", hint="Export the deployment, which has a file.")
+    template = [] if text is None else [f"--chat-template={text}"]
+    return ["vllm", "serve", *_arguments(bundle, weights, gpus), *template]
+
+
+def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
+    weights, image = _pinned(bundle)
+    arguments = [*_arguments(bundle, WEIGHTS_PATH, placing.gpus), "--port", str(_PORT)]
+    claim = {"claimName": placing.claim or f"weights-{hex_of(weights)}", "readOnly": True}
+    volumes: list[Manifest] = [
+        {"name": "weights", "persistentVolumeClaim": claim},
+        {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
+    ]
+    mounts = [
+        {"name": "weights", "mountPath": WEIGHTS_PATH, "readOnly": True},
+        {"name": "shared-memory", "mountPath": "/dev/shm"},
+    ]
+
+    def metadata(name: str) -> Manifest:
+        return {"name": name, **({"namespace": placing.namespace} if placing.namespace else {}), "labels": MANAGED_BY}
+
+    manifests: list[Manifest] = []
+    if (text := _chat_template(bundle)) is not None:
+        if len(text.encode()) > MIB:
+            raise InvalidInput("the chat template is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
+        # Named by its content, so that a new template restarts the engine.
+        name = f"chat-template-{hex_of(digest_of(text.encode()))}"
+        content = {"immutable": True, "data": {_TEMPLATE_FILE: text}}
+        manifests.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(name), **content})
+        volumes.append({"name": "chat-template", "configMap": {"name": name}})
+        mounts.append({"name": "chat-template", "mountPath": _TEMPLATE_FOLDER, "readOnly": True})
+        arguments += ["--chat-template", f"{_TEMPLATE_FOLDER}/{_TEMPLATE_FILE}"]
+    container = {
+        "name": "vllm",
+        "image": image,
+        "command": ["vllm", "serve"],
+        # Kubernetes expands $(NAME), and reads $$ as $.
+        "args": [argument.replace("$", "$$") for argument in arguments],
+        "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
+        "ports": [{"name": "http", "containerPort": _PORT}],
+        "readinessProbe": {"httpGet": {"path": "/health", "port": "http"}},
+        **({"resources": {"limits": {"nvidia.com/gpu": str(placing.gpus)}}} if placing.gpus else {}),
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "volumeMounts": mounts,
+    }
+    selector = {"app.kubernetes.io/name": "vllm", "app.kubernetes.io/instance": placing.name}
+    template = {
+        "metadata": {
+            "labels": {**selector, ROLE_LABEL: INFERENCE},
+            "annotations": {WEIGHT_DIGEST: weights, **({BUNDLE_DIGEST: bundle.digest} if placing.names_bundle else {})},
+        },
+        "spec": {
+            "automountServiceAccountToken": False,
+            # A Service named vllm would set VLLM_PORT, which the engine reads.
+            "enableServiceLinks": False,
+            "containers": [container],
+            "volumes": volumes,
+        },
+    }
+    spec = {"selector": {"matchLabels": selector}, "template": template}
+    return [
+        *manifests,
+        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(placing.name), "spec": spec},
+    ]
+
+
+def models_left_out(bundle: Bundle) -> list[str]:
+    """Agents' models that have other weights, and so need an engine of their own."""
+    return [id for id, model in _models(bundle).items() if model.weight_digest not in (None, bundle.weight_digest)]
+
+
+def _arguments(bundle: Bundle, weights_path: str, gpus: int) -> list[str]:
+    weights, _ = _pinned(bundle)
+    engine = bundle.serving.engine or Engine()
+    if bundle.toolset.tools and bundle.serving.tool_choice != "none" and not engine.tool_call_parser:
+        raise InvalidInput(
+            "the bundle has tools and names no parser for their calls, so vLLM would refuse its requests",
+            path=f"serving config {bundle.spec.serving_config.id}".strip(),
+            hint="Add engine: {toolCallParser: NAME} to its serving config, with the model's parser, such as hermes.",
+        )
+    aliases = sorted(model.name for model in _models(bundle).values() if model.weight_digest == weights)
+    names = dict.fromkeys([bundle.model.name if bundle.model else weights, *aliases])
+    settings = {
+        "--tool-call-parser": engine.tool_call_parser,
+        "--max-model-len": engine.max_model_len,
+        "--quantization": engine.quantization,
+        "--dtype": engine.dtype,
+        "--tensor-parallel-size": gpus if gpus > 1 else None,
+    }
+    arguments = [_value(weights_path), "--served-model-name", *map(_value, names), "--generation-config", "vllm"]
+    # Whatever `toolChoice` says today: it is set per request, and must not need a restart.
+    if engine.tool_call_parser:
+        arguments.append("--enable-auto-tool-choice")
+    for flag, value in settings.items():
+        if value is not None:
+            arguments += [flag, _value(str(value))]
+    return arguments
+
+
+def _pinned(bundle: Bundle) -> tuple[str, str]:
+    weights, image = bundle.weight_digest, bundle.serving_image
+    if not (weights and image):
+        raise InvalidInput(
+            "the bundle has no weights of its own, so there is no engine to run",
+            hint="Give it weightDigest and servingImage.",
+        )
+    if not is_digest(image.partition("@")[2]):
+        raise InvalidInput(f"the serving image {shown(image)} has no digest", hint="Write REPOSITORY@sha256:HEX.")
+    return weights, image
+
+
+def _models(bundle: Bundle) -> dict[str, Model]:
+    return {member.id: model for member in bundle.members if isinstance(model := member.definition, Model)}
+
+
+def _chat_template(bundle: Bundle) -> str | None:
+    link = bundle.serving.chat_template
+    return bundle.follow(Prompt, link).messages[0].content if link else None
+
+
+def _value(text: str) -> str:
+    if text.startswith("-") or not text.isprintable():
+        raise InvalidInput(
+            f"vLLM would not read {shown(text)} as a value", hint="Leave out a leading hyphen and control characters."
+        )
+    return text

@@ -1,0 +1,83 @@
+import json
+import shlex
+
+import pytest
+import yaml
+
+from catalogctl.cluster.placement import BUNDLE_DIGEST, ROLE_LABEL, WEIGHT_DIGEST
+from tests.support.shop import BUNDLE, PRODUCTION, Shop
+
+SERVING, BUNDLE_FILE = "serving/support-serve-default.yaml", f"bundles/{BUNDLE}.yaml"
+ENGINE = {"toolCallParser": "hermes", "maxModelLen": 8192, "quantization": "fp8", "dtype": "bfloat16"}
+TEMPLATE = "{% for m in messages %}$(HOME) 'é' {{ m.content }}\n{% endfor %}{{ add_generation_prompt }}"
+
+
+def serve(shop, **keys):
+    shop.update(SERVING, spec=shop.read(SERVING)["spec"] | keys)
+
+
+@pytest.fixture
+def shop(tmp_path):
+    shop = Shop.make(tmp_path / "shop")
+    (shop.cwd / "prompts" / "chat.jinja").write_text(TEMPLATE)
+    serve(shop, engine=ENGINE, chatTemplate={"id": "chat"})
+    return shop
+
+
+def template(shop, *options):
+    return list(yaml.safe_load_all(shop("export", "vllm", BUNDLE, *options).out))[-1]["spec"]["template"]
+
+
+def test_the_engine_serves_what_requests_ask_for(shop):
+    variables = ("--var", "locale=en", "--var", "product_tier=pro")
+    model = shop.json("render", BUNDLE, *variables, "--provider", "vllm")["request"]["model"]
+    pod, spec = template(shop), shop.read(BUNDLE_FILE)["spec"]
+    (container,) = pod["spec"]["containers"]
+    assert " ".join(container["args"]) == (
+        f"/weights --served-model-name {model} --generation-config vllm --enable-auto-tool-choice "
+        "--tool-call-parser hermes --max-model-len 8192 --quantization fp8 --dtype bfloat16 --port 8000 "
+        "--chat-template /chat-template/template.jinja"
+    )
+    assert container["image"] == spec["servingImage"]
+    assert pod["metadata"]["annotations"] == {WEIGHT_DIGEST: spec["weightDigest"]}
+    assert pod["metadata"]["labels"][ROLE_LABEL] == "inference"
+
+
+def test_only_what_needs_a_restart_changes_the_output(shop):
+    before, pod = shop("export", "vllm", BUNDLE).out, template(shop)
+    serve(shop, sampling={"temperature": 0.7}, toolChoice="none")
+    digest = shop.release("Be brief.")
+    assert shop("export", "vllm", BUNDLE).out == shop("export", "vllm", PRODUCTION).out == before
+    assert template(shop, "--name-bundle")["metadata"]["annotations"][BUNDLE_DIGEST] == digest
+    (shop.cwd / "prompts" / "chat.jinja").write_text(f"{TEMPLATE}!")
+    assert template(shop) != pod
+
+
+def test_text_stays_text(shop):
+    name = "my $(HOME) $$ 'model'"
+    (shop.cwd / "models").mkdir()
+    spec = shop.read(BUNDLE_FILE)["spec"]
+    weights = {key: spec.pop(key) for key in ("weightDigest", "servingImage")}
+    (shop.cwd / "models" / "own.json").write_text(json.dumps({"provider": "vllm", "name": name, **weights}))
+    shop.update(BUNDLE_FILE, spec=spec | {"model": "own"})
+    assert template(shop)["spec"]["containers"][0]["args"][2] == "my $$(HOME) $$$$ 'model'"
+    words = shlex.split(shop("export", "vllm", BUNDLE, "--shell", "/my weights").out)
+    assert words[:5] == ["vllm", "serve", "/my weights", "--served-model-name", name]
+    assert words[-1] == f"--chat-template={TEMPLATE}"
+
+
+@pytest.mark.parametrize(
+    ("engine", "cause"), [({}, "toolCallParser"), (ENGINE | {"dtype": "--trust-remote-code"}, "as a value")]
+)
+def test_an_engine_that_cannot_serve_the_bundle_is_refused(shop, engine, cause):
+    serve(shop, engine=engine)
+    assert cause in shop("export", "vllm", BUNDLE, code=1).err
+
+
+def test_the_api_server_accepts_it(shop, cluster):
+    namespace = cluster.namespace()
+    cluster.apply(shop("export", "vllm", BUNDLE, "--namespace", namespace, "--gpus", "2").out)
+    stored = json.loads(cluster.kubectl("get", "configmaps,deployments", "-n", namespace, "-o", "json").stdout)["items"]
+    (config,) = [item for item in stored if item["metadata"]["name"].startswith("chat-template-")]
+    assert config["data"] == {"template.jinja": TEMPLATE}
+    assert stored[-1]["spec"]["template"]["spec"]["volumes"][-1]["configMap"]["name"] == config["metadata"]["name"]
