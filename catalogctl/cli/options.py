@@ -46,3 +46,12 @@ Percent = Annotated[float | None, typer.Option(metavar="N", help="The share of s
 Products = Annotated[
     list[str] | None, typer.Option("--product", metavar="NAME", help="Only this product. May be repeated.")
 ]
+Workers = Annotated[
+    list[str] | None,
+    typer.Option("--worker", metavar="URL", help="A worker to ask; else those of CATALOG_WORKERS. May be repeated."),
+]
+InCluster = Annotated[
+    bool, typer.Option("--cluster", help="Ask the pods of the cluster that kubectl would use, or that this pod is in.")
+]
+Kubeconfig = Annotated[Path | None, typer.Option(metavar="FILE", help="Ask the pods of this file's cluster.")]
+KubeContext = Annotated[str | None, typer.Option(metavar="NAME", help="Ask the pods of this context's cluster.")]

@@ -18,9 +18,10 @@ from catalogctl.source.catalog import Catalog
 if TYPE_CHECKING:
     from rich.text import Text
 
+    from catalogctl.cluster.drift.fleet import Fleet
     from catalogctl.model.refs import DigestRef, LabelRef
     from catalogctl.oci.store import Store
-    from catalogctl.publish.move import Mover
+    from catalogctl.publish.move import Move, Mover
     from catalogctl.reader.memory import Memory
     from catalogctl.reader.reader import Reader
     from catalogctl.signing.signer import Signer
@@ -174,7 +175,46 @@ class Workspace:
 
         signer, reason = self.signer, self.reason
         commit = in_background(lambda: self.git.commit if self.git else None)
-        return Mover(self.reader, signer, self.dry_run, reason, commit, self._options.get("repair"))
+        check = self._check_workers if self._worker_urls or self._names_cluster else None
+        repair = self._options.get("repair")
+        return Mover(self.reader, signer, self.dry_run, reason, commit, repair, check_workers=check)
+
+    @cached_property
+    def fleet(self) -> "Fleet | None":
+        """None if no worker and no cluster is named. KUBECONFIG alone names none: it is set for other purposes."""
+        if not (self._worker_urls or self._names_cluster):
+            return None
+        from catalogctl.cluster.drift.fleet import Fleet
+
+        client = None
+        if self._names_cluster:
+            from catalogctl.cluster.kube import connect
+
+            client = connect(self._kubeconfig(), self._options.get("context"))
+        return Fleet(self._worker_urls, client, os.environ.get("CATALOG_SERVE_TOKEN"))
+
+    @property
+    def _names_cluster(self) -> bool:
+        return any(self._options.get(name) for name in ("cluster", "kubeconfig", "context"))
+
+    @property
+    def _worker_urls(self) -> list[str]:
+        named = list(self._options.get("workers") or ())
+        return named if named or self._names_cluster else os.getenv("CATALOG_WORKERS", "").replace(",", " ").split()
+
+    def _kubeconfig(self) -> Path | None:
+        if named := self._options.get("kubeconfig"):
+            return Path(named)
+        listed = [path for path in os.environ.get("KUBECONFIG", "").split(os.pathsep) if path]
+        if len(listed) > 1:
+            raise UsageError("KUBECONFIG lists several files", hint="Name one of them with --kubeconfig.")
+        usual = Path.home() / ".kube" / "config"
+        return Path(listed[0]) if listed else usual if usual.exists() else None
+
+    def _check_workers(self, reader: "Reader", moves: Sequence["Move"]) -> None:
+        from catalogctl.cluster.drift.handlers import check_handlers
+
+        check_handlers(lambda: self.fleet, reader, moves)
 
     @property
     def reason(self) -> str | None:

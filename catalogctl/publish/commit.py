@@ -29,6 +29,8 @@ _MAX_PAUSE_SECONDS = 0.5
 
 def carry_out(mover: Mover, moves: Sequence[Move]) -> list[Moved]:
     """Each move is atomic. They are for different labels or products, and run side by side."""
+    if mover.check_workers:
+        mover.check_workers(mover.reader, moves)
     if mover.dry_run:
         return [outcome for move in moves for outcome in move.outcomes]
     done = mover.reader.store.gather(_Writer(mover, move).run for move in moves)

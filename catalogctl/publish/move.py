@@ -1,7 +1,7 @@
 """A move as planned, who makes it, and how it came out."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 from catalogctl.model.errors import CatalogError, Untrusted
@@ -26,6 +26,8 @@ class Mover(Value):
     # If the newest record fails verification: the digest of the one to build on, or "none".
     repair: str | None = None
     jitter: random.Random = field(default_factory=random.Random)
+    # Asks the running workers about planned moves. It raises to stop them all, or warns through the reader.
+    check_workers: Callable[[Reader, Sequence["Move"]], None] | None = None
 
     def party(self, product: str, *roles: str) -> Party:
         return party_in_role(self.reader.policy, self.signer, product, *roles) if self.signer else Party()

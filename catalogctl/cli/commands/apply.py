@@ -13,13 +13,17 @@ from catalogctl.cli.options import (
     Directory,
     DryRun,
     IdentityToken,
+    InCluster,
     Json,
     Key,
     Keyless,
+    Kubeconfig,
+    KubeContext,
     Reason,
     Registry,
     SigstoreConfig,
     Trust,
+    Workers,
 )
 from catalogctl.cli.report import Document, Failure, Report
 from catalogctl.cli.scopes import alike
@@ -29,7 +33,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.value import replace
 from catalogctl.ops.apply import Applied, apply_releases
-from catalogctl.ops.plan import Waiting
+from catalogctl.ops.plan import Waiting, plan_releases
 from catalogctl.publish.move import Moved, Mover
 from catalogctl.source.git import git_state
 from catalogctl.source.releases import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
@@ -57,6 +61,10 @@ def command(
     ] = None,
     format: Annotated[Format, typer.Option(help="Markdown suits a pull request's comment.")] = Format.text,
     reason: Reason = None,
+    workers: Workers = None,
+    cluster: InCluster = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     directory: Directory = None,
     registry: Registry = None,
     trust: Trust = None,
@@ -80,6 +88,10 @@ def command(
     else:
         mover = _mover(workspace, wanted)
         workspace.progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
+        if mover.check_workers and not (plan := plan_releases(mover, wanted.releases)).blocked:
+            # For the whole file at once, so that one refusal changes nothing anywhere.
+            mover.check_workers(mover.reader, [step.move for step in plan.steps])
+            mover = replace(mover, check_workers=None)
         applied = apply_releases(mover, wanted.releases)
     moves, summary = _annotated(applied, wanted), _summary(applied, dry_run)
 

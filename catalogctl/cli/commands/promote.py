@@ -10,9 +10,12 @@ from catalogctl.cli.options import (
     DryRun,
     Expect,
     IdentityToken,
+    InCluster,
     Json,
     Key,
     Keyless,
+    Kubeconfig,
+    KubeContext,
     Percent,
     Reason,
     Registry,
@@ -20,6 +23,7 @@ from catalogctl.cli.options import (
     SigstoreConfig,
     Tenant,
     Trust,
+    Workers,
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
@@ -49,6 +53,10 @@ def command(
     ] = None,
     lift_hold: Annotated[bool, typer.Option("--lift-hold", help="Promote a bundle that was rolled back.")] = False,
     repair: Repair = None,
+    workers: Workers = None,
+    cluster: InCluster = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
     directory: Directory = None,
     registry: Registry = None,
     trust: Trust = None,
@@ -59,7 +67,8 @@ def command(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> Report:
-    """All of the cells move in one signed record, or none does. A closed gate lists all that is missing.
+    """All of the cells move in one signed record, or none does. A closed gate lists all that is missing. With
+    workers or a cluster named, it refuses a bundle that needs a handler which they lack.
 
     Example:
       catalogctl promote support-agent/us-east:staging --to production --reason "Shorter refund answers"

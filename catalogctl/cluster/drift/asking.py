@@ -22,6 +22,7 @@ TIMEOUT_SECONDS = 2.0
 MAX_STATUS_BYTES = 2 * 1024 * 1024
 # Well under the 1,024 open files that a process usually may have.
 _AT_ONCE = 500
+_NO_STATUS = "its answer is not a worker's status"
 
 
 class _Silent(Exception):
@@ -60,10 +61,12 @@ async def _ask(target: Target, token: str | None, timeout: float, slots: asyncio
         cause = f"no answer in {timeout:g} s"
     except ssl.SSLError as error:
         cause = f"TLS failed ({error.reason})"
+    except http.client.HTTPException:
+        cause = _NO_STATUS
     except OSError as error:
         cause = (os.strerror(error.errno) if (error.errno or 0) > 0 and error.errno else "no connection").lower()
-    except (http.client.HTTPException, ValueError, RecursionError):
-        cause = "its answer is not a worker's status"
+    except (ValueError, RecursionError):
+        cause = _NO_STATUS
     return WorkerReport(target, None, cause)
 
 

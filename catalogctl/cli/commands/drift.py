@@ -1,0 +1,200 @@
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.options import Directory, InCluster, Json, Kubeconfig, KubeContext, Registry, Trust, Workers
+from catalogctl.cli.report import Document, Failure, Report
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
+from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.cluster.drift.compare import CellDrift, State, Why, WorkerDrift
+from catalogctl.cluster.drift.survey import Survey, survey
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
+from catalogctl.model.refs import LabelRef
+
+_MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
+_NOTES_A_CELL = 5
+
+
+class Drifted(CatalogError):
+    code = "drift"
+
+
+class WorkerDocument(Document):
+    name: str
+    state: State
+    why: Why | None
+    detail: str | None
+    bundle_digest: str | None
+    canary_digest: str | None
+    source: str | None
+    # The settings in which its engine differs from its bundle's.
+    serving_config_mismatch: list[str]
+
+
+class CellDocument(Document):
+    ref: str
+    state: State
+    # What the label wants.
+    bundle_digest: str | None
+    canary_digest: str | None
+    canary_percent: float | None
+    tenants: dict[str, str]
+    serving_config_mismatch: bool
+    workers: list[WorkerDocument]
+    error: Failure | None
+
+
+class Output(Document):
+    cells: list[CellDocument]
+    # Workers, named by URL, that said nothing of any cell.
+    silent: list[WorkerDocument]
+
+
+def command(
+    ctx: typer.Context,
+    refs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[REF]...", help="PRODUCT, PRODUCT:LABEL or PRODUCT/CELL:LABEL; else everything."),
+    ] = None,
+    workers: Workers = None,
+    cluster: InCluster = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    as_json: Json = False,
+) -> Report:
+    """It exits 1 on drift, on a silent worker, or if no worker serves what was asked about. A canary is not drift.
+    Workers get the token in CATALOG_SERVE_TOKEN.
+
+    Example:
+      catalogctl drift --cluster
+      catalogctl drift support-agent/us-east:production --worker http://127.0.0.1:8470
+    """
+    workspace = Workspace(ctx)
+    asked = [LabelRef(ref, PRODUCTION) if is_dns_label(ref) else label_ref(ref) for ref in refs or ()]
+    if (fleet := workspace.fleet) is None:
+        raise UsageError("no workers are named", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig.")
+    for ref in asked:
+        workspace.policy.gates(ref.product, ref.label)
+    workspace.progress("Asking the workers")
+    labels = {ref.label for ref in asked}
+    products = {ref.product for ref in asked} or None
+    found = survey(workspace.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
+    cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
+
+    def show(out: Terminal) -> None:
+        for name in dict.fromkeys((cell.placement.product, cell.placement.label) for cell in cells):
+            _show_label(out, [cell for cell in cells if (cell.placement.product, cell.placement.label) == name])
+        for note in _notes(found.unplaced):
+            out.line(_MARKS["unknown"], " ", note)
+        states = Counter(cell.state if cell.workers else "with no worker" for cell in cells)
+        counts = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
+        out.line((f"{counted(len(cells), 'cell')}{': ' * bool(cells)}{counts}.", "dim"))
+
+    document = Output([_cell_document(cell) for cell in cells], [_worker_document(each) for each in found.unplaced])
+    return Report(document, show, _failure(found, cells, asked))
+
+
+def _covers(ref: LabelRef, cell: CellDrift) -> bool:
+    place = cell.placement
+    same_cell = ref.scope is None or split_scope(ref.scope)[0] == place.cell
+    return same_cell and (ref.product, ref.label) == (place.product, place.label)
+
+
+def _failure(found: Survey, cells: Sequence[CellDrift], asked: Sequence[LabelRef]) -> CatalogError | None:
+    named = {(ref.product, ref.label) for ref in asked}
+    errors = [error for label, error in found.errors.items() if not asked or label in named]
+    if error := next(iter(errors + [cell.error for cell in cells if cell.error]), None):
+        return error
+    workers = [*found.unplaced, *(worker for cell in cells for worker in cell.workers)]
+    drifted, unknown = ({each.name for each in workers if each.state == state} for state in ("drifted", "unknown"))
+    if drifted or unknown:
+        counts = ((drifted, "drifted"), (unknown, "silent or stale"))
+        cause = ", ".join(f"{counted(len(names), 'worker')} {state}" for names, state in counts if names)
+        if any(worker.why == "missing-handler" for worker in workers):
+            return Drifted(cause, hint="Ship an image that has the handlers, or roll the label back.")
+        return Drifted(cause, hint="Workers follow a move within their --ttl. If this stays, read their logs.")
+    hint = "Check the workers' URLs, or the namespaces' labels and that their pods are ready."
+    for ref in asked:
+        if not (covered := [cell for cell in cells if _covers(ref, cell)]):
+            return NotFound("the label has no such entry", place=str(ref), hint="See `catalogctl list`.")
+        if not any(cell.workers for cell in covered):
+            return Drifted("no worker serves it", place=str(ref), hint=hint)
+    return None if workers else Drifted("no worker serves any cell", hint=hint)
+
+
+def _show_label(out: Terminal, cells: Sequence[CellDrift]) -> None:
+    """Cells that are well, or have no worker, share a line. Each other cell has its own, and its workers' causes."""
+    out.line((f"{cells[0].placement.product}:{cells[0].placement.label}", "bold"))
+    groups: dict[tuple[object, ...], list[CellDrift]] = {}
+    for cell in sorted(cells, key=lambda cell: (cell.state != "drifted", not cell.workers, cell.state != "unknown")):
+        alone = cell.error or any(worker.why or worker.engine_mismatch for worker in cell.workers)
+        groups.setdefault((cell.placement,) if alone else (_wanted(cell), bool(cell.workers)), []).append(cell)
+    for group in groups.values():
+        cell, names = group[0], some_of([each.placement.cell for each in group], 4)
+        workers = [worker for each in group for worker in each.workers]
+        running = {worker.name: worker.bundle_digest for worker in workers if worker.bundle_digest}
+        counts = [f"{short(digest)} on {count:,}" for digest, count in Counter(running.values()).most_common(3)]
+        total = counted(len({worker.name for worker in workers}), "worker")
+        runs = f"{', '.join(counts) or 'nothing known on any'} of {total}" if workers else "no worker"
+        out.line("  ", _MARKS[cell.state], " ", (names, "bold"))
+        out.line(("      wanted   ", "dim"), _wanted(cell))
+        out.line(("      running  ", "dim"), runs)
+        for note in [*([str(cell.error)] if cell.error else []), *_notes(cell.workers)]:
+            out.line("      ", (note, "yellow"))
+    out.line()
+
+
+def _wanted(cell: CellDrift) -> str:
+    if (wanted := cell.wanted) is None:
+        return "unknown" if cell.error else "nothing"
+    parts = [short(wanted.current.bundle.digest) if wanted.current else "nothing"]
+    parts += [f"canary {short(wanted.canary.bundle.digest)} at {wanted.canary_percent:g}%"] if wanted.canary else []
+    return ", ".join(parts + [counted(len(wanted.tenants), "tenant")] * bool(wanted.tenants))
+
+
+def _notes(workers: Sequence[WorkerDrift]) -> Iterator[str]:
+    names: dict[tuple[str, str | None], list[str]] = {}
+    for worker in workers:
+        if worker.why:
+            names.setdefault((worker.why.replace("-", " "), worker.detail), []).append(worker.name)
+        if worker.engine_mismatch:
+            names.setdefault(("serving_config_mismatch", ", ".join(worker.engine_mismatch)), []).append(worker.name)
+    for (why, detail), some in list(names.items())[:_NOTES_A_CELL]:
+        yield f"{why}: {some_of(some, 3)} ({detail})"
+    if len(names) > _NOTES_A_CELL:
+        yield f"{counted(len(names) - _NOTES_A_CELL, 'more cause')}; --json lists every worker"
+
+
+def _cell_document(cell: CellDrift) -> CellDocument:
+    wanted = cell.wanted
+    return CellDocument(
+        ref=str(cell.placement),
+        state=cell.state,
+        bundle_digest=wanted.current.bundle.digest if wanted and wanted.current else None,
+        canary_digest=wanted.canary.bundle.digest if wanted and wanted.canary else None,
+        canary_percent=wanted.canary_percent if wanted else None,
+        tenants=dict(wanted.tenants) if wanted else {},
+        serving_config_mismatch=bool(cell.mismatched),
+        workers=[_worker_document(worker) for worker in cell.workers],
+        error=Failure.of(cell.error),
+    )
+
+
+def _worker_document(worker: WorkerDrift) -> WorkerDocument:
+    return WorkerDocument(
+        worker.name,
+        worker.state,
+        worker.why,
+        worker.detail,
+        worker.bundle_digest,
+        worker.canary_digest,
+        worker.source,
+        list(worker.engine_mismatch),
+    )

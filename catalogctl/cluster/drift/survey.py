@@ -1,0 +1,84 @@
+"""One look at a fleet: the labels are read, the workers are asked, and the two are compared."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
+
+from catalogctl.cluster.drift.compare import CellDrift, WorkerDrift, compare
+from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.cluster.drift.report import WorkerReport
+from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.wanted import read_wanted
+from catalogctl.model.errors import CatalogError, NotFound, VerificationError
+from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
+from catalogctl.model.value import Value, replace
+from catalogctl.reader.reader import Reader
+
+Workers = Mapping[Placement, Sequence[WorkerReport]]
+
+
+class Survey(Value):
+    # By product, label and cell: those that a label names, that a namespace is for, or that a worker serves.
+    cells: Sequence[CellDrift]
+    # Workers, named by URL, that said nothing of any cell. While there is one, no cell has converged.
+    unplaced: Sequence[WorkerDrift]
+    reports: Sequence[WorkerReport]
+    # Labels that failed verification, which may have cells that nothing else names.
+    errors: Mapping[tuple[str, str], CatalogError]
+
+
+def survey(
+    reader: Reader, fleet: Fleet, products: Collection[str] | None = None, label: str | None = PRODUCTION
+) -> Survey:
+    """With no `products`, those of the registry and of the fleet. With `label=None`, production and all that is served.
+
+    A reader keeps each head that it has read, so to see a later move, survey with a new one.
+    """
+    roll = fleet.roll(products)
+    workers: dict[Placement, list[WorkerReport]] = {}
+    serving = set(roll.placements)
+    for report in roll.reports:
+        for placement in report.placements:
+            workers.setdefault(placement, []).append(report)
+            if report.target.placement or _serves(report, placement):
+                serving.add(placement)
+    if products is None:
+        products = reader.products(place.product for place in serving if is_dns_label(place.product))
+    default = label or (PRODUCTION if PRODUCTION in reader.policy.labels else None)
+    labels = {(product, default) for product in products if default}
+    labels |= {(place.product, place.label) for place in serving if place.product in products and label is None}
+    found = reader.store.gather(partial(_label, reader, *key, serving, workers) for key in sorted(labels))
+    unplaced = [
+        WorkerDrift(report.target.name, "silent", report.silence or "it has loaded nothing")
+        for report in roll.reports
+        if not report.placements
+    ]
+    cells = [replace(cell, in_doubt=bool(unplaced)) for some, _ in found for cell in some]
+    errors = {key: error for key, (_, error) in zip(sorted(labels), found, strict=True) if error}
+    return Survey(cells, unplaced, roll.reports, errors)
+
+
+def _serves(report: WorkerReport, placement: Placement) -> bool:
+    """A worker also lists a cell that it was asked about and that has no entry."""
+    cell = report.cells[placement]
+    return bool(cell.bundle_digest or cell.tenants or cell.behind)
+
+
+def _label(
+    reader: Reader, product: str, label: str, serving: Iterable[Placement], workers: Workers
+) -> tuple[list[CellDrift], CatalogError | None]:
+    placements = {place for place in serving if (place.product, place.label) == (product, label)}
+    try:
+        wanted = read_wanted(reader, product, label)
+    except (VerificationError, NotFound) as error:
+        ordered = sorted(placements, key=str)
+        return [compare(place, None, workers.get(place, ()), error=error) for place in ordered], error
+    since: dict[str, int] = {}
+    for scope, entry in reader.head(product, label).state.entries.items():
+        cell, tenant = split_scope(scope)
+        if tenant:
+            since[cell] = max(since.get(cell, 0), entry.seq)
+    placements |= {each.placement for each in wanted.values()}
+    return [
+        compare(place, wanted.get(place.cell), workers.get(place, ()), tenants_since=since.get(place.cell))
+        for place in sorted(placements, key=lambda place: place.cell)
+    ], None

@@ -1,0 +1,168 @@
+"""What workers may say, and what it is taken to mean."""
+
+import socket
+import threading
+import time
+from contextlib import closing, contextmanager, suppress
+
+import msgspec
+import pytest
+
+from catalogctl import Resolver
+from catalogctl.cluster.drift.asking import MAX_STATUS_BYTES, ask
+from catalogctl.cluster.drift.compare import compare
+from catalogctl.cluster.drift.pods import STATUS_PORT, pod_target
+from catalogctl.cluster.drift.report import Target, WorkerReport
+from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.placement import Placement
+from catalogctl.model.errors import Unreachable
+from catalogctl.model.value import replace
+from catalogctl.oci.open import open_store
+from catalogctl.runtime.status import Problem
+from tests.support.shop import BUNDLE, PRODUCT, Shop
+
+HERE = Placement(PRODUCT, "us-east", "production")
+OTHER = "sha256:" + "0" * 64
+OK = b"HTTP/1.1 200 OK\r\n\r\n"
+
+
+def look(shop, **worker):
+    """What the label wants, and the status of a real resolver."""
+    trust = shop.cwd / "trust.yaml"
+    with closing(open_store(".catalog/registry", base=shop.cwd)) as store:
+        labels = Labels(store, trust, None)
+        labels.refresh([HERE])
+        with Resolver(store.location, trust=trust, **worker) as resolver:
+            resolver.resolve(PRODUCT, "us-east")
+            return labels.get(HERE), resolver.status()
+
+
+@pytest.fixture
+def shop(tmp_path):
+    shop = Shop.make(tmp_path / "shop")
+    shop.release()
+    return shop
+
+
+def report(status, **changes):
+    cells = [replace(cell, **changes) for cell in status.cells]
+    return WorkerReport(Target("w", None, HERE), replace(status, cells=cells))
+
+
+def test_each_report_has_its_verdict(shop):
+    wanted, status = look(shop)
+    for own, cell, expected in [
+        ({}, {}, ("converged", None)),
+        ({}, {"seq": 0}, ("converged", None)),
+        ({}, {"bundle_digest": OTHER}, ("drifted", "behind")),
+        ({}, {"bundle_digest": None, "source": None}, ("drifted", "behind")),
+        ({}, {"canary_digest": OTHER, "canary_percent": 5}, ("drifted", "behind")),
+        ({}, {"tenants": {OTHER: 1}}, ("drifted", "behind")),
+        ({}, {"behind": 1}, ("drifted", "behind")),
+        ({}, {"source": "last-known-good"}, ("drifted", "last-known-good")),
+        ({}, {"source": "code"}, ("drifted", "last-known-good")),
+        ({"handlers": []}, {"bundle_digest": OTHER}, ("drifted", "missing-handler")),
+        ({"weight_digest": OTHER}, {"bundle_digest": OTHER}, ("drifted", "other-engine")),
+        ({}, {"seconds_since_confirmed": 31}, ("unknown", "stale")),
+        ({}, {"seconds_since_confirmed": None}, ("unknown", "stale")),
+        ({}, {"bundle_digest": OTHER, "seq": 99}, ("unknown", "stale")),
+        ({}, {"cell": "eu-west"}, ("unknown", "silent")),
+    ]:
+        found = compare(HERE, wanted, [report(replace(status, **own), **cell)])
+        assert (found.state, found.workers[0].why) == expected, (own, cell)
+    assert compare(HERE, wanted, []).state == "unknown"
+    assert compare(HERE, None, [report(status)]).state == "drifted"
+    for known in (wanted, None):
+        assert compare(HERE, known, [report(status)], error=Unreachable("down")).state == "unknown"
+
+
+def test_a_canary_for_other_engines_is_neither_drift_nor_a_mismatch(shop):
+    name = f"bundles/{BUNDLE}.yaml"
+    spec = shop.read(name)["spec"]
+    shop.update(name, spec=spec | {"weightDigest": OTHER})
+    shop.release(to="canary")
+    wanted, status = look(shop, weight_digest=spec["weightDigest"])
+    found = compare(HERE, wanted, [report(status)])
+    assert wanted.canary
+    assert (found.state, found.mismatched) == ("converged", [])
+
+
+@contextmanager
+def answering(*pieces, pause=0):
+    requests = []
+
+    def answer():
+        with suppress(OSError), server.accept()[0] as connection:
+            requests.append(connection.recv(65536))
+            for piece in pieces:
+                connection.sendall(piece)
+                time.sleep(pause)
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=answer, daemon=True).start()
+        yield f"http://127.0.0.1:{server.getsockname()[1]}", requests
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        pytest.param(b"", "not a worker's status", id="nothing"),
+        pytest.param(b"SSH-2.0\r\n", "not a worker's status", id="not HTTP"),
+        pytest.param(OK + b'{"ready": true}', "not a worker's status", id="other JSON"),
+        pytest.param(OK + b'{"x":' + b"[" * 500_000, "not a worker's status", id="deep"),
+        pytest.param(OK + b" " * MAX_STATUS_BYTES, "past the limit", id="large"),
+        pytest.param(b"HTTP/1.1 401 No\r\n\r\n", "token", id="unauthorized"),
+    ],
+)
+def test_a_bad_answer_is_silence(reply, cause):
+    with answering(reply) as (url, _):
+        [found] = ask([Target(url, url)], None, timeout=20)
+    assert found.status is None
+    assert cause in found.silence
+
+
+def test_a_redirect_is_not_followed():
+    with (
+        answering(OK) as (elsewhere, asked),
+        answering(f"HTTP/1.1 302 F\r\nLocation: {elsewhere}\r\n\r\n".encode()) as (url, _),
+    ):
+        [found] = ask([Target(url, url)], None, timeout=20)
+    assert (found.silence, asked) == ("it answered HTTP 302", [])
+
+
+def test_a_trickle_ends_at_the_deadline():
+    with answering(OK, *[b" "] * 1000, pause=0.02) as (url, _):
+        assert ask([Target(url, url)], None, timeout=0.2)[0].silence == "no answer in 0.2 s"
+
+
+def test_a_workers_text_stays_text(shop):
+    _, status = look(shop)
+    said = report(status, bundle_digest="\x1b[2J", problems=[Problem("x", "\x1b[2J\n::error::" + "x" * 5000)])
+    with answering(OK + msgspec.json.encode(said.status)) as (url, _):
+        text = shop("drift", "--worker", url, code=1).out
+    assert "behind" in text
+    assert "\x1b" not in text
+    assert "\n::error" not in text
+    assert len(text) < 1000
+
+
+@pytest.mark.parametrize(
+    ("address", "port", "url"),
+    [
+        ("127.0.0.1", None, "http://127.0.0.1:8470"),
+        ("::1", "9000", "http://[::1]:9000"),
+        ("127.0.0.1", "80@localhost", None),
+        ("127.0.0.1", "80/other", None),
+        ("127.0.0.1", "65536", None),
+        ("localhost", None, None),
+        ("0.0.0.0", None, None),
+        (None, None, None),
+    ],
+)
+def test_a_pod_chooses_only_its_port(address, port, url):
+    pod = {
+        "metadata": {"namespace": "n", "name": "p", "annotations": {STATUS_PORT: port} if port else None},
+        "status": {"podIP": address, "conditions": [{"type": "Ready", "status": "True"}]},
+    }
+    assert pod_target(pod, {"n": HERE}).url == url
+    assert pod_target(pod, {"other": HERE}) is None
