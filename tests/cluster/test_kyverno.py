@@ -22,6 +22,7 @@ from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore
 from tests.support.tools import tool
+from tests.support.worker import wait_until
 
 KINDS = ["ImageValidatingPolicy", "ClusterPolicy"]
 WEIGHTS, OTHER = "sha256:" + "9f3c" * 16, "sha256:" + "0" * 64
@@ -177,7 +178,10 @@ def test_the_api_server_accepts_both_kinds(shop, cluster):
     definitions = "---\n".join(head + body.match(program, start)[0].decode() for start in starts.values())
     cluster.kubectl("create", "--validate=false", "-f", "-", input=definitions)
     try:
-        cluster.kubectl("wait", "--for=condition=Established", "crd", *names)
+        # `kubectl wait` fails at once on a definition that has no conditions yet.
+        wait_until(
+            lambda: not cluster.kubectl("wait", "--for=condition=Established", "crd", *names, check=False).returncode
+        )
         texts = [shop("export", "kyverno", "--kind", kind).out for kind in KINDS]
         keyless(shop, identity=WORKFLOW)
         (shop.cwd / "root.json").write_text('{"signed": {"_type": "root"}}')
