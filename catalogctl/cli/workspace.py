@@ -235,15 +235,21 @@ class Workspace:
                 raise CatalogError(f"the reason holds {secrets[0].kind}", hint="Leave it out: history is for ever.")
         return reason or None
 
-    def ref(self, text: str) -> "DigestRef | LabelRef":
-        """A bundle's id stands for the digest that it has in the working tree."""
+    def ref(self, text: str, *, as_written: bool = False) -> "DigestRef | LabelRef":
+        """A bundle's id stands for the digest that `push` gives it: the working tree's, with operators' versions."""
         from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
 
         ref = parse_ref(text)
         if not isinstance(ref, DraftRef):
             return ref
-        bundle = self.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle
-        return DigestRef(bundle.product, bundle.digest)
+        draft = self.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id)
+        if not as_written:
+            from catalogctl.publish.ownership import as_pushed, has_owners
+            from catalogctl.trust.policy import Policy
+
+            if has_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):
+                [draft] = as_pushed(self.reader, [draft])
+        return DigestRef(draft.bundle.product, draft.bundle.digest)
 
     def products(self, named: Sequence[str] | None) -> list[str]:
         from catalogctl.model.names import dns_label

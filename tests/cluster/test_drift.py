@@ -189,6 +189,15 @@ def test_workers_by_url(shop):
         assert document["cells"][0]["state"] == "unknown"
 
 
+def test_cells_that_drift_alike_are_shown_once(shop):
+    shop.release(None, "--all-cells")
+    with Worker(shop, "--ttl", "3600") as worker:
+        shop.release("Be brief.", "--all-cells")
+        text = shop("drift", "--worker", worker.url, code=1).out
+    assert "eu-west, us-east, us-west" in text
+    assert text.count(worker.url) == 1
+
+
 def test_a_missing_handler_stops_promote_and_apply_and_only_warns_a_rollback(shop):
     two_tools = shop.read(TOOLS)["tools"]
     add_tool(shop)

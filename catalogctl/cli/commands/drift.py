@@ -16,7 +16,7 @@ from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
 
 _MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
-_NOTES_A_CELL = 5
+_MOST_NOTES = 5
 
 
 class Drifted(CatalogError):
@@ -130,14 +130,17 @@ def _failure(found: Survey, cells: Sequence[CellDrift], asked: Sequence[LabelRef
 
 
 def _show_label(out: Terminal, cells: Sequence[CellDrift]) -> None:
-    """Cells that are well, or have no worker, share a line. Each other cell has its own, and its workers' causes."""
+    """Cells that fare alike are shown together, the drifted ones first."""
     out.line((f"{cells[0].placement.product}:{cells[0].placement.label}", "bold"))
     groups: dict[tuple[object, ...], list[CellDrift]] = {}
     for cell in sorted(cells, key=lambda cell: (cell.state != "drifted", not cell.workers, cell.state != "unknown")):
-        alone = cell.error or any(worker.why or worker.engine_mismatch for worker in cell.workers)
-        groups.setdefault((cell.placement,) if alone else (_wanted(cell), bool(cell.workers)), []).append(cell)
+        verdicts = frozenset((worker.why, worker.bundle_digest, worker.engine_mismatch) for worker in cell.workers)
+        groups.setdefault((_wanted(cell), verdicts, str(cell.error)), []).append(cell)
     for group in groups.values():
-        cell, names = group[0], some_of([each.placement.cell for each in group], 4)
+        cell, names = (
+            group[0],
+            some_of([each.placement.cell for each in group], 4 if group[0].state == "converged" else 40),
+        )
         workers = [worker for each in group for worker in each.workers]
         running = {worker.name: worker.bundle_digest for worker in workers if worker.bundle_digest}
         counts = [f"{short(digest)} on {count:,}" for digest, count in Counter(running.values()).most_common(3)]
@@ -146,7 +149,7 @@ def _show_label(out: Terminal, cells: Sequence[CellDrift]) -> None:
         out.line("  ", _MARKS[cell.state], " ", (names, "bold"))
         out.line(("      wanted   ", "dim"), _wanted(cell))
         out.line(("      running  ", "dim"), runs)
-        for note in [*([str(cell.error)] if cell.error else []), *_notes(cell.workers)]:
+        for note in [*([str(cell.error)] if cell.error else []), *_notes(workers)]:
             out.line("      ", (note, "yellow"))
     out.line()
 
@@ -166,10 +169,10 @@ def _notes(workers: Sequence[WorkerDrift]) -> Iterator[str]:
             names.setdefault((worker.why.replace("-", " "), worker.detail), []).append(worker.name)
         if worker.engine_mismatch:
             names.setdefault(("serving_config_mismatch", ", ".join(worker.engine_mismatch)), []).append(worker.name)
-    for (why, detail), some in list(names.items())[:_NOTES_A_CELL]:
-        yield f"{why}: {some_of(some, 3)} ({detail})"
-    if len(names) > _NOTES_A_CELL:
-        yield f"{counted(len(names) - _NOTES_A_CELL, 'more cause')}; --json lists every worker"
+    for (why, detail), some in list(names.items())[:_MOST_NOTES]:
+        yield f"{why}: {some_of(list(dict.fromkeys(some)), 3)} ({detail})"
+    if len(names) > _MOST_NOTES:
+        yield f"{counted(len(names) - _MOST_NOTES, 'more cause')}; --json lists every worker"
 
 
 def _cell_document(cell: CellDrift) -> CellDocument:
