@@ -26,6 +26,12 @@ SECTIONS = {
         "controller": "In a cluster: keep the resources, admit pods and watch for drift.",
         "drift": "Show what is wanted beside what each worker runs.",
     },
+    "Operate": {
+        "status": "Show what is published, who owns it, what runs, and the next action.",
+        "own": "Hand a definition to operators, or back to code.",
+        "rollout": "Promote wave by wave, with canaries, soaks and checks.",
+        "console": "Open a local web page for status, history, drafts and moves.",
+    },
     "Read and audit": {
         "verify": "Check labels or bundles, and list every check.",
         "resolve": "Show what a request gets, verified.",

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import uvicorn
 from prometheus_client import generate_latest
 
 from catalogctl.cluster.controller import Controller, Loop
@@ -16,7 +15,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.runtime.http.access import Address
 from catalogctl.runtime.http.app import Send
 from catalogctl.runtime.http.reading import Receive
-from catalogctl.runtime.http.server import _GRACE_SECONDS, _KEEP_ALIVE_SECONDS, _BoundedHeaders, _listen, run
+from catalogctl.runtime.http.server import GRACE_SECONDS, listen, run, server_for
 
 log = logging.getLogger("catalogctl")
 
@@ -83,9 +82,9 @@ def serve(
             cause = controller.why_not_ready() if scope["path"] == "/readyz" else None
             await _reply(send, 503 if cause else 200, f"{cause or 'ok'}\n".encode())
 
-    server = _server(admission, certificate)
+    server = server_for(admission, certificate.context if certificate else None)
     rotation = Loop("certificate", certificate.reload if certificate else lambda: None, _CERTIFICATE_SECONDS)
-    with _listen(address) as listener, _listen(metrics_address) as metrics_listener:
+    with listen(address) as listener, listen(metrics_address) as metrics_listener:
         urls = (
             f"{'https' if certificate else 'http'}://{address._replace(port=listener.getsockname()[1])}",
             f"http://{metrics_address._replace(port=metrics_listener.getsockname()[1])}",
@@ -103,28 +102,8 @@ def serve(
             server.should_exit = True
             rotation.stop()
             if thread.is_alive():
-                thread.join(_GRACE_SECONDS + 1)
+                thread.join(GRACE_SECONDS + 1)
     return urls
-
-
-def _server(app: Callable[..., object], certificate: Certificate | None) -> uvicorn.Server:
-    config = uvicorn.Config(
-        app,
-        interface="asgi3",
-        http=_BoundedHeaders,
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
-        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
-    )
-    config.load()
-    config.ssl = certificate.context if certificate else None
-    return uvicorn.Server(config)
 
 
 async def _reply(send: Send, status: int, body: bytes, version: bytes = b"") -> None:

@@ -1,7 +1,8 @@
 """A bundle: the one artifact that binds members, weights and image, and the only thing ever promoted."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import TypeVar, cast
 
 from catalogctl.model.canonical import canonical
@@ -20,7 +21,7 @@ from catalogctl.model.manifest import (
     media_type,
     parse_manifest,
 )
-from catalogctl.model.member import Member
+from catalogctl.model.member import Member, relinked
 from catalogctl.model.names import is_id
 from catalogctl.model.stored import Stored, decode
 from catalogctl.model.value import cached_property
@@ -117,6 +118,24 @@ class Bundle:
 
     def member(self, kind: str, id: str) -> Member | None:
         return self._by_name.get((kind, id))
+
+    def with_members(self, versions: Iterable[Member]) -> "Bundle":
+        """This bundle with these in place of its members of the same kind and id, and every link brought up to date."""
+        members = self._by_name | {(new.kind, new.id): new for new in versions if (new.kind, new.id) in self._by_name}
+
+        @cache
+        def member(kind: str, id: str) -> Member:
+            if (kind, id) not in members:
+                hint = "Only a push from the catalog can add a member."
+                raise InvalidInput(f"the bundle has no {kind} {id}, which the new version references", hint=hint)
+            old = members[kind, id]
+            return Member(kind, id, relinked(old.content, old.definition.links(), target))
+
+        def target(kind: str, link: Link) -> Link:
+            return member(kind, link.id).link
+
+        spec = decode(relinked(self.content, self.spec.links(), target), BundleSpec, "the bundle")
+        return Bundle.of(spec, lambda kind, link: member(kind, link.id))
 
     def follow(self, shape: type[D], link: Link) -> D:
         """The definition behind a link of this bundle or of one of its members."""

@@ -1,5 +1,6 @@
 """A definition as an artifact of its own: canonical bytes, a manifest and a digest."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,8 +43,20 @@ class Member:
         return self.artifact.digest
 
     @property
+    def version(self) -> bytes:
+        """Its own content, apart from the digests of what it links to."""
+        return relinked(self.content, self.definition.links(), lambda kind, link: Link(link.id, ""))
+
+    @property
     def link(self) -> Link:
         return Link(self.id, self.digest)
+
+
+def relinked(content: bytes, links: Iterable[tuple[str, Link]], target: Callable[[str, Link], Link]) -> bytes:
+    """Stored content with other links, and every other byte as it was."""
+    for kind, link in dict.fromkeys(links):
+        content = content.replace(canonical(link), canonical(target(kind, link)))
+    return content
 
 
 def _with_ordered_schemas(value: Any, path: tuple[str, ...]) -> Any:

@@ -7,6 +7,8 @@ from catalogctl.model.errors import UsageError
 DEFAULT_CELL = "default"
 CANARY = "canary"
 PRODUCTION = "production"
+# Not a label: the chain that says which definitions operators own.
+OWNERS = "owners"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
 _NOT_IN_TENANTS = frozenset("/:@")
@@ -61,3 +63,13 @@ def scope_of(cell: str, tenant: str | None = None) -> str:
 def split_scope(scope: str) -> tuple[str, str | None]:
     cell, slash, tenant = scope.partition("/")
     return cell, tenant if slash else None
+
+
+def definition_scope(kind: str, id: str) -> str:
+    """A definition's name in the chain of owners. No id has a backslash, and a scope has only one slash."""
+    return kind + "/" + id.replace("/", "\\")
+
+
+def definition_of(scope: str) -> tuple[str, str]:
+    kind, _, id = scope.partition("/")
+    return kind, id.replace("\\", "/")

@@ -24,7 +24,7 @@ from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
 from catalogctl.model.value import Value, cached_property, field, replace
 
-Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm"]
+Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm", "own", "edit", "return"]
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
 V = TypeVar("V", bound=Hashable)
 
@@ -57,6 +57,8 @@ class Change(Stored):
     expires: Instant | None = None
     # The promotion to another label that an `after` gate asks for.
     after: Digest | None = None
+    # For an operator's edit: the publisher's bundle that it was made from. `set_by` is then the hand-over.
+    base: Digest | None = None
 
 
 class Entry(Stored):

@@ -88,6 +88,10 @@ class Identity(Value):
 Principal = PublicKey | Identity
 
 
+class _SignaturePredicate(msgspec.Struct):
+    authors: tuple[str, ...] = ()
+
+
 class _Subject(Stored):
     digest: dict[str, str]
     name: str | None = None
@@ -120,6 +124,14 @@ class Statement(Value):
     def predicate(self, shape: type[P], subject: str) -> P | None:
         """The predicate, if this is exactly that kind of statement about `subject`."""
         return decode(self._predicate, shape, "a signed predicate") if self.about(subject, shape.type) else None
+
+    @property
+    def authors(self) -> tuple[str, ...]:
+        """Of a signature: the operators, by their names in the policy, whose versions the signer carried on."""
+        try:
+            return msgspec.json.decode(self._predicate, type=_SignaturePredicate).authors
+        except msgspec.MsgspecError:
+            return ()
 
     def refuse_newer_version_of(self, predicate_type: str) -> None:
         if self.predicate_type != predicate_type and self.predicate_type.startswith(predicate_type.removesuffix("1")):

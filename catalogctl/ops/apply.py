@@ -9,6 +9,7 @@ from catalogctl.model.value import Value, replace
 from catalogctl.ops.plan import Step, Waiting, plan_releases
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Moved, Mover
+from catalogctl.publish.ownership import as_pushed
 from catalogctl.publish.promote import plan_promotion
 from catalogctl.source.releases import Release
 
@@ -28,6 +29,11 @@ class Applied(Value):
 
 
 def apply_releases(mover: Mover, releases: Sequence[Release]) -> Applied:
+    drafts = iter(as_pushed(mover.reader, [each.draft for each in releases if each.draft]))
+    releases = [
+        replace(each, draft=(draft := next(drafts)), digest=draft.bundle.digest) if each.draft else each
+        for each in releases
+    ]
     plan = plan_releases(mover, releases)
     if mover.dry_run:
         moves = [outcome for step in plan.steps for outcome in step.move.outcomes]

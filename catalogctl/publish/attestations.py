@@ -33,7 +33,9 @@ def bundle_predicate(bundle: Bundle) -> dict[str, Any]:
     return _without_none(fields)
 
 
-def provenance_predicate(sources: Sequence[str], git: GitState | None, author: str, time: datetime) -> dict[str, Any]:
+def provenance_predicate(
+    sources: Sequence[str], git: GitState | None, authors: Sequence[str], time: datetime
+) -> dict[str, Any]:
     """SLSA provenance v1. `sources` are the bundles' files, relative to the catalog."""
     builder, invocation = _builder()
     parameters = {"bundles": sorted(sources), "catalog": git.path if git else None, "dirty": git.dirty if git else None}
@@ -44,7 +46,7 @@ def provenance_predicate(sources: Sequence[str], git: GitState | None, author: s
         "buildDefinition": {
             "buildType": BUILD_TYPE,
             "externalParameters": _without_none(parameters),
-            "internalParameters": {"authors": [author]},
+            "internalParameters": {"authors": list(authors)},
             "resolvedDependencies": revision,
         },
         "runDetails": {

@@ -11,7 +11,7 @@ from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import starting_head
 from catalogctl.reader.canary import scopes_named
 from catalogctl.reader.label import Label
-from catalogctl.trust.records import ROLES_FOR
+from catalogctl.trust.records import ROLES_FOR, roles_for
 
 
 def plan_retire(mover: Mover, ref: LabelRef, *, expect: str | None = None) -> Move:
@@ -42,10 +42,11 @@ def plan_abort(mover: Mover, ref: LabelRef, *, only: str | None = None, expect: 
 
 def plan_renew(mover: Mover, ref: LabelRef) -> Move:
     """Signs the label afresh, changing no entry."""
-    label = _start(mover, ref)
+    head = starting_head(mover, ref.product, ref.label)
+    label = mover.reader.label_at(ref.product, ref.label, head.record, mover.reader.clock())
     if label.record is None and not mover.repair:
         raise label.nothing_at(None)
-    mover.party(ref.product, *ROLES_FOR["renew"])
+    mover.party(ref.product, *roles_for(ref.label, "renew"))
     outcome = Moved(label.chain.ref, "renew", None, None, changed=True)
     return Move(label.chain.ref, "renew", mover.reader.head(ref.product, ref.label), label.now, (outcome,), renews=True)
 

@@ -51,6 +51,8 @@ class Publisher(Value):
     git: Callable[[], GitState | None] = lambda: None
     warn: Callable[[str], None] = lambda message: None
     legacy_signatures: bool = False
+    # An operator's bundle counts only once `publish_edit` has recorded it.
+    role: str = PUBLISHER
 
 
 def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
@@ -141,7 +143,7 @@ class _ProductPush:
         self._tagged_before = any(stored)
         if policy:
             if publisher.signer:
-                party_in_role(policy, publisher.signer, self._product, PUBLISHER)
+                party_in_role(policy, publisher.signer, self._product, publisher.role)
             for bundle in bundles:
                 if error := refusal([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
                     raise error
@@ -179,8 +181,14 @@ class _ProductPush:
         subjects = [bundle.artifact.descriptor for bundle in bundles]
         digests = {bundle.digest for bundle in bundles}
         sources = [draft.path for draft in self._drafts if draft.bundle.digest in digests]
-        provenance = provenance_predicate(sources, git, _author(signer.principal), utc_now())
-        attachments = signed_attachments(signer, [*subjects, *(item.descriptor for item in members)], SIGNATURE, {})
+        editors = sorted({name for draft in self._drafts if draft.bundle.digest in digests for name in draft.editors})
+        provenance = provenance_predicate(sources, git, [_author(signer.principal), *editors], utc_now())
+        attachments = signed_attachments(
+            signer,
+            [*subjects, *(item.descriptor for item in members)],
+            SIGNATURE,
+            {"authors": editors} if editors else {},
+        )
         attachments += signed_attachments(signer, subjects, PROVENANCE, provenance)
         for bundle, subject in zip(bundles, subjects, strict=True):
             attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, bundle_predicate(bundle))

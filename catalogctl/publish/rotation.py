@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from catalogctl.model.errors import Conflict, NotFound
+from catalogctl.model.names import OWNERS
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.statement import PublicKey
 from catalogctl.reader.reader import Reader
@@ -26,7 +27,9 @@ def with_key_retired(reader: Reader, key: PublicKey, products: Iterable[str]) ->
         )
     if len(holders) > 1:
         raise Conflict(f"several signers have {key}", place=reader.policy.origin, hint="Keep it under one name first.")
-    refs = [LabelRef(product, label) for product in reader.products(products) for label in reader.policy.labels]
+    refs = [
+        LabelRef(product, label) for product in reader.products(products) for label in (*reader.policy.labels, OWNERS)
+    ]
     heads = reader.store.gather(partial(reader.head, ref.product, ref.label) for ref in refs)
     for ref, head in zip(refs, heads, strict=True):
         if head.record and not head.settled:

@@ -10,6 +10,7 @@ from catalogctl.model.names import CANARY, DEFAULT_CELL, is_dns_label, scope_of,
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, Ref
 from catalogctl.model.validation import suggestion
 from catalogctl.model.value import Value
+from catalogctl.publish.ownership import as_pushed
 from catalogctl.publish.promote import CanaryTerms, Wish
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.resolve import resolve
@@ -42,7 +43,7 @@ def target_of(reader: Reader, catalog: Catalog | None, ref: Ref, placement: Plac
                 f"there is no catalog here, so {ref.id!r} cannot be a bundle's id",
                 hint="Name the bundle as PRODUCT@sha256:..., or the catalog with -C DIR.",
             )
-        return target_of_draft(reader, catalog, catalog.draft(ref.id), placement)
+        return target_of_draft(reader, catalog, as_pushed(reader, [catalog.draft(ref.id)])[0], placement)
     if isinstance(ref, DigestRef):
         digest = reader.content(ref.product).published(ref.digest)
         return _Defaults(reader, catalog, ref.product, digest).target(placement)
@@ -52,6 +53,13 @@ def target_of(reader: Reader, catalog: Catalog | None, ref: Ref, placement: Plac
 
 def target_of_draft(reader: Reader, catalog: Catalog, draft: Draft, placement: Placement) -> Target:
     return _Defaults(reader, catalog, draft.bundle.product, draft.bundle.digest, draft).target(placement)
+
+
+def drafts_of(catalog: Catalog, product: str) -> list[Draft]:
+    from catalogctl.source.bundles import product_of
+
+    sources = map(catalog.bundle_file, catalog.bundle_ids())
+    return [source.draft() for source in sources if product_of(source) == product]
 
 
 def products_of(catalog: Catalog) -> list[str]:
@@ -144,8 +152,5 @@ class _Defaults:
         """The files with this digest; if they have been edited since, all of the product's."""
         if self.draft or self.catalog is None:
             return [self.draft] if self.draft else []
-        from catalogctl.source.bundles import product_of
-
-        sources = map(self.catalog.bundle_file, self.catalog.bundle_ids())
-        drafts = [source.draft() for source in sources if product_of(source) == self.product]
+        drafts = drafts_of(self.catalog, self.product)
         return [draft for draft in drafts if draft.bundle.digest == self.digest] or drafts

@@ -31,7 +31,7 @@ def signed_bundle(reader: Reader, product: str, digest: str) -> tuple[Bundle, li
     content = reader.content(product)
 
     def checks(evidence: Sequence[Evidence]) -> list[Check]:
-        return bundle_checks(content.policy, bundle, evidence)
+        return bundle_checks(content.policy, bundle, evidence, reader.edit_of(bundle, evidence))
 
     bundle, _ = both(content.repository, partial(content.bundle, digest), partial(listed, content, [digest]))
     found = discover(content, [digest], lambda found: _all_ok(checks(found)))
@@ -69,7 +69,7 @@ def best_case(reader: Reader, bundle: Bundle, label: str, change: Change, mover:
         case = replace(case, earlier=earlier_promotions(reader.content(bundle.product), case, chain_of))
     evidence = more_evidence(reader, case)
     change = replace(case.change, evidence=digests_of(evidence))
-    return replace(case, evidence=tuple(evidence), change=change)
+    return replace(case, evidence=tuple(evidence), change=change, edit=reader.edit_of(bundle, evidence))
 
 
 def more_evidence(reader: Reader, case: Case) -> list[Evidence]:
@@ -84,7 +84,8 @@ def more_evidence(reader: Reader, case: Case) -> list[Evidence]:
         subjects.extend(filter(is_digest, bundle.outside_digests.values()))
 
     def closed(found: list[Evidence]) -> set[str]:
-        checks = decide(policy, replace(case, evidence=(*case.evidence, *found)), reader.clock())
+        evidence = (*case.evidence, *found)
+        checks = decide(policy, replace(case, evidence=evidence, edit=reader.edit_of(bundle, evidence)), reader.clock())
         return {check.name for check in checks if not check.ok}
 
     found = discover(reader.content(bundle.product), subjects, lambda found: closed(found) <= _NOT_FOUND_BY_TAG)

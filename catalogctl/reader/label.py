@@ -15,7 +15,7 @@ from catalogctl.reader.chain import Chain, Wanted
 from catalogctl.reader.content import Content
 from catalogctl.reader.parallel import both
 from catalogctl.trust.decision import decide, refusal
-from catalogctl.trust.facts import Case, Check, Evidence, SignedRecord
+from catalogctl.trust.facts import Case, Check, Edit, Evidence, SignedRecord
 from catalogctl.trust.gates import gated_labels
 from catalogctl.trust.records import setting_change
 
@@ -50,13 +50,21 @@ class Verdict(Value):
 
 
 class Label:
-    def __init__(self, chain: Chain, record: Record | None, now: datetime, sibling: Callable[[str], Chain]) -> None:
+    def __init__(
+        self,
+        chain: Chain,
+        record: Record | None,
+        now: datetime,
+        sibling: Callable[[str], Chain],
+        edit_of: Callable[[Bundle, Sequence[Evidence]], Edit | None],
+    ) -> None:
         self.chain = chain
         self.record = record
         self.state = state_of(record)
         self.now = now
         self._content = chain.content
         self._sibling = sibling
+        self._edit_of = edit_of
 
     def ref(self, scope: str | None) -> LabelRef:
         return replace(self.chain.ref, scope=scope)
@@ -165,6 +173,7 @@ class Label:
                 setter.signature.party,
                 record.time,
                 restored=restoring or entry.set_by is not None,
+                edit=self._edit_of(bundle, (*evidence, *more)),
             )
             case = replace(case, earlier=earlier_promotions(self._content, case, self._sibling))
             checks = (scope_check, Check.intact(bundle), *decide(content.policy, case, self.now))

@@ -29,7 +29,7 @@ class LogEntry(Value):
 
 def log(reader: Reader, ref: LabelRef) -> Iterator[LogEntry]:
     """Newest first, and lazily. For a scope: the records that changed it, or the cell that a tenant was following."""
-    label = reader.label(ref.product, ref.label)
+    label = reader.label_at(ref.product, ref.label, reader.head(ref.product, ref.label).record, reader.clock())
     if label.record is None:
         raise label.nothing_at(ref.scope)
     if ref.scope is None:

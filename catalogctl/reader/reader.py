@@ -1,14 +1,15 @@
 """A store as one policy sees it. Make a new reader for each command or refresh: it keeps all that it reads."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 
+from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import UsageError, VerificationError
 from catalogctl.model.manifest import Artifact
-from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.names import CANARY, OWNERS, PRODUCTION
 from catalogctl.model.record import Holds, Record, State
 from catalogctl.model.times import utc_now
 from catalogctl.oci.store import Store
@@ -17,7 +18,9 @@ from catalogctl.reader.content import Content
 from catalogctl.reader.label import Label
 from catalogctl.reader.memory import Memory
 from catalogctl.reader.once import Once
+from catalogctl.reader.owners import Owners, may_be_an_edit
 from catalogctl.reader.rounds import Rounds
+from catalogctl.trust.facts import Edit, Evidence
 from catalogctl.trust.policy import Policy
 
 
@@ -37,6 +40,7 @@ class Reader:
     brought: dict[str, Artifact] = field(default_factory=dict, init=False)
     _contents: Once[Content] = field(default_factory=Once, init=False)
     _chains: Once[Chain] = field(default_factory=Once, init=False)
+    _owners: Once[Owners] = field(default_factory=Once, init=False)
     _heads: Once[Head] = field(default_factory=Once, init=False)
 
     def warn(self, message: str) -> None:
@@ -47,7 +51,8 @@ class Reader:
         return self._contents.get(product, lambda: Content(self.store.repository(product), product, self.policy))
 
     def chain(self, product: str, label: str) -> Chain:
-        self.policy.gates(product, label)  # Only the labels that the policy lists exist.
+        if label != OWNERS:
+            self.policy.gates(product, label)  # Only the labels that the policy lists exist.
         content = self.content(product)
         rounds = Rounds(content.repository, label, self.settle, self.sleep)
         return self._chains.get((product, label), lambda: Chain(content, rounds, self.memory, self.warn))
@@ -64,10 +69,18 @@ class Reader:
         self._heads.put((product, label), head)
 
     def label(self, product: str, label: str, wanted: Wanted = lambda record: ()) -> Label:
+        self.policy.gates(product, label)
         return self.label_at(product, label, self.head(product, label, wanted).record, self.clock())
 
+    def owners(self, product: str) -> Owners:
+        head = self.head(product, OWNERS)
+        return self._owners.get((product, head.record), lambda: Owners(self.chain(product, OWNERS), head))
+
+    def edit_of(self, bundle: Bundle, evidence: Sequence[Evidence]) -> Edit | None:
+        return self.owners(bundle.product).edit_of(bundle) if may_be_an_edit(self.policy, bundle, evidence) else None
+
     def label_at(self, product: str, label: str, record: Record | None, now: datetime) -> Label:
-        return Label(self.chain(product, label), record, now, partial(self.chain, product))
+        return Label(self.chain(product, label), record, now, partial(self.chain, product), self.edit_of)
 
     def holds(self, product: str, label: str, *, despite_failures: bool = False) -> Holds:
         """What is held out of `label`: by its own rollbacks and, for canary and production, by any label's."""

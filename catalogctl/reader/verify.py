@@ -6,7 +6,7 @@ from functools import partial
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import BrokenHistory, CatalogError, NotFound, Rewound, VerificationError
-from catalogctl.model.names import PRODUCTION
+from catalogctl.model.names import OWNERS, PRODUCTION
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.value import Value
@@ -72,7 +72,9 @@ def verify(reader: Reader, refs: Sequence[DigestRef | LabelRef], asked: Asked = 
 
 def verify_all(reader: Reader, products: Iterable[str], asked: Asked = _USUAL) -> list[Result]:
     """Every scope of every label. Finding none is an error, so that a wrong registry never passes."""
-    refs = [LabelRef(product, label) for product in products for label in reader.policy.labels]
+    refs = [
+        LabelRef(product, label) for product in products for label in [*reader.policy.labels, *[OWNERS] * asked.history]
+    ]
     found = reader.store.gather(partial(_verify_label, reader, ref, asked) for ref in refs)
     if results := [result for results in found for result in results]:
         return results
@@ -103,7 +105,20 @@ def _verify_bundle(reader: Reader, ref: DigestRef, asked: Asked) -> Result:
     )
 
 
+def _verify_owners(reader: Reader, ref: LabelRef) -> list[Result]:
+    try:
+        record = reader.head(ref.product, OWNERS).record
+    except VerificationError as error:
+        return [Result(str(ref), (Check.failed("record", error),))]
+    chain = reader.chain(ref.product, OWNERS)
+    return (
+        [Result(str(chain.ref), (_history(reader, chain, record),), None, record.seq, record.digest)] if record else []
+    )
+
+
 def _verify_label(reader: Reader, ref: LabelRef, asked: Asked) -> list[Result]:
+    if ref.label == OWNERS:
+        return _verify_owners(reader, ref)
     try:
         label = reader.label(ref.product, ref.label, wanting(ref.scope))
         record = label.record

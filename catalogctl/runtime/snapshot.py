@@ -7,6 +7,7 @@ from typing import Literal, TypeVar, cast
 from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.manifest import Descriptor
+from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Hold
 from catalogctl.model.stored import Stored
 from catalogctl.model.tags import record_signature_tag
@@ -15,6 +16,7 @@ from catalogctl.oci.store import ReadRepository, Repository, Store
 T = TypeVar("T")
 
 _SIGNATURE_TAGS = record_signature_tag("")
+_PRESENT = b"present"
 
 
 class Origin(Stored):
@@ -75,7 +77,7 @@ class Recording:
     def get_manifest(self, reference: str) -> bytes | None:
         if is_digest(reference) or reference.startswith(_SIGNATURE_TAGS):
             return self._get(reference, lambda live: live.get_manifest(reference))
-        manifest = self._live.get_manifest(reference) if self._live else None
+        manifest = self._tag(reference, lambda live: live.get_manifest(reference))
         if manifest:
             self.used[digest_of(manifest)] = manifest
         return manifest
@@ -84,7 +86,7 @@ class Recording:
         return self._get(digest, lambda live: live.get_blob(digest, size), size)
 
     def has_manifest(self, reference: str) -> bool:
-        return self._live is not None and self._live.has_manifest(reference)
+        return self._tag(reference, lambda live: _PRESENT if live.has_manifest(reference) else None) is not None
 
     def tags(self) -> list[str]:
         return self._live.tags() if self._live else []
@@ -94,6 +96,15 @@ class Recording:
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         return self._live.gather(calls) if self._live else [call() for call in calls]
+
+    def _tag(self, tag: str, fetch: Callable[[ReadRepository], bytes | None]) -> bytes | None:
+        """The tags of the chain of owners are kept too, as an operator's bundle is judged by its newest record."""
+        if tag.partition(".")[0] != OWNERS:
+            return fetch(self._live) if self._live else None
+        data = fetch(self._live) if self._live else self.used.get(tag) or self._known.get(tag)
+        if data is not None:
+            self.used[tag] = data
+        return data
 
     def _get(self, name: str, fetch: Callable[[ReadRepository], bytes | None], size: int | None = None) -> bytes | None:
         if name in self._failures:

@@ -19,3 +19,6 @@ class Draft(Value):
     cells: tuple[str, ...] = ()
     label: str | None = None
     canary: CanaryDefaults | None = None
+    # Once operators' versions have been put in: those definitions as KIND/ID, and who has edited them.
+    kept: tuple[str, ...] = ()
+    editors: frozenset[str] = frozenset()

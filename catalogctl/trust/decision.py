@@ -1,15 +1,15 @@
 """The decision: one pure function of policy, signed facts and clock, shared by writers and every kind of reader."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime, timedelta
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, Expired, GateClosed, Revoked, Untrusted
+from catalogctl.model.errors import CatalogError, Expired, GateClosed, InvalidInput, Revoked, Untrusted
 from catalogctl.model.record import Record
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.times import format_duration, format_instant
-from catalogctl.trust.facts import Case, Check, Evidence
+from catalogctl.trust.facts import Case, Check, Edit, Evidence
 from catalogctl.trust.gates import gate_checks
 from catalogctl.trust.policy import PUBLISHER, Policy
 
@@ -23,15 +23,20 @@ MAX_CLOCK_SKEW = timedelta(minutes=5)
 
 def decide(policy: Policy, case: Case, now: datetime) -> list[Check]:
     """Every check of a bundle's claim to a label. It may be served if all are ok."""
-    checks = [*bundle_checks(policy, case.bundle, case.evidence), *gate_checks(policy, case)]
+    checks = [*bundle_checks(policy, case.bundle, case.evidence, case.edit), *gate_checks(policy, case)]
     if case.change.expires:
         checks.append(_expiry(case.change.expires, case.time, now))
     return checks
 
 
-def bundle_checks(policy: Policy, bundle: Bundle, evidence: Sequence[Evidence]) -> list[Check]:
+def bundle_checks(
+    policy: Policy, bundle: Bundle, evidence: Sequence[Evidence], edit: Edit | None = None
+) -> list[Check]:
     """What holds for every use of a bundle, whatever its label."""
-    return [_signature(policy, bundle, evidence), not_revoked(policy, bundle)]
+    signature = publisher_signature(policy, bundle, evidence)
+    if edit and not signature.ok:
+        signature = _operator_signature(policy, bundle, edit)
+    return [signature, not_revoked(policy, bundle)]
 
 
 def freshness(policy: Policy, head: Record, now: datetime) -> list[Check]:
@@ -59,7 +64,7 @@ def refusal(checks: Iterable[Check], place: str) -> CatalogError | None:
     return combined
 
 
-def _signature(policy: Policy, bundle: Bundle, evidence: Sequence[Evidence]) -> Check:
+def publisher_signature(policy: Policy, bundle: Bundle, evidence: Sequence[Evidence]) -> Check:
     signatures = [item for item in evidence if item.statement.about(bundle.digest, SIGNATURE)]
     refusals = [item.refusal(policy, bundle.product, PUBLISHER) for item in signatures]
     if None in refusals:
@@ -72,6 +77,36 @@ def _signature(policy: Policy, bundle: Bundle, evidence: Sequence[Evidence]) -> 
             hint="Run `catalogctl push` with a publisher's key.",
         ),
     )
+
+
+def beyond_an_edit(base: Bundle, bundle: Bundle, owned: Collection[tuple[str, str]]) -> str | None:
+    """What `bundle` changes in `base` that an operator may not, or None."""
+    if bundle.outside_digests != base.outside_digests:
+        return "the weights or the image"
+    try:
+        if base.with_members(m for m in bundle.members if (m.kind, m.id) in owned).digest == bundle.digest:
+            return None
+    except InvalidInput:
+        pass
+    versions = {(member.kind, member.id): member.version for member in base.members}
+    others = [m for m in bundle.members if versions.get((m.kind, m.id)) != m.version]
+    foreign = [f"{m.kind}/{m.id}" for m in others if (m.kind, m.id) not in owned or (m.kind, m.id) not in versions]
+    return f"{', '.join(foreign)}, which code owns" if foreign else "the bundle's own fields"
+
+
+def _operator_signature(policy: Policy, bundle: Bundle, edit: Edit) -> Check:
+    operator, base = edit.record.signature.party, short(edit.base.digest)
+    of_base = publisher_signature(policy, edit.base, edit.base_evidence)
+    if beyond := beyond_an_edit(edit.base, bundle, edit.owned):
+        cause = f"it changes {beyond}"
+    elif not of_base.ok:
+        cause = of_base.detail
+    elif edit.record.record.digest in policy.revoked:
+        cause = "its record is revoked"
+    else:
+        return Check("signature", f"edited by the operator {operator}, from {base}, {of_base.detail}")
+    error = Untrusted(f"{operator}'s edit of {base} does not count: {cause}", hint="Push it with a publisher's key.")
+    return Check.failed("signature", error)
 
 
 def not_revoked(policy: Policy, bundle: Bundle) -> Check:

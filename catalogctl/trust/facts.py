@@ -47,6 +47,18 @@ class SignedRecord(Value):
     signature: Evidence
 
 
+class Edit(Value):
+    """An operator's claim that a bundle is `base` with other versions of definitions that operators owned then."""
+
+    record: SignedRecord
+    base: Bundle
+    base_evidence: tuple[Evidence, ...]
+    # By kind and id; a publisher handed each over.
+    owned: frozenset[tuple[str, str]]
+    # Every operator who has edited one of them since.
+    editors: frozenset[str]
+
+
 class Case(Value):
     """A bundle's claim to a label: as a record made it, or as a writer is about to."""
 
@@ -60,6 +72,8 @@ class Case(Value):
     earlier: tuple[Record, ...] = ()
     # A rollback brought it back.
     restored: bool = False
+    # For a bundle that no publisher signed.
+    edit: Edit | None = None
 
 
 class Check(Value):

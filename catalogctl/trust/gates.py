@@ -209,7 +209,7 @@ def eval_refusal(policy: Policy, product: str, item: Evidence, run: EvalPredicat
 def approval_refusal(policy: Policy, case: Case, item: Evidence, role: str, *, may_be_mover: bool) -> str | None:
     if refused := item.refusal(policy, case.bundle.product, role):
         return refused
-    if item.party.aliases & authors_of(case):
+    if item.party.aliases & authors_of(policy, case):
         return f"{item.party} is an author of the bundle"
     if not may_be_mover and item.party.aliases & case.mover.aliases:
         return f"{item.party} is the one who moves the label"
@@ -222,9 +222,13 @@ def tools_to_review(bundle: Bundle) -> list[str]:
     ]
 
 
-def authors_of(case: Case) -> frozenset[str]:
-    signatures = (item for item in case.evidence if item.statement.about(case.bundle.digest, SIGNATURE))
-    return frozenset().union(*(item.party.aliases for item in signatures))
+def authors_of(policy: Policy, case: Case) -> frozenset[str]:
+    """Whoever signed the bundle or its base, and every operator whose edit is in it."""
+    signatures = [item for item in case.evidence if item.statement.about(case.bundle.digest, SIGNATURE)]
+    signatures += case.edit.base_evidence if case.edit else ()
+    carried = [name for item in signatures if item.party.names for name in item.statement.authors]
+    editors = case.edit.editors if case.edit else frozenset()
+    return policy.aliases(editors.union(carried, *(item.party.aliases for item in signatures)))
 
 
 def _aside(ignored: list[str]) -> str:

@@ -17,6 +17,7 @@ RELEASER = "releaser"
 EVALUATOR = "evaluator"
 ON_CALL = "on-call"
 BUILDER = "builder"
+OPERATOR = "operator"
 
 DEFAULT_MAX_PERCENT = 10
 
@@ -144,13 +145,13 @@ class Policy(Value, eq=False):
         matching = [item for item in self.credentials if principal and item.matches(principal)]
         names = frozenset(item.name for item in matching)
         retired_at = next((item.retired_at for item in matching if item.retired_at is not None), None)
-        return Party(names, self._aliases(names), retired_at)
+        return Party(names, self.aliases(names), retired_at)
 
     def _overrides(self, product: str, section: str) -> Mapping[str, Any]:
         overrides: Mapping[str, Any] = self.document.get("products", {}).get(product, {}).get(section, {})
         return overrides
 
-    def _aliases(self, names: frozenset[str]) -> frozenset[str]:
+    def aliases(self, names: frozenset[str]) -> frozenset[str]:
         while True:
             wider = names.union(*(group for group in self._sharing if group & names))
             if wider == names:

@@ -2,11 +2,11 @@
 
 from catalogctl.model.digests import short
 from catalogctl.model.errors import BrokenHistory, Malformed, Revoked, Untrusted, WrongName
-from catalogctl.model.names import CANARY, split_scope
+from catalogctl.model.names import CANARY, OWNERS, split_scope
 from catalogctl.model.record import Action, Change, Entry, Header, Record, ancestors_after, state_of
 from catalogctl.model.statement import RecordPredicate
 from catalogctl.trust.facts import Evidence, SignedRecord
-from catalogctl.trust.policy import ON_CALL, RELEASER, Policy
+from catalogctl.trust.policy import ON_CALL, OPERATOR, PUBLISHER, RELEASER, Policy
 
 ROLES_FOR: dict[Action, tuple[str, ...]] = {
     "promote": (RELEASER,),
@@ -17,6 +17,20 @@ ROLES_FOR: dict[Action, tuple[str, ...]] = {
     "abort": (RELEASER, ON_CALL),
     "confirm": (RELEASER, ON_CALL),
 }
+
+OWNERS_ROLES_FOR: dict[Action, tuple[str, ...]] = {
+    "own": (PUBLISHER,),
+    "edit": (OPERATOR,),
+    "return": (PUBLISHER, OPERATOR),
+    "renew": (PUBLISHER,),
+    "confirm": (PUBLISHER, OPERATOR),
+}
+
+
+def roles_for(label: str, action: Action) -> tuple[str, ...]:
+    if roles := (OWNERS_ROLES_FOR if label == OWNERS else ROLES_FOR).get(action):
+        return roles
+    raise Malformed(f"{action} is not an action of {label}")
 
 
 def check_names(policy: Policy, product: str, label: str, record: Record, seq: int | None = None) -> None:
@@ -35,7 +49,7 @@ def check_signature(policy: Policy, record: Record, signature: Evidence) -> None
     """Its signature is a record's, is about this record, and comes from a role that may take its action."""
     header = record.header
     what = f"record {header.seq} ({header.action}, {short(record.digest)})"
-    if refusal := signature.refusal(policy, header.product, *ROLES_FOR[header.action]):
+    if refusal := signature.refusal(policy, header.product, *roles_for(header.label, header.action)):
         raise Untrusted(f"{what} is not trusted: {refusal}")
     signature.statement.refuse_newer_version_of(RecordPredicate.type)
     wanted = RecordPredicate(header.domain, header.product, header.label, header.seq)
@@ -54,6 +68,10 @@ def check_step(record: Record, previous: Record | None) -> None:
         raise BrokenHistory(f"the scopes and holds in {what} are not the previous record's plus its declared changes")
     if not all(_allowed(header, scope, change) for scope, change in record.changes.items()):
         raise Malformed(f"{what} makes a change that a {header.action} of {header.label} cannot make")
+    for scope, change in record.changes.items() if header.action == "edit" else ():
+        entry = before.entries.get(scope)
+        if not (entry and entry.bundle and change.set_by == (entry.set_by or entry.changed_in)):
+            raise BrokenHistory(f"{what} edits {scope}, which no operator owned then")
     if (record.lifts or header.action == "break-glass") and not (header.reason or "").strip():
         raise Malformed(f"{what} lifts a hold or breaks glass without a reason")
     if any(
@@ -68,7 +86,15 @@ def check_step(record: Record, previous: Record | None) -> None:
 
 def _allowed(header: Header, scope: str, change: Change) -> bool:
     action, label = header.action, header.label
+    if action not in (OWNERS_ROLES_FOR if label == OWNERS else ROLES_FOR) or (change.base is not None) != (
+        action == "edit"
+    ):
+        return False
     match action:
+        case "own":
+            return change.bundle is not None and change == Change(change.bundle)
+        case "edit":
+            return change.bundle is not None and (change.canary, change.expires, change.after) == (None, None, None)
         case "promote" | "break-glass":
             return (
                 change.bundle is not None
@@ -84,7 +110,7 @@ def _allowed(header: Header, scope: str, change: Change) -> bool:
             return label != CANARY and bool(restores or back_to_its_cell)
         case "abort":
             return label == CANARY and change == Change()
-        case "retire":
+        case "retire" | "return":
             return change == Change()
         case "renew" | "confirm":
             return False

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.commands.serve import _log_to_stderr
 from catalogctl.cli.options import Directory, Json, Registry
 from catalogctl.cli.report import Document, Report
+from catalogctl.cli.services import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import UsageError
@@ -51,7 +51,7 @@ def command(
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
     from catalogctl.cluster.labels import Labels
-    from catalogctl.runtime.http.access import Address, _is_loopback
+    from catalogctl.runtime.http.access import Address, is_loopback
 
     workspace = Workspace(ctx)
     try:
@@ -63,13 +63,10 @@ def command(
         raise missing_extra("cluster", "the controller") from None
 
     address, metrics_address = Address.parse(listen), Address.parse(metrics_listen)
-    if trust is None:
-        raise UsageError("no trust policy is named", hint="Name one with --trust or CATALOG_TRUST.")
-    if not 0 < ttl <= 86_400:
-        raise UsageError("--ttl is not a number of seconds above 0, up to a day", hint="Try --ttl 10.")
+    trust = named_policy(trust, ttl)
     if bool(tls_cert) != bool(tls_key):
         raise UsageError("--tls-cert and --tls-key go together", hint="Give both.")
-    if not tls_cert and not _is_loopback(address.host):
+    if not tls_cert and not is_loopback(address.host):
         raise UsageError(f"{address} is not on loopback, so it needs TLS", hint="Give --tls-cert and --tls-key.")
     token = checked_token(worker_token_file.read_text("utf-8-sig", "replace").strip() if worker_token_file else None)
     certificate = Certificate(tls_cert, tls_key) if tls_cert and tls_key else None
@@ -79,7 +76,7 @@ def command(
     def announce(webhook: str, metrics: str) -> None:
         print(f"Listening on {webhook}\nMetrics on {metrics}", file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    _log_to_stderr()
+    log_to_stderr()
     controller = Controller(client, labels, ttl, token)
     try:
         urls = serve(controller, address, metrics_address, certificate, announce)

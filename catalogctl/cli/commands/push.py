@@ -25,10 +25,12 @@ from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted
 from catalogctl.cli.workspace import Workspace
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.publish.drafts import push_drafts
 from catalogctl.publish.move import Moved
-from catalogctl.publish.push import Publisher, Pushed, push
+from catalogctl.publish.push import Publisher, Pushed
 from catalogctl.publish.release import promote_all
 from catalogctl.publish.targets import Placement, target_of_draft
+from catalogctl.trust.policy import Policy
 
 
 class BundleDocument(Document):
@@ -37,6 +39,8 @@ class BundleDocument(Document):
     digest: str
     ref: str
     changed: bool
+    # The definitions, as KIND/ID, in which it has the operators' version and not the working tree's.
+    kept: list[str]
 
 
 class Output(Document):
@@ -65,7 +69,8 @@ def command(
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> Report:
-    """An error finding stops it before any upload. What is already there is not sent again.
+    """An error finding stops it before any upload. What is already there is not sent again. A definition that
+    operators own keeps their version. With an operator's key, it publishes an edit of what they own.
 
     Example:
       catalogctl push support-agent --to staging
@@ -86,7 +91,9 @@ def command(
     error: CatalogError | None = lint_error(findings, "Nothing was uploaded. Fix them, and push again.") or no_key
     if not error:
         drafts = [catalog.draft(bundle_id) for bundle_id in ids]
-        targets = [target_of_draft(workspace.reader, catalog, draft, placement) for draft in drafts] if to else []
+        # Wrong usage is refused before anything is uploaded.
+        for draft in drafts if to else ():
+            target_of_draft(workspace.reader, catalog, draft, placement)
         mover = workspace.mover if to else None
         policy = workspace.policy if workspace.policy_path else None
         workspace.progress(f"Pushing {counted(len(drafts), 'bundle')}")
@@ -94,7 +101,9 @@ def command(
         publisher = Publisher(
             workspace.store, workspace.signer, policy, dry_run, lambda: workspace.git, workspace.warn, legacy
         )
-        pushed = push(publisher, drafts)
+        reader = workspace.reader_with(policy or Policy.trusting_nobody()) if not to else workspace.reader
+        pushed = push_drafts(publisher, reader, drafts, catalog.settings.exceptions, workspace.reason)
+        targets = [target_of_draft(reader, catalog, item.draft, placement) for item in pushed] if to else []
         try:
             moves = promote_all(mover, targets, [item.draft.bundle for item in pushed if item.changed]) if mover else []
         except CatalogError as failure:
@@ -112,11 +121,17 @@ def command(
             )
             for item in pushed
         )
+        for item in pushed:
+            if item.draft.kept:
+                out.line(f"{item.draft.id} keeps the operators' version of {', '.join(item.draft.kept)}.")
         show_moves(out, moves)
         if dry_run and pushed:
             out.line(("Dry run: nothing was written.", "dim"))
 
-    documents = [BundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed) for p in pushed]
+    documents = [
+        BundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed, list(p.draft.kept))
+        for p in pushed
+    ]
     return Report(Output(documents, move_documents(moves), finding_documents(findings), dry_run), show, error)
 
 

@@ -1,4 +1,3 @@
-import logging
 import os
 import sys
 from pathlib import Path
@@ -9,7 +8,8 @@ import typer
 
 from catalogctl.cli.options import Directory, Json, Registry
 from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import OK, visible
+from catalogctl.cli.services import log_to_stderr, named_policy
+from catalogctl.cli.terminal import OK
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import UsageError
 
@@ -68,13 +68,10 @@ def command(
     address = Address.parse(listen)
     token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("CATALOG_SERVE_TOKEN")
     access = Access(address, token and token.strip())
-    if trust is None:
-        raise UsageError("no trust policy is named", hint="Name one with --trust or CATALOG_TRUST.")
-    if not 0 < ttl <= 86_400:
-        raise UsageError("--ttl is not a number of seconds above 0, up to a day", hint="Try --ttl 10.")
+    trust = named_policy(trust, ttl)
 
     def announce(url: str) -> None:
-        _log_to_stderr()
+        log_to_stderr()
         print(f"Listening on {url}", file=sys.stderr if as_json else sys.stdout, flush=True)
 
     with Resolver(
@@ -113,16 +110,3 @@ def _known_products(workspace: Workspace, fallback: Path | None) -> set[str]:
     shipped = open_fallback(fallback)
     named = workspace.policy.document.get("products", ())
     return {*workspace.memory.products(), *named, *((shipped.products() or ()) if shipped else ())}
-
-
-class _Visible(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        return visible(super().formatMessage(record))
-
-
-def _log_to_stderr() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Visible("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
-    log = logging.getLogger("catalogctl")
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)

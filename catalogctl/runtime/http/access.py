@@ -36,7 +36,7 @@ class Access:
     """With a token, the token decides. Without one, only programs on this machine may ask, and no web page."""
 
     def __init__(self, address: Address, token: str | None) -> None:
-        if token is None and not _is_loopback(address.host):
+        if token is None and not is_loopback(address.host):
             raise UsageError(
                 f"{address} is not on loopback, so it needs a token",
                 hint="Give one with --token-file or CATALOG_SERVE_TOKEN, or listen on 127.0.0.1.",
@@ -72,10 +72,10 @@ def _refuse_web_pages(headers: dict[bytes, bytes]) -> None:
 @lru_cache(maxsize=16)
 def _names_loopback(host: bytes) -> bool:
     match = _HOST_AND_PORT.fullmatch(host.decode("latin-1").lower())
-    return match is not None and _is_loopback(match[1] or match[2])
+    return match is not None and is_loopback(match[1] or match[2])
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import ssl
 from collections.abc import Callable
 
 from catalogctl.model.errors import CatalogError
@@ -19,7 +20,7 @@ try:
 except ImportError:
     raise missing_extra("serve", "serving over HTTP") from None
 
-_GRACE_SECONDS = 5
+GRACE_SECONDS = 5
 # Longer than clients and proxies keep an idle connection, so that they close it and no request is lost.
 _KEEP_ALIVE_SECONDS = 120
 _MAX_HEAD_BYTES = 64 * 1024
@@ -49,7 +50,7 @@ def serve(
     resolver: Resolver, startup: Startup, address: Address, access: Access, announce: Callable[[str], None]
 ) -> str:
     """Returns the URL that it listened on, once it has stopped."""
-    with _listen(address) as listener:
+    with listen(address) as listener:
         url = f"http://{address._replace(port=listener.getsockname()[1])}"
 
         def started() -> None:
@@ -65,6 +66,18 @@ def serve(
 
 def run(app: Callable[..., object], listener: socket.socket, started: Callable[[], None]) -> None:
     """Any ASGI application, until SIGTERM or SIGINT. Requests in progress get a few seconds to finish."""
+    server = server_for(app)
+    # When it has stopped, uvicorn raises the signal again, and the default handler would end the process with it.
+    before = {number: signal.signal(number, server.handle_exit) for number in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        started()
+        server.run([listener])
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def server_for(app: Callable[..., object], tls: ssl.SSLContext | None = None) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
         interface="asgi3",
@@ -77,25 +90,19 @@ def run(app: Callable[..., object], listener: socket.socket, started: Callable[[
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
+        timeout_graceful_shutdown=GRACE_SECONDS,
     )
-    server = uvicorn.Server(config)
-    # When it has stopped, uvicorn raises the signal again, and the default handler would end the process with it.
-    before = {number: signal.signal(number, server.handle_exit) for number in (signal.SIGTERM, signal.SIGINT)}
-    try:
-        started()
-        server.run([listener])
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+    config.load()
+    config.ssl = tls
+    return uvicorn.Server(config)
 
 
-def _listen(address: Address) -> socket.socket:
+def listen(address: Address) -> socket.socket:
     try:
         listener = socket.create_server(address, family=socket.AF_INET6 if ":" in address.host else socket.AF_INET)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0].lower()
-        raise CatalogError(cause, place=str(address), hint="Choose another address with --listen.") from None
+        raise CatalogError(cause, place=str(address), hint="Choose another address to listen on.") from None
     # asyncio sets this only on sockets that it made itself; without it each answer waits 40 ms.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

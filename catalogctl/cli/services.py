@@ -1,0 +1,29 @@
+"""What the commands that keep running have in common."""
+
+import logging
+from pathlib import Path
+
+from catalogctl.cli.terminal import visible
+from catalogctl.model.errors import UsageError
+
+
+def named_policy(trust: Path | None, ttl: float) -> Path:
+    """A service takes no policy that merely lies near its working folder."""
+    if trust is None:
+        raise UsageError("no trust policy is named", hint="Name one with --trust or CATALOG_TRUST.")
+    if not 0 < ttl <= 86_400:
+        raise UsageError("--ttl is not a number of seconds above 0, up to a day", hint="Try --ttl 10.")
+    return trust
+
+
+class _Visible(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return visible(super().formatMessage(record))
+
+
+def log_to_stderr() -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Visible("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    log = logging.getLogger("catalogctl")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)

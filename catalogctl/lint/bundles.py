@@ -1,0 +1,32 @@
+"""Linting a bundle that no catalog holds, such as an operator's edit, through the files that give it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from catalogctl.lint.finding import Finding
+from catalogctl.lint.run import lint_drafts
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import InvalidInput
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.export import bundle_files
+from catalogctl.source.settings import SETTINGS_FILE
+
+
+def lint_bundle(bundle: Bundle, exceptions: Mapping[str, str]) -> list[Finding]:
+    """`exceptions` are the reasons by fingerprint, as in catalog.yaml."""
+    listed = [{"fingerprint": fingerprint, "reason": reason} for fingerprint, reason in exceptions.items()]
+    files = bundle_files(bundle) | {SETTINGS_FILE: json.dumps({"lint": {"exceptions": listed}}).encode()}
+    with TemporaryDirectory(prefix="catalogctl-") as folder:
+        for name, data in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(data)
+        return lint_drafts(Catalog(Path(folder)), [bundle.product])
+
+
+def require_clean(bundle: Bundle, exceptions: Mapping[str, str]) -> None:
+    for finding in lint_bundle(bundle, exceptions):
+        if finding.severity == "error":
+            message = f"with the operators' versions, {finding.message}"
+            raise InvalidInput(message, path=finding.path, line=finding.line, hint=finding.hint)
