@@ -1,0 +1,132 @@
+"""A status as text: the next actions, then each product."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
+from catalogctl.model.digests import short
+from catalogctl.ops.status.actions import by_urgency
+from catalogctl.ops.status.values import Action, CellStatus, DefinitionStatus, Kind, ProductStatus, ScopeStatus
+
+_VERBS: dict[Kind, Span] = {
+    "fix": ("fix", "bold red"),
+    "resolve": ("resolve a conflict", "bold red"),
+    "ship-image": ("ship an image first", "bold red"),
+    "restart": ("restart the engine", "bold yellow"),
+    "reload": ("reload", "bold yellow"),
+    "held": ("held", "bold yellow"),
+    "publish": ("publish", "bold cyan"),
+    "gate": ("open a gate", "bold cyan"),
+    "promote": ("promote", "bold cyan"),
+    "check": ("check", "bold yellow"),
+    "nothing": ("", "dim"),
+}
+_NONE: Span = ("-", "dim")
+_MOST_GROUPS = 8
+
+
+def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bool) -> None:
+    """Unless `in_full`, definitions that code owns and that need nothing are only counted."""
+    if not products:
+        out.line("There is no product yet. Add a bundle to the catalog, and run `catalogctl push`.")
+        return
+    owners = {
+        action: [each for each in products if action in each.actions] for each in products for action in each.actions
+    }
+    out.line(("Next" if owners else "Nothing to do.", "bold"))
+    for action in by_urgency(owners):
+        _show_action(out, action, owners[action])
+    for product in products:
+        out.line()
+        out.line((f"{product.product}:{product.label}", "bold"), (f"  {_fleet(product)}", "dim"))
+        out.table(_scope_rows(product.cells), indent=2)
+        _show_definitions(out, product, in_full)
+    out.line()
+    spare = set.intersection(
+        *({(it.kind, it.id) for it in each.definitions if it.ships == "no-bundle"} for each in products)
+    )
+    if spare:
+        out.line(("In no bundle: ", "dim"), some_of([f"{kind}/{id}" for kind, id in sorted(spare)], 12))
+    for note in dict.fromkeys(note for product in products for note in product.notes):
+        out.line((note, "dim"))
+
+
+def _show_action(out: Terminal, action: Action, products: Sequence[ProductStatus]) -> None:
+    out.line(
+        "  ", (some_of([each.product for each in products]), "bold"), "  ", _VERBS[action.kind], ": ", action.summary
+    )
+    gates = [gate for product in products for each in product.pending if each.next == action for gate in each.gates]
+    if action.command and action.kind != "gate":
+        out.line("      ", (action.command, "cyan"))
+    for gate in dict.fromkeys(
+        f"{gate.name}: {gate.detail}" + ("" if gate.commands else f". {gate.hint}") for gate in gates
+    ):
+        out.line("      ", (gate, "dim"))
+    for command in dict.fromkeys(command for gate in gates for command in gate.commands):
+        out.line("      ", (command, "cyan"))
+
+
+def _fleet(product: ProductStatus) -> str:
+    workers = {worker.name for cell in product.cells for worker in cell.workers}
+    state = "converged" if product.converged else "not converged"
+    return counted(len(product.cells), "cell") + (f", {counted(len(workers), 'worker')}, {state}" if workers else "")
+
+
+def _scope_rows(cells: Sequence[CellStatus]) -> Iterator[list[Span]]:
+    """Scopes that fare alike share a row, and those in trouble come first."""
+    groups: dict[tuple[bool, str | None, str], list[str]] = {}
+    for cell in cells:
+        whys = sorted({worker.why.replace("-", " ") for worker in cell.workers if worker.why})
+        for scope in (cell, *cell.tenants):
+            notes = [*_remarks(scope), *([f"workers: {', '.join(whys)}"] if whys and scope is cell else [])]
+            fine = not scope.failures and not (scope is cell and cell.drift == "drifted")
+            groups.setdefault((fine, scope.bundle_digest, "; ".join(notes)), []).append(scope.scope)
+    ordered = sorted(groups.items(), key=lambda group: group[0][0])
+    for (fine, digest, remarks), scopes in ordered[:_MOST_GROUPS]:
+        mark = FAILED if not fine else OK if digest else _NONE
+        yield [mark, short(digest) if digest else "nothing", some_of(scopes, 4), (remarks, "yellow")]
+    if rest := ordered[_MOST_GROUPS:]:
+        yield [" ", "", (f"and {counted(sum(len(scopes) for _, scopes in rest), 'more scope')}; see --json", "dim"), ""]
+
+
+def _remarks(scope: ScopeStatus) -> Iterator[str]:
+    if scope.failures:
+        yield "its canary fails verification" if scope.bundle_digest else "fails verification"
+    if scope.canary:
+        yield f"canary {short(scope.canary.bundle_digest)} at {scope.canary.percent:g}%"
+    if scope.break_glass_until:
+        yield f"break-glass until {scope.break_glass_until}"
+    if scope.holds:
+        yield f"held out: {some_of([short(hold.bundle_digest) for hold in scope.holds], 2)}"
+
+
+def _show_definitions(out: Terminal, product: ProductStatus, in_full: bool) -> None:
+    bundled = [each for each in product.definitions if each.ships != "no-bundle"]
+    shown = [each for each in bundled if in_full or each.next.kind != "nothing" or each.owner != "code"]
+    if shown:
+        header = ("definition", "owner", "draft", "published", product.label, "running", "next")
+        out.table((_definition_row(each, product.label) for each in shown), header, indent=2)
+    if rest := len(bundled) - len(shown):
+        out.line((f"  {counted(rest, 'more definition' if shown else 'definition')} with nothing to do", "dim"))
+    if in_full and product.handlers:
+        out.line((f"  Handlers, which ship only in code: {some_of(product.handlers)}", "dim"))
+
+
+def _definition_row(item: DefinitionStatus, label: str) -> list[Span]:
+    running = [f"{_brief(each.digest) or '?'} {each.source or 'unknown'}" for each in item.running or ()]
+    return [
+        f"{item.kind}/{item.id}",
+        item.owner + (f" v{item.owner_version}" if item.owner_version else ""),
+        _brief(item.draft) or (("broken", "red") if item.path else _NONE),
+        _brief(item.published) or ("only in code", "yellow"),
+        _few(_brief(version.digest) for version in item.labels[label]),
+        ("unknown", "dim") if item.running is None else _few(running),
+        _VERBS[item.next.kind],
+    ]
+
+
+def _few(texts: Iterable[str]) -> Span:
+    return some_of(list(dict.fromkeys(texts)), 2) or _NONE
+
+
+def _brief(digest: str | None) -> str:
+    return short(digest).removeprefix("sha256:")[:8] if digest else ""

@@ -1,0 +1,1 @@
+"""What is published, who owns it, what is running, and what would change it."""

@@ -1,0 +1,80 @@
+"""One look at the checkout, the registry and the fleet."""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.model.names import OWNERS, PRODUCTION
+from catalogctl.oci.parallel import in_background
+from catalogctl.ops.status.actions import by_urgency, cause_of, command, most_urgent
+from catalogctl.ops.status.candidates import candidates_of
+from catalogctl.ops.status.cells import cells_of
+from catalogctl.ops.status.checkout import Checkout
+from catalogctl.ops.status.definitions import Definitions
+from catalogctl.ops.status.facts import AskedOnce, Facts, read_facts
+from catalogctl.ops.status.pending import pending_of
+from catalogctl.ops.status.values import Action, ProductStatus
+from catalogctl.ops.status.workers import has_converged, loaded_bundles, remedies, worker_status
+from catalogctl.reader.reader import Reader
+from catalogctl.source.catalog import Catalog
+
+NO_FLEET = "What workers run is unknown. Name them with --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig."
+
+
+def read_status(
+    reader: Reader, catalog: Catalog | None, fleet: Fleet | None, products: Iterable[str], label: str = PRODUCTION
+) -> list[ProductStatus]:
+    """What fails verification is reported, and a registry that does not answer raises.
+
+    A reader and a catalog keep what they have read, so to see a later change, pass new ones.
+    """
+    names = list(dict.fromkeys(products))
+    for product in names:
+        reader.policy.gates(product, label)
+
+    def read() -> list[Facts]:
+        asked = AskedOnce(fleet.roll(names)) if fleet else None
+        return reader.store.gather(partial(read_facts, reader, product, label, asked) for product in names)
+
+    reading = in_background(read)
+    checkout = Checkout(catalog)
+    return reader.store.gather(partial(_product, facts, checkout) for facts in reading())
+
+
+def _product(facts: Facts, checkout: Checkout) -> ProductStatus:
+    candidates = candidates_of(facts, checkout)
+    judged = facts.reader.store.gather(partial(pending_of, facts, checkout, each) for each in candidates)
+    pending, needed, target = [each for each in judged if each], list(remedies(facts)), facts.target
+    paired = list(zip(candidates, judged, strict=True))
+    definitions = Definitions(facts, checkout, paired, loaded_bundles(facts), needed).all()
+    actions = [*_repairs(facts), *(each.next for each in pending), *(each.action for each in needed)]
+    if not (actions or target.scopes):
+        actions.append(Action("check", f"nothing is on {facts.label}", command("list", facts.product)))
+    errors = [facts.ownership.error, *(error for label in facts.labels.values() for error in label.errors)]
+    notes = [note for item in target.scopes.values() for note in item.notes]
+    if facts.fleet and not any(cell.workers for cell in facts.survey.cells):
+        notes.append(f"No worker says that it serves {facts.product}:{facts.label}.")
+    return ProductStatus(
+        product=facts.product,
+        label=facts.label,
+        seq=target.label.record.seq if target.label and target.label.record else None,
+        next=most_urgent(actions),
+        actions=by_urgency(actions),
+        definitions=definitions,
+        pending=pending,
+        cells=cells_of(facts),
+        handlers=sorted(frozenset().union(*(bundle.handlers for bundle in set(target.bundles.values())))),
+        converged=has_converged(facts) if facts.fleet else None,
+        silent=list(map(worker_status, facts.survey.unplaced)),
+        failures=list(dict.fromkeys(str(error) for error in errors if error)),
+        notes=notes if facts.fleet else [*notes, NO_FLEET],
+    )
+
+
+def _repairs(facts: Facts) -> Iterator[Action]:
+    errors = {OWNERS: [facts.ownership.error] if facts.ownership.error else []}
+    errors |= {name: label.errors for name, label in facts.labels.items()}
+    for name, found in errors.items():
+        if found:
+            more = f" (and {len(found) - 1:,} more)" if found[1:] else ""
+            yield Action("fix", cause_of(found[0]) + more, command("verify", f"{facts.product}:{name}"))

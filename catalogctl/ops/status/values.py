@@ -1,0 +1,147 @@
+"""The answer of `status`. These encode to JSON as they are, and `--json` prints them, so they only ever gain fields."""
+
+from typing import Literal
+
+from catalogctl.cluster.drift.compare import State, Why
+from catalogctl.diff.change import Needs
+from catalogctl.model.value import Value
+
+# The most pressing first. `resolve` is for an ownership conflict, and `check` for what could not be found out.
+Kind = Literal[
+    "fix", "resolve", "ship-image", "restart", "reload", "held", "publish", "gate", "promote", "check", "nothing"
+]
+
+
+class Action(Value):
+    kind: Kind
+    summary: str
+    command: str | None = None
+
+
+class Gate(Value):
+    """A closed one. Time alone opens some, which have no command."""
+
+    name: str
+    detail: str
+    hint: str | None
+    commands: list[str]
+
+
+class Pending(Value):
+    """A bundle on its way to the label."""
+
+    # Its id in the checkout, if it is there.
+    id: str | None
+    # None if the draft cannot be built.
+    digest: str | None
+    # `draft`, `operator`, or `label:NAME`.
+    origin: str
+    published: bool
+    # Where the label does not have it yet.
+    scopes: list[str]
+    # What workers need in order to run it, once it is promoted.
+    needs: Needs
+    gates: list[Gate]
+    next: Action
+
+
+class Version(Value):
+    """A version of a definition, and where a label gives it."""
+
+    digest: str
+    scopes: list[str]
+
+
+class Running(Value):
+    # The definition's. None if the registry does not have the bundle.
+    digest: str | None
+    bundle_digest: str
+    # `published`, `last-known-good` or `code`.
+    source: str | None
+    workers: list[str]
+
+
+class DefinitionStatus(Value):
+    kind: str
+    id: str
+    path: str | None
+    # The digest of its file. None with no checkout, no file or a broken one.
+    draft: str | None
+    # The digest of the version that is furthest ahead among those published.
+    published: str | None
+    # Verified entries only.
+    labels: dict[str, list[Version]]
+    owner: Literal["code", "operator", "unknown"]
+    # The record of `owners` that last changed it.
+    owner_version: int | None
+    # None if no fleet was named.
+    running: list[Running] | None
+    # `code`: no published bundle is known to have it, or workers have only the copy shipped with their code.
+    ships: Literal["published", "code", "no-bundle"]
+    next: Action
+
+
+class Canary(Value):
+    bundle_digest: str
+    percent: float | None
+
+
+class Hold(Value):
+    bundle_digest: str
+    # The record that took it out.
+    label: str
+    seq: int
+
+
+class ScopeStatus(Value):
+    """A cell, or a tenant that has an entry or a hold of its own."""
+
+    scope: str
+    # What is served, verified. None if it has no entry, or fails.
+    bundle_digest: str | None
+    catalog_ver: str | None
+    canary: Canary | None
+    break_glass_until: str | None
+    holds: list[Hold]
+    failures: list[str]
+
+
+class WorkerStatus(Value):
+    name: str
+    state: State
+    why: Why | None
+    detail: str | None
+    bundle_digest: str | None
+    canary_digest: str | None
+    source: str | None
+    engine_mismatch: list[str]
+
+
+class CellStatus(ScopeStatus):
+    tenants: list[ScopeStatus]
+    # `unknown` with no fleet or no worker too.
+    drift: State
+    workers: list[WorkerStatus]
+
+
+class ProductStatus(Value):
+    product: str
+    label: str
+    # The label's newest record.
+    seq: int | None
+    # The first of `actions`, or nothing.
+    next: Action
+    actions: list[Action]
+    # Those in no bundle belong to no product, so each product lists them.
+    definitions: list[DefinitionStatus]
+    pending: list[Pending]
+    cells: list[CellStatus]
+    # The application's code behind the tools that the label gives. It ships only in an image.
+    handlers: list[str]
+    # Whether it has workers, and all are known to run what the label wants. None if no fleet was named.
+    converged: bool | None
+    # Workers, named by URL, that said nothing of any cell.
+    silent: list[WorkerStatus]
+    # What failed verification, in any label or in `owners`.
+    failures: list[str]
+    notes: list[str]
