@@ -24,7 +24,9 @@ class Checkout:
         self.files = {(source.kind, source.id): source for source in sources if source}
         self._bundles = [source for source in self.files.values() if source.kind == "bundle"]
         taken_in = {each for bundle in self._bundles for each in bundle.closure()}
-        knows_all = all(map(_product_of, self._bundles))
+        # The ids of bundle files that do not say whose they are.
+        self.unreadable = {source.id for source in self._bundles if not _product_of(source)}
+        knows_all = not self.unreadable
         self.unbundled = [name for name, source in self.files.items() if knows_all and source not in taken_in]
 
     def bundles_of(self, product: str) -> list[SourceFile]:

@@ -84,6 +84,7 @@ class Definitions:
     def _to_label(self, name: Name) -> Iterator[Action]:
         """The action of each bundle that would change this definition."""
         there = self.facts.target.bundles
+        draft = self.checkout.member(*name) if name in self._drafted else None
         for candidate, pending in self.candidates:
             if pending is None:
                 continue
@@ -92,9 +93,8 @@ class Definitions:
                 changes = any(_digest_in(there.get(scope), name) != digest for scope in pending.scopes)
                 if changes and (digest or any(_digest_in(there.get(scope), name) for scope in pending.scopes)):
                     yield pending.next
-            elif name in self._drafted and (draft := self.checkout.member(*name)):
-                if all(_digest_in(bundle, name) != draft.digest for bundle in there.values()):
-                    yield pending.next
+            elif draft and all(_digest_in(bundle, name) != draft.digest for bundle in there.values()):
+                yield pending.next
 
     def _to_run(self, name: Name) -> Iterator[Action]:
         """The remedy of each worker, unless it is known to have just the versions that its cell should."""

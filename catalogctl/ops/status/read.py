@@ -38,7 +38,9 @@ def read_status(
 
     reading = in_background(read)
     checkout = Checkout(catalog)
-    return reader.store.gather(partial(_product, facts, checkout) for facts in reading())
+    found = reader.store.gather(partial(_product, facts, checkout) for facts in reading())
+    # A bundle file that cannot be read passes for a product of its own name.
+    return [each for each in found if each.cells or each.product not in checkout.unreadable] or found
 
 
 def _product(facts: Facts, checkout: Checkout) -> ProductStatus:
