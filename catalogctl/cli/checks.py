@@ -1,10 +1,13 @@
 """Checks, as every command shows them."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from catalogctl.cli.report import Document
 from catalogctl.cli.terminal import FAILED, OK, Terminal
-from catalogctl.trust.facts import Check
+
+if TYPE_CHECKING:
+    from catalogctl.trust.facts import Check
 
 
 class CheckDocument(Document):
@@ -15,14 +18,14 @@ class CheckDocument(Document):
     hint: str | None
 
 
-def check_documents(checks: Sequence[Check]) -> list[CheckDocument]:
+def check_documents(checks: "Sequence[Check]") -> list[CheckDocument]:
     return [
         CheckDocument(c.name, c.ok, c.detail, c.error.code if c.error else None, c.error.hint if c.error else None)
         for c in checks
     ]
 
 
-def show_checks(out: Terminal, checks: Sequence[Check]) -> None:
+def show_checks(out: Terminal, checks: "Sequence[Check]") -> None:
     rows = [
         (
             OK if check.ok else FAILED,

@@ -1,12 +1,15 @@
 """The outcome of moves, for every command that makes them."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from catalogctl.cli.report import Document, Failure, Report
 from catalogctl.cli.scopes import alike
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
 from catalogctl.model.digests import short
-from catalogctl.publish.move import Moved
+
+if TYPE_CHECKING:
+    from catalogctl.publish.move import Moved
 
 
 class MoveDocument(Document):
@@ -26,7 +29,7 @@ class MovesOutput(Document):
     dry_run: bool
 
 
-def move_documents(moves: Sequence[Moved]) -> list[MoveDocument]:
+def move_documents(moves: "Sequence[Moved]") -> list[MoveDocument]:
     return [
         MoveDocument(
             str(m.ref), m.action, m.seq, m.bundle_digest, m.previous_digest, m.changed, m.note, Failure.of(m.problem)
@@ -35,7 +38,7 @@ def move_documents(moves: Sequence[Moved]) -> list[MoveDocument]:
     ]
 
 
-def moves_report(moves: Sequence[Moved], dry_run: bool) -> Report:
+def moves_report(moves: "Sequence[Moved]", dry_run: bool) -> Report:
     def show(out: Terminal) -> None:
         show_moves(out, moves)
         if dry_run:
@@ -45,12 +48,12 @@ def moves_report(moves: Sequence[Moved], dry_run: bool) -> Report:
     return Report(MovesOutput(move_documents(moves), dry_run), show, problem)
 
 
-def show_moves(out: Terminal, moves: Sequence[Moved]) -> None:
+def show_moves(out: Terminal, moves: "Sequence[Moved]") -> None:
     groups = alike(moves, lambda move: str(move.ref), lambda move: tuple(_row(move)))
     out.table([(row[0], (name, "bold"), *row[1:]) for name, move in groups for row in [_row(move)]])
 
 
-def _row(move: Moved) -> list[Span]:
+def _row(move: "Moved") -> list[Span]:
     now = short(move.bundle_digest) if move.bundle_digest else "nothing"
     if not move.changed:
         return [FAILED if move.problem else UNCHANGED, now, (move.note or "unchanged", "dim")]

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from catalogctl.trust.policy import Policy
 
 MAX_REASON_LENGTH = 2_000
+_MAX_EXPECTED = 32
 _MAY_BE_EMPTY = ("reason", "sticky")
 
 
@@ -250,6 +251,14 @@ class Workspace:
             if has_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):
                 [draft] = as_pushed(self.reader, [draft])
         return DigestRef(draft.bundle.product, draft.bundle.digest)
+
+    def expect(self, texts: Sequence[str]) -> None:
+        """Sends for these labels now, so that the first round trip passes while the verifying code is imported."""
+        from catalogctl.model.refs import LabelRef, parse_ref
+
+        for ref in map(parse_ref, texts[:_MAX_EXPECTED]):
+            if isinstance(ref, LabelRef) and self.policy_path:
+                self.store.expect(ref.product, ref.label)
 
     def products(self, named: Sequence[str] | None) -> list[str]:
         from catalogctl.model.names import dns_label

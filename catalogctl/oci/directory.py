@@ -56,6 +56,9 @@ class DirectoryStore:
                 return []
             return sorted(folder.name for folder in folders if (folder / oci_layout_file).exists())
 
+    def expect(self, product: str, tag: str) -> None:
+        """Nothing is gained by reading a file early."""
+
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         return [call() for call in calls]
 
@@ -135,6 +138,9 @@ class DirectoryRepository:
                 self._batch.setdefault(digest, addition._replace(tag=None))
             elif self._index().digest_at(tag or digest) != digest:
                 self._add([addition])
+
+    def expect_blobs(self, count: int) -> None:
+        """A file needs no preparing."""
 
     @contextmanager
     def batch(self) -> Iterator[None]:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
 import msgspec
@@ -97,6 +97,9 @@ class RegistryStore:
             product, RegistryRepository(self._api, self._prefix + dns_label(product, "product"))
         )
 
+    def expect(self, product: str, tag: str) -> None:
+        self.repository(product).expect(tag)
+
     def own_repository(self) -> "RegistryRepository":
         """The repository that the location itself names."""
         return RegistryRepository(self._api, self._location.prefix)
@@ -126,13 +129,23 @@ class RegistryRepository:
         self._name = name
         self._pull = Scope(f"repository:{name}", "pull")
         self._push = Scope(f"repository:{name}", "pull,push")
+        self._expected: dict[str, Callable[[], bytes | None]] = {}
+        self._open_uploads: list[Url] = []
         self._stored: set[str] = set()
         self._uploads = parallel.SingleFlight[None]()
         self.has_referrers_api: bool | None = None
         # A missing OCI-Subject header tells a writer to keep the fallback index; only a refusal stops readers asking.
         self._refused_referrers = False
 
+    def expect(self, tag: str) -> None:
+        if tag not in self._expected:
+            self._expected[tag] = parallel.in_background(lambda: self._fetch_manifest(tag))
+
     def get_manifest(self, reference: str) -> bytes | None:
+        early = self._expected.pop(reference, None)
+        return early() if early else self._fetch_manifest(reference)
+
+    def _fetch_manifest(self, reference: str) -> bytes | None:
         reply = self._read("GET", f"manifests/{content.valid_reference(reference)}", MAX_MANIFEST_BYTES)
         if reply is None:
             return None
@@ -208,6 +221,14 @@ class RegistryRepository:
             )
         return reply.resent
 
+    def expect_blobs(self, count: int) -> None:
+        def open_upload() -> None:
+            opened = self._write(Request("POST", self._url("blobs/uploads/"), body=b""))
+            if opened.status == 202 and "Location" in opened.headers:
+                self._open_uploads.append(opened.resolve(opened.headers["Location"]))
+
+        parallel.gather([open_upload] * (count - len(self._open_uploads)))
+
     def batch(self) -> AbstractContextManager[object]:
         return nullcontext()
 
@@ -224,6 +245,8 @@ class RegistryRepository:
         start = self._url("blobs/uploads/")
 
         def upload() -> Reply:
+            with suppress(IndexError):
+                return self._write(Request("PUT", _with_digest(self._open_uploads.pop(), digest), _OCTETS, data))
             at_once = small and self._api.takes_blobs_in_one_request
             if at_once:
                 opened = self._write(Request("POST", _with_digest(start, digest), _OCTETS, data))

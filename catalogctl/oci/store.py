@@ -47,6 +47,9 @@ class Repository(ReadRepository, Protocol):
         True if the request had to be sent again: its first copy may then still land, after any later write.
         """
 
+    def expect_blobs(self, count: int) -> None:
+        """So many blobs will be put soon. A store may do now what does not depend on their content."""
+
     def batch(self) -> AbstractContextManager[object]:
         """Others may see the puts in this block only at its end, all at once; after an error, perhaps never."""
 
@@ -61,6 +64,9 @@ class Store(Protocol):
 
     def products(self) -> list[str] | None:
         """The products stored here, sorted, or None if the store will not say."""
+
+    def expect(self, product: str, tag: str) -> None:
+        """The manifest at this tag, which must be only a hint, will be asked for soon. A store may fetch it now."""
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """As `ReadRepository.gather`."""

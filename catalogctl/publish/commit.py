@@ -127,7 +127,9 @@ class _Writer:
                 else:
                     self._repository.put_manifest(self._chain.content.manifest(digest, "the artifact"), tag)
 
-        self._repository.gather(partial(keep, tag) for tag in self._unkept)
+        # Its two layers, its signature and the empty config.
+        uploads = partial(self._repository.expect_blobs, 4)
+        self._repository.gather([uploads, *(partial(keep, tag) for tag in self._unkept)])
         self._unkept = {}
 
     def _write(self, seq: int, seen: Head) -> Head | None:

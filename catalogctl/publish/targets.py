@@ -12,6 +12,7 @@ from catalogctl.model.validation import suggestion
 from catalogctl.model.value import Value
 from catalogctl.publish.ownership import as_pushed
 from catalogctl.publish.promote import CanaryTerms, Wish
+from catalogctl.reader.parallel import both
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.resolve import resolve
 from catalogctl.source.catalog import Catalog
@@ -43,12 +44,24 @@ def target_of(reader: Reader, catalog: Catalog | None, ref: Ref, placement: Plac
                 f"there is no catalog here, so {ref.id!r} cannot be a bundle's id",
                 hint="Name the bundle as PRODUCT@sha256:..., or the catalog with -C DIR.",
             )
-        return target_of_draft(reader, catalog, as_pushed(reader, [catalog.draft(ref.id)])[0], placement)
+        draft = catalog.draft(ref.id)
+        draft = both(reader.store, partial(as_pushed, reader, [draft]), partial(_read_ahead, reader, draft))[0][0]
+        return target_of_draft(reader, catalog, draft, placement)
     if isinstance(ref, DigestRef):
         digest = reader.content(ref.product).published(ref.digest)
         return _Defaults(reader, catalog, ref.product, digest).target(placement)
     digest = resolve(reader, ref).bundle.digest
     return _Defaults(reader, catalog, ref.product, digest, source=ref).target(placement)
+
+
+def _read_ahead(reader: Reader, draft: Draft) -> None:
+    """What a promotion reads first, on the usual guess that no operator owns any of the bundle."""
+    product = draft.bundle.product
+    for label in reader.policy.labels:
+        reader.store.expect(product, label)
+    content, digests = reader.content(product), [draft.bundle.digest]
+    # Asking for referrers also finds out whether this registry has that API.
+    both(reader.store, partial(content.prefetch, digests), partial(content.repository.referrers, digests[0]))
 
 
 def target_of_draft(reader: Reader, catalog: Catalog, draft: Draft, placement: Placement) -> Target:

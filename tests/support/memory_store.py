@@ -42,6 +42,9 @@ class MemoryStore:
     def gather(self, calls):
         return [call() for call in calls]
 
+    def expect(self, product, tag):
+        pass
+
     def close(self):
         pass
 
@@ -102,6 +105,9 @@ class MemoryRepository:
 
     def gather(self, calls):
         return self.store.gather(calls)
+
+    def expect_blobs(self, count):
+        pass
 
     def batch(self):
         return nullcontext()

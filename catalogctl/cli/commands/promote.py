@@ -29,9 +29,6 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import parse_duration
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.promote import Promotion, plan_promotion
-from catalogctl.publish.targets import Placement, target_of
 
 Output = MovesOutput
 
@@ -75,6 +72,11 @@ def command(
     """
     workspace = Workspace(ctx)
     parsed, duration = parse_ref(ref), None if break_glass is None else parse_duration(break_glass)
+    _ = workspace.signer  # The key opens while the rest is imported.
+    from catalogctl.publish.commit import carry_out
+    from catalogctl.publish.promote import Promotion, plan_promotion
+    from catalogctl.publish.targets import Placement, target_of
+
     mover = workspace.mover
     workspace.progress(f"Promoting {ref}")
     target = target_of(mover.reader, workspace.catalog, parsed, Placement(to, cells or (), all_cells, tenant, percent))

@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +9,7 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import UsageError
-from catalogctl.publish.pull import check_destination, eval_files, write_files
-from catalogctl.reader.resolve import resolve
-from catalogctl.source.export import bundle_files
+from catalogctl.oci.parallel import in_background
 
 
 class Output(Document):
@@ -53,7 +52,14 @@ def command(
         return _pull_owned(workspace, ref, force)
     if not (ref and output) or owned or force:
         raise UsageError("name what to pull, in one way", hint="Write `pull REF -o DIR`, or `pull --owned [PRODUCT]`.")
-    resolution = resolve(workspace.reader, workspace.ref(ref))
+    workspace.expect([ref])
+    from catalogctl.publish.pull import check_destination, eval_files, write_files
+    from catalogctl.reader.resolve import resolve
+
+    resolving = in_background(partial(resolve, workspace.reader, workspace.ref(ref)))
+    from catalogctl.source.export import bundle_files
+
+    resolution = resolving()
     for note in resolution.notes:
         workspace.warn(note)
     bundle = resolution.bundle

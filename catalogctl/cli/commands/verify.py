@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,13 +12,10 @@ from catalogctl.cli.workspace import Workspace
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
-from catalogctl.model.statement import Identity
-from catalogctl.reader.policy_file import load_trusted_root
-from catalogctl.reader.verify import Asked, Result, verify, verify_all
-from catalogctl.reader.weights import weights_digest
-from catalogctl.signing.keys import load_public_key
-from catalogctl.signing.signer import read_key_material
-from catalogctl.trust.policy import Policy
+
+if TYPE_CHECKING:
+    from catalogctl.reader.verify import Result
+    from catalogctl.trust.policy import Policy
 
 
 class ResultDocument(Document):
@@ -81,6 +78,10 @@ def command(
     workspace = Workspace(ctx)
     if bool(refs) == everything or (products and refs):
         raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
+    workspace.expect(refs or ())
+    from catalogctl.reader.verify import Asked, verify, verify_all
+    from catalogctl.reader.weights import weights_digest
+
     parsed = [workspace.ref(text) for text in refs or ()]
     stand_in = _stand_in(workspace, public_key, identity, issuer, trusted_root)
     if (for_label or stand_in) and (everything or any(isinstance(ref, LabelRef) for ref in parsed)):
@@ -119,27 +120,34 @@ def command(
 
 def _stand_in(
     workspace: Workspace, public_key: str | None, identity: str | None, issuer: str | None, root: Path | None
-) -> Policy | None:
+) -> "Policy | None":
     """The policy that cosign's flags describe."""
+    if not (public_key or identity or issuer or root):
+        return None
+    from catalogctl.model.statement import Identity
+    from catalogctl.reader.policy_file import load_trusted_root
+    from catalogctl.signing.keys import load_public_key
+    from catalogctl.signing.signer import read_key_material
+    from catalogctl.trust.policy import Policy
+
     if bool(identity) != bool(issuer) or (identity and public_key) or (root and not identity):
         hint = "Give --key, or --certificate-identity with --certificate-oidc-issuer and perhaps --trusted-root."
         raise UsageError("these options do not name one signer", hint=hint)
     if public_key:
         pem, place = read_key_material(public_key)
         return Policy.trusting(load_public_key(pem, place), place)
-    if not (identity and issuer):
-        return None
+    assert identity and issuer
     trusted = load_trusted_root(root) if root else workspace.policy.trusted_root if workspace.policy_path else None
     if trusted is None:
         raise UsageError("nothing says which Sigstore instance to trust", hint="Add --trusted-root FILE.")
     return Policy.trusting(Identity(identity, issuer), identity, trusted)
 
 
-def _fate(result: Result) -> tuple[object, ...]:
+def _fate(result: "Result") -> tuple[object, ...]:
     return result.bundle_digest, *((check.name, check.detail) for check in result.checks)
 
 
-def _error(results: list[Result]) -> CatalogError | None:
+def _error(results: "list[Result]") -> CatalogError | None:
     """A failed verification outranks something that was not found."""
     errors = sorted((error for result in results if (error := result.error)), key=lambda error: error.exit_code)
     if len(errors) > 1:
