@@ -188,3 +188,20 @@ def test_a_definition_in_no_bundle_is_marked(shop):
 @pytest.mark.parametrize(("words", "code"), [(["--wait"], 2), (["--timeout", "1s"], 2), (["suport"], 3)])
 def test_wrong_usage(shop, words, code):
     assert shop.json("status", *words, code=code)["products"] == []
+
+
+def test_a_worker_without_its_registry_shows_its_source(shop, fake_registry, tmp_path):
+    shop.release()
+    remote = f"{fake_registry.url}/shop"
+    shop("copy", "--to", remote)
+
+    def seen(*options, state):
+        with Worker(shop, *SERVING, "--registry", remote, *options, env={"CATALOG_STATE_DIR": state}) as worker:
+            found = status(shop, "--worker", worker.url)
+        prompt = definition(found, "prompt")
+        return prompt["running"][0]["source"], prompt["ships"], prompt["next"]["kind"], found["converged"]
+
+    assert seen(state=tmp_path / "used") == ("published", "published", "nothing", True)
+    fake_registry.inject(503, times=None)
+    assert seen(state=tmp_path / "used") == ("last-known-good", "published", "reload", False)
+    assert seen("--fallback", ".catalog/registry", state=tmp_path / "new") == ("code", "code", "reload", False)
