@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from catalogctl.model.document import parse_document
-from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted
+from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted, UsageError
 from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity
@@ -51,6 +51,9 @@ class KeylessSigner:
     @property
     def principal(self) -> Identity:
         return (self._certified or self._current()).identity
+
+    def sign_bytes(self, data: bytes) -> bytes:
+        raise UsageError("only a key makes legacy signatures", hint="Sign with --key.")
 
     def sign(self, statement: bytes) -> bytes:
         from catalogctl.signing.certificate import verified_identity

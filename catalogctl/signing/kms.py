@@ -27,15 +27,17 @@ class KmsSigner:
         self.principal = key.public_key
 
     def sign(self, statement: bytes) -> bytes:
-        signed = bytes_to_sign(statement)
-        signature = self._key.sign(signed)
-        if not verifies(self.principal, signature, signed):
+        return key_envelope(statement, self.sign_bytes(bytes_to_sign(statement)), self.principal)
+
+    def sign_bytes(self, data: bytes) -> bytes:
+        signature = self._key.sign(data)
+        if not verifies(self.principal, signature, data):
             raise Unreachable(
                 "the service returned a signature that its public key does not verify",
                 place=self._uri,
                 hint="Nothing was published with it. Check whether the key was replaced, and run the command again.",
             )
-        return key_envelope(statement, signature, self.principal)
+        return signature
 
 
 def open_remote_key(uri: str) -> RemoteKey | None:

@@ -1,21 +1,19 @@
 """The tags `sha256-HEX.sig` and `.att` of cosign 2. With a key, they are all that Kyverno's ClusterPolicy reads."""
 
 import base64
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import msgspec
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import hex_of
-from catalogctl.model.errors import UsageError
 from catalogctl.model.manifest import MANIFEST_TYPE, Artifact, Descriptor, Manifest, describe
 from catalogctl.model.statement import PublicKey, build_statement
 from catalogctl.model.value import Value, replace
 from catalogctl.signing.envelope import bytes_to_sign
-from catalogctl.signing.keys import ALGORITHM, verifies
-from catalogctl.signing.kms import KmsSigner
-from catalogctl.signing.signer import KeySigner, Signer, _UnlockingSigner
+from catalogctl.signing.keys import verifies
+from catalogctl.signing.signer import Signer
 
 _SIGNATURE = "dev.cosignproject.cosign/signature"
 
@@ -46,7 +44,7 @@ class LegacySignature(Value):
 
     def signed_by(self, signer: Signer) -> Layer:
         layer = describe(self._payload, "application/vnd.dev.cosign.simplesigning.v1+json")
-        signature = base64.b64encode(_plain_signer(signer)(self._payload)).decode()
+        signature = base64.b64encode(signer.sign_bytes(self._payload)).decode()
         return replace(layer, annotations={_SIGNATURE: signature}), self._payload
 
     def is_in(self, layer: Layer, keys: Collection[PublicKey]) -> bool:
@@ -91,13 +89,3 @@ def legacy_artifact(layers: Collection[Layer]) -> Artifact:
     described = describe(config, "application/vnd.oci.image.config.v1+json")
     manifest = Manifest(2, MANIFEST_TYPE, config=described, layers=descriptors)
     return Artifact(canonical(manifest), (config, *(blob for _, blob in layers)))
-
-
-def _plain_signer(signer: Signer) -> Callable[[bytes], bytes]:
-    """A `.sig` layer is the one thing that is signed without an envelope."""
-    opened = signer._signer() if isinstance(signer, _UnlockingSigner) else signer
-    if isinstance(opened, KeySigner):
-        return lambda data: opened._key.sign(data, ALGORITHM)
-    if isinstance(opened, KmsSigner):
-        return opened._key.sign
-    raise UsageError("only a key makes legacy signatures", hint="Sign with --key.")

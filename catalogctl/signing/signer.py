@@ -21,6 +21,9 @@ class Signer(Protocol):
     def sign(self, statement: bytes) -> bytes:
         """The statement in a signed envelope."""
 
+    def sign_bytes(self, data: bytes) -> bytes:
+        """A bare signature, in DER. Only a key makes one."""
+
 
 class KeySigner:
     """Signs with a private key in memory, and contacts nobody."""
@@ -30,7 +33,10 @@ class KeySigner:
         self.principal: PublicKey = public_key_of(key.public_key())
 
     def sign(self, statement: bytes) -> bytes:
-        return key_envelope(statement, self._key.sign(bytes_to_sign(statement), ALGORITHM), self.principal)
+        return key_envelope(statement, self.sign_bytes(bytes_to_sign(statement)), self.principal)
+
+    def sign_bytes(self, data: bytes) -> bytes:
+        return self._key.sign(data, ALGORITHM)
 
 
 class _UnlockingSigner:
@@ -45,6 +51,9 @@ class _UnlockingSigner:
 
     def sign(self, statement: bytes) -> bytes:
         return self._signer().sign(statement)
+
+    def sign_bytes(self, data: bytes) -> bytes:
+        return self._signer().sign_bytes(data)
 
 
 def open_signer(key: str, password: str | None = None) -> Signer:
