@@ -68,6 +68,32 @@ _ALERTS = (
         "Look at the controller's pods and log, and check that Prometheus scrapes them.",
     ),
     _Alert(
+        "CatalogWatchDown",
+        "critical",
+        "min by (resource) (catalog_controller_watch_up) == 0",
+        "2m",
+        "A controller cannot watch {{ $labels.resource }}, so it judges by an old list.",
+        "Read its log, and check that the CRDs and its role are applied.",
+    ),
+    _Alert(
+        "CatalogControllerStuck",
+        "critical",
+        # The oldest replica: it still answers admission requests. A pass that fails leaves the time as it was.
+        "time() - min by (part) (catalog_controller_pass_timestamp_seconds) > 300",
+        "2m",
+        "A controller has finished no {{ $labels.part }} pass for 5 minutes.",
+        "Read its log. While its labels pass is stuck, it admits by old labels and an old policy.",
+    ),
+    _Alert(
+        "CatalogResourceDrift",
+        "warning",
+        # The Prometheus Operator sets `namespace` itself, and renames the metric's own.
+        "max by (namespace, exported_namespace) (catalog_resource_drift) > 0",
+        "2m",
+        "Catalog resources in {{ or $labels.exported_namespace $labels.namespace }} keep differing from the labels.",
+        "Look for another writer, such as a GitOps sync of `export resources`, and read the controller's log.",
+    ),
+    _Alert(
         "CatalogUnsignedReject",
         "critical",
         # `increase` misses the events before a series' first sample, so a new series above zero counts too.
@@ -181,6 +207,8 @@ _PANELS = (
         {"p99": "histogram_quantile(0.99, sum by (le) (rate(catalog_resolve_latency_seconds_bucket[5m])))"},
         "s",
     ),
+    _Panel("Edits put back", {"{{kind}}": "sum by (kind) (increase(catalog_resource_repairs_total[5m]))"}),
+    _Panel("Failed passes", {"{{part}}": "sum by (part) (increase(catalog_controller_pass_failures_total[5m]))"}),
     _Panel(
         "Time left",
         {f"break-glass {_BY_CELL}": _left(_BREAK_GLASS + _OF), f"maxAge {_BY_CELL}": _left(_MAX_AGE + _OF)},

@@ -6,16 +6,12 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
-from catalogctl.cluster.placement import ROLE_LABEL
+from catalogctl.cluster.placement import CLASS_LABEL, ROLE_LABEL, SHADOW_LABEL, TOOL_RUNNER
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.value import Value
 from catalogctl.trust.gates import NO_EGRESS
 from catalogctl.trust.policy import Policy
-
-TOOL_RUNNER = "tool-runner"
-CLASS_LABEL = "tool.corp/class"
-SHADOW_LABEL = "tool.corp/shadow"
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _PART = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"

@@ -15,6 +15,10 @@ LABEL_LABEL = f"{GROUP}/label"
 
 ROLE_LABEL = "platform.example.com/role"
 INFERENCE = "inference"
+# That role or either of these labels makes a pod a tool runner.
+TOOL_RUNNER = "tool-runner"
+CLASS_LABEL = "tool.corp/class"
+SHADOW_LABEL = "tool.corp/shadow"
 
 # On a pod, as annotations: a digest is one character too long for a label.
 WEIGHT_DIGEST = f"{GROUP}/weight-digest"
@@ -22,6 +26,9 @@ BUNDLE_DIGEST = f"{GROUP}/bundle-digest"
 PROMPT_DIGEST = f"{GROUP}/prompt-digest"
 TOOLSET_DIGEST = f"{GROUP}/toolset-digest"
 SERVING_CONFIG_DIGEST = f"{GROUP}/serving-config-digest"
+# The port of a pod's /v1/status, or `none` if it is not a worker.
+STATUS_PORT = f"{GROUP}/status-port"
+NO_PORT = "none"
 # The controller writes what a pod's worker reports under this prefix. Admission takes nothing from there.
 REPORTED_PREFIX = f"reported.{GROUP}/"
 

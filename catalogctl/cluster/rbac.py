@@ -9,26 +9,23 @@ from catalogctl.cluster.placement import CONTROLLER, GROUP
 
 _RBAC = "rbac.authorization.k8s.io"
 _READ = ("get", "list", "watch")
-_CONTROLLER_ROLE, _RELEASE_ROLE, _SERVING_ROLE = "catalogctl:controller", "catalogctl:release", "catalogctl:serving"
+_RELEASE_ROLE, _SERVING_ROLE = "catalogctl:release", "catalogctl:serving"
 
 
-def controller_rules() -> list[dict[str, Any]]:
-    """The least that the controller needs, in every namespace."""
-    return [
+def controller_access(namespace: str) -> list[Manifest]:
+    """The least that the controller needs, in every namespace. `namespace` is its own."""
+    rules = [
         _rule("", ["namespaces"], *_READ),
         _rule("", ["pods"], "list", "watch", "patch"),
         _rule(GROUP, PLURALS.values(), "list", "watch", "create", "update", "delete"),
         _rule(GROUP, [f"{plural}/status" for plural in PLURALS.values()], "update"),
     ]
+    return [_role(CONTROLLER, rules), _binding(CONTROLLER, [_account(namespace, CONTROLLER)])]
 
 
-def rbac(
-    namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str, controller_namespace: str
-) -> list[Manifest]:
+def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str) -> list[Manifest]:
     """With no `serving_accounts`, every service account of a namespace reads that namespace."""
     return [
-        _role(_CONTROLLER_ROLE, controller_rules()),
-        _binding(_CONTROLLER_ROLE, [_account(controller_namespace, CONTROLLER)]),
         _role(_RELEASE_ROLE, [_rule(GROUP, PLURALS.values(), *_READ, "create", "update", "patch", "delete")]),
         _binding(_RELEASE_ROLE, [_group(release_group)]),
         _role(_SERVING_ROLE, [_rule(GROUP, PLURALS.values(), *_READ)]),

@@ -1,7 +1,7 @@
 """A bundle's engine: vLLM's arguments, and a deployment that changes only when the engine must restart."""
 
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
-from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, ROLE_LABEL, WEIGHT_DIGEST
+from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, NO_PORT, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Engine, Model, Prompt
 from catalogctl.model.digests import digest_of, hex_of, is_digest
@@ -82,7 +82,12 @@ def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
     template = {
         "metadata": {
             "labels": {**selector, ROLE_LABEL: INFERENCE},
-            "annotations": {WEIGHT_DIGEST: weights, **({BUNDLE_DIGEST: bundle.digest} if placing.names_bundle else {})},
+            "annotations": {
+                WEIGHT_DIGEST: weights,
+                **({BUNDLE_DIGEST: bundle.digest} if placing.names_bundle else {}),
+                # An engine has no /v1/status, and would count as a silent worker.
+                STATUS_PORT: NO_PORT,
+            },
         },
         "spec": {
             "automountServiceAccountToken": False,
@@ -99,6 +104,12 @@ def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
     ]
 
 
+def lacks_tool_parser(bundle: Bundle) -> bool:
+    """The parser follows from the model, which a digest does not reveal, and a wrong one garbles calls."""
+    parser = (bundle.serving.engine or Engine()).tool_call_parser
+    return bool(bundle.toolset.tools) and bundle.serving.tool_choice != "none" and not parser
+
+
 def models_left_out(bundle: Bundle) -> list[str]:
     """Agents' models that have other weights, and so need an engine of their own."""
     return [id for id, model in _models(bundle).items() if model.weight_digest not in (None, bundle.weight_digest)]
@@ -107,12 +118,6 @@ def models_left_out(bundle: Bundle) -> list[str]:
 def _arguments(bundle: Bundle, weights_path: str, gpus: int) -> list[str]:
     weights, _ = _pinned(bundle)
     engine = bundle.serving.engine or Engine()
-    if bundle.toolset.tools and bundle.serving.tool_choice != "none" and not engine.tool_call_parser:
-        raise InvalidInput(
-            "the bundle has tools and names no parser for their calls, so vLLM would refuse its requests",
-            path=f"serving config {bundle.spec.serving_config.id}".strip(),
-            hint="Add engine: {toolCallParser: NAME} to its serving config, with the model's parser, such as hermes.",
-        )
     aliases = sorted(model.name for model in _models(bundle).values() if model.weight_digest == weights)
     names = dict.fromkeys([bundle.model.name if bundle.model else weights, *aliases])
     settings = {

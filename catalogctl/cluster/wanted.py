@@ -16,6 +16,7 @@ from catalogctl.reader.label import Label, Verdict, wanting
 from catalogctl.reader.parallel import both
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.served import Served, served
+from catalogctl.runtime.status import canary_summary
 
 Standing = Literal["current", "canary", "previous"]
 
@@ -46,6 +47,8 @@ class Wanted(Value):
     # The first break-glass to end, and when the label passes its maxAge.
     break_glass_until: datetime | None
     max_age_until: datetime | None
+    # Tenants' canaries, in the form in which workers report them.
+    tenant_canaries: Mapping[str, str] = {}
 
 
 def read_wanted(reader: Reader, product: str, name: str) -> dict[str, Wanted]:
@@ -136,10 +139,19 @@ def _cell(
         changed_at=changed_at,
         current=Gated("current", current[cell].bundle, current[cell]) if cell in current else None,
         canary=Gated("canary", canary.bundle, canary) if canary else None,
-        canary_percent=canary.change.canary.percent if canary and canary.change and canary.change.canary else None,
+        canary_percent=_percent(canary) if canary else None,
         tenants={scope.partition("/")[2]: verdict.bundle.digest for scope, verdict in current.items() if scope != cell},
         allowed=allowed,
         failures=failures,
         break_glass_until=min(ends, default=None),
         max_age_until=label.record.time + max_age if max_age else None,
+        tenant_canaries=canary_summary(
+            (scope.partition("/")[2], verdict.bundle.digest, _percent(verdict) or 0)
+            for scope, verdict in beside.items()
+            if scope != cell
+        ),
     )
+
+
+def _percent(canary: Verdict) -> float | None:
+    return canary.change.canary.percent if canary.change and canary.change.canary else None

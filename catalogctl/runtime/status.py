@@ -2,8 +2,11 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from datetime import datetime
 
+from catalogctl.model.canonical import canonical
+from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
 from catalogctl.runtime.comparison import Comparison
@@ -50,6 +53,8 @@ class CellStatus(Value):
     engine_mismatch: list[str]
     problems: list[Problem]
     notes: list[str]
+    # For each bundle that is some tenants' canary, a digest of those tenants and their percents.
+    tenant_canaries: dict[str, str] = {}
 
 
 class Status(Value):
@@ -94,7 +99,18 @@ def cell_status(watch: Watch, cell: str, table: Table, worker: Worker) -> CellSt
         engine_mismatch=mismatch,
         problems=list(dict.fromkeys(map(_problem, errors[:_MAX_PROBLEMS]))),
         notes=list(table.notes[:_MAX_PROBLEMS]),
+        tenant_canaries=canary_summary(
+            (tenant, slot.canary.bundle_digest, slot.percent) for tenant, slot in table.tenants.items() if slot.canary
+        ),
     )
+
+
+def canary_summary(canaries: Iterable[tuple[str, str, float]]) -> dict[str, str]:
+    """From each tenant, its canary and the percent. It stays small however many tenants there are."""
+    shares: dict[str, dict[str, float]] = {}
+    for tenant, bundle, percent in canaries:
+        shares.setdefault(bundle, {})[tenant] = percent
+    return {bundle: digest_of(canonical(percents)) for bundle, percents in shares.items()}
 
 
 def _problem(error: CatalogError) -> Problem:

@@ -213,3 +213,12 @@ def test_denials_are_counted_from_zero_and_need_no_registry(admission):
     assert counted() == 0
     assert not admission.world.requests_of(lambda: [admission.denial(pod(item)) for item in (CURRENT, UNSIGNED)])
     assert counted() == 1
+
+
+def test_a_revoked_image_is_not_exempt(released, tmp_path):
+    admission = Admission(released, tmp_path)
+    admission.exempt = CURRENT.serving_image.partition("@")[0]
+    engines = sorted({item.serving_image.partition("@")[2] for item in (CURRENT, CANARY, PREVIOUS)})
+    admission.trust.write_text(json.dumps(released.document | {"revoked": engines}))
+    admission.labels.refresh(PLACES.values())
+    assert "is revoked" in admission.denial(pod(image=CURRENT.serving_image, inference=False))

@@ -3,12 +3,14 @@
 import json
 import re
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from catalogctl.cluster.drift.metrics import DriftCollector
+from tests.cluster.test_controller import Replica
 from tests.support.cli import Cli
+from tests.support.kubernetes import Cluster
 from tests.support.shop import Shop
 from tests.support.tools import tool
 from tests.support.worker import Worker
@@ -16,6 +18,7 @@ from tests.support.worker import Worker
 CELL = '{product="shop",cell="eu",label="production"}'
 PAIR = '{{product="shop",baseline="a",candidate="b",instance="{}"}}'.format
 LAST_PASS = "catalog_drift_last_pass_timestamp_seconds"
+PASSES = 'catalog_controller_pass_timestamp_seconds{part="labels"}'
 REJECTS = 'catalog_unsigned_reject_total{product="shop"}'
 MAX_AGE = f"catalog_max_age_expiry_timestamp_seconds{CELL}"
 
@@ -38,6 +41,10 @@ CASES = [
     ("ExporterDown", {}, {"1m59s": False, "2m": True}),
     ("ExporterDown", {LAST_PASS: "0+15x99"}, {"10m": False}),
     ("ExporterDown", {LAST_PASS: "0x99"}, {"3m": False, "3m15s": True}),
+    ("WatchDown", {'catalog_controller_watch_up{resource="pods"}': "1x3 0x99"}, {"2m59s": False, "3m": True}),
+    ("ControllerStuck", {PASSES: "0+15x99"}, {"10m": False}),
+    ("ControllerStuck", {PASSES: "0x99"}, {"7m": False, "7m15s": True}),
+    ("ResourceDrift", {'catalog_resource_drift{namespace="n"}': "1 0 1x99"}, {"2m15s": False, "2m30s": True}),
     ("UnsignedReject", {REJECTS: "0x3 1x99"}, {"45s": False, "1m": True, "12m": False}),
     ("UnsignedReject", {REJECTS: "1x99"}, {"15s": True, "12m": False}),
     ("CanaryFalling", canary((-0.1, 50)), {"4m": False, "5m": True}),
@@ -117,8 +124,13 @@ def test_every_metric_that_is_named_is_exported(tmp_path, export):
     shop.release()
     with Worker(shop) as worker:
         text = worker.get("/metrics").text
+    with Cluster(tmp_path) as cluster:
+        controller = Replica(SimpleNamespace(shop=shop, replicas=[], kubeconfig=cluster.kubeconfig))
+        try:
+            text += controller.get("/metrics")[1]
+        finally:
+            controller.stop()
     exported = {*re.findall(r"^(?:# TYPE )?(\w+)", text, re.MULTILINE)}
-    exported |= {family.name for family in DriftCollector().collect()}
     queries = " ".join([*(rule["expr"] for rule in rules_of(export)), *queries_of(export)])
     # All but labels, numbers, functions and keywords.
     bare = re.sub(r"\{.*?\}|\[.*?\]|\bby \(.*?\)|\w+\(", " ", queries)

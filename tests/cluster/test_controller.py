@@ -1,4 +1,4 @@
-"""Real controller processes, with only the rights that `export rbac` gives them."""
+"""Real controller processes, with only the rights that `export admission` gives them."""
 
 import datetime
 import http.client
@@ -25,6 +25,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from catalogctl.cluster.controller import Controller
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.placement import (
     CELL_LABEL,
     CONTROLLER,
@@ -33,6 +34,7 @@ from catalogctl.cluster.placement import (
     REPORTED_PREFIX,
     ROLE_LABEL,
 )
+from catalogctl.cluster.rbac import controller_access
 from catalogctl.cluster.reconcile import KINDS
 from catalogctl.oci.open import open_store
 from tests.support.cli import COMMAND, Cli
@@ -122,7 +124,7 @@ def installed(tmp_path_factory):
     """A cluster of its own, as a controller acts on every namespace."""
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         cli, home = Cli(cluster.folder), cluster.namespace()
-        cluster.apply(f"{cli('export', 'crds').out}---\n{cli('export', 'rbac', '--controller-namespace', home).out}")
+        cluster.apply(cli("export", "crds").out + "---\n" + manifests_text(controller_access(home)))
         cluster.kubectl("create", "serviceaccount", CONTROLLER, "-n", home)
         yield cluster, cluster.kubeconfig_of(home, CONTROLLER)
 

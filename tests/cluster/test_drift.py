@@ -11,9 +11,8 @@ from lightkube.types import PatchType
 from prometheus_client import CollectorRegistry
 
 from catalogctl.cluster.drift.monitor import Monitor
-from catalogctl.cluster.drift.pods import STATUS_PORT
 from catalogctl.cluster.labels import Labels
-from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, Placement
+from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.oci.open import open_store
 from tests.support.kubernetes import free_ports
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop

@@ -11,10 +11,10 @@ import pytest
 from catalogctl import Resolver
 from catalogctl.cluster.drift.asking import MAX_STATUS_BYTES, ask
 from catalogctl.cluster.drift.compare import compare
-from catalogctl.cluster.drift.pods import STATUS_PORT, pod_target
+from catalogctl.cluster.drift.pods import pod_target
 from catalogctl.cluster.drift.report import Target, WorkerReport
 from catalogctl.cluster.labels import Labels
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.placement import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.value import replace
 from catalogctl.oci.open import open_store
@@ -85,6 +85,35 @@ def test_a_canary_for_other_engines_is_neither_drift_nor_a_mismatch(shop):
     found = compare(HERE, wanted, [report(status)])
     assert wanted.canary
     assert (found.state, found.mismatched) == ("converged", [])
+
+
+def test_a_worker_must_have_each_tenants_canary(shop):
+    for tenant in ("acme", "bolt"):
+        shop.release(None, "--tenant", tenant)
+    _, earlier = look(shop)
+    for line, tenant, percent in [("Two.", "acme", "5"), (None, "acme", "7.5"), (None, "bolt", "5")]:
+        shop.release(line, "--tenant", tenant, "--percent", percent, to="canary")
+        wanted, status = look(shop)
+        assert [compare(HERE, wanted, [report(each)]).state for each in (earlier, status)] == ["drifted", "converged"]
+        earlier = status
+    shop("abort", f"{PRODUCT}/us-east/acme:canary")
+    assert compare(HERE, look(shop)[0], [report(earlier)]).state == "drifted"
+
+
+@pytest.mark.parametrize(
+    ("labels", "annotations", "asked"),
+    [
+        ({ROLE_LABEL: "tool-runner"}, {}, False),
+        ({"tool.corp/class": "none"}, {}, False),
+        ({"tool.corp/shadow": "true"}, {}, False),
+        ({"tool.corp/class": "none"}, {STATUS_PORT: "9000"}, True),
+        ({"tool.corp/class": "none", ROLE_LABEL: "inference"}, {}, True),
+    ],
+)
+def test_a_tool_runner_is_no_worker_unless_it_says_so(labels, annotations, asked):
+    metadata = {"namespace": "n", "name": "p", "labels": labels, "annotations": annotations}
+    pod = {"metadata": metadata, "status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    assert bool(pod_target(pod, {"n": HERE})) == asked
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import shlex
 import pytest
 import yaml
 
-from catalogctl.cluster.placement import BUNDLE_DIGEST, ROLE_LABEL, WEIGHT_DIGEST
+from catalogctl.cluster.placement import BUNDLE_DIGEST, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from tests.support.shop import BUNDLE, PRODUCTION, Shop
 
 SERVING, BUNDLE_FILE = "serving/support-serve-default.yaml", f"bundles/{BUNDLE}.yaml"
@@ -39,7 +39,7 @@ def test_the_engine_serves_what_requests_ask_for(shop):
         "--chat-template /chat-template/template.jinja"
     )
     assert container["image"] == spec["servingImage"]
-    assert pod["metadata"]["annotations"] == {WEIGHT_DIGEST: spec["weightDigest"]}
+    assert pod["metadata"]["annotations"] == {WEIGHT_DIGEST: spec["weightDigest"], STATUS_PORT: "none"}
     assert pod["metadata"]["labels"][ROLE_LABEL] == "inference"
 
 
@@ -66,12 +66,19 @@ def test_text_stays_text(shop):
     assert words[-1] == f"--chat-template={TEMPLATE}"
 
 
-@pytest.mark.parametrize(
-    ("engine", "cause"), [({}, "toolCallParser"), (ENGINE | {"dtype": "--trust-remote-code"}, "as a value")]
-)
-def test_an_engine_that_cannot_serve_the_bundle_is_refused(shop, engine, cause):
-    serve(shop, engine=engine)
-    assert cause in shop("export", "vllm", BUNDLE, code=1).err
+def test_a_setting_cannot_be_a_flag(shop):
+    serve(shop, engine=ENGINE | {"dtype": "--trust-remote-code"})
+    assert "as a value" in shop("export", "vllm", BUNDLE, code=1).err
+
+
+@pytest.mark.parametrize("options", [(), ("--shell", "/weights")])
+def test_a_missing_parser_is_named_and_never_guessed(shop, options):
+    assert "toolCallParser" not in shop("export", "vllm", BUNDLE, *options).err
+    serve(shop, engine={})
+    outcome = shop("export", "vllm", BUNDLE, *options)
+    assert "toolCallParser" in outcome.err
+    assert "-tool-" not in outcome.out
+    assert outcome.out.startswith("vllm serve" if options else "# Tool calls will fail")
 
 
 def test_the_api_server_accepts_it(shop, cluster):

@@ -51,6 +51,8 @@ class Namespace(Value):
     error: CatalogError | None = None
     # The API server saw a product label on it, which this replica may not have seen yet.
     labelled: bool = False
+    # The policy's revoked digests.
+    revoked: Collection[str] = ()
 
 
 class _Way(Value):
@@ -105,6 +107,9 @@ def _judge_binding(claims: Claims) -> Denial | None:
 
 
 def _judge(claims: Claims, namespace: Namespace) -> Denial | None:
+    for text in (*claims.images.values(), *claims.volumes.values()):
+        if Image.parse(text).digest in namespace.revoked:
+            return Denial(Reason.IMAGE, f"{shown(text)} is revoked in the trust policy. Use another image.")
     allowed = namespace.wanted.allowed.values() if namespace.wanted else ()
     ways = [way for gated in allowed for way in _ways(gated.bundle)]
     engines = _not_exempt(claims.images, namespace, ways)

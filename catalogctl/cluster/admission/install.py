@@ -14,11 +14,10 @@ from catalogctl.cluster.admission.deployment import (
 )
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
 from catalogctl.cluster.placement import CONTROLLER
-from catalogctl.cluster.rbac import controller_rules
+from catalogctl.cluster.rbac import controller_access
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MIB
 
-_RBAC = "rbac.authorization.k8s.io"
 _CERT_MANAGER = "cert-manager.io"
 
 
@@ -52,13 +51,10 @@ def inside_cluster(
 
 def _account(namespace: str) -> list[Manifest]:
     labels = MANAGED_BY | {"pod-security.kubernetes.io/enforce": "restricted"}
-    role = {"apiGroup": _RBAC, "kind": "ClusterRole", "name": CONTROLLER}
-    account = {"kind": "ServiceAccount", "name": CONTROLLER, "namespace": namespace}
     return [
         {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}},
         _object("v1", "ServiceAccount", namespace),
-        _object(f"{_RBAC}/v1", "ClusterRole", None, rules=controller_rules()),
-        _object(f"{_RBAC}/v1", "ClusterRoleBinding", None, roleRef=role, subjects=[account]),
+        *controller_access(namespace),
     ]
 
 
@@ -75,6 +71,6 @@ def _certificates(namespace: str, secret: str) -> list[Manifest]:
     ]
 
 
-def _object(version: str, kind: str, namespace: str | None, name: str = CONTROLLER, **fields: Any) -> Manifest:
-    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": LABELS}
+def _object(version: str, kind: str, namespace: str, name: str = CONTROLLER, **fields: Any) -> Manifest:
+    metadata = {"name": name, "namespace": namespace, "labels": LABELS}
     return {"apiVersion": version, "kind": kind, "metadata": metadata, **fields}

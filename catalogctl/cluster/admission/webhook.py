@@ -109,7 +109,8 @@ class Webhook:
         if (placement := self._placement_in(name)) is None:
             return Namespace(labelled=labelled)
         exempt = other_images(self._annotations_in(name))
-        return Namespace(placement, self._labels.get(placement), exempt, self._labels.error(placement))
+        wanted, error = self._labels.get(placement), self._labels.error(placement)
+        return Namespace(placement, wanted, exempt, error, revoked=self._labels.policy.revoked)
 
 
 def _answer(request: Request, denial: Denial | None) -> bytes:

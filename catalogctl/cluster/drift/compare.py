@@ -145,8 +145,13 @@ def _difference(wanted: Wanted | None, status: Status, cell: CellStatus, since: 
         return "its canary is not the label's" if cell.canary_digest else "it does not serve the canary"
     if cell.behind or cell.seq < since or cell.tenants != dict(Counter(wanted.tenants.values())):
         return "its tenants are not on what the label gives them"
-    if any(problem.code == MissingHandler.code for problem in cell.problems):
-        return "it does not serve a tenant's canary"
+    servable = {
+        digest: tenants
+        for digest, tenants in wanted.tenant_canaries.items()
+        if not isinstance(unfit(status, wanted.allowed[digest].bundle), OtherEngine)
+    }
+    if cell.tenant_canaries != servable:
+        return "its tenants' canaries are not the label's"
     return None
 
 

@@ -25,7 +25,9 @@ log = logging.getLogger("catalogctl")
 _REPORTED = ("bundle_digest", "prompt_digest", "toolset_digest", "serving_config_digest", "canary_digest")
 _WRITERS = 8
 # Pods that are not written by then wait for the next pass, so a slow API server does not hold up the metrics.
-_WRITING_SECONDS = 2.0
+_PASS_SECONDS = 3.0
+# Even when hung workers have used up the pass.
+_LEAST_WRITING_SECONDS = 0.25
 
 
 class Monitor:
@@ -52,6 +54,7 @@ class Monitor:
         return self._collector
 
     def run_pass(self) -> list[CellDrift]:
+        deadline = time.monotonic() + _PASS_SECONDS
         placements = self._placements()
         pods = [pod for pod in self._pods() if pod["metadata"]["namespace"] in placements]
         reports = ask([target for pod in pods if (target := pod_target(pod, placements))], self._token)
@@ -61,7 +64,7 @@ class Monitor:
         self._tenants = {placement: seen for placement, seen in self._tenants.items() if placement in by_cell}
         cells = [self._compare(*cell) for cell in by_cell.items()]
         self._collector.publish(cells, time.time())
-        self._annotate(pods, {report.target.name: report for report in reports})
+        self._annotate(pods, {report.target.name: report for report in reports}, deadline)
         return cells
 
     def _compare(self, placement: Placement, reports: Sequence[WorkerReport]) -> CellDrift:
@@ -73,9 +76,9 @@ class Monitor:
             self._tenants[placement] = wanted.tenants, wanted.seq
         return compare(placement, wanted, reports, error=error, tenants_since=self._tenants[placement][1])
 
-    def _annotate(self, pods: Sequence[Pod], reports: Mapping[str, WorkerReport]) -> None:
+    def _annotate(self, pods: Sequence[Pod], reports: Mapping[str, WorkerReport], deadline: float) -> None:
         due = [(pod, changes) for pod in pods if (changes := _changes(pod, reports.get(pod_name(pod))))]
-        deadline = time.monotonic() + _WRITING_SECONDS
+        deadline = max(deadline, time.monotonic() + _LEAST_WRITING_SECONDS)
         with ThreadPoolExecutor(_WRITERS, "catalogctl-annotate") as pool:
             errors = [error for error in pool.map(lambda item: self._write(item[0], item[1], deadline), due) if error]
         if errors:

@@ -6,13 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from catalogctl.cluster.drift.report import Target
-from catalogctl.cluster.placement import GROUP, Placement
+from catalogctl.cluster.placement import (
+    CLASS_LABEL,
+    INFERENCE,
+    NO_PORT,
+    ROLE_LABEL,
+    SHADOW_LABEL,
+    STATUS_PORT,
+    TOOL_RUNNER,
+    Placement,
+)
 
 Pod = dict[str, Any]
 
-# On a pod: the port of its /v1/status, or `none` if it is not a worker.
-STATUS_PORT = f"{GROUP}/status-port"
-NO_PORT = "none"
 DEFAULT_PORT = 8470
 
 
@@ -24,7 +30,8 @@ def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> Target | None:
     """None unless it is a ready pod of a configured namespace. Its author chooses a port, and never a host or path."""
     metadata, status = pod["metadata"], pod.get("status") or {}
     placement = placements.get(metadata["namespace"])
-    port = (metadata.get("annotations") or {}).get(STATUS_PORT, str(DEFAULT_PORT))
+    usual = NO_PORT if _is_tool_runner(metadata.get("labels") or {}) else str(DEFAULT_PORT)
+    port = (metadata.get("annotations") or {}).get(STATUS_PORT, usual)
     ready = any((item.get("type"), item.get("status")) == ("Ready", "True") for item in status.get("conditions") or ())
     if not (placement and ready) or port == NO_PORT or metadata.get("deletionTimestamp"):
         return None
@@ -33,6 +40,11 @@ def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> Target | None:
     if not (host := _host(status.get("podIP") or "")):
         return Target(pod_name(pod), None, placement, "it has no pod IP that may be asked")
     return Target(pod_name(pod), f"http://{host}:{port}", placement)
+
+
+def _is_tool_runner(labels: Mapping[str, str]) -> bool:
+    role = labels.get(ROLE_LABEL)
+    return role != INFERENCE and (role == TOOL_RUNNER or CLASS_LABEL in labels or SHADOW_LABEL in labels)
 
 
 def _host(pod_ip: str) -> str | None:

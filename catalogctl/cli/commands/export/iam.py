@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.commands.export.kyverno import products_named, registry_of
+from catalogctl.cli.commands.export.inputs import products_named, registry_of
 from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -6,16 +5,16 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
+from catalogctl.cli.commands.export.inputs import products_named, registry_of
 from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.kyverno import Kyverno, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.model.document import parse_document
-from catalogctl.model.errors import InvalidInput, NotFound, UsageError
+from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.oci.location import RegistryLocation, parse_location
-from catalogctl.publish.targets import products_of
+from catalogctl.oci.location import RegistryLocation
 
 Output = ExportOutput
 
@@ -77,23 +76,6 @@ def command(
         workspace.warn(note)
         text = f"# {note}\n{text}"
     return exported(text, output)
-
-
-def registry_of(workspace: Workspace, named: str | None) -> RegistryLocation | None:
-    """None for a directory. The registry is not contacted."""
-    catalog = None if named else workspace.catalog
-    written = catalog.settings.registry if catalog else named
-    location = parse_location(written, catalog.root if catalog else None) if written else None
-    return location if isinstance(location, RegistryLocation) else None
-
-
-def products_named(workspace: Workspace, named: Sequence[str] | None) -> list[str]:
-    """Else the catalog's, never the registry's: what is stored there must not decide who gets access."""
-    if named:
-        return workspace.products(named)
-    if found := products_of(workspace.require_catalog(", and no --product")):
-        return found
-    raise NotFound("the catalog has no product", hint="Add a CatalogBundle to bundles/, or use --product.")
 
 
 def _tuf(mirror: str | None, root: Path | None) -> Tuf | None:

@@ -4,12 +4,11 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
+from catalogctl.cli.commands.export.inputs import bundle_named
 from catalogctl.cli.options import Directory, Json, Registry, Trust
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
-from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict
-from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
 from catalogctl.publish.evals.provider import EvalTarget
 from catalogctl.runtime.providers import PROVIDERS
 
@@ -44,7 +43,7 @@ def command(
       catalogctl export promptfoo support-agent-us-east --url http://localhost:8000/v1 -o bundle.cjs
     """
     workspace = Workspace(ctx)
-    bundle, pinned = _bundle(workspace, ref)
+    bundle, pinned = bundle_named(workspace, ref)
     target = EvalTarget(bundle, provider, prompt, agent, model)
     if answer is None:
         if output and output.suffix not in (".cjs", ".js"):
@@ -59,16 +58,3 @@ def command(
     for line in sys.stdin.buffer:
         print(target.answer(line), flush=True)
     return exported("", None)
-
-
-def _bundle(workspace: Workspace, text: str) -> tuple[Bundle, str]:
-    """The bundle, and a reference to it that no label's move changes."""
-    ref = parse_ref(text)
-    if isinstance(ref, DraftRef):
-        return workspace.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle, text
-    from catalogctl.reader.resolve import resolve
-
-    resolution = resolve(workspace.reader, ref)
-    for note in resolution.notes:
-        workspace.warn(note)
-    return resolution.bundle, str(DigestRef(resolution.bundle.product, resolution.bundle.digest))

@@ -7,7 +7,6 @@ from catalogctl.cli.options import Directory, Json
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.placement import CONTROLLER_NAMESPACE
 from catalogctl.cluster.rbac import rbac
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
@@ -25,14 +24,12 @@ def command(
         typer.Option("--serving-account", metavar="NAME", help="Only this account reads there. May be repeated."),
     ] = None,
     release_group: Annotated[str, typer.Option(metavar="NAME", help="The group that may write.")] = "catalog-release",
-    controller_namespace: Annotated[
-        str, typer.Option(metavar="NAME", help="Where the controller runs.")
-    ] = CONTROLLER_NAMESPACE,
     output: OutputFile = None,
     directory: Directory = None,
     as_json: Json = False,
 ) -> Report:
-    """The controller and the release group write. A namespace's service accounts read that namespace and no other.
+    """The release group writes, and a namespace's service accounts read that namespace and no other. The
+    controller's role is in `export admission`.
 
     Example:
       catalogctl export rbac --namespace serve-support --namespace serve-search
@@ -49,6 +46,5 @@ def command(
         [dns_label(name, "namespace") for name in namespaces or ()],
         [dns_label(name, "service account") for name in accounts or ()],
         release_group,
-        dns_label(controller_namespace, "namespace"),
     )
     return exported(manifests_text(made), output)

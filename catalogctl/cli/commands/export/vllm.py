@@ -4,16 +4,21 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.commands.export.promptfoo import _bundle
+from catalogctl.cli.commands.export.inputs import bundle_named
 from catalogctl.cli.options import Directory, Json, Registry, Trust
 from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.vllm import Placing, command_line, engine_manifests, models_left_out
+from catalogctl.cluster.vllm import Placing, command_line, engine_manifests, lacks_tool_parser, models_left_out
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 
 Output = ExportOutput
+
+_NO_PARSER = (
+    "Tool calls will fail: the bundle has tools and names no parser for them, so the engine gets no tool flags. "
+    "Add engine: {toolCallParser: NAME} to its serving config, with the parser that vLLM lists for the model."
+)
 
 
 def command(
@@ -48,7 +53,7 @@ def command(
     workspace = Workspace(ctx)
     if shell and (name or namespace or claim or name_bundle):
         raise UsageError("--name, --namespace, --claim and --name-bundle are for a deployment", hint="Drop --shell.")
-    bundle, _ = _bundle(workspace, ref)
+    bundle, _ = bundle_named(workspace, ref)
     if shell:
         text = shlex.join(command_line(bundle, shell, gpus)) + "\n"
     else:
@@ -57,6 +62,9 @@ def command(
             dns_label(part, "claim")
         placing = Placing(name, namespace and dns_label(namespace, "namespace"), claim, gpus, name_bundle)
         text = manifests_text(engine_manifests(bundle, placing))
+    if lacks_tool_parser(bundle):
+        workspace.warn(_NO_PARSER)
+        text = text if shell else f"# {_NO_PARSER}\n{text}"
     if others := models_left_out(bundle):
         workspace.warn(f"This engine does not serve the agents' models with other weights: {', '.join(others)}.")
     return exported(text, output)

@@ -1,0 +1,94 @@
+"""The exports, applied together as the docs say, with a real controller and a real worker."""
+
+import json
+import secrets
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import yaml
+
+from catalogctl.cluster.admission.images import OTHER_IMAGES
+from catalogctl.cluster.placement import (
+    CELL_LABEL,
+    CLASS_LABEL,
+    CONTROLLER,
+    CONTROLLER_NAMESPACE,
+    PRODUCT_LABEL,
+    STATUS_PORT,
+)
+from tests.cluster.test_controller import Replica
+from tests.support.admission import certificate_files
+from tests.support.kubernetes import Cluster
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
+from tests.support.worker import Worker, wait_until
+
+NAMESPACE = "serve-support"
+READY = {"status": {"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+
+def test_the_exports_fit_each_other(tmp_path):
+    follow_the_docs(Shop.make(tmp_path / "shop"), tmp_path)
+
+
+def follow_the_docs(shop, folder):
+    digest, token = shop.release(), secrets.token_hex(16)
+    shop.env["CATALOG_SERVE_TOKEN"] = token
+    (folder / "token").write_text(token)
+    certificate, key = certificate_files(folder)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster(folder))
+
+        def kubectl(*arguments, **options):
+            return cluster.kubectl("-n", NAMESPACE, *arguments, **options)
+
+        def create(name, pod, *options):
+            pod = pod | {"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"] | {"name": name}}
+            return kubectl("create", *options, "-f", "-", input=json.dumps(pod), check=False).stderr
+
+        cluster.apply(shop("export", "crds").out)
+        exports = [("admission",), ("rbac",), ("network-policy",), ("resources",), ("vllm", PRODUCTION)]
+        admission, *others, engine = (shop("export", *words).out for words in exports)
+        names = cluster.apply("---\n".join([admission, *others]), check=True).stdout.split()
+        assert len(names) == len(set(names))
+        assert [name for name in names if name.startswith("clusterrole.") and "controller" in name] == [
+            f"clusterrole.rbac.authorization.k8s.io/{CONTROLLER}"
+        ]
+
+        cluster.namespace({PRODUCT_LABEL: PRODUCT, CELL_LABEL: "us-east"}, NAMESPACE)
+        kubectl("annotate", "namespace", NAMESPACE, f"{OTHER_IMAGES}=gateway,runner")
+        fleet = SimpleNamespace(
+            shop=shop, replicas=[], kubeconfig=cluster.kubeconfig_of(CONTROLLER_NAMESPACE, CONTROLLER)
+        )
+        stack.callback(lambda: [replica.stop() for replica in fleet.replicas])
+        controller = Replica(
+            fleet, "--tls-cert", certificate, "--tls-key", key, "--worker-token-file", folder / "token"
+        )
+        worker = stack.enter_context(Worker(shop, "--preload", f"{PRODUCT}/us-east", token=token))
+        url = f"https://127.0.0.1:{controller.port}"
+        cluster.apply(shop("export", "admission", "--url", url, "--ca-bundle", certificate).out)
+
+        shown = ("get", "catalogbundle", BUNDLE, "-o", "jsonpath={.spec.prompt.digest}")
+        prompt = worker.get("/v1/status").json["cells"][0]["prompt_digest"]
+        controller.wait(lambda: kubectl(*shown, check=False).stdout == prompt)
+
+        def running(image, **metadata):
+            return {"metadata": metadata, "spec": {"containers": [{"name": "main", "image": image}]}}
+
+        controller.wait(lambda: "[unpinned]" in create("other", running("other"), "--dry-run=server"))
+        kubectl("apply", "--validate=strict", "-f", "-", input=engine)
+        pods = {
+            "engine": list(yaml.safe_load_all(engine))[-1]["spec"]["template"],
+            "runner": running("runner", labels={CLASS_LABEL: "payments-proxy-only"}),
+            "gateway": running("gateway", annotations={STATUS_PORT: str(worker.port)}),
+        }
+        for name, pod in pods.items():
+            assert create(name, pod) == ""
+            kubectl("patch", "pod", name, "--subresource=status", "--type=merge", "-p", json.dumps(READY))
+        [cell] = shop.json("drift", f"{PRODUCT}/us-east:production", "--kubeconfig", cluster.kubeconfig)["cells"]
+        assert [(each["name"], each["state"]) for each in cell["workers"]] == [(f"{NAMESPACE}/gateway", "converged")]
+        controller.wait(lambda: digest in kubectl("get", "pod", "gateway", "-o", "json").stdout)
+        assert [controller.metric(f"catalog_workers_{name}") for name in ("expected", "silent")] == [1, 0]
+
+        shop.update("trust.yaml", revoked=[digest])
+        wait_until(lambda: "[unverified]" in create("again", pods["engine"], "--dry-run=server"))
+        shop("drift", "--kubeconfig", cluster.kubeconfig, code=1)
