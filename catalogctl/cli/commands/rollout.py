@@ -1,0 +1,208 @@
+import math
+import os
+import sys
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated
+
+import typer
+
+from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
+from catalogctl.cli.options import (
+    Directory,
+    DryRun,
+    IdentityToken,
+    InCluster,
+    Json,
+    Key,
+    Keyless,
+    Kubeconfig,
+    KubeContext,
+    Reason,
+    Registry,
+    SigstoreConfig,
+    Trust,
+    Workers,
+)
+from catalogctl.cli.report import Document, Report
+from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal, counted, some_of
+from catalogctl.cli.workspace import Workspace
+from catalogctl.model.digests import short
+from catalogctl.model.errors import UsageError
+from catalogctl.model.refs import parse_ref
+from catalogctl.model.times import format_duration, parse_duration
+from catalogctl.ops.rollout.checks import Command, without_secrets
+from catalogctl.ops.rollout.floor import DEFAULT_MIN_PAIRS, Floor
+from catalogctl.ops.rollout.route import route_of
+from catalogctl.ops.rollout.run import DEFAULT_TIMEOUT, Conditions, WaveOutcome, WaveState, roll_out
+from catalogctl.ops.rollout.whereabouts import Where
+from catalogctl.reader.policy_file import load_policy
+from catalogctl.reader.reader import Reader
+
+_MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed": FAILED, "stopped": FAILED}
+
+
+class CellDocument(Document):
+    cell: str
+    # The rollout's bundle for it.
+    bundle_digest: str
+    # What the labels give it afterwards. All three are null if they could not be read.
+    production_digest: str | None
+    canary_digest: str | None
+    held: bool | None
+
+
+class DeltaDocument(Document):
+    baseline_digest: str
+    candidate_digest: str
+    pairs: int
+    delta: float | None
+
+
+class WaveDocument(Document):
+    wave: int
+    state: WaveState
+    percent: float | None
+    soak_seconds: int
+    cells: list[CellDocument]
+    deltas: list[DeltaDocument]
+
+
+class Output(Document):
+    moves: list[MoveDocument]
+    waves: list[WaveDocument]
+    # Cells that a bundle is for, and that no wave has.
+    uncovered: list[str]
+    dry_run: bool
+
+
+def command(
+    ctx: typer.Context,
+    refs: Annotated[
+        list[str], typer.Argument(metavar="REF...", help="A bundle, or one for each group of cells of a product.")
+    ],
+    checks: Annotated[
+        list[str] | None,
+        typer.Option("--check", metavar="CMD", help="A shell command that must exit 0 in each wave. May be repeated."),
+    ] = None,
+    min_delta: Annotated[
+        float | None, typer.Option(metavar="X", help="The least mean of a canary's score minus production's.")
+    ] = None,
+    min_pairs: Annotated[
+        int | None, typer.Option(metavar="N", help=f"The pairs that --min-delta needs; else {DEFAULT_MIN_PAIRS}.")
+    ] = None,
+    soak: Annotated[str | None, typer.Option(metavar="DURATION", help="In place of each wave's own.")] = None,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="For each check, and each wait for workers.")
+    ] = format_duration(DEFAULT_TIMEOUT),
+    reason: Reason = None,
+    workers: Workers = None,
+    cluster: InCluster = False,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
+    key: Key = None,
+    keyless: Keyless = False,
+    identity_token: IdentityToken = None,
+    sigstore_config: SigstoreConfig = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> Report:
+    """Each wave of catalog.yaml gets its canary, soak and checks, then production. The first failure takes that wave
+    back and leaves later ones untouched. After a kill, the same command resumes. A check gets CATALOG_PRODUCT,
+    CATALOG_WAVE, CATALOG_CELLS, CATALOG_LABEL and CATALOG_DIGEST.
+
+    Example:
+      catalogctl rollout support-agent-us-east --check ./smoke.sh --min-delta -0.02 --cluster
+    """
+    workspace = Workspace(ctx)
+    parsed, floor, limit = [parse_ref(ref) for ref in refs], _floor(min_delta, min_pairs), parse_duration(timeout)
+    own_soak = None if soak is None else parse_duration(soak)
+    if limit <= timedelta(0):
+        raise UsageError("--timeout is no time", hint="Write it like 90s or 10m.")
+    if not all(text.strip() for text in checks or ()):
+        raise UsageError("--check is empty", hint="Give it a command. In a script, a variable may be unset.")
+    catalog, mover, stderr = workspace.require_catalog(", so there are no waves"), workspace.mover, Terminal(sys.stderr)
+    environment = without_secrets(os.environ, [key, identity_token, catalog.settings.key, os.getenv("CATALOG_KEY")])
+    commands = [Command(number, text, environment, limit, stderr.text) for number, text in enumerate(checks or (), 1)]
+    route = route_of(mover.reader, catalog, parsed, own_soak)
+    if route.uncovered:
+        workspace.warn(f"No wave covers {', '.join(route.uncovered)}, so nothing moves there.")
+
+    def fresh() -> Reader:
+        """The policy too is read again: a bundle may be revoked while it soaks."""
+        assert workspace.policy_path
+        return workspace.reader_with(load_policy(workspace.policy_path))
+
+    def say(progress: str) -> None:
+        if sys.stderr.isatty():
+            stderr.line((progress, "dim"))
+
+    done = roll_out(mover, route, Conditions(commands, floor, workspace.fleet, limit), fresh=fresh, say=say)
+    where = {each.cell: each for each in done.cells}
+
+    def show(out: Terminal) -> None:
+        show_moves(out, done.moves)
+        for wave in done.waves:
+            _show_wave(out, wave, where)
+        if dry_run:
+            out.line()
+            out.line(("Dry run: nothing was written, and no check was run.", "dim"))
+
+    waves = [_wave_document(wave, where) for wave in done.waves]
+    return Report(Output(move_documents(done.moves), waves, list(route.uncovered), dry_run), show, done.error)
+
+
+def _floor(min_delta: float | None, min_pairs: int | None) -> Floor | None:
+    if min_delta is None:
+        if min_pairs is not None:
+            raise UsageError("--min-pairs is for --min-delta", hint="Add --min-delta X.")
+        return None
+    if not math.isfinite(min_delta):
+        raise UsageError("--min-delta is not a finite number", hint="Write it like -0.02.")
+    if min_pairs is not None and min_pairs < 1:
+        raise UsageError("--min-pairs is below 1", hint="A delta needs at least one pair.")
+    return Floor(min_delta, min_pairs or DEFAULT_MIN_PAIRS)
+
+
+def _show_wave(out: Terminal, wave: WaveOutcome, where: Mapping[str, Where]) -> None:
+    leg = wave.leg
+    terms = [counted(len(leg.bundles), "cell")]
+    terms += [f"canary at {leg.percent:g}%"] if wave.canary_cells else []
+    terms += [f"soak {format_duration(leg.soak)}"] if leg.soak else []
+    out.line()
+    title = f" Wave {leg.number}: {wave.state.replace('-', ' ')}"
+    out.line(_MARKS.get(wave.state, ("·", "dim")), (title, "bold"), (f"  {', '.join(terms)}", "dim"))
+    alike: dict[str, list[str]] = {}
+    for cell, digest in leg.bundles.items():
+        alike.setdefault(_has(where.get(cell), digest), []).append(cell)
+    out.table([(some_of(cells, 4), has) for has, cells in alike.items()], indent=4)
+    for pooled in wave.deltas:
+        if pooled.delta is not None:
+            against = short(pooled.pairing.baseline)
+            out.line(f"    delta {pooled.delta:+.4g} against {against}, over {counted(pooled.pairs, 'pair')}")
+
+
+def _has(where: Where | None, digest: str) -> str:
+    def name(found: str | None) -> str:
+        return f"{short(found)}{' (new)' * (found == digest)}" if found else "nothing"
+
+    if where is None:
+        return "unknown"
+    parts = [f"production has {name(where.production)}"]
+    parts += [f"canary has {name(where.canary)}"] if where.canary else []
+    return ", ".join(parts + [f"{short(digest)} is held"] * where.held)
+
+
+def _wave_document(wave: WaveOutcome, where: Mapping[str, Where]) -> WaveDocument:
+    leg = wave.leg
+    cells = [
+        CellDocument(cell, digest, at.production, at.canary, at.held)
+        if (at := where.get(cell))
+        else CellDocument(cell, digest, None, None, None)
+        for cell, digest in leg.bundles.items()
+    ]
+    deltas = [DeltaDocument(d.pairing.baseline, d.pairing.candidate, d.pairs, d.delta) for d in wave.deltas]
+    return WaveDocument(leg.number, wave.state, leg.percent, int(leg.soak.total_seconds()), cells, deltas)

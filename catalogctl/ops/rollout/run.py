@@ -1,0 +1,229 @@
+"""Carrying out a rollout, and taking back the wave that fails."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Literal
+
+from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.model.errors import CatalogError, Conflict, Unreachable
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.times import format_duration, format_instant
+from catalogctl.model.value import Value, replace
+from catalogctl.ops.rollout.checks import Subject
+from catalogctl.ops.rollout.floor import Floor, Pooled, Unmeasured, check_measurable, pool
+from catalogctl.ops.rollout.passes import passed_cells, with_pass
+from catalogctl.ops.rollout.rehearsal import check_standing, rehearse
+from catalogctl.ops.rollout.route import Leg, Route
+from catalogctl.ops.rollout.trial import Trial, trial_of
+from catalogctl.ops.rollout.undo import plan_abort_of, plan_rollback_of
+from catalogctl.ops.rollout.watch import Watch
+from catalogctl.ops.rollout.whereabouts import Where, whereabouts
+from catalogctl.publish.commit import carry_out
+from catalogctl.publish.drop import plan_renew
+from catalogctl.publish.move import Move, Moved, Mover
+from catalogctl.reader.reader import Reader
+
+DEFAULT_TIMEOUT = timedelta(minutes=10)
+
+WaveState = Literal["planned", "done", "already-done", "failed", "stopped", "not-started"]
+
+
+class Conditions(Value):
+    """What a wave must meet, beside its soak."""
+
+    # Each raises to fail the wave.
+    checks: Sequence[Callable[[Subject], None]] = ()
+    floor: Floor | None = None
+    fleet: Fleet | None = None
+    timeout: timedelta = DEFAULT_TIMEOUT
+
+
+class WaveOutcome(Value):
+    leg: Leg
+    state: WaveState
+    canary_cells: Sequence[str]
+    deltas: Sequence[Pooled] = ()
+
+
+class Rollout(Value):
+    waves: Sequence[WaveOutcome]
+    moves: Sequence[Moved]
+    # Each cell of the waves, afterwards. Empty if the labels could not be read.
+    cells: Sequence[Where]
+    error: CatalogError | None = None
+
+
+def roll_out(
+    mover: Mover,
+    route: Route,
+    conditions: Conditions,
+    *,
+    fresh: Callable[[], Reader] | None = None,
+    say: Callable[[str], None] = lambda progress: None,
+) -> Rollout:
+    """Raises if it cannot begin. After that a failure is an outcome. `fresh` makes a reader that has read nothing."""
+    reader, fleet = mover.reader, conditions.fleet
+    check_standing(reader, route)
+    production = reader.label(route.product, PRODUCTION)
+    passed = passed_cells(production, route.bundles)
+    trials = [trial_of(production, leg, passed) for leg in route.legs]
+    if conditions.floor:
+        if fleet is None:
+            hint = "Nothing was changed. Name them with --worker URL or --cluster."
+            raise Unmeasured("the quality delta comes from workers, and none are named", hint=hint)
+        check_measurable(trials, passed)
+    planned = rehearse(mover, trials, fleet)
+    if mover.dry_run:
+        waves = [WaveOutcome(each.leg, "planned" if each.cells else "already-done", each.canary) for each in trials]
+        return Rollout(waves, [each for move in planned for each in move.outcomes], whereabouts(reader, route))
+    return _Run(mover, route, conditions, fresh or partial(dataclasses.replace, reader), say).run(trials)
+
+
+class _Run:
+    def __init__(
+        self,
+        mover: Mover,
+        route: Route,
+        conditions: Conditions,
+        fresh: Callable[[], Reader],
+        say: Callable[[str], None],
+    ) -> None:
+        self._mover, self._route, self._conditions, self._fresh, self._say = mover, route, conditions, fresh, say
+        self._watch = Watch(mover.reader, fresh, route, conditions.fleet, conditions.timeout)
+        self._warn = mover.reader.warn
+        self._moves: list[Moved] = []
+        self._deltas: dict[int, list[Pooled]] = {}
+
+    def run(self, trials: Sequence[Trial]) -> Rollout:
+        waves: list[WaveOutcome] = []
+        error: CatalogError | None = None
+        for trial in trials:
+            state: WaveState = "not-started" if trial.cells else "already-done"
+            if error is None:
+                state, error = self._wave(trial)
+            waves.append(WaveOutcome(trial.leg, state, trial.canary, self._deltas.get(trial.leg.number, ())))
+        try:
+            cells = whereabouts(self._fresh(), self._route)
+        except CatalogError as unread:
+            self._warn(f"The labels could not be read at the end: {unread}")
+            cells = []
+        return Rollout(waves, self._moves, cells, error)
+
+    def _wave(self, trial: Trial) -> tuple[WaveState, CatalogError | None]:
+        leg, passed = trial.leg, False
+        try:
+            self._try(trial)
+            self._finish(trial)
+            passed = True
+            self._converge(leg, list(leg.bundles))
+        except CatalogError as error:
+            error.place = error.place or f"wave {leg.number}"
+            if passed or isinstance(error, Unreachable):
+                error.hint = f"{error.hint or ''} Run the rollout again to resume it.".lstrip()
+                return "stopped", error
+            self._undo(trial, error)
+            return "stopped" if isinstance(error, Conflict) else "failed", error
+        if self._conditions.fleet and (unseen := [cell for cell in leg.bundles if cell not in self._watch.staffed]):
+            self._warn(f"No named worker serves {', '.join(unseen)}, so nothing was waited for there.")
+        self._tell(leg, "done")
+        return "done" if trial.cells else "already-done", None
+
+    def _try(self, trial: Trial) -> None:
+        leg, conditions = trial.leg, self._conditions
+        if not trial.cells or self._is_unconditional(trial):
+            return
+        for label, cells in trial.cells.items():
+            self._promote(trial, label, cells)
+        tried = [*trial.canary, *trial.direct]
+        self._converge(leg, tried)
+        reader = self._watch.look()
+        if (until := trial.soaked_at(reader)) > reader.clock():
+            self._tell(leg, f"soaking for {format_duration(until - reader.clock())}, until {format_instant(until)}")
+            self._watch.soak(until)
+            self._converge(leg, tried)
+        for label, cells in trial.cells.items():
+            for digest, its in leg.by_bundle(cells).items():
+                for number, check in enumerate(conditions.checks, 1):
+                    self._verify(trial)
+                    self._tell(leg, f"check {number} of {len(conditions.checks)}")
+                    check(Subject(trial.product, leg.number, its, label, digest))
+        if conditions.floor and trial.canary:
+            found = self._watch.converge({cell: leg.bundles[cell] for cell in trial.canary})
+            production = self._watch.look().head(trial.product, PRODUCTION).state
+            self._deltas[leg.number] = pool(trial, production, found.reports if found else ())
+            for pooled in self._deltas[leg.number]:
+                conditions.floor.check(pooled)
+        self._verify(trial)
+
+    def _is_unconditional(self, trial: Trial) -> bool:
+        return not (trial.canary or trial.leg.soak or self._conditions.checks or self._conditions.fleet)
+
+    def _verify(self, trial: Trial) -> None:
+        """Workers do not serve an entry that fails, so a check would be judging another bundle."""
+        reader = self._watch.look()
+        for label, cells in trial.cells.items():
+            for verdict in reader.label(trial.product, label).verdicts(cells).values():
+                if error := verdict.error:
+                    raise error
+
+    def _finish(self, trial: Trial) -> None:
+        """Moves what is not in production yet, and signs the wave's pass."""
+        leg, reason = trial.leg, self._mover.reason
+        there = () if self._is_unconditional(trial) else trial.direct
+        if there:
+            mover = replace(self._mover, reader=self._watch.look())
+            renewal = plan_renew(mover, LabelRef(trial.product, PRODUCTION))
+            carry_out(mover, [replace(renewal, watched=frozenset(there), reason=with_pass(reason, leg.number, there))])
+        if rest := [cell for cell in leg.bundles if cell not in there]:
+            self._promote(trial, PRODUCTION, rest, with_pass(reason, leg.number))
+
+    def _promote(self, trial: Trial, label: str, cells: Sequence[str], reason: str | None = None) -> None:
+        mover = replace(self._mover, reader=self._watch.look())
+        move = trial.plan(mover, label, cells)
+        if move.changes:
+            self._tell(trial.leg, f"moving {label} in {', '.join(cells)}")
+        moves = carry_out(mover, [replace(move, reason=reason or move.reason)])
+        self._moves += moves
+        # Another writer's record may already lie on top of this one.
+        entries = mover.reader.head(trial.product, label).state.entries
+        own = [cell for each in moves if (cell := each.ref.scope) and entries[cell].seq == each.seq]
+        self._watch.accept(mover.reader, label, own)
+
+    def _converge(self, leg: Leg, cells: Sequence[str]) -> None:
+        if self._conditions.fleet:
+            self._tell(leg, "waiting for the workers")
+            self._watch.converge({cell: leg.bundles[cell] for cell in cells})
+
+    def _undo(self, trial: Trial, error: CatalogError) -> None:
+        """Production first, as it has all of its cells' traffic. It is left to whoever else has begun to move it."""
+        reason = f"rollout: wave {trial.leg.number} stopped ({error.code})"
+        plans: dict[str, Callable[[Mover, str, Sequence[str]], Move]] = {
+            PRODUCTION: plan_rollback_of,
+            CANARY: plan_abort_of,
+        }
+        for label, plan in plans.items():
+            if label not in trial.cells or (label == PRODUCTION and isinstance(error, Conflict)):
+                continue
+            try:
+                mover = replace(self._mover, reader=self._fresh(), reason=reason)
+                state = mover.reader.head(trial.product, label).state
+                own = [
+                    cell
+                    for cell in trial.cells[label]
+                    if state.bundle(cell) == trial.leg.bundles[cell]
+                    and self._watch.is_untouched(mover.reader, label, cell)
+                ]
+                undone = carry_out(mover, [plan(mover, trial.product, own)]) if own else []
+                self._moves += undone
+                problem = next((each.problem for each in undone if each.problem), None)
+            except CatalogError as failure:
+                problem = failure
+            if problem:
+                error.message += f"; not all of the wave was taken out of {label} ({problem.message})"
+                error.hint = " ".join(filter(None, [error.hint, problem.hint]))
+
+    def _tell(self, leg: Leg, progress: str) -> None:
+        self._say(f"Wave {leg.number}: {progress}")

@@ -1,0 +1,244 @@
+import copy
+import itertools
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
+
+from catalogctl.cluster.drift.fleet import Roll
+from catalogctl.cluster.drift.report import Target, WorkerReport
+from catalogctl.cluster.placement import Placement
+from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable
+from catalogctl.ops.rollout.checks import CheckFailed
+from catalogctl.ops.rollout.floor import BelowFloor, Floor, Unmeasured, pool
+from catalogctl.ops.rollout.route import Leg, Route
+from catalogctl.ops.rollout.run import Conditions, roll_out
+from catalogctl.ops.rollout.trial import Trial
+from catalogctl.publish.promote import CanaryTerms
+from catalogctl.runtime.comparison import Comparison
+from tests.support.world import START, A, B, C, Killed, World
+
+CELLS = [f"c{number:02}" for number in range(40)]
+FIRST, SECOND, THIRD = CELLS[:2], CELLS[2:12], CELLS[12:]
+
+
+def leg(number, cells, percent=None, soak=0, item=B):
+    terms = dict.fromkeys(cells, CanaryTerms(percent)) if percent else {}
+    return Leg(number, dict.fromkeys(cells, item.digest), timedelta(seconds=soak), terms)
+
+
+CANARIES = [leg(1, FIRST, 5, 30), leg(2, SECOND, 5, 30), leg(3, THIRD)]
+DIRECT = [leg(1, FIRST, 5, 10), leg(2, SECOND, soak=10), leg(3, THIRD)]
+
+
+class Estate(World):
+    def __init__(self, cells=CELLS, **policy):
+        super().__init__()
+        self.release(A, scopes=cells)
+        self.push(B, C)
+        self.set_policy(**policy)
+        self.checked, self.failing, self.asleep = [], None, None
+
+    def check(self, subject):
+        if subject.wave == self.failing:
+            raise CheckFailed("it failed")
+        self.checked.append((subject.wave, subject.label))
+
+    def sleep(self, seconds):
+        self.wait(seconds=seconds)
+        if self.asleep:
+            self.asleep()
+
+    def roll(self, legs=CANARIES, dry_run=False, **conditions):
+        mover = self.mover(reader=self.reader(sleep=self.sleep), dry_run=dry_run)
+        return roll_out(mover, Route("shop", legs), Conditions(**{"checks": [self.check], **conditions}))
+
+    def having(self, item, label="production"):
+        state = self.reader().head("shop", label).state
+        return [scope for scope in state.live_scopes if state.bundle(scope) == item.digest]
+
+    def once_at(self, seconds, action):
+        def asleep():
+            if self.now >= START + timedelta(seconds=seconds):
+                self.asleep = None
+                action()
+
+        self.asleep = asleep
+
+
+def states(done):
+    return [wave.state for wave in done.waves]
+
+
+def kill():
+    raise Killed
+
+
+def test_waves_go_in_order_and_a_rerun_does_nothing():
+    estate = Estate()
+    assert states(estate.roll()) == ["done"] * 3
+    assert estate.checked == [(1, "canary"), (2, "canary"), (3, "production")]
+    assert (estate.having(B), estate.now - START) == (CELLS, timedelta(minutes=1))
+    head = estate.head().digest
+    again = estate.roll()
+    assert states(again) == ["already-done"] * 3
+    assert (len(estate.checked), estate.head().digest) == (3, head)
+    assert not any(move.changed for move in again.moves)
+    assert estate.refusal("shop:production", history=True) is None
+
+
+@pytest.mark.parametrize("legs", [CANARIES, DIRECT])
+def test_a_failed_second_wave_is_taken_back_and_held(legs):
+    estate = Estate()
+    estate.promote(B, "shop/c02/acme:production")
+    estate.failing = 2
+    done = estate.roll(legs)
+    assert (states(done), done.error.exit_code) == (["done", "failed", "not-started"], 1)
+    assert estate.having(B) == [*FIRST, "c02/acme"]
+    assert [(each.production, each.canary, each.held) for each in done.cells] == (
+        [(B.digest, None, False)] * 2 + [(A.digest, None, True)] * 10 + [(A.digest, None, False)] * 28
+    )
+    assert not any(move.ref.scope in THIRD for move in done.moves)
+    with pytest.raises(Held):
+        estate.roll(legs)
+
+
+@pytest.mark.parametrize("failing", [None, 2])
+def test_killed_at_any_request_it_resumes(failing):
+    estate = Estate()
+    estate.failing, repo = failing, estate.repo
+    pristine = {name: dict(getattr(repo, name)) for name in ("blobs", "manifests", "tag_map")}
+    # Kills at requests with no write, check or wait between them leave the same behind, so one stands for them all.
+    steps, numbers = {}, itertools.count()
+
+    def note(*_):
+        left = (len(repo.blobs), len(repo.manifests), tuple(repo.tag_map.items()), len(estate.checked), estate.now)
+        steps.setdefault(left, next(numbers))
+
+    estate.store.before_request = note
+    estate.roll(DIRECT)
+    assert len(steps) > 30
+    for step in steps.values():
+        vars(repo).update(copy.deepcopy(pristine))
+        estate.now, estate.checked = START, []
+        assert estate.killed_at(step, lambda: estate.roll(DIRECT))
+        had = estate.having(B)
+        before, estate.checked = estate.checked, []
+        try:
+            error = estate.roll(DIRECT).error
+        except Held as held:
+            error = held
+        waves = [wave for wave, _ in estate.checked]
+        assert (estate.having(B), bool(error)) == (FIRST if failing else CELLS, bool(failing)), step
+        assert {wave for wave, _ in before}.union(waves) == ({1} if failing else {1, 2, 3}), step
+        assert not (had and 1 in waves), step
+        assert not (had == CELLS and 2 in waves), step
+
+
+def test_the_soak_counts_from_the_record():
+    estate = Estate()
+    estate.once_at(20, kill)
+    with pytest.raises(Killed):
+        estate.roll(CANARIES[:1])
+    assert estate.roll(CANARIES[:1]).error is None
+    assert (estate.now - START, estate.head("canary").seq) == (timedelta(seconds=30), 1)
+
+
+def test_a_promotion_by_hand_is_no_pass():
+    estate = Estate()
+    estate.promote(B, "shop:canary", scopes=FIRST, percent=5)
+    estate.promote(B, scopes=FIRST + THIRD)
+    assert estate.roll().error is None
+    assert estate.checked == [(1, "production"), (2, "canary"), (3, "production")]
+
+
+@pytest.mark.parametrize(
+    "meddle",
+    [
+        lambda estate: estate.rollback("shop/c00:production"),
+        lambda estate: estate.abort("shop/c03:canary"),
+        lambda estate: estate.promote(C, "shop/c03:production"),
+        lambda estate: estate.promote(C, "shop/c39:production"),
+    ],
+)
+def test_someone_elses_move_stops_the_soak(meddle):
+    estate = Estate()
+    estate.once_at(40, lambda: meddle(estate))
+    done = estate.roll()
+    assert isinstance(done.error, Conflict)
+    assert (states(done), estate.now - START) == (["done", "stopped", "not-started"], timedelta(seconds=40))
+    assert set(estate.having(B)) <= set(FIRST)
+    assert not any(each.canary for each in done.cells)
+
+
+def test_an_outage_takes_nothing_back():
+    def down(*_):
+        raise Unreachable("down")
+
+    estate = Estate()
+    estate.once_at(10, lambda: setattr(estate.store, "before_request", down))
+    assert estate.roll().error.exit_code == 5
+    estate.store.before_request = None
+    assert states(estate.roll()) == ["done"] * 3
+
+
+def test_a_gate_that_its_own_canary_opens_lengthens_the_soak():
+    estate = Estate(labels={"production": {"after": {"label": "canary", "soak": "2m"}}})
+    with pytest.raises(GateClosed):
+        estate.roll([leg(1, FIRST), leg(2, SECOND, 5)])
+    assert (states(estate.roll(dry_run=True)), estate.head("canary")) == (["planned"] * 3, None)
+    assert estate.roll().error is None
+    assert estate.now - START == timedelta(seconds=150)
+
+
+def test_a_later_waves_gate_or_hold_stops_it_before_any_move():
+    window = {"from": "2030-01-01T00:00:50Z", "to": "2030-01-02T00:00:00Z"}
+    estate = Estate(labels={"production": {"freeze": [window]}})
+    with pytest.raises(GateClosed, match="freeze"):
+        estate.roll()
+    estate.promote(B, "shop/c39:production")
+    estate.rollback("shop/c39:production")
+    with pytest.raises(Held):
+        estate.roll()
+    assert estate.head("canary") is None
+
+
+def test_a_new_cell_follows_the_canary_and_alone_cannot_go_back():
+    estate = Estate(cells=["c00"])
+    estate.failing = 2
+    done = estate.roll()
+    assert [move.ref.scope for move in done.moves if move.ref.label == "canary"] == ["c00"]
+    assert "not all of the wave was taken out of production" in done.error.message
+    assert states(estate.roll()) == ["already-done", "failed", "not-started"]
+
+
+SILENT = SimpleNamespace(roll=lambda products: Roll([WorkerReport(Target("w", None), None, "no answer")]))
+
+
+def test_a_silent_worker_fails_the_wave():
+    estate = Estate()
+    done = estate.roll(fleet=SILENT, timeout=timedelta(seconds=5))
+    assert (done.error.code, estate.checked, estate.having(B, "canary")) == ("not-converged", [], [])
+
+
+def test_a_floor_that_cannot_be_measured_is_refused():
+    estate = Estate()
+    with pytest.raises(Unmeasured, match="none are named"):
+        estate.roll(floor=Floor(0))
+    with pytest.raises(Unmeasured, match="no canary"):
+        estate.roll([leg(1, FIRST, 5), leg(2, SECOND, item=C)], floor=Floor(0), fleet=SILENT)
+
+
+def test_the_floor_weighs_each_pair_alike():
+    def report(cell, count, delta, candidate=B):
+        status = SimpleNamespace(comparisons=[Comparison("shop", A.digest, candidate.digest, count, delta, None, None)])
+        return WorkerReport(Target(cell, None, Placement("shop", cell, "production")), status)
+
+    reports = [report("c00", 90, -0.1), report("c01", 10, 0.5), report("c01", 50, 1, C), report("c39", 50, 1)]
+    [pooled] = pool(Trial("shop", CANARIES[0], FIRST, []), Estate().head().state, reports)
+    assert (pooled.pairs, pooled.delta) == (100, pytest.approx(-0.04))
+    Floor(-0.05, 100).check(pooled)
+    with pytest.raises(BelowFloor):
+        Floor(0).check(pooled)
+    with pytest.raises(Unmeasured):
+        Floor(-0.05, 101).check(pooled)

@@ -1,0 +1,103 @@
+import json
+import shlex
+import sys
+
+import pytest
+
+from tests.support.shop import BUNDLE, PRODUCT, Shop
+from tests.support.worker import Worker, wait_until
+
+# Scores three requests under both releases, as an application would.
+SCORE = """
+import http.client, json, os, sys
+for request in "abc" * (os.environ["CATALOG_LABEL"] == "canary"):
+    for digest, score in (sys.argv[2], 0.5), (os.environ["CATALOG_DIGEST"], float(sys.argv[3])):
+        worker = http.client.HTTPConnection("127.0.0.1", int(sys.argv[1]))
+        body = json.dumps({"bundle_digest": digest, "request_id": request, "score": score})
+        worker.request("POST", "/v1/score", body, {"Content-Type": "application/json"})
+        assert worker.getresponse().status == 200
+"""
+
+
+@pytest.fixture
+def shop(tmp_path):
+    shop = Shop.make(tmp_path / "shop")
+    shop.old = shop.release(None, "--all-cells")
+    shop.new = shop.push("Be brief.")
+    return shop
+
+
+def test_with_real_workers_and_a_floor(shop):
+    def preload(*cells):
+        return ["--ttl", "0.1", *(f"--preload={PRODUCT}/{cell}:production" for cell in cells)]
+
+    with Worker(shop, *preload("us-east")) as east, Worker(shop, *preload("us-west", "eu-west")) as west:
+
+        def roll(baseline, score, code):
+            check = shlex.join([sys.executable, "-c", SCORE, str(east.port), baseline, str(score)])
+            floor = ["--min-delta", "-0.02", "--min-pairs", "3", "--worker", east.url, "--worker", west.url]
+            return shop.json("rollout", BUNDLE, "--soak", "0s", "--timeout", "20s", "--check", check, *floor, code=code)
+
+        done = roll(shop.old, 0.75, 0)
+        assert [(each["pairs"], each["delta"]) for each in done["waves"][0]["deltas"]] == [(3, pytest.approx(0.25))]
+        assert {cell["bundle_digest"] for each in (east, west) for cell in each.get("/v1/status").json["cells"]} == {
+            shop.new
+        }
+        shop.push("Be worse.")
+        failed = roll(shop.new, 0.25, 1)
+        assert (failed["error"]["code"], failed["moves"][-1]["action"]) == ("below-floor", "abort")
+        assert roll(shop.new, 0.25, 4)["error"]["code"] == "held"
+
+
+def test_a_missing_handler_in_the_last_wave_moves_nothing(shop):
+    with Worker(shop, "--preload", f"{PRODUCT}/eu-west:production", "--handler", "other", ready=False) as worker:
+        wait_until(lambda: worker.get("/v1/status").json["cells"])
+        before = shop.stored()
+        assert "Ship an image first" in shop("rollout", BUNDLE, "--soak", "0s", "--worker", worker.url, code=1).err
+        assert shop.stored() == before
+
+
+def test_a_check_gets_the_wave_and_no_secret(shop):
+    secrets = {"COSIGN_PASSWORD": "", "VAULT_TOKEN": "t", "SIGNER": (shop.cwd / "keys/release.key").read_text()}
+    check = 'env > env.$CATALOG_WAVE; echo "::error::said"; test $CATALOG_WAVE = 1'
+    ran = shop("rollout", BUNDLE, "--soak=0s", "--key=env://SIGNER", "--check", check, "--json", code=1, env=secrets)
+    assert [wave["state"] for wave in json.loads(ran.out)["waves"]] == ["done", "failed"]
+    assert "\\::error::said" in ran.err
+    seen = dict(line.partition("=")[::2] for line in (shop.cwd / "env.2").read_text().splitlines())
+    assert not seen.keys() & {*secrets, "CATALOG_KEY"}
+    told = [seen[f"CATALOG_{name}"] for name in ("PRODUCT", "CELLS", "LABEL", "DIGEST")]
+    assert told == [PRODUCT, "us-west eu-west", "production", shop.new]
+
+
+def test_a_check_that_hangs_fails(shop):
+    ran = shop("rollout", BUNDLE, "--soak", "0s", "--timeout", "1s", "--check", "sleep 60 & wait", code=1)
+    assert "check 1 did not end in 1s" in ran.err
+    assert "is held" in ran.out
+    assert "Wave 2: not started" in ran.out
+
+
+def test_each_bundle_goes_to_its_own_cells(shop):
+    other = shop.read(f"bundles/{BUNDLE}.yaml")
+    other["metadata"] = {"name": "west", "labels": {"catalog.corp/product": PRODUCT}}
+    other["spec"] |= {"catalogVer": "west", "cells": ["us-west", "eu-west"]}
+    (shop.cwd / "bundles/west.yaml").write_text(json.dumps(other))
+    west = shop.json("push", "west", "--key", "keys/ci.key")["bundles"][0]["digest"]
+    shop.update("catalog.yaml", waves=[{"cells": ["us-east", "us-west"], "percent": 5}])
+    before = shop.stored()
+    assert "Dry run" in shop("rollout", BUNDLE, "west", "--dry-run").out
+    assert shop.stored() == before
+    assert shop.json("rollout", BUNDLE, "west")["uncovered"] == ["eu-west"]
+    serving = [shop.serves(f"{PRODUCT}/{cell}:production") for cell in ("us-east", "us-west", "eu-west")]
+    assert serving == [shop.new, west, shop.old]
+
+
+def test_no_waves_is_one_wave_and_bad_input_moves_nothing(shop):
+    before = shop.stored()
+    for options in ["--check", " "], ["--min-delta", "nan"], ["--min-pairs", "3"], ["--timeout", "0s"]:
+        shop("rollout", BUNDLE, *options, code=2)
+    for cells in ["us-east"], ["us-wset"]:
+        shop.update("catalog.yaml", waves=[{"cells": ["us-east"]}, {"cells": cells}])
+        assert shop.json("rollout", BUNDLE, code=1)["error"]["place"] == "catalog.yaml"
+    assert shop.stored() == before
+    shop.update("catalog.yaml", waves=[])
+    assert [move["seq"] for move in shop.json("rollout", BUNDLE)["moves"]] == [2, 2, 2]
