@@ -1,0 +1,175 @@
+// Every change goes through one dialog: the form, the plan that it gives, and a button that confirms that plan.
+import { ask, newest } from "./api.js";
+import { button, debounced, field, fill, h, openDialog, select, table } from "./dom.js";
+import { capital, chip, comparisons, counted, failure, short, some, tag, warnings } from "./parts.js";
+
+function planned(app, { title, verb, about, form, question, done, kind = "primary" }) {
+  const product = app.product.name;
+  const shown = h("div.plan", { "aria-live": "polite" }, h("p.dim", "Planning…"));
+  const outcome = h("div", { role: "alert" });
+  const reason = h("input", { maxLength: 2000, autocomplete: "off" });
+  const confirm = button(verb, carryOut, { kind });
+  const cancel = button("Cancel", () => dialog.close());
+  const latest = newest();
+  const soon = debounced(replan, 200);
+  let agreed = null;
+  let writing = false;
+
+  function changed() {
+    latest.forget();
+    confirm.disabled = true;
+    soon();
+  }
+
+  async function replan() {
+    confirm.disabled = true;
+    const asked = { product, ...question() };
+    const answer = await latest("plan", { ...asked, reason: reason.value });
+    if (!answer) return;
+    fill(shown, answer.error ? failure(answer.error) : planView(answer));
+    agreed = { ...asked, plan: answer.fingerprint };
+    confirm.disabled = !(answer.fingerprint && answer.plan.changed);
+  }
+
+  async function carryOut() {
+    writing = confirm.disabled = cancel.disabled = true;
+    fill(outcome, h("p.dim", "Signing and writing…"));
+    const answer = await ask("confirm", { ...agreed, reason: reason.value });
+    writing = cancel.disabled = false;
+    if (answer.error) {
+      const unsure = ["gone", "unreachable", "bug"].includes(answer.error.code);
+      fill(outcome, failure(answer.error), unsure && warnings(["The change may have been made. Check the history."]));
+      cancel.focus();
+      return replan();
+    }
+    dialog.close();
+    const problems = answer.plan.moves.filter((move) => move.error).map((move) => failure(move.error));
+    await app.changed([h("div.box.good", done(answer.plan)), problems, warnings(answer.warnings)]);
+  }
+
+  const dialog = openDialog(
+    title,
+    h("div.body", about && h("p.dim", about), form && h("div.form", { oninput: changed }, form), shown),
+    outcome,
+    h("div.foot", field("Reason (signed into the history)", reason), cancel, confirm),
+  );
+  dialog.addEventListener("cancel", (event) => writing && event.preventDefault());
+  // Some plans are refused for want of a reason.
+  reason.addEventListener("input", () => confirm.disabled && changed());
+  replan();
+}
+
+function planView({ plan, warnings: warned }) {
+  const groups = Map.groupBy(plan.moves, (move) =>
+    JSON.stringify([move.ref.split(":").pop(), move.previous_digest, move.bundle_digest, move.changed, move.note]),
+  );
+  const rows = [...groups.values()].map((moves) => {
+    const [move] = moves;
+    const scopes = moves.map((each) => each.ref.slice(each.ref.indexOf("/") + 1, each.ref.lastIndexOf(":")));
+    const result = move.changed
+      ? [chip(move.previous_digest), " → ", move.bundle_digest ? chip(move.bundle_digest) : "ended"]
+      : tag("stays", move.error ? "bad" : "quiet");
+    return [move.ref.split(":").pop(), some(scopes), [h("span.whole", result), move.note && h("div.dim", move.note)]];
+  });
+  return [
+    plan.refusals.map(failure),
+    warnings(warned),
+    !plan.changed && !plan.refusals.length && h("div.box", "This would change nothing."),
+    rows.length > 0 && [h("h3", "What moves"), table(["Label", "Scopes", "Bundle"], rows)],
+    plan.passed.length > 0 && [h("h3", "Checks that pass"), h("ul.passed", plan.passed.map((text) => h("li", text)))],
+    plan.diffs.length > 0 && [h("h3", "What changes"), comparisons(plan.diffs)],
+  ];
+}
+
+const moved = (verb) => (plan) => `${verb} ${counted(plan.moves.filter((move) => move.changed).length, "scope")}.`;
+
+export const takeOver = (app, definition) =>
+  planned(app, {
+    title: `Hand ${definition} to operators`,
+    verb: "Take over",
+    about: "Operators will publish its versions, and a push that changes it will be refused. Nothing that is served changes.",
+    question: () => ({ action: "own", definition }),
+    done: () => `Operators own ${definition} now.`,
+  });
+
+export const publish = (app, definition, bundle) =>
+  planned(app, {
+    title: `Publish ${definition}`,
+    verb: "Publish",
+    about: "This signs a new bundle. Nothing serves it until it is promoted.",
+    question: () => ({ action: "publish", definition, bundle }),
+    done: (plan) => ["Published ", chip(plan.bundle), ". Nothing serves it yet. ", h("a", { href: "#status" }, "See what it needs")],
+  });
+
+export function approve(app, bundle, wanted = "production") {
+  const { labels, roles, approving } = app.product;
+  const label = select(labels, wanted);
+  const role = select(approving, approving.find((name) => roles.includes(name)));
+  planned(app, {
+    title: `Approve ${short(bundle)}`,
+    verb: "Approve",
+    about: "The approval serves every cell, and is also this role's review of the bundle's tools.",
+    form: [field("For label", label), field("As role", role)],
+    question: () => ({ action: "approve", bundle, label: label.value, role: role.value }),
+    done: () => ["Approved ", chip(bundle), ` for ${label.value}, as ${role.value}.`],
+  });
+}
+
+/** No cell is chosen for the user, unless there is only one. */
+export function promote(app, bundle, wanted = "production") {
+  const { labels, cells } = app.product;
+  const percent = h("input", { type: "number", min: 0, max: 100, step: "any", value: 5 });
+  const percentField = field("Percent", percent);
+  const label = select(labels, wanted, () => (percentField.hidden = label.value !== "canary"));
+  percentField.hidden = label.value !== "canary";
+  const tenant = h("input", { placeholder: "every tenant", autocomplete: "off" });
+  const lift = h("input", { type: "checkbox" });
+  const boxes = cells.map((value) => h("input", { type: "checkbox", value, checked: cells.length === 1 }));
+  const all = h("input", { type: "checkbox", oninput: () => boxes.forEach((box) => (box.checked = all.checked)) });
+  planned(app, {
+    title: `Promote ${short(bundle)}`,
+    verb: "Promote",
+    form: [
+      field("To label", label),
+      percentField,
+      field("Only this tenant", tenant),
+      h("label.check", lift, "Lift a hold"),
+      h(
+        "fieldset",
+        h("legend", "Cells"),
+        h("label.check", all, h("strong", "All cells")),
+        boxes.map((box) => h("label.check", box, box.value)),
+      ),
+    ],
+    question: () => ({
+      action: "promote",
+      bundle,
+      label: label.value,
+      cells: boxes.filter((box) => box.checked).map((box) => box.value),
+      tenant: tenant.value.trim() || null,
+      percent: label.value === "canary" ? Number(percent.value) : null,
+      lift_hold: lift.checked,
+    }),
+    done: moved("Promoted in"),
+  });
+}
+
+export const abort = (app, scope = null) =>
+  planned(app, {
+    title: scope ? `Abort the canary in ${scope}` : "Abort every canary",
+    verb: "Abort",
+    kind: "danger",
+    about: "Its requests go back to production, and the bundle is held, so that no pipeline brings it back.",
+    question: () => ({ action: "abort", scope }),
+    done: moved("Aborted the canary in"),
+  });
+
+export const rollBack = (app, { label = null, scope = null, bundle = null }) =>
+  planned(app, {
+    title: capital(label ? `roll back ${label} in ${scope}` : `roll ${short(bundle)} back everywhere`),
+    verb: "Roll back",
+    kind: "danger",
+    about: "The bundle that goes is held, so that no pipeline brings it back.",
+    question: () => ({ action: "rollback", label, scope, bundle }),
+    done: moved("Rolled back"),
+  });

@@ -1,0 +1,108 @@
+// The frame: which view is shown, of which product, and how fresh it is.
+import { newest, takeToken } from "./api.js";
+import { fill, focusOn, h } from "./dom.js";
+import { draftsView } from "./drafts.js";
+import { historyView } from "./history.js";
+import { mapView } from "./map.js";
+import { capital, failure, tag, warnings } from "./parts.js";
+import { playgroundView } from "./playground.js";
+import { statusView } from "./status.js";
+
+const VIEWS = { status: statusView, map: mapView, history: historyView, drafts: draftsView, playground: playgroundView };
+const REFRESH_SECONDS = 5;
+const STALE_SECONDS = 30;
+const part = (id) => document.getElementById(id);
+const latest = newest();
+
+const app = { overview: null, product: null, writes: false, unsaved: false, refresh, changed };
+let view = null;
+let seen = null;
+let readAt = null;
+let problem = null;
+let alarm = null;
+let reading = 0;
+
+async function refresh() {
+  reading += 1;
+  const asked = Date.now();
+  const answer = await latest("overview", { product: sessionStorage.getItem("product") });
+  reading -= 1;
+  if (!answer) return;
+  problem = answer.error;
+  if (!problem) {
+    readAt = asked;
+    take(answer);
+  } else if (!view) fill(part("view"));
+  showFreshness();
+}
+
+function take(answer) {
+  const text = JSON.stringify(answer);
+  if (text === seen) return;
+  seen = text;
+  const same = view && app.product?.name === answer.product?.name;
+  Object.assign(app, { overview: answer, product: answer.product, writes: answer.signer !== null });
+  fill(part("product"), answer.products.map((name) => h("option", { selected: name === app.product.name }, name)));
+  const roles = app.product?.roles.join(", ") || "no role";
+  fill(part("who"), app.writes ? ["Signing as ", h("strong", answer.signer), h("span.dim", ` (${roles})`)] : tag("Read-only", "info"));
+  fill(part("place"), warnings(answer.warnings), `${answer.domain} · registry ${answer.registry} · policy ${answer.policy}`);
+  if (!same) return show();
+  const focused = document.activeElement;
+  view.update?.();
+  if (!focused.isConnected) focusOn(focused.dataset.key);
+}
+
+async function changed(notice) {
+  await refresh();
+  fill(part("notice"), notice);
+}
+
+async function show() {
+  await view?.leave?.();
+  const [wanted, argument = ""] = location.hash.slice(1).split("/");
+  const name = Object.hasOwn(VIEWS, wanted) ? wanted : "status";
+  const link = (each) => h("a", { href: `#${each}`, "aria-current": each === name && "page" }, capital(each));
+  fill(part("views"), Object.keys(VIEWS).map(link));
+  if (!app.overview) return;
+  document.title = [capital(name), app.product?.name, "catalogctl"].filter(Boolean).join(" · ");
+  const empty = { element: h("p", "This registry has no product yet. Publish one with ", h("code", "catalogctl push"), ".") };
+  view = app.product ? VIEWS[name](app, decodeURIComponent(argument)) : empty;
+  fill(part("view"), view.element);
+}
+
+function showFreshness() {
+  const age = readAt && Math.round((Date.now() - readAt) / 1000);
+  const stale = Boolean(problem) || age > STALE_SECONDS;
+  fill(part("age"), readAt && `Read ${age} s ago`);
+  document.body.classList.toggle("stale", stale);
+  // Written only when it changes, or a screen reader would repeat it every second.
+  const now = JSON.stringify([stale, problem]);
+  if (now === alarm) return;
+  alarm = now;
+  const since = readAt && `Stale: this page shows what was read at ${new Date(readAt).toISOString().slice(11, 19)} UTC.`;
+  const cause = problem?.code === "unreachable" ? "The registry or the cluster cannot be reached. " : "";
+  fill(part("alarm"), stale && [(since || cause) && h("div.band", cause, since), problem && failure(problem)]);
+}
+
+addEventListener("hashchange", async () => {
+  takeToken();
+  fill(part("notice"));
+  if (view?.leave || problem) await Promise.resolve(view?.leave?.()).then(refresh);
+  await show();
+  part("view").focus({ preventScroll: true });
+});
+addEventListener("beforeunload", (event) => app.unsaved && event.preventDefault());
+part("refresh").onclick = refresh;
+part("product").onchange = ({ target }) => {
+  sessionStorage.setItem("product", target.value);
+  fill(part("notice"));
+  refresh();
+};
+
+const poll = () => !document.hidden && !reading && refresh();
+document.addEventListener("visibilitychange", poll);
+setInterval(poll, REFRESH_SECONDS * 1000);
+setInterval(showFreshness, 1000);
+takeToken();
+show();
+refresh();
