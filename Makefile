@@ -1,12 +1,16 @@
 PYTHON ?= python3
 VENV ?= .venv
+MODEL_VENV := build/real-model
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test check generate bench constraints
+.PHONY: demo real-model test check generate bench constraints
 
 demo: $(VENV)/.product
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
+
+real-model: $(VENV)/.dev $(MODEL_VENV)/.server
+	PATH="$(abspath $(BIN)):$(abspath $(MODEL_VENV)/bin):$$PATH" bash examples/real-model/run.sh
 
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.support.tools
@@ -42,4 +46,9 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(PIP_INSTALL) --editable '.[bench]'
+	touch $@
+
+$(MODEL_VENV)/.server: examples/real-model/requirements.txt
+	$(PYTHON) -m venv $(MODEL_VENV)
+	$(MODEL_VENV)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
 	touch $@

@@ -2,27 +2,9 @@
 # The main job from end to end, in a temporary folder. `make demo` runs it.
 set -euo pipefail
 
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-unset CATALOG_REGISTRY CATALOG_TRUST CATALOG_KEY
-export CATALOG_STATE_DIR="$work/state" COSIGN_PASSWORD=
+source "$(dirname "$0")/narrate.sh"
 mkdir "$work/catalog"
 cd "$work/catalog"
-
-say() { printf '\n# %s\n' "$*"; }
-run() {
-  local word shown=
-  for word; do [[ $word == *" "* ]] && shown+=" \"$word\"" || shown+=" $word"; done
-  echo "\$$shown"
-  "$@"
-}
-refused_with() {
-  local wanted=$1 code=0
-  shift
-  run "$@" || code=$?
-  [ "$code" = "$wanted" ] || { echo "Expected exit code $wanted, and got $code." >&2; exit 1; }
-  echo "(exit code $code)"
-}
 
 say "A catalog is a folder of prompts, tools and configs, with a key and a trust policy."
 run catalogctl init

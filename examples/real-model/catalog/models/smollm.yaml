@@ -1,0 +1,3 @@
+# transformers' server takes the requests that vLLM does.
+provider: vllm
+name: HuggingFaceTB/SmolLM2-135M-Instruct
