@@ -7,6 +7,7 @@ from typing import Literal
 
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Model
 from catalogctl.model.errors import CatalogError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Entry
@@ -65,6 +66,19 @@ def read_wanted(reader: Reader, product: str, name: str) -> dict[str, Wanted]:
         by_cell.setdefault(split_scope(scope)[0], {})[scope] = item
     shared = {f"{product}:{CANARY}": other} if isinstance(other, CatalogError) else {}
     return {cell: _cell(label, canaries, cell, items, previous, shared) for cell, items in by_cell.items()}
+
+
+def engines_of(bundle: Bundle) -> list[tuple[str | None, str | None]]:
+    """The serving image and weight digest of each of its models. A hosted one has neither."""
+    others = (
+        bundle.follow(Model, member.link)
+        for member in bundle.members
+        if member.kind == Model.kind and member.link != bundle.spec.model
+    )
+    return [
+        (bundle.serving_image, bundle.weight_digest),
+        *((each.serving_image, each.weight_digest) for each in others),
+    ]
 
 
 def _canaries(reader: Reader, product: str, name: str) -> Label | CatalogError | None:

@@ -89,6 +89,18 @@ def follow_the_docs(shop, folder):
         controller.wait(lambda: digest in kubectl("get", "pod", "gateway", "-o", "json").stdout)
         assert [controller.metric(f"catalog_workers_{name}") for name in ("expected", "silent")] == [1, 0]
 
-        shop.update("trust.yaml", revoked=[digest])
+        # The gateway follows a move to other weights, and the engine's pod is left behind.
+        source = shop.cwd / "bundles" / f"{BUNDLE}.yaml"
+        weights = yaml.safe_load(source.read_text())["spec"]["weightDigest"]
+        source.write_text(source.read_text().replace(weights, "sha256:" + "7" * 64))
+        newer = shop.release()
+        controller.wait(lambda: newer in kubectl("get", "pod", "gateway", "-o", "json").stdout)
+        [cell] = shop.json("drift", PRODUCTION, "--kubeconfig", cluster.kubeconfig, code=1)["cells"]
+        assert [each["why"] for each in cell["workers"]] == [None, "other-engine"]
+        controller.wait(lambda: controller.metric("catalog_digest_drift") == 1)
+        [product] = shop.json("status", "--kubeconfig", cluster.kubeconfig)["products"]
+        assert product["next"]["kind"] == "restart"
+
+        shop.update("trust.yaml", revoked=[digest, newer])
         wait_until(lambda: "[unverified]" in create("again", pods["engine"], "--dry-run=server"))
         shop("drift", "--kubeconfig", cluster.kubeconfig, code=1)

@@ -15,9 +15,8 @@ from catalogctl.cluster.placement import (
     WEIGHT_DIGEST,
     Placement,
 )
-from catalogctl.cluster.wanted import Wanted
+from catalogctl.cluster.wanted import Wanted, engines_of
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Model
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
 
@@ -173,12 +172,7 @@ def _ways(bundle: Bundle) -> Iterator[_Way]:
         TOOLSET_DIGEST: (bundle.spec.toolset.digest,),
         SERVING_CONFIG_DIGEST: (bundle.spec.serving_config.digest,),
     }
-    pairs = [(bundle.serving_image, bundle.weight_digest)]
-    for member in bundle.members:
-        if member.kind == Model.kind and member.link != bundle.spec.model:
-            model = bundle.follow(Model, member.link)
-            pairs.append((model.serving_image, model.weight_digest))
-    for image, weights in pairs:
+    for image, weights in engines_of(bundle):
         if bool(image) == bool(weights):
             yield _Way(Image.parse(image) if image else None, {**parts, WEIGHT_DIGEST: (weights,)})
 

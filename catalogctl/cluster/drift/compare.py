@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from catalogctl.cluster.drift.report import WorkerReport, clipped
+from catalogctl.cluster.drift.report import Engine, WorkerReport, clipped
 from catalogctl.cluster.placement import Placement
-from catalogctl.cluster.wanted import Wanted
+from catalogctl.cluster.wanted import Wanted, engines_of
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError
@@ -78,7 +78,14 @@ def compare(
             (why for ref, why in wanted.failures.items() if ref.endswith(f":{placement.label}")), None
         )
     since = (wanted.seq if tenants_since is None else tenants_since) if wanted and wanted.tenants else 0
-    return CellDrift(placement, wanted, [_worker(placement, wanted, each, error, since) for each in reports], error)
+    workers = [_worker(placement, wanted, each, error, since) for each in reports if not each.target.engine]
+    # An engine that fits is not counted: alone, it serves no bundle.
+    workers += [
+        WorkerDrift(each.target.name, "other-engine", "its pod has weights or an image that the label does not give")
+        for each in reports
+        if (engine := each.target.engine) and not error and not _is_wanted(engine, wanted)
+    ]
+    return CellDrift(placement, wanted, workers, error)
 
 
 def unfit(status: Status, bundle: Bundle) -> Unfit | None:
@@ -121,6 +128,16 @@ def _worker(
         _digest(cell.canary_digest),
         cell.source,
         tuple(map(clipped, settings[:20])),
+    )
+
+
+def _is_wanted(engine: Engine, wanted: Wanted | None) -> bool:
+    digests = {image.partition("@")[2] for image in engine.images}
+    return any(
+        image and weights == engine.weight_digest and image.partition("@")[2] in digests
+        for gated in (wanted.allowed.values() if wanted else ())
+        if gated.standing != "previous"
+        for image, weights in engines_of(gated.bundle)
     )
 
 

@@ -34,7 +34,8 @@ def _refusals(fleet: Callable[[], Fleet | None], reader: Reader, moves: Sequence
     handlers = {key: reader.content(key[0]).bundle(key[2]).handlers for key in needs}
     if not (any(handlers.values()) and (named := fleet())):
         return
-    reports = named.roll({product for product, _, _ in needs}).reports
+    roll = named.roll({product for product, _, _ in needs})
+    reports = [report for report in roll.reports if not report.target.engine]
     for (product, label, digest), outcomes in needs.items():
         cells = {split_scope(outcome.ref.scope or "")[0] for outcome in outcomes}
         workers = [report for report in reports if _may_get(report, product, label, cells)]

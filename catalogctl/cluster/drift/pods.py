@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from catalogctl.cluster.drift.report import Target
+from catalogctl.cluster.drift.report import Engine, Target
 from catalogctl.cluster.placement import (
     CLASS_LABEL,
     INFERENCE,
@@ -14,6 +14,7 @@ from catalogctl.cluster.placement import (
     SHADOW_LABEL,
     STATUS_PORT,
     TOOL_RUNNER,
+    WEIGHT_DIGEST,
     Placement,
 )
 
@@ -31,10 +32,16 @@ def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> Target | None:
     metadata, status = pod["metadata"], pod.get("status") or {}
     placement = placements.get(metadata["namespace"])
     usual = NO_PORT if _is_tool_runner(metadata.get("labels") or {}) else str(DEFAULT_PORT)
-    port = (metadata.get("annotations") or {}).get(STATUS_PORT, usual)
+    annotations = metadata.get("annotations") or {}
+    port = annotations.get(STATUS_PORT, usual)
     ready = any((item.get("type"), item.get("status")) == ("Ready", "True") for item in status.get("conditions") or ())
-    if not (placement and ready) or port == NO_PORT or metadata.get("deletionTimestamp"):
+    if not (placement and ready) or metadata.get("deletionTimestamp"):
         return None
+    if port == NO_PORT:
+        if WEIGHT_DIGEST not in annotations or metadata.get("labels", {}).get(ROLE_LABEL) != INFERENCE:
+            return None
+        images = tuple(container.get("image", "") for container in pod["spec"]["containers"])
+        return Target(pod_name(pod), None, placement, engine=Engine(annotations[WEIGHT_DIGEST], images))
     if not (re.fullmatch(r"[1-9][0-9]{0,4}", port) and int(port) <= 65_535):
         return Target(pod_name(pod), None, placement, f"its annotation {STATUS_PORT} is not a port")
     if not (host := _host(status.get("podIP") or "")):

@@ -10,6 +10,13 @@ from catalogctl.runtime.status import CellStatus, Status
 _LONGEST_TEXT = 300
 
 
+class Engine(Value):
+    """What the spec of an engine's pod says that it runs."""
+
+    weight_digest: str
+    images: tuple[str, ...]
+
+
 class Target(Value):
     # NAMESPACE/POD, or the URL.
     name: str
@@ -18,6 +25,8 @@ class Target(Value):
     # What its namespace serves. A worker that is named by URL serves whatever it reports.
     placement: Placement | None = None
     fault: str | None = None
+    # Set for an engine in a pod of its own, which has no status to ask for.
+    engine: Engine | None = None
 
 
 class WorkerReport(Value):
