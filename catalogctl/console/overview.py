@@ -56,8 +56,18 @@ def _product(visit: Visit, product: str) -> dict[str, Any]:
             for each in status.definitions
         ],
         "bundles": _bundles(visit, status),
+        "failing": _failing(visit, status),
         "drafts": [draft.definition for draft in Drafts(visit.store.location, product).all()],
     }
+
+
+def _failing(visit: Visit, status: ProductStatus) -> dict[str, int]:
+    """What the label names where it fails, with the number of scopes: a revoked bundle must go everywhere at once."""
+    scopes = [each for cell in status.cells for each in (cell, *cell.tenants) if not each.bundle_digest]
+    if status.seq is None:
+        return {}
+    state = visit.reader.head(status.product, status.label).state
+    return dict(Counter(digest for each in scopes if (digest := state.bundle(each.scope))))
 
 
 def _bundles(visit: Visit, status: ProductStatus) -> list[dict[str, Any]]:

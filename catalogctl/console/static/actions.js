@@ -1,7 +1,7 @@
 // Every change goes through one dialog: the form, the plan that it gives, and a button that confirms that plan.
 import { ask, newest } from "./api.js";
 import { button, debounced, field, fill, h, openDialog, select, table } from "./dom.js";
-import { capital, chip, comparisons, counted, failure, short, some, tag, warnings } from "./parts.js";
+import { byName, chip, comparisons, counted, failure, short, some, tag, warnings } from "./parts.js";
 
 function planned(app, { title, verb, about, form, question, done, kind = "primary" }) {
   const product = app.product.name;
@@ -24,6 +24,7 @@ function planned(app, { title, verb, about, form, question, done, kind = "primar
   async function replan() {
     confirm.disabled = true;
     const asked = { product, ...question() };
+    if (asked.cells?.length === 0) return fill(shown, h("div.box", "Choose the cells that should move."));
     const answer = await latest("plan", { ...asked, reason: reason.value });
     if (!answer) return;
     fill(shown, answer.error ? failure(answer.error) : planView(answer));
@@ -76,8 +77,8 @@ function planView({ plan, warnings: warned }) {
     warnings(warned),
     !plan.changed && !plan.refusals.length && h("div.box", "This would change nothing."),
     rows.length > 0 && [h("h3", "What moves"), table(["Label", "Scopes", "Bundle"], rows)],
-    plan.passed.length > 0 && [h("h3", "Checks that pass"), h("ul.passed", plan.passed.map((text) => h("li", text)))],
     plan.diffs.length > 0 && [h("h3", "What changes"), comparisons(plan.diffs)],
+    plan.passed.length > 0 && [h("h3", "Checks that pass"), h("ul.passed", plan.passed.map((text) => h("li", text)))],
   ];
 }
 
@@ -101,9 +102,9 @@ export const publish = (app, definition, bundle) =>
     done: (plan) => ["Published ", chip(plan.bundle), ". Nothing serves it yet. ", h("a", { href: "#status" }, "See what it needs")],
   });
 
-export function approve(app, bundle, wanted = "production") {
-  const { labels, roles, approving } = app.product;
-  const label = select(labels, wanted);
+export function approve(app, bundle) {
+  const { labels, roles, approving, status } = app.product;
+  const label = select(labels, status.label);
   const role = select(approving, approving.find((name) => roles.includes(name)));
   planned(app, {
     title: `Approve ${short(bundle)}`,
@@ -115,17 +116,20 @@ export function approve(app, bundle, wanted = "production") {
   });
 }
 
-/** No cell is chosen for the user, unless there is only one. */
-export function promote(app, bundle, wanted = "production") {
-  const { labels, cells } = app.product;
+/** `chosen` are the scopes that the bundle is known to wait for. */
+export function promote(app, bundle, chosen = []) {
+  const { labels, cells, status } = app.product;
   const percent = h("input", { type: "number", min: 0, max: 100, step: "any", value: 5 });
   const percentField = field("Percent", percent);
-  const label = select(labels, wanted, () => (percentField.hidden = label.value !== "canary"));
+  const label = select(labels, status.label, () => (percentField.hidden = label.value !== "canary"));
   percentField.hidden = label.value !== "canary";
   const tenant = h("input", { placeholder: "every tenant", autocomplete: "off" });
   const lift = h("input", { type: "checkbox" });
-  const boxes = cells.map((value) => h("input", { type: "checkbox", value, checked: cells.length === 1 }));
+  const everywhere = () => (all.checked = boxes.every((box) => box.checked));
+  const boxOf = (value) => h("input", { type: "checkbox", value, checked: chosen.includes(value), oninput: everywhere });
+  const boxes = cells.toSorted(byName).map(boxOf);
   const all = h("input", { type: "checkbox", oninput: () => boxes.forEach((box) => (box.checked = all.checked)) });
+  everywhere();
   planned(app, {
     title: `Promote ${short(bundle)}`,
     verb: "Promote",
@@ -154,9 +158,9 @@ export function promote(app, bundle, wanted = "production") {
   });
 }
 
-export const abort = (app, scope = null) =>
+export const abort = (app, scope) =>
   planned(app, {
-    title: scope ? `Abort the canary in ${scope}` : "Abort every canary",
+    title: `Abort the canary in ${scope}`,
     verb: "Abort",
     kind: "danger",
     about: "Its requests go back to production, and the bundle is held, so that no pipeline brings it back.",
@@ -166,7 +170,7 @@ export const abort = (app, scope = null) =>
 
 export const rollBack = (app, { label = null, scope = null, bundle = null }) =>
   planned(app, {
-    title: capital(label ? `roll back ${label} in ${scope}` : `roll ${short(bundle)} back everywhere`),
+    title: label ? `Roll back ${label} in ${scope}` : `Roll ${short(bundle)} back everywhere`,
     verb: "Roll back",
     kind: "danger",
     about: "The bundle that goes is held, so that no pipeline brings it back.",

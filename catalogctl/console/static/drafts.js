@@ -57,6 +57,7 @@ function editorOf(app, { name, owner }, pane) {
   let drafted = false;
   let seen = null;
   let keystrokes = 0;
+  let failed = false;
   // Saves go one after another, so that the last text typed is the last one written.
   let saving = Promise.resolve();
 
@@ -67,10 +68,10 @@ function editorOf(app, { name, owner }, pane) {
     saving = saving.then(async () => {
       const answer = await ask("save", body);
       if (mine !== keystrokes) return;
-      app.unsaved = Boolean(answer.error);
+      app.unsaved = failed = Boolean(answer.error);
       fill(state, answer.error ? "Not checked, and perhaps not saved" : `Draft saved; it began from version ${version}`);
       show(answer);
-      if (!app.product.drafts.includes(name)) app.refresh();
+      if (!failed && !app.product.drafts.includes(name)) app.refresh();
     });
     return saving;
   }
@@ -132,7 +133,10 @@ function editorOf(app, { name, owner }, pane) {
   async function load() {
     const answer = await latest("source", about());
     if (!answer) return;
-    if (answer.error) return show(answer);
+    if (answer.error) {
+      seen = null;
+      return show(answer);
+    }
     drafted = Boolean(answer.draft) && owner === "operator";
     version = drafted ? answer.draft.version : answer.version;
     const area = (value) => {
@@ -157,7 +161,7 @@ function editorOf(app, { name, owner }, pane) {
       const answer = await ask("discard", about());
       dialog.close();
       if (answer.error) return show(answer);
-      app.unsaved = false;
+      app.unsaved = failed = false;
       await Promise.all([load(), app.refresh()]);
     }
     const dialog = openDialog(
@@ -173,10 +177,12 @@ function editorOf(app, { name, owner }, pane) {
     bundle.value = choices.some((each) => each.digest === picked) ? picked : choices[0].digest;
     const now = `${bundle.value} ${app.product.definitions.find((each) => each.name === name).version}`;
     const gone = drafted && !app.product.drafts.includes(name);
-    if (!app.unsaved && (now !== seen || gone)) load();
+    if (failed) save();
+    else if (!app.unsaved && (now !== seen || gone)) load();
     seen = now;
   }
 
+  app.unsaved = false;
   publishing.disabled = discarding.disabled = true;
   fill(
     pane,

@@ -4,7 +4,7 @@ import { fill, focusOn, h } from "./dom.js";
 import { draftsView } from "./drafts.js";
 import { historyView } from "./history.js";
 import { mapView } from "./map.js";
-import { capital, failure, tag, warnings } from "./parts.js";
+import { capital, colour, failure, tag, warnings } from "./parts.js";
 import { playgroundView } from "./playground.js";
 import { statusView } from "./status.js";
 
@@ -32,7 +32,11 @@ async function refresh() {
   if (!problem) {
     readAt = asked;
     take(answer);
-  } else if (!view) fill(part("view"));
+  } else {
+    // So that views read again once the trouble is over.
+    seen = null;
+    if (!view) fill(part("view"));
+  }
   showFreshness();
 }
 
@@ -42,6 +46,7 @@ function take(answer) {
   seen = text;
   const same = view && app.product?.name === answer.product?.name;
   Object.assign(app, { overview: answer, product: answer.product, writes: answer.signer !== null });
+  app.product?.bundles.forEach((bundle) => colour(bundle.digest));
   fill(part("product"), answer.products.map((name) => h("option", { selected: name === app.product.name }, name)));
   const roles = app.product?.roles.join(", ") || "no role";
   fill(part("who"), app.writes ? ["Signing as ", h("strong", answer.signer), h("span.dim", ` (${roles})`)] : tag("Read-only", "info"));

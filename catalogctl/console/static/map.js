@@ -1,9 +1,11 @@
 import { abort, rollBack } from "./actions.js";
 import { button, field, fill, h, openDialog, select, table } from "./dom.js";
-import { chip, colour, counted, prose, short, tag, when } from "./parts.js";
+import { byName, chip, colour, counted, prose, short, tag, when } from "./parts.js";
 import { failures, fleetTag } from "./status.js";
 
 const FEW_CELLS = 8;
+const FEW_TENANTS = 3;
+const byScope = (a, b) => byName(a.scope, b.scope);
 const DRIFT = { converged: "good", drifted: "bad", unknown: "quiet" };
 const inTrouble = (scope) => scope.failures.length > 0 || scope.drift === "drifted" || scope.break_glass_until;
 const FILTERS = {
@@ -23,12 +25,19 @@ export function mapView(app) {
     const scopes = status.cells.flatMap((cell) => [cell, ...cell.tenants]);
     const words = (scope) => `${scope.scope} ${scope.bundle_digest} ${scope.canary?.bundle_digest ?? ""}`.toLowerCase();
     const wanted = (scope) => words(scope).includes(search.value.trim().toLowerCase()) && FILTERS[filter.value](scope);
-    const shown = status.cells.filter((cell) => [cell, ...cell.tenants].some(wanted));
+    const shown = status.cells.filter((cell) => [cell, ...cell.tenants].some(wanted)).sort(byScope);
     const holds = scopes.filter((scope) => scope.holds.length).length;
     fill(summary, h("span.dim", `${status.label}, ${counted(status.cells.length, "cell")}`), fleetTag(status), holds > 0 && tag(`Holds in ${counted(holds, "scope")}`, "warn"));
     fill(legend, failures(status), scopes.length > 0 && legendOf(app, scopes));
     grid.classList.toggle("few", status.cells.length <= FEW_CELLS);
-    const column = (cell) => h("div.cell", tile(app, cell), cell.tenants.map((tenant) => tile(app, tenant, cell)));
+    const column = (cell) => {
+      // A tenant in trouble is never folded away.
+      const tenants = cell.tenants.filter(wanted).sort(byScope);
+      const folded = tenants.slice(FEW_TENANTS).filter((tenant) => !inTrouble(tenant));
+      const tiles = (some) => some.map((tenant) => tile(app, tenant, cell));
+      const more = folded.length > 0 && h("details", h("summary", counted(folded.length, "more tenant")), tiles(folded));
+      return h("div.cell", tile(app, cell), tiles(tenants.filter((tenant) => !folded.includes(tenant))), more);
+    };
     fill(grid, shown.length ? shown.map(column) : h("p.dim", scopes.length ? "Nothing matches." : `Nothing is on ${status.label}.`));
   }
 
@@ -47,17 +56,18 @@ function legendOf(app, scopes) {
       serving.length > cells && counted(serving.length - cells, "tenant"),
       canaries && `canary in ${canaries}`,
     ].filter(Boolean);
+    return where.length > 0 && card(digest, h("span.dim", version), where.join(", "));
+  };
+  const card = (digest, note, where) => {
     const back = { kind: "danger", name: `Roll back ${short(digest)} everywhere` };
-    return (
-      where.length > 0 &&
-      h(
-        "div.card",
-        h("div", h("div.row", chip(digest), h("span.dim", version)), h("strong", where.join(", "))),
-        app.writes && button("Roll back…", () => rollBack(app, { bundle: digest }), back),
-      )
+    return h(
+      "div.card",
+      h("div", h("div.row", chip(digest), note), h("strong", where)),
+      app.writes && button("Roll back…", () => rollBack(app, { bundle: digest }), back),
     );
   };
-  return h("div.legend", app.product.bundles.map(row));
+  const failing = ([digest, count]) => card(digest, tag("fails verification", "bad"), counted(count, "scope"));
+  return h("div.legend", Object.entries(app.product.failing).map(failing), app.product.bundles.map(row));
 }
 
 function tile(app, scope, cell) {
@@ -91,7 +101,7 @@ function inspect(app, scope) {
     h(
       "div.body",
       scope.failures.map((text) => h("div.box.bad", prose(text))),
-      h("p", `On ${label}: `, chip(scope.bundle_digest), " ", h("span.dim", scope.catalog_ver)),
+      scope.bundle_digest && h("p", `On ${label}: `, chip(scope.bundle_digest), " ", h("span.dim", scope.catalog_ver)),
       scope.break_glass_until && h("div.box.bad", "Break-glass, until ", when(scope.break_glass_until)),
       scope.canary && h("p", `Canary for ${scope.canary.percent}%: `, chip(scope.canary.bundle_digest)),
       scope.holds.map((hold) => h("p", "Held out: ", chip(hold.bundle_digest), ` since record ${hold.seq} of ${hold.label}`)),

@@ -6,7 +6,8 @@ const slots = new Map();
 
 export const short = (digest) => digest.slice(7, 19);
 export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+// A digest, a path or a name keeps its spelling.
+export const capital = (text) => text.replace(/^[a-z](?=[a-z]*( |:? |$))/, (letter) => letter.toUpperCase());
 export const tag = (text, tone = "quiet") => h(`span.tag.${tone}`, text);
 export const when = (time) => h("time", { dateTime: time, title: time }, `${time.slice(0, 19).replace("T", " ")} UTC`);
 
@@ -20,10 +21,14 @@ export function colour(digest) {
 export const chip = (digest) =>
   digest ? h(`code.chip.${colour(digest)}`, { title: digest }, short(digest)) : h("span.dim", "nothing");
 
-export function some(names, most = 5) {
+/** As people count: eu-2 comes before eu-10. */
+export const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+export function some(given, most = 5) {
+  const names = given.toSorted(byName);
   if (names.length <= most) return names.join(", ");
-  const summary = h("summary", `${names.slice(0, most - 1).join(", ")} and ${names.length - most + 1} more`);
-  return h("details.more", summary, names.slice(most - 1).join(", "));
+  const summary = h("summary", h("strong", `${names.length} scopes`), `: ${names.slice(0, 2).join(", ")}, …`);
+  return h("details.more", summary, names.join(", "));
 }
 
 /** Messages quote commands in backticks. */

@@ -1,6 +1,6 @@
 import { approve, promote, rollBack } from "./actions.js";
 import { button, fill, h, table } from "./dom.js";
-import { capital, chip, counted, prose, short, some, tag } from "./parts.js";
+import { chip, counted, prose, short, some, tag } from "./parts.js";
 
 const ACTIONS = {
   fix: ["Fix", "bad"],
@@ -70,10 +70,10 @@ export function fleetTag({ converged, cells }) {
   return converged ? tag("Reporting workers have converged", "good") : tag("Not known to have converged", "warn");
 }
 
-const forward = (app, digest) =>
+const forward = (app, digest, scopes) =>
   app.writes && [
     app.product.approving.length > 0 && button("Approve…", () => approve(app, digest), { name: `Approve ${short(digest)}` }),
-    button("Promote…", () => promote(app, digest), { name: `Promote ${short(digest)}` }),
+    button("Promote…", () => promote(app, digest, scopes), { name: `Promote ${short(digest)}` }),
   ];
 
 function pending(app, each) {
@@ -88,9 +88,9 @@ function pending(app, each) {
       tag(...ACTIONS[each.next.kind]),
       h("span", origin),
       each.scopes.length > 0 && h("span.dim", "for ", some(each.scopes)),
-      h("span.row.end", each.published && forward(app, each.digest)),
+      h("span.row.end", each.published && forward(app, each.digest, each.scopes)),
     ),
-    each.next.kind !== "gate" && !repeats && [h("p", prose(capital(each.next.summary))), command(each.next.command)],
+    each.next.kind !== "gate" && !repeats && [h("p", prose(each.next.summary)), command(each.next.command)],
     each.published && each.gates.length > 0 && h("ul.changes", each.gates.map(gate)),
   );
 }

@@ -1,0 +1,258 @@
+"""The page, in headless Chromium, against a real console process."""
+
+import json
+import re
+import shutil
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.running import TOOLSET, console, hand_over, key, make_shop, named
+from tests.support.browser import launched
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
+
+HTML = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script></textarea></pre><b id=bold>&amp;'
+TOOLS_FILE = "tools/support-tools-v4.json"
+expect.set_options(timeout=10_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with launched() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context() as context:
+        page, errors = context.new_page(), []
+        page.set_default_timeout(10_000)
+        page.on("pageerror", lambda error: errors.append(str(error)))
+        page.on("console", lambda said: "Content Security Policy" in said.text and errors.append(said.text))
+        yield page
+        assert not errors
+
+
+def press(where, name):
+    where.get_by_role("button", name=name, exact=True).click()
+
+
+def visit(page, name):
+    page.get_by_role("link", name=name, exact=True).click()
+
+
+def confirm(page, verb, outcome):
+    press(page.get_by_role("dialog"), verb)
+    expect(page.locator("#notice")).to_contain_text(outcome)
+
+
+def retype(page, old, new):
+    editor = page.locator("textarea")
+    assert old in editor.input_value()
+    editor.fill(editor.input_value().replace(old, new))
+
+
+def test_an_operators_fix_goes_through_the_gates_is_kept_and_returns_to_git(tmp_path, page):
+    shop = make_shop(tmp_path, roles=["releaser"])
+    with console(shop, *key("ci")) as publisher:
+        page.goto(publisher.link)
+        visit(page, TOOLSET)
+        expect(page.locator("textarea")).not_to_be_editable()
+        press(page, "Take over…")
+        confirm(page, "Take over", "Operators own")
+
+    with console(shop, *key("desk")) as desk, console(shop, *key("security-lead")) as reviewer:
+        page.goto(desk.link)
+        visit(page, TOOLSET)
+        retype(page, "side_effect: read", "side_effect: reed")
+        expect(page.locator(".editor .bad").first).to_contain_text("reed")
+        expect(page.get_by_role("button", name="Publish…")).to_be_disabled()
+        retype(page, "side_effect: reed", "side_effect: read")
+        retype(page, "Look up one order", "Find one order")
+        expect(page.locator("ins")).to_have_text("Find")
+        visit(page, "Try it")
+        expect(page.get_by_role("region", name="Draft").locator("ins")).to_contain_text("Find one order")
+        expect(page.get_by_role("region", name="Published").locator("del")).to_contain_text("Look up one order")
+        visit(page, "Drafts")
+        press(page, "Publish…")
+        expect(page.get_by_role("dialog").locator("del")).to_have_text("Look up")
+        confirm(page, "Publish", "Nothing serves it yet")
+        fixed = page.locator("#notice .chip").get_attribute("title")
+        assert shop.serves() == shop.first != fixed
+
+        gates = {"eval": True, "approvals": {"security": 1}}
+        shop.update("trust.yaml", labels={"staging": {}, "production": gates})
+        visit(page, "Status")
+        press(page, named("Promote", fixed))
+        page.get_by_label("All cells").check()
+        expect(page.get_by_role("dialog").locator(".bad li")).to_contain_text(["Eval", "Approvals"])
+        expect(page.get_by_role("dialog").locator("ins")).to_have_text("Find")
+        expect(page.get_by_role("button", name="Promote", exact=True)).to_be_disabled()
+
+        (tmp_path / "result.xml").write_text('<testsuite><testcase name="a"/></testsuite>')
+        shop("attest", f"{PRODUCT}@{fixed}", "--eval", tmp_path / "result.xml", "--unstamped", *key("evals"))
+        page.goto(reviewer.link)
+        press(page, named("Approve", fixed))
+        confirm(page, "Approve", "as security")
+        page.goto(desk.link)
+        press(page, named("Promote", fixed))
+        page.get_by_label("All cells").check()
+        page.get_by_label("Reason").fill("Clearer wording")
+        confirm(page, "Promote", "Promoted in 3 scopes")
+        assert shop.serves() == fixed
+
+        shop.edit_prompt("Be brief.")
+        assert shop.json("push", *key("ci"))["bundles"][0]["kept"] == [TOOLSET]
+        tools = shop.cwd / TOOLS_FILE
+        original = tools.read_text()
+        tools.write_text(original.replace("Refund part", "Pay back part"))
+        assert "pull --owned" in shop("push", *key("ci"), code=4).err
+        tools.write_text(original)
+        shop("pull", "--owned")
+        shop("own", PRODUCT, TOOLSET, "--by", "code", *key("desk"))
+        assert "Find one order" in tools.read_text()
+
+        visit(page, "History")
+        steps = page.locator(".timeline > li")
+        expect(steps).to_have_count(5)
+        promotion = steps.filter(has_text="Clearer wording")
+        promotion.get_by_text("Evidence and diff").click()
+        expect(promotion).to_contain_text("approved it for production, as security")
+        expect(promotion.locator("ins")).to_have_text("Find")
+        expect(promotion).not_to_contain_text("Not counted")
+        page.get_by_label("Chain").select_option("owners")
+        expect(steps).to_have_text(
+            [re.compile(f"{a}.*by {b}") for a, b in (("return", "desk"), ("edit", "desk"), ("own", "ci"))]
+        )
+
+
+def test_an_abort_and_a_rollback_by_keyboard_and_a_plan_that_has_gone_stale(tmp_path, page):
+    shop = make_shop(tmp_path)
+    second = shop.release("Second.", "--all-cells")
+    shop.release("Third.", "--cell", "eu-west", to="canary")
+    with console(shop, *key("pager")) as pager:
+        page.goto(pager.link)
+        visit(page, "Map")
+        page.get_by_role("button", name=re.compile("^eu-west.*canary 5%")).click()
+        press(page, "Abort the canary…")
+        confirm(page, "Abort", "Aborted the canary in 1 scope")
+        expect(page.get_by_role("button", name=re.compile("^eu-west"))).to_contain_text("1 hold")
+
+        page.get_by_role("button", name=re.compile("^us-east")).focus()
+        for pressed in ("Enter", "Tab", "Tab", "Enter"):
+            page.keyboard.press(pressed)
+        roll_back = page.get_by_role("button", name="Roll back", exact=True)
+        expect(roll_back).to_be_enabled()
+        expect(page.get_by_role("dialog").locator("del")).to_contain_text("Second.")
+
+        fourth = shop.release("Fourth.")
+        roll_back.press("Enter")
+        expect(page.get_by_role("dialog")).to_contain_text("Things have moved")
+        assert shop.serves() == fourth
+        expect(page.get_by_role("dialog").locator("del")).to_contain_text("Fourth.")
+        expect(roll_back).to_be_enabled()
+        roll_back.press("Enter")
+        expect(page.locator("#notice")).to_contain_text("Rolled back 1 scope")
+        expect(page.get_by_role("button", name=re.compile("^us-east"))).to_be_focused()
+        assert shop.serves() == second
+        assert shop.json("log", PRODUCTION)["records"][0]["signer"] == "pager"
+
+
+def test_html_in_a_prompt_a_tenant_and_a_reason_is_text_and_an_auditor_changes_nothing(tmp_path, page):
+    shop = make_shop(tmp_path)
+    shop.release(HTML, "--all-cells", "--reason", HTML)
+    shop("promote", BUNDLE, "--to", "production", "--tenant", "<b id=bold>")
+    hand_over(shop, "prompt/support-system")
+
+    def is_inert():
+        assert page.locator("main img, main script, #bold").count() == 0 and not page.evaluate("window.hacked")
+        assert page.get_by_role("button", name=re.compile("Promote|Approve|Roll back|Publish|Send|Take")).count() == 0
+
+    with console(shop, "--read-only") as auditor:
+        page.goto(auditor.link)
+        expect(page.locator("#who")).to_have_text("Read-only")
+        assert auditor.token not in page.url
+        is_inert()
+        visit(page, "Map")
+        expect(page.locator(".tenant")).to_contain_text("<b id=bold>")
+        is_inert()
+        visit(page, "History")
+        record = page.locator(".timeline > li").filter(has=page.locator("q"))
+        record.get_by_text("Evidence and diff").click()
+        expect(record.locator("q")).to_have_text(HTML)
+        expect(record.locator("ins")).to_contain_text(HTML)
+        is_inert()
+        visit(page, "Drafts")
+        assert HTML in page.locator("textarea").input_value()
+        expect(page.locator("textarea")).not_to_be_editable()
+        is_inert()
+        visit(page, "Playground")
+        expect(page.get_by_role("region", name="Published").locator("pre").first).to_contain_text(HTML)
+        is_inert()
+    press(page, "Refresh")
+    expect(page.locator("#alarm")).to_contain_text("Stale")
+
+
+def test_no_token_another_origin_and_a_registry_that_is_down(tmp_path, page, fake_registry):
+    shop = make_shop(tmp_path)
+    shop("copy", "--to", mirror := f"{fake_registry.url}/mirror")
+    shutil.rmtree(tmp_path / "registry")
+    with console(shop, "--registry", mirror) as ours:
+        page.goto(ours.origin)
+        expect(page.locator("#alarm")).to_contain_text("token is missing or wrong")
+        expect(page.locator("body")).not_to_contain_text(PRODUCT)
+
+        page.goto(f"{fake_registry.url}/v2/")
+        url, body = f"{ours.origin}/api/overview", json.dumps({"product": PRODUCT})
+        statuses = []
+        session = page.context.new_cdp_session(page)
+        session.on("Network.responseReceivedExtraInfo", lambda event: statuses.append(event["statusCode"]))
+        session.send("Network.enable")
+        call = "([url, options]) => fetch(url, options).then((answer) => answer.status, () => 'blocked')"
+        with_token = {"method": "POST", "body": body, "headers": {"Authorization": f"Bearer {ours.token}"}}
+        assert page.evaluate(call, [url, with_token]) == "blocked"
+        assert page.evaluate(call, [url, {"method": "POST", "body": body}]) == "blocked"
+
+        page.goto(ours.link)
+        expect(page.get_by_role("link", name=TOOLSET)).to_be_visible()
+        assert 403 in statuses
+        fake_registry.__exit__(None, None, None)
+        press(page, "Refresh")
+        expect(page.locator("#alarm")).to_contain_text(re.compile("cannot be reached. Stale"))
+        expect(page.get_by_role("link", name=TOOLSET)).to_be_visible()
+
+
+def test_a_revoked_bundle_shows_as_failing_and_can_be_rolled_back(tmp_path, page):
+    shop = make_shop(tmp_path)
+    shop.update("trust.yaml", revoked=[revoked := shop.release("Second.", "--all-cells")])
+    with console(shop, *key("pager")) as pager:
+        page.goto(pager.link)
+        expect(page.get_by_role("heading", name="Verification fails")).to_be_visible()
+        visit(page, "Map")
+        expect(page.get_by_role("button", name=re.compile("fails verification"))).to_have_count(3)
+        press(page, f"{named('Roll back', revoked)} everywhere")
+        confirm(page, "Roll back", "Rolled back 3 scopes")
+        expect(page.get_by_role("heading", name="Verification fails")).to_be_hidden()
+    assert shop.serves() == shop.first
+
+
+def test_a_draft_that_was_overtaken_shows_what_it_would_undo(tmp_path, page):
+    shop = make_shop(tmp_path)
+    hand_over(shop)
+    with console(shop, *key("desk")) as desk:
+        page.goto(desk.link)
+        visit(page, TOOLSET)
+        retype(page, "Look up one order", "Find one order")
+        publish = page.get_by_role("button", name="Publish…")
+        expect(publish).to_be_enabled()
+        tools = shop.cwd / TOOLS_FILE
+        tools.write_text(tools.read_text().replace("Refund part", "Repay part"))
+        shop("push", *key("desk"))
+        page.reload()
+        expect(page.locator("del")).to_have_text(["Look up", "Repay"])
+        expect(publish).to_be_disabled()
+        press(page, "Go on from version 2")
+        expect(publish).to_be_enabled()
+        press(page, "Discard draft")
+        press(page, "Discard")
+        expect(page.locator("textarea")).to_have_value(re.compile("Look up one order.*Repay part", re.DOTALL))

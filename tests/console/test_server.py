@@ -1,0 +1,157 @@
+import json
+import secrets
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import urllib3
+
+from catalogctl.console.endpoint import MAX_ANSWER_BYTES, Endpoint
+from catalogctl.model.errors import CatalogError, UsageError
+from catalogctl.reader.memory import state_dir
+from tests.console.running import TOOLSET, console, hand_over, key, make_shop
+from tests.support.shop import PRODUCT
+
+VARIABLES = {"locale": "de", "product_tier": "pro"}
+
+
+@pytest.fixture
+def shop(tmp_path):
+    shop = make_shop(tmp_path)
+    hand_over(shop)
+    return shop
+
+
+@pytest.fixture
+def endpoint():
+    """A stand-in for a model. It answers with its key and its first tool's description."""
+
+    class Model(BaseHTTPRequestHandler):
+        def do_POST(self):
+            request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+            server.paths.append(self.path)
+            self.send_response(307 if self.path.startswith("/moved") else 200)
+            self.send_header("Location", "/v1/chat/completions")
+            self.end_headers()
+            said = f"{self.headers['authorization']} {[tool['function']['description'] for tool in request['tools']]}"
+            said += "x" * MAX_ANSWER_BYTES * self.path.startswith("/long")
+            self.wfile.write(json.dumps({"choices": [{"message": {"content": said}}]}).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
+        server.paths, server.url = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def draft(running, shop, old, new):
+    about = {"definition": TOOLSET, "bundle": shop.first}
+    source = running.ask("source", **about)
+    files = {name: text.replace(old, new) for name, text in source["files"].items()}
+    assert files != source["files"]
+    return about, running.ask("save", **about, version=source["version"], files=files)
+
+
+def stored(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def test_token_host_and_origin_are_checked_and_bad_input_is_named(shop):
+    with console(shop) as running:
+        good = {"Authorization": f"Bearer {running.token}"}
+        for headers, status in (
+            (good, 200),
+            (good | {"Origin": running.origin}, 200),
+            ({}, 401),
+            ({"Authorization": f"Bearer {running.token[:-1]}"}, 401),
+            (good | {"Origin": "http://127.0.0.1:1"}, 403),
+            (good | {"Origin": "null"}, 403),
+            (good | {"Host": "rebound.example"}, 403),
+        ):
+            answer = running.post("overview", headers)
+            assert (answer.status, PRODUCT in answer.data.decode()) == (status, status == 200), headers
+        assert "default-src 'none'" in urllib3.request("GET", running.origin).headers["Content-Security-Policy"]
+        assert urllib3.request("GET", f"{running.origin}/server.py").status == 404
+        about = {"definition": TOOLSET, "bundle": shop.first}
+        for route, body in (
+            ("history", {"product": "../up"}),
+            ("history", {"label": "nothing"}),
+            ("source", about | {"bundle": "latest"}),
+            ("save", about | {"version": 1, "files": {"../other.yaml": "a: 1"}}),
+            ("confirm", {"action": "rollback"}),
+            ("confirm", {"action": "abort", "scope": "a:b"}),
+        ):
+            assert running.post(route, **body).status == 422, body
+
+
+def test_it_listens_only_on_loopback(shop):
+    assert "only on loopback" in shop("console", "--listen", "0.0.0.0:0", "--no-browser", code=2).err
+
+
+@pytest.mark.parametrize("options", [["--read-only"], []])
+def test_read_only_holds_in_the_server(shop, tmp_path, options):
+    shop.release("Second.")
+    shop.env = shop.env if options else {}
+    before = stored(tmp_path / "registry")
+    with console(shop, *options) as running:
+        assert running.ask("overview")["signer"] is None
+        for route in ("plan", "confirm", "save", "discard", "send"):
+            assert running.ask(route, action="rollback", label="production")["error"]["code"] == "read-only"
+    assert stored(tmp_path / "registry") == before
+
+
+def test_a_draft_survives_a_restart_is_not_served_and_knows_its_version(shop, tmp_path):
+    before = stored(tmp_path / "registry")
+    with console(shop, *key("desk")) as running:
+        about, _ = draft(running, shop, "Look up", "Find")
+        shown = running.ask("plan", action="publish", **about)["fingerprint"]
+        draft(running, shop, "Look up", "Fetch")
+        assert running.ask("confirm", action="publish", **about, plan=shown)["error"]["code"] == "conflict"
+    assert stored(tmp_path / "registry") == before
+    tools = shop.cwd / "tools/support-tools-v4.json"
+    tools.write_text(tools.read_text().replace("Refund part", "Pay back part"))
+    shop("push", *key("desk"))
+    with console(shop, *key("desk")) as running:
+        source = running.ask("source", **about)
+        assert "Fetch one order" in json.dumps(source["draft"]) and source["draft"]["version"] < source["version"]
+        planned = running.ask("plan", action="publish", **about)
+        assert planned["fingerprint"] is None and "has changed since" in planned["plan"]["refusals"][0]["message"]
+
+
+def test_a_draft_with_a_secret_is_not_published_or_repeated(shop, tmp_path):
+    secret, before = "ghp" + "_" + secrets.token_hex(18), stored(tmp_path / "registry")
+    with console(shop, *key("desk")) as running:
+        about, review = draft(running, shop, "Look up", f"With {secret} find")
+        assert "secret" in [finding["rule"] for finding in review["findings"]]
+        refused = running.ask("confirm", action="publish", **about)
+        tried = running.ask("assemble", bundle=shop.first, draft=TOOLSET, variables=VARIABLES)
+        assert refused["error"]["code"] == tried["draft"]["error"]["code"] == "invalid"
+        assert secret not in json.dumps([review, refused, tried])
+        draft(running, shop, "Look up", "Find")
+        assert "reason holds" in running.ask("plan", action="publish", **about, reason=secret)["error"]["message"]
+    assert stored(tmp_path / "registry") == before
+
+
+def test_both_sides_are_sent_and_the_key_is_neither_echoed_nor_stored(shop, endpoint):
+    api_key = "plain-words-" + secrets.token_hex(2)
+    with console(shop, *key("desk")) as running:
+        draft(running, shop, "Look up", "Find")
+        trial = {"bundle": shop.first, "draft": TOOLSET, "variables": VARIABLES, "message": "Hello"}
+        answer = running.ask("send", **trial, endpoint=f"{endpoint.url}/v1", api_key=api_key)
+    assert "Look up one" in answer["published"]["value"]["text"] and "Find one" in answer["draft"]["value"]["text"]
+    assert "Bearer [the API key]" in answer["draft"]["value"]["text"] and api_key not in json.dumps(answer)
+    assert not any(api_key.encode() in data for data in stored(state_dir()).values())
+
+
+@pytest.mark.parametrize(("path", "cause"), [("/moved", "redirects"), ("/long", "past the limit")])
+def test_an_endpoint_is_not_followed_or_read_without_end(endpoint, path, cause):
+    with pytest.raises(CatalogError, match=cause):
+        Endpoint(endpoint.url + path).complete({"tools": []})
+    assert endpoint.paths == [f"{path}/chat/completions"]
+
+
+@pytest.mark.parametrize("url", ["file:///a", "https://user:word@model.example/v1", "http://model.example/v1"])
+def test_an_endpoint_that_could_leak_the_key_is_refused_before_any_request(url):
+    with pytest.raises(UsageError):
+        Endpoint(url, "word")
