@@ -4,7 +4,7 @@ MODEL_VENV := build/real-model
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo real-model test check generate bench constraints
+.PHONY: demo real-model test check generate installs bench constraints
 
 demo: $(VENV)/.product
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -23,6 +23,9 @@ check: $(VENV)/.dev
 
 generate: $(VENV)/.dev
 	$(BIN)/python scripts/generate.py
+
+installs:
+	PYTHON=$(PYTHON) bash scripts/check_installs.sh
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
