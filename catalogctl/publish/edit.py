@@ -1,6 +1,7 @@
 """An operator's edit: a publisher's bundle, with new versions of what operators own and nothing else."""
 
 from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
 
 from catalogctl.lint.bundles import require_clean
 from catalogctl.model.bundle import Bundle
@@ -18,10 +19,12 @@ from catalogctl.publish.ownership import labelled_bundles
 from catalogctl.publish.push import Publisher, Pushed, push
 from catalogctl.reader.claims import digests_of
 from catalogctl.reader.discovery import discover
-from catalogctl.reader.owners import Name
+from catalogctl.reader.owners import Name, Owned
 from catalogctl.reader.reader import Reader
 from catalogctl.source.draft import Draft
-from catalogctl.trust.decision import beyond_an_edit, publisher_signature
+from catalogctl.source.export import member_files
+from catalogctl.trust.bounds import beyond_an_edit
+from catalogctl.trust.decision import publisher_signature, revoked_in_base
 from catalogctl.trust.facts import Evidence
 from catalogctl.trust.policy import OPERATOR, PUBLISHER
 
@@ -67,13 +70,15 @@ def publish_edit(
     edited = base.with_members([*(item.versions[-1] for item in owned.values()), *versions])
     if beyond := beyond_an_edit(base, edited, owned):
         raise Untrusted(f"an operator cannot change {beyond}", hint="Make that change in the catalog, and push it.")
+    if revoked := revoked_in_base(reader.policy, base, edited):
+        raise revoked
     require_clean(edited, exceptions or {})
 
     def differs(name: Name, other: Member | None) -> bool:
         return (new := edited.member(*name)) is not None and (other is None or new.version != other.version)
 
     names = [name for name, item in owned.items() if differs(name, item.versions[-1])]
-    if edited.digest != base.digest and not (names or owners.edit_of(edited)):
+    if edited.digest != base.digest and not names and not _is_recorded(reader, edited, base):
         names = [name for name in owned if differs(name, base.member(*name))]
     uploaded = False
     if edited.digest != base.digest:
@@ -118,15 +123,55 @@ def push_as_operator(mover: Mover, draft: Draft, exceptions: Mapping[str, str], 
             base, _ = base_of(reader, candidate)
         except Untrusted:
             continue
+        if base.digest in reader.policy.revoked:
+            reasons.append(f"the bundle {base.digest}, which is revoked")
+            continue
         if beyond := beyond_an_edit(base, bundle, owners.current):
             reasons.append(beyond)
             continue
         # A file that is as an operator or Git once had it is no edit: it may only be behind.
         versions = [m for m in bundle.members if (item := owners.current.get((m.kind, m.id))) and not item.has_had(m)]
+        for member in versions:
+            _check_none_is_undone(mover, owners.current[member.kind, member.id], member, draft)
         edited = publish_edit(mover, base, versions, exceptions=exceptions, legacy_signatures=legacy_signatures)
         return Pushed(replace(draft, bundle=edited.bundle), edited.changed)
     cause = f"an operator cannot change {reasons[0]}" if reasons else "no publisher has pushed a bundle to edit"
     raise Untrusted(cause, place=draft.path, hint="Push it with a publisher's key.")
+
+
+def _is_recorded(reader: Reader, edited: Bundle, base: Bundle) -> bool:
+    edit = reader.owners(edited.product).edit_of(edited)
+    return edit is not None and edit.base.digest == base.digest
+
+
+def _check_none_is_undone(mover: Mover, owned: Owned, member: Member, draft: Draft) -> None:
+    """A file does not say which version it began from. One that has the lines from before an edit began before it."""
+    me = mover.party(draft.bundle.product, OPERATOR)
+    for signed, before, after in zip(owned.records[1:], owned.versions, owned.versions[1:], strict=False):
+        party = signed.signature.party
+        if party.aliases & me.aliases:
+            continue
+        standing = _touched(before, after) & _touched(before, owned.versions[-1])
+        if standing - _touched(before, member):
+            raise Conflict(
+                f"this would undo {party}'s edit of {owned.kind}/{owned.id} (version {signed.record.seq})",
+                place=draft.path,
+                hint="Nothing was pushed. Set your change aside, run `catalogctl pull --owned`, and make it again. "
+                "To undo that edit on purpose, use `catalogctl console`.",
+            )
+
+
+def _touched(old: Member, new: Member) -> set[int]:
+    """Where `new` departs from `old`: 2n + 1 is line n, and 2n the gap before it."""
+
+    def lines(member: Member) -> list[bytes]:
+        return [line for _, data in sorted(member_files(member).items()) for line in data.splitlines()]
+
+    places: set[int] = set()
+    for tag, start, end, _, _ in SequenceMatcher(None, lines(old), lines(new)).get_opcodes():
+        if tag != "equal":
+            places.update(range(2 * start, 2 * end + 1))
+    return places
 
 
 def base_of(reader: Reader, bundle: Bundle) -> tuple[Bundle, list[Evidence]]:

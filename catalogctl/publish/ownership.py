@@ -13,10 +13,11 @@ from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Move, Moved, Mover
-from catalogctl.reader.owners import Owned
+from catalogctl.reader.owners import Owned, Owners
 from catalogctl.reader.reader import Reader
 from catalogctl.reader.resolve import resolve
 from catalogctl.source.draft import Draft
+from catalogctl.trust.bounds import beyond_an_edit
 from catalogctl.trust.records import roles_for
 
 Owner = Literal["code", "operator"]
@@ -39,14 +40,14 @@ def own(
     action: Action = "own" if by == "operator" else "return"
     mover.party(product, *roles_for(OWNERS, action))
     owners = reader.owners(product)
-    owned, entry = owners.current.get((kind, id)), owners.head.state.entries.get(scope)
+    owned, entry = owners.head.state.bundle(scope), owners.head.state.entries.get(scope)
     changes, kept = {}, {}
     if by == "operator" and not owned:
         digest = _published_with(reader, product, kind, id, drafts).digest
         changes, kept = {scope: Change(digest)}, {content_tag("bundle", digest): digest}
     elif by == "code" and owned:
         if not discard:
-            _check_nothing_is_lost(product, owned, drafts)
+            _check_nothing_is_lost(product, owners.owned(kind, id), drafts)
         changes = {scope: Change()}
     elif not entry:
         _published_with(reader, product, kind, id, drafts)
@@ -81,8 +82,9 @@ def has_owners(reader: Reader, product: str) -> bool:
 def as_pushed(reader: Reader, drafts: Sequence[Draft]) -> list[Draft]:
     """Each with the operators' versions of what they own. Raises Conflict if the working tree changed that too."""
     products = sorted({draft.bundle.product for draft in drafts})
-    owned = dict(zip(products, reader.store.gather(partial(_owned_in, reader, name) for name in products), strict=True))
-    return [_keeping(draft, owned[draft.bundle.product]) for draft in drafts]
+    read = reader.store.gather(partial(_owners_of, reader, name) for name in products)
+    found = dict(zip(products, read, strict=True))
+    return [_keeping(draft, owners) if (owners := found[draft.bundle.product]) else draft for draft in drafts]
 
 
 def labelled_bundles(reader: Reader, product: str) -> Iterator[Bundle]:
@@ -93,13 +95,13 @@ def labelled_bundles(reader: Reader, product: str) -> Iterator[Bundle]:
         yield from {verdict.entry.bundle: verdict.bundle for verdict in verdicts if not verdict.error}.values()
 
 
-def _owned_in(reader: Reader, product: str) -> list[Owned]:
-    return list(reader.owners(product).current.values()) if has_owners(reader, product) else []
+def _owners_of(reader: Reader, product: str) -> Owners | None:
+    return reader.owners(product) if has_owners(reader, product) else None
 
 
-def _keeping(draft: Draft, owned: Sequence[Owned]) -> Draft:
+def _keeping(draft: Draft, owners: Owners) -> Draft:
     bundle, product = draft.bundle, draft.bundle.product
-    present = [(item, member) for item in owned if (member := bundle.member(item.kind, item.id))]
+    present = [(item, member) for item in owners.current.values() if (member := bundle.member(item.kind, item.id))]
     for item, member in present:
         if not item.has_had(member):
             name = f"{item.kind}/{item.id}"
@@ -109,8 +111,9 @@ def _keeping(draft: Draft, owned: Sequence[Owned]) -> Draft:
                 hint=f"Nothing was pushed. Undo that change, or take the definition back: set your change aside, run "
                 f"`catalogctl pull --owned`, then `catalogctl own {product} {name} --by code`, and make it again.",
             )
+    editors = owners.past_editors(bundle).union(*(item.editors for item, _ in present))
     if not present:
-        return draft
+        return replace(draft, editors=editors)
     kept = [item for item, member in present if member.version != item.versions[-1].version]
     take_back = f"Take the definition back with `catalogctl own {product} KIND/ID --by code`."
     try:
@@ -119,9 +122,8 @@ def _keeping(draft: Draft, owned: Sequence[Owned]) -> Draft:
         raise Conflict(
             f"an operator's version no longer fits: {error.message}", place=draft.path, hint=take_back
         ) from None
-    if merged.outside_digests != bundle.outside_digests:
-        raise Conflict("an operator's version names other weights or another image", place=draft.path, hint=take_back)
-    editors = frozenset().union(*(item.editors for item, _ in present))
+    if beyond := beyond_an_edit(bundle, merged, owners.current):
+        raise Conflict(f"an operator's version would change {beyond}", place=draft.path, hint=take_back)
     return replace(draft, bundle=merged, kept=tuple(f"{item.kind}/{item.id}" for item in kept), editors=editors)
 
 

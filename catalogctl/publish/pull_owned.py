@@ -22,8 +22,11 @@ class Update(Value):
 def plan_updates(catalog: Catalog, owned: Iterable[Owned], *, force: bool = False) -> list[Update]:
     """For each definition whose file is behind. One that has changes of its own is not overwritten unasked."""
     updates: dict[str, Update] = {}
+    versions: dict[str, bytes] = {}
     for item in owned:
         name, newest = f"{item.kind}/{item.id}", item.versions[-1]
+        if versions.setdefault(name, newest.version) != newest.version:
+            raise Conflict(f"two products have different versions of {name}", hint="Pull one product at a time.")
         source = catalog.loader.by_id(item.kind, item.id)
         if source and source.value and source.member().version == newest.version:
             continue
@@ -34,9 +37,7 @@ def plan_updates(catalog: Catalog, owned: Iterable[Owned], *, force: bool = Fals
         if source and item.kind not in ("prompt", "skill"):
             files = {source.path: _in_format_of(source.path, *files.popitem())}
         old = [source.path, *(source.included if item.kind == "skill" else ())] if source else []
-        update = Update(name, files, sorted(set(old) - set(files)))
-        if updates.setdefault(name, update) != update:
-            raise Conflict(f"two products have different versions of {name}", hint="Pull one product at a time.")
+        updates[name] = Update(name, files, sorted(set(old) - set(files)))
     return list(updates.values())
 
 
@@ -46,7 +47,10 @@ def apply_updates(catalog: Catalog, updates: Iterable[Update]) -> None:
             for path, data in update.written.items():
                 write_atomically(catalog.root / path, data)
             for path in update.removed:
-                (catalog.root / path).unlink(missing_ok=True)
+                old = catalog.root / path
+                # Where names ignore case, skill.md is the SKILL.md that was just written.
+                if not (old.exists() and any(old.samefile(catalog.root / new) for new in update.written)):
+                    old.unlink(missing_ok=True)
 
 
 def _in_format_of(path: str, exported: str, data: bytes) -> bytes:

@@ -1,14 +1,15 @@
 """The decision: one pure function of policy, signed facts and clock, shared by writers and every kind of reader."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, Expired, GateClosed, InvalidInput, Revoked, Untrusted
+from catalogctl.model.errors import CatalogError, Expired, GateClosed, Revoked, Untrusted
 from catalogctl.model.record import Record
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.times import format_duration, format_instant
+from catalogctl.trust.bounds import beyond_an_edit
 from catalogctl.trust.facts import Case, Check, Edit, Evidence
 from catalogctl.trust.gates import gate_checks
 from catalogctl.trust.policy import PUBLISHER, Policy
@@ -79,19 +80,17 @@ def publisher_signature(policy: Policy, bundle: Bundle, evidence: Sequence[Evide
     )
 
 
-def beyond_an_edit(base: Bundle, bundle: Bundle, owned: Collection[tuple[str, str]]) -> str | None:
-    """What `bundle` changes in `base` that an operator may not, or None."""
-    if bundle.outside_digests != base.outside_digests:
-        return "the weights or the image"
-    try:
-        if base.with_members(m for m in bundle.members if (m.kind, m.id) in owned).digest == bundle.digest:
-            return None
-    except InvalidInput:
-        pass
-    versions = {(member.kind, member.id): member.version for member in base.members}
-    others = [m for m in bundle.members if versions.get((m.kind, m.id)) != m.version]
-    foreign = [f"{m.kind}/{m.id}" for m in others if (m.kind, m.id) not in owned or (m.kind, m.id) not in versions]
-    return f"{', '.join(foreign)}, which code owns" if foreign else "the bundle's own fields"
+def revoked_in_base(policy: Policy, base: Bundle, bundle: Bundle) -> Revoked | None:
+    """An edit gives new digests to the bundle and to all that links to it, which must not undo a revocation."""
+    found = [f"the bundle {base.digest}"] if base.digest in policy.revoked else []
+    found += [
+        f"the {old.kind} {old.id} ({old.digest})"
+        for old in base.members
+        if old.digest in policy.revoked and (new := bundle.member(old.kind, old.id)) and new.version == old.version
+    ]
+    if not found:
+        return None
+    return Revoked(f"the edit is made from {found[0]}, which is revoked", hint="Make the edit on another bundle.")
 
 
 def _operator_signature(policy: Policy, bundle: Bundle, edit: Edit) -> Check:
@@ -103,6 +102,8 @@ def _operator_signature(policy: Policy, bundle: Bundle, edit: Edit) -> Check:
         cause = of_base.detail
     elif edit.record.record.digest in policy.revoked:
         cause = "its record is revoked"
+    elif revoked := revoked_in_base(policy, edit.base, bundle):
+        return Check.failed("signature", revoked)
     else:
         return Check("signature", f"edited by the operator {operator}, from {base}, {of_base.detail}")
     error = Untrusted(f"{operator}'s edit of {base} does not count: {cause}", hint="Push it with a publisher's key.")

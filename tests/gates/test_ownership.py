@@ -198,3 +198,16 @@ def test_an_edit_of_a_definition_that_code_owns_uploads_nothing(world):
     with pytest.raises(Untrusted, match="code owns prompt/system"):
         publish_edit(world.mover("operator"), BASE, [OTHER_PROMPT])
     assert world.repo.tag_map == before
+
+
+def test_a_push_from_files_that_are_behind_undoes_no_colleagues_edit(shop, desk):
+    for each in (shop, desk):
+        each.update("trust.yaml", roles=each.read("trust.yaml")["roles"] | {"operator": ["evals", "pager"]})
+    fix_description(desk)
+    colleague = ("--key", "keys/pager.key")
+    change(shop, TOOLS_FILE, "Refund part", "Pay back part")
+    assert "would undo evals's edit" in shop("push", *colleague, code=4).err
+    shop("pull", "--owned", "--force")
+    change(shop, TOOLS_FILE, "Refund part", "Pay back part")
+    shop("promote", shop.json("push", *colleague)["bundles"][0]["ref"], "--to", "production")
+    assert "Find one order" in served_tools(shop) and "Pay back part" in served_tools(shop)

@@ -1,0 +1,86 @@
+"""What an operator's edit may change in the bundle that it is made from."""
+
+from collections.abc import Collection, Iterator
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Agent, Link, Model, Skill, Toolset
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.member import Member
+
+Name = tuple[str, str]
+
+
+def beyond_an_edit(base: Bundle, bundle: Bundle, owned: Collection[Name]) -> str | None:
+    """What `bundle` changes in `base` that an operator may not, or None."""
+    if bundle.outside_digests != base.outside_digests or _engines(bundle) != _engines(base):
+        return "the weights or the image"
+    try:
+        fits = base.with_members(m for m in bundle.members if (m.kind, m.id) in owned).digest == bundle.digest
+    except InvalidInput:
+        fits = False
+    if fits:
+        return next(_by_reference(base, bundle, owned), None)
+    versions = {(member.kind, member.id): member.version for member in base.members}
+    others = [m for m in bundle.members if versions.get((m.kind, m.id)) != m.version]
+    foreign = [f"{m.kind}/{m.id}" for m in others if (m.kind, m.id) not in owned or (m.kind, m.id) not in versions]
+    return f"{', '.join(foreign)}, which code owns" if foreign else "the bundle's own fields"
+
+
+def _engines(bundle: Bundle) -> dict[Name, object]:
+    """Each self-hosted model and who uses it, whole: the name beside a digest also decides what answers."""
+    router = bundle.serving.router
+    found: dict[Name, object] = {("fallback", ""): router.fallback_model if router else None}
+    for member in bundle.members:
+        link = _model_of(bundle, member)
+        model = bundle.follow(Model, link) if link else None
+        of_bundle = link == bundle.spec.model and (bundle.weight_digest or bundle.serving_image)
+        if member.kind in ("model", "agent") and (
+            of_bundle or (model and (model.weight_digest or model.serving_image))
+        ):
+            found[member.kind, member.id] = model
+    return found
+
+
+def _model_of(bundle: Bundle, member: Member) -> Link | None:
+    if isinstance(member.definition, Agent):
+        return member.definition.model or bundle.spec.model
+    return member.link if member.kind == "model" else None
+
+
+def _by_reference(base: Bundle, bundle: Bundle, owned: Collection[Name]) -> Iterator[str]:
+    """To drop a guardrail, or to put another schema in its place, changes it as much as to rewrite it."""
+    for new in bundle.members:
+        old = base.member(new.kind, new.id)
+        assert old
+        if isinstance(old.definition, Toolset) and isinstance(new.definition, Toolset):
+            moved = _schemas_left(old.definition, new.definition, owned)
+        else:
+            moved = _references(base, old) ^ _references(bundle, new)
+        for kind, id in sorted(moved.difference(owned)):
+            yield f"the use that {new.kind}/{new.id} makes of {kind}/{id}, which code owns"
+        toolset = bundle.spec.toolset.id
+        if ("toolset", toolset) not in owned and (gained := _tools(bundle, new) - _tools(base, old)):
+            yield f"who may call {min(gained)} of toolset/{toolset}, which code owns"
+
+
+def _references(bundle: Bundle, member: Member) -> set[Name]:
+    model = _model_of(bundle, member)
+    return {(kind, link.id) for kind, link in member.definition.links()} | ({("model", model.id)} if model else set())
+
+
+def _schemas_left(old: Toolset, new: Toolset, owned: Collection[Name]) -> set[Name]:
+    """A tool may go, and its schema with it. A handler that stays keeps its schema, under any name."""
+    left: set[Name] = set()
+    for tool in new.tools:
+        before = [item.schema for item in old.tools if (item.handler or item.name) == (tool.handler or tool.name)]
+        names = {("schema", link.id) for link in before if link}
+        if all(before) and not (tool.schema and ("schema", tool.schema.id) in names):
+            left |= names.difference(owned)
+    return left
+
+
+def _tools(bundle: Bundle, member: Member) -> set[str]:
+    agent = member.definition
+    if not isinstance(agent, Agent):
+        return set()
+    return set(agent.tools).union(*(bundle.follow(Skill, link).tools for link in agent.skills))
