@@ -55,3 +55,10 @@ def test_an_attested_result_opens(tmp_path):
     Cli(STORES[0].with_name("v1-gates"))("pull", "concierge", "--evals", "-o", tmp_path / "out")
     [result] = (tmp_path / "out" / "evals").glob("*.xml")
     assert 'name="breakfast"' in result.read_text()
+
+
+def test_an_operators_bundle_counts_by_the_chain_of_owners():
+    cli = Cli(STORES[0].with_name("v1-owners"))
+    [result] = cli.json("verify", "support-agent/us-east:production")["results"]
+    [signature] = [check for check in result["checks"] if check["name"] == "signature"]
+    assert signature["ok"] and signature["detail"].startswith("edited by the operator desk")
