@@ -10,10 +10,19 @@ from catalogctl.model.value import Value
 from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.publish.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
 from catalogctl.runtime.providers import provider_named
+from catalogctl.source.editor import schemas_to_write, with_pointer
 from catalogctl.source.settings import SETTINGS_FILE
 
 PRODUCT = "assistant"
 DEFAULT_MODEL = "openai/gpt-4.1-mini-2025-04-14"
+
+_SCHEMAS = {
+    "models/default.yaml": "model",
+    "serving/default.yaml": "serving",
+    f"bundles/{PRODUCT}.yaml": "bundle",
+    "trust.yaml": "trust",
+    SETTINGS_FILE: "catalog",
+}
 
 _SETTINGS = """\
 # A directory, or HOST/PREFIX of any OCI registry.
@@ -129,7 +138,10 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False)
         + _POLICY_TAIL,
         SETTINGS_FILE: _SETTINGS,
     }
-    new = {root / path: text for path, text in files.items() if not os.path.lexists(root / path)}
+    new = {root / path: text for path, text in schemas_to_write(root, _SCHEMAS.values()).items()}
+    for path, text in files.items():
+        if not os.path.lexists(root / path):
+            new[root / path] = with_pointer(path, text, _SCHEMAS[path]) if path in _SCHEMAS else text
     names = [name for name in (_TEAM_KEYS if team else ["catalog"]) if not (root / "keys" / f"{name}.pub").exists()]
     return Scaffold(root, new, [key_files(root / "keys", name) for name in names])
 

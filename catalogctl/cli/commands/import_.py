@@ -17,6 +17,7 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.validation import suggestion
 from catalogctl.oci.files import disk_errors
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.editor import SCHEMAS_FOLDER, schemas_to_write
 from catalogctl.source.importers.notes import Action
 from catalogctl.source.importers.plan import Choices, Input, plan_import
 from catalogctl.source.importers.writing import changed_files, write_files
@@ -43,6 +44,8 @@ class Output(Document):
     files: list[str]
     # Those of `files` that were there already, with the same content.
     unchanged: list[str]
+    # The copies of JSON Schemas, for editors, that were missing or out of date.
+    schemas: list[str]
     tools: list[ToolDocument]
     notes: list[NoteDocument]
     dry_run: bool
@@ -92,12 +95,14 @@ def command(
     inputs = [_input(path, found) for path, found in dict(zip(paths, workspace.paths(paths), strict=True)).items()]
     plan = plan_import(inputs, Choices(id, side_effect, egress, only or (), skip or (), label, bundle, model))
     changed = changed_files(catalog, plan.files.values(), force)
+    schemas = schemas_to_write(catalog.root, plan.schemas)
+    written = {file.path: file.text for file in changed}
     if not dry_run:
-        write_files(catalog, changed)
-    written = {file.path for file in changed}
+        write_files(catalog, schemas | written)
     output = Output(
         list(plan.files),
         [path for path in plan.files if path not in written],
+        list(schemas),
         [ToolDocument(*tool, side_effect) for tool in plan.tools],
         [NoteDocument(note.action, path, note.subject or None, note.message) for path, note in plan.notes],
         dry_run,
@@ -136,6 +141,9 @@ def _show(out: Terminal, output: Output) -> None:
             out.line(UNCHANGED, " Unchanged ", (path, "bold"), tools)
         else:
             out.line(OK, " Would write " if output.dry_run else " Wrote ", (path, "bold"), tools)
+    if output.schemas:
+        remark = f" ({counted(len(output.schemas), 'schema')} for your editor)"
+        out.line(OK, " Would write " if output.dry_run else " Wrote ", (f"{SCHEMAS_FOLDER}/", "bold"), remark)
     for action, heading in _HEADINGS.items():
         subjects: dict[str, list[str]] = {}
         for note in output.notes:

@@ -10,6 +10,7 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.cli.workspace import Workspace
 from catalogctl.publish.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
+from catalogctl.source.editor import SCHEMAS_FOLDER
 
 
 class Output(Document):
@@ -44,7 +45,11 @@ def command(
 
     def show(out: Terminal) -> None:
         out.line(OK, f" {'Would make' if dry_run else 'Made'} a catalog in ", (str(folder.resolve()), "bold"))
-        out.table([(name, ("private: Git ignores it" * name.endswith(".key"), "dim")) for name in files], indent=4)
+        remarks = {name: "private: Git ignores it" * name.endswith(".key") for name in files}
+        sources = {name: remark for name, remark in remarks.items() if not name.startswith(f"{SCHEMAS_FOLDER}/")}
+        if sources != remarks:
+            sources[f"{SCHEMAS_FOLDER}/"] = "for your editor"
+        out.table([(name, (remark, "dim")) for name, remark in sources.items()], indent=4)
         enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
         first_push = "--key keys/ci.key" if team else "--to production"
         out.line(f"Edit prompts/{PRODUCT}.md, then: ", (f"{enter}catalogctl push {first_push}", "cyan"))

@@ -11,6 +11,7 @@ from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_id
 from catalogctl.model.validation import suggestion
+from catalogctl.source.editor import with_pointer
 from catalogctl.source.importers import openapi, prompt_exports, sampling, tool_lists
 from catalogctl.source.importers.inputs import Node, read_input
 from catalogctl.source.importers.naming import distinct, file_id, product_name, tool_name
@@ -66,6 +67,8 @@ class NewTool(NamedTuple):
 class Plan:
     files: dict[str, NewFile] = field(default_factory=dict)
     tools: list[NewTool] = field(default_factory=list)
+    # The names of the JSON Schemas that the files point at.
+    schemas: set[str] = field(default_factory=set)
     # By the path of the file that they are about, or of the input.
     notes: list[tuple[str, Note]] = field(default_factory=list)
 
@@ -203,6 +206,10 @@ class _Planner:
 
     def _add(self, kind: str, id: str, text: str, origin: Node, suffix: str = ".yaml") -> str:
         path = f"{KINDS[kind].folder}/{id}{suffix}"
+        if suffix == ".yaml":
+            schema = KINDS[kind].formats[suffix].schema
+            text = with_pointer(path, text, schema)
+            self._plan.schemas.add(schema)
         if self._plan.files.setdefault(path, NewFile(kind, id, path, text)).text != text:
             raise UsageError(f"two inputs would both become {path}", hint="Import them one by one, each with its --id.")
         self._origins[path] = origin

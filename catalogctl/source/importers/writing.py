@@ -1,7 +1,7 @@
 """Puts a plan's files into a catalog: all of them, or none."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -47,16 +47,16 @@ def changed_files(catalog: Catalog, files: Iterable[NewFile], force: bool) -> li
     return changed
 
 
-def write_files(catalog: Catalog, files: Iterable[NewFile]) -> None:
+def write_files(catalog: Catalog, texts: Mapping[str, str]) -> None:
     with ExitStack() as undo:
-        for file in files:
-            target = catalog.root / file.path
-            with disk_errors(Path(file.path)):
+        for path, text in texts.items():
+            target = catalog.root / path
+            with disk_errors(Path(path)):
                 for folder in reversed(target.parents):
                     if not folder.exists():
                         undo.callback(_remove_folder, folder)
                 undo.callback(_restore, target, target.read_bytes() if target.exists() else None)
-                write_atomically(target, file.text.encode())
+                write_atomically(target, text.encode())
         undo.pop_all()
 
 
