@@ -55,3 +55,4 @@ InCluster = Annotated[
 ]
 Kubeconfig = Annotated[Path | None, typer.Option(metavar="FILE", help="Ask the pods of this file's cluster.")]
 KubeContext = Annotated[str | None, typer.Option(metavar="NAME", help="Ask the pods of this context's cluster.")]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the digest, for a script.")]

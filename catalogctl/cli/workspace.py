@@ -302,7 +302,8 @@ def label_ref(text: str) -> "LabelRef":
 
     ref = parse_ref(text)
     if not isinstance(ref, LabelRef):
-        raise UsageError(
-            f"{text} names no label", hint="Write PRODUCT:LABEL, PRODUCT/CELL:LABEL or PRODUCT/CELL/TENANT:LABEL."
-        )
+        hint = "Write PRODUCT:LABEL, PRODUCT/CELL:LABEL or PRODUCT/CELL/TENANT:LABEL."
+        if text.count("/") <= 2 and "@" not in text:
+            hint = f"Add one, as in {text}:production. {hint}"
+        raise UsageError(f"{text} names no label", hint=hint)
     return ref

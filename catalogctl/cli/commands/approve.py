@@ -102,6 +102,8 @@ def command(
             show_diffs(out)
         verb = "Already approved" if not approval.changed else "Would approve" if dry_run else "Approved"
         out.line(OK if approval.changed else UNCHANGED, f" {verb} for {label}, as {role}: ", (name, "bold"))
+        if approval.statement_digest and not dry_run:
+            out.line(("  statement  ", "dim"), approval.statement_digest)
 
     documents = [
         ComparisonDocument(

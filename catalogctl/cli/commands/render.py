@@ -10,7 +10,7 @@ from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.workspace import Workspace
 from catalogctl.lint.leaks import refuse_secrets
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import UsageError
+from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
 from catalogctl.runtime.assembly import Assembly
 from catalogctl.runtime.providers import PROVIDERS
@@ -65,7 +65,12 @@ def command(
     variables = variables_in(workspace.paths([vars_file])[0], declared) if vars_file else {}
     variables |= dict(parse_variable(pair, declared) for pair in var or ())
     conversation = [{"role": "user", "content": text} for text in message or ()]
-    messages = assembly.render(variables, conversation, prompt=prompt, agent=agent)
+    try:
+        messages = assembly.render(variables, conversation, prompt=prompt, agent=agent)
+    except InvalidInput as error:
+        if declared and error.hint and not (var or vars_file):
+            error.hint += " Pass variables with --var NAME=VALUE, or --vars FILE."
+        raise
     own = assembly.provider(agent)
     name, request = own if provider is None else provider, None
     if name is not None:

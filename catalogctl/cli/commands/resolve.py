@@ -10,7 +10,7 @@ from catalogctl.cli.grounds import (
     promotion_document,
     show_grounds,
 )
-from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.options import Directory, Json, Quiet, Registry, Trust
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.workspace import Workspace
@@ -64,6 +64,7 @@ def command(
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Answer for a time in the past, such as 2026-10-11T14:30:00Z.")
     ] = None,
+    quiet: Quiet = False,
     directory: Directory = None,
     registry: Registry = None,
     trust: Trust = None,
@@ -94,7 +95,7 @@ def command(
             out.line((f"  Canary: {canary.percent:g}% of sticky keys get {short(canary.bundle_digest)}", "yellow"))
             show_grounds(out, canary.evidence, canary.promotion)
 
-    return Report(output, show, resolution.error)
+    return Report(output, (lambda out: out.line(output.bundle_digest)) if quiet else show, resolution.error)
 
 
 def _canary(policy: Policy, verdict: Verdict | None) -> CanaryDocument | None:

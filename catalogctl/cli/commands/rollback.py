@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -22,9 +23,13 @@ from catalogctl.cli.options import (
     Workers,
 )
 from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import some_of
 from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.model.digests import short
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import is_dns_label
+from catalogctl.model.refs import LabelRef
+from catalogctl.publish.move import Moved
 from catalogctl.publish.rollback import rollback, rollback_from
 
 Output = MovesOutput
@@ -70,5 +75,22 @@ def command(
     mover = workspace.mover
     workspace.progress(f"Rolling back {ref}")
     if label:
-        return moves_report(rollback(mover, label, to=to, only_from=only_from, expect=expect), dry_run)
+        moves = rollback(mover, label, to=to, only_from=only_from, expect=expect)
+        _warn_of_other_scopes(workspace, label, moves)
+        return moves_report(moves, dry_run)
     return moves_report(rollback_from(mover, ref, only_from or "", to=to), dry_run)
+
+
+def _warn_of_other_scopes(workspace: Workspace, label: LabelRef, moves: Sequence[Moved]) -> None:
+    """It goes by the record that the rollback has read, so it sends no request that could fail."""
+    head = workspace.reader.heads_read(label.product).get(label.label)
+    if head is None:
+        return
+    moved = [move for move in moves if move.changed]
+    others = sorted(set(head.state.live_scopes) - {move.ref.scope for move in moved})
+    for digest in sorted({move.previous_digest for move in moved if move.previous_digest}):
+        if holding := [scope for scope in others if head.state.bundle(scope) == digest]:
+            workspace.warn(
+                f"{short(digest)} is still {label.label} in {some_of(holding)}. To take it out everywhere, run "
+                f"`catalogctl rollback {label.product} --from {short(digest)}`."
+            )
