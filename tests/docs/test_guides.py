@@ -1,0 +1,123 @@
+"""The README, the quick start and the guides work as written, and do what they say."""
+
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.docs.model import EchoModel
+from tests.docs.pages import ROOT
+from tests.docs.scenes import COMMIT, REGISTRY, Team, langfuse_export, save_files_of
+from tests.docs.walk import Desk
+from tests.support.cli import Cli
+
+CELLS = ("us-east", "us-west", "eu-west")
+
+
+@pytest.fixture
+def desk(tmp_path):
+    with EchoModel() as model:
+        yield Desk.empty(tmp_path, model.url)
+
+
+@pytest.fixture
+def team(desk, tmp_path, registry_location):
+    """Its checkout is not on the desk."""
+    desk.values[REGISTRY] = registry_location
+    return Team.make(tmp_path / "checkout", registry_location)
+
+
+def test_readme(desk):
+    assert "production" in desk.follow("README.md")
+
+
+def test_quickstart(desk):
+    assert "Answer briefly" in desk.follow("docs/quickstart.md").split("--- the block")[2]
+
+    catalog = Cli(desk.folder / "my-catalog")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "app.py"], cwd=catalog.cwd, env=desk.env, **pipes) as app:
+
+        def ask():
+            print("Hello", file=app.stdin, flush=True)
+            return app.stdout.readline()
+
+        assert "Answer briefly" in ask()
+        catalog("push", "--to", "production", code=4)
+        (catalog.cwd / "prompts/assistant.md").write_text("Answer in Dutch.")
+        catalog("push", "--to", "production")
+        deadline = time.monotonic() + 30
+        while "Dutch" not in ask():
+            assert time.monotonic() < deadline
+            time.sleep(0.1)
+
+
+def test_authors(desk):
+    Cli(desk.folder)("init")
+    (desk.folder / "langfuse-prompts.json").write_text(langfuse_export(60))
+    desk.run(COMMIT)
+    output = desk.follow("docs/guides/authors.md")
+    assert "Answer briefly in German" in output
+    assert "privilege" in output
+    moved = Cli(desk.folder / "from-langfuse")
+    assert len(moved.json("verify", "--all")["results"]) == 60
+    assert "topic 7, version 1" in moved("render", "support-reply-7:production", "--var", "customer=A").out
+
+
+def test_release_engineers(desk, registry_location):
+    desk.values[REGISTRY] = registry_location
+    team = Team.make(desk.folder, registry_location)
+    team.release("The first release.")
+    team.write("The merged change.")
+    (desk.folder / "smoke.sh").write_text('#!/bin/sh\necho "smoke: $CATALOG_CELLS"\n')
+    desk.run(f"chmod +x smoke.sh && {COMMIT}")
+    assert "smoke: us-west eu-west" in desk.follow("docs/guides/release-engineers.md")
+    assert {team.serves(cell) for cell in CELLS} == {team("digest", "assistant", "-q").out.strip()}
+
+
+def test_on_call(desk, team):
+    good = team.release("Good.")
+    team.release("Bad.")
+    team.evaluate(team.publish("A canary."))
+    team("promote", "assistant", "--to", "canary", "--cell", "eu-west", "--percent", "5")
+    fix = team.publish("A fix.")
+    team("promote", "assistant", "--to", "staging", "--all-cells")
+    team.hand_out(desk.folder, "pager.key")
+    assert "is still production in" in desk.follow("docs/guides/on-call.md")
+    assert [team.serves(cell) for cell in CELLS] == [fix, good, good]
+
+
+def test_auditors(desk, team):
+    team.release("What was served then.")
+    desk.values["2026-10-11T14:30:00Z"] = datetime.now(UTC).isoformat()
+    team.release("What came later.")
+    team.hand_out(desk.folder)
+    assert "approved it for production, as security" in desk.follow("docs/guides/auditors.md")
+    assert (desk.folder / "released/prompts/assistant.md").read_text().endswith("What was served then.\n")
+    assert list((desk.folder / "released/evals").iterdir())
+
+
+def test_application_developers(desk, registry_location):
+    desk.values[REGISTRY] = registry_location
+    team = Team.make(desk.folder, registry_location)
+    save_files_of("docs/guides/authors.md", desk.folder)
+    digest = team.release("Be kind.")
+    output = desk.follow("docs/guides/application-developers.md")
+    assert digest in output
+    assert output.endswith("Cancelled A-17.\n")
+
+
+def test_every_guide_is_followed():
+    tests = {f"test_{page.stem.replace('-', '_')}" for page in (ROOT / "docs/guides").glob("*.md")}
+    assert tests <= globals().keys()
+
+
+@pytest.mark.parametrize(
+    "block", ["sh\nfalse\ntrue", "sh\nfalse && true\ntrue", "sh exit=4\ntrue", "sh exit=1\nfalse\nfalse", "python\n1/0"]
+)
+def test_a_wrong_exit_code_fails(desk, tmp_path, block):
+    (tmp_path / "page.md").write_text(f"```{block}\n```\n")
+    with pytest.raises(AssertionError, match="exit 1"):
+        desk.follow(tmp_path / "page.md")
