@@ -9,7 +9,20 @@ from pathlib import Path
 from benchmarks.harness import Bench, Failed, machine
 from tests.support.tools import Unavailable
 
-BENCHMARKS = ("registry", "history", "startup", "secrets", "lint", "limits", "runtime", "serve", "admission", "drift", "status")
+BENCHMARKS = (
+    "registry",
+    "history",
+    "growth",
+    "startup",
+    "secrets",
+    "lint",
+    "limits",
+    "runtime",
+    "serve",
+    "admission",
+    "drift",
+    "status",
+)
 
 
 def main():

@@ -24,7 +24,6 @@ try() (
   catalogctl push --to production > /dev/null
   catalogctl export promptfoo assistant > /dev/null
   names_extra serve serve --trust trust.yaml --listen 127.0.0.1:0
-  names_extra serve console
   names_extra cluster drift --kubeconfig /dev/null
   echo "Another line." >> prompts/assistant.md
   names_extra keyless push --keyless
