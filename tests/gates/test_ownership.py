@@ -5,14 +5,17 @@ import pytest
 
 from catalogctl import Resolver
 from catalogctl.model.definitions import Message, Prompt
-from catalogctl.model.errors import BrokenHistory, Untrusted
+from catalogctl.model.errors import BrokenHistory, Conflict, Untrusted
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change
 from catalogctl.model.value import replace
 from catalogctl.publish.edit import publish_edit
 from catalogctl.publish.ownership import own
+from catalogctl.publish.pull_owned import plan_updates
 from catalogctl.reader.discovery import tagged
+from catalogctl.reader.owners import Owned
+from catalogctl.source.catalog import Catalog
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.world import PRODUCT as SHOP
 from tests.support.world import US, World, bundle, tool
@@ -211,3 +214,13 @@ def test_a_push_from_files_that_are_behind_undoes_no_colleagues_edit(shop, desk)
     change(shop, TOOLS_FILE, "Refund part", "Pay back part")
     shop("promote", shop.json("push", *colleague)["bundles"][0]["ref"], "--to", "production")
     assert "Find one order" in served_tools(shop) and "Pay back part" in served_tools(shop)
+
+
+def test_pull_writes_no_products_version_over_anothers(shop):
+    catalog = Catalog(shop.cwd)
+    in_git = catalog.loader.by_id("prompt", "support-system").member()
+    untouched = Owned("prompt", in_git.id, (), (in_git,))
+    edited = replace(untouched, versions=(in_git, Member("prompt", in_git.id, OTHER_PROMPT.content)))
+    assert len(plan_updates(catalog, [edited])) == 1
+    with pytest.raises(Conflict, match="two products"):
+        plan_updates(catalog, [untouched, edited])
