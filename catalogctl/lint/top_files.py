@@ -29,7 +29,12 @@ def check_settings(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
     if source.problems:
         return
     settings = settings_of(source.document)
+    first_wave: dict[str, int] = {}
     for at, cell in source.document.select("waves", "*", "cells", "*"):
+        wave = int(at[1]) + 1
+        if (first := first_wave.setdefault(cell, wave)) != wave:
+            cause = f"{shown(cell)} is in wave {first} and in wave {wave}"
+            yield Finding.of("schema", source.error(at, cause, "A wave ends in production, so list each cell once."))
         if cell not in settings.cells:
             hint = suggestion(cell, settings.cells) or "Add it to cells."
             yield Finding.of("missing-reference", source.error(at, f"the catalog has no cell {shown(cell)}", hint))
