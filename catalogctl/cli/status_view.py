@@ -21,6 +21,7 @@ _VERBS: dict[Kind, Span] = {
     "nothing": ("", "dim"),
 }
 _NONE: Span = ("-", "dim")
+_UNSURE: Span = ("?", "bold yellow")
 _MOST_GROUPS = 8
 
 
@@ -32,13 +33,17 @@ def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bo
     owners = {
         action: [each for each in products if action in each.actions] for each in products for action in each.actions
     }
-    out.line(("Next" if owners else "Nothing to do.", "bold"))
+    unknown = [each.product for each in products if not each.converged]
+    if owners or not unknown:
+        out.line(("Next" if owners else "Nothing to do.", "bold"))
+    else:
+        out.line(("Nothing to publish or promote.", "bold"), f" What runs is not known for {some_of(unknown)}.")
     for action in by_urgency(owners):
         _show_action(out, action, owners[action])
     for product in products:
         out.line()
         out.line((f"{product.product}:{product.label}", "bold"), (f"  {_fleet(product)}", "dim"))
-        out.table(_scope_rows(product.cells), indent=2)
+        out.table(_scope_rows(product.cells, in_doubt=bool(product.silent)), indent=2)
         _show_definitions(out, product, in_full)
     out.line()
     spare = set.intersection(
@@ -67,22 +72,25 @@ def _show_action(out: Terminal, action: Action, products: Sequence[ProductStatus
 
 def _fleet(product: ProductStatus) -> str:
     workers = {worker.name for cell in product.cells for worker in cell.workers}
+    workers |= {worker.name for worker in product.silent}
     state = "converged" if product.converged else "not converged"
     return counted(len(product.cells), "cell") + (f", {counted(len(workers), 'worker')}, {state}" if workers else "")
 
 
-def _scope_rows(cells: Sequence[CellStatus]) -> Iterator[list[Span]]:
+def _scope_rows(cells: Sequence[CellStatus], *, in_doubt: bool) -> Iterator[list[Span]]:
     """Scopes that fare alike share a row, and those in trouble come first."""
-    groups: dict[tuple[bool, str | None, str], list[str]] = {}
+    groups: dict[tuple[int, str | None, str], list[str]] = {}
     for cell in cells:
         whys = sorted({worker.why.replace("-", " ") for worker in cell.workers if worker.why})
         for scope in (cell, *cell.tenants):
             notes = [*_remarks(scope), *([f"workers: {', '.join(whys)}"] if whys and scope is cell else [])]
-            fine = not scope.failures and not (scope is cell and cell.drift == "drifted")
-            groups.setdefault((fine, scope.bundle_digest, "; ".join(notes)), []).append(scope.scope)
+            failed = scope.failures or (scope is cell and cell.drift == "drifted")
+            unsure = in_doubt or (cell.workers and cell.drift == "unknown")
+            rank = 0 if failed else 1 if unsure else 2 if notes else 3
+            groups.setdefault((rank, scope.bundle_digest, "; ".join(notes)), []).append(scope.scope)
     ordered = sorted(groups.items(), key=lambda group: group[0][0])
-    for (fine, digest, remarks), scopes in ordered[:_MOST_GROUPS]:
-        mark = FAILED if not fine else OK if digest else _NONE
+    for (rank, digest, remarks), scopes in ordered[:_MOST_GROUPS]:
+        mark = FAILED if rank == 0 else _UNSURE if rank == 1 else OK if digest else _NONE
         yield [mark, short(digest) if digest else "nothing", some_of(scopes, 4), (remarks, "yellow")]
     if rest := ordered[_MOST_GROUPS:]:
         yield [" ", "", (f"and {counted(sum(len(scopes) for _, scopes in rest), 'more scope')}; see --json", "dim"), ""]

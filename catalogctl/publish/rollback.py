@@ -1,6 +1,6 @@
 """Planning a rollback. It needs no checkout and no new evidence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from catalogctl.model.digests import is_digest, short
@@ -69,6 +69,11 @@ def rollback_from(
     return outcomes
 
 
+def plan_rollback_of(mover: Mover, product: str, label: str, scopes: Sequence[str]) -> Move:
+    """Just these scopes, in one record, and not their tenants. One that cannot go back is an outcome, not an error."""
+    return _Planner(mover, LabelRef(product, label), None).plan_each(scopes)
+
+
 class _Planner:
     def __init__(self, mover: Mover, ref: LabelRef, to: str | None) -> None:
         self._mover, self._reader, self._ref = mover, mover.reader, ref
@@ -98,10 +103,21 @@ class _Planner:
         ]
         if problems and not only_from and (self._to or len(problems) == len(scopes)):
             raise problems[0]
+        return self._move({**found, **changes}, watched, named_as_bad=only_from is not None)
+
+    def plan_each(self, scopes: Sequence[str]) -> Move:
+        found = self._reader.store.gather(partial(self._target, s, self._label.state.bundle(s)) for s in scopes)
+        return self._move(dict(zip(scopes, found, strict=True)), frozenset(scopes), named_as_bad=True)
+
+    def _move(
+        self, targets: Mapping[str, Change | CatalogError | str], watched: frozenset[str], *, named_as_bad: bool
+    ) -> Move:
+        label, ref = self._label, self._ref
         self._mover.party(ref.product, *ROLES_FOR["rollback"])
         # A scope that stays on a bundle which was named as bad is a failure; in a label that nobody is served, a note.
-        must_move = only_from is not None and ref.label == PRODUCTION
-        outcomes = tuple(self._outcome(scope, changes.get(scope, found[scope]), must_move) for scope in scopes)
+        must_move = named_as_bad and ref.label == PRODUCTION
+        outcomes = tuple(self._outcome(scope, target, must_move) for scope, target in targets.items())
+        changes = {scope: target for scope, target in targets.items() if isinstance(target, Change)}
         head = self._reader.head(ref.product, ref.label)
         return Move(label.chain.ref, "rollback", head, label.now, outcomes, changes, watched=watched, kept=self._kept)
 

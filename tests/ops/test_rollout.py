@@ -8,12 +8,13 @@ import pytest
 from catalogctl.cluster.drift.fleet import Roll
 from catalogctl.cluster.drift.report import Target, WorkerReport
 from catalogctl.cluster.placement import Placement
-from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable
+from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
 from catalogctl.ops.rollout.checks import CheckFailed
 from catalogctl.ops.rollout.floor import BelowFloor, Floor, Unmeasured, pool
 from catalogctl.ops.rollout.route import Leg, Route
 from catalogctl.ops.rollout.run import Conditions, roll_out
 from catalogctl.ops.rollout.trial import Trial
+from catalogctl.ops.rollout.watch import NotConverged, Watch
 from catalogctl.publish.promote import CanaryTerms
 from catalogctl.runtime.comparison import Comparison
 from tests.support.world import START, A, B, C, Killed, World
@@ -217,6 +218,7 @@ SILENT = SimpleNamespace(roll=lambda products: Roll([WorkerReport(Target("w", No
 
 def test_a_silent_worker_fails_the_wave():
     estate = Estate()
+    estate.promote(B, "shop:canary", scopes=FIRST, percent=5)
     done = estate.roll(fleet=SILENT, timeout=timedelta(seconds=5))
     assert (done.error.code, estate.checked, estate.having(B, "canary")) == ("not-converged", [], [])
 
@@ -242,3 +244,75 @@ def test_the_floor_weighs_each_pair_alike():
         Floor(0).check(pooled)
     with pytest.raises(Unmeasured):
         Floor(-0.05, 101).check(pooled)
+
+
+@pytest.mark.parametrize("fleet", [SILENT, SimpleNamespace(roll=lambda products: Roll([]))])
+def test_the_wrong_workers_move_nothing(fleet):
+    estate = Estate()
+    with pytest.raises(NotConverged):
+        estate.roll(fleet=fleet)
+    assert estate.head("canary") is None
+
+
+def test_a_reason_copied_from_a_pass_is_no_pass():
+    estate = Estate()
+    estate.roll(CANARIES[:1])
+    estate.promote(B, scopes=SECOND, reason=estate.head().header.reason)
+    estate.roll(DIRECT[:2])
+    renewal = estate.head().header.reason
+    estate.wait(seconds=1)
+    estate.promote(C, scopes=SECOND)
+    estate.promote(B, scopes=SECOND)
+    estate.renew(reason=renewal)
+    estate.roll(DIRECT[:2])
+    assert estate.checked == [(1, "canary"), (2, "production"), (2, "production")]
+
+
+def test_a_pass_with_no_checks_does_not_stand_for_them():
+    estate = Estate()
+    estate.roll(CANARIES[:1], checks=[])
+    assert states(estate.roll()) == ["done"] * 3
+    assert estate.checked[0] == (1, "production")
+    assert states(estate.roll(checks=[])) == ["already-done"] * 3
+
+
+def test_a_pass_with_no_floor_does_not_stand_for_one():
+    estate = Estate()
+    estate.roll(DIRECT[:1])
+    with pytest.raises(Unmeasured, match="no canary"):
+        estate.roll(DIRECT, floor=Floor(0), fleet=SILENT)
+
+
+def test_a_rerun_cannot_drop_the_checks_that_failed():
+    estate = Estate(cells=THIRD)
+    estate.failing = 1
+    assert states(estate.roll())[0] == "failed"
+    with pytest.raises(UsageError, match="began with checks"):
+        estate.roll(checks=[])
+    assert estate.having(B) == FIRST
+
+
+def test_a_rerun_cannot_drop_the_floor(monkeypatch):
+    monkeypatch.setattr(Watch, "require_workers", lambda self: None)
+    estate = Estate()
+    estate.once_at(1, kill)
+    with pytest.raises(Killed):
+        estate.roll(floor=Floor(0), fleet=SILENT)
+    with pytest.raises(UsageError, match="began with a quality floor"):
+        estate.roll()
+
+
+def test_a_policy_that_asks_for_longer_during_the_soak_is_waited_for():
+    estate = Estate()
+    estate.once_at(10, lambda: estate.set_policy(labels={"production": {"after": {"label": "canary", "soak": "2m"}}}))
+    mover = estate.mover(reader=estate.reader(sleep=estate.sleep))
+    done = roll_out(mover, Route("shop", CANARIES[:1]), Conditions(), fresh=estate.reader)
+    assert (done.error, estate.now - START) == (None, timedelta(minutes=2))
+
+
+def test_the_soak_begins_once_workers_serve_the_bundle(monkeypatch):
+    estate, ready = Estate(), START + timedelta(seconds=40)
+    monkeypatch.setattr(Watch, "require_workers", lambda self: None)
+    monkeypatch.setattr(Watch, "_obstacles", lambda *_: ["behind"] * (estate.now < ready))
+    assert estate.roll(CANARIES[:1], fleet=SILENT).error is None
+    assert estate.now >= ready + timedelta(seconds=30)

@@ -101,3 +101,39 @@ def test_no_waves_is_one_wave_and_bad_input_moves_nothing(shop):
     assert shop.stored() == before
     shop.update("catalog.yaml", waves=[])
     assert [move["seq"] for move in shop.json("rollout", BUNDLE)["moves"]] == [2, 2, 2]
+
+
+def next_action(shop):
+    return shop.json("status")["products"][0]["next"]
+
+
+@pytest.mark.parametrize("wave", [1, 2])
+def test_a_policy_that_cannot_be_read_holds_nothing_and_status_says_to_resume(shop, wave):
+    check = f"test $CATALOG_WAVE != {wave} || mv trust.yaml aside"
+    ran = shop("rollout", BUNDLE, "--soak", "0s", "--check", check, code=5)
+    assert f"Wave {wave}: check 1 of 1" in ran.err
+    (shop.cwd / "aside").rename(shop.cwd / "trust.yaml")
+    words = shlex.split(next_action(shop)["command"])[1:]
+    assert words == ["rollout", BUNDLE]
+    assert "began with checks" in shop(*words, code=2).err
+    shop(*words, "--soak", "0s", "--check", "true")
+    assert next_action(shop)["kind"] == "nothing"
+
+
+def test_status_shows_a_rollout_that_stopped_between_waves_or_failed(shop):
+    waves = shop.read("catalog.yaml")["waves"]
+    shop.update("catalog.yaml", waves=waves[:1])
+    shop("rollout", BUNDLE, "--soak", "0s", "--check", "true")
+    assert next_action(shop)["kind"] == "nothing"
+    shop.update("catalog.yaml", waves=waves)
+    assert "has not finished in us-west, eu-west" in next_action(shop)["summary"]
+    shop("rollout", BUNDLE, "--check", "false", code=1)
+    action = next_action(shop)
+    assert (action["kind"], "still serves us-east" in action["summary"]) == ("held", True)
+    shop(*shlex.split(action["summary"].split("`")[1])[1:])
+    assert shop.serves() == shop.old
+
+
+def test_lint_finds_a_cell_in_two_waves(shop):
+    shop.update("catalog.yaml", waves=[{"cells": ["us-east"]}, {"cells": ["us-west", "us-east"]}])
+    assert "is in wave 1 and in wave 2" in shop("lint", code=1).out

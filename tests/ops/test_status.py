@@ -205,3 +205,26 @@ def test_a_worker_without_its_registry_shows_its_source(shop, fake_registry, tmp
     fake_registry.inject(503, times=None)
     assert seen(state=tmp_path / "used") == ("last-known-good", "published", "reload", False)
     assert seen("--fallback", ".catalog/registry", state=tmp_path / "new") == ("code", "code", "reload", False)
+
+
+def test_a_break_glass_is_not_nothing_to_do(shop, tmp_path):
+    shop.release()
+    shop.release("Two.", "--break-glass", "1h", "--reason", "Outage", "--key", "keys/pager.key")
+    cli = away(shop, tmp_path)
+    run(cli, status(cli)["next"]["command"])
+    found = status(cli)
+    assert (found["next"]["kind"], found["cells"][0]["break_glass_until"]) == ("nothing", None)
+
+
+def test_what_production_has_needs_no_canary(shop):
+    shop.release()
+    assert status(shop, "--label", "canary")["pending"] == []
+
+
+def test_the_text_is_no_surer_than_the_workers(shop):
+    shop.release()
+    assert "Nothing to do" not in shop("status").out
+    with Worker(shop, *SERVING) as worker:
+        assert "Nothing to do" in shop("status", "--worker", worker.url).out
+    text = shop("status", "--worker", worker.url).out
+    assert ("not converged" in text, "✓" in text) == (True, False)

@@ -8,12 +8,14 @@ from catalogctl.cli.options import Directory, InCluster, Json, Kubeconfig, KubeC
 from catalogctl.cli.report import Document, Failure, Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
 from catalogctl.cli.workspace import Workspace, label_ref
-from catalogctl.cluster.drift.compare import CellDrift, State, Why, WorkerDrift
+from catalogctl.cluster.drift.compare import CellDrift, State, WorkerDrift
 from catalogctl.cluster.drift.survey import Survey, survey
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import field
+from catalogctl.ops.status.values import WorkerStatus
 
 _MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5
@@ -23,16 +25,8 @@ class Drifted(CatalogError):
     code = "drift"
 
 
-class WorkerDocument(Document):
-    name: str
-    state: State
-    why: Why | None
-    detail: str | None
-    bundle_digest: str | None
-    canary_digest: str | None
-    source: str | None
-    # The settings in which its engine differs from its bundle's.
-    serving_config_mismatch: list[str]
+class WorkerDocument(WorkerStatus):
+    engine_mismatch: list[str] = field(name="serving_config_mismatch")
 
 
 class CellDocument(Document):
@@ -97,7 +91,7 @@ def command(
         counts = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
         out.line((f"{counted(len(cells), 'cell')}{': ' * bool(cells)}{counts}.", "dim"))
 
-    document = Output([_cell_document(cell) for cell in cells], [_worker_document(each) for each in found.unplaced])
+    document = Output([_cell_document(cell) for cell in cells], [WorkerDocument.of(each) for each in found.unplaced])
     return Report(document, show, _failure(found, cells, asked))
 
 
@@ -185,19 +179,6 @@ def _cell_document(cell: CellDrift) -> CellDocument:
         canary_percent=wanted.canary_percent if wanted else None,
         tenants=dict(wanted.tenants) if wanted else {},
         serving_config_mismatch=bool(cell.mismatched),
-        workers=[_worker_document(worker) for worker in cell.workers],
+        workers=[WorkerDocument.of(worker) for worker in cell.workers],
         error=Failure.of(cell.error),
-    )
-
-
-def _worker_document(worker: WorkerDrift) -> WorkerDocument:
-    return WorkerDocument(
-        worker.name,
-        worker.state,
-        worker.why,
-        worker.detail,
-        worker.bundle_digest,
-        worker.canary_digest,
-        worker.source,
-        list(worker.engine_mismatch),
     )

@@ -28,7 +28,7 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal, counted, some_of
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.digests import short
-from catalogctl.model.errors import UsageError
+from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, parse_duration
 from catalogctl.ops.rollout.checks import Command, without_secrets
@@ -134,11 +134,15 @@ def command(
     def fresh() -> Reader:
         """The policy too is read again: a bundle may be revoked while it soaks."""
         assert workspace.policy_path
-        return workspace.reader_with(load_policy(workspace.policy_path))
+        try:
+            policy = load_policy(workspace.policy_path)
+        except CatalogError as error:
+            # A file that is being edited says nothing against the bundle.
+            raise Unreachable(f"the policy cannot be read: {error.message}", place=error.place) from None
+        return workspace.reader_with(policy)
 
     def say(progress: str) -> None:
-        if sys.stderr.isatty():
-            stderr.line((progress, "dim"))
+        stderr.line((progress, "dim"))
 
     done = roll_out(mover, route, Conditions(commands, floor, workspace.fleet, limit), fresh=fresh, say=say)
     where = {each.cell: each for each in done.cells}

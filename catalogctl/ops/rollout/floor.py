@@ -46,12 +46,11 @@ class Floor(Value):
             )
 
 
-def check_measurable(trials: Sequence[Trial], passed: Collection[str]) -> None:
+def check_measurable(trials: Sequence[Trial], met_before: Collection[str]) -> None:
     """Only a canary has pairs, so no bundle may reach production before one of its canaries has met the floor."""
-    measured: set[str] = set()
+    measured = set(met_before)
     for trial in trials:
         leg = trial.leg
-        measured |= {leg.bundles[cell] for cell in leg.terms if cell in passed}
         for digest in leg.by_bundle(trial.direct):
             if digest not in measured and digest not in leg.by_bundle(trial.canary):
                 raise Unmeasured(

@@ -10,20 +10,21 @@ from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.model.errors import CatalogError, Conflict, Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.times import format_duration, format_instant
+from catalogctl.model.times import format_instant
 from catalogctl.model.value import Value, replace
 from catalogctl.ops.rollout.checks import Subject
-from catalogctl.ops.rollout.floor import Floor, Pooled, Unmeasured, check_measurable, pool
-from catalogctl.ops.rollout.passes import passed_cells, with_pass
+from catalogctl.ops.rollout.floor import Floor, Pooled, Unmeasured, pool
+from catalogctl.ops.rollout.passes import CHECKS, FLOOR, Stage, marked
 from catalogctl.ops.rollout.rehearsal import check_standing, rehearse
+from catalogctl.ops.rollout.resume import is_on_trial, trials_left
 from catalogctl.ops.rollout.route import Leg, Route
-from catalogctl.ops.rollout.trial import Trial, trial_of
-from catalogctl.ops.rollout.undo import plan_abort_of, plan_rollback_of
+from catalogctl.ops.rollout.trial import Trial
+from catalogctl.ops.rollout.undo import plan_undo
 from catalogctl.ops.rollout.watch import Watch
 from catalogctl.ops.rollout.whereabouts import Where, whereabouts
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.drop import plan_renew
-from catalogctl.publish.move import Move, Moved, Mover
+from catalogctl.publish.move import Moved, Mover
 from catalogctl.reader.reader import Reader
 
 DEFAULT_TIMEOUT = timedelta(minutes=10)
@@ -39,6 +40,10 @@ class Conditions(Value):
     floor: Floor | None = None
     fleet: Fleet | None = None
     timeout: timedelta = DEFAULT_TIMEOUT
+
+    @property
+    def tests(self) -> list[str]:
+        return [CHECKS] * bool(self.checks) + [FLOOR] * bool(self.floor)
 
 
 class WaveOutcome(Value):
@@ -67,14 +72,10 @@ def roll_out(
     """Raises if it cannot begin. After that a failure is an outcome. `fresh` makes a reader that has read nothing."""
     reader, fleet = mover.reader, conditions.fleet
     check_standing(reader, route)
-    production = reader.label(route.product, PRODUCTION)
-    passed = passed_cells(production, route.bundles)
-    trials = [trial_of(production, leg, passed) for leg in route.legs]
-    if conditions.floor:
-        if fleet is None:
-            hint = "Nothing was changed. Name them with --worker URL or --cluster."
-            raise Unmeasured("the quality delta comes from workers, and none are named", hint=hint)
-        check_measurable(trials, passed)
+    if conditions.floor and fleet is None:
+        hint = "Nothing was changed. Name them with --worker URL or --cluster."
+        raise Unmeasured("the quality delta comes from workers, and none are named", hint=hint)
+    trials = trials_left(reader, route, conditions.tests)
     planned = rehearse(mover, trials, fleet)
     if mover.dry_run:
         waves = [WaveOutcome(each.leg, "planned" if each.cells else "already-done", each.canary) for each in trials]
@@ -98,6 +99,9 @@ class _Run:
         self._deltas: dict[int, list[Pooled]] = {}
 
     def run(self, trials: Sequence[Trial]) -> Rollout:
+        # What is on trial may be what silenced the workers, so then the wave goes on, and fails.
+        if any(trial.cells for trial in trials) and not is_on_trial(self._mover.reader, trials):
+            self._watch.require_workers()
         waves: list[WaveOutcome] = []
         error: CatalogError | None = None
         for trial in trials:
@@ -136,14 +140,9 @@ class _Run:
         if not trial.cells or self._is_unconditional(trial):
             return
         for label, cells in trial.cells.items():
-            self._promote(trial, label, cells)
+            self._promote(trial, label, cells, "began")
         tried = [*trial.canary, *trial.direct]
-        self._converge(leg, tried)
-        reader = self._watch.look()
-        if (until := trial.soaked_at(reader)) > reader.clock():
-            self._tell(leg, f"soaking for {format_duration(until - reader.clock())}, until {format_instant(until)}")
-            self._watch.soak(until)
-            self._converge(leg, tried)
+        self._soak(trial, tried)
         for label, cells in trial.cells.items():
             for digest, its in leg.by_bundle(cells).items():
                 for number, check in enumerate(conditions.checks, 1):
@@ -157,6 +156,17 @@ class _Run:
             for pooled in self._deltas[leg.number]:
                 conditions.floor.check(pooled)
         self._verify(trial)
+
+    def _soak(self, trial: Trial, cells: Sequence[str]) -> None:
+        leg, clock, before = trial.leg, self._mover.reader.clock, self._watch.waits
+        self._converge(leg, cells)
+        # Time in which workers did not serve the bundle is no soak.
+        earliest = clock() + leg.soak * (self._watch.waits > before)
+        # The policy may come to ask for longer meanwhile.
+        while (until := max(earliest, trial.soaked_at(self._watch.look()))) > clock():
+            self._tell(leg, f"soaking until {format_instant(until)}")
+            self._watch.soak(until)
+            self._converge(leg, cells)
 
     def _is_unconditional(self, trial: Trial) -> bool:
         return not (trial.canary or trial.leg.soak or self._conditions.checks or self._conditions.fleet)
@@ -176,16 +186,17 @@ class _Run:
         if there:
             mover = replace(self._mover, reader=self._watch.look())
             renewal = plan_renew(mover, LabelRef(trial.product, PRODUCTION))
-            carry_out(mover, [replace(renewal, watched=frozenset(there), reason=with_pass(reason, leg.number, there))])
+            renewal = replace(renewal, watched=frozenset(there))
+            carry_out(mover, [marked(renewal, reason, leg.number, "passed", self._conditions.tests)])
         if rest := [cell for cell in leg.bundles if cell not in there]:
-            self._promote(trial, PRODUCTION, rest, with_pass(reason, leg.number))
+            self._promote(trial, PRODUCTION, rest, "passed")
 
-    def _promote(self, trial: Trial, label: str, cells: Sequence[str], reason: str | None = None) -> None:
+    def _promote(self, trial: Trial, label: str, cells: Sequence[str], stage: Stage) -> None:
         mover = replace(self._mover, reader=self._watch.look())
         move = trial.plan(mover, label, cells)
         if move.changes:
             self._tell(trial.leg, f"moving {label} in {', '.join(cells)}")
-        moves = carry_out(mover, [replace(move, reason=reason or move.reason)])
+        moves = carry_out(mover, [marked(move, mover.reason, trial.leg.number, stage, self._conditions.tests)])
         self._moves += moves
         # Another writer's record may already lie on top of this one.
         entries = mover.reader.head(trial.product, label).state.entries
@@ -200,11 +211,7 @@ class _Run:
     def _undo(self, trial: Trial, error: CatalogError) -> None:
         """Production first, as it has all of its cells' traffic. It is left to whoever else has begun to move it."""
         reason = f"rollout: wave {trial.leg.number} stopped ({error.code})"
-        plans: dict[str, Callable[[Mover, str, Sequence[str]], Move]] = {
-            PRODUCTION: plan_rollback_of,
-            CANARY: plan_abort_of,
-        }
-        for label, plan in plans.items():
+        for label in (PRODUCTION, CANARY):
             if label not in trial.cells or (label == PRODUCTION and isinstance(error, Conflict)):
                 continue
             try:
@@ -216,7 +223,7 @@ class _Run:
                     if state.bundle(cell) == trial.leg.bundles[cell]
                     and self._watch.is_untouched(mover.reader, label, cell)
                 ]
-                undone = carry_out(mover, [plan(mover, trial.product, own)]) if own else []
+                undone = carry_out(mover, [plan_undo(mover, trial.product, label, own)]) if own else []
                 self._moves += undone
                 problem = next((each.problem for each in undone if each.problem), None)
             except CatalogError as failure:

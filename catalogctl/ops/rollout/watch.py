@@ -37,8 +37,21 @@ class Watch:
         self.accept(start, PRODUCTION, route.bundles)
         if CANARY in start.policy.labels:
             self.accept(start, CANARY, route.bundles)
-        if fleet:
-            self._survey(start, fleet)
+        # How often workers were found not to have converged.
+        self.waits = 0
+        self._at_start = self._survey(start, fleet) if fleet else None
+
+    def require_workers(self) -> None:
+        """A mistyped address must neither get a good bundle held, nor let every wave pass unwatched."""
+        if (found := self._at_start) is None:
+            return
+        product, cells = self._route.product, self._route.bundles
+        hint = f"Nothing was changed. See `catalogctl drift {product}`, and check which workers are named."
+        if silent := [report for report in found.reports if report.status is None and not report.placements]:
+            raise NotConverged(f"{silent[0].target.name} is silent ({silent[0].silence})", hint=hint)
+        in_use = any(self._entries[PRODUCTION, cell] for cell in cells)
+        if in_use and not found.unplaced and self.staffed.isdisjoint(cells):
+            raise NotConverged(f"no named worker serves {product} in any cell of the rollout", hint=hint)
 
     def accept(self, reader: Reader, label: str, cells: Iterable[str]) -> None:
         """These cells should stay as `reader` has them."""
@@ -85,6 +98,7 @@ class Watch:
                     f"{'; '.join(obstacles[:3])}{more}",
                     hint=f"See `catalogctl drift {self._route.product}`.",
                 )
+            self.waits += 1
             self._sleep(min(pause, left))
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
 

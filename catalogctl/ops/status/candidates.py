@@ -1,6 +1,6 @@
 """The bundles that could go to the label next: drafts, operators' edits, and what earlier labels hold."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from catalogctl.model.bundle import Bundle
@@ -38,7 +38,9 @@ def candidates_of(facts: Facts, checkout: Checkout) -> list[Candidate]:
         named = {scope for each in found if each.bundle == other.bundle for scope in each.scopes}
         if scopes := tuple(scope for scope in other.scopes if scope not in named):
             found.append(replace(other, scopes=scopes))
-    return found
+    # A break-glass ends, so unless something else is on its way there, its own bundle has yet to be promoted.
+    ending = facts.target.on_break_glass.difference(scope for each in found for scope in each.scopes)
+    return [*found, *_grouped(facts.label, facts.target, sorted(ending))]
 
 
 def _draft(facts: Facts, checkout: Checkout, source: SourceFile) -> Candidate:
@@ -79,12 +81,20 @@ def _labelled(facts: Facts) -> Iterator[Candidate]:
     for name, other in facts.labels.items():
         if name in (facts.label, PRODUCTION):
             continue
-        together: dict[tuple[str, str | None], list[str]] = {}
-        for scope, bundle in other.bundles.items():
-            if scope not in facts.target.bundles or _moved_at(other, scope) >= _moved_at(facts.target, scope):
-                together.setdefault((bundle.digest, split_scope(scope)[1]), []).append(scope)
-        for scopes in together.values():
-            yield Candidate(f"label:{name}", other.bundles[scopes[0]], tuple(scopes))
+        ahead = (
+            scope
+            for scope in other.bundles
+            if scope not in facts.target.bundles or _moved_at(other, scope) >= _moved_at(facts.target, scope)
+        )
+        yield from _grouped(name, other, ahead)
+
+
+def _grouped(name: str, label: LabelFacts, scopes: Iterable[str]) -> Iterator[Candidate]:
+    together: dict[tuple[str, str | None], list[str]] = {}
+    for scope in scopes:
+        together.setdefault((label.bundles[scope].digest, split_scope(scope)[1]), []).append(scope)
+    for group in together.values():
+        yield Candidate(f"label:{name}", label.bundles[group[0]], tuple(group))
 
 
 def _moved_at(label: LabelFacts, scope: str) -> datetime:

@@ -3,8 +3,7 @@
 from catalogctl.model.names import split_scope
 from catalogctl.model.times import format_instant
 from catalogctl.ops.status.facts import Facts, canaries_beside
-from catalogctl.ops.status.values import Canary, CellStatus, Hold, ScopeStatus
-from catalogctl.ops.status.workers import worker_status
+from catalogctl.ops.status.values import Canary, CellStatus, Hold, ScopeStatus, WorkerStatus
 from catalogctl.reader.label import Verdict
 
 
@@ -25,7 +24,7 @@ def cells_of(facts: Facts) -> list[CellStatus]:
                 **{name: getattr(own, name) for name in own.__struct_fields__},
                 tenants=tenants[cell],
                 drift=found.state if found else "unknown",
-                workers=list(map(worker_status, found.workers if found else ())),
+                workers=list(map(WorkerStatus.of, found.workers if found else ())),
             )
         )
     return cells

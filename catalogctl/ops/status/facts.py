@@ -43,6 +43,10 @@ class LabelFacts(Value):
         """By scope, for those that pass."""
         return {scope: item.verdict.bundle for scope, item in self.scopes.items() if not item.verdict.error}
 
+    @cached_property
+    def on_break_glass(self) -> set[str]:
+        return {scope for scope in self.bundles if (change := self.scopes[scope].verdict.change) and change.expires}
+
     @property
     def errors(self) -> list[CatalogError]:
         return list(filter(None, (self.error, *(item.verdict.error for item in self.scopes.values()))))

@@ -1,6 +1,6 @@
 """What stands between a bundle and the label, judged by the functions that `promote` uses."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from catalogctl.cluster.drift.compare import unfit
 from catalogctl.cluster.drift.handlers import check_handlers
@@ -8,7 +8,7 @@ from catalogctl.diff.change import Needs, most_needed
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import GateClosed, VerificationError
-from catalogctl.model.names import CANARY, split_scope
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Canary, Change
 from catalogctl.model.refs import LabelRef
 from catalogctl.ops.status.actions import cause_of, command, commands_in, some
@@ -32,7 +32,9 @@ _THEN: dict[Needs, str] = {
 }
 
 
-def pending_of(facts: Facts, checkout: Checkout, candidate: Candidate) -> Pending | None:
+def pending_of(
+    facts: Facts, checkout: Checkout, candidate: Candidate, rollouts: Mapping[str, Action]
+) -> Pending | None:
     """None if the label has it wherever it is meant to go."""
     bundle, id = candidate.bundle, candidate.source.id if candidate.source else None
     if bundle is None:
@@ -51,18 +53,21 @@ def pending_of(facts: Facts, checkout: Checkout, candidate: Candidate) -> Pendin
         publish = Action("publish", f"the draft {id} is not published{_THEN[needs]}", command("push", id))
         action = checkout.lint_fault(id) or publish
     else:
-        action = _obstacle(facts, bundle, scopes, closed, gates) or _promote(facts, candidate, bundle, scopes, needs)
+        onward = rollouts.get(bundle.digest) or _promote(facts, candidate, bundle, scopes, needs)
+        action = _obstacle(facts, bundle, scopes, closed, gates) or onward
     needs = "image" if action.kind == "ship-image" else needs
     return Pending(id, bundle.digest, candidate.origin, published, scopes, needs, gates, action)
 
 
 def _stays(facts: Facts, scope: str, bundle: Bundle) -> bool:
     """A break-glass ends, so its bundle has yet to pass the gates."""
-    there = facts.target.bundles.get(scope)
-    if there is None or there.digest != bundle.digest:
-        return False
-    change = facts.target.scopes[scope].verdict.change
-    return not (change and change.expires)
+    # A canary of what production has would try nothing.
+    names = (CANARY, PRODUCTION) if facts.label == CANARY else (facts.label,)
+    labels = [facts.labels[name] for name in names if name in facts.labels]
+    return any(
+        (there := label.bundles.get(scope)) and there.digest == bundle.digest and scope not in label.on_break_glass
+        for label in labels
+    )
 
 
 def _checks(facts: Facts, candidate: Candidate, bundle: Bundle) -> list[Check] | None:

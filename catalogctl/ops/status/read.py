@@ -13,8 +13,9 @@ from catalogctl.ops.status.checkout import Checkout
 from catalogctl.ops.status.definitions import Definitions
 from catalogctl.ops.status.facts import AskedOnce, Facts, read_facts
 from catalogctl.ops.status.pending import pending_of
-from catalogctl.ops.status.values import Action, ProductStatus
-from catalogctl.ops.status.workers import has_converged, loaded_bundles, remedies, worker_status
+from catalogctl.ops.status.rollouts import half_taken_back, unfinished_rollouts
+from catalogctl.ops.status.values import Action, ProductStatus, WorkerStatus
+from catalogctl.ops.status.workers import has_converged, loaded_bundles, remedies
 from catalogctl.reader.reader import Reader
 from catalogctl.source.catalog import Catalog
 
@@ -45,16 +46,19 @@ def read_status(
 
 def _product(facts: Facts, checkout: Checkout) -> ProductStatus:
     candidates = candidates_of(facts, checkout)
-    judged = facts.reader.store.gather(partial(pending_of, facts, checkout, each) for each in candidates)
+    rollouts = unfinished_rollouts(facts, checkout, candidates)
+    judged = facts.reader.store.gather(partial(pending_of, facts, checkout, each, rollouts) for each in candidates)
     pending, needed, target = [each for each in judged if each], list(remedies(facts)), facts.target
     paired = list(zip(candidates, judged, strict=True))
     definitions = Definitions(facts, checkout, paired, loaded_bundles(facts), needed).all()
     actions = [*_repairs(facts), *(each.next for each in pending), *(each.action for each in needed)]
+    waiting = {each.digest for each in pending}
+    actions += [*half_taken_back(facts), *(action for digest, action in rollouts.items() if digest not in waiting)]
     if not (actions or target.scopes):
         actions.append(Action("check", f"nothing is on {facts.label}", command("list", facts.product)))
     errors = [facts.ownership.error, *(error for label in facts.labels.values() for error in label.errors)]
     notes = [note for item in target.scopes.values() for note in item.notes]
-    if facts.fleet and not any(cell.workers for cell in facts.survey.cells):
+    if facts.fleet and not facts.survey.unplaced and not any(cell.workers for cell in facts.survey.cells):
         notes.append(f"No worker says that it serves {facts.product}:{facts.label}.")
     return ProductStatus(
         product=facts.product,
@@ -67,7 +71,7 @@ def _product(facts: Facts, checkout: Checkout) -> ProductStatus:
         cells=cells_of(facts),
         handlers=sorted(frozenset().union(*(bundle.handlers for bundle in set(target.bundles.values())))),
         converged=has_converged(facts) if facts.fleet else None,
-        silent=list(map(worker_status, facts.survey.unplaced)),
+        silent=list(map(WorkerStatus.of, facts.survey.unplaced)),
         failures=list(dict.fromkeys(str(error) for error in errors if error)),
         notes=notes if facts.fleet else [*notes, NO_FLEET],
     )

@@ -1,8 +1,8 @@
 """The answer of `status`. These encode to JSON as they are, and `--json` prints them, so they only ever gain fields."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from catalogctl.cluster.drift.compare import State, Why
+from catalogctl.cluster.drift.compare import State, Why, WorkerDrift
 from catalogctl.diff.change import Needs
 from catalogctl.model.value import Value
 
@@ -114,7 +114,21 @@ class WorkerStatus(Value):
     bundle_digest: str | None
     canary_digest: str | None
     source: str | None
+    # The settings in which its engine differs from its bundle's.
     engine_mismatch: list[str]
+
+    @classmethod
+    def of(cls, worker: WorkerDrift) -> Self:
+        return cls(
+            worker.name,
+            worker.state,
+            worker.why,
+            worker.detail,
+            worker.bundle_digest,
+            worker.canary_digest,
+            worker.source,
+            list(worker.engine_mismatch),
+        )
 
 
 class CellStatus(ScopeStatus):

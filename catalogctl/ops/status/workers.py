@@ -10,7 +10,7 @@ from catalogctl.model.errors import VerificationError
 from catalogctl.model.value import Value
 from catalogctl.ops.status.actions import command, some
 from catalogctl.ops.status.facts import Facts
-from catalogctl.ops.status.values import Action, Kind, WorkerStatus
+from catalogctl.ops.status.values import Action, Kind
 
 # A worker's word must not send a reader after any number of bundles.
 _MOST_FETCHED = 64
@@ -28,19 +28,6 @@ class Remedy(Value):
     action: Action
     # The cell of each worker that needs it.
     workers: list[tuple[str | None, WorkerDrift]]
-
-
-def worker_status(worker: WorkerDrift) -> WorkerStatus:
-    return WorkerStatus(
-        worker.name,
-        worker.state,
-        worker.why,
-        worker.detail,
-        worker.bundle_digest,
-        worker.canary_digest,
-        worker.source,
-        list(worker.engine_mismatch),
-    )
 
 
 def has_converged(facts: Facts) -> bool:
@@ -97,7 +84,7 @@ def _command(facts: Facts, kind: Kind, workers: list[tuple[str | None, WorkerDri
     if kind == "reload":
         names = {worker.name for _, worker in workers}
         urls = [f"{each.target.url}/v1/reload" for each in facts.survey.reports if each.target.name in names]
-        return f'curl -X POST -H "Authorization: Bearer $CATALOG_SERVE_TOKEN" {shlex.join(urls)}'
+        return f'curl -fsS --fail-early -X POST -H "Authorization: Bearer $CATALOG_SERVE_TOKEN" {shlex.join(urls)}'
     if kind == "restart":
         return command("export", "vllm", f"{facts.product}/{workers[0][0]}:{facts.label}")
     return command("drift", f"{facts.product}:{facts.label}") if kind == "check" else None
