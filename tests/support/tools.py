@@ -99,11 +99,13 @@ def _mirror():
 
 
 PROGRAMS = {
+    "actionlint": Conda("actionlint", "1.7.12"),
     "cosign": Conda("cosign", "3.0.4"),
     "crane": Conda("crane", "0.21.6"),
     "docker-registry": Debian("docker-registry"),
     "gitleaks": Debian("gitleaks", suite="trixie"),
     "etcd": Conda("etcd", "3.4.16"),
+    "jq": Conda("jq", "1.8.1"),
     "kube-apiserver": Conda("kubernetes-server", "1.34.3"),
     "kube-controller-manager": Conda("kubernetes-server", "1.34.3"),
     "kubectl": Conda("kubernetes-client", "1.34.3"),
@@ -111,7 +113,9 @@ PROGRAMS = {
     "promtool": Debian("prometheus"),
     "node": Conda("nodejs", "22.22.3"),
     "oras": Conda("oras", "1.2.3"),
+    "shellcheck": Conda("shellcheck", "0.11.0"),
     "vault": Conda("vault", "2.0.1"),
+    "zizmor": Conda("zizmor", "1.23.1"),
 }
 ONLY_FOR_BENCHMARKS = {"gitleaks"}
 
