@@ -1,6 +1,6 @@
 """Walking a label's records, newest first."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import partial
 
@@ -39,13 +39,16 @@ def walk(chain: Chain, newest: Record) -> Iterator[Record]:
         record = previous
 
 
-def record_at_time(chain: Chain, newest: Record, time: datetime) -> tuple[Record | None, BrokenHistory | None]:
+def record_at_time(
+    chain: Chain, newest: Record, time: datetime, advance: Callable[[str], None]
+) -> tuple[Record | None, BrokenHistory | None]:
     """The record before the first that is dated after `time`, and any doubt that the dates leave.
 
     Every record is read: a search that took the dates to be in order would let a backdated move rewrite the past.
     """
     found = backdated = first_later = overtaking = None
     for record in walk(chain, newest):
+        advance("records")
         if record.time > time:
             first_later, overtaking, found = record, backdated, None
         else:

@@ -33,16 +33,16 @@ def log(reader: Reader, ref: LabelRef) -> Iterator[LogEntry]:
     if label.record is None:
         raise label.nothing_at(ref.scope)
     if ref.scope is None:
-        return (_entry(label.chain, record, record.changes) for record in walk(label.chain, label.record))
+        return (_entry(reader, label.chain, record, record.changes) for record in walk(label.chain, label.record))
     scopes = (ref.scope, split_scope(ref.scope)[0])
     if not any(scope in label.state.entries for scope in scopes):
         raise NotFound(
             "this scope has never had an entry", place=str(ref), hint=f"See `catalogctl log {label.chain.ref}`."
         )
-    return _scope_log(label.chain, label.record, *scopes)
+    return _scope_log(reader, label.chain, label.record, *scopes)
 
 
-def _scope_log(chain: Chain, head: Record, scope: str, cell: str) -> Iterator[LogEntry]:
+def _scope_log(reader: Reader, chain: Chain, head: Record, scope: str, cell: str) -> Iterator[LogEntry]:
     record: Record | None = head
     while record:
         entries = record.state.entries
@@ -52,11 +52,13 @@ def _scope_log(chain: Chain, head: Record, scope: str, cell: str) -> Iterator[Lo
         latest = max((entries[name] for name in followed), key=lambda entry: entry.seq)
         assert latest.changed_in
         record = chain.content.brief_record(latest.changed_in)
-        yield _entry(chain, record, {name: record.changes[name] for name in followed if name in record.changes})
+        changes = {name: record.changes[name] for name in followed if name in record.changes}
+        yield _entry(reader, chain, record, changes)
         record = chain.previous(record)
 
 
-def _entry(chain: Chain, record: Record, changes: Mapping[str, Change]) -> LogEntry:
+def _entry(reader: Reader, chain: Chain, record: Record, changes: Mapping[str, Change]) -> LogEntry:
+    reader.advance("records")
     try:
         return LogEntry(record, changes, str(chain.signed(record).signature.party))
     except VerificationError as error:

@@ -98,7 +98,7 @@ def _label(reader: Reader, ref: LabelRef, at: datetime | None, doubts: list[Cata
     label = reader.label(ref.product, name, wanting(ref.scope))
     if at is None or label.record is None:
         return label
-    record, doubt = record_at_time(label.chain, label.record, at)
+    record, doubt = record_at_time(label.chain, label.record, at, reader.advance)
     if doubt:
         doubts.append(doubt)
     if record:
