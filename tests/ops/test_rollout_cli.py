@@ -137,3 +137,12 @@ def test_status_shows_a_rollout_that_stopped_between_waves_or_failed(shop):
 def test_lint_finds_a_cell_in_two_waves(shop):
     shop.update("catalog.yaml", waves=[{"cells": ["us-east"]}, {"cells": ["us-west", "us-east"]}])
     assert "is in wave 1 and in wave 2" in shop("lint", code=1).out
+
+
+def test_status_does_not_advise_moving_several_waves_at_once(shop):
+    path = f"bundles/{BUNDLE}.yaml"
+    shop.update(path, metadata={"name": BUNDLE, "labels": {"catalog.corp/product": PRODUCT}})
+    shop.push()
+    assert next_action(shop)["command"] == f"catalogctl rollout {BUNDLE}"
+    shop.update("catalog.yaml", waves=[])
+    assert next_action(shop)["command"] == f"catalogctl promote {BUNDLE} --to production --all-cells"

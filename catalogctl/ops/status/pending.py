@@ -15,6 +15,7 @@ from catalogctl.ops.status.actions import cause_of, command, commands_in, some
 from catalogctl.ops.status.candidates import Candidate
 from catalogctl.ops.status.checkout import Checkout
 from catalogctl.ops.status.facts import Facts
+from catalogctl.ops.status.rollouts import goes_in_waves
 from catalogctl.ops.status.values import Action, Gate, Pending
 from catalogctl.publish.guards import held_error
 from catalogctl.publish.move import Move, Moved
@@ -53,7 +54,7 @@ def pending_of(
         publish = Action("publish", f"the draft {id} is not published{_THEN[needs]}", command("push", id))
         action = checkout.lint_fault(id) or publish
     else:
-        onward = rollouts.get(bundle.digest) or _promote(facts, candidate, bundle, scopes, needs)
+        onward = rollouts.get(bundle.digest) or _promote(facts, checkout, candidate, bundle, scopes, needs)
         action = _obstacle(facts, bundle, scopes, closed, gates) or onward
     needs = "image" if action.kind == "ship-image" else needs
     return Pending(id, bundle.digest, candidate.origin, published, scopes, needs, gates, action)
@@ -113,7 +114,9 @@ def _obstacle(
     return None
 
 
-def _promote(facts: Facts, candidate: Candidate, bundle: Bundle, scopes: Sequence[str], needs: Needs) -> Action:
+def _promote(
+    facts: Facts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str], needs: Needs
+) -> Action:
     ref = candidate.source.id if candidate.source else f"{facts.product}@{bundle.digest}"
     if candidate.source and len(scopes) == len(candidate.scopes):
         where = ["--all-cells"] * candidate.all_cells
@@ -122,6 +125,8 @@ def _promote(facts: Facts, candidate: Candidate, bundle: Bundle, scopes: Sequenc
         where += ["--tenant", tenant] if (tenant := split_scope(scopes[0])[1]) else []
     where += ["--percent", "PERCENT"] if facts.label == CANARY and not candidate.percent else []
     summary = f"{short(bundle.digest)} may go to {some(scopes)}{_THEN[needs]}"
+    if goes_in_waves(facts, checkout, candidate, scopes):
+        return Action("promote", summary, command("rollout", ref))
     return Action("promote", summary, command("promote", ref, "--to", facts.label, *where))
 
 

@@ -51,6 +51,14 @@ def unfinished_rollouts(facts: Facts, checkout: Checkout, candidates: Sequence[C
     return actions
 
 
+def goes_in_waves(facts: Facts, checkout: Checkout, candidate: Candidate, scopes: Sequence[str]) -> bool:
+    """Whether `promote` would move several waves at once, and `rollout` would reach just the same cells."""
+    if facts.label != PRODUCTION or not (candidate.source and checkout.catalog):
+        return False
+    waves = [wave for wave in checkout.catalog.settings.waves if set(wave.cells).intersection(scopes)]
+    return len(waves) > 1 and set(_route(checkout, candidate, alone=True)) == set(candidate.scopes)
+
+
 def half_taken_back(facts: Facts) -> Iterator[Action]:
     """A bundle whose rollout failed in one wave still serves the waves before it."""
     if facts.label != PRODUCTION or not facts.holds or not facts.target.label:
