@@ -16,10 +16,9 @@ from lightkube.types import PatchType
 from benchmarks.harness import CATALOGCTL, require, table
 from benchmarks.workload import CELLS
 from catalogctl.cluster.drift.monitor import Monitor
-from catalogctl.cluster.drift.pods import STATUS_PORT
 from catalogctl.cluster.kube import Informer
 from catalogctl.cluster.labels import Labels
-from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, Placement
+from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.oci.open import open_store
 from catalogctl.oci.parallel import gather
 from tests.support.kubernetes import Cluster

@@ -37,6 +37,9 @@ class Run:
     requests: int = 0
     # The longest chain of requests in which each began after the one before had its answer.
     round_trips: int = 0
+    # When the first request came, and how long it was from then to the last answer.
+    seconds_before: float = 0
+    seconds_asking: float = 0
     output: str = ""
 
 
@@ -46,6 +49,8 @@ def median(runs):
         statistics.median(run.cpu_seconds for run in runs),
         statistics.median_low(run.requests for run in runs),
         statistics.median_low(run.round_trips for run in runs),
+        statistics.median(run.seconds_before for run in runs),
+        statistics.median(run.seconds_asking for run in runs),
     )
 
 
@@ -63,14 +68,17 @@ class Bench:
         environment = {"PATH": os.environ["PATH"], "HOME": str(self.new_folder()), "LANG": "C.UTF-8", **(env or {})}
         if proxy:
             proxy.reset()
-        cpu, start = _children_cpu(), time.perf_counter()
+        cpu, start = _children_cpu(), time.monotonic()
         done = subprocess.run(
             command, cwd=cwd or self.folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
         )
-        seconds, cpu = time.perf_counter() - start, _children_cpu() - cpu
+        seconds, cpu = time.monotonic() - start, _children_cpu() - cpu
         if done.returncode:
             raise Failed(f"{shlex.join(command)} exited {done.returncode}: {(done.stdout + done.stderr)[-2000:]}")
-        return Run(seconds, cpu, len(proxy.log) if proxy else 0, proxy.depth() if proxy else 0, done.stdout)
+        if not (proxy and proxy.log):
+            return Run(seconds, cpu, output=done.stdout)
+        first, last = min(each.start for each in proxy.log), max(each.end for each in proxy.log)
+        return Run(seconds, cpu, len(proxy.log), proxy.depth(), first - start, last - first, done.stdout)
 
     @contextmanager
     def registry(self):

@@ -1,47 +1,74 @@
-"""What a cold `verify` of one cell costs as its label's history grows."""
+"""What each command asks of a registry, from a cold start, as its label's history grows."""
 
 import json
-from contextlib import closing
 
 from benchmarks.contenders import PRODUCT
-from benchmarks.harness import CATALOGCTL, median, require, table
+from benchmarks.harness import CATALOGCTL, DELAY_SECONDS, require, table
 from benchmarks.workload import CELLS, bundle_digests, make_catalog, make_keys
-from catalogctl.oci.open import open_store
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Mover
 from catalogctl.publish.promote import Promotion, Wish, plan_promotion
 from catalogctl.reader.policy_file import load_policy
 from catalogctl.reader.reader import Reader
 from catalogctl.signing.signer import open_signer
+from tests.support.fake_registry import FakeRegistry
+from tests.support.memory_store import MemoryStore
+from tests.support.proxy import Proxy
 
-LENGTHS = (10, 1_000)
+LENGTHS = (10, 10_000)
+_PREFIX = "history"
+# The first move sets every cell. Each later one flips the busy cell between two bundles.
+_STILL, _BUSY = CELLS[:2]
+_JOBS = {
+    "`resolve`": ("resolve", f"{PRODUCT}/{_BUSY}:production"),
+    "`verify`, the cell that moved last": ("verify", f"{PRODUCT}/{_BUSY}:production"),
+    "`verify`, a cell that only the first move set": ("verify", f"{PRODUCT}/{_STILL}:production"),
+    "`verify`, all 40 cells": ("verify", f"{PRODUCT}:production"),
+    "`promote`": ("promote", PRODUCT, "--to", "production", "--cell", _STILL),
+    "`rollback`": ("rollback", f"{PRODUCT}/{_STILL}:production"),
+}
 
 
 def run(bench):
     keys = make_keys(bench)
     catalogs = [make_catalog(bench, keys, [PRODUCT], release) for release in (1, 2)]
-    first, second = (bundle_digests(bench, catalog)[PRODUCT] for catalog in catalogs)
+    digests = [bundle_digests(bench, catalog)[PRODUCT] for catalog in catalogs]
     policy, signer = load_policy(catalogs[0] / "trust.yaml"), open_signer(str(keys.private), keys.password)
-    # The first move sets every cell. Each later one flips the same cell between the two bundles.
-    still, busy = CELLS[:2]
-    rows = []
-    with bench.registry() as (registry, proxy), closing(open_store(f"{registry.url}/history")) as store:
+    # Made in memory, since so many moves on a real registry take too long.
+    store, columns = MemoryStore(), {}
+    with FakeRegistry(store) as registry:
         for catalog in catalogs:
-            bench.process(CATALOGCTL, "push", "--registry", store.location, cwd=catalog, env=keys.environment)
+            bench.process(
+                CATALOGCTL, "push", "--registry", f"{registry.url}/{_PREFIX}", cwd=catalog, env=keys.environment
+            )
+    store.repositories[PRODUCT] = store.repository_at(f"{_PREFIX}/{PRODUCT}")
+    for moves in range(1, max(LENGTHS) + 1):
+        wish = Wish(digests[(moves - 1) % 2], tuple(CELLS) if moves == 1 else (_BUSY,))
+        mover = Mover(Reader(store, policy), signer)
+        carry_out(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
+        store.requests.clear()
+        if moves in LENGTHS:
+            columns[f"{moves:,} moves"] = list(_costs(bench, keys, catalogs[1], _copy(store), moves))
+    yield table(
+        "A long history: requests, round trips, time", ("command", *columns), zip(_JOBS, *columns.values(), strict=True)
+    )
 
-        def verify(cell, digest, moves):
-            words = ("verify", f"{PRODUCT}/{cell}:production", "--registry", proxy.in_front_of(store.location))
-            run = bench.process(CATALOGCTL, *words, "--json", cwd=catalogs[0], proxy=proxy)
-            [result] = json.loads(run.output)["results"]
-            require((result["ok"], result["bundle_digest"], result["seq"]) == (True, digest, moves), f"{cell} verified")
-            return run
 
-        for moves in range(1, max(LENGTHS) + 1):
-            wish = Wish(first if moves % 2 else second, tuple(CELLS) if moves == 1 else (busy,))
-            mover = Mover(Reader(store, policy), signer)
-            carry_out(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
-            if moves in LENGTHS:
-                for set_by, cell, digest in (("the last", busy, wish.digest), ("the first", still, first)):
-                    cost = median([verify(cell, digest, moves) for _ in range(bench.runs)])
-                    rows.append((f"{moves:,}", set_by, f"{cost.seconds:.2f} s", cost.requests, cost.round_trips))
-    yield table("A cold verify of one cell", ("moves", "the cell's move", "time", "requests", "round trips"), rows)
+def _copy(store):
+    copy = MemoryStore()
+    old = store.repository(PRODUCT)
+    new = copy.repository_at(f"{_PREFIX}/{PRODUCT}")
+    new.blobs, new.manifests, new.tag_map = dict(old.blobs), dict(old.manifests), dict(old.tag_map)
+    return copy
+
+
+def _costs(bench, keys, catalog, store, moves):
+    with FakeRegistry(store) as registry, Proxy(registry.url, delay=DELAY_SECONDS) as proxy:
+        env = {"CATALOG_REGISTRY": f"{proxy.url}/{_PREFIX}", **keys.environment}
+        for words in _JOBS.values():
+            cost = bench.process(CATALOGCTL, *words, "--json", cwd=catalog, env=env, proxy=proxy)
+            said = json.loads(cost.output)
+            moves += "moves" in said
+            seen = {item["seq"] for item in said.get("moves") or said.get("results") or ()}
+            require(said["ok"] and seen <= {moves}, f"{words[0]} was at record {moves}")
+            yield f"{cost.requests}, {cost.round_trips}, {cost.seconds:.2f} s"

@@ -17,6 +17,7 @@ JOBS = {
     "pull": ("verify and pull one", 2),
 }
 _HEADER = ("job", "catalogctl", "peer", "times as fast", "wanted", "CPU seconds", "requests", "round trips")
+_PHASES = ("job", "before the first request", "from then to the last answer", "after")
 
 
 def run(bench):
@@ -32,6 +33,9 @@ def run(bench):
             for job, (title, wanted) in JOBS.items()
         ]
         yield table(f"{delay * 1000:g} ms added to each request" if delay else "No added delay", _HEADER, rows)
+        if delay:
+            phases = [(title, *_phases(median(runs[job, Ours]))) for job, (title, wanted) in JOBS.items() if wanted]
+            yield table("Where catalogctl's time goes", _PHASES, phases)
 
 
 def _round(bench, keys, catalog, earlier, delay, peer_first):
@@ -48,6 +52,11 @@ def _round(bench, keys, catalog, earlier, delay, peer_first):
             proxy.delay = delay
             for contender in contenders:
                 yield job, type(contender), getattr(contender, job)()
+
+
+def _phases(ours):
+    after = max(ours.seconds - ours.seconds_before - ours.seconds_asking, 0)
+    return (f"{seconds * 1000:.0f} ms" for seconds in (ours.seconds_before, ours.seconds_asking, after))
 
 
 def _row(title, wanted, ours, peer):
