@@ -17,7 +17,7 @@ from catalogctl.model.member import Member
 from catalogctl.model.names import CANARY, PRODUCTION, is_dns_label
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.oci.location import RegistryLocation, parse_location
-from catalogctl.trust.policy import PUBLISHER, Policy
+from catalogctl.trust.policy import OPERATOR, PUBLISHER, Policy
 
 _STANDINGS = ("current", "canary", "previous")
 
@@ -118,7 +118,8 @@ def _publisher(gated: Gated, policy: Policy) -> str:
     assert gated.verdict.case
     bundle = gated.bundle
     signatures = (item for item in gated.verdict.case.evidence if item.statement.about(bundle.digest, SIGNATURE))
-    names = {str(item.party) for item in signatures if item.refusal(policy, bundle.product, PUBLISHER) is None}
+    role = OPERATOR if gated.verdict.case.edit else PUBLISHER
+    names = {str(item.party) for item in signatures if item.refusal(policy, bundle.product, role) is None}
     return ", ".join(sorted(names))
 
 
