@@ -3,6 +3,9 @@
 import json
 import shutil
 
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from catalogctl.signing.keys import load_private_key
 from tests.docs.pages import ROOT, blocks
 from tests.support.cli import Cli
 
@@ -14,12 +17,19 @@ class Team(Cli):
     """The catalog of `init --team` with three cells, on a registry."""
 
     @classmethod
-    def make(cls, folder, registry):
-        folder.mkdir(exist_ok=True)
-        team = cls(folder, {"CATALOG_KEY": "keys/release.key"})
+    def starter(cls, folder):
+        """Its keys are turned into plain PEM, which opens at once."""
+        team = cls(folder, {"CATALOG_KEY": "keys/release.key", "COSIGN_PASSWORD": ""})
         team("init", "--team")
-        (folder / "catalog.yaml").write_text(f"registry: {registry}\ncells: [us-east, us-west, eu-west]\n")
+        for path in folder.glob("keys/*.key"):
+            key = load_private_key(path.read_bytes(), b"", path.name)
+            path.write_bytes(key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
         return team
+
+    def copy_to(self, folder, registry):
+        shutil.copytree(self.cwd, folder, dirs_exist_ok=True)
+        (folder / "catalog.yaml").write_text(f"registry: {registry}\ncells: [us-east, us-west, eu-west]\n")
+        return Team(folder, self.env)
 
     def write(self, line):
         with (self.cwd / "prompts/assistant.md").open("a") as prompt:

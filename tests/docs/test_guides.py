@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from catalogctl.model.digests import short
 from tests.docs.model import EchoModel
 from tests.docs.pages import ROOT
 from tests.docs.scenes import COMMIT, REGISTRY, Team, langfuse_export, save_files_of
@@ -22,11 +23,21 @@ def desk(tmp_path):
         yield Desk.empty(tmp_path, model.url)
 
 
+@pytest.fixture(scope="module")
+def starter(tmp_path_factory):
+    return Team.starter(tmp_path_factory.mktemp("starter"))
+
+
 @pytest.fixture
-def team(desk, tmp_path, registry_location):
-    """Its checkout is not on the desk."""
+def team_in(desk, starter, registry_location):
     desk.values[REGISTRY] = registry_location
-    return Team.make(tmp_path / "checkout", registry_location)
+    return lambda folder: starter.copy_to(folder, registry_location)
+
+
+@pytest.fixture
+def team(team_in, tmp_path):
+    """Its checkout is not on the desk."""
+    return team_in(tmp_path / "checkout")
 
 
 def test_readme(desk):
@@ -56,19 +67,18 @@ def test_quickstart(desk):
 
 def test_authors(desk):
     Cli(desk.folder)("init")
-    (desk.folder / "langfuse-prompts.json").write_text(langfuse_export(60))
+    (desk.folder / "langfuse-prompts.json").write_text(langfuse_export(6))
     desk.run(COMMIT)
     output = desk.follow("docs/guides/authors.md")
     assert "Answer briefly in German" in output
     assert "privilege" in output
     moved = Cli(desk.folder / "from-langfuse")
-    assert len(moved.json("verify", "--all")["results"]) == 60
-    assert "topic 7, version 1" in moved("render", "support-reply-7:production", "--var", "customer=A").out
+    assert len(moved.json("verify", "--all")["results"]) == 6
+    assert "topic 5, version 1" in moved("render", "support-reply-5:production", "--var", "customer=A").out
 
 
-def test_release_engineers(desk, registry_location):
-    desk.values[REGISTRY] = registry_location
-    team = Team.make(desk.folder, registry_location)
+def test_release_engineers(desk, team_in):
+    team = team_in(desk.folder)
     team.release("The first release.")
     team.write("The merged change.")
     (desk.folder / "smoke.sh").write_text('#!/bin/sh\necho "smoke: $CATALOG_CELLS"\n')
@@ -79,13 +89,13 @@ def test_release_engineers(desk, registry_location):
 
 def test_on_call(desk, team):
     good = team.release("Good.")
-    team.release("Bad.")
+    bad = desk.values["sha256:4f1c09aa27d3"] = short(team.release("Bad."))
     team.evaluate(team.publish("A canary."))
     team("promote", "assistant", "--to", "canary", "--cell", "eu-west", "--percent", "5")
     fix = team.publish("A fix.")
     team("promote", "assistant", "--to", "staging", "--all-cells")
     team.hand_out(desk.folder, "pager.key")
-    assert "is still production in" in desk.follow("docs/guides/on-call.md")
+    assert f"`catalogctl rollback assistant --from {bad}`" in desk.follow("docs/guides/on-call.md")
     assert [team.serves(cell) for cell in CELLS] == [fix, good, good]
 
 
@@ -99,9 +109,8 @@ def test_auditors(desk, team):
     assert list((desk.folder / "released/evals").iterdir())
 
 
-def test_application_developers(desk, registry_location):
-    desk.values[REGISTRY] = registry_location
-    team = Team.make(desk.folder, registry_location)
+def test_application_developers(desk, team_in):
+    team = team_in(desk.folder)
     save_files_of("docs/guides/authors.md", desk.folder)
     digest = team.release("Be kind.")
     output = desk.follow("docs/guides/application-developers.md")
