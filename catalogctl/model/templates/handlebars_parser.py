@@ -20,7 +20,7 @@ _TAG = re.compile(
     r"""|(?P<sign>\#>|\#\*|[#/^>&]?)(?P<body>(?:"(?:\\"|[^"])*+"|'(?:\\'|[^'])*+'|[^}~"'])*+))(?P<after>~?)\}\}""",
     re.DOTALL,
 )
-_RAW = re.compile(r"\{\{\s*+(\w++)\s*+\}\}\}\}(.*?)\{\{\{\{/\1\}\}\}\}", re.DOTALL)
+_RAW = re.compile(r"\{\{\s*+(\w++)\s*+\}\}\}\}(?:(.*?)\{\{\{\{/\1\}\}\}\})?", re.DOTALL)
 _LITERALS = {"true": True, "false": False, "null": None, "undefined": None}
 
 
@@ -128,6 +128,10 @@ def _scan(text: str, part: Part, allowance: Allowance) -> tuple[list[str], list[
             position = start
             continue
         if match := _RAW.match(text, start):
+            if match[2] is None:
+                raise TemplateError(
+                    f"the raw block {shown(match[1])} is never closed", "Add its {{{{/…}}}}.", part, line
+                )
             texts[-1] += match[2]
         elif match := _TAG.match(text, start):
             allowance.take_token(0 if match["comment"] else match.end() - start, part, line)

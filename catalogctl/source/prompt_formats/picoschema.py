@@ -9,7 +9,10 @@ from catalogctl.model.validation import key_name
 from catalogctl.source.source_file import SourceFile
 
 _SCALARS = ("string", "number", "integer", "boolean", "null")
-_FIELD = re.compile(r"(?P<name>[^(]*?)(?P<optional>\?)?\s*+(?:\((?P<kind>[^,)]*+)(?:,(?P<about>.*))?\))?", re.DOTALL)
+# The name takes each run of spaces whole; trying every place within one takes quadratic time.
+_FIELD = re.compile(
+    r"(?P<name>(?:\s++|[^(\s])*?)(?P<optional>\?)?\s*+(?:\((?P<kind>[^,)]*+)(?:,(?P<about>.*))?\))?", re.DOTALL
+)
 _KEYWORDS = frozenset(
     {
         "type",
