@@ -1,15 +1,19 @@
 """Drafts, kept in the state folder. Nothing but the console reads them."""
 
 import os
+import threading
+from collections.abc import Callable, Collection
 from datetime import datetime
 from pathlib import Path
 
 import msgspec
 
 from catalogctl.model.digests import digest_of, hex_of
-from catalogctl.model.errors import InvalidInput
+from catalogctl.model.errors import CatalogError, Conflict, InvalidInput
 from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.reader.memory import state_dir
+
+_writing = threading.Lock()
 
 
 class SavedDraft(msgspec.Struct, frozen=True):
@@ -18,22 +22,34 @@ class SavedDraft(msgspec.Struct, frozen=True):
     version: int
     files: dict[str, str]
     saved: datetime
+    # Chosen by the page that saved it, anew each time.
+    revision: str = ""
 
 
 class Drafts:
     def __init__(self, registry: str, product: str) -> None:
         self._folder = state_dir() / "drafts" / _file_name(registry) / product
 
-    def all(self) -> list[SavedDraft]:
-        with disk_errors(self._folder):
-            return [draft for path in sorted(self._folder.glob("*.json")) if (draft := _read(path))]
+    def all(self, warn: Callable[[str], None]) -> list[SavedDraft]:
+        """A draft that cannot be read must not stand between an operator and a rollback."""
+        found = []
+        for path in sorted(self._folder.glob("*.json")):
+            try:
+                with disk_errors(path):
+                    found.append(_read(path))
+            except CatalogError as error:
+                warn(str(error))
+        return [draft for draft in found if draft]
 
     def get(self, definition: str) -> SavedDraft | None:
         with disk_errors(self._folder):
             return _read(self._path(definition))
 
-    def put(self, draft: SavedDraft) -> None:
-        with disk_errors(self._folder):
+    def put(self, draft: SavedDraft, replaces: Collection[str]) -> None:
+        """`replaces` are the revisions that its writer has seen or written."""
+        with _writing, disk_errors(self._folder):
+            if (there := self.get(draft.definition)) and there.revision not in replaces:
+                raise Conflict("another page has changed this draft", hint="Your text is not saved. Choose one.")
             write_atomically(self._path(draft.definition), msgspec.json.encode(draft), mode=0o600)
 
     def remove(self, definition: str) -> None:

@@ -33,6 +33,8 @@ class Definition(Question, frozen=True):
 class Typed(Definition, frozen=True):
     version: int
     files: dict[str, str]
+    revision: str = ""
+    replaces: frozenset[str] = frozenset({""})
 
 
 class Editing:
@@ -112,7 +114,7 @@ def source(visit: Visit, asked: Definition) -> dict[str, Any]:
 def save(visit: Visit, typed: Typed) -> dict[str, Any]:
     """Saved before the registry is asked, so that an outage loses no text."""
     drafts = Drafts(visit.store.location, typed.product)
-    drafts.put(SavedDraft(typed.definition, typed.version, typed.files, utc_now()))
+    drafts.put(SavedDraft(typed.definition, typed.version, typed.files, utc_now(), typed.revision), typed.replaces)
     return Editing(visit, typed.product, typed.definition, typed.bundle).review(typed.files)
 
 

@@ -1,5 +1,6 @@
 """A product's labels and its chain of owners, as one timeline."""
 
+from heapq import merge
 from itertools import islice
 from typing import Annotated, Any
 
@@ -28,17 +29,16 @@ class OneRecord(Question, frozen=True):
 
 
 def timeline(visit: Visit, asked: Timeline) -> dict[str, Any]:
-    entries: list[LogEntry] = []
+    chains: list[list[LogEntry]] = []
     failures = []
     for label in [asked.label] if asked.label else [*visit.policy.labels, OWNERS]:
         try:
             if visit.reader.head(asked.product, label).record:
-                entries += islice(log(visit.reader, LabelRef(asked.product, label)), asked.limit + 1)
+                chains.append(list(islice(log(visit.reader, LabelRef(asked.product, label)), asked.limit + 1)))
         except VerificationError as error:
             failures.append(Failure.of(error))
-    # One chain keeps its own order, whatever its signers' clocks said.
-    if not asked.label:
-        entries.sort(key=lambda entry: entry.record.time, reverse=True)
+    # Each chain keeps its own order, whatever its signers' clocks said.
+    entries = list(merge(*chains, key=lambda entry: entry.record.time, reverse=True))
     records = [_summary(entry) for entry in entries[: asked.limit]]
     return {"records": records, "more": len(entries) > asked.limit, "failures": failures}
 

@@ -1,6 +1,7 @@
 """What every view starts from: who signs, and one product's status."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -9,7 +10,7 @@ from catalogctl.cli.terminal import counted
 from catalogctl.console.drafts import Drafts
 from catalogctl.console.visit import Visit
 from catalogctl.model.errors import VerificationError
-from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, definition_scope
+from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_scope
 from catalogctl.ops.status.read import read_status
 from catalogctl.ops.status.values import ProductStatus
 from catalogctl.publish.ownership import labelled_bundles
@@ -57,17 +58,28 @@ def _product(visit: Visit, product: str) -> dict[str, Any]:
         ],
         "bundles": _bundles(visit, status),
         "failing": _failing(visit, status),
-        "drafts": [draft.definition for draft in Drafts(visit.store.location, product).all()],
+        "drafts": [draft.definition for draft in Drafts(visit.store.location, product).all(visit.reader.warn)],
+        "heads": _heads(visit, product),
     }
 
 
-def _failing(visit: Visit, status: ProductStatus) -> dict[str, int]:
-    """What the label names where it fails, with the number of scopes: a revoked bundle must go everywhere at once."""
+def _heads(visit: Visit, product: str) -> dict[str, int]:
+    """So that the page reads the history again after a record that leaves the status as it was."""
+    heads = {}
+    for label in (*visit.policy.labels, OWNERS):
+        with suppress(VerificationError):
+            if record := visit.reader.head(product, label).record:
+                heads[label] = record.seq
+    return heads
+
+
+def _failing(visit: Visit, status: ProductStatus) -> dict[str, str]:
+    """What the label names in each scope where it fails: a revoked bundle must go everywhere at once."""
     scopes = [each for cell in status.cells for each in (cell, *cell.tenants) if not each.bundle_digest]
     if status.seq is None:
         return {}
     state = visit.reader.head(status.product, status.label).state
-    return dict(Counter(digest for each in scopes if (digest := state.bundle(each.scope))))
+    return {each.scope: digest for each in scopes if (digest := state.bundle(each.scope))}
 
 
 def _bundles(visit: Visit, status: ProductStatus) -> list[dict[str, Any]]:
@@ -78,12 +90,13 @@ def _bundles(visit: Visit, status: ProductStatus) -> list[dict[str, Any]]:
     where = {digest: f"{status.label}, {counted(count, 'scope')}" for digest, count in serving.most_common()}
     try:
         for bundle in labelled_bundles(reader, product):
-            states = {name: reader.head(product, name).state for name in reader.policy.labels}
+            # Where the status's label verifies it, it is named above.
+            states = {name: reader.head(product, name).state for name in reader.policy.labels if name != status.label}
             holding = (name for name, state in states.items() if bundle.digest in map(state.bundle, state.live_scopes))
             where.setdefault(bundle.digest, ", ".join(holding))
         for name, owned in reader.owners(product).current.items():
             change = owned.records[-1].record.changes[definition_scope(*name)]
-            if change.base and change.bundle:
+            if change.base and change.bundle and change.bundle not in reader.policy.revoked:
                 where.setdefault(change.bundle, f"newest edit of {'/'.join(name)}")
     except VerificationError:
         pass  # The status lists it.

@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop, named
 from tests.support.browser import launched
-from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
+from tests.support.cli import ROOT
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 
 HTML = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script></textarea></pre><b id=bold>&amp;'
 TOOLS_FILE = "tools/support-tools-v4.json"
@@ -228,8 +229,10 @@ def test_a_revoked_bundle_shows_as_failing_and_can_be_rolled_back(tmp_path, page
     with console(shop, *key("pager")) as pager:
         page.goto(pager.link)
         expect(page.get_by_role("heading", name="Verification fails")).to_be_visible()
+        expect(page.get_by_role("row").filter(has_text="fails verification")).to_contain_text(revoked[7:19])
+        expect(page.get_by_role("row").filter(has_text=TOOLSET)).to_contain_text("unverified in 3 scopes")
         visit(page, "Map")
-        expect(page.get_by_role("button", name=re.compile("fails verification"))).to_have_count(3)
+        expect(page.get_by_role("button", name=re.compile(f"{revoked[7:19]}.*fails verification"))).to_have_count(3)
         press(page, f"{named('Roll back', revoked)} everywhere")
         confirm(page, "Roll back", "Rolled back 3 scopes")
         expect(page.get_by_role("heading", name="Verification fails")).to_be_hidden()
@@ -256,3 +259,92 @@ def test_a_draft_that_was_overtaken_shows_what_it_would_undo(tmp_path, page):
         press(page, "Discard draft")
         press(page, "Discard")
         expect(page.locator("textarea")).to_have_value(re.compile("Look up one order.*Repay part", re.DOTALL))
+
+
+def test_a_draft_is_lost_neither_to_a_second_page_nor_to_a_save_that_fails(tmp_path, page):
+    shop = make_shop(tmp_path)
+    hand_over(shop)
+    with console(shop, *key("desk")) as desk:
+        other = page.context.new_page()
+        for each in (page, other):
+            each.goto(desk.link)
+            visit(each, TOOLSET)
+            expect(each.locator("textarea")).to_be_editable()
+        retype(other, "Refund part", "Repay part")
+        expect(other.locator("ins")).to_have_text("Repay")
+        retype(page, "Look up one order", "Find one order")
+        expect(page.locator(".editor")).to_contain_text("Another page has changed this draft")
+        press(page, "Load the other text")
+        expect(page.locator("ins")).to_have_text("Repay")
+
+        page.route("**/api/save", lambda route: route.abort())
+        retype(page, "Look up one order", "Fetch one order")
+        expect(page.get_by_text("perhaps not saved")).to_be_visible()
+        visit(page, "Map")
+        expect(page.get_by_role("heading", name="Map")).to_be_visible()
+        page.unroute("**/api/save")
+        visit(page, "Drafts")
+        expect(page.locator("ins")).to_have_text(["Fetch", "Repay"])
+
+        retype(other, "Repay part", "Return part")
+        press(other, "Save this text over it")
+        expect(other.locator("ins")).to_have_text("Return")
+
+
+def test_a_rollback_that_leaves_a_cell_behind_says_so_before_and_after(tmp_path, page):
+    shop = make_shop(tmp_path, labels={"staging": {}, "production": {}})
+    shop("promote", BUNDLE, "--to", "production")
+    second = shop.release("Second.", "--all-cells")
+    with console(shop, *key("pager")) as pager:
+        page.goto(pager.link)
+        press(page, f"{named('Roll back', second)} everywhere")
+        expect(page.get_by_role("dialog", name=PRODUCT)).to_contain_text("2 cannot move")
+        confirm(page, "Roll back", "Only part was done")
+        expect(page.locator("#notice .good")).to_have_count(0)
+        visit(page, "History")
+        expect(page.locator(".timeline > li").first).to_contain_text(f"went back to{shop.first[7:19]}")
+
+
+def test_skills_and_agents_by_keyboard_alone_with_no_checkout(tmp_path, page):
+    shop = make_shop(tmp_path, roles=["publisher", "releaser"], labels={"staging": {}, "production": {}})
+    shutil.copytree(ROOT / "examples" / "hotel", hotel := tmp_path / "hotel")
+    (nowhere := tmp_path / "nowhere").mkdir()
+    named_only = ["--registry", str(tmp_path / "hotel-registry"), "--trust", str(shop.cwd / "trust.yaml")]
+    named_only += ["--key", str(shop.cwd / "keys/desk.key")]
+    developer = Shop(hotel, {})
+    [pushed] = developer.json("push", *named_only)["bundles"]
+    developer("promote", "concierge", "--to", "production", *named_only)
+
+    def tab_to(role, name):
+        control = page.get_by_role(role, name=name, exact=True)
+        expect(control).to_be_enabled()
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if control.evaluate("(control) => control === document.activeElement"):
+                return
+        pytest.fail(f"Tab does not reach {name}")
+
+    def choose(role, name):
+        tab_to(role, name)
+        page.keyboard.press("Enter")
+
+    with console(Shop(nowhere, {}), *named_only) as desk:
+        page.goto(desk.link)
+        choose("link", "skill/report-a-fault")
+        choose("button", "Take over…")
+        choose("button", "Take over")
+        expect(page.locator("textarea")).to_be_editable()
+        tab_to("textbox", "skills/report-a-fault/SKILL.md")
+        page.keyboard.press("Control+End")
+        page.keyboard.type("Apologise once.")
+        expect(page.locator("ins")).to_contain_text("Apologise once.")
+        choose("link", "Try it")
+        tab_to("combobox", "Prompt or agent")
+        page.keyboard.type("agent")
+        expect(page.get_by_label("Prompt or agent")).to_have_value("agent/front-desk")
+        expect(page.get_by_role("region", name="Draft").get_by_role("heading", name="system").first).to_be_visible()
+        choose("link", "Drafts")
+        choose("button", "Publish…")
+        choose("button", "Publish")
+        expect(page.locator("#notice")).to_contain_text("Nothing serves it yet")
+        assert page.locator("#notice .chip").get_attribute("title") != pushed["digest"]

@@ -11,7 +11,7 @@ from catalogctl.console.endpoint import MAX_ANSWER_BYTES, Endpoint
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.reader.memory import state_dir
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop
-from tests.support.shop import PRODUCT
+from tests.support.shop import BUNDLE, PRODUCT
 
 VARIABLES = {"locale": "de", "product_tier": "pro"}
 
@@ -155,3 +155,14 @@ def test_an_endpoint_is_not_followed_or_read_without_end(endpoint, path, cause):
 def test_an_endpoint_that_could_leak_the_key_is_refused_before_any_request(url):
     with pytest.raises(UsageError):
         Endpoint(url, "word")
+
+
+def test_a_damaged_draft_hides_no_status_and_every_record_changes_the_overview(shop):
+    with console(shop, *key("desk")) as running:
+        draft(running, shop, "Look up", "Find")
+        [path] = [path for path in (state_dir() / "drafts").rglob("*.json") if b"Find one" in path.read_bytes()]
+        path.write_text("{")
+        overview = running.ask("overview")
+        assert overview["product"]["status"]["cells"] and "draft is damaged" in overview["warnings"][0]
+        shop("promote", BUNDLE, "--to", "staging")
+        assert running.ask("overview")["product"]["heads"] == overview["product"]["heads"] | {"staging": 1}

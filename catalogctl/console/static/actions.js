@@ -16,6 +16,7 @@ function planned(app, { title, verb, about, form, question, done, kind = "primar
   let writing = false;
 
   function changed() {
+    if (writing) return;
     latest.forget();
     confirm.disabled = true;
     soon();
@@ -33,24 +34,27 @@ function planned(app, { title, verb, about, form, question, done, kind = "primar
   }
 
   async function carryOut() {
-    writing = confirm.disabled = cancel.disabled = true;
+    writing = body.inert = reason.readOnly = confirm.disabled = cancel.disabled = true;
     fill(outcome, h("p.dim", "Signing and writing…"));
     const answer = await ask("confirm", { ...agreed, reason: reason.value });
-    writing = cancel.disabled = false;
+    writing = body.inert = reason.readOnly = cancel.disabled = false;
     if (answer.error) {
       const unsure = ["gone", "unreachable", "bug"].includes(answer.error.code);
       fill(outcome, failure(answer.error), unsure && warnings(["The change may have been made. Check the history."]));
       cancel.focus();
+      app.refresh();
       return replan();
     }
     dialog.close();
     const problems = answer.plan.moves.filter((move) => move.error).map((move) => failure(move.error));
-    await app.changed([h("div.box.good", done(answer.plan)), problems, warnings(answer.warnings)]);
+    const summary = problems.length ? h("div.box.warn", h("strong", "Only part was done. "), done(answer.plan)) : h("div.box.good", done(answer.plan));
+    await app.changed([summary, problems, warnings(answer.warnings)]);
   }
 
+  const body = h("div.body", about && h("p.dim", about), form && h("div.form", { oninput: changed }, form), shown);
   const dialog = openDialog(
-    title,
-    h("div.body", about && h("p.dim", about), form && h("div.form", { oninput: changed }, form), shown),
+    `${product}: ${title}`,
+    body,
     outcome,
     h("div.foot", field("Reason (signed into the history)", reason), cancel, confirm),
   );
@@ -62,18 +66,20 @@ function planned(app, { title, verb, about, form, question, done, kind = "primar
 
 function planView({ plan, warnings: warned }) {
   const groups = Map.groupBy(plan.moves, (move) =>
-    JSON.stringify([move.ref.split(":").pop(), move.previous_digest, move.bundle_digest, move.changed, move.note]),
+    JSON.stringify([move.ref.split(":").pop(), move.previous_digest, move.bundle_digest, move.changed, move.note ?? move.error?.message]),
   );
   const rows = [...groups.values()].map((moves) => {
     const [move] = moves;
-    const scopes = moves.map((each) => each.ref.slice(each.ref.indexOf("/") + 1, each.ref.lastIndexOf(":")));
+    const scopes = moves.map((each) => each.ref.match(/\/(.*):/s)?.[1] ?? "every scope");
     const result = move.changed
       ? [chip(move.previous_digest), " → ", move.bundle_digest ? chip(move.bundle_digest) : "ended"]
       : tag("stays", move.error ? "bad" : "quiet");
-    return [move.ref.split(":").pop(), some(scopes), [h("span.whole", result), move.note && h("div.dim", move.note)]];
+    return [move.ref.split(":").pop(), some(scopes), [h("span.whole", result), h("div.dim", [move.note ?? move.error?.message])]];
   });
+  const stuck = plan.moves.filter((move) => move.error);
   return [
     plan.refusals.map(failure),
+    stuck.length > 0 && [h("h3", `${stuck.length} cannot move`), failure(stuck[0].error)],
     warnings(warned),
     !plan.changed && !plan.refusals.length && h("div.box", "This would change nothing."),
     rows.length > 0 && [h("h3", "What moves"), table(["Label", "Scopes", "Bundle"], rows)],
@@ -123,7 +129,7 @@ export function promote(app, bundle, chosen = []) {
   const percentField = field("Percent", percent);
   const label = select(labels, status.label, () => (percentField.hidden = label.value !== "canary"));
   percentField.hidden = label.value !== "canary";
-  const tenant = h("input", { placeholder: "every tenant", autocomplete: "off" });
+  const tenant = h("input", { placeholder: "none: the whole cell", autocomplete: "off" });
   const lift = h("input", { type: "checkbox" });
   const everywhere = () => (all.checked = boxes.every((box) => box.checked));
   const boxOf = (value) => h("input", { type: "checkbox", value, checked: chosen.includes(value), oninput: everywhere });

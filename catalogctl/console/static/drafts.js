@@ -3,6 +3,9 @@ import { ask, newest } from "./api.js";
 import { button, debounced, field, fill, h, openDialog, select } from "./dom.js";
 import { bundleOptions, counted, diffView, failure, prose, tag } from "./parts.js";
 
+// Text that the console has not confirmed, by product and definition. It outlasts a visit to another view.
+export const unsaved = new Map();
+
 export function draftsView(app, wanted) {
   const list = h("nav.list", { "aria-label": "Definitions" });
   const pane = h("section");
@@ -38,6 +41,7 @@ const holders = (app, name) => app.product.bundles.filter((bundle) => bundle.mem
 
 function editorOf(app, { name, owner }, pane) {
   const product = app.product.name;
+  const key = `${product} ${name}`;
   const editable = owner === "operator" && app.writes;
   const [texts, review, behind] = [h("div"), h("div", { "aria-live": "polite" }), h("div")];
   const state = h("span.dim", { role: "status" });
@@ -58,17 +62,25 @@ function editorOf(app, { name, owner }, pane) {
   let seen = null;
   let keystrokes = 0;
   let failed = false;
+  // The revisions that this text may overwrite: the one that it began from, and its own.
+  let replaces = [];
   // Saves go one after another, so that the last text typed is the last one written.
   let saving = Promise.resolve();
 
   function save() {
-    const files = Object.fromEntries(Object.entries(areas).map(([path, area]) => [path, area.value]));
-    const body = { ...about(), version, files };
+    const text = unsaved.get(key);
+    if (!text) return saving;
+    const body = { ...about(), version: text.version, files: text.files, revision: crypto.randomUUID() };
     const mine = keystrokes;
     saving = saving.then(async () => {
-      const answer = await ask("save", body);
+      // A save that gets no answer may have been made.
+      replaces.push(body.revision);
+      const answer = await ask("save", { ...body, replaces });
+      if (!answer.error) replaces.splice(0, replaces.length - 1);
       if (mine !== keystrokes) return;
-      app.unsaved = failed = Boolean(answer.error);
+      failed = Boolean(answer.error);
+      if (!failed && unsaved.get(key) === text) unsaved.delete(key);
+      if (answer.error?.code === "conflict") return askWhich(answer.error);
       fill(state, answer.error ? "Not checked, and perhaps not saved" : `Draft saved; it began from version ${version}`);
       show(answer);
       if (!failed && !app.product.drafts.includes(name)) app.refresh();
@@ -76,10 +88,27 @@ function editorOf(app, { name, owner }, pane) {
     return saving;
   }
 
+  function askWhich(error) {
+    async function keepMine() {
+      const { draft } = await ask("source", about());
+      if (draft) replaces.push(draft.revision);
+      typed();
+    }
+    function takeTheirs() {
+      unsaved.delete(key);
+      failed = false;
+      load();
+    }
+    fill(state, "Not saved");
+    fill(review, failure(error), h("div.row", button("Save this text over it", keepMine), button("Load the other text", takeTheirs)));
+  }
+
   const flush = () => soon.now() ?? saving;
 
   function typed() {
-    app.unsaved = drafted = publishing.disabled = true;
+    const files = Object.fromEntries(Object.entries(areas).map(([path, area]) => [path, area.value]));
+    unsaved.set(key, { version, files, replaces });
+    drafted = publishing.disabled = true;
     keystrokes += 1;
     latest.forget();
     fill(state, "Saving…");
@@ -133,23 +162,27 @@ function editorOf(app, { name, owner }, pane) {
   async function load() {
     const answer = await latest("source", about());
     if (!answer) return;
+    const left = unsaved.get(key);
     if (answer.error) {
       seen = null;
-      return show(answer);
+      if (!left) return show(answer);
     }
-    drafted = Boolean(answer.draft) && owner === "operator";
-    version = drafted ? answer.draft.version : answer.version;
+    const draft = left ?? answer.draft;
+    replaces = left?.replaces ?? (draft ? [draft.revision] : []);
+    drafted = Boolean(draft) && owner === "operator";
+    version = drafted ? draft.version : answer.version;
     const area = (value) => {
       const rows = Math.min(28, Math.max(12, value.split("\n").length + 2));
       return h("textarea.source", { value, rows, spellcheck: false, readOnly: !editable, oninput: typed });
     };
-    const files = Object.entries(drafted ? answer.draft.files : answer.files);
+    const files = Object.entries(drafted ? draft.files : (answer.files ?? {}));
     areas = Object.fromEntries(files.map(([path, text]) => [path, area(text)]));
     fill(texts, Object.entries(areas).map(([path, each]) => field(path, each)));
+    if (left && drafted) return typed();
     fill(state, drafted ? `Draft saved; it began from version ${version}` : version && `Version ${version}, as published`);
     show(answer);
-    if (answer.draft && !drafted) {
-      const kept = Object.entries(answer.draft.files).map(([path, text]) => field(`Your draft of ${path}`, area(text)));
+    if (draft && !drafted) {
+      const kept = Object.entries(draft.files).map(([path, text]) => field(`Your draft of ${path}`, area(text)));
       fill(behind, h("details", h("summary", "You have a draft from when operators owned this"), kept));
     }
   }
@@ -161,7 +194,8 @@ function editorOf(app, { name, owner }, pane) {
       const answer = await ask("discard", about());
       dialog.close();
       if (answer.error) return show(answer);
-      app.unsaved = failed = false;
+      unsaved.delete(key);
+      failed = false;
       await Promise.all([load(), app.refresh()]);
     }
     const dialog = openDialog(
@@ -178,17 +212,16 @@ function editorOf(app, { name, owner }, pane) {
     const now = `${bundle.value} ${app.product.definitions.find((each) => each.name === name).version}`;
     const gone = drafted && !app.product.drafts.includes(name);
     if (failed) save();
-    else if (!app.unsaved && (now !== seen || gone)) load();
+    else if (!(drafted && unsaved.has(key)) && (now !== seen || gone)) load();
     seen = now;
   }
 
-  app.unsaved = false;
   publishing.disabled = discarding.disabled = true;
   fill(
     pane,
     h("div.head", h("h2", name), state),
     owner === "code" && howToTakeOver(app, name),
-    h("div.form", field("In bundle", bundle), editable && [publishing, h("a.button", { href: "#playground" }, "Try it"), discarding]),
+    h("div.form", field("In bundle", bundle), editable && [publishing, h("a.button", { href: `#playground/${encodeURIComponent(name)}` }, "Try it"), discarding]),
     behind,
     h("div.pair.editor", texts, review),
   );

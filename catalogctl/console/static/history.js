@@ -50,7 +50,7 @@ function item(product, record) {
     fill(body, answer.error ? failure(answer.error) : details(record, answer));
   }
   const change = (each) =>
-    h("div.row", each.bundle && chip(each.bundle), each.percent && tag(`${each.percent}%`), some(each.scopes));
+    h("div.row", some(each.scopes), outcome(record, each), each.percent !== null && tag(`${each.percent}%`));
   const tone = record.error ? "bad" : (TONES[record.action] ?? "quiet");
   return h(
     `li.${tone}`,
@@ -70,6 +70,12 @@ function item(product, record) {
       h("details", { ontoggle: open }, h("summary", "Evidence and diff"), body),
     ),
   );
+}
+
+/** A digest alone beside "rollback" reads as the bundle that went. */
+function outcome({ label, action }, { bundle }) {
+  if (label === "owners") return bundle && [h("span.dim", "as in"), chip(bundle)];
+  return bundle ? [h("span.dim", action === "rollback" ? "went back to" : "got"), chip(bundle)] : h("span.dim", "ended");
 }
 
 function details(record, answer) {

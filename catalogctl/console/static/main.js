@@ -1,7 +1,7 @@
 // The frame: which view is shown, of which product, and how fresh it is.
 import { newest, takeToken } from "./api.js";
 import { fill, focusOn, h } from "./dom.js";
-import { draftsView } from "./drafts.js";
+import { draftsView, unsaved } from "./drafts.js";
 import { historyView } from "./history.js";
 import { mapView } from "./map.js";
 import { capital, colour, failure, tag, warnings } from "./parts.js";
@@ -14,10 +14,9 @@ const STALE_SECONDS = 30;
 const part = (id) => document.getElementById(id);
 const latest = newest();
 
-const app = { overview: null, product: null, writes: false, unsaved: false, refresh, changed };
+const app = { overview: null, product: null, writes: false, readAt: null, refresh, changed };
 let view = null;
 let seen = null;
-let readAt = null;
 let problem = null;
 let alarm = null;
 let reading = 0;
@@ -30,7 +29,7 @@ async function refresh() {
   if (!answer) return;
   problem = answer.error;
   if (!problem) {
-    readAt = asked;
+    app.readAt = asked;
     take(answer);
   } else {
     // So that views read again once the trouble is over.
@@ -76,6 +75,7 @@ async function show() {
 }
 
 function showFreshness() {
+  const { readAt } = app;
   const age = readAt && Math.round((Date.now() - readAt) / 1000);
   const stale = Boolean(problem) || age > STALE_SECONDS;
   fill(part("age"), readAt && `Read ${age} s ago`);
@@ -96,7 +96,7 @@ addEventListener("hashchange", async () => {
   await show();
   part("view").focus({ preventScroll: true });
 });
-addEventListener("beforeunload", (event) => app.unsaved && event.preventDefault());
+addEventListener("beforeunload", (event) => unsaved.size > 0 && event.preventDefault());
 part("refresh").onclick = refresh;
 part("product").onchange = ({ target }) => {
   sessionStorage.setItem("product", target.value);

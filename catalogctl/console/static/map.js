@@ -1,7 +1,7 @@
 import { abort, rollBack } from "./actions.js";
 import { button, field, fill, h, openDialog, select, table } from "./dom.js";
 import { byName, chip, colour, counted, prose, short, tag, when } from "./parts.js";
-import { failures, fleetTag } from "./status.js";
+import { failingBundles, failures, fleetTags, rollBackEverywhere } from "./status.js";
 
 const FEW_CELLS = 8;
 const FEW_TENANTS = 3;
@@ -23,11 +23,11 @@ export function mapView(app) {
   function update() {
     const { status } = app.product;
     const scopes = status.cells.flatMap((cell) => [cell, ...cell.tenants]);
-    const words = (scope) => `${scope.scope} ${scope.bundle_digest} ${scope.canary?.bundle_digest ?? ""}`.toLowerCase();
+    const words = (scope) => `${scope.scope} ${scope.bundle_digest ?? app.product.failing[scope.scope] ?? ""} ${scope.canary?.bundle_digest ?? ""}`.toLowerCase();
     const wanted = (scope) => words(scope).includes(search.value.trim().toLowerCase()) && FILTERS[filter.value](scope);
     const shown = status.cells.filter((cell) => [cell, ...cell.tenants].some(wanted)).sort(byScope);
     const holds = scopes.filter((scope) => scope.holds.length).length;
-    fill(summary, h("span.dim", `${status.label}, ${counted(status.cells.length, "cell")}`), fleetTag(status), holds > 0 && tag(`Holds in ${counted(holds, "scope")}`, "warn"));
+    fill(summary, h("span.dim", `${status.label}, ${counted(status.cells.length, "cell")}`), fleetTags(status), holds > 0 && tag(`Holds in ${counted(holds, "scope")}`, "warn"));
     fill(legend, failures(status), scopes.length > 0 && legendOf(app, scopes));
     grid.classList.toggle("few", status.cells.length <= FEW_CELLS);
     const column = (cell) => {
@@ -58,26 +58,21 @@ function legendOf(app, scopes) {
     ].filter(Boolean);
     return where.length > 0 && card(digest, h("span.dim", version), where.join(", "));
   };
-  const card = (digest, note, where) => {
-    const back = { kind: "danger", name: `Roll back ${short(digest)} everywhere` };
-    return h(
-      "div.card",
-      h("div", h("div.row", chip(digest), note), h("strong", where)),
-      app.writes && button("Roll back…", () => rollBack(app, { bundle: digest }), back),
-    );
-  };
+  const card = (digest, note, where) =>
+    h("div.card", h("div", h("div.row", chip(digest), note), h("strong", where)), rollBackEverywhere(app, digest));
   const failing = ([digest, count]) => card(digest, tag("fails verification", "bad"), counted(count, "scope"));
-  return h("div.legend", Object.entries(app.product.failing).map(failing), app.product.bundles.map(row));
+  return h("div.legend", failingBundles(app).map(failing), app.product.bundles.map(row));
 }
 
 function tile(app, scope, cell) {
   const kind = `${colour(scope.bundle_digest)}${cell ? ".tenant" : ""}${inTrouble(scope) ? ".trouble" : ""}`;
+  const named = scope.bundle_digest ?? app.product.failing[scope.scope];
   const reporting = scope.workers?.length > 0;
   return h(
     `button.tile.${kind}`,
     { type: "button", "data-key": scope.scope, onclick: () => inspect(app, scope) },
     h("strong", cell ? `↳ ${scope.scope.slice(cell.scope.length + 1)}` : scope.scope),
-    scope.bundle_digest ? h("code", short(scope.bundle_digest)) : !scope.failures.length && h("span.dim", cell ? "follows its cell" : "no entry"),
+    named ? h("code", short(named)) : !scope.failures.length && h("span.dim", cell ? "follows its cell" : "no entry"),
     scope.canary && h(`code.chip.${colour(scope.canary.bundle_digest)}`, `canary ${scope.canary.percent}% ${short(scope.canary.bundle_digest).slice(0, 6)}`),
     h(
       "span.marks",
@@ -100,6 +95,7 @@ function inspect(app, scope) {
     scope.scope,
     h(
       "div.body",
+      h("p.dim", "As read at ", when(new Date(app.readAt).toISOString()), ". Open it again for newer facts."),
       scope.failures.map((text) => h("div.box.bad", prose(text))),
       scope.bundle_digest && h("p", `On ${label}: `, chip(scope.bundle_digest), " ", h("span.dim", scope.catalog_ver)),
       scope.break_glass_until && h("div.box.bad", "Break-glass, until ", when(scope.break_glass_until)),

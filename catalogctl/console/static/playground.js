@@ -1,11 +1,11 @@
 import { newest } from "./api.js";
 import { button, debounced, field, fill, h, select } from "./dom.js";
-import { bundleOptions, chip, failure, tag } from "./parts.js";
+import { bundleOptions, chip, failure, short, tag } from "./parts.js";
 
 // What was typed outlasts a visit to another view. The API key does not.
 const kept = { variables: {}, message: "", model: "", endpoint: null };
 
-export function playgroundView(app) {
+export function playgroundView(app, wanted) {
   const { name: product, bundles, drafts } = app.product;
   if (!bundles.length) return { element: [h("h1", "Playground"), h("p.dim", "Nothing is published yet.")] };
   const input = (key, options) => {
@@ -14,8 +14,8 @@ export function playgroundView(app) {
     return control;
   };
   kept.endpoint ??= app.overview.endpoint ?? "";
-  const bundle = select(bundleOptions(bundles), null, start);
-  const draft = select([...drafts, ["", "none"]], null, start);
+  const bundle = select(bundleOptions(bundles), bundles.find((each) => each.members.includes(wanted))?.digest, start);
+  const draft = select([...drafts, ["", "none"]], wanted || null, start);
   const speaker = select([], null, start);
   const variables = h("div.form");
   const apiKey = h("input", { type: "password", autocomplete: "off", placeholder: "not stored" });
@@ -86,6 +86,11 @@ export function playgroundView(app) {
   const model = field("Model", input("model", { placeholder: "the bundle's" }));
   const endpoint = field("OpenAI-compatible endpoint", input("endpoint", { size: 36, placeholder: "http://127.0.0.1:8000/v1" }));
   return {
+    // Where a bundle serves changes while the page is open.
+    update() {
+      const now = new Map(bundleOptions(app.product.bundles));
+      for (const option of bundle.options) fill(option, now.get(option.value) ?? `${short(option.value)} · no longer on a label`);
+    },
     element: [
       h("div.head", h("h1", "Playground"), h("span.dim", "The request as a worker assembles it. No tool is run.")),
       h("div.form", field("Bundle", bundle), field("With the draft of", draft), field("Prompt or agent", speaker)),

@@ -32,7 +32,7 @@ function contents(app) {
   const waiting = new Set(status.pending.map((each) => each.digest));
   const others = status.actions.slice(1).filter((each) => !status.pending.some((item) => item.next.summary === each.summary));
   return [
-    h("div.head", h("h1", "Status"), status.seq && h("span.dim", `${status.label}, record ${status.seq}`), fleetTag(status)),
+    h("div.head", h("h1", "Status"), status.seq && h("span.dim", `${status.label}, record ${status.seq}`), fleetTags(status)),
     failures(status),
     h(
       `div.box.${tone}`,
@@ -42,7 +42,10 @@ function contents(app) {
     others.map((each) => h("div.box", h("p", tag(...ACTIONS[each.kind]), " ", prose(each.summary)), command(each.command))),
     status.pending.length > 0 && [h("h2", `Waiting for ${status.label}`), status.pending.map((each) => pending(app, each))],
     h("h2", "Published bundles"),
-    table(["Bundle", "Version", "Where", "Actions"], bundles.map((each) => bundleRow(app, each, waiting.has(each.digest)))),
+    table(
+      ["Bundle", "Version", "Where", "Actions"],
+      [...failingBundles(app).map((each) => failingRow(app, each)), ...bundles.map((each) => bundleRow(app, each, waiting.has(each.digest)))],
+    ),
     h("h2", "Definitions"),
     table(
       ["Definition", "Owner", "Newest published", `On ${status.label}`, "Running", "Next"],
@@ -63,7 +66,24 @@ export const failures = (status) =>
       h("details", h("summary", `${status.failures.length - 1} more`), status.failures.slice(1).map((text) => h("p", prose(text)))),
   );
 
-export function fleetTag({ converged, cells }) {
+/** Each is [digest, the number of scopes in which it fails]. */
+export const failingBundles = (app) =>
+  [...Map.groupBy(Object.values(app.product.failing), (digest) => digest)].map(([digest, scopes]) => [digest, scopes.length]);
+
+export const rollBackEverywhere = (app, digest) =>
+  app.writes && button("Roll back…", () => rollBack(app, { bundle: digest }), { kind: "danger", name: `Roll back ${short(digest)} everywhere` });
+
+/** A cell from which nobody reports must not pass for a healthy one. */
+export function fleetTags(status) {
+  const unheard = status.converged === null ? 0 : status.cells.filter((cell) => !cell.workers.length).length;
+  return [
+    driftTag(status),
+    unheard > 0 && tag(`No report from ${counted(unheard, "cell")}`, "warn"),
+    status.silent.length > 0 && tag(counted(status.silent.length, "silent worker"), "warn"),
+  ];
+}
+
+function driftTag({ converged, cells }) {
   const drifted = cells.filter((cell) => cell.drift === "drifted").length;
   if (drifted) return tag(`Drift in ${counted(drifted, "cell")}`, "bad");
   if (converged === null) return tag("Workers unknown: none named");
@@ -95,11 +115,17 @@ function pending(app, each) {
   );
 }
 
+const failingRow = (app, [digest, count]) => [
+  chip(digest),
+  tag("fails verification", "bad"),
+  `${app.product.status.label}, ${counted(count, "scope")}`,
+  rollBackEverywhere(app, digest),
+];
+
 function bundleRow(app, { digest, version: name, where }, isWaiting) {
   const scopes = app.product.status.cells.flatMap((cell) => [cell, ...cell.tenants]);
   const served = scopes.some((scope) => [scope.bundle_digest, scope.canary?.bundle_digest].includes(digest));
-  const back = { kind: "danger", name: `Roll back ${short(digest)} everywhere` };
-  const actions = [!isWaiting && forward(app, digest), app.writes && served && button("Roll back…", () => rollBack(app, { bundle: digest }), back)];
+  const actions = [!isWaiting && forward(app, digest), served && rollBackEverywhere(app, digest)];
   return [chip(digest), name, where, h("div.row", actions)];
 }
 
@@ -113,12 +139,13 @@ function definitionRow(app, each) {
       h("span.dim", ` ${counted(item.workers.length, "worker")} `),
       item.source !== "published" && tag(item.source ?? "source unknown", "warn"),
     );
+  const failing = Object.keys(app.product.failing).length;
   const key = { href: `#drafts/${encodeURIComponent(name)}`, "data-key": name };
   return [
     [each.published ? h("a", key, name) : name, app.product.drafts.includes(name) && [" ", tag("draft", "warn")]],
     each.owner === "operator" ? tag(`operator, version ${each.owner_version}`, "info") : tag(each.owner),
     [each.published && version(each.published), each.ships !== "published" && [" ", tag(each.ships === "code" ? "only in code" : "in no bundle")]],
-    (each.labels[app.product.status.label] ?? []).map(onLabel),
+    [(each.labels[app.product.status.label] ?? []).map(onLabel), failing > 0 && tag(`unverified in ${counted(failing, "scope")}`, "bad")],
     each.running ? each.running.map(running) : h("span.dim", "unknown"),
     h("span", { title: each.next.summary }, each.next.kind === "nothing" ? h("span.dim", "nothing") : tag(...ACTIONS[each.next.kind])),
   ];
