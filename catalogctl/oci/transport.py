@@ -10,6 +10,7 @@ from typing import NamedTuple
 from urllib3 import exceptions
 from urllib3.util import Url
 
+from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import Denied, Unreachable
 from catalogctl.oci.connections import Connections
 from catalogctl.oci.parallel import PerProcess
@@ -17,6 +18,7 @@ from catalogctl.oci.patience import Patience
 from catalogctl.oci.reply import Reply, origin_of, place_of, quotable
 
 _MAX_REDIRECTS = 5
+_ATTEMPTS_IF_ENDLESS = 3  # Each reads up to the limit.
 _PASSING_STATUSES = frozenset({408, 429, *range(500, 600)}) - {501, 505}
 _TRY_AGAIN = "Check the registry and the network, then run the command again."
 
@@ -37,6 +39,18 @@ class _Failure(NamedTuple):
     attempts: int
     hint: str = _TRY_AGAIN
     retry_after: float = 0.0
+
+
+def _broken_off_or_endless(request: Request, reply: Reply) -> _Failure | None:
+    """Such bytes say nothing about what is stored, and a writer would pass over or replace it as damaged."""
+    if request.method != "GET" or reply.status != 200 or "Content-Length" in reply.headers:
+        return None
+    if len(reply.body) > request.limit:
+        return _Failure(f"the answer does not end within its limit of {request.limit:,} bytes", _ATTEMPTS_IF_ENDLESS)
+    digest = reply.headers.get("Docker-Content-Digest", "")
+    if "Transfer-Encoding" not in reply.headers and is_digest(digest) and digest != digest_of(reply.body):
+        return _Failure("the answer was cut short", _ATTEMPTS_IF_ENDLESS)
+    return None
 
 
 class Transport:
@@ -90,7 +104,7 @@ class Transport:
             return self._diagnose(error)
         reply = Reply(*answer, request.url, request.authorization)
         if reply.status not in _PASSING_STATUSES:
-            return reply
+            return _broken_off_or_endless(request, reply) or reply
         wait = reply.retry_after
         return _Failure(
             f"the registry answered {reply.status if request.secret_body else reply.explain()}",

@@ -11,7 +11,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Malformed, TagRefused, Tampered, Unreachable
 from catalogctl.model.manifest import MANIFEST_TYPE
 from catalogctl.oci import paging, transport
-from catalogctl.oci.connections import MAX_CONNECTIONS
+from catalogctl.oci.connections import MAX_CONNECTIONS, Connections
 from catalogctl.oci.content import MissingContent
 from catalogctl.oci.open import open_store
 from catalogctl.oci.registry import SMALL_BLOB_BYTES
@@ -135,13 +135,22 @@ def test_endless_lists_are_refused(fake_registry, client, monkeypatch):
 def test_endless_bodies_are_refused(fake_registry, client, stored):
     put_artifact(stored, ONE, "v1")
     fake_registry.inject("endless", times=None)
-    with pytest.raises(Malformed, match="limit of 4 MiB"):
+    with pytest.raises(Unreachable, match="does not end within its limit of 4,194,304 bytes"):
         client.get_manifest("v1")
-    with pytest.raises(Tampered, match="has more"):
+    with pytest.raises(Unreachable, match="does not end within its limit of 3 bytes"):
         client.get_blob(digest_of(b"one"), 3)
-    with pytest.raises(Malformed, match="limit of 64 MiB"):
+    with pytest.raises(Unreachable, match="does not end within its limit of 67,108,864 bytes"):
         client.tags()
     fake_registry.reset()
+    fake_registry.inject("endless")
+    assert client.get_manifest("v1") == ONE.manifest
+
+
+def test_a_cut_answer_without_a_length_is_not_taken_for_damaged_content(client, stored, monkeypatch):
+    put_artifact(stored, ONE, "v1")
+    answers = iter([(200, {"Docker-Content-Digest": ONE.digest}, ONE.manifest[:50])])
+    exchange = Connections.exchange
+    monkeypatch.setattr(Connections, "exchange", lambda *request: next(answers, None) or exchange(*request))
     assert client.get_manifest("v1") == ONE.manifest
 
 
