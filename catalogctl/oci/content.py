@@ -23,6 +23,15 @@ class MissingContent(Unreachable):
         )
 
 
+class ReadsLag(Unreachable):
+    def __init__(self, what: str, *, place: str | None = None) -> None:
+        super().__init__(
+            f"the registry's reads lag: it does not show {what}, which it has just accepted",
+            place=place,
+            hint="Set `settle` in catalog.yaml, or CATALOG_SETTLE, to more seconds than it lags, and run this again.",
+        )
+
+
 def is_tag(text: str) -> bool:
     return _TAG.fullmatch(text) is not None
 

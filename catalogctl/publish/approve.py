@@ -1,14 +1,17 @@
 """Approving a bundle for a label. The same statement is that role's review of its toolset."""
 
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
 from catalogctl.model.value import Value
-from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.oci.transfer import read_blob
+from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.move import Mover
+from catalogctl.reader.content import Content
 from catalogctl.reader.discovery import discover
 from catalogctl.reader.reader import Reader
-from catalogctl.signing.envelope import Envelope
+from catalogctl.signing.envelope import Envelope, referrer
 from catalogctl.trust.facts import Evidence
 from catalogctl.trust.gates import tools_to_review
 from catalogctl.trust.policy import Party
@@ -66,21 +69,37 @@ def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
     found = discover(content, [bundle.digest], lambda found: any(map(same, found)))
     _warn_if_idle(reader, bundle, role, label, approver, found)
 
-    def has_review(items: list[Evidence]) -> bool:
-        return any(own(item, toolset.digest) for item in items)
+    def review_in(items: list[Evidence]) -> Evidence | None:
+        return next((item for item in items if own(item, toolset.digest)), None)
 
     # Sought apart, as one search keeps only one of a statement's attachments.
-    reviewed = reviews and has_review(discover(content, [toolset.digest], has_review))
-    if (earlier := next(filter(same, found), None)) and (reviewed or not reviews):
+    reviewed = review_in(discover(content, [toolset.digest], lambda items: bool(review_in(items)))) if reviews else None
+    earlier, repository = next(filter(same, found), None), reader.store.repository(product)
+    for subject, item in ((bundle.digest, earlier), (toolset.digest, reviewed)):
+        if item and not mover.dry_run:
+            list_again(repository, content, subject, item)
+    if earlier and (reviewed or not reviews):
         return Approval(approver, earlier.statement.digest, changed=False)
     if mover.dry_run or mover.signer is None:
         return Approval(approver, None, changed=True)
     subjects = [bundle.artifact.descriptor, toolset.artifact.descriptor]
-    attachments = signed_attachments(mover.signer, subjects, wanted.type, wanted)
-    # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
-    attach(reader.store.repository(product), attachments if reviews and not reviewed else attachments[:1])
+    # A stopped run can attach it to the bundle alone. A second statement would outlive the revocation of that one.
+    review = _attached_to(content, earlier, subjects[1]) if earlier and own(earlier, toolset.digest) else None
+    if review and review.digest not in policy.revoked:
+        attachments = [(toolset.digest, review)]
+    else:
+        # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
+        attachments = signed_attachments(mover.signer, subjects, wanted.type, wanted)
+        attachments = attachments if reviews and not reviewed else attachments[:1]
+    if not attach(repository, attachments):
+        reader.warn(unlisted_warning(product, "approval"))
     statement = Statement.read(Envelope.read(attachments[0][1].blobs[-1]).payload)
     return Approval(approver, statement.digest, changed=True)
+
+
+def _attached_to(content: Content, approval: Evidence, subject: Descriptor) -> Artifact:
+    layer = parse_manifest(content.manifest(approval.digest, "the approval")).layers[0]
+    return referrer(read_blob(content.repository, layer), ApprovalPredicate.type, subject)
 
 
 def _warn_if_idle(

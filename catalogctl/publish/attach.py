@@ -10,8 +10,10 @@ from catalogctl.model.tags import evidence_tag
 from catalogctl.oci.referrers import index_referrers
 from catalogctl.oci.store import Repository
 from catalogctl.oci.transfer import put_artifact
+from catalogctl.reader.content import Content
 from catalogctl.signing.envelope import index_entry, referrer
 from catalogctl.signing.signer import Signer
+from catalogctl.trust.facts import Evidence
 
 # A subject's digest, and the artifact that attaches a statement to it.
 Attachment = tuple[str, Artifact]
@@ -22,6 +24,21 @@ def signed_attachments(
 ) -> list[Attachment]:
     envelope = signer.sign(build_statement([subject.digest for subject in subjects], predicate_type, predicate))
     return [(subject.digest, referrer(envelope, predicate_type, subject)) for subject in subjects]
+
+
+def list_again(repository: Repository, content: Content, subject: str, earlier: Evidence) -> bool:
+    """A run that was stopped can leave a statement with its tag, but out of the list that other tools read."""
+    if any(entry.digest == earlier.digest for entry in content.referrers(subject)):
+        return True
+    entry = index_entry(content.manifest(earlier.digest, "the evidence"))
+    return index_referrers(repository, subject, [entry])
+
+
+def unlisted_warning(product: str, what: str) -> str:
+    return (
+        f"The registry would not update a list of referrers in {product}. catalogctl finds the new {what} all the "
+        "same; other tools do not."
+    )
 
 
 def attach(repository: Repository, attachments: Sequence[Attachment]) -> bool:

@@ -13,7 +13,7 @@ from catalogctl.model.statement import EvalPredicate, Statement, build_statement
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value
 from catalogctl.oci.transfer import put_artifact
-from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
 from catalogctl.publish.evals.run import Run, Tally
 from catalogctl.publish.move import party_in_role
@@ -76,15 +76,14 @@ def attest(
     if not (stored or dry_run):
         put_artifact(repository, result, content_tag(KIND, result.digest))
     if earlier:
+        if not dry_run:
+            list_again(repository, content, bundle.digest, earlier)
         return Attested(predicate, earlier.statement.digest, not stored)
     if dry_run:
         return Attested(predicate, None, True)
     assert signer
     if not attach(repository, signed_attachments(signer, [bundle.artifact.descriptor], predicate.type, predicate)):
-        reader.warn(
-            f"The registry would not update a list of referrers in {product}. catalogctl finds the new statement all "
-            "the same; other tools do not."
-        )
+        reader.warn(unlisted_warning(product, "statement"))
     return Attested(predicate, Statement.read(build_statement([bundle.digest], predicate.type, predicate)).digest, True)
 
 

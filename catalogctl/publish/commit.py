@@ -11,6 +11,7 @@ from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import RecordPredicate, build_statement
 from catalogctl.model.tags import record_signature_tag, record_tag
 from catalogctl.model.value import replace
+from catalogctl.oci.content import ReadsLag
 from catalogctl.oci.referrers import index_referrers
 from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach
@@ -23,6 +24,7 @@ from catalogctl.signing.envelope import index_entry, referrer, subject_and_envel
 
 MAX_ATTEMPTS = 60
 _PATIENCE_POLLS = 7
+_MAX_UNSEEN_CLAIMS = 2
 _FIRST_PAUSE_SECONDS = 0.025
 _MAX_PAUSE_SECONDS = 0.5
 
@@ -48,9 +50,19 @@ class _Writer:
         # The records that make this move. Whichever lands, the others never can: each is built on a head without them.
         self._written: list[Record] = []
         self._contended = False
+        self._unseen_claims = 0
         self._unkept = move.kept
 
     def run(self) -> list[Moved]:
+        try:
+            return self._take_rounds()
+        except Unreachable as error:
+            error.place = error.place or str(self._move.ref)
+            if self._written:
+                error.hint = f"The move may or may not land. {error.hint or 'Run it again.'}"
+            raise
+
+    def _take_rounds(self) -> list[Moved]:
         head = self._move.start
         for attempt in range(MAX_ATTEMPTS):
             head = self._wait_for_others(head, attempt)
@@ -68,7 +80,7 @@ class _Writer:
         cause, place = f"other writers took {MAX_ATTEMPTS} rounds in a row", str(self._move.ref)
         # A conflict promises that the move never lands.
         if self._written:
-            raise Unreachable(cause, place=place, hint="The move may or may not land. Run it again.")
+            raise Unreachable(cause, place=place, hint="Run it again.")
         raise Conflict(cause, place=place, hint="Nothing was changed. Run it again.")
 
     def _read(self) -> Head:
@@ -116,7 +128,13 @@ class _Writer:
         if not self._move.kept:
             # A claim names the empty blob, which is there wherever a bundle is.
             self._repository.put_blob(EMPTY_BLOB)
-        return take_round(self._repository, self._chain.rounds, seq)
+        try:
+            return take_round(self._repository, self._chain.rounds, seq)
+        except ReadsLag:
+            self._unseen_claims += 1
+            if self._unseen_claims == _MAX_UNSEEN_CLAIMS:
+                raise
+            return False
 
     def _keep(self) -> None:
         def keep(tag: str) -> None:

@@ -16,7 +16,7 @@ from catalogctl.model.value import Value
 from catalogctl.oci.referrers import index_referrers, too_many_referrers
 from catalogctl.oci.store import Repository, Store
 from catalogctl.oci.transfer import put_artifact, read_blob
-from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
 from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
 from catalogctl.publish.move import party_in_role
 from catalogctl.reader.content import Content
@@ -196,10 +196,7 @@ class _ProductPush:
         last = len(subjects) if self._tagged_before else 0
         indexed = [attach(self._repository, batch) for batch in (attachments[last:], attachments[:last])]
         if not all(indexed):
-            self._publisher.warn(
-                f"The registry would not update a list of referrers in {self._product}. catalogctl finds the new "
-                "signatures all the same; other tools do not."
-            )
+            self._publisher.warn(unlisted_warning(self._product, "signatures"))
 
     def _is_stored(self, bundle: Bundle) -> bool:
         """Read in full, so that a push mends what was lost or altered."""

@@ -4,6 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import NotFound, VerificationError
+from catalogctl.model.refs import DigestRef
+from catalogctl.model.tags import content_tag
+from catalogctl.oci.content import ReadsLag
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Moved, Mover
 from catalogctl.publish.promote import Promotion, Wish, plan_promotion
@@ -21,4 +25,15 @@ def promote_all(mover: Mover, targets: Sequence[Target], just_pushed: Sequence[B
     promotions = [
         Promotion(product, label, tuple(its), about_to_be_signed=unsigned) for (product, label), its in wishes.items()
     ]
-    return carry_out(mover, mover.reader.store.gather(partial(plan_promotion, mover, item) for item in promotions))
+    reader, written = mover.reader, () if mover.dry_run else just_pushed
+    if written and reader.settle:
+        reader.sleep(reader.settle)
+    try:
+        moves = reader.store.gather(partial(plan_promotion, mover, item) for item in promotions)
+    except (NotFound, VerificationError):
+        # A bundle's tag is the last thing that a push writes.
+        for bundle in written:
+            if not reader.store.repository(bundle.product).has_manifest(content_tag("bundle", bundle.digest)):
+                raise ReadsLag("the bundle", place=str(DigestRef(bundle.product, bundle.digest))) from None
+        raise
+    return carry_out(mover, moves)

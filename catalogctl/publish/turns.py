@@ -6,6 +6,7 @@ from functools import partial
 from catalogctl.model.errors import TagRefused
 from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
 from catalogctl.model.tags import claim_tag, door_tag
+from catalogctl.oci.content import ReadsLag
 from catalogctl.oci.store import Repository
 from catalogctl.reader.rounds import Rounds
 
@@ -22,7 +23,10 @@ def take_round(repository: Repository, rounds: Rounds, seq: int) -> bool:
         return False
     if rounds.settle:
         rounds.sleep(rounds.settle)
-    return repository.get_manifest(claim) == own_claim
+    standing = repository.get_manifest(claim)
+    if standing is None:
+        raise ReadsLag(f"the tag {claim}")
+    return standing == own_claim
 
 
 def close_gaps(repository: Repository, label: str, rounds: range) -> None:

@@ -11,7 +11,7 @@ from catalogctl.model.record import Record
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import content_tag, door_tag, evidence_tag, record_signature_tag, record_tag
 from catalogctl.model.value import Value, replace
-from catalogctl.oci.content import RESTORE_HINT, media_type_of
+from catalogctl.oci.content import RESTORE_HINT, ReadsLag, media_type_of
 from catalogctl.oci.referrers import index_referrers, list_referrers
 from catalogctl.oci.store import Store
 from catalogctl.publish.copy.graph import Graph
@@ -314,6 +314,8 @@ class _ProductCopy:
                 put_door(seq)
             else:
                 target.put_manifest(records[seq], record_tag(label, seq))
+        if (records or doors) and self._reader.settle:
+            self._reader.sleep(self._reader.settle)
         self._finish(rounds)
 
     def _other_records(self, rounds: _Rounds, known: Iterable[int]) -> dict[int, bytes]:
@@ -336,12 +338,15 @@ class _ProductCopy:
 
     def _finish(self, rounds: _Rounds) -> None:
         mirrored, head = self._mirrored(rounds.chain.label), rounds.head
-        found = mirrored.head()
+        seen = mirrored.find()
+        if seen.seq < head.seq:
+            raise ReadsLag(f"record {head.seq} of {mirrored.ref}", place=self._place)
+        found = mirrored.verified(seen)
         if not (found.record and mirrored.content.descends(found.record, head.pointer)):
             raise Conflict(
                 f"{mirrored.ref} does not read back as record {head.seq}",
                 place=self._place,
-                hint="Someone else writes there, or its reads lag. Run the copy again.",
+                hint="Someone else writes there. Run the copy again.",
             )
         if rounds.settled and found.record.digest == head.digest and not found.hinted:
             try:
