@@ -1,0 +1,23 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.faults.trial")
+
+from tests.faults.launcher import Launcher  # noqa: E402
+from tests.faults.scenarios import Stage  # noqa: E402
+from tests.faults.trial import Ground  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def stage(tmp_path_factory):
+    return Stage(tmp_path_factory.mktemp("stage"))
+
+
+@pytest.fixture(scope="session")
+def directories(stage):
+    return Ground(stage, stage.folder, lambda name: str(stage.folder / name))
+
+
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    with Launcher(tmp_path_factory.mktemp("launcher")) as launcher:
+        yield launcher
