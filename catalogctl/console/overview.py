@@ -101,7 +101,7 @@ def _bundles(visit: Visit, status: ProductStatus) -> list[dict[str, Any]]:
     except VerificationError:
         pass  # The status lists it.
     for pending in status.pending:
-        if pending.published and pending.digest:
+        if pending.published and pending.digest and pending.next.kind != "fix":
             where.setdefault(pending.digest, "waiting")
     bundles = map(reader.content(product).bundle, where)
     return [

@@ -229,7 +229,8 @@ def test_a_revoked_bundle_shows_as_failing_and_can_be_rolled_back(tmp_path, page
     with console(shop, *key("pager")) as pager:
         page.goto(pager.link)
         expect(page.get_by_role("heading", name="Verification fails")).to_be_visible()
-        expect(page.get_by_role("row").filter(has_text="fails verification")).to_contain_text(revoked[7:19])
+        expect(page.get_by_role("row").filter(has_text=revoked[7:19])).to_contain_text("fails verification")
+        expect(page.get_by_role("button", name=named("Promote", revoked))).to_have_count(0)
         expect(page.get_by_role("row").filter(has_text=TOOLSET)).to_contain_text("unverified in 3 scopes")
         visit(page, "Map")
         expect(page.get_by_role("button", name=re.compile(f"{revoked[7:19]}.*fails verification"))).to_have_count(3)
@@ -348,3 +349,12 @@ def test_skills_and_agents_by_keyboard_alone_with_no_checkout(tmp_path, page):
         choose("button", "Publish")
         expect(page.locator("#notice")).to_contain_text("Nothing serves it yet")
         assert page.locator("#notice .chip").get_attribute("title") != pushed["digest"]
+
+
+def test_cells_and_workers_that_say_nothing_are_counted(tmp_path, page, fake_registry):
+    with console(make_shop(tmp_path), "--worker", fake_registry.url) as desk:
+        page.goto(desk.link)
+        for view in ("Status", "Map"):
+            visit(page, view)
+            expect(page.get_by_role("heading", name=view)).to_be_visible()
+            expect(page.locator(".head .warn")).to_contain_text(["No report from 3 cells", "1 silent worker"])

@@ -108,7 +108,7 @@ function pending(app, each) {
       tag(...ACTIONS[each.next.kind]),
       h("span", origin),
       each.scopes.length > 0 && h("span.dim", "for ", some(each.scopes)),
-      h("span.row.end", each.published && forward(app, each.digest, each.scopes)),
+      h("span.row.end", each.published && each.next.kind !== "fix" && forward(app, each.digest, each.scopes)),
     ),
     each.next.kind !== "gate" && !repeats && [h("p", prose(each.next.summary)), command(each.next.command)],
     each.published && each.gates.length > 0 && h("ul.changes", each.gates.map(gate)),
