@@ -11,7 +11,7 @@ from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredica
 from catalogctl.model.times import format_instant
 from catalogctl.trust.facts import Case, Evidence, SignedRecord
 from catalogctl.trust.gates import approval_refusal, eval_refusal
-from catalogctl.trust.policy import BUILDER, PUBLISHER, Policy
+from catalogctl.trust.policy import BUILDER, OPERATOR, PUBLISHER, Policy
 
 
 class PromotionDocument(Document):
@@ -96,6 +96,8 @@ def _not_counted(policy: Policy, case: Case, item: Evidence) -> str | None:
     if said:
         return approval_refusal(policy, case, item, said.role, may_be_mover=said.bundle != bundle.digest)
     if item.statement.about(bundle.digest, SIGNATURE):
+        if case.edit and item.party.names & case.edit.editors:
+            return item.refusal(policy, product, OPERATOR)
         return item.refusal(policy, product, PUBLISHER)
     if any(item.statement.about(digest, SIGNATURE) for digest in bundle.outside_digests.values()):
         return item.refusal(policy, product, BUILDER)
