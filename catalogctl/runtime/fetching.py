@@ -2,10 +2,11 @@
 
 import copy
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import partial
 
 from catalogctl.model.errors import CatalogError, VerificationError
-from catalogctl.model.names import CANARY, split_scope
+from catalogctl.model.names import CANARY, OWNERS, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
 from catalogctl.oci.store import Store
@@ -68,6 +69,11 @@ def fetch(
     )
     if (holds := judge(reader, ref, basis, cells).holds) is not None:
         basis = replace(basis, holds=tuple(sorted(holds)))
+    if any(name.partition(".")[0] == OWNERS for name in recording.used):
+        # A start without the registry has no memory, so it begins at this tag, which in the store may be behind.
+        with suppress(VerificationError):
+            if owners := reader.head(ref.product, OWNERS).record:
+                recording.used[OWNERS] = owners.artifact.manifest
     recording.disconnect()
     heads = {ref.label: head, **({name: other} if name and isinstance(other, Head) else {})}
     return Fetched(reader, recording, basis, cells, heads, other if isinstance(other, CatalogError) else None)
