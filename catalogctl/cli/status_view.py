@@ -40,11 +40,22 @@ def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bo
         out.line(("Nothing to publish or promote.", "bold"), f" What runs is not known for {some_of(unknown)}.")
     for action in by_urgency(owners):
         _show_action(out, action, owners[action])
+    quiet: list[list[Span]] = []
     for product in products:
+        name, rows = (
+            f"{product.product}:{product.label}",
+            list(_scope_rows(product.cells, in_doubt=bool(product.silent))),
+        )
+        if not in_full and _is_quiet(product, rows):
+            quiet.append([OK, name, rows[0][1], (_fleet(product), "dim")])
+            continue
         out.line()
-        out.line((f"{product.product}:{product.label}", "bold"), (f"  {_fleet(product)}", "dim"))
-        out.table(_scope_rows(product.cells, in_doubt=bool(product.silent)), indent=2)
+        out.line((name, "bold"), (f"  {_fleet(product)}", "dim"))
+        out.table(rows, indent=2)
         _show_definitions(out, product, in_full)
+    if quiet:
+        out.line()
+        out.table(quiet)
     out.line()
     spare = set.intersection(
         *({(it.kind, it.id) for it in each.definitions if it.ships == "no-bundle"} for each in products)
@@ -53,6 +64,12 @@ def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bo
         out.line(("In no bundle: ", "dim"), some_of([f"{kind}/{id}" for kind, id in sorted(spare)], 12))
     for note in dict.fromkeys(note for product in products for note in product.notes):
         out.line((note, "dim"))
+
+
+def _is_quiet(product: ProductStatus, rows: Sequence[Sequence[Span]]) -> bool:
+    """Whether one line says it all: one bundle everywhere, all owned by code, and nothing to do or remark on."""
+    plain = [(row[0], row[-1][0]) for row in rows] == [(OK, "")]
+    return plain and not product.actions and all(each.owner == "code" for each in product.definitions)
 
 
 def _show_action(out: Terminal, action: Action, products: Sequence[ProductStatus]) -> None:

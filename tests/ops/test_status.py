@@ -228,3 +228,18 @@ def test_the_text_is_no_surer_than_the_workers(shop):
         assert "Nothing to do" in shop("status", "--worker", worker.url).out
     text = shop("status", "--worker", worker.url).out
     assert ("not converged" in text, "✓" in text) == (True, False)
+
+
+def test_a_product_that_needs_nothing_takes_one_line(shop):
+    second = shop.read(f"bundles/{BUNDLE}.yaml")
+    second["metadata"] = {"name": "second", "labels": {"catalog.corp/cell": "us-east"}}
+    second["spec"] = {key: second["spec"][key] for key in ("weightDigest", "servingImage")} | {"prompt": "second"}
+    (shop.cwd / "bundles" / "second.json").write_text(json.dumps(second))
+    (shop.cwd / "prompts" / "second.md").write_text("Be brief.\n")
+    shop("push", "second", "--key", "keys/ci.key")
+    shop("promote", "second", "--to", "production")
+    shop.release()
+    shop.edit_prompt("Be kind.")
+    lines = shop("status").out.splitlines()
+    assert [line.split()[:2] for line in lines if "second" in line] == [["✓", "second:production"]]
+    assert any(line.startswith("  prompt/support-system") for line in lines)
