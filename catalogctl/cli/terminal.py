@@ -18,6 +18,8 @@ OK: Span = ("✓", "green")
 FAILED: Span = ("✗", "bold red")
 UNCHANGED: Span = ("=", "dim")
 
+# Else a pass and a failure would both show as "?".
+_ASCII_MARKS = str.maketrans({"✓": "+", "✗": "x", "→": "->"})
 _JOINERS = "\u200c\u200d"
 _NARROWEST_PROSE = 32
 _CONTINUATION = 5
@@ -93,6 +95,8 @@ class Terminal:
         # CI systems read these as commands.
         line = re.sub(r"^(\s*):(?=:)", r"\1\\:", line.rstrip()).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
         encoding = self._stream.encoding or "utf-8"
+        if not encoding.lower().startswith("utf"):
+            line = line.translate(_ASCII_MARKS)
         self._stream.write(line.encode(encoding, "replace").decode(encoding) + "\n")
 
     def _rich(self) -> "Console":
