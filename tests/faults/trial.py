@@ -91,6 +91,8 @@ class Trial:
         results = self._read("verify", "--all", "--product", PRODUCT, *options).get("results", ())
         labels = {}
         for result in results:
+            if result["ok"] and not result["bundle_digest"]:
+                continue  # The history of a label that serves nothing.
             labels.setdefault(result["ref"].rpartition(":")[2], set()).add(
                 (result["ref"], result["ok"], result["bundle_digest"])
             )
