@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.digests import digest_of
+from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type, parse_manifest
 from catalogctl.model.record import Record
@@ -106,13 +106,15 @@ def test_a_signed_record_of_any_shape_is_read_or_refused(history, chance):
             command()
 
 
-@fuzz(40)
+@fuzz(50)
 def test_a_signed_statement_of_any_shape_counts_only_for_what_it_names(history, chance):
     world = history()
     head = world.head()
     tag = record_signature_tag(head.digest)
     payload = signed_envelope(world).payload
-    changed = changed_json(chance, payload, ("name", "annotations", "authors"))
+    # Most changes of the whole fail on shape alone, so half go to what binds the statement to its record.
+    part = payload if chance.random() < 0.5 else b'{"sha256":"%s"}' % hex_of(head.digest).encode()
+    changed = payload.replace(part, changed_json(chance, part, ("name", "annotations", "authors")))
     signature = referrer(world.keys["on-call"].sign(changed), RecordPredicate.type, head.artifact.descriptor)
     put_artifact(world.repo, signature, tag)
     if US in verified(world):
@@ -131,8 +133,13 @@ def signed_envelope(world):
 def test_a_changed_envelope_verifies_only_with_its_own_payload_and_key(history, chance):
     world = history()
     genuine, keys = signed_envelope(world), [signer.principal for signer in world.keys.values()]
+    if chance.random() < 0.3:
+        payloads = genuine.payload, changed_json(chance, genuine.payload)
+        data = genuine.data.replace(*map(base64.b64encode, payloads))
+    else:
+        data = changed_json(chance, genuine.data, ("certificate", "keyid"))
     with refusing(VerificationError):
-        envelope = Envelope.read(changed_json(chance, genuine.data, ("certificate", "keyid")))
+        envelope = Envelope.read(data)
         if key := envelope.signing_key(keys):
             assert (key, envelope.payload) == (world.keys["on-call"].principal, genuine.payload)
 
