@@ -78,12 +78,6 @@ def _grounds(reader: Reader, asked: OneRecord, record: Record) -> dict[str, Any]
         failures += [Failure.of(verdict.error)] if verdict.error else []
         if verdict.case:
             evidence |= {item.statement_digest: item for item in evidence_documents(reader.policy, verdict.case)}
-            # An edit rests on its operator's signature, so the check of it has the last word.
-            accepted = next((check for check in verdict.checks if check.name == "signature" and check.ok), None)
-            if accepted and (edit := verdict.case.edit):
-                for digest, item in evidence.items():
-                    if (item.summary, item.signer) == ("signed the bundle", str(edit.record.signature.party)):
-                        evidence[digest] = msgspec.structs.replace(item, summary=accepted.detail, not_counted=None)
     return {"evidence": list(evidence.values()), "failures": failures}
 
 
