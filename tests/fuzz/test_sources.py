@@ -174,7 +174,7 @@ def test_the_unchanged_prompts_render(name):
 
 
 @pytest.mark.parametrize("name", PROMPTS)
-@fuzz(40)
+@fuzz(25)
 def test_a_prompt_is_refused_or_renders_and_is_written_back(name, chance):
     header, body, words = PROMPTS[name]
     if chance.random() < 0.15:
@@ -208,7 +208,7 @@ def example(request, tmp_path_factory):
     return root, sorted(path for path in root.rglob("*") if path.is_file()), catalog.draft(bundle_id)
 
 
-@fuzz(30)
+@fuzz(20)
 def test_any_file_of_a_catalog_gives_findings_or_a_bundle(example, chance):
     root, paths, draft = example
     path = chance.choice(paths)

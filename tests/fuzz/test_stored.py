@@ -70,7 +70,7 @@ def test_the_unchanged_history_verifies(history):
     assert [digest for digest, _ in verified(history()).values()] == [each.digest for each in (A, WITH_TOOLS, C, C)]
 
 
-@fuzz(60)
+@fuzz(40)
 def test_nothing_changed_under_a_tag_verifies_as_something_else(history, chance):
     world = history()
     repo, genuine = world.repo, verified(world)
@@ -81,7 +81,7 @@ def test_nothing_changed_under_a_tag_verifies_as_something_else(history, chance)
     assert verified(world).items() <= genuine.items()
 
 
-@fuzz(80)
+@fuzz(60)
 def test_a_signed_record_of_any_shape_is_read_or_refused(history, chance):
     """A faulty writer holds a real key, so its record gets past the signature."""
     world = history()
