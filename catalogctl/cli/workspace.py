@@ -35,18 +35,27 @@ _MAY_BE_EMPTY = ("reason", "sticky")
 
 class Workspace:
     def __init__(self, ctx: typer.Context) -> None:
-        self._options: dict[str, Any] = ctx.params
-        self._invocation: Invocation = ctx.obj
-        self._invocation.as_json = bool(ctx.params.get("as_json"))
-        self._progress: Text | None = None
-        self._steps = 0
-        self.warn = self._invocation.warn
-        self.dry_run = bool(ctx.params.get("dry_run"))
+        self._start(ctx.params, ctx.obj)
         # In a script, `--from "$UNSET"` must not mean the same as no --from.
         for parameter in ctx.command.params:
             if ctx.params.get(parameter.name or "") == "" and parameter.name not in _MAY_BE_EMPTY:
                 name = parameter.opts[-1] if parameter.opts[-1].startswith("-") else parameter.metavar
                 raise UsageError(f"{name} is empty", hint="Give it a value. In a script, a variable may be unset.")
+
+    def _start(self, options: dict[str, Any], invocation: Invocation) -> None:
+        self._options, self._invocation = options, invocation
+        invocation.as_json = bool(options.get("as_json"))
+        self._progress: Text | None = None
+        self._steps = 0
+        self.warn, self.warnings = invocation.warn, invocation.warnings
+        self.dry_run = bool(options.get("dry_run"))
+
+    def anew(self, signer: "Signer | None", reason: str = "") -> "Workspace":
+        """A dry run in a command that keeps running. It shares store and fleet, and reads all else again."""
+        fresh = object.__new__(Workspace)
+        fresh._start(self._options | {"reason": reason, "dry_run": True}, Invocation([]))
+        fresh.store, fresh.fleet, fresh.signer = self.store, self.fleet, signer
+        return fresh
 
     @cached_property
     def catalog(self) -> Catalog | None:
@@ -103,7 +112,7 @@ class Workspace:
         if self.policy_path is None:
             raise Untrusted(
                 "there is no trust policy, so nothing can be verified",
-                hint="Name one with --trust or CATALOG_TRUST, or put trust.yaml in the catalog.",
+                hint="Name one with --trust or CATALOG_TRUST, or run `catalogctl init` in the catalog.",
             )
         return load_policy(self.policy_path)
 

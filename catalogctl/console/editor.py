@@ -1,16 +1,14 @@
 """A definition as source text, and a draft of it as a member of a bundle."""
 
-import json
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from catalogctl.cli.changes import diff_document
 from catalogctl.console.drafts import Drafts, SavedDraft
 from catalogctl.console.visit import Digest, Question, Visit
 from catalogctl.diff.bundles import diff_bundles
+from catalogctl.lint.bundles import catalog_of
 from catalogctl.lint.finding import Finding
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.bundle import Bundle
@@ -18,9 +16,7 @@ from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.model.member import Member
 from catalogctl.model.times import utc_now
 from catalogctl.reader.owners import Name
-from catalogctl.source.catalog import Catalog
 from catalogctl.source.export import bundle_files, member_files
-from catalogctl.source.settings import SETTINGS_FILE
 
 
 class Definition(Question, frozen=True):
@@ -44,9 +40,9 @@ class Editing:
         kind, _, id = definition.partition("/")
         self._visit, self._definition = visit, definition
         self.name: Name = (kind, id)
-        self.drafts = Drafts(visit.store.location, product)
+        self.drafts = Drafts(visit.workspace.store.location, product)
         self.published = visit.published(product, digest)
-        owned = visit.reader.owners(product).current
+        owned = visit.workspace.reader.owners(product).current
         self.owned = owned.get(self.name)
         self.newest = self.published.with_members(item.versions[-1] for item in owned.values())
         member = self.newest.member(kind, id)
@@ -64,13 +60,7 @@ class Editing:
         replaced = member_files(self.member)
         files = {name: data for name, data in bundle_files(self.newest).items() if name not in replaced}
         files |= self._files_around(texts) | {name: text.encode() for name, text in texts.items()}
-        listed = [{"fingerprint": key, "reason": why} for key, why in self._visit.lint_exceptions.items()]
-        files[SETTINGS_FILE] = json.dumps({"lint": {"exceptions": listed}}).encode()
-        with TemporaryDirectory(prefix="catalogctl-") as folder:
-            for name, data in files.items():
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).write_bytes(data)
-            catalog = Catalog(Path(folder))
+        with catalog_of(files, self._visit.lint_exceptions) as catalog:
             findings = lint_drafts(catalog, [self.newest.product])
             if any(finding.severity == "error" for finding in findings):
                 return None, findings
@@ -113,13 +103,13 @@ def source(visit: Visit, asked: Definition) -> dict[str, Any]:
 
 def save(visit: Visit, typed: Typed) -> dict[str, Any]:
     """Saved before the registry is asked, so that an outage loses no text."""
-    drafts = Drafts(visit.store.location, typed.product)
+    drafts = Drafts(visit.workspace.store.location, typed.product)
     drafts.put(SavedDraft(typed.definition, typed.version, typed.files, utc_now(), typed.revision), typed.replaces)
     return Editing(visit, typed.product, typed.definition, typed.bundle).review(typed.files)
 
 
 def discard(visit: Visit, asked: Definition) -> dict[str, Any]:
-    Drafts(visit.store.location, asked.product).remove(asked.definition)
+    Drafts(visit.workspace.store.location, asked.product).remove(asked.definition)
     return {}
 
 

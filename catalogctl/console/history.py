@@ -31,10 +31,12 @@ class OneRecord(Question, frozen=True):
 def timeline(visit: Visit, asked: Timeline) -> dict[str, Any]:
     chains: list[list[LogEntry]] = []
     failures = []
-    for label in [asked.label] if asked.label else [*visit.policy.labels, OWNERS]:
+    for label in [asked.label] if asked.label else [*visit.workspace.policy.labels, OWNERS]:
         try:
-            if visit.reader.head(asked.product, label).record:
-                chains.append(list(islice(log(visit.reader, LabelRef(asked.product, label)), asked.limit + 1)))
+            if visit.workspace.reader.head(asked.product, label).record:
+                chains.append(
+                    list(islice(log(visit.workspace.reader, LabelRef(asked.product, label)), asked.limit + 1))
+                )
         except VerificationError as error:
             failures.append(Failure.of(error))
     # Each chain keeps its own order, whatever its signers' clocks said.
@@ -44,7 +46,7 @@ def timeline(visit: Visit, asked: Timeline) -> dict[str, Any]:
 
 
 def details(visit: Visit, asked: OneRecord) -> dict[str, Any]:
-    reader, product = visit.reader, asked.product
+    reader, product = visit.workspace.reader, asked.product
     entries = log(reader, LabelRef(product, asked.label))
     record = next((entry.record for entry in entries if entry.record.seq == asked.seq), None)
     if record is None:

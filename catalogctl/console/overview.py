@@ -23,28 +23,30 @@ class Wanted(msgspec.Struct, frozen=True):
 
 
 def overview(visit: Visit, wanted: Wanted) -> dict[str, Any]:
-    policy, products = visit.policy, visit.products(visit.named_products)
+    policy, products = visit.workspace.policy, visit.workspace.products(visit.launch.products)
     chosen = wanted.product if wanted.product in products else next(iter(products), None)
     return {
         "domain": policy.domain,
-        "registry": visit.store.location,
+        "registry": visit.workspace.store.location,
         "policy": policy.origin,
-        "signer": str(policy.party(visit.signer.principal)) if visit.signer else None,
-        "endpoint": visit.endpoint,
+        "signer": str(policy.party(visit.workspace.signer.principal)) if visit.workspace.signer else None,
+        "endpoint": visit.launch.endpoint,
         "products": products,
         "product": _product(visit, chosen) if chosen else None,
     }
 
 
 def _product(visit: Visit, product: str) -> dict[str, Any]:
-    policy = visit.policy
+    policy = visit.workspace.policy
     label = PRODUCTION if PRODUCTION in policy.labels else policy.labels[-1]
-    [status] = read_status(visit.reader, visit.catalog, visit.fleet, [product], label)
+    [status] = read_status(visit.workspace.reader, visit.workspace.catalog, visit.workspace.fleet, [product], label)
     gates = [policy.gates(product, name) for name in policy.labels]
     approving = sorted({role for each in gates for role in (*each.approvals, each.tool_review) if role})
-    names = policy.party(visit.signer.principal).names if visit.signer else frozenset()
+    names = policy.party(visit.workspace.signer.principal).names if visit.workspace.signer else frozenset()
     roles = {*policy.document.get("roles", ()), *approving, PUBLISHER}
-    cells = {cell.scope for cell in status.cells} | set(visit.catalog.settings.cells if visit.catalog else ())
+    cells = {cell.scope for cell in status.cells} | set(
+        visit.workspace.catalog.settings.cells if visit.workspace.catalog else ()
+    )
     return {
         "name": product,
         "status": status,
@@ -58,7 +60,10 @@ def _product(visit: Visit, product: str) -> dict[str, Any]:
         ],
         "bundles": _bundles(visit, status),
         "failing": _failing(visit, status),
-        "drafts": [draft.definition for draft in Drafts(visit.store.location, product).all(visit.reader.warn)],
+        "drafts": [
+            draft.definition
+            for draft in Drafts(visit.workspace.store.location, product).all(visit.workspace.reader.warn)
+        ],
         "heads": _heads(visit, product),
     }
 
@@ -66,9 +71,9 @@ def _product(visit: Visit, product: str) -> dict[str, Any]:
 def _heads(visit: Visit, product: str) -> dict[str, int]:
     """So that the page reads the history again after a record that leaves the status as it was."""
     heads = {}
-    for label in (*visit.policy.labels, OWNERS):
+    for label in (*visit.workspace.policy.labels, OWNERS):
         with suppress(VerificationError):
-            if record := visit.reader.head(product, label).record:
+            if record := visit.workspace.reader.head(product, label).record:
                 heads[label] = record.seq
     return heads
 
@@ -78,13 +83,13 @@ def _failing(visit: Visit, status: ProductStatus) -> dict[str, str]:
     scopes = [each for cell in status.cells for each in (cell, *cell.tenants) if not each.bundle_digest]
     if status.seq is None:
         return {}
-    state = visit.reader.head(status.product, status.label).state
+    state = visit.workspace.reader.head(status.product, status.label).state
     return {each.scope: digest for each in scopes if (digest := state.bundle(each.scope))}
 
 
 def _bundles(visit: Visit, status: ProductStatus) -> list[dict[str, Any]]:
     """Those that can be edited, tried or promoted. The one that most cells serve is first."""
-    reader, product = visit.reader, status.product
+    reader, product = visit.workspace.reader, status.product
     scopes = [scope for cell in status.cells for scope in (cell, *cell.tenants)]
     serving = Counter(scope.bundle_digest for scope in scopes if scope.bundle_digest)
     where = {digest: f"{status.label}, {counted(count, 'scope')}" for digest, count in serving.most_common()}

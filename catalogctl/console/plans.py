@@ -64,7 +64,7 @@ class TakeOver(_Action, frozen=True, tag="own"):
 
     def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
         kind, _, id = self.definition.partition("/")
-        drafts = drafts_of(visit.catalog, self.product) if visit.catalog else []
+        drafts = drafts_of(visit.workspace.catalog, self.product) if visit.workspace.catalog else []
         plan.changed = own(mover, self.product, kind, id, "operator", drafts).changed
 
 
@@ -119,7 +119,7 @@ class Promote(_Action, frozen=True, tag="promote"):
         if not self.cells:
             raise UsageError("no cell is chosen", hint="Choose the cells that should move.")
         reader, placement = mover.reader, Placement(self.label, self.cells, False, self.tenant, self.percent)
-        target = target_of(reader, visit.catalog, DigestRef(self.product, self.bundle), placement)
+        target = target_of(reader, visit.workspace.catalog, DigestRef(self.product, self.bundle), placement)
         plan.bundle = self.bundle
         beside = PRODUCTION if self.label == CANARY else self.label
         steps = ((scope, _served(reader, self.product, beside, scope), self.bundle) for scope in target.wish.scopes)
@@ -155,8 +155,7 @@ Action = TakeOver | Publish | Approve | Promote | Abort | RollBack
 
 
 def plan(visit: Visit, action: Action) -> dict[str, Any]:
-    visit.give_reason(action.reason)
-    planned, mover = Plan(), visit.mover
+    planned, mover = Plan(), visit.workspace.mover
     try:
         action.run(visit, mover, planned)
     except Unreachable:
@@ -174,12 +173,11 @@ def plan(visit: Visit, action: Action) -> dict[str, Any]:
 
 def confirm(visit: Visit, action: Action) -> dict[str, Any]:
     """Both runs share one reader, so the writer starts from the heads that were compared, and exits on a change."""
-    visit.give_reason(action.reason)
     planned = Plan()
-    action.run(visit, visit.mover, planned)
+    action.run(visit, visit.workspace.mover, planned)
     if _fingerprint(visit, action, planned) != action.plan:
         raise _moved_since()
-    action.run(visit, replace(visit.mover, dry_run=False), planned)
+    action.run(visit, replace(visit.workspace.mover, dry_run=False), planned)
     return {"plan": planned}
 
 
@@ -214,7 +212,7 @@ def _moved_since() -> Conflict:
 def _fingerprint(visit: Visit, action: Action, planned: Plan) -> str:
     asked = msgspec.structs.replace(action, plan="", reason="")
     bundles = [(each.scopes, each.old, each.new) for each in planned.diffs]
-    facts = (asked, visit.policy.digest, planned.bundle, planned.moves, planned.versions, bundles)
+    facts = (asked, visit.workspace.policy.digest, planned.bundle, planned.moves, planned.versions, bundles)
     return digest_of(msgspec.json.encode(facts))
 
 

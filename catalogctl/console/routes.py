@@ -5,12 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from catalogctl.cli.workspace import Workspace
 from catalogctl.console import editor, history, overview, plans, playground
-from catalogctl.console.visit import Visit
+from catalogctl.console.visit import Launch, Visit
 from catalogctl.model.errors import UsageError
 from catalogctl.runtime.http.refusals import Refusal
-from catalogctl.signing.signer import Signer
 
 
 class Route(NamedTuple):
@@ -34,15 +32,15 @@ ROUTES = {
 }
 
 
-def answer(launch: Workspace, signer: Signer | None, name: str, body: bytes) -> dict[str, Any]:
+def answer(launch: Launch, name: str, body: bytes) -> dict[str, Any]:
     route = ROUTES.get(name)
     if route is None:
         raise Refusal(404, "not-found", "there is no such route", "Reload the page.")
-    if signer is None and not route.reads_only:
+    if launch.signer is None and not route.reads_only:
         raise Refusal(403, "read-only", "this console is read-only", "Start it with --key, and without --read-only.")
     try:
         question = msgspec.json.decode(body, type=route.shape)
     except (ValueError, RecursionError) as error:
         raise UsageError(f"the request cannot be read: {error}", hint="Check what you typed.") from None
-    visit = Visit(launch, signer)
-    return route.work(visit, question) | {"warnings": visit.warnings}
+    visit = Visit(launch, getattr(question, "reason", ""))
+    return route.work(visit, question) | {"warnings": visit.workspace.warnings}

@@ -1,10 +1,9 @@
 """What one request works with."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.names import dns_label
@@ -24,26 +23,26 @@ class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         dns_label(self.product, "product")
 
 
-class Visit(Workspace):
-    """A command's workspace, anew: policy, catalog and labels are read again. Store, fleet and key are the launch's."""
+class Launch(NamedTuple):
+    """What the console was started with."""
 
-    def __init__(self, launch: Workspace, signer: Signer | None) -> None:
-        self._options = dict(launch._options)
-        self._invocation = Invocation(["console"])
-        self._progress = None
-        self.warn = self._invocation.warn
-        self.warnings = self._invocation.warnings
-        self.dry_run = True
-        self.store, self.fleet, self.signer = launch.store, launch.fleet, signer
-        self.endpoint: str | None = self._options.get("endpoint")
-        self.named_products: list[str] = list(self._options.get("products") or ())
+    workspace: Workspace
+    signer: Signer | None
+    endpoint: str | None
+    products: list[str]
 
-    def give_reason(self, reason: str) -> None:
-        self._options["reason"] = reason
+
+class Visit:
+    """Policy, catalog and labels are read again, when first needed. Store, fleet and key are the launch's."""
+
+    def __init__(self, launch: Launch, reason: str) -> None:
+        self.launch = launch
+        self.workspace = launch.workspace.anew(launch.signer, reason)
 
     def published(self, product: str, digest: str) -> Bundle:
-        return resolve(self.reader, DigestRef(product, digest)).bundle
+        return resolve(self.workspace.reader, DigestRef(product, digest)).bundle
 
     @property
     def lint_exceptions(self) -> dict[str, str]:
-        return dict(self.catalog.settings.exceptions) if self.catalog else {}
+        catalog = self.workspace.catalog
+        return dict(catalog.settings.exceptions) if catalog else {}

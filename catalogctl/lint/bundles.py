@@ -1,7 +1,8 @@
 """Linting a bundle that no catalog holds, such as an operator's edit, through the files that give it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -14,15 +15,20 @@ from catalogctl.source.export import bundle_files
 from catalogctl.source.settings import SETTINGS_FILE
 
 
-def lint_bundle(bundle: Bundle, exceptions: Mapping[str, str]) -> list[Finding]:
-    """`exceptions` are the reasons by fingerprint, as in catalog.yaml."""
+@contextmanager
+def catalog_of(files: Mapping[str, bytes], exceptions: Mapping[str, str]) -> Iterator[Catalog]:
+    """A temporary catalog of these files. `exceptions` are the reasons by fingerprint, as in catalog.yaml."""
     listed = [{"fingerprint": fingerprint, "reason": reason} for fingerprint, reason in exceptions.items()]
-    files = bundle_files(bundle) | {SETTINGS_FILE: json.dumps({"lint": {"exceptions": listed}}).encode()}
     with TemporaryDirectory(prefix="catalogctl-") as folder:
-        for name, data in files.items():
+        for name, data in {**files, SETTINGS_FILE: json.dumps({"lint": {"exceptions": listed}}).encode()}.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(data)
-        return lint_drafts(Catalog(Path(folder)), [bundle.product])
+        yield Catalog(Path(folder))
+
+
+def lint_bundle(bundle: Bundle, exceptions: Mapping[str, str]) -> list[Finding]:
+    with catalog_of(bundle_files(bundle), exceptions) as catalog:
+        return lint_drafts(catalog, [bundle.product])
 
 
 def require_clean(bundle: Bundle, exceptions: Mapping[str, str]) -> None:

@@ -67,6 +67,7 @@ def command(
     from catalogctl.console.endpoint import Endpoint
     from catalogctl.console.routes import answer
     from catalogctl.console.server import Server, loopback_address
+    from catalogctl.console.visit import Launch
 
     workspace, address = Workspace(ctx), loopback_address(listen)
     if endpoint:
@@ -76,8 +77,9 @@ def command(
     _ = workspace.reader, workspace.fleet
     signer = None if read_only else workspace.signer
     who = f"signs as {workspace.policy.party(signer.principal)}" if signer else "is read-only"
+    launch = Launch(workspace, signer, endpoint, products or [])
 
-    with Server(address, partial(answer, workspace, signer)) as server, TemporaryDirectory() as private:
+    with Server(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
