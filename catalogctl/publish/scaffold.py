@@ -11,16 +11,17 @@ from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.publish.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
 from catalogctl.runtime.providers import provider_named
 from catalogctl.source.editor import schemas_to_write, with_pointer
-from catalogctl.source.settings import SETTINGS_FILE
+from catalogctl.source.settings import SETTINGS_FILE, load_settings
 
 PRODUCT = "assistant"
 DEFAULT_MODEL = "openai/gpt-4.1-mini-2025-04-14"
 
+_POLICY_FILE = "trust.yaml"
 _SCHEMAS = {
     "models/default.yaml": "model",
     "serving/default.yaml": "serving",
     f"bundles/{PRODUCT}.yaml": "bundle",
-    "trust.yaml": "trust",
+    _POLICY_FILE: "trust",
     SETTINGS_FILE: "catalog",
 }
 
@@ -120,7 +121,8 @@ class Scaffold(Value):
 
 def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False) -> Scaffold:
     """Files that are already there are kept, so a second run finishes what a killed one began."""
-    if os.path.lexists(root / SETTINGS_FILE):
+    is_catalog = os.path.lexists(root / SETTINGS_FILE)
+    if is_catalog and (os.path.lexists(root / _POLICY_FILE) or load_settings(root).trust != _POLICY_FILE):
         raise Conflict("this is a catalog already", place=str(root / SETTINGS_FILE), hint="Try `catalogctl lint`.")
     if os.path.lexists(root) and not root.is_dir():
         raise Conflict("this is not a folder", place=str(root), hint="Name a folder, or one that is not there yet.")
@@ -133,11 +135,13 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False)
         "models/default.yaml": f"provider: {_scalar(provider)}\nname: {_scalar(name)}\n",
         "serving/default.yaml": _SERVING,
         f"bundles/{PRODUCT}.yaml": _BUNDLE,
-        "trust.yaml": _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}")
+        _POLICY_FILE: _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}")
         + (_TEAM_POLICY if team else _SOLO_POLICY)
         + _POLICY_TAIL,
         SETTINGS_FILE: _SETTINGS,
     }
+    if is_catalog:
+        files = {_POLICY_FILE: files[_POLICY_FILE]}
     new = {root / path: text for path, text in schemas_to_write(root, _SCHEMAS.values()).items()}
     for path, text in files.items():
         if not os.path.lexists(root / path):

@@ -31,6 +31,15 @@ def test_init_push_and_verify_need_no_other_step(tmp_path):
     assert cli.json("init", code=4)["error"]["place"] == "catalog.yaml"
 
 
+def test_a_catalog_without_a_policy_gets_one_and_nothing_else(tmp_path):
+    cli = Cli(shutil.copytree(ROOT / "examples" / "hotel", tmp_path / "hotel"))
+    before = cli.json("digest")["objects"]
+    assert "trust.yaml" in cli.json("init")["files"]
+    assert cli.json("digest")["objects"] == before
+    cli("push")
+    cli("status")
+
+
 def test_private_keys_are_for_their_owner_and_not_for_git(tmp_path):
     run("git", "init", "-q", cwd=tmp_path)
     (tmp_path / ".gitignore").write_text("mine")

@@ -11,6 +11,7 @@ from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.cli.workspace import Workspace
 from catalogctl.publish.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
 from catalogctl.source.editor import SCHEMAS_FOLDER
+from catalogctl.source.settings import SETTINGS_FILE
 
 
 class Output(Document):
@@ -33,6 +34,7 @@ def command(
     as_json: Json = False,
 ) -> Report:
     """Only you can read the private key, and Git ignores it. Its password is COSIGN_PASSWORD, or empty.
+    A catalog that has no policy gets only the key and the policy.
 
     Example:
       catalogctl init my-catalog --model openai/gpt-4.1-2025-04-14
@@ -44,7 +46,8 @@ def command(
     files = [path.relative_to(folder).as_posix() for path in scaffold.paths]
 
     def show(out: Terminal) -> None:
-        out.line(OK, f" {'Would make' if dry_run else 'Made'} a catalog in ", (str(folder.resolve()), "bold"))
+        made = "a catalog" if SETTINGS_FILE in files else "a policy"
+        out.line(OK, f" {'Would make' if dry_run else 'Made'} {made} in ", (str(folder.resolve()), "bold"))
         remarks = {name: "private: Git ignores it" * name.endswith(".key") for name in files}
         sources = {name: remark for name, remark in remarks.items() if not name.startswith(f"{SCHEMAS_FOLDER}/")}
         if sources != remarks:
@@ -52,6 +55,9 @@ def command(
         out.table([(name, (remark, "dim")) for name, remark in sources.items()], indent=4)
         enter = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
         first_push = "--key keys/ci.key" if team else "--to production"
-        out.line(f"Edit prompts/{PRODUCT}.md, then: ", (f"{enter}catalogctl push {first_push}", "cyan"))
+        if SETTINGS_FILE in files:
+            out.line(f"Edit prompts/{PRODUCT}.md, then: ", (f"{enter}catalogctl push {first_push}", "cyan"))
+        else:
+            out.line("Read trust.yaml, then: ", (f"{enter}catalogctl status", "cyan"))
 
     return Report(Output(str(folder.resolve()), PRODUCT, files, dry_run), show)
