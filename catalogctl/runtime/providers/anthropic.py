@@ -62,7 +62,7 @@ class Anthropic(Provider):
     def objections(self, settings: Settings) -> Iterator[Objection]:
         yield from super().objections(settings)
         if "maxTokens" not in settings.sampling:
-            hint = "Set spec.sampling.maxTokens in the bundle's serving config."
+            hint = "Set sampling.maxTokens in the bundle's serving config, or in its prompt."
             yield Objection(("sampling", "maxTokens"), "the request", "it needs maxTokens", hint)
         spent = _cost(settings.output)
         if reason := _overspent(spent):
