@@ -48,10 +48,10 @@ def new_catalog(tmp_path_factory):
 def adopt(tmp_path, new_catalog, registry_location):
     """Does what docs/ci.md tells a user to do, and gives a runner for that repository."""
     node, root = tool("node"), tmp_path / "catalog"
-    if problem := promptfoo._install(node):
+    if problem := promptfoo.install(node):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)
-    (tmp_path / "loopback.cjs").write_text(promptfoo._LOOPBACK_ONLY)
-    installed = shlex.quote(str(promptfoo._FOLDER / "node_modules/.bin/promptfoo"))
+    (tmp_path / "loopback.cjs").write_text(promptfoo.LOOPBACK_ONLY)
+    installed = shlex.quote(str(promptfoo.FOLDER / "node_modules/.bin/promptfoo"))
     program(tmp_path / "bin/npx", f'[ "$2" = promptfoo@{promptfoo.VERSION} ] && shift 2 && exec {installed} "$@"')
     folders = (tmp_path / "bin", Path(sys.executable).parent, node.parent, tool("jq").parent, os.defpath)
     env = {

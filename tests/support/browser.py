@@ -7,7 +7,7 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from tests.support.tools import TOOLS, Unavailable, _run
+from tests.support.tools import TOOLS, Unavailable, run_step
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _OFFLINE = (
@@ -29,8 +29,8 @@ def chromium():
         if found := next(filter(None, map(shutil.which, _NAMES)), None):
             return found
         apt = [*(["sudo", "-n"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
-        _run(*apt, "update")
-        _run(*apt, "install", "-y", "--no-install-recommends", "chromium", "fonts-dejavu-core")
+        run_step(*apt, "update")
+        run_step(*apt, "install", "-y", "--no-install-recommends", "chromium", "fonts-dejavu-core")
         return shutil.which("chromium")
 
 

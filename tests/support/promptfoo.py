@@ -16,7 +16,7 @@ from filelock import FileLock
 from tests.support.tools import TOOLS, tool
 
 VERSION = "0.126.0"
-_FOLDER = TOOLS / f"promptfoo-{VERSION}"
+FOLDER = TOOLS / f"promptfoo-{VERSION}"
 _NATIVE = {
     ("linux", "x86_64"): "linux-x64-gnu",
     ("linux", "aarch64"): "linux-arm64-gnu",
@@ -24,7 +24,7 @@ _NATIVE = {
     ("darwin", "arm64"): "darwin-arm64",
 }
 # promptfoo reports even that its telemetry is off, so its process may connect to loopback only.
-_LOOPBACK_ONLY = """
+LOOPBACK_ONLY = """
 const net = require('node:net');
 const connect = net.Socket.prototype.connect;
 net.Socket.prototype.connect = function (...given) {
@@ -39,7 +39,7 @@ net.Socket.prototype.connect = function (...given) {
 def _npm_install(node, *packages):
     subprocess.run(
         [
-            *(node.with_name("npm"), "install", "--prefix", _FOLDER, "--ignore-scripts", "--omit=optional"),
+            *(node.with_name("npm"), "install", "--prefix", FOLDER, "--ignore-scripts", "--omit=optional"),
             *("--no-audit", "--no-fund", "--no-package-lock", "--save-exact", "--prefer-offline", *packages),
         ],
         env=os.environ | {"PATH": f"{node.parent}{os.pathsep}{os.environ['PATH']}"},
@@ -51,18 +51,18 @@ def _npm_install(node, *packages):
 
 
 @functools.cache
-def _install(node):
+def install(node):
     """Why it could not be installed, or None."""
-    finished = _FOLDER / ".installed"
-    with FileLock(f"{_FOLDER}.lock"):
+    finished = FOLDER / ".installed"
+    with FileLock(f"{FOLDER}.lock"):
         if finished.exists():
             return None
-        shutil.rmtree(_FOLDER, ignore_errors=True)
-        _FOLDER.mkdir()
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        FOLDER.mkdir()
         try:
             _npm_install(node, f"promptfoo@{VERSION}")
             # Its database driver is the one optional package that an eval needs.
-            libsql = json.loads((_FOLDER / "node_modules/libsql/package.json").read_text())["version"]
+            libsql = json.loads((FOLDER / "node_modules/libsql/package.json").read_text())["version"]
             _npm_install(node, f"@libsql/{_NATIVE[sys.platform, platform.machine()]}@{libsql}")
         except (OSError, KeyError, subprocess.SubprocessError) as error:
             return f"promptfoo could not be installed: {str(getattr(error, 'stderr', None) or error)[-500:]}"
@@ -73,7 +73,7 @@ def _install(node):
 def evaluate(folder, config, *options, env=None):
     """Runs `promptfoo eval` in `folder`, with catalogctl on PATH, and returns the path of its JSON result."""
     node = tool("node")
-    if problem := _install(node):
+    if problem := install(node):
         if os.environ.get("CI"):
             pytest.fail(problem, pytrace=False)
         pytest.skip(problem)
@@ -81,7 +81,7 @@ def evaluate(folder, config, *options, env=None):
     result.unlink(missing_ok=True)
     (folder / "promptfooconfig.json").write_text(json.dumps(config | {"sharing": False}))
     with tempfile.TemporaryDirectory() as home:
-        Path(home, "loopback.cjs").write_text(_LOOPBACK_ONLY)
+        Path(home, "loopback.cjs").write_text(LOOPBACK_ONLY)
         off = ("TELEMETRY", "UPDATE", "SHARING", "REMOTE_GENERATION")
         environment = {
             "PATH": os.pathsep.join([str(node.parent), str(Path(sys.executable).parent), os.defpath]),
@@ -91,7 +91,7 @@ def evaluate(folder, config, *options, env=None):
             **{f"PROMPTFOO_DISABLE_{name}": "1" for name in off},
             **(env or {}),
         }
-        program = _FOLDER / "node_modules/.bin/promptfoo"
+        program = FOLDER / "node_modules/.bin/promptfoo"
         done = subprocess.run(
             [program, "eval", "-c", "promptfooconfig.json", "--no-cache", "--no-table", *options, "-o", result],
             cwd=folder,

@@ -22,7 +22,7 @@ class Unavailable(Exception):
     pass
 
 
-def _run(*command, cwd=None):
+def run_step(*command, cwd=None):
     try:
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=900)
     except (OSError, subprocess.TimeoutExpired) as error:
@@ -57,7 +57,7 @@ class Conda:
 
     def install(self):
         # In a process of its own, which keeps rattler's threads out of tests that fork.
-        _run(sys.executable, "-c", _CONDA_INSTALL, f"{self.package} =={self.version}", self.folder)
+        run_step(sys.executable, "-c", _CONDA_INSTALL, f"{self.package} =={self.version}", self.folder)
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ class Debian:
     def install(self):
         with tempfile.TemporaryDirectory() as scratch:
             try:
-                _run("apt-get", "download", self.package, cwd=scratch)
+                run_step("apt-get", "download", self.package, cwd=scratch)
             except Unavailable:  # The system's package lists are missing or stale, or lack it.
                 Path(scratch, "lists", "partial").mkdir(parents=True)
                 private = ("-o", f"Dir::State::lists={scratch}/lists", "-o", f"Dir::Cache={scratch}")
@@ -85,14 +85,14 @@ class Debian:
                         f"deb [signed-by={_KEYRING}] {_mirror()} {self.suite} main\n"
                     )
                     private += ("-o", f"Dir::Etc::sourcelist={scratch}/sources.list", "-o", "Dir::Etc::sourceparts=-")
-                _run("apt-get", *private, "update")
-                _run("apt-get", *private, "download", self.package, cwd=scratch)
-            _run("dpkg", "-x", next(Path(scratch).glob("*.deb")), self.folder)
+                run_step("apt-get", *private, "update")
+                run_step("apt-get", *private, "download", self.package, cwd=scratch)
+            run_step("dpkg", "-x", next(Path(scratch).glob("*.deb")), self.folder)
 
 
 def _mirror():
     """The Debian mirror that this system uses."""
-    listed = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split()
+    listed = run_step("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)").split()
     if mirrors := [uri for uri in listed if uri.rstrip("/").endswith("/debian")]:
         return mirrors[0]
     raise Unavailable("this system has no Debian mirror; put the program on PATH")
