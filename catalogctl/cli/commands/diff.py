@@ -61,6 +61,7 @@ def command(
     names = names or []
     if "" in names:
         raise UsageError("an argument is empty", hint="Give it a value. In a script, a variable may be unset.")
+    workspace.progress("Comparing")
     if base is not None:
         diff = diff_since(
             workspace.require_catalog(), base, workspace.paths(list(map(Path, names))), kind, workspace.warn

@@ -93,6 +93,7 @@ def command(
         raise UsageError("--default-model is for bundles", hint="Add --bundle.")
     model = _default_model(catalog, default_model) if bundle else None
     inputs = [_input(path, found) for path, found in dict(zip(paths, workspace.paths(paths), strict=True)).items()]
+    workspace.progress("Importing")
     plan = plan_import(inputs, Choices(id, side_effect, egress, only or (), skip or (), label, bundle, model))
     changed = changed_files(catalog, plan.files.values(), force)
     schemas = schemas_to_write(catalog.root, plan.schemas)

@@ -40,6 +40,7 @@ def command(
         raise UsageError(f"--json and --format {format} both say what to print", hint="Keep one of the two.")
     paths = workspace.paths(paths)
     catalog = (workspace.catalog or Catalog.find(paths[0])) if paths else workspace.require_catalog()
+    workspace.progress("Checking the files")
     findings = lint(catalog, paths, kind)
     error = lint_error(findings)
 

@@ -59,6 +59,7 @@ def command(
     resolving = in_background(partial(resolve, workspace.reader, workspace.ref(ref)))
     from catalogctl.source.export import bundle_files
 
+    workspace.progress(f"Pulling {ref}")
     resolution = resolving()
     for note in resolution.notes:
         workspace.warn(note)

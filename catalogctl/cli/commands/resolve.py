@@ -78,6 +78,8 @@ def command(
       catalogctl resolve support-agent/us-east/acme:production --at 2026-10-11T14:30:00Z --sticky conversation-81
     """
     workspace = Workspace(ctx)
+    if at:
+        workspace.progress(f"Reading the history of {ref}")
     resolution = resolve(workspace.reader, workspace.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
     for note in resolution.notes:
         workspace.warn(note)
