@@ -44,6 +44,8 @@ class Proxy(LoopbackServer):
         return Exchange(0, method, path, *rest, 0.0), Answer(200, json.dumps(report).encode())
 
     def answer(self, exchange):
+        if len(exchange.body) < int(exchange.headers.get("Content-Length", 0)):
+            return error(400, "SIZE_INVALID", "the client went away")  # The registry would wait for the rest.
         # Host passes through, so the registry builds its absolute Locations on the proxy's address.
         headers = {name: value for name, value in exchange.headers.items() if name.lower() not in _HOP_BY_HOP}
         path = exchange.path if exchange.path.startswith("/") else urllib3.util.parse_url(exchange.path).request_uri
