@@ -2,6 +2,7 @@
 
 import os
 import stat
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -76,7 +77,12 @@ class DirectoryRepository:
         self._index_path = root / oci_image_index_file
         self._blobs: Path = root / oci_blobs_dir / "sha256"
         self._cached = _Cached(LayoutIndex.parse(EMPTY_INDEX))
-        self._batch: dict[str, Addition] | None = None
+        self._thread = threading.local()
+
+    @property
+    def _batch(self) -> dict[str, Addition] | None:
+        """This thread's alone: another's puts, such as the turns of a move, must show at once."""
+        return getattr(self._thread, "batch", None)
 
     def get_manifest(self, reference: str) -> bytes | None:
         with disk_errors(self._root):
@@ -146,11 +152,11 @@ class DirectoryRepository:
     def batch(self) -> Iterator[None]:
         """The index is one file, so writing it for each of many manifests would take quadratic time."""
         batch: dict[str, Addition] = {}
-        self._batch = batch
+        self._thread.batch = batch
         try:
             yield
         finally:
-            self._batch = None
+            self._thread.batch = None
         if batch:
             with disk_errors(self._root):
                 self._add(batch.values())

@@ -18,12 +18,19 @@ from catalogctl.trust.facts import Evidence
 # A subject's digest, and the artifact that attaches a statement to it.
 Attachment = tuple[str, Artifact]
 
+# Each subject's manifest holds the whole statement, so one statement for all would take quadratic space.
+MAX_SUBJECTS = 64
+
 
 def signed_attachments(
     signer: Signer, subjects: Sequence[Descriptor], predicate_type: str, predicate: Mapping[str, Any] | Predicate
 ) -> list[Attachment]:
-    envelope = signer.sign(build_statement([subject.digest for subject in subjects], predicate_type, predicate))
-    return [(subject.digest, referrer(envelope, predicate_type, subject)) for subject in subjects]
+    attachments = []
+    for start in range(0, len(subjects), MAX_SUBJECTS):
+        some = subjects[start : start + MAX_SUBJECTS]
+        envelope = signer.sign(build_statement([subject.digest for subject in some], predicate_type, predicate))
+        attachments += [(subject.digest, referrer(envelope, predicate_type, subject)) for subject in some]
+    return attachments
 
 
 def list_again(repository: Repository, content: Content, subject: str, earlier: Evidence) -> bool:

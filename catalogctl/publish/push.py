@@ -161,10 +161,11 @@ class _ProductPush:
 
         def put_members() -> None:
             repository.gather(partial(repository.put_blob, blob) for blob in blobs)
-            repository.gather(
-                partial(repository.put_manifest, member.artifact.manifest, content_tag(member.kind, digest))
-                for digest, member in members.items()
-            )
+            with repository.batch():
+                repository.gather(
+                    partial(repository.put_manifest, member.artifact.manifest, content_tag(member.kind, digest))
+                    for digest, member in members.items()
+                )
 
         def sign() -> None:
             signed = repository.gather(partial(self._is_signed, digest, thorough=False) for digest in members)
@@ -192,9 +193,17 @@ class _ProductPush:
         attachments += signed_attachments(signer, subjects, PROVENANCE, provenance)
         for bundle, subject in zip(bundles, subjects, strict=True):
             attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, bundle_predicate(bundle))
+        repository, own = self._repository, [item for item in attachments if item[0] in digests]
+
+        def attach_to_members() -> bool:
+            # Not the bundles' too: evaluators and approvers write to those lists, and a batch could drop their entries.
+            with repository.batch():
+                return attach(repository, [item for item in attachments if item[0] not in digests])
+
         # A rerun leaves alone a bundle that has its tag and its signature, so whichever it lacks must come last.
         last = len(subjects) if self._tagged_before else 0
-        indexed = [attach(self._repository, batch) for batch in (attachments[last:], attachments[:last])]
+        indexed = repository.gather([attach_to_members, partial(attach, repository, own[last:])])
+        indexed.append(attach(repository, own[:last]))
         if not all(indexed):
             self._publisher.warn(unlisted_warning(self._product, "signatures"))
 
