@@ -7,6 +7,7 @@ from pathlib import Path
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Conflict, TagRefused, Tampered, UsageError, VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Descriptor, checked, parse_manifest
+from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Record
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import content_tag, door_tag, evidence_tag, record_signature_tag, record_tag
@@ -93,6 +94,8 @@ class _ProductCopy:
         reader, listed = self._reader, self._reader.policy.labels
         self._theirs = Inventory(self._target.tags())
         heads = self._store.gather(partial(reader.head, self._product, label) for label in listed)
+        # After the labels, so that it has every edit that they name.
+        listed, heads = [*listed, OWNERS], [*heads, reader.head(self._product, OWNERS)]
         self._ours = Inventory(self._source.repository.tags())
         calls = [partial(self._compare, reader.chain(self._product, a), b) for a, b in zip(listed, heads, strict=True)]
         unlisted = sorted({*self._ours.records, *self._theirs.records} - {*listed})
@@ -107,7 +110,10 @@ class _ProductCopy:
     def run(self) -> Copied:
         with self._target.batch():
             self._copy_content()
-            self._store.gather(partial(self._copy_rounds, rounds) for rounds in self._labels)
+            # A label that names an operator's bundle fails until the mirror has the edit.
+            owners = [rounds for rounds in self._labels if rounds.chain.label == OWNERS]
+            for group in (owners, [rounds for rounds in self._labels if rounds.chain.label != OWNERS]):
+                self._store.gather(partial(self._copy_rounds, rounds) for rounds in group)
         labels = [
             CopiedLabel(each.chain.ref, each.head.seq, each.head.digest, len(self._lacking(each)))
             for each in self._labels
@@ -191,7 +197,7 @@ class _ProductCopy:
         ours, gather = self._ours, self._store.gather
         records = [record for rounds in self._labels for record in self._lacking(rounds)]
         changes = {change for record in records for change in record.changes.values()}
-        content = ours.content | {content_tag("bundle", c.bundle): c.bundle for c in changes if c.bundle}
+        content = ours.content | {content_tag("bundle", d): d for c in changes for d in (c.bundle, c.base) if d}
         bundles = {tag: digest for tag, digest in content.items() if tag.startswith(content_tag("bundle", ""))}
         statements = {digest for change in changes for digest in change.evidence}
         earlier = {change.after for change in changes if change.after} - {record.digest for record in records}
