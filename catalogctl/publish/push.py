@@ -202,7 +202,7 @@ class _ProductPush:
 
         # A rerun leaves alone a bundle that has its tag and its signature, so whichever it lacks must come last.
         last = len(subjects) if self._tagged_before else 0
-        indexed = repository.gather([attach_to_members, partial(attach, repository, own[last:])])
+        indexed = repository.gather([attach_to_members, lambda: attach(repository, own[last:])])
         indexed.append(attach(repository, own[:last]))
         if not all(indexed):
             self._publisher.warn(unlisted_warning(self._product, "signatures"))
