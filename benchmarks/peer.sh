@@ -19,9 +19,12 @@ name() {
   ref=$REGISTRY/$1:${ref:0:64}
 }
 
+oras_push() { oras push --plain-http --artifact-type application/vnd.example.catalog --format 'go-template={{.reference}}' "$@"; }
+
 # FILE…: pushes them to `ref` and signs them; sets `pushed`.
 push_and_sign() {
-  pushed=$(oras push --plain-http --artifact-type application/vnd.example.catalog --format 'go-template={{.reference}}' "$ref" "$@")
+  # Now and then docker-registry refuses a manifest while another job uploads one of its blobs again.
+  pushed=$(oras_push "$ref" "$@" || oras_push "$ref" "$@")
   cosign sign "${SIGNING[@]}" "$pushed"
 }
 
