@@ -10,6 +10,7 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.canonical import canonical
 from catalogctl.model.definitions import Guardrail, Skill, Tool
 from catalogctl.model.digests import digest_of
+from catalogctl.model.replay import bundle_fields
 from catalogctl.model.value import Value
 from catalogctl.runtime.assembly import Assembly
 from catalogctl.runtime.guard import Decision, Guard
@@ -53,21 +54,11 @@ class Prepared:
 
     def release(self, label: str | None, seq: int | None, source: Source, app_image: str | None) -> "Release":
         bundle = self.bundle
-        spec, model = bundle.spec, bundle.model
         return Release(
-            product=spec.product,
-            catalog_ver=spec.catalog_ver,
-            bundle_digest=bundle.digest,
-            prompt_digest=spec.prompt.digest,
-            toolset_digest=spec.toolset.digest,
-            serving_config_digest=spec.serving_config.digest,
-            weight_digest=bundle.weight_digest,
-            serving_image=bundle.serving_image,
+            **bundle_fields(bundle),
             agent_digests=MappingProxyType(bundle.digests_of("agent")),
             skill_digests=MappingProxyType(bundle.digests_of("skill")),
-            model=model.name if model else None,
             provider=self.assembly.provider(),
-            eval_dataset=spec.eval_dataset,
             app_image=app_image,
             label=label,
             seq=seq,

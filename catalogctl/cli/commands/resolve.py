@@ -15,6 +15,7 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.digests import short
+from catalogctl.model.replay import bundle_fields
 from catalogctl.model.times import parse_instant
 from catalogctl.reader.label import Verdict
 from catalogctl.reader.resolve import Resolution, resolve
@@ -112,22 +113,12 @@ def _output(policy: Policy, resolution: Resolution) -> Output:
     bundle = resolution.bundle
     verdict = resolution.verdict
     setter, case = (verdict.setter, verdict.case) if verdict else (None, None)
-    spec, model = bundle.spec, bundle.model
     return Output(
         ref=str(resolution.verdict.ref) if resolution.verdict else f"{bundle.product}@{bundle.digest}",
-        product=bundle.product,
-        catalog_ver=spec.catalog_ver,
-        bundle_digest=bundle.digest,
-        prompt_digest=spec.prompt.digest,
-        toolset_digest=spec.toolset.digest,
-        serving_config_digest=spec.serving_config.digest,
-        weight_digest=bundle.weight_digest,
-        serving_image=bundle.serving_image,
+        **bundle_fields(bundle),
         agent_digests=bundle.digests_of("agent"),
         skill_digests=bundle.digests_of("skill"),
-        model=model.name if model else None,
-        provider=model.provider if model else None,
-        eval_dataset=spec.eval_dataset,
+        provider=bundle.model.provider if bundle.model else None,
         app_image=None,
         label=resolution.label,
         seq=resolution.seq,
