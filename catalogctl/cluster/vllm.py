@@ -1,5 +1,6 @@
 """A bundle's engine: vLLM's arguments, and a deployment that changes only when the engine must restart."""
 
+from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
 from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, NO_PORT, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle
@@ -144,7 +145,7 @@ def _pinned(bundle: Bundle) -> tuple[str, str]:
             "the bundle has no weights of its own, so there is no engine to run",
             hint="Give it weightDigest and servingImage.",
         )
-    if not is_digest(image.partition("@")[2]):
+    if not is_digest(Image.parse(image).digest):
         raise InvalidInput(f"the serving image {shown(image)} has no digest", hint="Write REPOSITORY@sha256:HEX.")
     return weights, image
 

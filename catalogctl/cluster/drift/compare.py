@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
+from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.drift.report import Engine, WorkerReport, clipped
 from catalogctl.cluster.placement import Placement
 from catalogctl.cluster.wanted import Wanted, engines_of
@@ -132,9 +133,9 @@ def _worker(
 
 
 def _is_wanted(engine: Engine, wanted: Wanted | None) -> bool:
-    digests = {image.partition("@")[2] for image in engine.images}
+    digests = {Image.parse(image).digest for image in engine.images}
     return any(
-        image and weights == engine.weight_digest and image.partition("@")[2] in digests
+        image and weights == engine.weight_digest and Image.parse(image).digest in digests
         for gated in (wanted.allowed.values() if wanted else ())
         if gated.standing != "previous"
         for image, weights in engines_of(gated.bundle)
