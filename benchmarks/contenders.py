@@ -11,7 +11,7 @@ from benchmarks.harness import CATALOGCTL, require
 from benchmarks.workload import CELLS, PRODUCTS, bundle_digests, product_files
 from catalogctl.model.digests import digest_of
 from catalogctl.model.manifest import INDEX_TYPE, MANIFEST_TYPE
-from catalogctl.oci.referrers import fallback_tag
+from catalogctl.store.referrers import fallback_tag
 from tests.support.tools import install
 
 # The product that is promoted, verified and pulled.

@@ -19,8 +19,8 @@ from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.kube import Informer
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
-from catalogctl.oci.open import open_store
-from catalogctl.oci.parallel import gather
+from catalogctl.store.open import open_store
+from catalogctl.util.concurrency import gather
 from tests.support.kubernetes import Cluster
 from tests.support.shop import PRODUCT, Shop
 from tests.support.worker import Worker, wait_until

@@ -5,11 +5,11 @@ import json
 from benchmarks.contenders import PRODUCT
 from benchmarks.harness import CATALOGCTL, DELAY_SECONDS, require, table
 from benchmarks.workload import CELLS, bundle_digests, make_catalog, make_keys
+from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.reader import Reader
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Mover
 from catalogctl.publish.promote import Promotion, Wish, plan_promotion
-from catalogctl.reader.policy_file import load_policy
-from catalogctl.reader.reader import Reader
 from catalogctl.signing.signer import open_signer
 from tests.support.fake_registry import FakeRegistry
 from tests.support.memory_store import MemoryStore

@@ -15,13 +15,13 @@ from unittest.mock import patch
 
 from benchmarks.harness import Failed, Run, median, require, table
 from catalogctl import Resolver
-from catalogctl.oci.open import open_store
+from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.reader import Reader
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Mover
 from catalogctl.publish.promote import Promotion, Wish, plan_promotion
-from catalogctl.reader.policy_file import load_policy
-from catalogctl.reader.reader import Reader
 from catalogctl.signing.signer import open_signer
+from catalogctl.store.open import open_store
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import PRODUCT, Shop
 

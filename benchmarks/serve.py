@@ -24,7 +24,7 @@ SECONDS = 1
 WANTED = 0.5
 BARE_APP = """
 import socket
-from catalogctl.runtime.http.server import run
+from catalogctl.server.api.server import run
 
 async def app(scope, receive, send):
     while scope["method"] == "POST" and (await receive()).get("more_body"):

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, Unreachable, VerificationError
-    from catalogctl.runtime.guard import Decision
+    from catalogctl.request.guard import Decision
     from catalogctl.runtime.release import Release
     from catalogctl.runtime.resolver import Resolver
     from catalogctl.runtime.status import Status
@@ -23,7 +23,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Decision": "runtime.guard",
+    "Decision": "request.guard",
     "Release": "runtime.release",
     "Resolver": "runtime.resolver",
     "Status": "runtime.status",

@@ -11,7 +11,7 @@ import typer
 from catalogctl.cli.app import app, command_module
 from catalogctl.cli.index import SECTIONS, SUMMARIES
 from catalogctl.cli.report import Envelope
-from catalogctl.runtime.http.openapi import openapi_text
+from catalogctl.server.api.openapi import openapi_text
 
 ROOT = Path(__file__).parent.parent
 _OUTPUT_SCHEMAS = ROOT / "schemas" / "output"

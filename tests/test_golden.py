@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
+from catalogctl.fetch.history import walk
+from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.record import Record
-from catalogctl.oci.open import open_store
-from catalogctl.reader.history import walk
-from catalogctl.reader.policy_file import load_policy
-from catalogctl.reader.reader import Reader
+from catalogctl.store.open import open_store
 from tests.support.cli import Cli
 
 STORES = sorted(path.parent for path in (Path(__file__).parent / "golden").glob("*/expected.json"))

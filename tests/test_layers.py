@@ -9,16 +9,18 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "catalogctl"
 ROWS = [
-    {"model"},
-    {"trust"},
-    {"oci", "signing"},
-    {"reader"},
+    {"model", "templates"},
+    {"verify"},
+    {"request"},
+    {"util"},
+    {"store", "signing"},
+    {"fetch"},
     {"runtime"},
     {"source", "lint", "diff"},
-    {"publish"},
-    {"cluster"},
-    {"ops"},
-    {"console", "cli"},
+    {"publish", "release"},
+    {"cluster", "ops", "audit"},
+    {"session"},
+    {"server", "cli"},
 ]
 ROW_OF = {name: index for index, row in enumerate(ROWS) for name in row}
 MODULES = sorted(path for path in PACKAGE.glob("*/**/*.py"))
@@ -50,20 +52,20 @@ def test_no_package_imports_from_a_row_below():
 
 
 def test_values_and_decisions_do_no_io():
-    pure = [path for path in MODULES if layer_of(path) in ("model", "trust")]
+    pure = [path for path in MODULES if layer_of(path) in ("model", "templates", "verify", "request")]
     assert [(path.name, name) for path in pure for name in imports_of(path) if name.split(".")[0] in IO_MODULES] == []
 
 
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import catalogctl.trust.decision, catalogctl.trust.records", "urllib3 http typer rich git detect_secrets"),
+        ("import catalogctl.verify.decision, catalogctl.verify.records", "urllib3 http typer rich git detect_secrets"),
         (
-            "import catalogctl.reader.verify, catalogctl.reader.resolve",
+            "import catalogctl.fetch.verify, catalogctl.fetch.resolve",
             "urllib3 typer rich git detect_secrets sigstore",
         ),
         (
-            "from catalogctl import Resolver; import catalogctl.oci.registry, catalogctl.oci.directory",
+            "from catalogctl import Resolver; import catalogctl.store.registry, catalogctl.store.directory",
             "git detect_secrets typer click rich prometheus_client starlette uvicorn catalogctl.source catalogctl.lint",
         ),
         ("from catalogctl.cli.main import main; main(['--help'])", "rich msgspec cryptography yaml urllib3"),

@@ -7,7 +7,7 @@ from catalogctl.cli.report import Document
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 
 if TYPE_CHECKING:
-    from catalogctl.trust.facts import Check
+    from catalogctl.verify.facts import Check
 
 
 class CheckDocument(Document):

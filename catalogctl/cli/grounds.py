@@ -9,9 +9,9 @@ from catalogctl.cli.report import Document
 from catalogctl.cli.terminal import Span, Terminal
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.times import format_instant
-from catalogctl.trust.facts import Case, Evidence, SignedRecord
-from catalogctl.trust.gates import approval_refusal, eval_refusal
-from catalogctl.trust.policy import BUILDER, OPERATOR, PUBLISHER, Policy
+from catalogctl.verify.facts import Case, Evidence, SignedRecord
+from catalogctl.verify.gates import approval_refusal, eval_refusal
+from catalogctl.verify.policy import BUILDER, OPERATOR, PUBLISHER, Policy
 
 
 class PromotionDocument(Document):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+from catalogctl.audit.status.actions import by_urgency
+from catalogctl.audit.status.values import Action, CellStatus, DefinitionStatus, Kind, ProductStatus, ScopeStatus
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
 from catalogctl.model.digests import short
-from catalogctl.ops.status.actions import by_urgency
-from catalogctl.ops.status.values import Action, CellStatus, DefinitionStatus, Kind, ProductStatus, ScopeStatus
 
 _VERBS: dict[Kind, Span] = {
     "fix": ("fix", "bold red"),

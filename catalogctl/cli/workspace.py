@@ -19,14 +19,14 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from catalogctl.cluster.drift.fleet import Fleet
+    from catalogctl.fetch.memory import Memory
+    from catalogctl.fetch.reader import Reader
     from catalogctl.model.refs import DigestRef, LabelRef
-    from catalogctl.oci.store import Store
     from catalogctl.publish.move import Move, Mover
-    from catalogctl.reader.memory import Memory
-    from catalogctl.reader.reader import Reader
     from catalogctl.signing.signer import Signer
     from catalogctl.source.git import GitState
-    from catalogctl.trust.policy import Policy
+    from catalogctl.store.store import Store
+    from catalogctl.verify.policy import Policy
 
 MAX_REASON_LENGTH = 2_000
 _MAX_EXPECTED = 32
@@ -84,7 +84,7 @@ class Workspace:
 
     @cached_property
     def store(self) -> "Store":
-        from catalogctl.oci.open import open_store
+        from catalogctl.store.open import open_store
 
         if named := self._options.get("registry"):
             store = open_store(named, base=Path.cwd())
@@ -107,7 +107,7 @@ class Workspace:
 
     @cached_property
     def policy(self) -> "Policy":
-        from catalogctl.reader.policy_file import load_policy
+        from catalogctl.fetch.policy_file import load_policy
 
         if self.policy_path is None:
             raise Untrusted(
@@ -118,7 +118,7 @@ class Workspace:
 
     @cached_property
     def memory(self) -> "Memory":
-        from catalogctl.reader.memory import Memory, state_dir
+        from catalogctl.fetch.memory import Memory, state_dir
 
         return Memory(state_dir(), self.store.location)
 
@@ -127,7 +127,7 @@ class Workspace:
         return self.reader_with(self.policy)
 
     def reader_with(self, policy: "Policy") -> "Reader":
-        from catalogctl.reader.reader import Reader
+        from catalogctl.fetch.reader import Reader
 
         return Reader(
             self.store, policy, self.memory, self._settle(), warnings=self._invocation.warnings, advance=self._advance
@@ -180,8 +180,8 @@ class Workspace:
 
     @cached_property
     def mover(self) -> "Mover":
-        from catalogctl.oci.parallel import in_background
         from catalogctl.publish.move import Mover
+        from catalogctl.util.concurrency import in_background
 
         signer, reason = self.signer, self.reason
         commit = in_background(lambda: self.git.commit if self.git else None)
@@ -255,7 +255,7 @@ class Workspace:
         draft = self.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id)
         if not as_written:
             from catalogctl.publish.ownership import as_pushed, has_owners
-            from catalogctl.trust.policy import Policy
+            from catalogctl.verify.policy import Policy
 
             if has_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):
                 [draft] = as_pushed(self.reader, [draft])

@@ -21,9 +21,9 @@ from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.statement import BUNDLE_ATTESTATION, SIGNATURE, Identity, PublicKey
 from catalogctl.model.value import Value
-from catalogctl.oci.location import RegistryLocation
 from catalogctl.signing.keys import public_pem
-from catalogctl.trust.policy import PUBLISHER, IdentityPattern, Policy
+from catalogctl.store.location import RegistryLocation
+from catalogctl.verify.policy import PUBLISHER, IdentityPattern, Policy
 
 # Kyverno demands a log's address even when it is told to use no log.
 _NO_LOG = "https://rekor.invalid"

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from catalogctl.cluster.placement import Placement
 from catalogctl.cluster.wanted import Wanted, read_wanted
+from catalogctl.fetch.chain import Head
+from catalogctl.fetch.memory import Memory
+from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
-from catalogctl.oci.store import Store
-from catalogctl.reader.chain import Head
-from catalogctl.reader.memory import Memory
-from catalogctl.reader.policy_file import load_policy
-from catalogctl.reader.reader import Reader
 from catalogctl.runtime.snapshot import Recording, by_digest_only
+from catalogctl.store.store import Store
 
 log = logging.getLogger("catalogctl")
 

@@ -12,10 +12,10 @@ from prometheus_client import generate_latest
 
 from catalogctl.cluster.controller import Controller, Loop
 from catalogctl.model.errors import InvalidInput
-from catalogctl.runtime.http.access import Address
-from catalogctl.runtime.http.app import Send
-from catalogctl.runtime.http.reading import Receive
-from catalogctl.runtime.http.server import GRACE_SECONDS, listen, run, server_for
+from catalogctl.server.api.access import Address
+from catalogctl.server.api.app import Send
+from catalogctl.server.api.reading import Receive
+from catalogctl.server.api.server import GRACE_SECONDS, listen, run, server_for
 
 log = logging.getLogger("catalogctl")
 

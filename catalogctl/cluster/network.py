@@ -10,8 +10,8 @@ from catalogctl.cluster.placement import CLASS_LABEL, ROLE_LABEL, SHADOW_LABEL, 
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.value import Value
-from catalogctl.trust.gates import NO_EGRESS
-from catalogctl.trust.policy import Policy
+from catalogctl.verify.gates import NO_EGRESS
+from catalogctl.verify.policy import Policy
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _PART = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"

@@ -16,8 +16,8 @@ from catalogctl.model.errors import UsageError
 from catalogctl.model.member import Member
 from catalogctl.model.names import CANARY, PRODUCTION, is_dns_label
 from catalogctl.model.statement import SIGNATURE
-from catalogctl.oci.location import RegistryLocation, parse_location
-from catalogctl.trust.policy import OPERATOR, PUBLISHER, Policy
+from catalogctl.store.location import RegistryLocation, parse_location
+from catalogctl.verify.policy import OPERATOR, PUBLISHER, Policy
 
 _STANDINGS = ("current", "canary", "previous")
 

@@ -6,17 +6,17 @@ from functools import partial
 from typing import Literal
 
 from catalogctl.cluster.placement import Placement
+from catalogctl.fetch.canary import scopes_named
+from catalogctl.fetch.label import Label, Verdict, wanting
+from catalogctl.fetch.parallel import both
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.served import Served, served
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Model
 from catalogctl.model.errors import CatalogError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Entry
 from catalogctl.model.value import Value
-from catalogctl.reader.canary import scopes_named
-from catalogctl.reader.label import Label, Verdict, wanting
-from catalogctl.reader.parallel import both
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.served import Served, served
 from catalogctl.runtime.status import canary_summary
 
 Standing = Literal["current", "canary", "previous"]

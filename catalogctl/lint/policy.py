@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from catalogctl.fetch.policy_file import inspect_policy
 from catalogctl.model.document import Document
 from catalogctl.model.errors import InvalidInput
-from catalogctl.reader.policy_file import inspect_policy
 
 
 def policy_problems(document: Document, folder: Path) -> Iterator[InvalidInput]:

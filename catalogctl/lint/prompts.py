@@ -9,13 +9,13 @@ from catalogctl.lint.variables import check_defaults, check_variables
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Model, NamedTool, Prompt, Sampling, Schema
 from catalogctl.model.document import shown
-from catalogctl.model.templates.bounds import MAX_TEMPLATE_CHARACTERS
 from catalogctl.model.validation import key_name
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.header import RULE
 from catalogctl.source.prompt_formats.reading import Wish, error_in, reading_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
+from catalogctl.templates.bounds import MAX_TEMPLATE_CHARACTERS
 
 _HINTS = {
     "model": "Describe it in models/ and name that as the bundle's model, or remove it.",

@@ -9,9 +9,9 @@ from catalogctl.model.definitions import Agent, Definition, NamedTool, Prompt, S
 from catalogctl.model.document import KeyPath, children, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.member import Member
-from catalogctl.runtime.providers import PROVIDERS, SELF_HOSTED, provider_named
-from catalogctl.runtime.providers.provider import OUT_OF_RANGE, OUTPUT, Objection, Provider
-from catalogctl.runtime.providers.settings import Function, Settings, tool_names
+from catalogctl.request.providers import PROVIDERS, SELF_HOSTED, provider_named
+from catalogctl.request.providers.provider import OUT_OF_RANGE, OUTPUT, Objection, Provider
+from catalogctl.request.providers.settings import Function, Settings, tool_names
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree

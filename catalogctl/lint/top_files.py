@@ -44,8 +44,8 @@ def check_settings(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
 
 
 def check_policy(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
+    from catalogctl.fetch.policy_file import MissingKeyFile
     from catalogctl.lint.policy import policy_problems
-    from catalogctl.reader.policy_file import MissingKeyFile
 
     if source.problems:
         return

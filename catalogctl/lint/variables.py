@@ -6,12 +6,12 @@ from catalogctl.lint.finding import Finding
 from catalogctl.model.definitions import Prompt
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.template import find_placeholders
-from catalogctl.model.templates.engine import Use
-from catalogctl.model.templates.variables import Variable
 from catalogctl.model.validation import suggestion
 from catalogctl.source.prompt_formats.reading import error_in, reading_of
 from catalogctl.source.source_file import SourceFile
+from catalogctl.templates.engine import Use
+from catalogctl.templates.placeholders import find_placeholders
+from catalogctl.templates.variables import Variable
 
 _HINTS = {
     "error": "List it under variables, or set syntax: literal if the braces are text.",

@@ -5,6 +5,10 @@ from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
+from catalogctl.fetch.claims import best_case
+from catalogctl.fetch.discovery import listed
+from catalogctl.fetch.label import wanting
+from catalogctl.fetch.soak import soaked_promotion
 from catalogctl.model.errors import CatalogError, Conflict, GateClosed, NotFound, Unreachable, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Canary, Change
@@ -15,14 +19,10 @@ from catalogctl.ops.standing import canary_is_over, undoes_break_glass
 from catalogctl.publish.guards import held_error
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
-from catalogctl.reader.claims import best_case
-from catalogctl.reader.discovery import listed
-from catalogctl.reader.label import wanting
-from catalogctl.reader.soak import soaked_promotion
 from catalogctl.source.draft import CanaryDefaults
 from catalogctl.source.releases import Release
-from catalogctl.trust.decision import decide
-from catalogctl.trust.records import ROLES_FOR
+from catalogctl.verify.decision import decide
+from catalogctl.verify.records import ROLES_FOR
 
 
 class Waiting(GateClosed):

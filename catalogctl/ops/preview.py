@@ -2,14 +2,14 @@
 
 import os
 
+from catalogctl.fetch.chain import Chain, Head, Wanted
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.manifest import Artifact
 from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import RecordPredicate, Statement, build_statement
 from catalogctl.publish.move import Move
-from catalogctl.reader.chain import Chain, Head, Wanted
-from catalogctl.reader.reader import Reader
-from catalogctl.trust.facts import Evidence, SignedRecord
-from catalogctl.trust.policy import Party
+from catalogctl.verify.facts import Evidence, SignedRecord
+from catalogctl.verify.policy import Party
 
 
 class Preview(Reader):

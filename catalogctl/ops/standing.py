@@ -2,11 +2,11 @@
 
 from itertools import islice, takewhile
 
+from catalogctl.fetch.label import Label
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Conflict
 from catalogctl.model.times import format_instant
 from catalogctl.publish.promote import Wish
-from catalogctl.reader.label import Label
 
 
 def canary_is_over(canary: Label, production: Label, scope: str, wish: Wish, wanted_beside: str | None) -> str | None:

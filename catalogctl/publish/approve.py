@@ -1,20 +1,20 @@
 """Approving a bundle for a label. The same statement is that role's review of its toolset."""
 
+from catalogctl.fetch.content import Content
+from catalogctl.fetch.discovery import discover
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
 from catalogctl.model.value import Value
-from catalogctl.oci.transfer import read_blob
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.move import Mover
-from catalogctl.reader.content import Content
-from catalogctl.reader.discovery import discover
-from catalogctl.reader.reader import Reader
 from catalogctl.signing.envelope import Envelope, referrer
-from catalogctl.trust.facts import Evidence
-from catalogctl.trust.gates import tools_to_review
-from catalogctl.trust.policy import Party
+from catalogctl.store.transfer import read_blob
+from catalogctl.verify.facts import Evidence
+from catalogctl.verify.gates import tools_to_review
+from catalogctl.verify.policy import Party
 
 
 class Approval(Value):

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from catalogctl.fetch.content import Content
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, build_statement
 from catalogctl.model.tags import evidence_tag
-from catalogctl.oci.referrers import index_referrers
-from catalogctl.oci.store import Repository
-from catalogctl.oci.transfer import put_artifact
-from catalogctl.reader.content import Content
 from catalogctl.signing.envelope import index_entry, referrer
 from catalogctl.signing.signer import Signer
-from catalogctl.trust.facts import Evidence
+from catalogctl.store.referrers import index_referrers
+from catalogctl.store.store import Repository
+from catalogctl.store.transfer import put_artifact
+from catalogctl.verify.facts import Evidence
 
 # A subject's digest, and the artifact that attaches a statement to it.
 Attachment = tuple[str, Artifact]

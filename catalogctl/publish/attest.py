@@ -4,6 +4,9 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from catalogctl.fetch.content import Content
+from catalogctl.fetch.discovery import discover
+from catalogctl.fetch.reader import Reader
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.document import shown
@@ -12,17 +15,14 @@ from catalogctl.model.manifest import Artifact
 from catalogctl.model.statement import EvalPredicate, Statement, build_statement
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value
-from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
 from catalogctl.publish.evals.run import Run, Tally
 from catalogctl.publish.move import party_in_role
-from catalogctl.reader.content import Content
-from catalogctl.reader.discovery import discover
-from catalogctl.reader.reader import Reader
 from catalogctl.signing.signer import Signer
-from catalogctl.trust.facts import Evidence
-from catalogctl.trust.policy import EVALUATOR, Party
+from catalogctl.store.transfer import put_artifact
+from catalogctl.verify.facts import Evidence
+from catalogctl.verify.policy import EVALUATOR, Party
 
 MAX_DATASET_LENGTH = 500
 

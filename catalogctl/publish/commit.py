@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from catalogctl.fetch.chain import Found, Head
+from catalogctl.fetch.parallel import both
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable
 from catalogctl.model.manifest import EMPTY_BLOB
@@ -11,16 +13,14 @@ from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import RecordPredicate, build_statement
 from catalogctl.model.tags import record_signature_tag, record_tag
 from catalogctl.model.value import replace
-from catalogctl.oci.content import ReadsLag
-from catalogctl.oci.referrers import index_referrers
-from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import RepairedHead, writers_head
 from catalogctl.publish.turns import close_gaps, take_round
-from catalogctl.reader.chain import Found, Head
-from catalogctl.reader.parallel import both
 from catalogctl.signing.envelope import index_entry, referrer, subject_and_envelope
+from catalogctl.store.content import ReadsLag
+from catalogctl.store.referrers import index_referrers
+from catalogctl.store.transfer import put_artifact
 
 MAX_ATTEMPTS = 60
 _PATIENCE_POLLS = 7

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import Conflict, Untrusted, VerificationError
 from catalogctl.publish.move import Mover
 from catalogctl.publish.ownership import as_pushed
 from catalogctl.publish.push import Publisher, Pushed, push
-from catalogctl.reader.reader import Reader
 from catalogctl.source.draft import Draft
-from catalogctl.trust.policy import OPERATOR, PUBLISHER
+from catalogctl.verify.policy import OPERATOR, PUBLISHER
 
 
 def push_drafts(

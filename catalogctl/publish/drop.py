@@ -2,6 +2,8 @@
 
 from functools import partial
 
+from catalogctl.fetch.canary import scopes_named
+from catalogctl.fetch.label import Label
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Action, Change
@@ -9,9 +11,7 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.publish.guards import watched_scopes
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import starting_head
-from catalogctl.reader.canary import scopes_named
-from catalogctl.reader.label import Label
-from catalogctl.trust.records import ROLES_FOR, roles_for
+from catalogctl.verify.records import ROLES_FOR, roles_for
 
 
 def plan_retire(mover: Mover, ref: LabelRef, *, expect: str | None = None) -> Move:

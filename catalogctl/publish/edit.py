@@ -3,6 +3,10 @@
 from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
+from catalogctl.fetch.claims import digests_of
+from catalogctl.fetch.discovery import discover
+from catalogctl.fetch.owners import Name, Owned
+from catalogctl.fetch.reader import Reader
 from catalogctl.lint.bundles import require_clean
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, NotFound, Untrusted
@@ -17,16 +21,12 @@ from catalogctl.publish.guards import kept_tags
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.ownership import labelled_bundles
 from catalogctl.publish.push import Publisher, Pushed, push
-from catalogctl.reader.claims import digests_of
-from catalogctl.reader.discovery import discover
-from catalogctl.reader.owners import Name, Owned
-from catalogctl.reader.reader import Reader
 from catalogctl.source.draft import Draft
 from catalogctl.source.export import member_files
-from catalogctl.trust.bounds import beyond_an_edit
-from catalogctl.trust.decision import publisher_signature, revoked_in_base
-from catalogctl.trust.facts import Evidence
-from catalogctl.trust.policy import OPERATOR, PUBLISHER
+from catalogctl.verify.bounds import beyond_an_edit
+from catalogctl.verify.decision import publisher_signature, revoked_in_base
+from catalogctl.verify.facts import Evidence
+from catalogctl.verify.policy import OPERATOR, PUBLISHER
 
 
 class Edited(Value):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
+from catalogctl.fetch.label import Label
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Conflict, Held
@@ -9,8 +10,7 @@ from catalogctl.model.names import split_scope
 from catalogctl.model.record import Holds
 from catalogctl.model.refs import digest_prefix
 from catalogctl.model.tags import content_tag, evidence_tag
-from catalogctl.reader.label import Label
-from catalogctl.trust.facts import Evidence
+from catalogctl.verify.facts import Evidence
 
 EXPECT_NOTHING = "none"
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.value import Value
-from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.signing.keys import encrypted_pem, generate_key, public_key_of, public_pem
+from catalogctl.util.files import disk_errors, write_atomically
 
 
 class KeyFiles(Value):

@@ -4,15 +4,15 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
+from catalogctl.fetch.chain import Head
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, Untrusted
 from catalogctl.model.record import Action, Change, Holds
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, field
-from catalogctl.reader.chain import Head
-from catalogctl.reader.reader import Reader
 from catalogctl.signing.signer import Signer
-from catalogctl.trust.facts import Check
-from catalogctl.trust.policy import Party, Policy
+from catalogctl.verify.facts import Check
+from catalogctl.verify.policy import Party, Policy
 
 
 class Mover(Value):

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Literal
 
+from catalogctl.fetch.owners import Owned, Owners
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.resolve import resolve
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, InvalidInput, NotFound, UsageError
 from catalogctl.model.names import OWNERS, PRODUCTION, definition_scope, is_scope
@@ -13,12 +16,9 @@ from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Move, Moved, Mover
-from catalogctl.reader.owners import Owned, Owners
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.resolve import resolve
 from catalogctl.source.draft import Draft
-from catalogctl.trust.bounds import beyond_an_edit
-from catalogctl.trust.records import roles_for
+from catalogctl.verify.bounds import beyond_an_edit
+from catalogctl.verify.records import roles_for
 
 Owner = Literal["code", "operator"]
 

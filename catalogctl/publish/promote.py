@@ -4,6 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
+from catalogctl.fetch.claims import best_case
+from catalogctl.fetch.discovery import listed
+from catalogctl.fetch.label import Label, Verdict
+from catalogctl.fetch.parallel import both
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Conflict, NotFound, UsageError
@@ -14,14 +19,9 @@ from catalogctl.model.value import Value
 from catalogctl.publish.guards import held_error, kept_tags, watched_scopes
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import starting_head
-from catalogctl.reader.claims import best_case
-from catalogctl.reader.discovery import listed
-from catalogctl.reader.label import Label, Verdict
-from catalogctl.reader.parallel import both
-from catalogctl.reader.reader import Reader
-from catalogctl.trust.decision import MAX_BREAK_GLASS, decide, freshness, refusal
-from catalogctl.trust.facts import Check
-from catalogctl.trust.records import ROLES_FOR
+from catalogctl.verify.decision import MAX_BREAK_GLASS, decide, freshness, refusal
+from catalogctl.verify.facts import Check
+from catalogctl.verify.records import ROLES_FOR
 
 
 class CanaryTerms(Value):

@@ -5,14 +5,14 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from catalogctl.fetch.content import Content
+from catalogctl.fetch.discovery import discover
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import hex_of
 from catalogctl.model.errors import Conflict
 from catalogctl.model.statement import EvalPredicate
-from catalogctl.oci.files import disk_errors, make_folder, write_atomically
-from catalogctl.reader.content import Content
-from catalogctl.reader.discovery import discover
-from catalogctl.trust.policy import EVALUATOR
+from catalogctl.util.files import disk_errors, make_folder, write_atomically
+from catalogctl.verify.policy import EVALUATOR
 
 
 def eval_files(content: Content, bundle: Bundle) -> dict[str, bytes]:

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from catalogctl.fetch.owners import Owned
 from catalogctl.model.document import parse_document
 from catalogctl.model.errors import Conflict
 from catalogctl.model.value import Value
-from catalogctl.oci.files import disk_errors, write_atomically
-from catalogctl.reader.owners import Owned
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.export import member_files
+from catalogctl.util.files import disk_errors, write_atomically
 
 
 class Update(Value):

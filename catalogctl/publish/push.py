@@ -3,6 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from catalogctl.fetch.content import Content
+from catalogctl.fetch.discovery import listed, tagged
+from catalogctl.fetch.parallel import both
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import VerificationError
@@ -13,22 +16,19 @@ from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE
 from catalogctl.model.tags import content_tag
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
-from catalogctl.oci.referrers import index_referrers, too_many_referrers
-from catalogctl.oci.store import Repository, Store
-from catalogctl.oci.transfer import put_artifact, read_blob
 from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
 from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
 from catalogctl.publish.move import party_in_role
-from catalogctl.reader.content import Content
-from catalogctl.reader.discovery import listed, tagged
-from catalogctl.reader.parallel import both
 from catalogctl.signing.envelope import index_entry
 from catalogctl.signing.legacy import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft
 from catalogctl.source.git import GitState
-from catalogctl.trust.decision import not_revoked, refusal
-from catalogctl.trust.policy import PUBLISHER, Policy
+from catalogctl.store.referrers import index_referrers, too_many_referrers
+from catalogctl.store.store import Repository, Store
+from catalogctl.store.transfer import put_artifact, read_blob
+from catalogctl.verify.decision import not_revoked, refusal
+from catalogctl.verify.policy import PUBLISHER, Policy
 
 
 class Pushed(Value):

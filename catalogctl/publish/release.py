@@ -7,11 +7,11 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import NotFound, VerificationError
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.tags import content_tag
-from catalogctl.oci.content import ReadsLag
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.move import Moved, Mover
 from catalogctl.publish.promote import Promotion, Wish, plan_promotion
 from catalogctl.publish.targets import Target
+from catalogctl.store.content import ReadsLag
 
 
 def promote_all(mover: Mover, targets: Sequence[Target], just_pushed: Sequence[Bundle] = ()) -> list[Moved]:

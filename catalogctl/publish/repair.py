@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
+from catalogctl.fetch.chain import Chain, Found, Head, Wanted
 from catalogctl.model.digests import digest_of, is_digest, short
 from catalogctl.model.errors import NotFound, Rewound, UsageError, VerificationError
 from catalogctl.model.record import Record, state_of
 from catalogctl.publish.move import Mover
-from catalogctl.reader.chain import Chain, Found, Head, Wanted
-from catalogctl.trust.records import check_names, check_step
+from catalogctl.verify.records import check_names, check_step
 
 NO_BASE = "none"
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
+from catalogctl.fetch.claims import digests_of, more_evidence
+from catalogctl.fetch.label import Label, Verdict
 from catalogctl.model.digests import is_digest, short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
@@ -13,10 +15,8 @@ from catalogctl.publish.drop import plan_abort
 from catalogctl.publish.guards import held_error, kept_tags, watched_scopes
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import starting_head
-from catalogctl.reader.claims import digests_of, more_evidence
-from catalogctl.reader.label import Label, Verdict
-from catalogctl.trust.facts import Evidence
-from catalogctl.trust.records import ROLES_FOR
+from catalogctl.verify.facts import Evidence
+from catalogctl.verify.records import ROLES_FOR
 
 
 def rollback(

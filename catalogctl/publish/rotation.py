@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import Conflict, NotFound
 from catalogctl.model.names import OWNERS
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.statement import PublicKey
-from catalogctl.reader.reader import Reader
 from catalogctl.signing.keys import public_pem
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.value import Value
-from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.publish.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
-from catalogctl.runtime.providers import provider_named
+from catalogctl.request.providers import provider_named
 from catalogctl.source.editor import schemas_to_write, with_pointer
 from catalogctl.source.settings import SETTINGS_FILE, load_settings
+from catalogctl.util.files import disk_errors, write_atomically
 
 PRODUCT = "assistant"
 DEFAULT_MODEL = "openai/gpt-4.1-mini-2025-04-14"

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
+from catalogctl.fetch.parallel import both
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.resolve import resolve
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import CANARY, DEFAULT_CELL, is_dns_label, scope_of, split_scope
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, Ref
@@ -12,9 +15,6 @@ from catalogctl.model.validation import suggestion
 from catalogctl.model.value import Value
 from catalogctl.publish.ownership import as_pushed
 from catalogctl.publish.promote import CanaryTerms, Wish
-from catalogctl.reader.parallel import both
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.resolve import resolve
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import CanaryDefaults, Draft
 

@@ -3,12 +3,12 @@
 import os
 from functools import partial
 
+from catalogctl.fetch.rounds import Rounds
 from catalogctl.model.errors import TagRefused
 from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
 from catalogctl.model.tags import claim_tag, door_tag
-from catalogctl.oci.content import ReadsLag
-from catalogctl.oci.store import Repository
-from catalogctl.reader.rounds import Rounds
+from catalogctl.store.content import ReadsLag
+from catalogctl.store.store import Repository
 
 
 def take_round(repository: Repository, rounds: Rounds, seq: int) -> bool:

@@ -4,14 +4,14 @@ import copy
 from collections.abc import Mapping
 from functools import cache
 
+from catalogctl.fetch.label import Label, Verdict
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.served import Served
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Held
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
-from catalogctl.reader.label import Label, Verdict
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.served import Served
 from catalogctl.runtime.judging import Judged, judge, label_at
 from catalogctl.runtime.release import Denials, Prepared, Release, Source
 from catalogctl.runtime.snapshot import Basis, Origin

@@ -5,19 +5,19 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 
+from catalogctl.fetch.chain import Head
+from catalogctl.fetch.memory import Memory
+from catalogctl.fetch.parallel import both
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.rounds import Rounds
 from catalogctl.model.errors import CatalogError, VerificationError
 from catalogctl.model.names import CANARY, OWNERS, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
-from catalogctl.oci.store import Store
-from catalogctl.reader.chain import Head
-from catalogctl.reader.memory import Memory
-from catalogctl.reader.parallel import both
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.rounds import Rounds
 from catalogctl.runtime.judging import judge, other_label
 from catalogctl.runtime.snapshot import Basis, Origin, Recording
-from catalogctl.trust.policy import Policy
+from catalogctl.store.store import Store
+from catalogctl.verify.policy import Policy
 
 # In place of a cell: every cell that the label has.
 EVERY_CELL = "*"

@@ -4,15 +4,15 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from functools import cache
 
+from catalogctl.fetch.canary import scopes_named
+from catalogctl.fetch.label import Label
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.served import Served, served
 from catalogctl.model.errors import CatalogError, Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Holds
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value
-from catalogctl.reader.canary import scopes_named
-from catalogctl.reader.label import Label
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.served import Served, served
 from catalogctl.runtime.snapshot import Basis
 
 

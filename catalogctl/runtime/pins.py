@@ -2,12 +2,12 @@
 
 from functools import lru_cache
 
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.resolve import resolve
 from catalogctl.model.refs import DigestRef
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.resolve import resolve
 from catalogctl.runtime.release import Prepared, Release
 from catalogctl.runtime.watch import Surroundings
-from catalogctl.trust.policy import Policy
+from catalogctl.verify.policy import Policy
 
 MAX_PINNED = 64
 

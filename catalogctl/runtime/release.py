@@ -12,8 +12,8 @@ from catalogctl.model.definitions import Guardrail, Skill, Tool
 from catalogctl.model.digests import digest_of
 from catalogctl.model.replay import bundle_fields
 from catalogctl.model.value import Value
-from catalogctl.runtime.assembly import Assembly
-from catalogctl.runtime.guard import Decision, Guard
+from catalogctl.request.builder import Assembly
+from catalogctl.request.guard import Decision, Guard
 
 Source = Literal["published", "last-known-good", "code"]
 

@@ -13,13 +13,12 @@ from time import monotonic
 from typing import Any, Self
 from uuid import UUID
 
+from catalogctl.fetch.memory import state_dir as default_state_dir
+from catalogctl.fetch.policy_file import load_policy
 from catalogctl.model.canary import bucket
 from catalogctl.model.errors import CatalogError, NotFound, Unreachable, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
 from catalogctl.model.refs import DigestRef, LabelRef, digest_prefix
-from catalogctl.oci.open import open_store
-from catalogctl.reader.memory import state_dir as default_state_dir
-from catalogctl.reader.policy_file import load_policy
 from catalogctl.runtime.board import Board, View
 from catalogctl.runtime.comparison import Comparison
 from catalogctl.runtime.fetching import EVERY_CELL
@@ -30,6 +29,7 @@ from catalogctl.runtime.state import State
 from catalogctl.runtime.status import Status, cell_status
 from catalogctl.runtime.watch import Surroundings, Watch
 from catalogctl.runtime.worker import Worker
+from catalogctl.store.open import open_store
 
 log = logging.getLogger("catalogctl")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label, split_scope
 from catalogctl.model.refs import LabelRef, parse_ref
-from catalogctl.oci.open import open_store
-from catalogctl.oci.store import Store
 from catalogctl.runtime.fetching import EVERY_CELL
+from catalogctl.store.open import open_store
+from catalogctl.store.store import Store
 
 Place = str | os.PathLike[str]
 Preload = str | Iterable[str | Sequence[str]]

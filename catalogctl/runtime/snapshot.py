@@ -11,7 +11,7 @@ from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Hold
 from catalogctl.model.stored import Stored
 from catalogctl.model.tags import record_signature_tag
-from catalogctl.oci.store import ReadRepository, Repository, Store
+from catalogctl.store.store import ReadRepository, Repository, Store
 
 T = TypeVar("T")
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import msgspec
 
+from catalogctl.fetch.memory import Memory
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Pointer
 from catalogctl.model.value import replace
-from catalogctl.oci.files import make_folder, write_atomically
-from catalogctl.reader.memory import Memory
 from catalogctl.runtime.snapshot import Basis, Snapshot
+from catalogctl.util.files import make_folder, write_atomically
 
 log = logging.getLogger("catalogctl")
 

@@ -8,14 +8,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from catalogctl.fetch.chain import Head
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, Rewound, Unreachable
 from catalogctl.model.names import CANARY
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value, replace
-from catalogctl.oci.store import Store
-from catalogctl.reader.chain import Head
-from catalogctl.reader.reader import Reader
 from catalogctl.runtime.candidate import Candidate
 from catalogctl.runtime.fetching import EVERY_CELL, Fetched, are_newest, cells_of, fetch
 from catalogctl.runtime.release import Denials
@@ -23,7 +22,8 @@ from catalogctl.runtime.snapshot import Basis, Recording, Snapshot, by_digest_on
 from catalogctl.runtime.state import State
 from catalogctl.runtime.table import Table
 from catalogctl.runtime.worker import Worker
-from catalogctl.trust.policy import Policy
+from catalogctl.store.store import Store
+from catalogctl.verify.policy import Policy
 
 log = logging.getLogger("catalogctl")
 

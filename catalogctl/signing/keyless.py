@@ -11,9 +11,9 @@ from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now
-from catalogctl.oci.parallel import SingleFlight
 from catalogctl.signing.envelope import Envelope
 from catalogctl.signing.token import TOKEN_HINT, find_token, without_token
+from catalogctl.util.concurrency import SingleFlight
 
 if TYPE_CHECKING:
     from sigstore.dsse import Statement

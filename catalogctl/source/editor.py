@@ -8,7 +8,7 @@ from pathlib import Path
 
 from catalogctl.model.errors import Conflict
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.oci.files import disk_errors
+from catalogctl.util.files import disk_errors
 
 SCHEMAS_FOLDER = ".schemas"
 _SUFFIX = ".schema.json"

@@ -28,7 +28,7 @@ from catalogctl.cluster.placement import (
     ROLE_LABEL,
     WEIGHT_DIGEST,
 )
-from catalogctl.oci.open import open_store
+from catalogctl.store.open import open_store
 from tests.support.admission import (
     CANARY,
     CASES,

@@ -10,7 +10,7 @@ import typer
 import yaml
 
 from catalogctl.cluster.admission.deployment import USER
-from catalogctl.reader.policy_file import load_policy, parse_policy
+from catalogctl.fetch.policy_file import load_policy, parse_policy
 from tests.support.admission import certificate_files, digest
 from tests.support.cli import ROOT
 from tests.support.shop import Shop

@@ -36,7 +36,7 @@ from catalogctl.cluster.placement import (
 )
 from catalogctl.cluster.rbac import controller_access
 from catalogctl.cluster.reconcile import KINDS
-from catalogctl.oci.open import open_store
+from catalogctl.store.open import open_store
 from tests.support.cli import COMMAND, Cli
 from tests.support.fake_registry import FakeRegistry
 from tests.support.kubernetes import Cluster

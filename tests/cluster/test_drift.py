@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
-from catalogctl.oci.open import open_store
+from catalogctl.store.open import open_store
 from tests.support.kubernetes import free_ports
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.worker import Worker, wait_until

@@ -17,8 +17,8 @@ from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.value import replace
-from catalogctl.oci.open import open_store
 from catalogctl.runtime.status import Problem
+from catalogctl.store.open import open_store
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 
 HERE = Placement(PRODUCT, "us-east", "production")

@@ -3,7 +3,7 @@ import pytest
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.errors import Unreachable
-from catalogctl.oci.open import open_store
+from catalogctl.store.open import open_store
 from tests.support.fake_registry import FakeRegistry
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from catalogctl.console.endpoint import MAX_ANSWER_BYTES, Endpoint
+from catalogctl.fetch.memory import state_dir
 from catalogctl.model.errors import CatalogError, UsageError
-from catalogctl.reader.memory import state_dir
+from catalogctl.server.console.endpoint import MAX_ANSWER_BYTES, Endpoint
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop
 from tests.support.shop import BUNDLE, PRODUCT
 

@@ -3,10 +3,10 @@ import secrets
 
 import pytest
 
-from catalogctl.oci.open import open_store
+from catalogctl.fetch.content import Content
 from catalogctl.publish.evals.results import MAX_RESULT_BYTES, read_eval_result
-from catalogctl.reader.content import Content
-from catalogctl.trust.policy import Policy
+from catalogctl.store.open import open_store
+from catalogctl.verify.policy import Policy
 from tests.evals.results import OTHER, STAMP, attest, counts, junit, promptfoo, promptfoo_row
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.shop import BUNDLE, PRODUCT

@@ -4,8 +4,8 @@ import shutil
 from dataclasses import dataclass
 
 from catalogctl.model.tags import door_tag, record_tag
-from catalogctl.oci.open import open_store
 from catalogctl.publish.turns import round_marker
+from catalogctl.store.open import open_store
 from tests.support.shop import BUNDLE, NO_GATES, PRODUCT, PRODUCTION, Shop
 
 _APPROVE = f"approve {BUNDLE} --role security --for production --key keys/security-lead.key"

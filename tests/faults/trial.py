@@ -10,9 +10,9 @@ from functools import cache
 
 from catalogctl.model.digests import digest_of
 from catalogctl.model.manifest import parse_manifest
-from catalogctl.oci.open import open_store
-from catalogctl.oci.referrers import list_referrers
 from catalogctl.signing.envelope import PREDICATE_TYPE_ANNOTATION
+from catalogctl.store.open import open_store
+from catalogctl.store.referrers import list_referrers
 from tests.faults.launcher import KILLED
 from tests.faults.scenarios import SCENARIOS
 from tests.support.cli import Cli

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
+from catalogctl.fetch.policy_file import parse_policy
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, format_instant, parse_duration, parse_instant
 from catalogctl.publish.evals.results import read_run
 from catalogctl.publish.evals.run import tally
-from catalogctl.reader.policy_file import parse_policy
 from tests.evals.results import junit, promptfoo
 from tests.fuzz.mutation import as_bytes, changed_json, changed_text, fuzz, refusing
 from tests.support.world import A, World

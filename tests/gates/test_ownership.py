@@ -4,6 +4,8 @@ import shutil
 import pytest
 
 from catalogctl import Resolver
+from catalogctl.fetch.discovery import tagged
+from catalogctl.fetch.owners import Owned
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.errors import BrokenHistory, Conflict, Untrusted
 from catalogctl.model.member import Member
@@ -13,8 +15,6 @@ from catalogctl.model.value import replace
 from catalogctl.publish.edit import publish_edit
 from catalogctl.publish.ownership import own
 from catalogctl.publish.pull_owned import plan_updates
-from catalogctl.reader.discovery import tagged
-from catalogctl.reader.owners import Owned
 from catalogctl.source.catalog import Catalog
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.world import PRODUCT as SHOP

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace as altered
 
+from catalogctl.fetch.discovery import tagged
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import (
     Agent,
@@ -20,12 +21,11 @@ from catalogctl.model.errors import Conflict, Revoked, Untrusted, WrongName
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change
-from catalogctl.oci.open import open_store
 from catalogctl.publish.edit import publish_edit
 from catalogctl.publish.ownership import as_pushed, own
 from catalogctl.publish.rotation import with_key_retired
-from catalogctl.reader.discovery import tagged
 from catalogctl.source.draft import Draft
+from catalogctl.store.open import open_store
 from tests.support.world import PRODUCT, World, bundle, tool
 
 WEIGHTS, OTHER = "sha256:" + "1" * 64, "sha256:" + "2" * 64

@@ -1,11 +1,11 @@
 import pytest
 
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.verify import verify_all
 from catalogctl.model.errors import Untrusted
 from catalogctl.model.names import OWNERS
-from catalogctl.oci.open import open_store
 from catalogctl.publish.copy.mirror import copy
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.verify import verify_all
+from catalogctl.store.open import open_store
 from tests.gates.test_ownership_bounds import REWORDED, SYSTEM, serve, world  # noqa: F401
 from tests.support.memory_store import MemoryStore
 from tests.support.world import PRODUCT, Killed

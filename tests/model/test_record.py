@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.record import Change, Header, Hold, Pointer, Record
-from catalogctl.oci.transfer import put_artifact
-from catalogctl.trust.records import check_step
+from catalogctl.store.transfer import put_artifact
+from catalogctl.verify.records import check_step
 from tests.support.world import DOMAIN, PRODUCT, START, A, B, World, record_artifact, record_json
 
 

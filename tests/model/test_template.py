@@ -2,8 +2,8 @@ import pytest
 
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.template import find_placeholders
-from catalogctl.model.templates.renderer import Renderer
+from catalogctl.templates.placeholders import find_placeholders
+from catalogctl.templates.renderer import Renderer
 
 
 def substitute(text, values):

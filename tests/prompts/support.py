@@ -1,9 +1,9 @@
 """Prompts read from memory."""
 
-from catalogctl.model.templates.renderer import Renderer
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.native import prompt_file
 from catalogctl.source.tree import Memory
+from catalogctl.templates.renderer import Renderer
 
 
 def read(name, text, beside=None):

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 from catalogctl.lint.run import lint
-from catalogctl.model.templates.renderer import Renderer
 from catalogctl.source.catalog import Catalog
+from catalogctl.templates.renderer import Renderer
 from tests.prompts.support import read, rewritten
 from tests.support.corpus import CORPUS, needs_corpus
 

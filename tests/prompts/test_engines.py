@@ -5,7 +5,7 @@ from jinja2 import Environment
 
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.templates.renderer import Renderer
+from catalogctl.templates.renderer import Renderer
 from tests.prompts.support import read, render
 
 DATA = {"s": "a <b>", "n": 0, "l": [{"k": "x", "v": 2}, {"k": "y", "v": 1}], "m": {"a": 1, "b": 2}, "e": []}

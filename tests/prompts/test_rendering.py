@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.templates.renderer import Renderer
+from catalogctl.templates.renderer import Renderer
 from tests.prompts.support import read, render
 
 TYPED = "---\nvariables: {a: {type: string, maxLength: 3}, n: {type: integer, default: 2}, o: {}}\noptional: [o]\n"
@@ -88,7 +88,7 @@ def test_threads_share_a_renderer():
 def test_a_plain_prompt_loads_no_engine():
     code = """import sys
 from catalogctl.model.definitions import Message, Prompt
-from catalogctl.model.templates.renderer import Renderer
+from catalogctl.templates.renderer import Renderer
 Renderer(Prompt((Message("system", "{{a}}"),), {"a": {"type": "string"}})).render({"a": "x"})
 print([name for name in sys.modules if "jinja" in name or "handlebars" in name])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -2,12 +2,12 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+from catalogctl.fetch.discovery import listed
 from catalogctl.model.statement import SIGNATURE
-from catalogctl.oci.directory import DirectoryStore
-from catalogctl.oci.layout_index import LayoutIndex
-from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import MAX_SUBJECTS
-from catalogctl.reader.discovery import listed
+from catalogctl.store.directory import DirectoryStore
+from catalogctl.store.layout_index import LayoutIndex
+from catalogctl.store.transfer import put_artifact
 from tests.support.world import PRODUCT, A, World, bundle
 
 

@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
+from catalogctl.fetch.discovery import listed, tagged
 from catalogctl.model.errors import NotFound, Revoked, Tampered, Untrusted
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE
-from catalogctl.oci.referrers import list_referrers
-from catalogctl.reader.discovery import listed, tagged
+from catalogctl.store.referrers import list_referrers
 from tests.support.memory_store import MemoryStore
 from tests.support.world import PRODUCT, A, B, World, bundle
 

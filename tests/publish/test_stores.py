@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from catalogctl.model.errors import Conflict
-from catalogctl.oci.open import open_store
+from catalogctl.store.open import open_store
 from tests.support.world import A, B, World, bundle
 
 

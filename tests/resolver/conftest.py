@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from catalogctl.oci.open import open_store
+from catalogctl.store.open import open_store
 from tests.resolver.stage import Stage
 
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 
 from catalogctl import CatalogError, Resolver
 from catalogctl.model.errors import Unreachable
-from catalogctl.oci.open import open_store
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
+from catalogctl.store.open import open_store
 from tests.support.world import World
 
 NEVER = 3600  # A TTL at which only `reload` refreshes.

@@ -12,7 +12,7 @@ from catalogctl import NotFound
 from catalogctl.model.definitions import Allowlist
 from catalogctl.model.errors import Revoked, Untrusted, UsageError
 from catalogctl.model.value import replace
-from catalogctl.runtime.guard import Guard
+from catalogctl.request.guard import Guard
 from tests.resolver.stage import gets, metric
 from tests.support.world import A, B, C, bundle, tool
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from catalogctl.runtime.http.routes import ROUTES
+from catalogctl.server.api.routes import ROUTES
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.worker import Worker, wait_until
 
@@ -168,5 +168,5 @@ def test_a_port_in_use_is_named(shop):
 
 def test_the_missing_extra_is_named(shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    monkeypatch.delitem(sys.modules, "catalogctl.runtime.http.server", raising=False)
+    monkeypatch.delitem(sys.modules, "catalogctl.server.api.server", raising=False)
     assert "the extra `serve`" in shop("serve", code=2).err

@@ -5,11 +5,11 @@ import json
 
 import pytest
 
+from catalogctl.fetch.policy_file import load_trusted_root, parse_policy
 from catalogctl.lint.policy import policy_problems
 from catalogctl.model.document import parse_document
 from catalogctl.model.errors import InvalidInput, Untrusted
 from catalogctl.model.statement import SIGNATURE, build_statement
-from catalogctl.reader.policy_file import load_trusted_root, parse_policy
 from catalogctl.signing.certificate import verified_identity
 from catalogctl.signing.envelope import Envelope
 from catalogctl.signing.keyless import open_keyless_signer

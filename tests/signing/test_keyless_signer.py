@@ -9,10 +9,10 @@ from cryptography import x509
 
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
 from catalogctl.model.statement import SIGNATURE, Identity, build_statement
-from catalogctl.oci.parallel import gather
 from catalogctl.signing.certificate import verified_identity
 from catalogctl.signing.envelope import Envelope
 from catalogctl.signing.keyless import open_keyless_signer
+from catalogctl.util.concurrency import gather
 from tests.support.sigstore import CERTIFICATES, ENTRIES, ISSUER, WORKFLOW, Sigstore
 
 STATEMENT = build_statement(["sha256:" + "a" * 64], SIGNATURE, {})

@@ -1,9 +1,9 @@
 """Small artifacts and ready stores for tests of the storage layer."""
 
 from catalogctl.model.manifest import Artifact, build_manifest, describe
-from catalogctl.oci.location import parse_location
-from catalogctl.oci.patience import Patience
-from catalogctl.oci.registry import RegistryStore
+from catalogctl.store.location import parse_location
+from catalogctl.store.patience import Patience
+from catalogctl.store.registry import RegistryStore
 
 TYPE = "application/vnd.example.note"
 

@@ -8,7 +8,7 @@ from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import Malformed, TagRefused
 from catalogctl.model.manifest import Descriptor, parse_manifest
 from catalogctl.model.names import dns_label
-from catalogctl.oci import content
+from catalogctl.store import content
 
 
 class Request(NamedTuple):

@@ -9,6 +9,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from catalogctl.fetch.discovery import tagged
+from catalogctl.fetch.log import log
+from catalogctl.fetch.memory import Memory, state_dir
+from catalogctl.fetch.policy_file import parse_policy
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.resolve import resolve
+from catalogctl.fetch.verify import Asked, verify
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.canonical import canonical
 from catalogctl.model.definitions import Message, Model, Prompt, Sandbox, Tool, Toolset
@@ -19,7 +26,6 @@ from catalogctl.model.refs import DigestRef, parse_ref
 from catalogctl.model.statement import SIGNATURE, RecordPredicate, build_statement
 from catalogctl.model.tags import door_tag, record_signature_tag, record_tag
 from catalogctl.model.value import replace
-from catalogctl.oci.transfer import put_artifact
 from catalogctl.publish.attach import attach, signed_attachments
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.drop import plan_abort, plan_renew, plan_retire
@@ -28,17 +34,11 @@ from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promot
 from catalogctl.publish.push import Publisher, push
 from catalogctl.publish.rollback import rollback, rollback_from
 from catalogctl.publish.turns import round_marker
-from catalogctl.reader.discovery import tagged
-from catalogctl.reader.log import log
-from catalogctl.reader.memory import Memory, state_dir
-from catalogctl.reader.policy_file import parse_policy
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.resolve import resolve
-from catalogctl.reader.verify import Asked, verify
 from catalogctl.signing.envelope import referrer
 from catalogctl.signing.keys import generate_key, public_pem
 from catalogctl.signing.signer import KeySigner
 from catalogctl.source.draft import Draft
+from catalogctl.store.transfer import put_artifact
 from tests.support.memory_store import MemoryStore
 
 PRODUCT = "shop"

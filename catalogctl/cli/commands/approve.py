@@ -20,10 +20,10 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, some_of
 from catalogctl.cli.workspace import Workspace
 from catalogctl.diff.bundles import diff_bundles
+from catalogctl.fetch.resolve import resolve
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.publish.approve import approve, replaced_by_promotion
-from catalogctl.reader.resolve import resolve
 
 
 class ComparisonDocument(Document):

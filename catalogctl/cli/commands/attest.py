@@ -17,11 +17,11 @@ from catalogctl.cli.options import (
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal, counted
 from catalogctl.cli.workspace import Workspace
+from catalogctl.fetch.resolve import resolve
 from catalogctl.model.refs import DigestRef
 from catalogctl.publish.attest import attest, dataset_of
 from catalogctl.publish.evals.results import read_run
 from catalogctl.publish.evals.run import Outcome, tally
-from catalogctl.reader.resolve import resolve
 
 _NOT_PASSED: dict[Outcome, str] = {
     "failed": "failed",

@@ -64,10 +64,10 @@ def command(
     Example:
       catalogctl console --key keys/operator.key --endpoint http://127.0.0.1:8000/v1
     """
-    from catalogctl.console.endpoint import Endpoint
-    from catalogctl.console.routes import answer
-    from catalogctl.console.server import Server, loopback_address
-    from catalogctl.console.visit import Launch
+    from catalogctl.server.console.endpoint import Endpoint
+    from catalogctl.server.console.routes import answer
+    from catalogctl.server.console.server import Server, loopback_address
+    from catalogctl.server.console.visit import Launch
 
     workspace, address = Workspace(ctx), loopback_address(listen)
     if endpoint:

@@ -51,7 +51,7 @@ def command(
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
     from catalogctl.cluster.labels import Labels
-    from catalogctl.runtime.http.access import Address, is_loopback
+    from catalogctl.server.api.access import Address, is_loopback
 
     workspace = Workspace(ctx)
     try:

@@ -9,8 +9,8 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import NotFound
-from catalogctl.oci.open import open_store
 from catalogctl.publish.copy.mirror import copy
+from catalogctl.store.open import open_store
 
 
 class LabelDocument(Document):

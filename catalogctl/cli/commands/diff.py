@@ -99,7 +99,7 @@ def _side(workspace: Workspace, name: str, kind: str | None) -> Side:
     if isinstance(ref, DraftRef):
         return Side.of(name, workspace.require_catalog(f", so {name!r} cannot be a bundle's id").bundle_file(ref.id))
 
-    from catalogctl.reader.resolve import resolve
+    from catalogctl.fetch.resolve import resolve
 
     resolution = resolve(workspace.reader, ref)
     for note in resolution.notes:

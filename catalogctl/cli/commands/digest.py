@@ -46,7 +46,7 @@ def command(
     files = [_file_of(workspace.catalog, *pair) for pair in zip(paths or (), workspace.paths(paths), strict=True)]
     objects = digest_objects(workspace.catalog, files, kind) if paths or kind or not weights else []
     if weights:
-        from catalogctl.reader.weights import weights_digest
+        from catalogctl.fetch.weights import weights_digest
 
         workspace.progress(f"Hashing {weights}")
         objects.append(SourceObject("weights", weights.resolve().name, str(weights), weights_digest(weights)))

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.audit.status.values import WorkerStatus
 from catalogctl.cli.options import Directory, InCluster, Json, Kubeconfig, KubeContext, Registry, Trust, Workers
 from catalogctl.cli.report import Document, Failure, Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
@@ -15,7 +16,6 @@ from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import field
-from catalogctl.ops.status.values import WorkerStatus
 
 _MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5

@@ -15,12 +15,12 @@ from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.validation import suggestion
-from catalogctl.oci.files import disk_errors
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.editor import SCHEMAS_FOLDER, schemas_to_write
 from catalogctl.source.importers.notes import Action
 from catalogctl.source.importers.plan import Choices, Input, plan_import
 from catalogctl.source.importers.writing import changed_files, write_files
+from catalogctl.util.files import disk_errors
 
 _HEADINGS: dict[Action, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}
 

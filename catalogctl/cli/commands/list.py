@@ -7,9 +7,9 @@ from catalogctl.cli.report import Document, Failure, Report
 from catalogctl.cli.scopes import alike
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted
 from catalogctl.cli.workspace import Workspace
+from catalogctl.fetch.listing import Listing, list_published
+from catalogctl.fetch.verify import Result
 from catalogctl.model.digests import short
-from catalogctl.reader.listing import Listing, list_published
-from catalogctl.reader.verify import Result
 
 _MAX_UNLABELLED_SHOWN = 5
 

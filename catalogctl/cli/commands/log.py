@@ -7,10 +7,10 @@ from catalogctl.cli.options import Directory, Json, Registry, Trust
 from catalogctl.cli.report import Document, Failure, Report
 from catalogctl.cli.terminal import Span, Terminal, some_of
 from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.fetch.log import LogEntry, log
 from catalogctl.model.digests import short
 from catalogctl.model.record import Change
 from catalogctl.model.times import format_instant
-from catalogctl.reader.log import LogEntry, log
 
 
 class ChangeDocument(Document):

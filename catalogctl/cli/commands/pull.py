@@ -9,7 +9,7 @@ from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import UsageError
-from catalogctl.oci.parallel import in_background
+from catalogctl.util.concurrency import in_background
 
 
 class Output(Document):
@@ -53,8 +53,8 @@ def command(
     if not (ref and output) or owned or force:
         raise UsageError("name what to pull, in one way", hint="Write `pull REF -o DIR`, or `pull --owned [PRODUCT]`.")
     workspace.expect([ref])
+    from catalogctl.fetch.resolve import resolve
     from catalogctl.publish.pull import check_destination, eval_files, write_files
-    from catalogctl.reader.resolve import resolve
 
     resolving = in_background(partial(resolve, workspace.reader, workspace.ref(ref)))
     from catalogctl.source.export import bundle_files

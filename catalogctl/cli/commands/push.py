@@ -30,7 +30,7 @@ from catalogctl.publish.move import Moved
 from catalogctl.publish.push import Publisher, Pushed
 from catalogctl.publish.release import promote_all
 from catalogctl.publish.targets import Placement, target_of_draft
-from catalogctl.trust.policy import Policy
+from catalogctl.verify.policy import Policy
 
 
 class BundleDocument(Document):

@@ -12,9 +12,9 @@ from catalogctl.lint.leaks import refuse_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
-from catalogctl.runtime.assembly import Assembly
-from catalogctl.runtime.providers import PROVIDERS
-from catalogctl.runtime.providers.gaps import gaps_in
+from catalogctl.request.builder import Assembly
+from catalogctl.request.providers import PROVIDERS
+from catalogctl.request.providers.gaps import gaps_in
 from catalogctl.source.file_bundle import bundle_of, prompt_or_bundle_at
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
@@ -108,7 +108,7 @@ def _bundle(workspace: Workspace, text: str) -> Bundle:
     if isinstance(ref, DraftRef):
         catalog = workspace.require_catalog(f", so {text!r} cannot be a bundle's id")
         return _draft(workspace, catalog.bundle_file(ref.id))
-    from catalogctl.reader.resolve import resolve
+    from catalogctl.fetch.resolve import resolve
 
     resolution = resolve(workspace.reader, ref)
     for note in resolution.notes:

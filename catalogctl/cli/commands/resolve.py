@@ -14,12 +14,12 @@ from catalogctl.cli.options import Directory, Json, Quiet, Registry, Trust
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.workspace import Workspace
+from catalogctl.fetch.label import Verdict
+from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.digests import short
 from catalogctl.model.replay import bundle_fields
 from catalogctl.model.times import parse_instant
-from catalogctl.reader.label import Verdict
-from catalogctl.reader.resolve import Resolution, resolve
-from catalogctl.trust.policy import Policy
+from catalogctl.verify.policy import Policy
 
 
 class CanaryDocument(Document):

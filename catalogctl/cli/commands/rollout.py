@@ -27,6 +27,8 @@ from catalogctl.cli.options import (
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal, counted, some_of
 from catalogctl.cli.workspace import Workspace
+from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.model.refs import parse_ref
@@ -36,8 +38,6 @@ from catalogctl.ops.rollout.floor import DEFAULT_MIN_PAIRS, Floor
 from catalogctl.ops.rollout.route import route_of
 from catalogctl.ops.rollout.run import DEFAULT_TIMEOUT, Conditions, WaveOutcome, WaveState, roll_out
 from catalogctl.ops.rollout.whereabouts import Where
-from catalogctl.reader.policy_file import load_policy
-from catalogctl.reader.reader import Reader
 
 _MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed": FAILED, "stopped": FAILED}
 

@@ -59,10 +59,10 @@ def command(
     Example:
       catalogctl serve --trust trust.yaml --preload support-agent/us-east --ttl 5
     """
-    from catalogctl.runtime.http.access import Access, Address
-    from catalogctl.runtime.http.server import serve
-    from catalogctl.runtime.http.startup import Startup
     from catalogctl.runtime.resolver import Resolver
+    from catalogctl.server.api.access import Access, Address
+    from catalogctl.server.api.server import serve
+    from catalogctl.server.api.startup import Startup
 
     workspace = Workspace(ctx)
     address = Address.parse(listen)

@@ -4,17 +4,17 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.audit.status.read import read_status
+from catalogctl.audit.status.values import ProductStatus
 from catalogctl.cli.options import Directory, InCluster, Json, Kubeconfig, KubeContext, Registry, Trust, Workers
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.status_view import show_status
 from catalogctl.cli.terminal import some_of
 from catalogctl.cli.workspace import Workspace
+from catalogctl.fetch.listing import list_published
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.times import parse_duration
-from catalogctl.ops.status.read import read_status
-from catalogctl.ops.status.values import ProductStatus
-from catalogctl.reader.listing import list_published
 
 _USUAL_TIMEOUT = "5m"
 _POLL_SECONDS = 1.0

@@ -14,8 +14,8 @@ from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
 
 if TYPE_CHECKING:
-    from catalogctl.reader.verify import Result
-    from catalogctl.trust.policy import Policy
+    from catalogctl.fetch.verify import Result
+    from catalogctl.verify.policy import Policy
 
 
 class ResultDocument(Document):
@@ -79,8 +79,8 @@ def command(
     if bool(refs) == everything or (products and refs):
         raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
     workspace.expect(refs or ())
-    from catalogctl.reader.verify import Asked, verify, verify_all
-    from catalogctl.reader.weights import weights_digest
+    from catalogctl.fetch.verify import Asked, verify, verify_all
+    from catalogctl.fetch.weights import weights_digest
 
     parsed = [workspace.ref(text) for text in refs or ()]
     stand_in = _stand_in(workspace, public_key, identity, issuer, trusted_root)
@@ -124,11 +124,11 @@ def _stand_in(
     """The policy that cosign's flags describe."""
     if not (public_key or identity or issuer or root):
         return None
+    from catalogctl.fetch.policy_file import load_trusted_root
     from catalogctl.model.statement import Identity
-    from catalogctl.reader.policy_file import load_trusted_root
     from catalogctl.signing.keys import load_public_key
     from catalogctl.signing.signer import read_key_material
-    from catalogctl.trust.policy import Policy
+    from catalogctl.verify.policy import Policy
 
     if bool(identity) != bool(issuer) or (identity and public_key) or (root and not identity):
         hint = "Give --key, or --certificate-identity with --certificate-oidc-issuer and perhaps --trusted-root."

@@ -12,14 +12,14 @@ from catalogctl.cluster.admission.review import Request, Review
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.errors import UsageError
-from catalogctl.runtime.http.reading import Receive, read_body
-from catalogctl.runtime.http.refusals import Refusal
+from catalogctl.server.api.reading import Receive, read_body
+from catalogctl.server.api.refusals import Refusal
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
     from prometheus_client.registry import Collector
 
-    from catalogctl.runtime.http.app import Send
+    from catalogctl.server.api.app import Send
 
 log = logging.getLogger("catalogctl")
 

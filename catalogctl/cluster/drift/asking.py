@@ -15,8 +15,8 @@ import msgspec
 
 from catalogctl.cluster.drift.report import Target, WorkerReport
 from catalogctl.model.errors import UsageError
-from catalogctl.oci.parallel import in_background
 from catalogctl.runtime.status import Status
+from catalogctl.util.concurrency import in_background
 
 TIMEOUT_SECONDS = 2.0
 MAX_STATUS_BYTES = 2 * 1024 * 1024

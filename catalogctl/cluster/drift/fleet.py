@@ -11,7 +11,7 @@ from catalogctl.cluster.drift.report import Target, WorkerReport
 from catalogctl.cluster.placement import PRODUCT_LABEL, Placement, placement_of
 from catalogctl.model.errors import UsageError
 from catalogctl.model.value import Value
-from catalogctl.oci.parallel import gather
+from catalogctl.util.concurrency import gather
 
 if TYPE_CHECKING:
     from lightkube import Client

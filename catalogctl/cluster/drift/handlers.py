@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.cluster.drift.report import WorkerReport
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.publish.move import Move, Moved
-from catalogctl.reader.reader import Reader
 from catalogctl.runtime.worker import MissingHandler
 
 _NAMED = 3

@@ -8,10 +8,10 @@ from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.cluster.drift.report import WorkerReport
 from catalogctl.cluster.placement import Placement
 from catalogctl.cluster.wanted import read_wanted
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.value import Value, replace
-from catalogctl.reader.reader import Reader
 
 Workers = Mapping[Placement, Sequence[WorkerReport]]
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
+from catalogctl.fetch.label import Label
 from catalogctl.model.record import Change, Record
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.move import Move
-from catalogctl.reader.label import Label
 
 Stage = Literal["began", "passed"]
 CHECKS, FLOOR = "checks", "floor"

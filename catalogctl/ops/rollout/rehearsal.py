@@ -5,6 +5,8 @@ from datetime import datetime
 
 from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.cluster.drift.handlers import check_handlers
+from catalogctl.fetch.canary import has_ended
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.value import replace
@@ -14,9 +16,7 @@ from catalogctl.ops.rollout.trial import Trial
 from catalogctl.ops.standing import undoes_break_glass
 from catalogctl.publish.guards import held_error
 from catalogctl.publish.move import Move, Mover
-from catalogctl.reader.canary import has_ended
-from catalogctl.reader.reader import Reader
-from catalogctl.trust.records import ROLES_FOR
+from catalogctl.verify.records import ROLES_FOR
 
 
 def check_standing(reader: Reader, route: Route) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.ops.rollout.floor import check_measurable
 from catalogctl.ops.rollout.passes import CHECKS, FLOOR, marks_on, passes
 from catalogctl.ops.rollout.route import Route
 from catalogctl.ops.rollout.trial import Trial, trial_of
-from catalogctl.reader.reader import Reader
 
 
 def trials_left(reader: Reader, route: Route, tests: Collection[str]) -> list[Trial]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
@@ -12,7 +13,6 @@ from catalogctl.model.validation import suggestion
 from catalogctl.model.value import Value, field, replace
 from catalogctl.publish.promote import CanaryTerms
 from catalogctl.publish.targets import Placement, Target, target_of
-from catalogctl.reader.reader import Reader
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.settings import SETTINGS_FILE, Settings, Wave
 

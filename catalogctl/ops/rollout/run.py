@@ -7,6 +7,7 @@ from functools import partial
 from typing import Literal
 
 from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, Conflict, Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.refs import LabelRef
@@ -25,7 +26,6 @@ from catalogctl.ops.rollout.whereabouts import Where, whereabouts
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.drop import plan_renew
 from catalogctl.publish.move import Moved, Mover
-from catalogctl.reader.reader import Reader
 
 DEFAULT_TIMEOUT = timedelta(minutes=10)
 

@@ -3,14 +3,14 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
+from catalogctl.fetch.label import Label
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.soak import soaked_promotion
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.value import Value
 from catalogctl.ops.rollout.route import Leg
 from catalogctl.publish.move import Move, Mover
 from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
-from catalogctl.reader.label import Label
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.soak import soaked_promotion
 
 
 class Trial(Value):

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.cluster.drift.survey import Survey, survey
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION
@@ -14,7 +15,6 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import format_duration
 from catalogctl.ops.rollout.rehearsal import check_standing
 from catalogctl.ops.rollout.route import Route
-from catalogctl.reader.reader import Reader
 
 _SOAK_POLL_SECONDS = 10.0
 _FIRST_POLL_SECONDS = 0.1

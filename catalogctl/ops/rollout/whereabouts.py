@@ -1,10 +1,10 @@
 """What the labels give each cell of a rollout."""
 
+from catalogctl.fetch.canary import scopes_named
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.value import Value
 from catalogctl.ops.rollout.route import Route
-from catalogctl.reader.canary import scopes_named
-from catalogctl.reader.reader import Reader
 
 
 class Where(Value):

@@ -2,14 +2,14 @@
 
 from functools import partial
 
+from catalogctl.fetch.content import Content
+from catalogctl.fetch.once import Once
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.manifest import Descriptor, parse_manifest
-from catalogctl.oci.store import Repository, Store
-from catalogctl.oci.transfer import read_blob
-from catalogctl.reader.content import Content
-from catalogctl.reader.once import Once
+from catalogctl.store.store import Repository, Store
+from catalogctl.store.transfer import read_blob
 
 _MAX_INDEX_DEPTH = 4
 

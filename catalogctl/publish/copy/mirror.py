@@ -4,6 +4,13 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
+from catalogctl.fetch.chain import Chain, Head
+from catalogctl.fetch.content import Content
+from catalogctl.fetch.history import walk
+from catalogctl.fetch.once import Once
+from catalogctl.fetch.parallel import both
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.rounds import Rounds
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Conflict, TagRefused, Tampered, UsageError, VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Descriptor, checked, parse_manifest
@@ -12,19 +19,12 @@ from catalogctl.model.record import Record
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import content_tag, door_tag, evidence_tag, record_signature_tag, record_tag
 from catalogctl.model.value import Value, replace
-from catalogctl.oci.content import RESTORE_HINT, ReadsLag, media_type_of
-from catalogctl.oci.referrers import index_referrers, list_referrers
-from catalogctl.oci.store import Store
 from catalogctl.publish.copy.graph import Graph
 from catalogctl.publish.copy.inventory import Inventory
 from catalogctl.publish.turns import round_marker
-from catalogctl.reader.chain import Chain, Head
-from catalogctl.reader.content import Content
-from catalogctl.reader.history import walk
-from catalogctl.reader.once import Once
-from catalogctl.reader.parallel import both
-from catalogctl.reader.reader import Reader
-from catalogctl.reader.rounds import Rounds
+from catalogctl.store.content import RESTORE_HINT, ReadsLag, media_type_of
+from catalogctl.store.referrers import index_referrers, list_referrers
+from catalogctl.store.store import Store
 
 
 class CopiedLabel(Value):

@@ -13,8 +13,8 @@ from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.publish.evals.promptfoo import PROVIDER_PREFIX
 from catalogctl.publish.evals.stamps import STAMP_KEY
-from catalogctl.runtime.assembly import Assembly
-from catalogctl.runtime.providers import provider_named
+from catalogctl.request.builder import Assembly
+from catalogctl.request.providers import provider_named
 
 # vLLM's address is the user's own, and Bedrock's depends on the region.
 _PUBLIC_URLS = {

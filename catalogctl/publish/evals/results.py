@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
+from catalogctl.fetch.content import Content
 from catalogctl.model.errors import InvalidInput, Malformed
 from catalogctl.model.limits import MIB
 from catalogctl.model.manifest import Artifact, build_manifest, describe, media_type, parse_manifest
-from catalogctl.oci.transfer import read_blob
 from catalogctl.publish.evals.junit import read_junit
 from catalogctl.publish.evals.promptfoo import read_promptfoo
 from catalogctl.publish.evals.run import Run
-from catalogctl.reader.content import Content
+from catalogctl.store.transfer import read_blob
 
 KIND = "eval-result"
 MAX_RESULT_BYTES = 64 * MIB

@@ -7,9 +7,6 @@ import msgspec
 
 from catalogctl.model.definitions import Message, Prompt, Sampling
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.template import find_placeholders, is_variable_name
-from catalogctl.model.templates.engine import compile_templates
-from catalogctl.model.templates.markers import Markers
 from catalogctl.source.importers.inputs import Node
 from catalogctl.source.importers.naming import checked_name
 from catalogctl.source.importers.notes import Notes, listed
@@ -19,6 +16,9 @@ from catalogctl.source.importers.sampling import split_settings
 from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable, Repair, checked
 from catalogctl.source.importers.tool_lists import find_tools, holds_tools
 from catalogctl.source.importers.toolsets import FoundTool
+from catalogctl.templates.engine import compile_templates
+from catalogctl.templates.markers import Markers
+from catalogctl.templates.placeholders import find_placeholders, is_variable_name
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _KEPT_ROLES = ("system", "developer", "user", "assistant")

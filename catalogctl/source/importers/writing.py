@@ -6,10 +6,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from catalogctl.model.errors import Conflict, InvalidInput
-from catalogctl.oci.files import disk_errors, write_atomically
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.importers.notes import listed
 from catalogctl.source.importers.plan import NewFile
+from catalogctl.util.files import disk_errors, write_atomically
 
 
 def changed_files(catalog: Catalog, files: Iterable[NewFile], force: bool) -> list[NewFile]:

@@ -4,9 +4,9 @@ import re
 
 from catalogctl.model.definitions import Message
 from catalogctl.model.member import Member
-from catalogctl.model.template import find_placeholders, is_variable_name
 from catalogctl.source.prompt_formats.header import Header
 from catalogctl.source.source_file import SourceFile
+from catalogctl.templates.placeholders import find_placeholders, is_variable_name
 
 _READ = ("messages", "model", "modelParameters", "responseFormat", "jsonSchema", "tools")
 _UNSERVED = ("name", "description", "testData", "evaluators", "version", "author", "tags", "metadata")

@@ -5,14 +5,14 @@ from difflib import get_close_matches
 from catalogctl.model.definitions import Message
 from catalogctl.model.document import shown
 from catalogctl.model.member import Member
-from catalogctl.model.template import is_variable_name
-from catalogctl.model.templates.bounds import TemplateError
 from catalogctl.model.validation import suggestion
 from catalogctl.source.prompt_formats.header import SAMPLING, Header, plain_key
 from catalogctl.source.prompt_formats.reading import reading_of
 from catalogctl.source.prompt_formats.templates import located, read_templates
 from catalogctl.source.prompts import declared_variables, parse_messages, parse_text_prompt
 from catalogctl.source.source_file import SourceFile
+from catalogctl.templates.bounds import TemplateError
+from catalogctl.templates.placeholders import is_variable_name
 
 # Keys by which other tools' front matter sets up a request.
 _FOREIGN_SETTINGS = (
@@ -42,7 +42,7 @@ def parse_structured(source: SourceFile, text: str) -> None:
 
 
 def parse_jinja(source: SourceFile, text: str) -> None:
-    from catalogctl.model.templates.jinja import is_chat_template
+    from catalogctl.templates.jinja import is_chat_template
 
     parse_text_prompt(source, text)
     declares = source.document.get("variables") is not None

@@ -8,13 +8,13 @@ from catalogctl.model.definitions import Message
 from catalogctl.model.document import KeyPath, children, decode_text, parse_document, shown
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
-from catalogctl.model.templates.markers import role_attributes
 from catalogctl.source.prompt_formats.header import RULE, Header, reads_environment
 from catalogctl.source.prompt_formats.prompty_properties import closed, fields_of, kind_of, properties, schema_of
 from catalogctl.source.prompt_formats.reading import Wish, error_in
 from catalogctl.source.prompt_formats.templates import read_if_there, read_templates
 from catalogctl.source.prompts import parse_text_prompt, trim_start
 from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.templates.markers import role_attributes
 
 _BLANK_LINES = re.compile(r"(?:[ \t]*+\n)*+")
 _FILE = re.compile(r"\$\{file:(.+)\}", re.IGNORECASE)

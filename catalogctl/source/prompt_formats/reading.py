@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 
 from catalogctl.model.document import KeyPath
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.templates.bounds import Part
-from catalogctl.model.templates.engine import Outline
 from catalogctl.source.source_file import SourceFile
+from catalogctl.templates.bounds import Part
+from catalogctl.templates.engine import Outline
 
 
 class Wish(NamedTuple):

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 
 from catalogctl.model.document import decode_text
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.templates.bounds import Budget, PastLimit, TemplateError
-from catalogctl.model.templates.engine import Engine, compile_templates
-from catalogctl.model.templates.markers import Markers
 from catalogctl.source.prompt_formats.reading import error_in, reading_of
 from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.templates.bounds import Budget, PastLimit, TemplateError
+from catalogctl.templates.engine import Engine, compile_templates
+from catalogctl.templates.markers import Markers
 
 _FOLDER = "prompts"
 _FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")

@@ -7,7 +7,7 @@ import typer
 
 from catalogctl.cli.report import Document, Report
 from catalogctl.cli.terminal import OK
-from catalogctl.oci.files import disk_errors, write_atomically
+from catalogctl.util.files import disk_errors, write_atomically
 
 OutputFile = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="FILE", help="Write it here, not to stdout.")

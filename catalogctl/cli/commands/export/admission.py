@@ -20,8 +20,8 @@ from catalogctl.cluster.placement import CONTROLLER_NAMESPACE
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import dns_label
-from catalogctl.oci.directory import DirectoryStore
 from catalogctl.source.yaml_text import yaml_text
+from catalogctl.store.directory import DirectoryStore
 
 Output = ExportOutput
 

@@ -6,7 +6,7 @@ from catalogctl.cli.workspace import Workspace
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import NotFound
 from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
-from catalogctl.oci.location import RegistryLocation, parse_location
+from catalogctl.store.location import RegistryLocation, parse_location
 
 
 def registry_of(workspace: Workspace, named: str | None) -> RegistryLocation | None:
@@ -33,7 +33,7 @@ def bundle_named(workspace: Workspace, text: str) -> tuple[Bundle, str]:
     ref = parse_ref(text)
     if isinstance(ref, DraftRef):
         return workspace.require_catalog(f", so {text!r} cannot be a bundle's id").draft(ref.id).bundle, text
-    from catalogctl.reader.resolve import resolve
+    from catalogctl.fetch.resolve import resolve
 
     resolution = resolve(workspace.reader, ref)
     for note in resolution.notes:

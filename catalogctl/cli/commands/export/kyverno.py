@@ -14,7 +14,7 @@ from catalogctl.cluster.manifests import manifests_text
 from catalogctl.model.document import parse_document
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.oci.location import RegistryLocation
+from catalogctl.store.location import RegistryLocation
 
 Output = ExportOutput
 

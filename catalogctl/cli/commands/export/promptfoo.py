@@ -10,7 +10,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import Conflict
 from catalogctl.publish.evals.provider import EvalTarget
-from catalogctl.runtime.providers import PROVIDERS
+from catalogctl.request.providers import PROVIDERS
 
 Output = ExportOutput
 

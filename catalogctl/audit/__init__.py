@@ -1,0 +1,1 @@
+"""Reports on what is released: status, history and verification."""

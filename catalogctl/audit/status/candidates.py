@@ -1,0 +1,104 @@
+"""The bundles that could go to the label next: drafts, operators' edits, and what earlier labels hold."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from catalogctl.audit.status.actions import cause_of, command
+from catalogctl.audit.status.checkout import Checkout, fault_of
+from catalogctl.audit.status.facts import Facts, LabelFacts
+from catalogctl.audit.status.values import Action
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import Conflict, UsageError
+from catalogctl.model.names import CANARY, PRODUCTION, definition_scope, split_scope
+from catalogctl.model.value import Value, replace
+from catalogctl.publish.ownership import as_pushed
+from catalogctl.publish.targets import Placement, target_of_draft
+from catalogctl.source.source_file import SourceFile
+
+
+class Candidate(Value):
+    origin: str
+    bundle: Bundle | None
+    # Where it is meant to go, whether or not it is there.
+    scopes: tuple[str, ...] = ()
+    source: SourceFile | None = None
+    # Whether `promote` needs --all-cells for those scopes, and a canary's percent.
+    all_cells: bool = False
+    percent: float | None = None
+    # What keeps a draft from being pushed.
+    fault: Action | None = None
+
+
+def candidates_of(facts: Facts, checkout: Checkout) -> list[Candidate]:
+    """The furthest ahead come first. A bundle is named once for a scope."""
+    found = [_draft(facts, checkout, source) for source in checkout.bundles_of(facts.product)]
+    # A draft has the operators' versions in it.
+    edits = () if any(each.bundle and not each.fault for each in found) else _edits(facts)
+    for other in (*edits, *_labelled(facts)) if facts.label != CANARY else ():
+        named = {scope for each in found if each.bundle == other.bundle for scope in each.scopes}
+        if scopes := tuple(scope for scope in other.scopes if scope not in named):
+            found.append(replace(other, scopes=scopes))
+    # A break-glass ends, so unless something else is on its way there, its own bundle has yet to be promoted.
+    ending = facts.target.on_break_glass.difference(scope for each in found for scope in each.scopes)
+    return [*found, *_grouped(facts.label, facts.target, sorted(ending))]
+
+
+def _draft(facts: Facts, checkout: Checkout, source: SourceFile) -> Candidate:
+    if fault := fault_of(source):
+        return Candidate("draft", None, source=source, fault=fault)
+    draft = source.draft()
+    try:
+        [draft] = as_pushed(facts.reader, [draft]) if facts.ownership.owned else [draft]
+    except Conflict as error:
+        summary = f"{cause_of(error)}. {(error.hint or '').removeprefix('Nothing was pushed. ')}"
+        fault = Action("resolve", summary, command("pull", "--owned", facts.product))
+    assert checkout.catalog
+    try:
+        all_cells, target = False, target_of_draft(facts.reader, checkout.catalog, draft, Placement(facts.label))
+    except UsageError:
+        everywhere = Placement(facts.label, all_cells=True)
+        all_cells, target = True, target_of_draft(facts.reader, checkout.catalog, draft, everywhere)
+    percent = target.wish.canary.percent if target.wish.canary else None
+    return Candidate("draft", draft.bundle, target.wish.scopes, source, all_cells, percent, fault)
+
+
+def _edits(facts: Facts) -> Iterator[Candidate]:
+    edited = [item for item in facts.ownership.owned.values() if len(item.records) > 1]
+    if newest := max(edited, key=lambda item: item.seq, default=None):
+        record = newest.records[-1].record
+        digest = record.changes[definition_scope(newest.kind, newest.id)].bundle
+        lacking = (
+            scope
+            for scope, bundle in facts.target.bundles.items()
+            if (member := bundle.member(newest.kind, newest.id)) and member.version != newest.versions[-1].version
+        )
+        cells = tuple(scope for scope in lacking if not split_scope(scope)[1])
+        yield Candidate("operator", facts.reader.content(facts.product).bundle(digest or ""), cells)
+
+
+def _labelled(facts: Facts) -> Iterator[Candidate]:
+    """What a label got before the asked one last moved has been passed over, and is not on its way."""
+    for name, other in facts.labels.items():
+        if name in (facts.label, PRODUCTION):
+            continue
+        ahead = (
+            scope
+            for scope in other.bundles
+            if scope not in facts.target.bundles or _moved_at(other, scope) >= _moved_at(facts.target, scope)
+        )
+        yield from _grouped(name, other, ahead)
+
+
+def _grouped(name: str, label: LabelFacts, scopes: Iterable[str]) -> Iterator[Candidate]:
+    together: dict[tuple[str, str | None], list[str]] = {}
+    for scope in scopes:
+        together.setdefault((label.bundles[scope].digest, split_scope(scope)[1]), []).append(scope)
+    for group in together.values():
+        yield Candidate(f"label:{name}", label.bundles[group[0]], tuple(group))
+
+
+def _moved_at(label: LabelFacts, scope: str) -> datetime:
+    verdict = label.scopes[scope].verdict
+    signed = verdict.restorer or verdict.setter
+    assert signed
+    return signed.record.time

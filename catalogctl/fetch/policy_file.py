@@ -1,0 +1,185 @@
+"""Reading a trust policy, with the keys that it names."""
+
+import copy
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from catalogctl.model.document import Document, KeyPath, decode_text, parse_document, shown
+from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.statement import Identity, PublicKey
+from catalogctl.model.times import parse_instant
+from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.signing.keys import load_public_key, public_pem
+from catalogctl.signing.trusted_root import ROOT_HINT, root_problem
+from catalogctl.verify.policy import Credential, IdentityPattern, Policy
+
+
+class MissingKeyFile(InvalidInput):
+    """The policy is well formed, and names a key file that is not there."""
+
+
+def load_policy(path: Path) -> Policy:
+    try:
+        data = _read(path)
+    except OSError as error:
+        hint = "Name a trust policy with --trust or CATALOG_TRUST."
+        raise InvalidInput(f"cannot read the policy: {error.strerror}", path=str(path), hint=hint) from None
+    return parse_policy(data, str(path), path.parent)
+
+
+def parse_policy(data: bytes, origin: str, folder: Path) -> Policy:
+    """Files that the policy names are relative to `folder`."""
+    document = parse_document(data, origin)
+    if problems := schema_problems("trust", document):
+        raise problems[0]
+    policy, problems = inspect_policy(document, folder)
+    if problems:
+        raise problems[0]
+    return policy
+
+
+def inspect_policy(document: Document, folder: Path) -> tuple[Policy, list[InvalidInput]]:
+    """Every problem of a document that fits the schema. If there is one, the policy is only good for looking at."""
+    loader = _Loader(document, folder)
+    return loader.policy(), loader.problems
+
+
+def load_trusted_root(path: Path) -> dict[str, Any]:
+    """Sigstore's trusted root, as JSON."""
+    try:
+        data = _read(path)
+    except OSError as error:
+        raise InvalidInput(f"cannot read the trusted root: {error.strerror}", path=str(path), hint=ROOT_HINT) from None
+    return _checked_root(parse_document(data, str(path)).value, str(path))
+
+
+def _checked_root(root: Any, path: str, line: int | None = None) -> dict[str, Any]:
+    if problem := root_problem(root):
+        raise InvalidInput(problem, path=path, line=line, hint=ROOT_HINT)
+    return dict(root)
+
+
+class _Loader:
+    def __init__(self, document: Document, folder: Path) -> None:
+        self._document = document
+        self._folder = folder
+        self.problems: list[InvalidInput] = []
+
+    def policy(self) -> Policy:
+        self._check_names()
+        value = copy.deepcopy(self._document.value)
+        value.pop("$schema", None)
+        credentials: list[Credential] = []
+        for name, signer in value["signers"].items():
+            own = list(self._credentials(name, signer))
+            credentials += own
+            value["signers"][name] = _written_out(signer, own)
+        retired = [item.accepts for item in credentials if item.retired_at is not None]
+        if item := next((c for c in credentials if retired.count(c.accepts) > (c.retired_at is not None)), None):
+            message = f"a key of {item.name} is retired, and is also listed elsewhere"
+            self._report(message, ("signers", item.name), "List a retired key once, and only under `retired`.")
+        if "trustedRoot" in value:
+            value["trustedRoot"] = self._trusted_root(value["trustedRoot"])
+        elif item := next((c for c in credentials if not isinstance(c.accepts, PublicKey)), None):
+            message = f"{item.name} signs keyless, but the policy has no trustedRoot to check that against"
+            self._report(message, ("signers", item.name), f"Add `trustedRoot: FILE`. {ROOT_HINT}")
+        return Policy(value, tuple(credentials), self._document.path)
+
+    def _check_names(self) -> None:
+        document = self._document
+        signers, labels = document.value["signers"], document.value["labels"]
+        for at, name in self._everywhere("roles", "*", "*"):
+            self._require(name, signers, "signer", at)
+        for at, _ in document.select("products", "*", "labels", "*"):
+            self._require(str(at[-1]), labels, "label", at)
+        for at, name in self._everywhere("labels", "*", "after", "label"):
+            self._require(name, labels, "label", at)
+            if name == at[-3]:
+                self._report(f"{name} cannot come after itself", at, "Name an earlier label, such as staging.")
+        for at, window in self._everywhere("labels", "*", "freeze", "*"):
+            try:
+                if parse_instant(window["from"]) >= parse_instant(window["to"]):
+                    self._report("the freeze does not end after it starts", at, "A date alone means 00:00 UTC.")
+            except UsageError as error:
+                self._report(error.message, at, error.hint)
+
+    def _credentials(self, name: str, signer: dict[str, Any]) -> Iterator[Credential]:
+        at = ("signers", name)
+        if "key" in signer:
+            yield Credential(name, self._key(signer["key"], (*at, "key")))
+        for index, key in enumerate(signer.get("keys", ())):
+            yield Credential(name, self._key(key, (*at, "keys", index)))
+        for index, item in enumerate(signer.get("retired", ())):
+            yield Credential(name, self._key(item["key"], (*at, "retired", index, "key")), item["records"])
+        if "identity" in signer:
+            yield Credential(name, Identity(signer["identity"], signer["issuer"]))
+        if "identityPattern" in signer:
+            try:
+                yield Credential(name, IdentityPattern(re.compile(signer["identityPattern"]), signer["issuer"]))
+            except (re.error, OverflowError, RecursionError) as error:
+                message = f"identityPattern is not a regular expression: {error}"
+                self._report(message, (*at, "identityPattern"), "Correct it.")
+
+    def _key(self, written: str, at: KeyPath) -> PublicKey:
+        try:
+            if "-----BEGIN" in written:
+                return load_public_key(written.encode(), f"{self._document.path}:{self._document.line(at)}")
+            path = str(self._folder / written)
+            data = self._file(written, at, "`catalogctl keygen NAME` makes a key pair.")
+            return load_public_key(decode_text(data, path).encode(), path)
+        except InvalidInput as error:
+            self.problems.append(error)
+        # No key, but equal for equal names, so that a file which is both retired and in use is still noticed.
+        return PublicKey(written.encode())
+
+    def _trusted_root(self, written: Any) -> dict[str, Any] | None:
+        at = ("trustedRoot",)
+        try:
+            if not isinstance(written, str):
+                return _checked_root(written, self._document.path, self._document.line(at))
+            path = str(self._folder / written)
+            return _checked_root(parse_document(self._file(written, at, ROOT_HINT), path).value, path)
+        except InvalidInput as error:
+            self.problems.append(error)
+        return None
+
+    def _file(self, name: str, at: KeyPath, source: str) -> bytes:
+        try:
+            return _read(self._folder / name)
+        except (OSError, ValueError) as error:
+            raise MissingKeyFile(
+                f"cannot read {shown(name)}: {getattr(error, 'strerror', 'it is not a file name')}",
+                path=self._document.path,
+                line=self._document.line(at),
+                hint=f"Put the file there, relative to the policy. {source}",
+            ) from None
+
+    def _everywhere(self, *pattern: str) -> Iterator[tuple[KeyPath, Any]]:
+        yield from self._document.select(*pattern)
+        yield from self._document.select("products", "*", *pattern)
+
+    def _require(self, name: str, known: dict[str, Any], what: str, at: KeyPath) -> None:
+        if name not in known:
+            self._report(f"there is no {what} {shown(name)}", at, suggestion(name, known) or f"Add it to `{what}s`.")
+
+    def _report(self, message: str, at: KeyPath, hint: str | None) -> None:
+        self.problems.append(InvalidInput(message, path=self._document.path, line=self._document.line(at), hint=hint))
+
+
+def _written_out(signer: dict[str, Any], credentials: list[Credential]) -> dict[str, Any]:
+    """The signer with each key's PEM text in place of its file."""
+    written = {name: value for name, value in signer.items() if name not in ("key", "keys", "retired")}
+    for item in credentials:
+        if isinstance(item.accepts, PublicKey) and item.retired_at is None:
+            written.setdefault("keys", []).append(public_pem(item.accepts))
+        elif isinstance(item.accepts, PublicKey):
+            written.setdefault("retired", []).append({"key": public_pem(item.accepts), "records": item.retired_at})
+    return written
+
+
+def _read(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(MAX_FILE_BYTES + 1)

@@ -1,0 +1,53 @@
+"""The digest of a folder of weights, as OpenSSF's model-signing computes it."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import InvalidInput, NotFound, Tampered
+from catalogctl.util.concurrency import gather
+from catalogctl.verify.facts import Check
+
+_SKIPPED_AT_THE_TOP = frozenset({".git", ".gitattributes", ".github", ".gitignore"})
+
+
+def weights_digest(path: Path) -> str:
+    """Links to files are followed, as a download cache is made of them."""
+    if not path.exists():
+        raise NotFound("there is no such folder", place=str(path), hint="Name the folder that holds the weights.")
+    try:
+        files = sorted(_files(path, _SKIPPED_AT_THE_TOP), key=lambda file: file.parts) if path.is_dir() else [path]
+        if not files:
+            raise InvalidInput(
+                "the folder holds no files", path=str(path), hint="Name the folder that holds the weights."
+            )
+        return "sha256:" + hashlib.sha256(b"".join(gather(partial(_hash, file) for file in files))).hexdigest()
+    except OSError as error:
+        place = os.fsdecode(error.filename or path)
+        raise InvalidInput(f"cannot read it: {error.strerror}", path=place, hint="Check its permissions.") from None
+
+
+def weights_check(bundle: Bundle, digest: str) -> Check:
+    if digest == bundle.weight_digest:
+        return Check("weights", "the folder has the bundle's weightDigest")
+    wanted = bundle.weight_digest or "none, as its model is hosted"
+    hint = "Remove files that are not part of the model, such as .cache, or download the weights again."
+    return Check.failed(
+        "weights", Tampered(f"the folder's digest is {digest}, and the bundle's is {wanted}", hint=hint)
+    )
+
+
+def _files(folder: Path, skipped: frozenset[str] = frozenset()) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name not in skipped:
+            yield from _files(path) if path.is_dir() and not path.is_symlink() else [path]
+
+
+def _hash(path: Path) -> bytes:
+    if not path.is_file():
+        raise InvalidInput("this is no regular file, nor a link to one", path=str(path), hint="Replace or remove it.")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

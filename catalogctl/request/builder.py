@@ -1,0 +1,182 @@
+"""A bundle's messages, tools and request bodies."""
+
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Agent, JsonSchema, Model, Prompt, Schema, Skill, Tool
+from catalogctl.model.document import shown
+from catalogctl.model.errors import InvalidInput, NotFound, UsageError
+from catalogctl.model.validation import suggestion
+from catalogctl.request.providers import SELF_HOSTED, provider_named
+from catalogctl.request.providers.provider import Body, Provider
+from catalogctl.request.providers.settings import Function, Settings, tool_names
+from catalogctl.request.skills import WithSkills
+from catalogctl.templates.placeholders import find_placeholders
+from catalogctl.templates.renderer import Renderer
+
+T = TypeVar("T")
+
+_NO_VARIABLES: Mapping[str, Any] = {}
+_MAX_OBJECTIONS = 10
+_decode = msgspec.json.Decoder().decode
+
+
+class _Speaker(NamedTuple):
+    """One of the bundle's prompts, or an agent."""
+
+    place: str
+    prompt: Prompt
+    renderer: Renderer | WithSkills
+    skill_prompts: tuple[Prompt, ...]
+    model: Model | None
+    tools: tuple[Tool, ...]
+
+
+class _Plan(NamedTuple):
+    provider: Provider
+    renderer: Renderer | WithSkills
+    model: str | None
+    # As JSON, since decoding is the quickest way to give each caller a copy of its own.
+    fixed: bytes
+
+
+class Assembly:
+    """Immutable and safe across threads. What a method returns is the caller's to change."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self._bundle = bundle
+        self._tools = tuple(map(self._with_parameters, bundle.toolset.tools))
+        self._prompts: dict[str, _Speaker] = {}
+        self._renderers: dict[str, Renderer] = {}
+        for member in bundle.members:
+            if isinstance(prompt := member.definition, Prompt) and prompt.syntax != "chat-template":
+                self._renderers[member.id] = renderer = Renderer(prompt)
+                self._prompts[member.id] = _Speaker(
+                    f"prompt {member.id}", prompt, renderer, (), bundle.model, self._tools
+                )
+        self._agents = {link.id: self._agent(link.id, bundle.follow(Agent, link)) for link in bundle.spec.agents}
+        # Filled on first use. Threads that race store equal plans, and only names in the bundle get an entry.
+        self._plans: dict[tuple[str | None, str | None, str | None], _Plan] = {}
+
+    def render(
+        self,
+        variables: Mapping[str, Any] | None = None,
+        conversation: Sequence[Any] = (),
+        *,
+        prompt: str | None = None,
+        agent: str | None = None,
+    ) -> list[dict[str, Any]]:
+        return self._speaker(prompt, agent).renderer.render(variables or _NO_VARIABLES, conversation)
+
+    def request(
+        self,
+        provider: str | None = None,
+        conversation: Sequence[Any] = (),
+        *,
+        variables: Mapping[str, Any] | None = None,
+        prompt: str | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+    ) -> Body:
+        """The body of the provider's API call. With no `provider`, it is the model's own."""
+        plan = self._plans.get((provider, prompt, agent)) or self._plan(provider, prompt, agent)
+        messages = plan.renderer.render(variables or _NO_VARIABLES, conversation)
+        body = plan.provider.with_messages(messages, _decode(plan.fixed))
+        key, name = plan.provider.model_key, model or plan.model
+        return {key: name, **body} if key and name else body
+
+    def tools(self, agent: str | None = None) -> list[Tool]:
+        """In the toolset's order, each with its `parameters`."""
+        tools = self._tools if agent is None else _pick("agent", agent, self._agents).tools
+        return msgspec.json.decode(msgspec.json.encode(tools), type=list[Tool])
+
+    def variables(self, *, prompt: str | None = None, agent: str | None = None) -> dict[str, JsonSchema]:
+        """The variables with their schemas, which are empty for those that a template uses undeclared."""
+        speaker = self._speaker(prompt, agent)
+        prompts = (*speaker.skill_prompts, speaker.prompt)
+        schemas: dict[str, JsonSchema] = {name: {} for each in prompts for name in _used(each)}
+        schemas |= {name: schema for each in prompts for name, schema in each.variables.items()}
+        return dict(_decode(msgspec.json.encode(schemas)))
+
+    def provider(self, agent: str | None = None) -> str | None:
+        """The model's own provider."""
+        model = self._bundle.model if agent is None else _pick("agent", agent, self._agents).model
+        return model.provider if model else SELF_HOSTED if self._bundle.weight_digest else None
+
+    def _speaker(self, prompt: str | None, agent: str | None) -> _Speaker:
+        if agent is None:
+            return _pick("prompt", self._bundle.spec.prompt.id if prompt is None else prompt, self._prompts)
+        if prompt is not None:
+            raise UsageError("an agent has its own prompt", hint="Name a prompt or an agent, not both.")
+        return _pick("agent", agent, self._agents)
+
+    def _with_parameters(self, tool: Tool) -> Tool:
+        if tool.schema is None:
+            return tool
+        return msgspec.structs.replace(tool, parameters=self._bundle.follow(Schema, tool.schema).schema)
+
+    def _agent(self, id: str, agent: Agent) -> _Speaker:
+        own = _pick("prompt", agent.prompt.id, self._prompts)
+        skills = [self._bundle.follow(Skill, link) for link in agent.skills]
+        names = tool_names(agent, skills)
+        tools = tuple(tool for tool in self._tools if tool.name in names)
+        if missing := names - {tool.name for tool in tools}:
+            message = f"the agent {shown(id)} names the tool {shown(min(missing))}, which the bundle's toolset lacks"
+            raise InvalidInput(message, hint="Add the tool, or take its name out.")
+        model = self._bundle.follow(Model, agent.model) if agent.model else self._bundle.model
+        if not skills:
+            return own._replace(place=f"agent {id}", model=model, tools=tools)
+        used = tuple(_pick("prompt", link.id, self._prompts).prompt for skill in skills for link in skill.prompts)
+        renderer = WithSkills(self._renderers[agent.prompt.id], skills, self._renderers)
+        return _Speaker(f"agent {id}", own.prompt, renderer, used, model, tools)
+
+    def _plan(self, asked: str | None, prompt: str | None, agent: str | None) -> _Plan:
+        speaker, bundle = self._speaker(prompt, agent), self._bundle
+        name = self.provider(agent) if asked is None else asked
+        if name is None:
+            raise UsageError("there is no model to say which provider is meant", hint="Name a provider.")
+        provider, link = provider_named(name), bundle.serving.structured_output
+        settings = Settings.of(
+            bundle.serving,
+            bundle.follow(Schema, link).schema if link else None,
+            speaker.prompt,
+            {tool.name: Function(tool.name, tool.description, tool.parameters or {}) for tool in speaker.tools},
+            self_hosted=bool(bundle.weight_digest or any(_has_weights(each.model) for each in self._agents.values())),
+        )
+        to_tools = (provider.tool_objections(tool, settings.strict) for tool in settings.tools.values())
+        if objections := list(chain(provider.objections(settings), *to_tools)):
+            causes = [objection.message(name) for objection in objections[:_MAX_OBJECTIONS]]
+            causes += [f"and {len(objections) - len(causes):,} more"] if len(objections) > len(causes) else []
+            raise InvalidInput("; ".join(causes), path=speaker.place, hint=objections[0].hint)
+        model = speaker.model.name if speaker.model else bundle.weight_digest
+        plan = _Plan(provider, speaker.renderer, model, msgspec.json.encode(provider.fixed(settings)))
+        self._plans[asked, prompt, agent] = plan
+        return plan
+
+
+def _used(prompt: Prompt) -> list[str]:
+    texts = [message.content for message in prompt.messages]
+    if prompt.syntax == "literal":
+        return []
+    if prompt.syntax == "plain":
+        return [name for text in texts for name, _, _ in find_placeholders(text, prompt.variables)]
+    from catalogctl.templates.engine import compile_templates
+    from catalogctl.templates.markers import Markers
+
+    engine = compile_templates(prompt.syntax, texts, prompt.partials.get, Markers(prompt.dialect == "prompty"))
+    return [name for name in engine.outline.needs() if name != prompt.thread]
+
+
+def _has_weights(model: Model | None) -> bool:
+    return bool(model and model.weight_digest)
+
+
+def _pick(kind: str, id: str, known: Mapping[str, T]) -> T:
+    if id not in known:
+        listed = f"It has {', '.join(map(shown, list(known)[:10]))}." if known else "It has none."
+        raise NotFound(f"the bundle has no {kind} {shown(id)} to render", hint=suggestion(id, known) or listed)
+    return known[id]

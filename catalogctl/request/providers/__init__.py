@@ -1,0 +1,25 @@
+"""Each provider's rules and request body. Lint and requests both read the rules from here."""
+
+from catalogctl.model.document import shown
+from catalogctl.model.errors import UsageError
+from catalogctl.model.validation import suggestion
+from catalogctl.request.providers.anthropic import Anthropic
+from catalogctl.request.providers.bedrock import Bedrock
+from catalogctl.request.providers.gemini import Gemini
+from catalogctl.request.providers.openai import OpenAI
+from catalogctl.request.providers.openai_responses import OpenAIResponses
+from catalogctl.request.providers.provider import Provider
+from catalogctl.request.providers.vllm import Vllm
+
+PROVIDERS: dict[str, Provider] = {
+    provider.name: provider for provider in (OpenAI(), OpenAIResponses(), Anthropic(), Vllm(), Gemini(), Bedrock())
+}
+# What serves a bundle that has weights and no model file.
+SELF_HOSTED = Vllm.name
+
+
+def provider_named(name: str) -> Provider:
+    if name not in PROVIDERS:
+        known = f"The providers are {', '.join(PROVIDERS)}; a compatible API goes by the name of the one it follows."
+        raise UsageError(f"{shown(name)} is not a provider", hint=suggestion(name, PROVIDERS) or known)
+    return PROVIDERS[name]

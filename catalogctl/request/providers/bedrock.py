@@ -1,0 +1,79 @@
+"""Amazon Bedrock Converse: `client.converse(**body)`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from catalogctl.model.definitions import NamedTool
+from catalogctl.model.errors import InvalidInput
+from catalogctl.request.providers import images
+from catalogctl.request.providers.anthropic import STRICT_RULES
+from catalogctl.request.providers.messages import foreign, role_at, split_system
+from catalogctl.request.providers.provider import Body, Objection, Parameter, Provider
+from catalogctl.request.providers.settings import Function, Settings
+
+_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+
+
+class Bedrock(Provider):
+    name = "bedrock"
+    model_key = "modelId"
+    parameters = {
+        "temperature": Parameter("temperature", 0, 1),
+        "topP": Parameter("topP", 0, 1),
+        "maxTokens": Parameter("maxTokens", 1),
+    }
+    max_stops = 2_500
+    # What can be enforced depends on the model. Anthropic's subset is the narrowest that is published.
+    strict_rules = STRICT_RULES
+    has_loose_output = False
+
+    def objections(self, settings: Settings) -> Iterator[Objection]:
+        yield from super().objections(settings)
+        if settings.tools and settings.tool_choice == "none":
+            yield Objection(("toolChoice",), "toolChoice", "it has no choice 'none'", "Leave the toolset out instead.")
+
+    def fixed(self, settings: Settings) -> Body:
+        body: Body = {}
+        if sampling := self.sampling(settings, "stopSequences"):
+            body["inferenceConfig"] = sampling
+        if settings.output is not None:
+            schema = {"name": settings.output_name, "schema": msgspec.json.encode(settings.output).decode()}
+            body["outputConfig"] = {"textFormat": {"type": "json_schema", "structure": {"jsonSchema": schema}}}
+        if settings.tools:
+            body["toolConfig"] = {"tools": [self._tool(tool, settings) for tool in settings.tools.values()]}
+            if isinstance(settings.tool_choice, NamedTool):
+                body["toolConfig"]["toolChoice"] = {"tool": {"name": settings.tool_choice.name}}
+            elif settings.tool_choice == "required":
+                body["toolConfig"]["toolChoice"] = {"any": {}}
+        return body
+
+    def with_messages(self, messages: list[Any], fixed: Body) -> Body:
+        system, rest = split_system(messages)
+        body = {"messages": [self._message(message) for message in rest], **fixed}
+        return {"system": [{"text": text} for text in system], **body} if system else body
+
+    def _tool(self, tool: Function, settings: Settings) -> Body:
+        described = {"description": tool.description} if tool.description else {}
+        strict = self.is_strict(tool.parameters, settings)
+        return {
+            "toolSpec": {"name": tool.name, **described, "inputSchema": {"json": tool.parameters}, "strict": strict}
+        }
+
+    def _message(self, message: Any) -> Any:
+        if not isinstance(message, dict):
+            return message
+        role, content = role_at(self.name, message, _ROLES), message.get("content")
+        if content is None or len(message) != 2:
+            raise foreign(self.name, "other keys than role and content")
+        if images.has_images(message):
+            content = images.converted(self.name, message, lambda text: {"text": text}, self._image)
+        return {"role": role, "content": [{"text": content}] if isinstance(content, str) else content}
+
+    def _image(self, url: str) -> Body:
+        """boto3 would encode base64 text a second time, and a body has to stay JSON, which holds no bytes."""
+        raise InvalidInput(
+            f"an image in OpenAI's chat format cannot be converted for {self.name}",
+            hint="Send it in the conversation, as a Converse image block.",
+        )

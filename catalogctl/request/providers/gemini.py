@@ -1,0 +1,72 @@
+"""Gemini: the body of `POST models/MODEL:generateContent`."""
+
+import re
+from typing import Any
+
+from catalogctl.model.definitions import NamedTool
+from catalogctl.request.providers import images, schemas
+from catalogctl.request.providers.messages import foreign, is_plain, role_at, split_system
+from catalogctl.request.providers.provider import Body, Parameter, Provider
+from catalogctl.request.providers.settings import Settings
+
+_ROLES = {"user": "user", "assistant": "model", "model": "model"}
+_MODES = {"none": "NONE", "required": "ANY"}
+_INT32 = 2**31
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/webp", "image/heic", "image/heif")
+
+
+class Gemini(Provider):
+    name = "gemini"
+    model_key = None
+    parameters = {
+        "temperature": Parameter("temperature", 0, 2),
+        "topP": Parameter("topP", 0, 1),
+        "topK": Parameter("topK", 1, _INT32 - 1),
+        "maxTokens": Parameter("maxOutputTokens", 1, _INT32 - 1),
+        "seed": Parameter("seed", -_INT32, _INT32 - 1),
+        "presencePenalty": Parameter("presencePenalty", -2, 2),
+        "frequencyPenalty": Parameter("frequencyPenalty", -2, 2),
+    }
+    max_stops = 5
+    max_tools = 512
+    max_name_length = 128
+    not_in_names = re.compile(r"^[0-9.:-]|[^A-Za-z0-9_.:-]")
+    tool_rules = (schemas.root_is_object, schemas.arrays_have_items)
+    strict_rules = (schemas.only(schemas.BASICS | {"oneOf", "prefixItems", "maxItems", "minimum", "maximum"}),)
+    has_loose_output = has_strict_tools = False
+
+    def fixed(self, settings: Settings) -> Body:
+        config, choice = self.sampling(settings, "stopSequences"), settings.tool_choice
+        if settings.output is not None:
+            config |= {"responseMimeType": "application/json", "responseJsonSchema": settings.output}
+        body: Body = {"generationConfig": config} if config else {}
+        if settings.tools:
+            declarations = [
+                {"name": name, "description": description, "parametersJsonSchema": parameters}
+                for name, description, parameters in settings.tools.values()
+            ]
+            body["tools"] = [{"functionDeclarations": declarations}]
+            if isinstance(choice, NamedTool):
+                body["toolConfig"] = {"functionCallingConfig": {"mode": "ANY", "allowedFunctionNames": [choice.name]}}
+            elif choice != "auto":
+                body["toolConfig"] = {"functionCallingConfig": {"mode": _MODES[choice]}}
+        return body
+
+    def with_messages(self, messages: list[Any], fixed: Body) -> Body:
+        system, rest = split_system(messages)
+        instruction = {"systemInstruction": {"parts": [{"text": text} for text in system]}} if system else {}
+        return {**instruction, "contents": [self._content(message) for message in rest], **fixed}
+
+    def _content(self, message: Any) -> Any:
+        if is_plain(message):
+            return {"role": role_at(self.name, message, _ROLES), "parts": [{"text": message["content"]}]}
+        if images.has_images(message) and len(message) == 2:
+            parts = images.converted(self.name, message, lambda text: {"text": text}, self._image)
+            return {"role": "user", "parts": parts}
+        if isinstance(message, dict) and "parts" not in message:
+            raise foreign(self.name, "no parts")
+        return message
+
+    def _image(self, url: str) -> Body:
+        image = images.inline(self.name, url, _IMAGE_TYPES)
+        return {"inlineData": {"mimeType": image.media_type, "data": image.text}}

@@ -1,0 +1,68 @@
+"""Images. A prompt renders them as parts in OpenAI's chat format, which other providers convert or refuse."""
+
+import base64
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from catalogctl.model.errors import InvalidInput
+from catalogctl.request.providers.provider import Body
+
+COMMON_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
+_DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,=]+=[^;,]*)*;base64,", re.IGNORECASE)
+_AS_DATA = "Give the image as data:image/png;base64,… or the like."
+
+
+class Inline(NamedTuple):
+    media_type: str
+    data: bytes
+
+    @property
+    def text(self) -> str:
+        return base64.b64encode(self.data).decode()
+
+
+def has_images(message: Any) -> bool:
+    content = message.get("content") if isinstance(message, dict) else None
+    return isinstance(content, list) and any(map(_is_image, content))
+
+
+def check_images(provider: str, message: Any) -> None:
+    if has_images(message) and message.get("role") != "user":
+        raise InvalidInput(
+            f"{provider} would refuse an image outside a user message", hint="Move the image to a user message."
+        )
+
+
+def converted(provider: str, message: Any, text: Callable[[str], Body], image: Callable[[str], Body]) -> list[Body]:
+    """The parts of a message that has images, with each text and each image's URL in the provider's form."""
+    check_images(provider, message)
+    parts = []
+    for part in message["content"]:
+        match part:
+            case {"type": "text", "text": str(written), **others} if not others:
+                parts.append(text(written))
+            case {"type": "image_url", "image_url": {"url": str(url), **options}, **others} if not (options or others):
+                parts.append(image(url))
+            case _:
+                raise InvalidInput(
+                    f"a message in OpenAI's format has more than text and image URLs, so {provider} would refuse it",
+                    hint=f"Write the message in the form that {provider} defines.",
+                )
+    return parts
+
+
+def inline(provider: str, url: str, media_types: tuple[str, ...]) -> Inline:
+    """No error shows the URL, which may be signed."""
+    if not (header := _DATA_URL.match(url)):
+        raise InvalidInput(f"the image's URL cannot be converted for {provider}, and nothing is fetched", hint=_AS_DATA)
+    if (media_type := header[1].lower()) not in media_types:
+        raise InvalidInput(f"{provider} would refuse the image's type", hint=f"Use one of {', '.join(media_types)}.")
+    try:
+        return Inline(media_type, base64.b64decode(url[header.end() :], validate=True))
+    except ValueError:
+        raise InvalidInput("the image's data is not valid base64", hint=_AS_DATA) from None
+
+
+def _is_image(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "image_url"

@@ -1,0 +1,255 @@
+"""Every change is shown as a dry run first, and made only if a second dry run still gives that plan."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from catalogctl.cli.changes import DiffDocument, diff_document
+from catalogctl.cli.moves import MoveDocument, move_documents
+from catalogctl.cli.report import Failure
+from catalogctl.diff.bundles import diff_bundles
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.digests import digest_of
+from catalogctl.model.errors import CatalogError, Conflict, Unreachable, Untrusted, UsageError
+from catalogctl.model.member import Member
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.refs import DigestRef, LabelRef, parse_ref
+from catalogctl.model.value import replace
+from catalogctl.publish.approve import approve, replaced_by_promotion
+from catalogctl.publish.commit import carry_out
+from catalogctl.publish.drop import plan_abort
+from catalogctl.publish.edit import publish_edit
+from catalogctl.publish.move import Moved, Mover
+from catalogctl.publish.ownership import own
+from catalogctl.publish.promote import Promotion, plan_promotion
+from catalogctl.publish.rollback import rollback, rollback_from
+from catalogctl.publish.targets import Placement, drafts_of, target_of
+from catalogctl.server.console.editor import Editing
+from catalogctl.server.console.visit import Digest, Question, Visit
+
+
+class Comparison(msgspec.Struct):
+    scopes: list[str]
+    old: str | None
+    new: str
+    diff: DiffDocument
+
+
+class Plan(msgspec.Struct):
+    """Filled in as far as an action gets, so that a refused one still shows its diff."""
+
+    changed: bool = False
+    bundle: str | None = None
+    moves: list[MoveDocument] = []
+    diffs: list[Comparison] = []
+    passed: list[str] = []
+    refusals: list[Failure | None] = []
+    # The versions that it rests on, which tell a scope that moved and came back from one that stayed.
+    versions: list[int | None] = []
+
+
+class _Action(Question, frozen=True, kw_only=True, tag_field="action"):
+    reason: str = ""
+    # The fingerprint of the plan that was shown.
+    plan: str = ""
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        raise NotImplementedError
+
+
+class TakeOver(_Action, frozen=True, tag="own"):
+    definition: str
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        kind, _, id = self.definition.partition("/")
+        drafts = drafts_of(visit.workspace.catalog, self.product) if visit.workspace.catalog else []
+        plan.changed = own(mover, self.product, kind, id, "operator", drafts).changed
+
+
+class Publish(_Action, frozen=True, tag="publish"):
+    definition: str
+    bundle: Digest
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        editing = Editing(visit, self.product, self.definition, self.bundle)
+        draft = editing.saved()
+        member, expect = editing.clean_member(draft), {editing.name: draft.version}
+        if not mover.dry_run and plan.bundle != _edited(visit, mover, editing, member):
+            raise _moved_since()
+        edited = publish_edit(mover, editing.published, [member], expect=expect, exceptions=visit.lint_exceptions)
+        plan.changed, plan.bundle, plan.versions = edited.changed, edited.bundle.digest, [draft.version]
+        diff = diff_document(diff_bundles(editing.published, edited.bundle))
+        plan.diffs = [Comparison([], self.bundle, edited.bundle.digest, diff)]
+        if not mover.dry_run and editing.drafts.get(self.definition) == draft:
+            editing.drafts.remove(self.definition)
+
+
+class Approve(_Action, frozen=True, tag="approve"):
+    bundle: Digest
+    role: str
+    label: str
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        mover.reader.policy.gates(self.product, self.label)
+        bundle = visit.published(self.product, self.bundle)
+        plan.bundle = bundle.digest
+        plan.diffs = [
+            Comparison(
+                old.scopes,
+                old.bundle.digest if old.bundle else None,
+                bundle.digest,
+                diff_document(diff_bundles(old.bundle, bundle)),
+            )
+            for old in replaced_by_promotion(mover.reader, self.product, self.label)
+        ]
+        plan.changed = approve(mover, bundle, self.role, self.label).changed
+
+
+class Promote(_Action, frozen=True, tag="promote"):
+    bundle: Digest
+    label: str
+    cells: list[str]
+    tenant: str | None = None
+    percent: float | None = None
+    lift_hold: bool = False
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        if not self.cells:
+            raise UsageError("no cell is chosen", hint="Choose the cells that should move.")
+        reader, placement = mover.reader, Placement(self.label, self.cells, False, self.tenant, self.percent)
+        target = target_of(reader, visit.workspace.catalog, DigestRef(self.product, self.bundle), placement)
+        plan.bundle = self.bundle
+        beside = PRODUCTION if self.label == CANARY else self.label
+        steps = ((scope, _served(reader, self.product, beside, scope), self.bundle) for scope in target.wish.scopes)
+        plan.diffs = comparisons(reader, self.product, steps)
+        promotion = Promotion(self.product, target.label, (target.wish,), lift_hold=self.lift_hold)
+        _note_moves(reader, plan, carry_out(mover, [plan_promotion(mover, promotion)]))
+
+
+class Abort(_Action, frozen=True, tag="abort"):
+    scope: str | None = None
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        moves = carry_out(mover, [plan_abort(mover, _label_ref(self.product, CANARY, self.scope))])
+        _note_retreat(mover.reader, self.product, plan, moves)
+
+
+class RollBack(_Action, frozen=True, tag="rollback"):
+    """One scope or label; or, with no label, `bundle` out of every scope that holds it."""
+
+    label: str | None = None
+    scope: str | None = None
+    bundle: Digest | None = None
+
+    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+        if self.label:
+            moves = rollback(mover, _label_ref(self.product, self.label, self.scope), only_from=self.bundle)
+        else:
+            moves = rollback_from(mover, self.product, self.bundle or "")
+        _note_retreat(mover.reader, self.product, plan, moves)
+
+
+Action = TakeOver | Publish | Approve | Promote | Abort | RollBack
+
+
+def plan(visit: Visit, action: Action) -> dict[str, Any]:
+    planned, mover = Plan(), visit.workspace.mover
+    try:
+        action.run(visit, mover, planned)
+    except Unreachable:
+        raise
+    except CatalogError as error:
+        planned.refusals.append(Failure.of(error))
+        if isinstance(error, Untrusted):
+            # A key without the role still sees what the change would do, and which gates are closed.
+            try:
+                action.run(visit, replace(mover, signer=None), planned)
+            except CatalogError as also:
+                planned.refusals += [Failure.of(also)] * (str(also) != str(error))
+    return {"plan": planned, "fingerprint": None if planned.refusals else _fingerprint(visit, action, planned)}
+
+
+def confirm(visit: Visit, action: Action) -> dict[str, Any]:
+    """Both runs share one reader, so the writer starts from the heads that were compared, and exits on a change."""
+    planned = Plan()
+    action.run(visit, visit.workspace.mover, planned)
+    if _fingerprint(visit, action, planned) != action.plan:
+        raise _moved_since()
+    action.run(visit, replace(visit.workspace.mover, dry_run=False), planned)
+    return {"plan": planned}
+
+
+def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | None, str | None]]) -> list[Comparison]:
+    """One for the scopes that go from the same bundle to the same bundle. Each step is scope, old and new."""
+    groups: dict[tuple[str | None, str], list[str]] = {}
+    for scope, old, new in steps:
+        if new and new != old:
+            groups.setdefault((old, new), []).append(scope)
+    bundle, found = reader.content(product).bundle, []
+    for (old, new), scopes in groups.items():
+        try:
+            diff = diff_bundles(bundle(old) if old else None, bundle(new))
+        except CatalogError as error:
+            # A damaged bundle must not stop the rollback that takes it out.
+            reader.warn(f"There is no diff. {error}")
+        else:
+            found.append(Comparison(list(dict.fromkeys(scopes)), old, new, diff_document(diff)))
+    return found
+
+
+def _edited(visit: Visit, mover: Mover, editing: Editing, member: Member) -> str:
+    """Another tab may save the draft between the check of the plan and the publishing."""
+    dry = replace(mover, dry_run=True)
+    return publish_edit(dry, editing.published, [member], exceptions=visit.lint_exceptions).bundle.digest
+
+
+def _moved_since() -> Conflict:
+    return Conflict("things have moved since that plan was made", hint="Nothing was changed. Read the new plan.")
+
+
+def _fingerprint(visit: Visit, action: Action, planned: Plan) -> str:
+    asked = msgspec.structs.replace(action, plan="", reason="")
+    bundles = [(each.scopes, each.old, each.new) for each in planned.diffs]
+    facts = (asked, visit.workspace.policy.digest, planned.bundle, planned.moves, planned.versions, bundles)
+    return digest_of(msgspec.json.encode(facts))
+
+
+def _label_ref(product: str, label: str, scope: str | None) -> LabelRef:
+    ref = LabelRef(product, label, scope)
+    if parse_ref(str(ref)) != ref:
+        raise UsageError("that is no scope of a label", hint="Choose one on the map.")
+    return ref
+
+
+def _served(reader: Reader, product: str, label: str, scope: str) -> str | None:
+    with suppress(CatalogError):
+        state = reader.head(product, label).state
+        return state.bundle(scope) or state.bundle(split_scope(scope)[0])
+    return None
+
+
+def _note_moves(reader: Reader, plan: Plan, moves: Sequence[Moved]) -> None:
+    plan.moves, plan.changed = move_documents(moves), any(move.changed for move in moves)
+    plan.passed = list(dict.fromkeys(f"{check.name}: {check.detail}" for move in moves for check in move.checks))
+    moving = (move.ref for move in moves if move.changed)
+    entries = (reader.head(ref.product, ref.label).state.entries.get(ref.scope or "") for ref in moving)
+    plan.versions = [entry.seq if entry else None for entry in entries]
+
+
+def _note_retreat(reader: Reader, product: str, plan: Plan, moves: Sequence[Moved]) -> None:
+    """Where an entry goes, its requests get production's bundle, or the cell's."""
+    _note_moves(reader, plan, moves)
+    landing = {(move.ref.label, move.ref.scope): move.bundle_digest for move in moves}
+
+    def then(label: str, scope: str) -> str | None:
+        label, scope = (PRODUCTION, scope) if label == CANARY else (label, split_scope(scope)[0])
+        return landing.get((label, scope)) or _served(reader, product, label, scope)
+
+    steps = (
+        (scope, move.previous_digest, move.bundle_digest or then(move.ref.label, scope))
+        for move in moves
+        if move.changed and (scope := move.ref.scope)
+    )
+    plan.diffs = comparisons(reader, product, steps)

@@ -1,0 +1,263 @@
+"""The directory back end: one OCI image layout for each product."""
+
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import msgspec
+from oras.defaults import oci_blobs_dir, oci_image_index_file, oci_layout_file, oci_layout_version_pin
+
+from catalogctl.model.digests import digest_of, hex_of, is_digest
+from catalogctl.model.errors import Malformed, Tampered, Unreachable
+from catalogctl.model.limits import MAX_MANIFEST_BYTES, MIB
+from catalogctl.model.manifest import Descriptor
+from catalogctl.model.names import dns_label, is_dns_label
+from catalogctl.model.value import Value
+from catalogctl.store import content
+from catalogctl.store.layout_index import EMPTY_INDEX, Addition, LayoutIndex
+from catalogctl.util.files import disk_errors, make_folder, write_atomically
+
+T = TypeVar("T")
+
+MAX_INDEX_BYTES = 512 * MIB
+LOCK_SECONDS = 60.0
+
+
+class _Cached(Value):
+    index: LayoutIndex
+    stat_key: tuple[int, ...] = ()
+    first_seen: float = 0.0
+    settled: bool = False
+
+
+class DirectoryStore:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._repositories: dict[str, DirectoryRepository] = {}
+
+    @property
+    def location(self) -> str:
+        return str(self._root)
+
+    def repository(self, product: str) -> "DirectoryRepository":
+        return self._repositories.get(product) or self._repositories.setdefault(
+            product, DirectoryRepository(self._root / dns_label(product, "product"))
+        )
+
+    def products(self) -> list[str]:
+        with disk_errors(self._root):
+            try:
+                folders = [folder for folder in self._root.iterdir() if is_dns_label(folder.name)]
+            except FileNotFoundError:
+                return []
+            return sorted(folder.name for folder in folders if (folder / oci_layout_file).exists())
+
+    def expect(self, product: str, tag: str) -> None:
+        """Nothing is gained by reading a file early."""
+
+    def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
+        return [call() for call in calls]
+
+    def close(self) -> None:
+        """Nothing stays open between calls."""
+
+
+class DirectoryRepository:
+    """Content is written before the index names it, and every file is replaced whole, so readers need no lock."""
+
+    has_referrers_api = False
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._index_path = root / oci_image_index_file
+        self._blobs: Path = root / oci_blobs_dir / "sha256"
+        self._cached = _Cached(LayoutIndex.parse(EMPTY_INDEX))
+        self._thread = threading.local()
+
+    @property
+    def _batch(self) -> dict[str, Addition] | None:
+        """This thread's alone: another's puts, such as the turns of a move, must show at once."""
+        return getattr(self._thread, "batch", None)
+
+    def get_manifest(self, reference: str) -> bytes | None:
+        with disk_errors(self._root):
+            digest = self._resolve(reference)
+            if digest is None:
+                return None
+            data = _read(self._path(digest), MAX_MANIFEST_BYTES)
+        if data is None and reference != digest:
+            raise Tampered(
+                f"the tag {reference} names {digest}, which is missing",
+                place=str(self._root),
+                hint=content.RESTORE_HINT,
+            )
+        return None if data is None else content.checked_manifest(data, reference, digest)
+
+    def has_manifest(self, reference: str) -> bool:
+        with disk_errors(self._root):
+            digest = self._resolve(reference)
+            return digest is not None and (reference != digest or self._path(digest).exists())
+
+    def get_blob(self, digest: str, size: int) -> bytes | None:
+        with disk_errors(self._root):
+            data = _read(self._path(content.valid_digest(digest)), max(size, 0))
+        return None if data is None else content.checked_blob(data, digest, size)
+
+    def tags(self) -> list[str]:
+        with disk_errors(self._root):
+            return sorted(filter(content.is_tag, {*self._index().positions, *(self._batch or ())}))
+
+    def referrers(self, digest: str) -> list[Descriptor] | None:
+        return None
+
+    def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
+        return [call() for call in calls]
+
+    def put_blob(self, data: bytes) -> None:
+        with disk_errors(self._root):
+            self._create()
+            path = self._path(digest_of(data))
+            try:
+                intact = _read(path, len(data)) == data
+            except Tampered:
+                intact = False
+            if not intact:
+                write_atomically(path, data)
+
+    def put_manifest(self, data: bytes, tag: str | None = None) -> None:
+        manifest = content.storable(data, tag)
+        digest = digest_of(data)
+        with disk_errors(self._root):
+            missing = [blob for blob in content.blobs_of(manifest) if not self._path(blob).exists()]
+            missing += [child.digest for child in manifest.manifests or () if not self.has_manifest(child.digest)]
+            if missing:
+                raise content.MissingContent(missing[0], place=str(self._root))
+            self.put_blob(data)
+            addition = Addition(content.media_type_of(manifest), digest, len(data), tag)
+            if self._batch is not None:
+                self._batch[tag or digest] = addition
+                self._batch.setdefault(digest, addition._replace(tag=None))
+            elif self._index().digest_at(tag or digest) != digest:
+                self._add([addition])
+
+    def expect_blobs(self, count: int) -> None:
+        """A file needs no preparing."""
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        """The index is one file, so writing it for each of many manifests would take quadratic time."""
+        batch: dict[str, Addition] = {}
+        self._thread.batch = batch
+        try:
+            yield
+        finally:
+            self._thread.batch = None
+        if batch:
+            with disk_errors(self._root):
+                self._add(batch.values())
+
+    def _add(self, additions: Iterable[Addition]) -> None:
+        with self._locked():
+            index = self._index().adding(additions)
+            write_atomically(self._index_path, index.data)
+            self._cached = _Cached(index)
+
+    def _path(self, digest: str) -> Path:
+        return self._blobs / hex_of(digest)
+
+    def _resolve(self, reference: str) -> str | None:
+        if self._batch and reference in self._batch:
+            return self._batch[reference].digest
+        digest = self._index().digest_at(content.valid_reference(reference))
+        if digest is not None and not is_digest(digest):
+            raise self._damaged(f"the tag {reference} names no SHA-256 digest")
+        return digest
+
+    def _index(self) -> LayoutIndex:
+        file = _open(self._index_path)
+        if file is None:
+            if not self._blobs.exists():
+                return LayoutIndex.parse(EMPTY_INDEX)
+            # The index is made before the blobs' folder: either a writer just made both, or it was lost.
+            file = _open(self._index_path)
+            if file is None:
+                raise self._damaged("the file is missing")
+        with file:
+            return self._load(file)
+
+    def _load(self, file: BinaryIO) -> LayoutIndex:
+        """Inodes are reused and file times move in ticks, so two versions written in one tick can share a stat key.
+
+        A key therefore stands for the bytes only once they were read a whole tick after the key was first seen.
+        """
+        cached, started = self._cached, time.monotonic()
+        status = os.fstat(file.fileno())
+        key = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        if key == cached.stat_key and cached.settled:
+            return cached.index
+        if status.st_size > MAX_INDEX_BYTES:
+            raise self._damaged(f"it passes the limit of {MAX_INDEX_BYTES // MIB} MiB")
+        first_seen = cached.first_seen if key == cached.stat_key else time.monotonic()
+        data = file.read(status.st_size)
+        try:
+            index = cached.index if data == cached.index.data else LayoutIndex.parse(data)
+        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+            raise self._damaged(str(error)) from None
+        tick = 0.05 if status.st_ctime_ns % 10**9 else 2.05
+        self._cached = _Cached(index, key, first_seen, settled=started - first_seen > tick)
+        return index
+
+    def _damaged(self, cause: str) -> Malformed:
+        return Malformed(f"the index is damaged: {cause}", place=str(self._index_path), hint=content.RESTORE_HINT)
+
+    def _create(self) -> None:
+        marker = self._root / oci_layout_file
+        if marker.exists() and self._index_path.exists():
+            return
+        make_folder(self._root)
+        with self._locked():
+            index = self._index()
+            if not self._index_path.exists():
+                write_atomically(self._index_path, index.data)
+            write_atomically(marker, msgspec.json.encode({"imageLayoutVersion": oci_layout_version_pin}))
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """The system's lock, which ends with its process. A lock object of its own keeps other threads out too."""
+        from filelock import FileLock, Timeout
+
+        try:
+            with FileLock(self._root / ".lock").acquire(timeout=LOCK_SECONDS, poll_interval=0.005):
+                yield
+        except Timeout:
+            raise Unreachable(
+                f"another writer has held the lock for {LOCK_SECONDS:g} s",
+                place=str(self._root),
+                hint="Wait for that process or end it, then run the command again.",
+            ) from None
+
+
+def _open(path: Path) -> BinaryIO | None:
+    try:
+        # Without O_NONBLOCK, a named pipe in a file's place would hang the reader.
+        descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
+    except FileNotFoundError:
+        return None
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise Tampered("this is not a regular file", place=str(path), hint=content.RESTORE_HINT)
+    return os.fdopen(descriptor, "rb")
+
+
+def _read(path: Path, limit: int) -> bytes | None:
+    """At most one byte more than `limit`."""
+    file = _open(path)
+    if file is None:
+        return None
+    with file:
+        return file.read(min(limit, os.fstat(file.fileno()).st_size) + 1)

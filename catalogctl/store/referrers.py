@@ -1,0 +1,105 @@
+"""What points at a manifest: the referrers API, else the index at the fallback tag. Both are only hints."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import partial
+from itertools import compress
+
+import msgspec
+
+from catalogctl.model.digests import hex_of
+from catalogctl.model.errors import Malformed, TagRefused, VerificationError
+from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
+from catalogctl.model.manifest import INDEX_TYPE, Descriptor
+from catalogctl.model.stored import decode
+from catalogctl.store.content import MissingContent, valid_digest
+from catalogctl.store.store import ReadRepository, Repository
+
+
+class _Index(msgspec.Struct):
+    manifests: list[msgspec.Raw] | None
+
+
+def fallback_tag(subject_digest: str) -> str:
+    return f"sha256-{hex_of(valid_digest(subject_digest))}"
+
+
+def list_referrers(repo: ReadRepository, subject_digest: str) -> list[Descriptor]:
+    found = repo.referrers(subject_digest)
+    if found is None:
+        found = descriptors_in(_fallback_entries(repo, subject_digest))
+    if len(found) > MAX_REFERRERS:
+        raise too_many_referrers()
+    return list({descriptor.digest: descriptor for descriptor in found}.values())
+
+
+def index_referrers(repo: Repository, subject_digest: str, descriptors: Iterable[Descriptor]) -> bool:
+    """Make stored referrers findable by other tools. False if the fallback index cannot take them.
+
+    Writers that race can drop each other's entries, since tags have no compare-and-swap. A later call repairs that.
+    """
+    wanted = {descriptor.digest: msgspec.Raw(msgspec.json.encode(descriptor)) for descriptor in descriptors}
+    if not wanted or repo.has_referrers_api:
+        return True
+    if repo.has_referrers_api is None and repo.referrers(subject_digest) is not None:
+        return True
+    listed = {
+        descriptor.digest: entry
+        for entry in _fallback_entries(repo, subject_digest)
+        for descriptor in descriptors_in([entry])
+    }
+    added = [entry for digest, entry in wanted.items() if digest not in listed]
+    if not added:
+        return True
+    try:
+        return _put_index(repo, subject_digest, [*listed.values(), *added])
+    except (MissingContent, TagRefused) as refusal:
+        # Garbage collection leaves entries whose manifests are gone, and registries word that refusal in many ways.
+        alive = repo.gather(partial(repo.has_manifest, digest) for digest in listed)
+        if all(alive):
+            if isinstance(refusal, TagRefused):
+                return False
+            raise
+    try:
+        return _put_index(repo, subject_digest, [*compress(listed.values(), alive), *added])
+    except TagRefused:
+        return False
+
+
+def index_entries(data: bytes) -> list[msgspec.Raw]:
+    """An index's entries as they were written, so that other tools' fields survive a rewrite."""
+    return decode(data, _Index, "a list of referrers").manifests or []
+
+
+def descriptors_in(entries: Iterable[msgspec.Raw]) -> list[Descriptor]:
+    """One unreadable entry does not hide the others."""
+    found = []
+    for entry in entries:
+        with suppress(Malformed):
+            found.append(decode(entry, Descriptor, "a referrer"))
+    return found
+
+
+def too_many_referrers() -> Malformed:
+    return Malformed(
+        f"a manifest's referrers pass the limit of {MAX_REFERRERS:,}", hint="Delete those that nobody needs."
+    )
+
+
+def _fallback_entries(repo: ReadRepository, subject_digest: str) -> list[msgspec.Raw]:
+    try:
+        data = repo.get_manifest(fallback_tag(subject_digest))
+        entries = index_entries(data) if data else []
+    except VerificationError:  # `cosign copy`, for one, puts something else at this tag.
+        return []
+    if len(entries) > MAX_REFERRERS:
+        raise too_many_referrers()
+    return entries
+
+
+def _put_index(repo: Repository, subject_digest: str, entries: list[msgspec.Raw]) -> bool:
+    data = msgspec.json.encode({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": entries})
+    if len(entries) > MAX_REFERRERS or len(data) > MAX_MANIFEST_BYTES:
+        return False
+    repo.put_manifest(data, fallback_tag(subject_digest))
+    return True

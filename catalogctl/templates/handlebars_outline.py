@@ -1,0 +1,149 @@
+"""Parses Handlebars templates with their partials, and finds the variables that they read."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from catalogctl.model.document import shown
+from catalogctl.templates.bounds import MAX_NESTING, Allowance, Budget, Part, PastLimit, TemplateError
+from catalogctl.templates.engine import Load, Outline, Use
+from catalogctl.templates.handlebars_helpers import BLOCK_HELPERS, VALUE_HELPERS
+from catalogctl.templates.handlebars_parser import Call, Expression, Literal, Node, Path, Tag, parse
+from catalogctl.templates.markers import ROLES, Markers
+
+PARTIAL_BLOCK = "@partial-block"
+LOOP_DATA = ("index", "key", "first", "last")
+
+
+class _Scope(NamedTuple):
+    # From the outermost context inwards: True for the caller's variables, False for an item, None for either.
+    contexts: tuple[bool | None, ...] = (True,)
+    local: frozenset[str] = frozenset()
+    partials: tuple[str, ...] = ()
+    conditional: bool = False
+
+
+def is_helper_call(call: Call, mustache: bool) -> bool:
+    """`{{role}}` is a variable and `{{role "user"}}` a call; only `history` is called with nothing."""
+    return bool(call.arguments or call.named) or (call.name == "history" and not mustache)
+
+
+def unknown_helper(name: str, part: Part = 0, line: int = 1) -> TemplateError:
+    hint = "Only an application's own code defines it. Use #each, #if or json, or pass the text as a variable."
+    return TemplateError(f"the helper {shown(name)} is unknown, so rendering it fails", hint, part, line)
+
+
+class Program:
+    def __init__(self, texts: Sequence[str], load: Load, markers: Markers) -> None:
+        self.outline = Outline()
+        self.partials: dict[str, list[Node]] = {}
+        self._markers = markers
+        self._allowance = Allowance()
+        self._budget = Budget()
+        self.messages = [self._parse(text, index) for index, text in enumerate(texts)]
+        for nodes in self.messages:
+            self._walk(nodes, _Scope(), load)
+
+    def _parse(self, text: str, part: Part) -> list[Node]:
+        self._allowance.take_text(text, part)
+        return parse(self._markers.prepared(text), part, self._allowance)
+
+    def _walk(self, nodes: list[Node], scope: _Scope, load: Load) -> None:
+        tags = [node for node in nodes if isinstance(node, Tag)]
+        for tag in tags:
+            if tag.sign == "#*":
+                self._define(tag)
+        for tag in tags:
+            self._budget.step()
+            if tag.sign in (">", "#>"):
+                self._partial(tag, scope, load)
+            elif tag.sign in ("#", "^"):
+                self._block(tag, scope, load)
+            elif not tag.sign and is_helper_call(tag.call, self._markers.prompty):
+                self._read(tag.call, tag, scope, False)
+            elif not tag.sign:
+                self._read(tag.call.head, tag, scope, False)
+
+    def _define(self, tag: Tag) -> None:
+        name = tag.call.arguments[0] if tag.call.arguments else None
+        if tag.call.name != "inline" or not isinstance(name, Literal):
+            raise TemplateError("this decorator is unknown", 'Write {{#*inline "NAME"}}.', tag.part, tag.line)
+        if self.partials.setdefault(str(name.value), tag.body) is not tag.body:
+            raise TemplateError(f"two partials are named {shown(name.value)}", "Rename one.", tag.part, tag.line)
+
+    def _block(self, tag: Tag, scope: _Scope, load: Load) -> None:
+        call, contexts = tag.call, scope.contexts
+        if not call.arguments and not call.named and call.name not in BLOCK_HELPERS:
+            self._read(call.head, tag, scope, True)
+            contexts += (None,) if tag.sign == "#" else ()
+        else:
+            has_fallback = call.name in ("if", "unless", "with") or bool(tag.otherwise and call.name == "each")
+            self._read(call, tag, scope, has_fallback)
+            contexts += (False,) if call.name in ("each", "with") else ()
+        scope = scope._replace(conditional=True)
+        self._walk(tag.body, scope._replace(contexts=contexts, local=scope.local | {*call.aliases}), load)
+        self._walk(tag.otherwise, scope, load)
+
+    def _partial(self, tag: Tag, scope: _Scope, load: Load) -> None:
+        call, name = tag.call, tag.call.name
+        if not name:
+            raise TemplateError("a partial's name must be written out", "Choose with #if.", tag.part, tag.line)
+        for each in (*call.arguments, *call.named.values()):
+            self._read(each, tag, scope, False)
+        if call.arguments and not (isinstance(first := call.arguments[0], Path) and not first.steps and not first.up):
+            scope = scope._replace(contexts=(*scope.contexts, False))
+        scope = scope._replace(local=scope.local | {*call.named})
+        self._walk(tag.body, scope, load)
+        if name == PARTIAL_BLOCK or (name in scope.partials and scope.conditional):
+            return
+        if name in scope.partials:
+            hint = "Take it out of the circle of partials."
+            raise TemplateError(f"the partial {shown(name)} includes itself without end", hint, tag.part, tag.line)
+        if len(scope.partials) >= MAX_NESTING:
+            raise PastLimit(f"nesting {MAX_NESTING} deep", tag.part, tag.line)
+        if name not in self.partials and (text := load(name)) is not None:
+            self.outline.partials[name] = text
+            self.partials[name] = self._parse(text, name)
+        if name in self.partials:
+            self._walk(self.partials[name], scope._replace(partials=(*scope.partials, name)), load)
+        elif tag.sign == ">":
+            hint = "Put it beside the prompt, named _NAME.prompt."
+            raise TemplateError(f"there is no partial {shown(name)}", hint, tag.part, tag.line)
+
+    def _read(self, expression: Expression, tag: Tag, scope: _Scope, tested: bool) -> None:
+        self._budget.step()
+        if isinstance(expression, Call):
+            self._check_helper(expression, tag)
+            for each in (*expression.arguments, *expression.named.values()):
+                self._read(each, tag, scope, tested)
+        elif isinstance(expression, Path) and expression.steps:
+            name, *rest = expression.steps
+            outer = scope.contexts[max(0, len(scope.contexts) - 1 - expression.up)]
+            if expression.is_data:
+                outer = name not in (*LOOP_DATA, PARTIAL_BLOCK[1:]) and (name != "root" or bool(rest))
+                name = rest[0] if name == "root" and rest else name
+            elif name in scope.local:
+                return
+            if outer is not False:
+                if outer is None and name not in self.outline.uses:
+                    self.outline.doubtful.add(name)
+                elif outer:
+                    self.outline.doubtful.discard(name)
+                self.outline.uses.setdefault(name, Use(name, tag.part, tag.line))
+                self.outline.tested.update([name] if tested else [])
+
+    def _check_helper(self, call: Call, tag: Tag) -> None:
+        name = call.name
+        if name in VALUE_HELPERS:
+            wanted = VALUE_HELPERS[name][0]
+        elif name in BLOCK_HELPERS and call is tag.call and tag.sign:
+            wanted = BLOCK_HELPERS[name]
+        else:
+            self.outline.warnings.append(unknown_helper(name, tag.part, tag.line))
+            return
+        if len(call.arguments) < wanted or (name in BLOCK_HELPERS and len(call.arguments) > wanted):
+            raise TemplateError(f"{shown(name)} takes {wanted} argument(s)", "Correct the tag.", tag.part, tag.line)
+        if name == "media":
+            self.outline.media = Use(name, tag.part, tag.line)
+        if name == "role" and isinstance(role := call.arguments[0], Literal) and str(role.value).lower() not in ROLES:
+            hint = f"Use one of {', '.join(ROLES)}."
+            raise TemplateError(f"{shown(role.value)} is not a role", hint, tag.part, tag.line)

@@ -1,0 +1,272 @@
+"""Compiles Jinja templates with their includes, so that they run within a budget."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from jinja2 import (
+    FunctionLoader,
+    Template,
+    TemplateNotFound,
+    TemplateSyntaxError,
+    UndefinedError,
+    meta,
+    nodes,
+    pass_context,
+)
+from jinja2.environment import Environment
+from jinja2.exceptions import SecurityError, TemplateRuntimeError
+from jinja2.ext import Extension
+from jinja2.parser import Parser
+from jinja2.visitor import NodeTransformer
+
+from catalogctl.model.document import is_showable, shown
+from catalogctl.templates.bounds import MAX_NESTING, Allowance, Budget, Part, PastLimit, TemplateError, size_of
+from catalogctl.templates.engine import Load, Outline, Use
+from catalogctl.templates.jinja_sandbox import BUDGET, Sandbox, counted, made
+from catalogctl.templates.markers import Markers
+
+_INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
+_CAPTURES = (nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)
+_CHAT_TEMPLATE_NAMES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
+
+
+class Jinja:
+    def __init__(self, texts: Sequence[str], load: Load, markers: Markers) -> None:
+        self.outline = Outline()
+        self._markers = markers
+        self._allowance = Allowance()
+        self._templates: dict[Part, Template] = {}
+        self._bound: set[str] = set()
+        self._environment = environment = Sandbox()
+        environment.loader = _Compiled(self._templates)
+        environment.filters |= _guards(markers)
+        waiting: list[tuple[Part, str]] = list(enumerate(texts))
+        for part, text in waiting:
+            with _located(part):
+                tree = _parse(environment, markers.prepared(text), part, self._allowance)
+                waiting += self._includes(tree, part, load)
+                self._templates[part] = self._compile(tree, part)
+        self.outline.doubtful = self._bound & self.outline.uses.keys()
+
+    def render(self, index: int, values: dict[str, Any], budget: Budget) -> str:
+        token = BUDGET.set(budget)
+        template = self._templates[index]
+        try:
+            # Not `render`, which compiles a traceback frame for each level of a runaway recursion.
+            return "".join(template.root_render_func(template.new_context(values)))
+        except TemplateError:
+            raise
+        except RecursionError:
+            raise PastLimit("nested calls and includes", index) from None
+        except Exception as error:
+            raise TemplateError(
+                _cause(error), "Check the template and the variables that it is given.", index
+            ) from None
+        finally:
+            BUDGET.reset(token)
+
+    def _includes(self, tree: nodes.Template, part: Part, load: Load) -> Iterator[tuple[str, str]]:
+        node: Any
+        for node in tree.find_all(_INCLUDES):
+            choices = node.template.items if isinstance(node.template, nodes.List | nodes.Tuple) else [node.template]
+            names = [each.value for each in choices if isinstance(each, nodes.Const) and isinstance(each.value, str)]
+            if not names or len(names) < len(choices):
+                raise TemplateError("an include's name must be written out", "Choose with if.", part, node.lineno)
+            for name in names:
+                if name in self.outline.partials:
+                    break
+                if (text := load(name)) is not None:
+                    self.outline.partials[name] = text
+                    yield name, text
+                    break
+            else:
+                if not getattr(node, "ignore_missing", False):
+                    hint = "Give its path from the prompt's folder, or from one above that in prompts/."
+                    raise TemplateError(f"there is no file {shown(names[0])} to include", hint, part, node.lineno)
+
+    def _compile(self, tree: nodes.Template, part: Part) -> Template:
+        lines: dict[str, int] = {}
+        for name in tree.find_all(nodes.Name):
+            if name.ctx == "load":
+                lines.setdefault(name.name, name.lineno)
+            elif name.ctx == "store" or name.name not in lines:
+                self._bound.add(name.name)
+        self._bound |= _defined_names(tree)
+        self.outline.tested |= _tested_names(tree)
+        node: Any
+        for node in tree.find_all((nodes.Filter, nodes.Test, nodes.EvalContextModifier)):
+            if isinstance(node, nodes.EvalContextModifier):
+                raise TemplateError("a prompt's values are never escaped", "Remove autoescape.", part, node.lineno)
+            known = self._environment.filters if isinstance(node, nodes.Filter) else self._environment.tests
+            if node.name not in known:
+                message = f"the {type(node).__name__.lower()} {shown(node.name)} is not available"
+                raise TemplateError(message, "Work the value out in code, and pass it.", part, node.lineno)
+        tree = _Guard().visit(tree)
+        tree.set_environment(self._environment)
+        free = meta.find_undeclared_variables(tree) - {"loop"}
+        for free_name in sorted(free, key=lambda each: (lines.get(each, 1), each)):
+            self.outline.uses.setdefault(free_name, Use(free_name, part, lines.get(free_name, 1)))
+        return self._environment.from_string(tree)
+
+
+def is_chat_template(text: str) -> bool:
+    """Whether it reads what a serving engine gives a chat template, without first making that itself."""
+    with _located(0):
+        environment = Environment(extensions=["jinja2.ext.loopcontrols", "jinja2.ext.do", _Generation])
+        tree = _parse(environment, text, 0, Allowance())
+        first = {name.name: name for name in reversed(list(tree.find_all(nodes.Name)))}
+        rebuilt = {
+            each.target.name
+            for each in tree.find_all(nodes.Assign)
+            if isinstance(each.target, nodes.Name)
+            and sum(one.name == each.target.name for one in each.find_all(nodes.Name)) > 1
+            and first[each.target.name] is each.target
+        }
+    return any(name in rebuilt or (name in first and first[name].ctx == "load") for name in _CHAT_TEMPLATE_NAMES)
+
+
+class _Generation(Extension):
+    """The tag by which Hugging Face's chat templates mark the assistant's words."""
+
+    tags = {"generation"}
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+class _Compiled(FunctionLoader):
+    def __init__(self, templates: dict[Part, Template]) -> None:
+        self._templates = templates
+
+    def load(self, environment: Environment, name: str, globals: Any = None) -> Template:
+        if name not in self._templates:
+            raise TemplateNotFound(name)
+        return self._templates[name]
+
+
+class _Guard(NodeTransformer):
+    """Sends through a guard each loop, output and new value that the sandbox has no hook for."""
+
+    def __init__(self) -> None:
+        self._captured = 0
+
+    def visit(self, node: Any, *arguments: Any, **named: Any) -> Any:
+        captures = isinstance(node, _CAPTURES)
+        self._captured += captures
+        node = self.generic_visit(node)
+        self._captured -= captures
+        if getattr(node, "dyn_args", None):
+            node.dyn_args = _through(":loop", node.dyn_args)
+        if isinstance(node, nodes.Pair):
+            node.key = _through(":read", node.key)
+        elif isinstance(node, nodes.Output):
+            # Text that is captured may yet be measured or trimmed, so nothing is added to it.
+            bare = (nodes.TemplateData, nodes.Call)
+            node.nodes = [
+                _through(":text" if self._captured or isinstance(n, bare) else ":value", n) for n in node.nodes
+            ]
+        elif isinstance(node, nodes.For):
+            node.iter = _through(":loop", node.iter)
+        elif isinstance(node, nodes.Concat):
+            return _through(":concat", nodes.List(node.nodes, lineno=node.lineno))
+        elif isinstance(node, nodes.Compare):
+            for holder in (node, *node.ops):
+                holder.expr = _through(":read", holder.expr)  # type: ignore[attr-defined]
+        elif isinstance(node, nodes.Getitem):
+            if isinstance(node.arg, nodes.Slice):
+                return _through(":made", node)
+            node.arg = _through(":read", node.arg)
+        elif isinstance(node, nodes.List | nodes.Dict) or (isinstance(node, nodes.Tuple) and node.ctx == "load"):
+            return _through(":made", node)
+        elif isinstance(node, (*_INCLUDES, nodes.Block)) and not isinstance(node, nodes.Extends):
+            return [nodes.ExprStmt(_through(":read", nodes.Const(0, lineno=node.lineno)), lineno=node.lineno), node]
+        return node
+
+
+def _through(guard: str, node: Any) -> nodes.Filter:
+    if isinstance(node, nodes.TemplateData):
+        node = nodes.Const(node.data, lineno=node.lineno)
+    return nodes.Filter(node, guard, [], [], None, None, lineno=node.lineno)
+
+
+def _guards(markers: Markers) -> dict[str, Callable[..., Any]]:
+    """Filters whose names no template can spell."""
+
+    def read(value: Any) -> Any:
+        size_of(value)
+        BUDGET.get().step()
+        return value
+
+    def text(value: Any) -> Any:
+        return made(value if isinstance(value, str) else str(read(value)))
+
+    guards: dict[str, Callable[[Any], Any]] = {
+        ":read": read,
+        ":made": made,
+        ":loop": counted,
+        ":text": text,
+        ":value": lambda value: markers.verbatim(text(value)),
+        ":concat": lambda values: made("".join(map(str, read(values)))),
+    }
+    return {name: pass_context(lambda _, value, guard=guard: guard(value)) for name, guard in guards.items()}
+
+
+def _parse(environment: Environment, text: str, part: Part, allowance: Allowance) -> nodes.Template:
+    allowance.take_text(text, part)
+    in_tag = 0
+    for line, kind, token in environment.lex(text):
+        in_tag = 0 if kind in ("data", "comment") or kind.endswith("_begin") else in_tag + len(token)
+        if kind != "whitespace":
+            allowance.take_token(in_tag, part, line)
+    return environment.parse(text)
+
+
+def _without_secrets(message: str) -> str:
+    """Jinja's messages quote the template, and the keys that it looked up."""
+    return re.sub(r"""(['"])(.*?)\1""", lambda quoted: quoted[0] if is_showable(quoted[2]) else "'…'", message)
+
+
+@contextmanager
+def _located(part: Part) -> Iterator[None]:
+    try:
+        yield
+    except TemplateSyntaxError as error:
+        cause = _without_secrets((error.message or "").split(". ")[0].rstrip("."))[:200]
+        hint = "Correct the tag, or put text that has braces between {% raw %} and {% endraw %}."
+        raise TemplateError(f"not valid Jinja: {cause[:1].lower()}{cause[1:]}", hint, part, error.lineno) from None
+    except (RecursionError, MemoryError):
+        raise PastLimit(f"nesting {MAX_NESTING} deep", part) from None
+    except (SyntaxError, ValueError):
+        hint = "Nest fewer loops, keep break inside one, and shorten long numbers."
+        raise TemplateError("Jinja cannot compile this template", hint, part) from None
+
+
+def _defined_names(tree: nodes.Template) -> set[str]:
+    names = {macro.name for macro in tree.find_all(nodes.Macro)} | {each.target for each in tree.find_all(nodes.Import)}
+    imported = (name for each in tree.find_all(nodes.FromImport) for name in each.names)
+    return names | {name if isinstance(name, str) else name[1] for name in imported}
+
+
+def _tested_names(tree: nodes.Template) -> set[str]:
+    waiting: list[Any] = [each.test for each in tree.find_all((nodes.If, nodes.CondExpr))]  # type: ignore[attr-defined]
+    waiting += [each.node for each in tree.find_all(nodes.Filter) if each.name in ("d", "default")]
+    waiting += [each.node for each in tree.find_all(nodes.Test) if each.name in ("defined", "undefined")]
+    waiting += [each.left for each in tree.find_all(nodes.Or)]
+    waiting += [each.iter for each in tree.find_all(nodes.For) if each.else_]
+    for node in waiting:
+        if isinstance(node, nodes.Not | nodes.And | nodes.Or):
+            waiting += node.iter_child_nodes()
+    return {node.name for node in waiting if isinstance(node, nodes.Name)}
+
+
+def _cause(error: Exception) -> str:
+    """Python's own messages may quote a value, which may be private."""
+    if isinstance(error, SecurityError):
+        return "the template uses an attribute or method that the sandbox forbids"
+    if isinstance(error, UndefinedError) and len(str(error)) < 100:
+        return f"the template cannot be rendered: {_without_secrets(str(error))}"
+    kind = "an unknown filter or test" if isinstance(error, TemplateRuntimeError) else f"a {type(error).__name__}"
+    return f"the template cannot be rendered: it ends in {kind}"

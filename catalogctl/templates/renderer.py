@@ -1,0 +1,80 @@
+"""A prompt, compiled once, that gives messages for a caller's variables and conversation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from typing import Any
+
+from catalogctl.model.definitions import Prompt
+from catalogctl.model.errors import InvalidInput
+from catalogctl.templates.placeholders import find_placeholders
+from catalogctl.templates.variables import ABSENT, Variable, as_text, variables_of
+
+# Takes the pieces of one message out of a table that holds fixed text by number and values by name.
+_Pick = Callable[[dict[int | str, str]], Any]
+
+
+class Renderer:
+    """Holds no state between calls, so threads may share one."""
+
+    __slots__ = ("_at", "_fixed", "_messages", "_templated", "_variables")
+
+    def __init__(self, prompt: Prompt) -> None:
+        self._at = len(prompt.messages) if prompt.conversation_at is None else prompt.conversation_at
+        self._fixed: dict[int | str, str] = {}
+        self._messages: list[tuple[str, str, _Pick | None]] = []
+        self._variables: list[tuple[str, Callable[[Any], bool] | None, Variable]] = []
+        self._templated: Callable[[Mapping[str, Any], Sequence[dict[str, Any]]], list[dict[str, Any]]] | None = None
+        if prompt.syntax == "chat-template":
+            self._templated = _refuse_chat_template
+        elif prompt.syntax in ("jinja", "handlebars"):
+            from catalogctl.templates.templated import Templated
+
+            self._templated = Templated(prompt).render
+        else:
+            self._compile_plain(prompt)
+
+    def render(self, variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]] = ()) -> list[dict[str, Any]]:
+        """Fresh messages, with the caller's own among them untouched. Variables that it does not know are ignored."""
+        if self._templated is not None:
+            return self._templated(variables, conversation)
+        table = self._fixed.copy()
+        for name, fits, variable in self._variables:
+            value = variables.get(name, ABSENT)
+            try:
+                if type(value) is str and (fits is None or fits(value)):
+                    table[name] = value
+                    continue
+            except ValueError:  # Half of a surrogate pair, which `checked` explains.
+                pass
+            table[name] = as_text(name, variable.checked(value))
+        messages: list[dict[str, Any]] = []
+        for role, text, pick in self._messages:
+            messages.append({"role": role, "content": text if pick is None else "".join(pick(table))})
+        if conversation:
+            messages[self._at : self._at] = conversation
+        return messages
+
+    def _compile_plain(self, prompt: Prompt) -> None:
+        used: list[str] = []
+        for message in prompt.messages:
+            keys: list[int | str] = []
+            text, position = message.content, 0
+            for name, start, end in find_placeholders(text, prompt.variables) if prompt.syntax == "plain" else ():
+                keys += [self._keep(text[position:start]), name]
+                used.append(name)
+                position = end
+            pick = itemgetter(*keys, self._keep(text[position:])) if keys else None
+            self._messages.append((message.role, text, pick))
+        self._variables = [(each.name, each.fits, each) for each in variables_of(prompt, dict.fromkeys(used, True))]
+
+    def _keep(self, text: str) -> int:
+        number = len(self._fixed)
+        self._fixed[number] = text
+        return number
+
+
+def _refuse_chat_template(variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    raise InvalidInput(
+        "this is a chat template, which only the serving engine renders",
+        hint="Name it as chatTemplate in a serving config. If it is a prompt, put `syntax: jinja` in its front matter.",
+    )

@@ -1,0 +1,46 @@
+"""Renders a Jinja or Handlebars prompt."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from catalogctl.model.definitions import Prompt
+from catalogctl.templates.bounds import Budget
+from catalogctl.templates.engine import compile_templates
+from catalogctl.templates.markers import Markers
+from catalogctl.templates.variables import ABSENT, not_json, variables_of
+
+
+class Templated:
+    def __init__(self, prompt: Prompt) -> None:
+        self._prompt = prompt
+        self._markers = Markers(prompt.dialect == "prompty")
+        texts = [message.content for message in prompt.messages]
+        self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, self._markers)
+        variables = variables_of(prompt, self._engine.outline.needs())
+        self._variables = [variable for variable in variables if variable.name != prompt.thread]
+
+    def render(self, variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        values = {self._prompt.thread: self._markers.history} if self._prompt.thread else {}
+        for variable in self._variables:
+            value = variable.checked(variables.get(variable.name, ABSENT))
+            if value is not ABSENT:
+                values[variable.name] = value if type(value) is str else _plain_data(variable.name, value)
+        budget = Budget()
+        slots: list[dict[str, Any] | None] = []
+        for index, message in enumerate(self._prompt.messages):
+            if index == self._prompt.conversation_at:
+                slots.append(None)
+            slots += self._markers.split(message.role, self._engine.render(index, values, budget))
+        if None not in slots:
+            slots.append(None)
+        return [message for slot in slots for message in (conversation if slot is None else (slot,))]
+
+
+def _plain_data(name: str, value: Any) -> Any:
+    """A copy that holds only JSON's types, so a template reaches none of the caller's objects."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        raise not_json(name) from None

@@ -1,0 +1,36 @@
+"""Bundles built in memory."""
+
+import msgspec
+
+from catalogctl.model.bundle import Bundle, BundleSpec
+from catalogctl.model.definitions import Message, Model, Prompt, Sandbox, Schema, Serving, Tool, Toolset
+from catalogctl.model.member import Member
+from catalogctl.request.builder import Assembly
+
+BE_BRIEF = Prompt((Message("system", "Be brief."),))
+
+
+def closed(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def tool(name="look_up", parameters=None, description="Looks it up."):
+    schema = closed(id={"type": "string"}) if parameters is None else parameters
+    return Tool(name, description, "money", Sandbox("secret-egress", "secret-identity"), schema, handler="secret.run")
+
+
+def assemble(*, prompt=BE_BRIEF, tools=(), output=None, provider="openai", members=(), **serving):
+    """`serving` is written as in a file. `members` are more prompts, agents, and what they link to."""
+    schema = Member.of("answers/v1.2", Schema(output or {}))
+    if output is not None:
+        serving["structuredOutput"] = msgspec.to_builtins(schema.link)
+    own = [
+        Member.of("main", prompt),
+        Member.of("tools", Toolset(tuple(tools))),
+        Member.of("serving", msgspec.convert(serving, Serving)),
+        Member.of("model", Model(provider, "the-model")),
+    ]
+    known = {(member.kind, member.id): member for member in (*own, schema, *members)}
+    prompts, agents = (tuple(each.link for each in members if each.kind == kind) for kind in ("prompt", "agent"))
+    spec = BundleSpec("shop", *(member.link for member in own), prompts=prompts, agents=agents)
+    return Assembly(Bundle.of(spec, lambda kind, link: known[kind, link.id]))
