@@ -3,14 +3,18 @@
 import contextlib
 import os
 import re
+import shutil
 from pathlib import Path
 
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.names import is_dns_label
-from catalogctl.model.record import Pointer
+from catalogctl.model.record import Hold, Pointer, Record
 
 _MARK = re.compile(r"([1-9][0-9]{0,15})-([0-9a-f]{64})")
+_HOLD_MARK = re.compile(r"held-([1-9][0-9]{0,15})-([0-9a-f]{64})")
+# A reader that is new to a label marks only this many of its holds, the newest ones.
+_MAX_NEW_HOLD_MARKS = 64
 _HINT = "Set CATALOG_STATE_DIR to a folder that you can read and write."
 
 
@@ -20,39 +24,59 @@ def state_dir() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "catalogctl"
 
 
-class Memory:
+class SeenRecords:
     """A record is an empty file named SEQ-HEX, and the highest counts.
 
-    So no write can be torn, and processes that share the folder need no lock to keep it from going back.
+    So no write can be torn, and processes that share the folder need no lock to keep it from going back. The bundles
+    that were rolled back are marked in the same way, which works on a disk that is too full for a snapshot.
     """
 
     def __init__(self, directory: Path, registry: str) -> None:
-        self._root = directory / "labels" / hex_of(digest_of(os.fsencode(registry)))[:32]
+        name = hex_of(digest_of(os.fsencode(registry)))[:32]
+        self._root = directory / "labels" / name
+        self._snapshots = directory / "releases" / name
 
     def recall(self, product: str, label: str) -> Pointer | None:
         return max(self._marks(product, label).values(), key=lambda pointer: pointer.seq, default=None)
 
-    def remember(self, product: str, label: str, pointer: Pointer) -> None:
-        folder = self._root / product / label
+    def recall_holds(self, product: str, label: str) -> list[Hold]:
+        """Returns the holds that this reader has seen in a label, without their scopes. Some may be lifted by now."""
+        return [Hold(label, mark.seq, mark.digest) for mark in self._marks(product, label, _HOLD_MARK).values()]
+
+    def remember(self, record: Record) -> None:
+        product, label = record.header.product, record.header.label
+        folder, before = self._root / product / label, self._marks(product, label)
+        last_seq = max((pointer.seq for pointer in before.values()), default=0)
+        holds = sorted({hold for _, hold in record.state.holds if hold.seq > last_seq})[-_MAX_NEW_HOLD_MARKS:]
+        names = [f"held-{hold.seq}-{hex_of(hold.bundle)}" for hold in holds]
+        outdated = [path for path, older in before.items() if older.seq < record.seq]
+        if not before:
+            # Any such marks are from a history that was forgotten, and this record begins the new one.
+            outdated = [path for path in self._marks(product, label, _HOLD_MARK) if path.name not in names]
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"{pointer.seq}-{hex_of(pointer.digest)}").touch()
+            for name in (*names, f"{record.seq}-{hex_of(record.digest)}"):
+                (folder / name).touch()
         except OSError as error:
             raise Unreachable(f"cannot remember the label: {error.strerror}", place=str(folder), hint=_HINT) from None
-        for path, older in self._marks(product, label).items():
-            if older.seq < pointer.seq:
-                with contextlib.suppress(OSError):
-                    path.unlink()
+        for path in outdated:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
     def forget(self, product: str, label: str) -> Pointer | None:
-        """Returns what was remembered."""
+        """Forgets a label's record and returns it. Its snapshots go too, as their rounds mean nothing afterwards."""
         remembered = self.recall(product, label)
         try:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.rmtree(self.snapshot_folder(product, label))
             for path in self._marks(product, label):
                 path.unlink(missing_ok=True)
         except OSError as error:
             raise Unreachable(f"cannot forget the label: {error.strerror}", place=str(self._root), hint=_HINT) from None
         return remembered
+
+    def snapshot_folder(self, product: str, label: str) -> Path:
+        return self._snapshots / product / label
 
     def products(self) -> list[str]:
         return [name for name in _names_in(self._root) if is_dns_label(name) and self.labels(name)]
@@ -60,9 +84,9 @@ class Memory:
     def labels(self, product: str) -> list[str]:
         return [name for name in _names_in(self._root / product) if is_dns_label(name) and self.recall(product, name)]
 
-    def _marks(self, product: str, label: str) -> dict[Path, Pointer]:
+    def _marks(self, product: str, label: str, pattern: re.Pattern[str] = _MARK) -> dict[Path, Pointer]:
         folder = self._root / product / label
-        matches = filter(None, map(_MARK.fullmatch, _names_in(folder)))
+        matches = filter(None, map(pattern.fullmatch, _names_in(folder)))
         return {folder / match[0]: Pointer(int(match[1]), f"sha256:{match[2]}") for match in matches}
 
 

@@ -13,7 +13,7 @@ from catalogctl.model.statement import Identity, PublicKey
 from catalogctl.model.times import parse_instant
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.signing.keys import load_public_key, public_pem
-from catalogctl.signing.trusted_root import ROOT_HINT, root_problem
+from catalogctl.model.trusted_root import ROOT_HINT, root_problem
 from catalogctl.verify.policy import Credential, IdentityPattern, Policy
 
 

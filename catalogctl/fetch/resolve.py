@@ -1,28 +1,26 @@
-"""What a reference gives, verified."""
+"""Resolves a reference to one verified bundle, now or at a time in the past."""
 
-from collections.abc import Callable
 from datetime import datetime
-from functools import cache, partial
+from functools import partial
 
-from catalogctl.fetch.canary import scopes_named
-from catalogctl.fetch.claims import signed_bundle
+from catalogctl.fetch.evidence import judge_bundle
 from catalogctl.fetch.history import record_at_time
-from catalogctl.fetch.label import Label, Verdict, wanting
-from catalogctl.fetch.parallel import both
-from catalogctl.fetch.reader import Reader, holds_in
-from catalogctl.fetch.served import served
+from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.canary import bucket
-from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
-from catalogctl.model.names import CANARY, PRODUCTION
-from catalogctl.model.record import Holds
+from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.model.names import OWNERS
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.times import format_instant
-from catalogctl.model.value import Value
-from catalogctl.verify.decision import freshness, refusal
+from catalogctl.model.value import Value, replace
+from catalogctl.verify.checks import combined_error
+from catalogctl.verify.entries import Verdict
+from catalogctl.verify.inputs import Tip
+from catalogctl.verify.view import LabelView, ScopeView, ViewOptions, label_view
 
 
-class Resolution(Value):
+class Resolution(Value, kw_only=True):
     """`label`, `seq` and `verdict` are None for a digest reference."""
 
     bundle: Bundle
@@ -39,81 +37,74 @@ class Resolution(Value):
 def resolve(
     reader: Reader, ref: DigestRef | LabelRef, *, sticky: str | None = None, at: datetime | None = None
 ) -> Resolution:
-    """A label with no scope must give one bundle in all of its scopes."""
+    """Raises unless the bundle passes. A label with no scope must give one bundle in all of its scopes."""
     if at and (isinstance(ref, DigestRef) or at > reader.clock()):
         raise UsageError("--at takes a label, and a time that has passed", hint="Write PRODUCT/CELL:LABEL --at TIME.")
+    product = reader.product(ref.product)
     if isinstance(ref, DigestRef):
-        bundle, checks = signed_bundle(reader, ref.product, reader.content(ref.product).published(ref.digest))
-        if error := refusal(checks, str(ref)):
-            raise error
-        return Resolution(bundle)
+        return Resolution(bundle=signed_bundle(product, ref.digest))
+    options = ViewOptions(scopes=[ref.scope] if ref.scope else None, past=at is not None)
+    view, doubt = _past_view(reader, ref, options, at) if at else (product.view(ref.label, options), None)
+    if view.canary_error:
+        reader.warn(f"The canary is not served. {view.canary_error}")
+    scopes = [scope for scope in view.scopes.values() if scope.served]
+    if not scopes and at:
+        hint = f"See `catalogctl log {view.ref}`."
+        raise doubt or NotFound(f"it held nothing at {format_instant(at)}", place=str(ref), hint=hint)
+    if not scopes:
+        raise view.nothing_at(ref.scope)
+    resolutions = [_resolution(view, scope, sticky, past=at is not None) for scope in scopes]
+    if len({each.bundle.digest for each in resolutions}) > 1:
+        hint = f"Name one, such as {scopes[0].ref}."
+        raise UsageError("its scopes hold different bundles", place=str(ref), hint=hint)
+    resolution = next((each for each in resolutions if each.error), resolutions[0])
+    stale = view.freshness.check(view.now) if view.freshness else None
+    notes = (*resolution.notes, f"{ref}: {stale.detail}.") if stale and not stale.ok else resolution.notes
+    return replace(resolution, notes=notes, error=doubt or resolution.error)
 
+
+def signed_bundle(product: ProductReader, prefix: str) -> Bundle:
+    """Returns the bundle with this digest if it is signed and not revoked. No gate is checked."""
+    bundle, checks = judge_bundle(product, product.published(prefix))
+    if error := combined_error(checks, str(DigestRef(product.name, prefix))):
+        raise error
+    return bundle
+
+
+def _resolution(view: LabelView, scope: ScopeView, sticky: str | None, *, past: bool) -> Resolution:
+    verdict, record = scope.served, view.record
+    terms = scope.canary.canary_terms if scope.canary else None
+    if terms and sticky and bucket(view.ref.product, sticky) < terms.percent:
+        verdict, record = scope.canary, view.canary_record
+    assert verdict and record
+    bundle = verdict.facts.bundle if past and verdict.facts else verdict.bundle
+    error = verdict.error or (scope.canary.error if scope.canary else None)
+    if error:
+        error.hint = "If the policy has changed since, ask again with --trust and the one of that time."
+    return Resolution(
+        bundle=bundle,
+        label=record.header.label,
+        seq=record.seq,
+        verdict=verdict,
+        canary=scope.canary,
+        notes=scope.notes,
+        error=error,
+    )
+
+
+def _past_view(reader: Reader, ref: LabelRef, options: ViewOptions, at: datetime) -> tuple[LabelView, CatalogError | None]:
+    product = reader.product(ref.product)
     doubts: list[CatalogError] = []
-    view = cache(partial(_label, reader, ref, at, doubts))
-    label, canaries = both(reader.store, partial(view, ref.label), partial(_canaries, reader, ref, at, view))
-    try:
-        scopes = scopes_named(label, ref.scope, partial(view, PRODUCTION))
-        if not scopes:
-            raise label.nothing_at(ref.scope)
-    except NotFound:
-        if not at:
-            raise
-        if doubts:
-            raise doubts[0] from None
-        hint = f"See `catalogctl log {label.chain.ref}`."
-        raise NotFound(f"it held nothing at {format_instant(at)}", place=str(ref), hint=hint) from None
 
-    def holds() -> Holds:
-        if at:
-            names = reader.policy.labels if ref.label in (CANARY, PRODUCTION) else [ref.label]
-            return holds_in(view(name).state for name in names)
-        return reader.holds(ref.product, ref.label, despite_failures=True)
+    def tip_then(label: str) -> Tip | None:
+        newest = product.head(label).record
+        # An operator's edit is judged by the whole history of owners, whenever it was served.
+        if label == OWNERS or newest is None:
+            return None
+        record, doubt = record_at_time(product, newest, at, reader.advance)
+        if doubt:
+            doubts.append(doubt)
+        return Tip(record.digest if record else None)
 
-    assert label.record
-    stale = [f"{ref}: {check.detail}." for check in freshness(reader.policy, label.record, label.now) if not check.ok]
-    resolutions = []
-    for item in served(label, scopes, canaries, holds, past=at is not None).values():
-        verdict, source = item.verdict, label
-        terms = item.canary.change.canary if item.canary and item.canary.change else None
-        if item.canary and canaries and terms and sticky and bucket(ref.product, sticky) < terms.percent:
-            verdict, source = item.canary, canaries
-        assert source.record
-        notes = (*item.notes, *stale)
-        error = verdict.error or (item.canary.error if item.canary else None)
-        bundle = verdict.case.bundle if at and verdict.case else verdict.bundle
-        if error:
-            error.hint = "If the policy has changed since, ask again with --trust and the one of that time."
-        error = next(iter(doubts), error)
-        resolutions.append(
-            Resolution(bundle, source.chain.label, source.record.seq, verdict, item.canary, notes, error)
-        )
-    if len({item.bundle.digest for item in resolutions}) > 1:
-        raise UsageError(
-            "its scopes hold different bundles", place=str(ref), hint=f"Name one, such as {label.ref(scopes[0])}."
-        )
-    return next((item for item in resolutions if item.error), resolutions[0])
-
-
-def _label(reader: Reader, ref: LabelRef, at: datetime | None, doubts: list[CatalogError], name: str) -> Label:
-    label = reader.label(ref.product, name, wanting(ref.scope))
-    if at is None or label.record is None:
-        return label
-    record, doubt = record_at_time(label.chain, label.record, at, reader.advance)
-    if doubt:
-        doubts.append(doubt)
-    if record:
-        label.chain.check(record)
-    return reader.label_at(ref.product, name, record, at)
-
-
-def _canaries(reader: Reader, ref: LabelRef, at: datetime | None, view: Callable[[str], Label]) -> Label | None:
-    if ref.label != PRODUCTION or CANARY not in reader.policy.labels:
-        return None
-    try:
-        return view(CANARY)
-    except VerificationError as error:
-        if at:
-            # That it fails today does not show that no canary ran then.
-            raise
-        reader.warn(f"The canary is not served. {error}")
-        return None
+    view = product.run_with(partial(label_view, label=ref.label, options=options), now=at, tips=tip_then)
+    return view, next(iter(doubts), None)

@@ -1,42 +1,64 @@
-"""Finding the promotion that an `after` gate asks for."""
+"""Finds the promotion that an `after` gate asks for."""
 
 from collections.abc import Iterator
-from datetime import timedelta
-from itertools import islice
+from datetime import datetime, timedelta
+from itertools import islice, takewhile
+from typing import NamedTuple
 
-from catalogctl.fetch.label import Label
-from catalogctl.fetch.reader import Reader
-from catalogctl.model.bundle import Bundle
-from catalogctl.model.record import Entry, Record
+from catalogctl.fetch.product import ProductReader
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.record import RecordSummary
+from catalogctl.verify.chain import signed_record
 
 # How many of a scope's entries are searched, so that a closed gate answers quickly however long the history is.
 MAX_ENTRIES_SEARCHED = 100
 
 
-def soaked_promotion(reader: Reader, bundle: Bundle, label: str, soak: timedelta) -> Record | None:
-    """A promotion to `label` after which a scope held the bundle for `soak`; else the oldest that is still soaking."""
-    view = reader.label(bundle.product, label)
-    entries = view.state.entries
-    one_of_each_group = {entries[scope]: scope for scope in sorted(entries, reverse=True)}
+class _Period(NamedTuple):
+    """A time for which a scope had the bundle."""
+
+    promotion: RecordSummary
+    length: timedelta
+    # Whether it began with that promotion, and has not ended.
+    is_running: bool
+
+
+def soaked_promotion(
+    product: ProductReader, digest: str, label: str, soak: timedelta, now: datetime
+) -> RecordSummary | None:
+    """Returns a promotion after which a scope of `label` had the bundle for `soak`, or else the oldest still soaking."""
+    entries = product.head(label).state.entries
+    # A canary ends with its production entry, so scopes that moved together may still have ended apart.
+    beside = product.head(PRODUCTION).state.entries if label == CANARY and entries else {}
+    one_of_each_group = {(entries[scope], beside.get(scope)): scope for scope in sorted(entries, reverse=True)}
     soaking = []
     for depth in (1, MAX_ENTRIES_SEARCHED):
         for scope in one_of_each_group.values():
-            for entry, promotion, held in _spells(view, scope, bundle.digest, depth):
-                if held >= soak:
-                    return promotion
-                if entry == entries[scope] and not entry.set_by:
-                    soaking.append(promotion)
+            for period in _periods(product, label, scope, digest, depth, now):
+                if period.length >= soak:
+                    return period.promotion
+                if period.is_running:
+                    soaking.append(period.promotion)
     return min(soaking, key=lambda record: record.seq, default=None)
 
 
-def _spells(view: Label, scope: str, digest: str, depth: int) -> Iterator[tuple[Entry, Record, timedelta]]:
-    """Each time that the scope held the bundle by a promotion, with how long it did."""
-    content, until = view.chain.content, view.now
-    for entry in islice(view.entries_of(scope), depth):
-        assert entry.changed_in
-        since = content.brief_record(entry.changed_in).time
+def _periods(product: ProductReader, label: str, scope: str, digest: str, depth: int, now: datetime) -> Iterator[_Period]:
+    replaced_at: datetime | None = None
+    for entry in islice(product.entries_of(product.head(label).record, scope), depth):
+        since = product.summary(entry.last_change).time
         if entry.bundle == digest:
-            promotion = view.chain.signed(content.brief_record(entry.set_by or entry.changed_in)).record
-            if promotion.header.action == "promote":
-                yield entry, promotion, until - since
-        until = since
+            promotion = product.run(signed_record, label, product.summary(entry.promotion)).record
+            change = promotion.changes.get(scope)
+            if promotion.header.action == "promote" and change:
+                ends = [replaced_at, _end_of_canary(product, scope, change.canary.baseline) if change.canary else None]
+                end = min(filter(None, ends), default=None)
+                length = max((end or now) - since, timedelta(0)) if end else now - since
+                yield _Period(promotion, length, is_running=end is None and not entry.set_by)
+        replaced_at = since
+
+
+def _end_of_canary(product: ProductReader, scope: str, baseline: int) -> datetime | None:
+    """Returns when production first changed after a canary began, which ended it."""
+    entries = product.entries_of(product.head(PRODUCTION).record, scope)
+    later = list(takewhile(lambda entry: entry.seq > baseline, entries))
+    return product.summary(later[-1].last_change).time if later else None

@@ -1,19 +1,52 @@
 """Every failure that a caller can tell apart, with the exit code of each."""
 
-from typing import ClassVar
+import shlex
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+
+def command_line(*arguments: str) -> str:
+    """Returns a catalogctl command as it is typed in a shell."""
+    return shlex.join(["catalogctl", *arguments])
+
+
+class NextStep(NamedTuple):
+    """One thing to do about an error: a sentence for people, and the command for programs if there is one."""
+
+    text: str
+    command: str | None = None
+
+    @classmethod
+    def run(cls, arguments: Sequence[str], how: str) -> "NextStep":
+        """Returns the step "Run `catalogctl ARGUMENTS` HOW."."""
+        command = command_line(*arguments)
+        return cls(f"Run `{command}` {how}.", command)
 
 
 class CatalogError(Exception):
-    """A failure with its cause (`message`), its `place` and the next step (`hint`)."""
+    """A failure with its cause (`message`), its `place` and what to do next.
+
+    `hint` is the advice as text. `steps` is the same advice as values, so that no code has to read the text.
+    """
 
     exit_code: ClassVar[int] = 1
     code: ClassVar[str] = "refused"
 
-    def __init__(self, message: str, *, place: str | None = None, hint: str | None = None) -> None:
+    def __init__(
+        self, message: str, *, place: str | None = None, hint: str | None = None, steps: Sequence[NextStep] = ()
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.place = place
-        self.hint = hint
+        self.steps = (NextStep(hint), *steps) if hint else tuple(steps)
+
+    @property
+    def hint(self) -> str | None:
+        return " ".join(step.text for step in self.steps) or None
+
+    @hint.setter
+    def hint(self, text: str | None) -> None:
+        self.steps = (NextStep(text),) if text else ()
 
     def __str__(self) -> str:
         cause = f"{self.place}: {self.message}" if self.place else self.message
@@ -89,6 +122,24 @@ class Expired(VerificationError):
 
 class GateClosed(VerificationError):
     code = "gate-closed"
+
+
+class Unfit(CatalogError):
+    """A verified bundle that a worker cannot serve."""
+
+    code = "unfit"
+
+
+class MissingHandler(Unfit):
+    code = "missing-handler"
+
+
+class MissingVariable(Unfit):
+    code = "missing-variable"
+
+
+class OtherEngine(Unfit):
+    code = "other-engine"
 
 
 class UsageError(CatalogError):

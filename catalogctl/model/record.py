@@ -7,7 +7,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 from msgspec import Meta
 
 from catalogctl.model.canonical import canonical
-from catalogctl.model.digests import Digest, digest_of
+from catalogctl.model.digests import Digest, digest_of, short
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_EXACT_INTEGER, MAX_RECORD_BYTES, MIB
 from catalogctl.model.manifest import (
@@ -24,7 +24,7 @@ from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
 from catalogctl.model.value import Value, cached_property, field, replace
 
-Action = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm", "own", "edit", "return"]
+RecordAction = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm", "own", "edit", "return"]
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
 V = TypeVar("V", bound=Hashable)
 
@@ -71,6 +71,17 @@ class Entry(Stored):
     # Left out, this is `changed_in`.
     set_by: Digest | None = None
 
+    @property
+    def last_change(self) -> str:
+        """The digest of the record that made this entry. Only an entry of `Record.state` has it."""
+        assert self.changed_in
+        return self.changed_in
+
+    @property
+    def promotion(self) -> str:
+        """The digest of the record that set the bundle. After a rollback, that is older than `last_change`."""
+        return self.set_by or self.last_change
+
 
 class Hold(Stored, order=True):
     """The bundle that the record `seq` of `label` took out of a scope."""
@@ -80,7 +91,7 @@ class Hold(Stored, order=True):
     bundle: Digest
 
 
-Holds = frozenset[tuple[str, Hold]]
+ScopeHolds = frozenset[tuple[str, Hold]]
 
 
 class _Group(Stored, Generic[V]):
@@ -94,7 +105,7 @@ class Header(Stored):
     label: str
     seq: Seq
     move: str
-    action: Action
+    action: RecordAction
     time: Instant
     policy: Digest
     reason: str | None = None
@@ -115,11 +126,13 @@ class _Map(Stored):
     lifted: tuple[_Group[Hold], ...] = ()
 
 
-class State(Value):
+class ScopeMap(Value):
+    """What a label says after one of its records: the entry of each scope, and the holds."""
+
     entries: Mapping[str, Entry] = field(default_factory=dict)
-    holds: Holds = frozenset()
-    # Holds in other labels' chains that a move in this one lifted.
-    lifted: Holds = frozenset()
+    holds: ScopeHolds = frozenset()
+    # Holds in other labels' chains that a move in this one lifted, and the notes of `verify.holds`.
+    lifted: ScopeHolds = frozenset()
 
     def bundle(self, scope: str) -> str | None:
         entry = self.entries.get(scope)
@@ -129,7 +142,7 @@ class State(Value):
     def live_scopes(self) -> list[str]:
         return sorted(scope for scope, entry in self.entries.items() if entry.bundle)
 
-    def after(self, header: Header, changes: Mapping[str, Change], lifts: Holds) -> "State":
+    def after(self, header: Header, changes: Mapping[str, Change], lifts: ScopeHolds) -> "ScopeMap":
         """The only state that may follow this one. Writers store it, and readers compare with it."""
         entries = dict(self.entries)
         holds = set(self.holds - lifts)
@@ -138,35 +151,18 @@ class State(Value):
                 holds.add((scope, Hold(header.label, header.seq, bundle)))
             entries[scope] = Entry(header.seq, change.bundle, set_by=change.set_by)
         lifted = self.lifted | {(scope, hold) for scope, hold in lifts if hold.label != header.label}
-        return State(entries, frozenset(holds), lifted)
+        return ScopeMap(entries, frozenset(holds), lifted)
 
 
-class Record(Value, eq=False):
+class RecordSummary(Value, eq=False):
+    """What a record did. It is read without the record's map of all scopes, which can be large."""
+
     artifact: Artifact
     _content: _Content
-    # None if it was read for its changes alone.
-    _map: _Map | None
-
-    @classmethod
-    def build(cls, header: Header, previous: "Record | None", changes: Mapping[str, Change], lifts: Holds) -> "Record":
-        state = state_of(previous).after(header, changes, lifts)
-        content = _Content(
-            **{name: getattr(header, name) for name in Header.__struct_fields__},
-            ancestors=ancestors_after(previous),
-            changes=_grouped(changes.items()),
-            lifts=_grouped(lifts),
-        )
-        scopes = _Map(_grouped(state.entries.items()), _grouped(state.holds), _grouped(state.lifted))
-        blobs = [canonical(content), canonical(scopes)]
-        layers = [
-            describe(data, media_type(kind), inline=len(data) <= most)
-            for data, (kind, most) in zip(blobs, _LAYERS, strict=True)
-        ]
-        return cls.read(build_manifest(media_type("record"), layers), *blobs)
 
     @staticmethod
     def layers(manifest: bytes) -> tuple[Descriptor, ...]:
-        """Its changes, then its map."""
+        """Returns the descriptors of a record's two layers: its changes, then its map."""
         what, layers = f"the record {digest_of(manifest)}", parse_manifest(manifest, "record").layers
         if len(layers) != len(_LAYERS) or not all(0 <= layer.size <= MAX_RECORD_BYTES for layer in layers):
             raise Malformed(f"{what} must have two layers of at most {MAX_RECORD_BYTES // MIB} MiB")
@@ -178,18 +174,20 @@ class Record(Value, eq=False):
             raise Malformed(f"the manifest of {what} has fields that its content does not call for")
         return layers
 
-    @classmethod
-    def read(cls, manifest: bytes, data: bytes, map_data: bytes | None = None) -> "Record":
-        """From the checked bytes of its `layers`."""
+    @staticmethod
+    def parse(manifest: bytes, data: bytes) -> "RecordSummary":
+        """Parses the checked bytes of a record's first layer."""
         what = f"the record {digest_of(manifest)}"
         content = decode(data, _Content, what)
-        scope_map = None if map_data is None else decode(map_data, _Map, what)
-        for groups in (content.changes, scope_map.entries if scope_map else ()):
-            scopes = [scope for group in groups for scope in group.scopes]
-            if len(set(scopes)) != len(scopes) or not all(map(is_scope, scopes)):
-                raise Malformed(f"{what} names a scope twice, or one that is not valid")
-        blobs = (EMPTY_BLOB, data) if map_data is None else (EMPTY_BLOB, data, map_data)
-        return cls(Artifact(manifest, blobs), content, scope_map)
+        _check_scope_names(content.changes, what)
+        return RecordSummary(Artifact(manifest, (EMPTY_BLOB, data)), content)
+
+    def with_map(self, data: bytes) -> "Record":
+        """Returns the whole record, given the checked bytes of its second layer."""
+        what = f"the record {self.digest}"
+        scope_map = decode(data, _Map, what)
+        _check_scope_names(scope_map.entries, what)
+        return Record(Artifact(self.artifact.manifest, (*self.artifact.blobs, data)), self._content, scope_map)
 
     @property
     def header(self) -> Header:
@@ -225,33 +223,65 @@ class Record(Value, eq=False):
         return dict(_ungrouped(self._content.changes))
 
     @cached_property
-    def lifts(self) -> Holds:
+    def lifts(self) -> ScopeHolds:
         return frozenset(_ungrouped(self._content.lifts))
 
+    def __str__(self) -> str:
+        return f"record {self.seq} ({short(self.digest)})"
+
+
+class Record(RecordSummary, eq=False):
+    """A whole record: what it did, and the map of all scopes afterwards."""
+
+    _map: _Map
+
+    @staticmethod
+    def build(header: Header, previous: "Record | None", changes: Mapping[str, Change], lifts: ScopeHolds) -> "Record":
+        state = state_of(previous).after(header, changes, lifts)
+        content = _Content(
+            **{name: getattr(header, name) for name in Header.__struct_fields__},
+            ancestors=ancestors_after(previous),
+            changes=_grouped(changes.items()),
+            lifts=_grouped(lifts),
+        )
+        scopes = _Map(_grouped(state.entries.items()), _grouped(state.holds), _grouped(state.lifted))
+        blobs = [canonical(content), canonical(scopes)]
+        layers = [
+            describe(data, media_type(kind), inline=len(data) <= most)
+            for data, (kind, most) in zip(blobs, _LAYERS, strict=True)
+        ]
+        return RecordSummary.parse(build_manifest(media_type("record"), layers), blobs[0]).with_map(blobs[1])
+
+    @property
+    def summary(self) -> RecordSummary:
+        return RecordSummary(Artifact(self.artifact.manifest, self.artifact.blobs[:-1]), self._content)
+
     @cached_property
-    def stored_state(self) -> State:
-        content = self._map
-        assert content is not None
-        return State(
-            dict(_ungrouped(content.entries)),
-            frozenset(_ungrouped(content.holds)),
-            frozenset(_ungrouped(content.lifted)),
+    def stored_state(self) -> ScopeMap:
+        return ScopeMap(
+            dict(_ungrouped(self._map.entries)),
+            frozenset(_ungrouped(self._map.holds)),
+            frozenset(_ungrouped(self._map.lifted)),
         )
 
     @cached_property
-    def state(self) -> State:
+    def state(self) -> ScopeMap:
         """The stored state, with this record's digest filled in where it was left out."""
-        stored = self.stored_state
-        assert self._map is not None
         groups = (
             group if group.value.changed_in else _Group(group.scopes, replace(group.value, changed_in=self.digest))
             for group in self._map.entries
         )
-        return State(dict(_ungrouped(groups)), stored.holds, stored.lifted)
+        return ScopeMap(dict(_ungrouped(groups)), self.stored_state.holds, self.stored_state.lifted)
 
 
-def state_of(record: Record | None) -> State:
-    return record.state if record else State()
+def state_of(record: Record | None) -> ScopeMap:
+    return record.state if record else ScopeMap()
+
+
+def _check_scope_names(groups: Iterable[_Group[V]], what: str) -> None:
+    scopes = [scope for group in groups for scope in group.scopes]
+    if len(set(scopes)) != len(scopes) or not all(map(is_scope, scopes)):
+        raise Malformed(f"{what} names a scope twice, or one that is not valid")
 
 
 def ancestors_after(previous: Record | None) -> tuple[Pointer, ...]:

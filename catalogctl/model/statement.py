@@ -63,6 +63,19 @@ class ApprovalPredicate(Predicate):
     reason: str | None = None
 
 
+class RolloutPredicate(Predicate):
+    """Says of a record that a wave of a rollout began or passed with it."""
+
+    type = f"{_OWN_PREFIX}catalog-rollout/v1"
+
+    wave: int
+    stage: Literal["began", "passed"]
+    scopes: tuple[str, ...]
+    # These say whether the rollout was given check commands, and a quality floor.
+    checks: bool = False
+    floor: bool = False
+
+
 P = TypeVar("P", bound=Predicate)
 
 

@@ -24,6 +24,10 @@ def record_signature_tag(record: str) -> str:
     return f"signature_{hex_of(record)}"
 
 
+def rollout_progress_tag(record: str) -> str:
+    return f"rollout_progress_{hex_of(record)}"
+
+
 def evidence_tag_prefix(subject: str) -> str:
     return f"evidence_{hex_of(subject)}_"
 

@@ -10,7 +10,7 @@ from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.move import Mover
-from catalogctl.signing.envelope import Envelope, referrer
+from catalogctl.model.envelope import Envelope, referrer
 from catalogctl.store.transfer import read_blob
 from catalogctl.verify.facts import Evidence
 from catalogctl.verify.gates import tools_to_review

@@ -8,7 +8,7 @@ from catalogctl.fetch.content import Content
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, build_statement
 from catalogctl.model.tags import evidence_tag
-from catalogctl.signing.envelope import index_entry, referrer
+from catalogctl.model.envelope import index_entry, referrer
 from catalogctl.signing.signer import Signer
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.store import Repository

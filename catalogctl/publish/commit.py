@@ -17,7 +17,7 @@ from catalogctl.publish.attach import attach
 from catalogctl.publish.move import Move, Moved, Mover
 from catalogctl.publish.repair import RepairedHead, writers_head
 from catalogctl.publish.turns import close_gaps, take_round
-from catalogctl.signing.envelope import index_entry, referrer, subject_and_envelope
+from catalogctl.model.envelope import index_entry, referrer, subject_and_envelope
 from catalogctl.store.content import ReadsLag
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.transfer import put_artifact

@@ -19,7 +19,7 @@ from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
 from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
 from catalogctl.publish.move import party_in_role
-from catalogctl.signing.envelope import index_entry
+from catalogctl.model.envelope import index_entry
 from catalogctl.signing.legacy import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from catalogctl.model.errors import InvalidInput, Unreachable
 from catalogctl.model.statement import PublicKey
-from catalogctl.signing.envelope import bytes_to_sign, key_envelope
+from catalogctl.model.envelope import bytes_to_sign, key_envelope
 from catalogctl.signing.keys import verifies
 
 CONNECT_SECONDS = 5

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.statement import Principal, PublicKey
-from catalogctl.signing.envelope import bytes_to_sign, key_envelope
+from catalogctl.model.envelope import bytes_to_sign, key_envelope
 from catalogctl.signing.keys import ALGORITHM, load_private_key, public_key_of, public_pem
 from catalogctl.signing.kms import KmsSigner, open_remote_key
 from catalogctl.util.concurrency import in_background

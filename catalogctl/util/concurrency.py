@@ -3,9 +3,10 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 _THREADS_PER_PROCESS = 256
 _THREADS_PER_GATHER = 64
@@ -66,6 +67,34 @@ class SingleFlight(Generic[T]):
             finally:
                 del running[key]
         return call.result()
+
+
+class Memo(Generic[T]):
+    """Keeps results by key, and makes each only once however many threads ask. A failure or None is not kept."""
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, T] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key in self._results:
+                return self._results[key]
+            result = make()
+            if result is not None:
+                self._results[key] = result
+            return result
+
+
+class Gatherer(Protocol):
+    def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]: ...
+
+
+def both(store: Gatherer, first: Callable[[], T], second: Callable[[], U]) -> tuple[T, U]:
+    """Gathers two calls whose results have different types."""
+    calls: list[Callable[[], Any]] = [first, second]
+    one, other = store.gather(calls)
+    return one, other
 
 
 _spare_threads = PerProcess(lambda: threading.Semaphore(_THREADS_PER_PROCESS))

@@ -1,24 +1,23 @@
-"""Counting approvals: each signer fills at most one slot, under however many names, keys and roles."""
+"""Part of check 13: each signer fills at most one slot, under however many names, keys and roles."""
 
 from collections.abc import Mapping, Sequence
 
-from catalogctl.verify.policy import Party
+from catalogctl.verify.policy import SignerIdentity
 
-_Signer = frozenset[str]
+# One signer, as all of the names that it can sign under.
+_Names = frozenset[str]
 
 
-def unfilled_slots(wanted: Mapping[str, int], approvals: Sequence[tuple[str, Party]]) -> dict[str, int]:
-    """How many approvals each role still lacks, when those given as (role, party) are placed as well as can be."""
-    signers = _distinct_signers([party for _, party in approvals])
+def unfilled_slots(wanted: Mapping[str, int], approvals: Sequence[tuple[str, SignerIdentity]]) -> dict[str, int]:
+    """Returns how many approvals each role still lacks, when the (role, signer) pairs are placed as well as can be."""
+    signers = _distinct_signers([signer for _, signer in approvals])
     candidates = {
-        role: [
-            signer for signer in signers if any(given == role and party.aliases & signer for given, party in approvals)
-        ]
+        role: [names for names in signers if any(given == role and by.aliases & names for given, by in approvals)]
         for role in wanted
     }
-    placed: dict[_Signer, str] = {}
+    placed: dict[_Names, str] = {}
 
-    def fill(role: str, tried: set[_Signer]) -> bool:
+    def fill(role: str, tried: set[_Names]) -> bool:
         # A signer who is already placed may move here, if someone else can take the slot that this leaves.
         for signer in candidates[role]:
             if signer not in tried:
@@ -32,9 +31,9 @@ def unfilled_slots(wanted: Mapping[str, int], approvals: Sequence[tuple[str, Par
     return {role: count for role, count in missing.items() if count}
 
 
-def _distinct_signers(parties: Sequence[Party]) -> list[_Signer]:
-    signers: list[_Signer] = []
-    for party in parties:
-        merged = party.aliases.union(*(signer for signer in signers if signer & party.aliases))
-        signers = [*(signer for signer in signers if not signer & merged), merged]
+def _distinct_signers(identities: Sequence[SignerIdentity]) -> list[_Names]:
+    signers: list[_Names] = []
+    for identity in identities:
+        merged = identity.aliases.union(*(names for names in signers if names & identity.aliases))
+        signers = [*(names for names in signers if not names & merged), merged]
     return signers

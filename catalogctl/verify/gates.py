@@ -1,36 +1,65 @@
-"""The gates of a label. Each says what is missing, with the command that supplies it."""
+"""Checks 10 to 17: the gates of a label. A closed gate says what is missing, and the command that supplies it.
+
+To add a gate, give it a field in `policy.Gates` and schemas/trust.schema.json, a `CheckName`, and a method here.
+"""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import GateClosed
+from catalogctl.model.errors import Expired, GateClosed, NextStep
 from catalogctl.model.names import PRODUCTION
-from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate, P
+from catalogctl.model.record import Change, RecordSummary
+from catalogctl.model.statement import ApprovalPredicate, EvalPredicate, P
 from catalogctl.model.times import format_duration, format_instant
 from catalogctl.model.value import Value
 from catalogctl.verify.approvals import unfilled_slots
-from catalogctl.verify.facts import Case, Check, Evidence
-from catalogctl.verify.policy import BUILDER, EVALUATOR, Gates, Party, Policy
+from catalogctl.verify.bundles import OperatorEdit, signatures_of
+from catalogctl.verify.chain import MAX_CLOCK_SKEW
+from catalogctl.verify.checks import Check, CheckName
+from catalogctl.verify.policy import BUILDER, EVALUATOR, Gates, Policy, SignerIdentity
+from catalogctl.verify.signatures import Evidence
 
 NO_EGRESS = "none"
+MAX_BREAK_GLASS = timedelta(hours=24)
+_MAX_TOOLS_NAMED = 5
 
 
-def gate_checks(policy: Policy, case: Case) -> list[Check]:
-    return [check for label in gated_labels(policy, case) for check in _Gatekeeper(policy, case, label).checks()]
+class PromotionFacts(Value, kw_only=True):
+    """What the gates judge: a promotion as a record made it, or as a writer is about to make it."""
+
+    label: str
+    bundle: Bundle
+    evidence: tuple[Evidence, ...] = ()
+    change: Change
+    mover: SignerIdentity
+    time: datetime
+    # Whether a rollback brought the bundle back.
+    restored: bool = False
+    # The promotion that `change.after` names, and perhaps those that it names in turn. Each has passed check 3.
+    earlier: tuple[RecordSummary, ...] = ()
+    # For a bundle that no publisher signed.
+    edit: OperatorEdit | None = None
 
 
-def gated_labels(policy: Policy, case: Case) -> list[str]:
-    """The labels whose gates apply: a canary that is past `maxPercent` must meet production's too."""
-    canary = case.change.canary
-    too_large = canary is not None and canary.percent > policy.gates(case.bundle.product, case.label).max_percent
-    return [case.label, PRODUCTION] if too_large else [case.label]
+def gate_checks(policy: Policy, facts: PromotionFacts, now: datetime) -> list[Check]:
+    checks = [check for label in gated_labels(policy, facts) for check in _LabelGates(policy, facts, label).checks()]
+    if facts.change.expires:
+        checks.append(_break_glass(facts.change.expires, facts.time, now))
+    return checks
 
 
-class _Gatekeeper(Value):
+def gated_labels(policy: Policy, facts: PromotionFacts) -> list[str]:
+    """Returns the labels whose gates apply. A canary that is past `maxPercent` must meet production's too."""
+    canary = facts.change.canary
+    too_large = canary is not None and canary.percent > policy.gates(facts.bundle.product, facts.label).max_percent
+    return [facts.label, PRODUCTION] if too_large else [facts.label]
+
+
+class _LabelGates(Value):
     policy: Policy
-    case: Case
+    facts: PromotionFacts
     label: str
 
     def checks(self) -> Iterator[Check]:
@@ -39,7 +68,7 @@ class _Gatekeeper(Value):
             yield self._egress()
         if gates.tool_review:
             yield self._tool_review(gates.tool_review)
-        if self.case.change.expires:
+        if self.facts.change.expires:
             return
         if gates.min_score is not None:
             yield self._eval(gates.min_score)
@@ -47,15 +76,16 @@ class _Gatekeeper(Value):
             yield self._approvals(gates)
         if gates.signed_weights:
             yield self._signed_weights()
-        if gates.after and not self.case.restored:
+        if gates.after and not self.facts.restored:
             yield self._after(*gates.after)
-        if gates.freeze and not self.case.restored:
+        if gates.freeze and not self.facts.restored:
             yield self._freeze(gates)
 
     def _egress(self) -> Check:
+        """Check 10."""
         classes = self.policy.egress or {}
         problems = []
-        for tool in self.case.bundle.toolset.tools:
+        for tool in self.facts.bundle.toolset.tools:
             name = tool.sandbox.egress
             if name == NO_EGRESS:
                 continue
@@ -64,172 +94,208 @@ class _Gatekeeper(Value):
             elif tool.side_effect not in classes[name]["sideEffects"]:
                 problems.append(f"the egress class {name} does not allow {tool.name}'s side effect, {tool.side_effect}")
         if problems:
-            return self._closed("egress", "; ".join(problems), "Correct the tool, or `egress` in the policy.")
-        return self._open("egress", "the policy allows each tool's egress")
+            step = NextStep("Correct the tool, or `egress` in the policy.")
+            return self._closed(CheckName.EGRESS, "; ".join(problems), step)
+        return self._open(CheckName.EGRESS, "the policy allows each tool's egress")
 
     def _tool_review(self, role: str) -> Check:
-        bundle = self.case.bundle
-        risky = tools_to_review(bundle)
+        """Check 11. A review counts for every bundle and label that has the same toolset."""
+        risky, toolset = tools_to_review(self.facts.bundle), self.facts.bundle.spec.toolset.digest
         if not risky:
-            return self._open("toolReview", "every tool only reads, with no egress")
-        toolset = bundle.spec.toolset.digest
-        given = [
-            item
-            for item, approval in self._statements(ApprovalPredicate, toolset)
-            if (approval.role, approval.toolset) == (role, toolset)
-        ]
-        parties, ignored = self._counting(given, role, may_be_mover=True)
-        if parties:
-            return self._open("toolReview", f"{parties[0]} reviewed the toolset as {role}")
-        names = ", ".join(risky[:5]) + (" and more" if len(risky) > 5 else "")
+            return self._open(CheckName.TOOL_REVIEW, "every tool only reads, with no egress")
+        statements = self._statements(ApprovalPredicate, toolset)
+        given = [item for item, said in statements if (said.role, said.toolset) == (role, toolset)]
+        reviewers, rejections = self._approvers(given, role, may_be_mover=True)
+        if reviewers:
+            return self._open(CheckName.TOOL_REVIEW, f"{reviewers[0]} reviewed the toolset as {role}")
+        names = ", ".join(risky[:_MAX_TOOLS_NAMED]) + (" and more" if len(risky) > _MAX_TOOLS_NAMED else "")
         missing = f"{role} has not reviewed the toolset {short(toolset)}, in which {names} can write or reach out"
-        return self._closed("toolReview", missing + _aside(ignored), self._approve_command(role))
+        return self._closed(CheckName.TOOL_REVIEW, missing + _not_counted(rejections), self._approve_step(role))
 
     def _eval(self, min_score: float) -> Check:
-        runs = list(self._statements(EvalPredicate, self.case.bundle.digest))
-        refusals = [eval_refusal(self.policy, self._product, *run) for run in runs]
-        counted = [run for run, refused in zip(runs, refusals, strict=True) if not refused]
+        """Check 12. The best run counts."""
+        counted, rejections = [], []
+        for item, run in self._statements(EvalPredicate, self.facts.bundle.digest):
+            if rejection := eval_rejection(self.policy, self._product, item, run):
+                rejections.append(rejection)
+            else:
+                counted.append((item, run))
         missing = "no evaluator has attested an eval of this bundle"
         if counted:
-            item, best = max(counted, key=lambda run: run[1].score)
+            item, best = max(counted, key=lambda pair: pair[1].score)
             outcome = f"{best.passed} of {best.total} cases passed"
-            if best.score > 0 and best.score >= min_score:
-                return self._open("eval", f"{outcome}, attested by {item.party}")
+            if best.score >= min_score:
+                return self._open(CheckName.EVAL, f"{outcome}, attested by {item.signer}")
             missing = f"in the best attested eval {outcome}, and {min_score * 100:g}% must"
-        hint = f"Run `catalogctl attest {self._ref} --eval RESULT` with an evaluator's key."
-        return self._closed("eval", missing + _aside([reason for reason in refusals if reason]), hint)
+        step = NextStep.run(["attest", self._ref, "--eval", "RESULT"], "with an evaluator's key")
+        return self._closed(CheckName.EVAL, missing + _not_counted(rejections), step)
 
     def _approvals(self, gates: Gates) -> Check:
-        digest = self.case.bundle.digest
-        given = list(self._statements(ApprovalPredicate, digest))
-        approvals: list[tuple[str, Party]] = []
-        ignored: list[str] = []
+        """Check 13."""
+        digest = self.facts.bundle.digest
+        statements = list(self._statements(ApprovalPredicate, digest))
+        approvals: list[tuple[str, SignerIdentity]] = []
+        rejections: list[str] = []
         for role in gates.approvals:
             wanted = (role, self.label, digest)
-            for_role = [item for item, said in given if (said.role, said.label, said.bundle) == wanted]
-            parties, reasons = self._counting(for_role, role, may_be_mover=False)
-            approvals += [(role, party) for party in parties]
-            ignored += reasons
+            given = [item for item, said in statements if (said.role, said.label, said.bundle) == wanted]
+            approvers, rejected = self._approvers(given, role, may_be_mover=False)
+            approvals += [(role, approver) for approver in approvers]
+            rejections += rejected
         unfilled = unfilled_slots(gates.approvals, approvals)
         if not unfilled:
-            names = dict.fromkeys(f"{party} ({role})" for role, party in approvals)
-            return self._open("approvals", f"approved by {', '.join(names)}")
+            names = dict.fromkeys(f"{approver} ({role})" for role, approver in approvals)
+            return self._open(CheckName.APPROVALS, f"approved by {', '.join(names)}")
         if len(approvals) > sum(gates.approvals.values()) - sum(unfilled.values()):
-            ignored.append("one signer fills only one slot")
+            rejections.append("one signer fills only one slot")
         lacking = " and ".join(f"{count} from {role}" for role, count in unfilled.items())
-        hint = " ".join(map(self._approve_command, unfilled))
-        return self._closed("approvals", f"approvals for {self.label} are missing: {lacking}{_aside(ignored)}", hint)
+        missing = f"approvals for {self.label} are missing: {lacking}{_not_counted(rejections)}"
+        return self._closed(CheckName.APPROVALS, missing, *map(self._approve_step, unfilled))
 
     def _signed_weights(self) -> Check:
-        bundle = self.case.bundle
+        """Check 14."""
+        bundle = self.facts.bundle
         if bundle.weight_digest and not (bundle.spec.weight_uri or "").endswith(f"@{bundle.weight_digest}"):
             missing = "the bundle has no weightUri whose digest is its weightDigest"
-            return self._closed("signedWeights", missing, "Add `weightUri: REPOSITORY@DIGEST` and push again.")
+            step = NextStep("Add `weightUri: REPOSITORY@DIGEST` and push again.")
+            return self._closed(CheckName.SIGNED_WEIGHTS, missing, step)
         unsigned = [
             f"the {what} {digest}"
             for what, digest in bundle.outside_digests.items()
-            if not any(
-                item.statement.about(digest, SIGNATURE) and not item.refusal(self.policy, self._product, BUILDER)
-                for item in self.case.evidence
-            )
+            if all(item.rejection(self.policy, self._product, BUILDER) for item in self._signatures(digest))
         ]
         if unsigned:
-            hint = "Run `cosign sign` on each with a builder's key."
-            return self._closed("signedWeights", f"no builder has signed {' or '.join(unsigned)}", hint)
+            step = NextStep("Run `cosign sign` on each with a builder's key.")
+            return self._closed(CheckName.SIGNED_WEIGHTS, f"no builder has signed {' or '.join(unsigned)}", step)
         signed = ", ".join(bundle.outside_digests)
-        return self._open("signedWeights", f"a builder signed the {signed}" if signed else "the model is hosted")
+        detail = f"a builder signed the {signed}" if signed else "the model is hosted"
+        return self._open(CheckName.SIGNED_WEIGHTS, detail)
 
     def _after(self, label: str, soak: timedelta) -> Check:
-        digest = self.case.bundle.digest
-        earlier = next((record for record in self.case.earlier if record.header.label == label), None)
+        """Check 15. That the bundle stayed there meanwhile is the mover's word, as the two times are."""
+        earlier = next((record for record in self.facts.earlier if record.header.label == label), None)
         if (
-            earlier
-            and earlier.header.action == "promote"
-            and any(change.bundle == digest for change in earlier.changes.values())
+            earlier is None
+            or earlier.header.action != "promote"
+            or all(change.bundle != self.facts.bundle.digest for change in earlier.changes.values())
         ):
-            held = self.case.time - earlier.time
-            if held >= soak:
-                return self._open("after", f"it went to {label} {format_duration(held)} before")
-            missing = f"the bundle has held {label} for {format_duration(held)}, and must for {format_duration(soak)}"
-            return self._closed("after", missing, f"Try again in {format_duration(soak - held)}.")
-        missing = f"the bundle has not held {label}" + (f" for {format_duration(soak)}" if soak else "")
-        return self._closed("after", missing, f"Run `catalogctl promote {self._ref} --to {label}` first.")
+            missing = f"the bundle has not held {label}" + (f" for {format_duration(soak)}" if soak else "")
+            return self._closed(CheckName.AFTER, missing, NextStep.run(["promote", self._ref, "--to", label], "first"))
+        soaked = self.facts.time - earlier.time
+        if soaked >= soak:
+            return self._open(CheckName.AFTER, f"it went to {label} {format_duration(soaked)} before")
+        missing = f"the bundle has held {label} for {format_duration(soaked)}, and must for {format_duration(soak)}"
+        return self._closed(CheckName.AFTER, missing, NextStep(f"Try again in {format_duration(soak - soaked)}."))
 
     def _freeze(self, gates: Gates) -> Check:
+        """Check 16."""
         for start, end in gates.freeze:
-            if start <= self.case.time < end:
+            if start <= self.facts.time < end:
                 missing = f"the move falls in the freeze from {format_instant(start)} to {format_instant(end)}"
-                return self._closed("freeze", missing, "Promote after it ends. A rollback is always allowed.")
-        return self._open("freeze", "the move is outside every freeze")
+                step = NextStep("Promote after it ends. A rollback is always allowed.")
+                return self._closed(CheckName.FREEZE, missing, step)
+        return self._open(CheckName.FREEZE, "the move is outside every freeze")
+
+    def _signatures(self, digest: str) -> list[Evidence]:
+        return signatures_of(digest, self.facts.evidence)
 
     def _statements(self, shape: type[P], subject: str) -> Iterator[tuple[Evidence, P]]:
-        """Statements of exactly this type about `subject`, in this domain and product."""
-        for item in self.case.evidence:
-            predicate = item.readable(shape, subject)
-            if predicate and (predicate.domain, predicate.product) == (self.policy.domain, self._product):
+        for item in self.facts.evidence:
+            if predicate := predicate_here(self.policy, self._product, item, shape, subject):
                 yield item, predicate
 
-    def _counting(self, given: list[Evidence], role: str, *, may_be_mover: bool) -> tuple[list[Party], list[str]]:
-        """Whose approvals count, and why the others do not."""
-        parties, ignored = [], []
+    def _approvers(self, given: list[Evidence], role: str, may_be_mover: bool) -> tuple[list[SignerIdentity], list[str]]:
+        """Returns whose approvals count, and why the others do not."""
+        approvers, rejections = [], []
         for item in given:
-            if refused := approval_refusal(self.policy, self.case, item, role, may_be_mover=may_be_mover):
-                ignored.append(refused)
+            if rejection := approval_rejection(self.policy, self.facts, item, role, may_be_mover=may_be_mover):
+                rejections.append(rejection)
             else:
-                parties.append(item.party)
-        return parties, ignored
+                approvers.append(item.signer)
+        return approvers, rejections
 
-    def _approve_command(self, role: str) -> str:
-        return f"Run `catalogctl approve {self._ref} --role {role} --for {self.label}` with a key of that role."
+    def _approve_step(self, role: str) -> NextStep:
+        return NextStep.run(["approve", self._ref, "--role", role, "--for", self.label], "with a key of that role")
 
-    def _open(self, gate: str, detail: str) -> Check:
+    def _open(self, gate: CheckName, detail: str) -> Check:
         return Check(gate, detail + self._why_this_label)
 
-    def _closed(self, gate: str, missing: str, hint: str) -> Check:
-        return Check.failed(gate, GateClosed(f"{gate}: {missing}{self._why_this_label}", hint=hint))
+    def _closed(self, gate: CheckName, missing: str, *steps: NextStep) -> Check:
+        detail = missing + self._why_this_label
+        return Check(gate, detail, GateClosed(f"{gate}: {detail}", steps=steps))
 
     @property
     def _why_this_label(self) -> str:
-        return "" if self.label == self.case.label else f" (a canary past maxPercent needs the gates of {self.label})"
+        return "" if self.label == self.facts.label else f" (a canary past maxPercent needs the gates of {self.label})"
 
     @property
     def _product(self) -> str:
-        return self.case.bundle.product
+        return self.facts.bundle.product
 
     @property
     def _ref(self) -> str:
-        return f"{self._product}@{self.case.bundle.digest}"
+        return f"{self._product}@{self.facts.bundle.digest}"
 
 
-def eval_refusal(policy: Policy, product: str, item: Evidence, run: EvalPredicate) -> str | None:
+def _break_glass(expires: datetime, moved: datetime, now: datetime) -> Check:
+    """Check 17."""
+    until = format_instant(expires)
+    if expires - moved > MAX_BREAK_GLASS or now < break_glass_start(expires):
+        error = GateClosed(f"the break-glass lasts until {until}, more than 24h ahead", hint="Use 24h or less.")
+        return Check.failed(CheckName.BREAK_GLASS, error)
+    if now >= expires:
+        hint = "Promote its bundle through the gates to keep it, or end it with `catalogctl rollback REF --from DIGEST`."
+        return Check.failed(CheckName.BREAK_GLASS, Expired(f"the break-glass expired at {until}", hint=hint))
+    return Check(CheckName.BREAK_GLASS, f"gates are skipped until {until}")
+
+
+def break_glass_start(expires: datetime) -> datetime:
+    """Returns the earliest time, by the reader's own clock, at which a break-glass counts."""
+    return expires - MAX_BREAK_GLASS - MAX_CLOCK_SKEW
+
+
+def predicate_here(policy: Policy, product: str, item: Evidence, shape: type[P], subject: str) -> P | None:
+    """Returns the predicate if it is of exactly this type, is about `subject`, and is for this domain and product."""
+    predicate = item.predicate(shape, subject)
+    return predicate if predicate and (predicate.domain, predicate.product) == (policy.domain, product) else None
+
+
+def eval_rejection(policy: Policy, product: str, item: Evidence, run: EvalPredicate) -> str | None:
+    """Returns why an attested run does not count, or None if it does."""
     revoked = f"the result {run.result} is revoked" if run.result in policy.revoked else None
-    return item.refusal(policy, product, EVALUATOR) or revoked
+    return item.rejection(policy, product, EVALUATOR) or revoked
 
 
-def approval_refusal(policy: Policy, case: Case, item: Evidence, role: str, *, may_be_mover: bool) -> str | None:
-    if refused := item.refusal(policy, case.bundle.product, role):
-        return refused
-    if item.party.aliases & authors_of(policy, case):
-        return f"{item.party} is an author of the bundle"
-    if not may_be_mover and item.party.aliases & case.mover.aliases:
-        return f"{item.party} is the one who moves the label"
+def approval_rejection(
+    policy: Policy, facts: PromotionFacts, item: Evidence, role: str, *, may_be_mover: bool
+) -> str | None:
+    """Returns why an approval does not count, or None if it does."""
+    if rejection := item.rejection(policy, facts.bundle.product, role):
+        return rejection
+    if item.signer.aliases & _authors(policy, facts):
+        return f"{item.signer} is an author of the bundle"
+    if not may_be_mover and item.signer.aliases & facts.mover.aliases:
+        return f"{item.signer} is the one who moves the label"
     return None
 
 
+def _authors(policy: Policy, facts: PromotionFacts) -> frozenset[str]:
+    """Returns whoever signed the bundle or its base, and every operator whose edit is in it."""
+    signatures = signatures_of(facts.bundle.digest, facts.evidence)
+    names: set[str] = set()
+    if facts.edit:
+        signatures += facts.edit.base_signatures
+        names |= facts.edit.editors
+    for item in signatures:
+        if item.signer.names:
+            names.update(item.signer.names, item.statement.authors)
+    return policy.aliases(frozenset(names))
+
+
 def tools_to_review(bundle: Bundle) -> list[str]:
-    return [
-        tool.name for tool in bundle.toolset.tools if tool.side_effect != "read" or tool.sandbox.egress != NO_EGRESS
-    ]
+    tools = bundle.toolset.tools
+    return [tool.name for tool in tools if tool.side_effect != "read" or tool.sandbox.egress != NO_EGRESS]
 
 
-def authors_of(policy: Policy, case: Case) -> frozenset[str]:
-    """Whoever signed the bundle or its base, and every operator whose edit is in it."""
-    signatures = [item for item in case.evidence if item.statement.about(case.bundle.digest, SIGNATURE)]
-    signatures += case.edit.base_evidence if case.edit else ()
-    carried = [name for item in signatures if item.party.names for name in item.statement.authors]
-    editors = case.edit.editors if case.edit else frozenset()
-    return policy.aliases(editors.union(carried, *(item.party.aliases for item in signatures)))
-
-
-def _aside(ignored: list[str]) -> str:
-    return f" (not counted: {'; '.join(dict.fromkeys(ignored))})" if ignored else ""
+def _not_counted(rejections: list[str]) -> str:
+    return f" (not counted: {'; '.join(dict.fromkeys(rejections))})" if rejections else ""

@@ -45,11 +45,11 @@ class Credential(Value):
         return self.accepts == principal
 
 
-class Party(Value):
-    """Who made a signature, by the policy. An unknown party has no names."""
+class SignerIdentity(Value):
+    """Who made a signature, by the policy's names. A signer that the policy does not list has none."""
 
     names: frozenset[str] = frozenset()
-    # These names and all that share a key or identity with them. Parties whose aliases meet are one signer.
+    # These names and all that share a key or identity with them. Two identities whose aliases meet are one signer.
     aliases: frozenset[str] = frozenset()
     retired_at: Mapping[str, str] | None = None
 
@@ -58,6 +58,8 @@ class Party(Value):
 
 
 class Gates(Value):
+    """What one label asks of a bundle."""
+
     min_score: float | None = None
     approvals: Mapping[str, int] = field(default_factory=dict)
     tool_review: str | None = None
@@ -71,8 +73,10 @@ class Gates(Value):
     def of(cls, written: Mapping[str, Any]) -> "Gates":
         gates = {name: value for name, value in written.items() if value is not False}
         evaluation, after = gates.get("eval"), gates.get("after")
+        if evaluation is True:
+            evaluation = {"minScore": 1.0}
         return cls(
-            min_score=1.0 if evaluation is True else evaluation["minScore"] if evaluation else None,
+            min_score=evaluation["minScore"] if evaluation else None,
             approvals=gates.get("approvals", {}),
             tool_review=gates.get("toolReview"),
             max_percent=100 if written.get("maxPercent") is False else gates.get("maxPercent", DEFAULT_MAX_PERCENT),
@@ -141,17 +145,21 @@ class Policy(Value, eq=False):
     def members(self, product: str, role: str) -> frozenset[str]:
         return frozenset(self._overrides(product, "roles").get(role, self.document["roles"].get(role, ())))
 
-    def party(self, principal: Principal | None) -> Party:
+    def has_role(self, signer: SignerIdentity, product: str, *roles: str) -> bool:
+        return any(signer.names & self.members(product, role) for role in roles)
+
+    def identify(self, principal: Principal | None) -> SignerIdentity:
         matching = [item for item in self.credentials if principal and item.matches(principal)]
         names = frozenset(item.name for item in matching)
         retired_at = next((item.retired_at for item in matching if item.retired_at is not None), None)
-        return Party(names, self.aliases(names), retired_at)
+        return SignerIdentity(names, self.aliases(names), retired_at)
 
     def _overrides(self, product: str, section: str) -> Mapping[str, Any]:
         overrides: Mapping[str, Any] = self.document.get("products", {}).get(product, {}).get(section, {})
         return overrides
 
     def aliases(self, names: frozenset[str]) -> frozenset[str]:
+        """Returns these names with all that share a key or an identity with them, directly or through others."""
         while True:
             wider = names.union(*(group for group in self._sharing if group & names))
             if wider == names:

@@ -10,8 +10,8 @@ from catalogctl.lint.policy import policy_problems
 from catalogctl.model.document import parse_document
 from catalogctl.model.errors import InvalidInput, Untrusted
 from catalogctl.model.statement import SIGNATURE, build_statement
-from catalogctl.signing.certificate import verified_identity
-from catalogctl.signing.envelope import Envelope
+from catalogctl.verify.certificates import verified_identity
+from catalogctl.model.envelope import Envelope
 from catalogctl.signing.keyless import open_keyless_signer
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore, b64
@@ -75,7 +75,7 @@ def test_a_changed_bundle_names_nobody(sigstore, signed, change):
 
 def test_a_signature_logged_after_its_certificate_expired(sigstore, signed, monkeypatch):
     sigstore.log_skew = sigstore.lifetime * 2
-    monkeypatch.setattr("catalogctl.signing.certificate.verified_identity", lambda *_: None)  # The signer's own check.
+    monkeypatch.setattr("catalogctl.verify.certificates.verified_identity", lambda *_: None)  # The signer's own check.
     with pytest.raises(Untrusted, match="not valid at"):
         identity(signed(), sigstore.trusted_root)
 

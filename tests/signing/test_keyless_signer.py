@@ -9,8 +9,8 @@ from cryptography import x509
 
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
 from catalogctl.model.statement import SIGNATURE, Identity, build_statement
-from catalogctl.signing.certificate import verified_identity
-from catalogctl.signing.envelope import Envelope
+from catalogctl.verify.certificates import verified_identity
+from catalogctl.model.envelope import Envelope
 from catalogctl.signing.keyless import open_keyless_signer
 from catalogctl.util.concurrency import gather
 from tests.support.sigstore import CERTIFICATES, ENTRIES, ISSUER, WORKFLOW, Sigstore

@@ -34,7 +34,7 @@ from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promot
 from catalogctl.publish.push import Publisher, push
 from catalogctl.publish.rollback import rollback, rollback_from
 from catalogctl.publish.turns import round_marker
-from catalogctl.signing.envelope import referrer
+from catalogctl.model.envelope import referrer
 from catalogctl.signing.keys import generate_key, public_pem
 from catalogctl.signing.signer import KeySigner
 from catalogctl.source.draft import Draft

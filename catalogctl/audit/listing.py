@@ -1,10 +1,10 @@
-"""What is published."""
+"""Lists what is published, for `catalogctl list`."""
 
 from collections.abc import Iterable
 from functools import partial
 
 from catalogctl.fetch.reader import Reader
-from catalogctl.fetch.verify import Result, verify_all
+from catalogctl.audit.verify import VerifyResult, verify_all
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import NotFound
 from catalogctl.model.tags import content_tag
@@ -14,7 +14,7 @@ from catalogctl.model.value import Value
 class Listing(Value):
     product: str
     # Every scope of every label, verified.
-    scopes: list[Result]
+    scopes: list[VerifyResult]
     # Every bundle that has a tag, whether or not a label holds it. These are only names: `verify` checks one.
     bundles: list[str]
 

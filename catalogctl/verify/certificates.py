@@ -10,8 +10,8 @@ from cryptography import x509
 from catalogctl.model.errors import InvalidInput, Untrusted
 from catalogctl.model.extras import missing_extra
 from catalogctl.model.statement import Identity
-from catalogctl.signing.envelope import Envelope
-from catalogctl.signing.trusted_root import ROOT_HINT
+from catalogctl.model.envelope import Envelope
+from catalogctl.model.trusted_root import ROOT_HINT
 
 try:
     from cryptography.hazmat import asn1

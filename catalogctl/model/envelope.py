@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable
 from typing import Any, Literal
 
 import msgspec
@@ -23,7 +22,6 @@ from catalogctl.model.manifest import (
 from catalogctl.model.statement import PublicKey
 from catalogctl.model.stored import Stored, decode
 from catalogctl.model.value import Value
-from catalogctl.signing.keys import verifies
 
 ENVELOPE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PREDICATE_TYPE_ANNOTATION = "dev.sigstore.bundle.predicateType"
@@ -59,19 +57,20 @@ class Envelope(Value):
 
     @property
     def payload(self) -> bytes:
-        """Unverified, until `signing_key` or a certificate says who signed it."""
+        """Unverified, until a key or a certificate says who signed it."""
         return self._parsed.dsse_envelope.payload
 
     @property
     def has_certificate(self) -> bool:
         return "certificate" in self._parsed.verification_material
 
-    def signing_key(self, keys: Iterable[PublicKey]) -> PublicKey | None:
-        """The one of `keys` that signed this. The envelope's hint only decides which to try first."""
-        hinted = self._parsed.verification_material.get("publicKey")
-        signature, signed = self._parsed.dsse_envelope.signatures[0].sig, bytes_to_sign(self.payload)
-        ordered = sorted(keys, key=lambda key: hinted != _hint(key))
-        return next((key for key in ordered if verifies(key, signature, signed)), None)
+    @property
+    def signature(self) -> bytes:
+        return self._parsed.dsse_envelope.signatures[0].sig
+
+    def hints_at(self, key: PublicKey) -> bool:
+        """Returns whether the envelope says that `key` signed it. Nothing signs that hint."""
+        return bool(self._parsed.verification_material.get("publicKey") == _hint(key))
 
 
 def bytes_to_sign(payload: bytes) -> bytes:

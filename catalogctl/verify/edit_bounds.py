@@ -1,4 +1,4 @@
-"""What an operator's edit may change in the bundle that it is made from."""
+"""Part of check 8: what an operator's edit may change in the bundle that it is made from."""
 
 from collections.abc import Collection, Iterator
 
@@ -7,11 +7,12 @@ from catalogctl.model.definitions import Agent, Link, Model, Skill, Toolset
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 
-Name = tuple[str, str]
+# A definition's kind and id.
+DefinitionName = tuple[str, str]
 
 
-def beyond_an_edit(base: Bundle, bundle: Bundle, owned: Collection[Name]) -> str | None:
-    """What `bundle` changes in `base` that an operator may not, or None."""
+def forbidden_change(base: Bundle, bundle: Bundle, owned: Collection[DefinitionName]) -> str | None:
+    """Returns what `bundle` changes in `base` that an operator may not, or None."""
     if bundle.outside_digests != base.outside_digests or _engines(bundle) != _engines(base):
         return "the weights or the image"
     try:
@@ -26,10 +27,10 @@ def beyond_an_edit(base: Bundle, bundle: Bundle, owned: Collection[Name]) -> str
     return f"{', '.join(foreign)}, which code owns" if foreign else "the bundle's own fields"
 
 
-def _engines(bundle: Bundle) -> dict[Name, object]:
-    """Each self-hosted model and who uses it, whole: the name beside a digest also decides what answers."""
+def _engines(bundle: Bundle) -> dict[DefinitionName, object]:
+    """Returns the model of each member that uses a self-hosted one. Its name also decides what answers."""
     router = bundle.serving.router
-    found: dict[Name, object] = {("fallback", ""): router.fallback_model if router else None}
+    found: dict[DefinitionName, object] = {("fallback", ""): router.fallback_model if router else None}
     for member in bundle.members:
         link = _model_of(bundle, member)
         model = bundle.follow(Model, link) if link else None
@@ -47,13 +48,13 @@ def _model_of(bundle: Bundle, member: Member) -> Link | None:
     return member.link if member.kind == "model" else None
 
 
-def _by_reference(base: Bundle, bundle: Bundle, owned: Collection[Name]) -> Iterator[str]:
-    """To drop a guardrail, or to put another schema in its place, changes it as much as to rewrite it."""
+def _by_reference(base: Bundle, bundle: Bundle, owned: Collection[DefinitionName]) -> Iterator[str]:
+    """Yields the changed references to what code owns. Dropping a guardrail changes as much as rewriting it."""
     for new in bundle.members:
         old = base.member(new.kind, new.id)
         assert old
         if isinstance(old.definition, Toolset) and isinstance(new.definition, Toolset):
-            moved = _schemas_left(old.definition, new.definition, owned)
+            moved = _dropped_schemas(old.definition, new.definition, owned)
         else:
             moved = _references(base, old) ^ _references(bundle, new)
         for kind, id in sorted(moved.difference(owned)):
@@ -63,14 +64,14 @@ def _by_reference(base: Bundle, bundle: Bundle, owned: Collection[Name]) -> Iter
             yield f"who may call {min(gained)} of toolset/{toolset}, which code owns"
 
 
-def _references(bundle: Bundle, member: Member) -> set[Name]:
+def _references(bundle: Bundle, member: Member) -> set[DefinitionName]:
     model = _model_of(bundle, member)
     return {(kind, link.id) for kind, link in member.definition.links()} | ({("model", model.id)} if model else set())
 
 
-def _schemas_left(old: Toolset, new: Toolset, owned: Collection[Name]) -> set[Name]:
-    """A tool may go, and its schema with it. A handler that stays keeps its schema, under any name."""
-    left: set[Name] = set()
+def _dropped_schemas(old: Toolset, new: Toolset, owned: Collection[DefinitionName]) -> set[DefinitionName]:
+    """Returns the schemas of code that a handler no longer uses. A whole tool may be removed with its schema."""
+    left: set[DefinitionName] = set()
     for tool in new.tools:
         before = [item.schema for item in old.tools if (item.handler or item.name) == (tool.handler or tool.name)]
         names = {("schema", link.id) for link in before if link}

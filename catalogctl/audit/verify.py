@@ -1,0 +1,172 @@
+"""Lists every check of a reference, for `catalogctl verify`."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+
+from catalogctl.fetch.evidence import judge_bundle, judge_candidate
+from catalogctl.fetch.history import walk
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import CatalogError, NotFound, Rewound, VerificationError
+from catalogctl.model.names import OWNERS
+from catalogctl.model.record import Change, Record
+from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.model.value import Value
+from catalogctl.verify.bundles import intact, weights_match
+from catalogctl.verify.chain import SignedRecord, check_history, signed_record
+from catalogctl.verify.checks import Check, CheckName, combined_error
+from catalogctl.verify.policy import SignerIdentity
+from catalogctl.verify.view import ViewOptions
+
+
+class VerifyOptions(Value, kw_only=True):
+    history: bool = False
+    min_seq: int | None = None
+    # For a digest reference: the label whose gates it must pass.
+    for_label: str | None = None
+    # The digest of a folder of weights, which every bundle must name.
+    weights: str | None = None
+
+
+class VerifyResult(Value):
+    """The checks of one scope, or of one bundle. `bundle_digest` is what was claimed; it is verified only if `ok`."""
+
+    ref: str
+    checks: tuple[Check, ...]
+    bundle_digest: str | None = None
+    bundle: Bundle | None = None
+    # The label's newest record.
+    record: Record | None = None
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.checks) and all(check.ok for check in self.checks)
+
+    @property
+    def error(self) -> CatalogError | None:
+        return combined_error(self.checks, self.ref)
+
+    @property
+    def seq(self) -> int | None:
+        return self.record.seq if self.record else None
+
+    @property
+    def record_digest(self) -> str | None:
+        return self.record.digest if self.record else None
+
+
+_DEFAULTS = VerifyOptions()
+
+
+def verify(reader: Reader, refs: Sequence[DigestRef | LabelRef], options: VerifyOptions = _DEFAULTS) -> list[VerifyResult]:
+    """Returns at least one result for each reference. A store that does not answer raises, as that proves nothing."""
+
+    def verify_one(ref: DigestRef | LabelRef) -> list[VerifyResult]:
+        try:
+            if isinstance(ref, DigestRef):
+                return [_verify_bundle(reader, ref, options)]
+            if results := _verify_label(reader, ref, options):
+                return results
+            raise reader.product(ref.product).view(ref.label).nothing_at(None)
+        except NotFound as error:
+            return [VerifyResult(str(ref), (Check.failed(CheckName.FOUND, error),))]
+
+    return [result for results in reader.store.gather(partial(verify_one, ref) for ref in refs) for result in results]
+
+
+def verify_all(reader: Reader, products: Iterable[str], options: VerifyOptions = _DEFAULTS) -> list[VerifyResult]:
+    """Verifies every scope of every label. Finding none is an error, so that a wrong registry never passes."""
+    labels = [*reader.policy.labels, OWNERS] if options.history else reader.policy.labels
+    refs = [LabelRef(product, label) for product in products for label in labels]
+    found = reader.store.gather(partial(_verify_label, reader, ref, options) for ref in refs)
+    if results := [result for results in found for result in results]:
+        return results
+    raise NotFound(
+        "no label holds a bundle, so there is nothing to verify",
+        place=reader.store.location,
+        hint="Check the registry, or run `catalogctl push --to LABEL`.",
+    )
+
+
+def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> VerifyResult:
+    product = reader.product(ref.product)
+    try:
+        digest = product.published(ref.digest)
+        if options.for_label:
+            bundle = product.bundle(digest)
+            checks = judge_candidate(reader, bundle, options.for_label, Change(digest), SignerIdentity(), reader.clock())[1]
+        else:
+            bundle, checks = judge_bundle(product, digest)
+    except VerificationError as error:
+        return VerifyResult(str(ref), (Check.failed(CheckName.CONTENT, error),))
+    checks = [intact(bundle), *checks, *_weights(bundle, options)]
+    return VerifyResult(str(DigestRef(ref.product, digest)), tuple(checks), digest, bundle)
+
+
+def _verify_owners(reader: Reader, ref: LabelRef) -> list[VerifyResult]:
+    try:
+        record = reader.head(ref.product, OWNERS).record
+    except VerificationError as error:
+        return [VerifyResult(str(ref), (Check.failed(CheckName.RECORD, error),))]
+    name = str(LabelRef(ref.product, OWNERS))
+    return [VerifyResult(name, (_history(reader, record),), record=record)] if record else []
+
+
+def _verify_label(reader: Reader, ref: LabelRef, options: VerifyOptions) -> list[VerifyResult]:
+    if ref.label == OWNERS:
+        return _verify_owners(reader, ref)
+    product = reader.product(ref.product)
+    try:
+        view = product.view(ref.label, ViewOptions(scopes=[ref.scope] if ref.scope else None))
+        _check_min_seq(ref, view.record, options.min_seq)
+    except VerificationError as error:
+        return [VerifyResult(str(ref), (Check.failed(CheckName.RECORD, error),))]
+    if ref.scope and not view.scopes[ref.scope].served:
+        raise view.nothing_at(ref.scope)
+    if (record := view.record) is None:
+        return []
+    head = product.head(ref.label)
+    if head.settled and not head.hinted:
+        reader.warn(f"The tag {view.ref} is not at the newest record, so other tools see an older one or none.")
+    signer = product.run(signed_record, ref.label, record).signer
+    of_label = [Check(CheckName.RECORD, f"{record} is signed by {signer} and follows the one before")]
+    if options.history:
+        of_label.append(_history(reader, record))
+    fresh = [view.freshness.check(view.now)] if view.freshness else []
+    results = []
+    for scope in view.scopes.values():
+        # Readers get past an expired break-glass, and it is still something that a person must mend.
+        verdict = scope.declared if scope.cause == "break-glass-ended" else scope.served
+        if verdict and (ref.scope or scope.has_own_entry or scope.cause == "held"):
+            bundle = verdict.facts.bundle if verdict.facts else None
+            checks = (*of_label, *verdict.checks, *fresh, *_weights(bundle, options))
+            results.append(VerifyResult(str(scope.ref), checks, verdict.entry.bundle, bundle, record))
+    if not results and options.history:
+        # A label with no live scope still has a history to answer for.
+        return [VerifyResult(str(ref), tuple(of_label), record=record)]
+    return results
+
+
+def _check_min_seq(ref: LabelRef, record: Record | None, min_seq: int | None) -> None:
+    if min_seq and (record.seq < min_seq if record else ref.scope):
+        found = f"its newest record is {record.seq}" if record else "it has no record"
+        raise Rewound(f"{found}, below the {min_seq} asked for", hint="Newer moves are hidden, or not copied yet.")
+
+
+def _history(reader: Reader, head: Record) -> Check:
+    product = reader.product(head.header.product)
+
+    def signed_records() -> Iterator[SignedRecord]:
+        for record in walk(product, head):
+            # The verifier keeps what it has checked, and a long history's maps would not fit in memory.
+            yield product.run(signed_record, head.header.label, record.summary)
+            reader.advance("records")
+
+    try:
+        return check_history(signed_records())
+    except VerificationError as error:
+        return Check.failed(CheckName.HISTORY, error)
+
+
+def _weights(bundle: Bundle | None, options: VerifyOptions) -> list[Check]:
+    return [weights_match(bundle, options.weights)] if bundle and options.weights else []

@@ -1,0 +1,200 @@
+"""Finds evidence that no record names yet. More evidence can only open a gate, so a search may stop early."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from datetime import datetime
+from functools import partial
+
+from catalogctl.fetch.history import walk
+from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.reader import Reader
+from catalogctl.fetch.soak import soaked_promotion
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Model
+from catalogctl.model.digests import is_digest
+from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION, subject_and_envelope
+from catalogctl.model.errors import CatalogError, Malformed, VerificationError
+from catalogctl.model.limits import MAX_REFERRERS
+from catalogctl.model.manifest import Artifact
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.record import Change
+from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, ApprovalPredicate, EvalPredicate
+from catalogctl.model.tags import evidence_tag_prefix
+from catalogctl.model.value import replace
+from catalogctl.store.images import open_image_repository
+from catalogctl.util.concurrency import both
+from catalogctl.verify.bundles import bundle_checks, signatures_of
+from catalogctl.verify.chain import evidence_for
+from catalogctl.verify.checks import Check, CheckName, failed_checks
+from catalogctl.verify.entries import judge_promotion
+from catalogctl.verify.gates import PromotionFacts, gated_labels
+from catalogctl.verify.inputs import Inputs
+from catalogctl.verify.ownership import edit_behind
+from catalogctl.verify.policy import SignerIdentity
+from catalogctl.verify.signatures import Evidence, read_evidence
+
+_NO_GATE_ASKS_FOR = (PROVENANCE, BUNDLE_ATTESTATION)
+# No statement can make these pass, so their failing is no reason to search further.
+_NEED_NO_EVIDENCE = {CheckName.AFTER, CheckName.FREEZE, CheckName.REVOKED, CheckName.EGRESS}
+
+
+def discover(product: ProductReader, subjects: Sequence[str], enough: Callable[[list[Evidence]], bool]) -> list[Evidence]:
+    """Returns the statements about `subjects`, trusted or not."""
+    found = listed(product, subjects)
+    return found if enough(found) else _distinct([*found, *tagged(product, subjects)])
+
+
+def listed(product: ProductReader, subjects: Sequence[str]) -> list[Evidence]:
+    """Returns what the lists of referrers show. Parallel attaches and immutable tags can leave those incomplete."""
+
+    def about(subject: str) -> list[Evidence]:
+        digests = [
+            entry.digest
+            for entry in product.downloads.referrers(subject)
+            if (entry.annotations or {}).get(PREDICATE_TYPE_ANNOTATION) not in _NO_GATE_ASKS_FOR
+        ]
+        return _read(product, [*digests, *product.unstored_evidence.get(subject, ())], subjects)
+
+    found = product.repository.gather(partial(about, subject) for subject in subjects)
+    return _distinct(item for items in found for item in items)
+
+
+def tagged(product: ProductReader, subjects: Sequence[str]) -> list[Evidence]:
+    """Returns all that catalogctl attached, each of which has a tag of its own, at the cost of listing every tag."""
+    prefixes = tuple(map(evidence_tag_prefix, subjects))
+    tags = [tag for tag in product.repository.tags() if tag.startswith(prefixes)]
+    if len(tags) > MAX_REFERRERS * len(subjects):
+        raise Malformed(f"{subjects[0]} has more statements than the limit of {MAX_REFERRERS}")
+    return _read(product, tags, subjects)
+
+
+def digests_of(evidence: Iterable[Evidence]) -> tuple[str, ...]:
+    return tuple(sorted(item.digest for item in evidence))
+
+
+def judge_bundle(product: ProductReader, digest: str) -> tuple[Bundle, list[Check]]:
+    """Returns a bundle with the checks that must hold for any use of it. No gate is among them."""
+    bundle, _ = both(product.repository, partial(product.bundle, digest), partial(listed, product, [digest]))
+
+    def checks(evidence: Sequence[Evidence]) -> list[Check]:
+        return bundle_checks(product.policy, bundle, evidence, product.run(edit_behind, bundle, evidence))
+
+    found = discover(product, [digest], lambda found: not failed_checks(checks(found)))
+    if failed_checks(checks(found)):
+        found += _named_before_retirement(product, bundle, found)
+    return bundle, checks(found)
+
+
+def judge_candidate(
+    reader: Reader, bundle: Bundle, label: str, change: Change, mover: SignerIdentity, now: datetime
+) -> tuple[PromotionFacts, list[Check]]:
+    """Judges a promotion that has not been made, with all the evidence that the store has for it."""
+    product = reader.product(bundle.product)
+    facts = PromotionFacts(label=label, bundle=bundle, change=change, mover=mover, time=now)
+    gates = [reader.policy.gates(bundle.product, name) for name in gated_labels(reader.policy, facts)]
+    if after := next((each.after for each in reversed(gates) if each.after), None):
+        soaked = soaked_promotion(product, bundle.digest, *after, now)
+        facts = replace(facts, change=replace(change, after=soaked.digest if soaked else None))
+    evidence = collect_evidence(reader, facts)
+    facts = replace(facts, evidence=tuple(evidence), change=replace(facts.change, evidence=digests_of(evidence)))
+    return product.run_with(partial(judge_promotion, facts=facts), now=now)
+
+
+def collect_evidence(reader: Reader, facts: PromotionFacts) -> list[Evidence]:
+    """Returns statements by the policy's present signers that could count for a promotion, beyond those it has."""
+    policy, bundle, product = reader.policy, facts.bundle, reader.product(facts.bundle.product)
+    labels = [CANARY, PRODUCTION] if facts.label == CANARY and PRODUCTION in policy.labels else [facts.label]
+    gates = [policy.gates(bundle.product, label) for label in labels]
+    subjects = [bundle.digest]
+    if any(each.tool_review for each in gates) and bundle.toolset.tools:
+        subjects.append(bundle.spec.toolset.digest)
+    if any(each.signed_weights for each in gates):
+        subjects.extend(filter(is_digest, bundle.outside_digests.values()))
+
+    def failing(found: list[Evidence]) -> set[CheckName]:
+        return failed_checks(product.run(judge_promotion, replace(facts, evidence=(*facts.evidence, *found)))[1])
+
+    found = discover(product, subjects, lambda found: failing(found) <= _NEED_NO_EVIDENCE)
+    failed = failing(found)
+    # Only a bundle that a publisher signed may send a reader to other registries.
+    if CheckName.SIGNED_WEIGHTS in failed and CheckName.SIGNATURE not in failed:
+        found += _builder_signatures(reader, bundle)
+        failed = failing(found)
+    relevant = [item for item in found if item not in facts.evidence and _bears_on(bundle, item)]
+    if failed:
+        # Statements that cannot count are kept only to explain the refusal.
+        return relevant
+    return [item for item in relevant if item.signer.names and item.signer.retired_at is None]
+
+
+def _bears_on(bundle: Bundle, item: Evidence) -> bool:
+    if item.statement.predicate_type == SIGNATURE:
+        return not item.statement.subjects.isdisjoint([bundle.digest, *bundle.outside_digests.values()])
+    return item.statement.predicate_type in (EvalPredicate.type, ApprovalPredicate.type)
+
+
+def _named_before_retirement(product: ProductReader, bundle: Bundle, found: Sequence[Evidence]) -> list[Evidence]:
+    """A retired key's signature counts if the key's last record of some label, or one before it, names it."""
+    last_records = {pair for item in found for pair in (item.signer.retired_at or {}).items()}
+    for place, digest in sorted(last_records):
+        name, _, label = place.partition(":")
+        if name != product.name or label not in product.policy.labels:
+            continue
+        for record in walk(product, product.record(digest)):
+            changes = (change for change in record.changes.values() if change.bundle == bundle.digest)
+            named = sorted({digest for change in changes for digest in change.evidence})
+            evidence = [product.run(evidence_for, record, digest) for digest in named]
+            if any(item.before_retirement for item in signatures_of(bundle.digest, evidence)):
+                return evidence
+    return []
+
+
+def _builder_signatures(reader: Reader, bundle: Bundle) -> list[Evidence]:
+    """Reads the repositories that the bundle names. A digest with none, such as a fallback's, is sought in all."""
+    router = bundle.serving.router
+    named = [bundle.spec.weight_uri, bundle.spec.serving_image, router.fallback_model if router else None]
+    named += [member.definition.serving_image for member in bundle.members if isinstance(member.definition, Model)]
+    repositories = sorted({name.partition("@")[0] for name in named if name and "@" in name})
+    found = reader.store.gather(partial(_signatures_in, reader, bundle, name) for name in repositories)
+    return [item for items in found for item in items]
+
+
+def _signatures_in(reader: Reader, bundle: Bundle, name: str) -> list[Evidence]:
+    try:
+        store, repository = open_image_repository(name, reader.store.location)
+        with closing(store):
+            images = ProductReader(bundle.product, repository, reader.policy)
+            found = [item for item in listed(images, sorted(set(bundle.outside_digests.values()))) if item.signer.names]
+            for item in found:
+                # The writer copies these beside the bundle, so that readers need no other registry.
+                reader.product(bundle.product).downloads.add_artifact(images.run(signed_artifact, item.digest))
+            return found
+    except CatalogError as error:
+        reader.warn(f"The signatures in {name} could not be read. {error}")
+        return []
+
+
+def signed_artifact(inputs: Inputs, reference: str) -> Artifact:
+    """Returns a statement's manifest with its envelope, ready to be stored again."""
+    manifest = inputs.objects.manifest(reference, "the signature")
+    return Artifact(manifest, (inputs.objects.blob(subject_and_envelope(manifest)[1]),))
+
+
+def _read(product: ProductReader, references: Iterable[str], subjects: Sequence[str]) -> list[Evidence]:
+    def read(reference: str) -> Evidence | None:
+        # Anyone who can write can attach anything. What is not a signed statement proves nothing, and harms nothing.
+        try:
+            manifest = product.downloads.find_manifest(reference)
+            return product.run(read_evidence, product.downloads.add_manifest(manifest)) if manifest else None
+        except VerificationError:
+            return None
+
+    found = product.repository.gather(partial(read, reference) for reference in references)
+    return [item for item in found if item and not item.statement.subjects.isdisjoint(subjects)]
+
+
+def _distinct(evidence: Iterable[Evidence]) -> list[Evidence]:
+    """Returns one of each statement by each signer, however often it is attached."""
+    ordered = sorted(evidence, key=lambda item: item.digest)
+    by_meaning = {(item.statement.digest, item.signer.names, item.signer.retired_at is None): item for item in ordered}
+    return list(by_meaning.values())

@@ -1,0 +1,370 @@
+"""Checks 18 and 19, and the one answer to "what does this scope get now?". Every command and reader asks here."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Literal
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, NotFound, VerificationError
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.record import Entry, Hold, Record, ScopeMap, state_of
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import Value, replace
+from catalogctl.verify.chain import Freshness, entries_of, head
+from catalogctl.verify.checks import CheckName, failed_checks
+from catalogctl.verify.entries import Verdict, judge_entry
+from catalogctl.verify.gates import break_glass_start
+from catalogctl.verify.holds import Holds, lifted_by
+from catalogctl.verify.inputs import Inputs, remembered, together
+
+# After a run of entries that fail, the last bundle that workers could take is sought this far back.
+_MAX_FAILING_ENTRIES = 16
+_MAX_SCOPES_NAMED = 8
+
+
+class ViewOptions(Value, kw_only=True):
+    # The view has these scopes, or else every scope of these cells, or else every scope.
+    scopes: Collection[str] | None = None
+    cells: Collection[str] | None = None
+    # These two cost more reads, so they are left out unless they are asked for.
+    previous: bool = False
+    all_holds: bool = False
+    # For a time in the past, a bundle that fails is kept, since the policy of that time may have let it through.
+    past: bool = False
+
+
+class ScopeView(Value, kw_only=True):
+    ref: LabelRef
+    # What the label names: the scope's own entry, or its cell's for a tenant that has none.
+    declared: Verdict | None = None
+    # What requests get, if it passes. If it fails they get its error, and None means that there is nothing.
+    served: Verdict | None = None
+    # Why those two differ, if they do.
+    cause: Literal["break-glass-ended", "held"] | None = None
+    # The canary that takes a share of the requests, or why the label's canary does not.
+    canary: Verdict | None = None
+    canary_error: CatalogError | None = None
+    # The bundle that workers may still be running while they change over. It passes, and is not held.
+    previous: Verdict | None = None
+    holds: tuple[Hold, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def bundle(self) -> Bundle | None:
+        """The bundle that is served, or None if the scope has nothing or fails."""
+        return self.served.bundle if self.served and self.served.ok else None
+
+    @property
+    def digest(self) -> str | None:
+        """The digest of the bundle that is served, or that would be if it passed."""
+        return self.served.entry.bundle if self.served else None
+
+    @property
+    def error(self) -> CatalogError | None:
+        return self.served.error if self.served else None
+
+    @property
+    def has_own_entry(self) -> bool:
+        return self.declared is not None and self.declared.ref == self.ref
+
+    @property
+    def is_served_despite_hold(self) -> bool:
+        return any(hold.bundle == self.digest for hold in self.holds)
+
+    def changes_at(self, now: datetime) -> datetime | None:
+        """Returns when time alone will next change this view."""
+        ends = [each.expires for each in (self.declared, self.served, self.canary, self.previous) if each]
+        times = (time for end in ends if end for time in (break_glass_start(end), end))
+        return min((time for time in times if time > now), default=None)
+
+
+class LabelView(Value, kw_only=True):
+    ref: LabelRef
+    now: datetime
+    record: Record | None
+    scopes: Mapping[str, ScopeView]
+    holds: Holds
+    freshness: Freshness | None
+    # For production: the newest record of canary, or why that label fails.
+    canary_record: Record | None
+    canary_error: CatalogError | None
+
+    @property
+    def state(self) -> ScopeMap:
+        return state_of(self.record)
+
+    def nothing_at(self, scope: str | None) -> NotFound:
+        """Returns the error for a scope, or a whole label, that is served nothing."""
+        live, place = self.state.live_scopes, str(replace(self.ref, scope=scope))
+        if self.ref.label == CANARY and scope in self.scopes and self.scopes[scope].declared:
+            hint = f"See `catalogctl log {replace(self.ref, label=PRODUCTION, scope=scope)}`."
+            return NotFound(self.scopes[scope].notes[0], place=place, hint=hint)
+        if scope in self.state.entries or (self.record and not live):
+            cause = "its entry was dropped" if scope else "all of its entries were dropped"
+        else:
+            cause = "nothing has been promoted there"
+        hint = f"Promote a bundle with `catalogctl promote REF --to {self.ref.label}`."
+        if live:
+            more = " and more" if len(live) > _MAX_SCOPES_NAMED else ""
+            hint = f"The label has {', '.join(live[:_MAX_SCOPES_NAMED])}{more}. {hint}"
+        return NotFound(cause, place=place, hint=hint)
+
+
+def label_view(inputs: Inputs, label: str, options: ViewOptions) -> LabelView:
+    """Verifies a label and says what its scopes get. Raises if the label's own record fails."""
+    max_age = inputs.policy.gates(inputs.product, label).max_age
+    viewer = _Viewer(inputs, label, options)
+    ref, record = LabelRef(inputs.product, label), viewer.record
+    return LabelView(
+        ref=ref,
+        now=inputs.now,
+        record=record,
+        scopes=viewer.views(),
+        holds=viewer.shown_holds,
+        freshness=Freshness(ref, record.time, max_age) if record and max_age is not None else None,
+        canary_record=viewer.partner if label == PRODUCTION else None,
+        canary_error=viewer.partner_error,
+    )
+
+
+def labels_that_hold(inputs: Inputs, label: str) -> list[str]:
+    """Returns the labels whose holds count in `label`: any label's for canary and production, else only its own."""
+    return inputs.policy.labels if label in (CANARY, PRODUCTION) else [label]
+
+
+def holds_for(inputs: Inputs, label: str) -> Holds:
+    """Returns all that is held out of a label. Another label that fails adds nothing, and stops nothing."""
+
+    def map_of(name: str) -> ScopeMap:
+        with suppress(VerificationError):
+            return state_of(head(inputs, name))
+        return ScopeMap()
+
+    def find() -> Holds:
+        maps = together(partial(map_of, name) for name in labels_that_hold(inputs, label))
+        return Holds.of([*maps, ScopeMap(holds=inputs.saved_holds)])
+
+    return remembered(inputs.verdict_cache, (Holds, label), find)
+
+
+def earlier_entries(inputs: Inputs, label: str, scope: str, leaving: Collection[str | None]) -> Iterator[Entry | None]:
+    """Yields what a scope may go back to, the best first. None stands for a tenant's cell.
+
+    A rollback and an expired break-glass both take the first that passes. What only another label holds comes last,
+    since a hold must not cause an outage or stand in the way of an undo.
+    """
+    record, held = head(inputs, label), holds_for(inputs, label).bundles(scope)
+    last_resorts = []
+    for entry in past_promotions(inputs, record, scope, {*leaving, *held_in_own_chain(record, scope)}):
+        if entry is None:
+            yield None
+            break
+        if entry.bundle in held:
+            last_resorts.append(entry)
+        else:
+            yield entry
+    yield from last_resorts
+
+
+def held_in_own_chain(record: Record | None, scope: str) -> set[str]:
+    """Returns the bundles that this label's own undos keep out of the scope. No rollback can restore one."""
+    state = state_of(record)
+    return Holds.of([state]).bundles(scope) | {hold.bundle for name, hold in state.holds if name == scope}
+
+
+def past_promotions(
+    inputs: Inputs, record: Record | None, scope: str, barred: Collection[str | None]
+) -> Iterator[Entry | None]:
+    """Yields the entries that promotions gave a scope, newest first, and None where a tenant followed its cell."""
+    barred, is_tenant = set(barred), split_scope(scope)[1] is not None
+    for position, entry in enumerate(entries_of(inputs, record, scope)):
+        if entry.bundle is None:
+            if is_tenant and position > 0:
+                yield None
+            continue
+        promotion = inputs.objects.summary(entry.promotion)
+        if promotion.header.action != "promote":
+            # A break-glass is never restored, and the holds that it lifted still stand.
+            barred.update(hold.bundle for hold in lifted_by(promotion, scope))
+        elif entry.bundle not in barred:
+            yield entry
+    if is_tenant:
+        yield None
+
+
+class _Viewer:
+    def __init__(self, inputs: Inputs, label: str, options: ViewOptions) -> None:
+        self._inputs, self._label, self._options = inputs, label, options
+        # Canary and production are read together, as each decides part of what the other's scopes get.
+        partner = {PRODUCTION: CANARY, CANARY: PRODUCTION}.get(label)
+        self.partner_error: CatalogError | None = None
+        self.record, self.partner = together([partial(head, inputs, label), partial(self._partner_head, partner)])
+        self._state, self._partner_state = state_of(self.record), state_of(self.partner)
+        # Only these move a tenant off its cell's bundle, so that a rollback in staging leaves production alone.
+        self._own_holds = Holds.of([self._state, self._partner_state])
+        self.shown_holds = holds_for(inputs, label) if options.all_holds else self._own_holds
+
+    def _partner_head(self, partner: str | None) -> Record | None:
+        if partner is None or partner not in self._inputs.policy.labels:
+            return None
+        try:
+            return head(self._inputs, partner)
+        except VerificationError as error:
+            # That canary fails today does not show that no canary ran at a time in the past.
+            if partner == PRODUCTION or self._options.past:
+                raise
+            self.partner_error = error
+            return None
+
+    def views(self) -> dict[str, ScopeView]:
+        if self._options.scopes is not None:
+            return self._views_of(self._options.scopes)
+        scopes = set(self._state.live_scopes)
+        # Tenants with no entry here can still differ from their cell: by a hold, or by being outside its canary.
+        others = set(self._holds_in_view().by_scope)
+        if self._label == CANARY:
+            others.update(self._partner_state.live_scopes)
+        scopes |= {scope for scope in others if split_scope(scope)[0] in scopes}
+        cells = self._options.cells
+        views = self._views_of([scope for scope in sorted(scopes) if cells is None or split_scope(scope)[0] in cells])
+        return {scope: view for scope, view in views.items() if view.has_own_entry or self._differs(view, views)}
+
+    def _holds_in_view(self) -> Holds:
+        canaries = self._state if self._label == CANARY else self._partner_state
+        has_canary = self._label in (CANARY, PRODUCTION) and canaries.live_scopes
+        return holds_for(self._inputs, self._label) if has_canary or self._options.all_holds else self._own_holds
+
+    def _differs(self, tenant: ScopeView, views: Mapping[str, ScopeView]) -> bool:
+        cell = views[split_scope(tenant.ref.scope or "")[0]]
+        return (tenant.digest, tenant.canary) != (cell.digest, cell.canary) or tenant.is_served_despite_hold
+
+    def _views_of(self, scopes: Collection[str]) -> dict[str, ScopeView]:
+        view = self._canary_view if self._label == CANARY else self._view
+        # One scope of each entry goes first, so that thousands which moved together do not each name what is missing.
+        together(partial(view, scope) for scope in {self._state.entries.get(each): each for each in scopes}.values())
+        return dict(zip(scopes, together(partial(view, scope) for scope in scopes), strict=True))
+
+    def _ref(self, scope: str, label: str | None = None) -> LabelRef:
+        return LabelRef(self._inputs.product, label or self._label, scope)
+
+    def _passes(self, verdict: Verdict) -> bool:
+        return verdict.ok or self._options.past
+
+    def _view(self, scope: str) -> ScopeView:
+        view, canary = together([partial(self._without_canary, scope), partial(self._canary_beside, scope)])
+        notes = view.notes
+        if view.bundle and view.is_served_despite_hold and view.served and not view.served.expires:
+            why = "a hold removes no entry" if view.has_own_entry else "there is nothing else that it can get"
+            notes += (f"{view.ref} is served {short(view.bundle.digest)} although that is held, since {why}.",)
+        previous = self._previous(scope, view) if self._options.previous else None
+        if not (view.served and self._passes(view.served)):
+            return replace(view, previous=previous, notes=notes)
+        notes += canary.notes
+        return replace(view, canary=canary.canary, canary_error=canary.canary_error, previous=previous, notes=notes)
+
+    def _without_canary(self, scope: str) -> ScopeView:
+        view = ScopeView(ref=self._ref(scope), holds=tuple(self.shown_holds.on(scope)))
+        if not self._state.bundle(scope):
+            return self._following_cell(view) if split_scope(scope)[1] else view
+        declared = judge_entry(self._inputs, view.ref, self._state.entries[scope])
+        view = replace(view, declared=declared, served=declared)
+        if CheckName.BREAK_GLASS in failed_checks(declared.checks) and (earlier := self._after_break_glass(view)):
+            expired = declared.expires is not None and declared.expires <= self._inputs.now
+            what = "has expired" if expired else "lasts more than 24h by this clock"
+            note = f"The break-glass on {view.ref} {what}, so it is back on {short(earlier.entry.bundle or '')}."
+            return replace(view, served=earlier, cause="break-glass-ended", notes=(note,))
+        return view
+
+    def _after_break_glass(self, view: ScopeView) -> Verdict | None:
+        for entry in earlier_entries(self._inputs, self._label, view.ref.scope or "", [view.digest]):
+            if entry:
+                verdict: Verdict | None = judge_entry(self._inputs, view.ref, entry, restoring=True)
+            else:
+                verdict = self._following_cell(view).served
+            if verdict and self._passes(verdict):
+                return verdict
+        return None
+
+    def _following_cell(self, tenant: ScopeView) -> ScopeView:
+        """Check 18: a tenant gets its cell's bundle, unless that is held for it."""
+        scope = tenant.ref.scope or ""
+        cell = split_scope(scope)[0]
+        of_cell, held = self._without_canary(cell), self._own_holds.bundles(scope)
+        view = replace(of_cell, ref=tenant.ref, holds=tenant.holds)
+        if of_cell.digest not in held:
+            return view
+        # What was taken out of the cell is better for this tenant than what was taken out of the tenant itself.
+        for barred in (held | self._own_holds.bundles(cell), held):
+            for entry in filter(None, past_promotions(self._inputs, self.record, cell, barred)):
+                verdict = judge_entry(self._inputs, self._ref(cell), entry, restoring=True)
+                if self._passes(verdict):
+                    note = (
+                        f"{short(of_cell.digest or '')} is held out of {tenant.ref}, "
+                        f"so it gets its cell's earlier bundle {short(entry.bundle or '')}."
+                    )
+                    return replace(view, served=verdict, cause="held", notes=(note,))
+        return view
+
+    def _canary_beside(self, scope: str) -> ScopeView:
+        """Returns a view that has only the canary of a production scope, or why it is not served."""
+        view = ScopeView(ref=self._ref(scope))
+        if self._label != PRODUCTION:
+            return view
+        canary = self._canary_entry(scope, self._partner_state, self._state)
+        if canary is None or _has_ended(canary, self._state):
+            return view
+        if not self._passes(canary):
+            return replace(view, canary_error=canary.error, notes=(f"The canary is not served. {canary.error}",))
+        if self._is_held(canary, scope):
+            return replace(view, notes=(f"The canary {short(canary.entry.bundle or '')} is held out of {view.ref}.",))
+        return replace(view, canary=canary)
+
+    def _canary_view(self, scope: str) -> ScopeView:
+        """Returns the view of a scope of the label canary itself."""
+        canary = self._canary_entry(scope, self._state, self._partner_state)
+        view = ScopeView(ref=self._ref(scope), declared=canary, holds=tuple(self.shown_holds.on(scope)))
+        if canary and _has_ended(canary, self._partner_state):
+            return replace(view, notes=("the canary has ended, as production has changed since it began",))
+        if canary and not view.has_own_entry and self._is_held(canary, scope):
+            return replace(view, cause="held", notes=("its cell's canary is held out of this tenant",))
+        return replace(view, served=canary)
+
+    def _canary_entry(self, scope: str, canaries: ScopeMap, production: ScopeMap) -> Verdict | None:
+        # A tenant with its own production entry is outside its cell's canary.
+        owner = scope if production.bundle(scope) else split_scope(scope)[0]
+        if not canaries.bundle(owner):
+            return None
+        return judge_entry(self._inputs, self._ref(owner, CANARY), canaries.entries[owner])
+
+    def _is_held(self, canary: Verdict, scope: str) -> bool:
+        """Check 18, for a canary. Only a break-glass of the scope itself goes past a hold."""
+        holds, owner = holds_for(self._inputs, CANARY), canary.ref.scope or ""
+        scopes = {scope, owner} - ({owner} if canary.expires else set())
+        return any(canary.entry.bundle in holds.bundles(each) for each in scopes)
+
+    def _previous(self, scope: str, view: ScopeView) -> Verdict | None:
+        """Returns the bundle before the present one. If that one fails, workers stay on the last one that passed."""
+        if not view.has_own_entry:
+            return None
+        held, is_failing = holds_for(self._inputs, self._label).bundles(scope), view.bundle is None
+        declared = self._state.bundle(scope)
+        earlier = (entry for entry in entries_of(self._inputs, self.record, scope) if entry.bundle != declared)
+        with suppress(VerificationError):
+            for entry in islice(earlier, _MAX_FAILING_ENTRIES if is_failing else 1):
+                if entry.bundle is None:
+                    break
+                if entry.bundle not in held and (verdict := judge_entry(self._inputs, view.ref, entry)).ok:
+                    return verdict
+        return None
+
+
+def _has_ended(canary: Verdict, production: ScopeMap) -> bool:
+    """Check 19. A canary whose terms could not be verified has not ended: it has failed, which must be reported."""
+    if canary.canary_terms is None:
+        return False
+    entry = production.entries.get(canary.ref.scope or "")
+    return entry is None or entry.bundle is None or entry.seq != canary.canary_terms.baseline
