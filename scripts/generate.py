@@ -8,13 +8,25 @@ from typing import Any
 import msgspec
 import typer
 
-from catalogctl.cli.app import app, command_module
-from catalogctl.cli.index import SECTIONS, SUMMARIES
-from catalogctl.cli.report import Envelope
+from catalogctl.cli.app import app, output_type
+from catalogctl.cli.command_list import SECTIONS, SUMMARIES
+from catalogctl.cli.report import OutputHeader
 from catalogctl.server.api.openapi import openapi_text
 
 ROOT = Path(__file__).parent.parent
 _OUTPUT_SCHEMAS = ROOT / "schemas" / "output"
+
+# A class's name is unique in the package, but a name in `$defs` need only be unique in its file. Code generators name
+# their types after it, so it stays as it was published.
+_PUBLISHED_NAMES = {
+    "CopiedLabelDocument": "LabelDocument",
+    "DriftCellDocument": "CellDocument",
+    "ListedBundleDocument": "BundleDocument",
+    "ListedLabelDocument": "LabelDocument",
+    "PushedBundleDocument": "BundleDocument",
+    "RecordChangeDocument": "ChangeDocument",
+    "RolloutCellDocument": "CellDocument",
+}
 
 _REFERENCE_HEAD = """\
 # Commands
@@ -45,16 +57,16 @@ sets up shell completion.
 
 
 def output_schema(command: str) -> dict[str, Any]:
-    """On failure, a command's own keys may be missing."""
-    shapes = [Envelope, command_module(command).Output]
-    (envelope, output), definitions = msgspec.json.schema_components(shapes, ref_template="#/$defs/{name}")
-    envelope, output = (definitions.pop(reference["$ref"].rpartition("/")[2]) for reference in (envelope, output))
+    """Returns the JSON Schema of a command's output. On failure, the command's own keys may be missing."""
+    shapes = [OutputHeader, output_type(command)]
+    (header, output), definitions = msgspec.json.schema_components(shapes, ref_template="#/$defs/{name}")
+    header, output = (definitions.pop(reference["$ref"].rpartition("/")[2]) for reference in (header, output))
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": f"catalogctl {command} --json",
         "type": "object",
-        "properties": envelope["properties"] | output["properties"],
-        "required": envelope["required"],
+        "properties": header["properties"] | output["properties"],
+        "required": header["required"],
         "if": {"properties": {"ok": {"const": True}}},
         "then": {"required": output["required"]},
         "$defs": definitions,
@@ -77,11 +89,15 @@ def command_reference() -> str:
     return "\n".join(parts)
 
 
+def output_schema_text(command: str) -> str:
+    text = json.dumps(output_schema(command), indent=2) + "\n"
+    for name, published in _PUBLISHED_NAMES.items():
+        text = text.replace(name, published)
+    return text
+
+
 def generated() -> dict[Path, str]:
-    files = {
-        _OUTPUT_SCHEMAS / f"{name.replace(' ', '-')}.schema.json": json.dumps(output_schema(name), indent=2) + "\n"
-        for name in SUMMARIES
-    }
+    files = {_OUTPUT_SCHEMAS / f"{name.replace(' ', '-')}.schema.json": output_schema_text(name) for name in SUMMARIES}
     return files | {
         ROOT / "docs" / "commands.md": command_reference(),
         ROOT / "schemas" / "openapi.json": openapi_text(),

@@ -20,7 +20,8 @@ ROWS = [
     {"publish", "release"},
     {"cluster", "ops", "audit"},
     {"session"},
-    {"server", "cli"},
+    {"server"},
+    {"cli"},
 ]
 ROW_OF = {name: index for index, row in enumerate(ROWS) for name in row}
 MODULES = sorted(path for path in PACKAGE.glob("*/**/*.py"))
@@ -49,6 +50,13 @@ def test_no_package_imports_from_a_row_below():
         if name.startswith("catalogctl.") and ROW_OF[name.split(".")[1]] > ROW_OF[layer_of(path)]
     ]
     assert upward == []
+
+
+def test_the_console_loads_nothing_of_the_command_line():
+    code = "import sys, catalogctl.server.console.routes; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "catalogctl.session.session" in loaded
+    assert [name for name in loaded if name.startswith(("catalogctl.cli", "typer"))] == []
 
 
 def test_values_and_decisions_do_no_io():

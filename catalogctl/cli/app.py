@@ -1,16 +1,18 @@
-"""The command group. A command's module is imported only when it is run."""
+"""Builds the typer application. A command's module is imported only when that command is run."""
 
 import inspect
 import keyword
+from collections.abc import Callable
+from difflib import get_close_matches
 from importlib import import_module
-from types import ModuleType
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from catalogctl.cli.index import GROUPS, SECTIONS, SUMMARIES, TOP_LEVEL
-from catalogctl.cli.plain_values import take_plain_values, with_plain_flags
+from catalogctl.cli.binding import bind
+from catalogctl.cli.command_list import GROUPS, SECTIONS, SUMMARIES, TOP_LEVEL
+from catalogctl.cli.typer_shortcut import take_plain_values, with_plain_flags
 
 _HELP = """Release prompts, tool schemas and serving configs as signed OCI artifacts.
 
@@ -23,9 +25,19 @@ Example:
 _EXIT_CODES = "Exit codes: 0 done, 1 refused, 2 wrong usage, 3 not found, 4 conflict or hold, 5 unreachable or denied."
 
 
-def command_module(name: str) -> ModuleType:
+def command_function(name: str) -> Callable[..., object]:
+    """Imports the command that these words run, such as "export trust"."""
     module = name.replace(" ", ".").replace("-", "_")
-    return import_module(f"catalogctl.cli.commands.{module}{'_' * keyword.iskeyword(name)}")
+    if keyword.iskeyword(module):
+        module += "_"
+    function: Callable[..., object] = import_module(f"catalogctl.cli.commands.{module}").command
+    return function
+
+
+def output_type(name: str) -> Any:
+    """Returns the class of a command's JSON document, which the command declares as `-> Report[SomeOutput]`."""
+    [output] = get_args(inspect.signature(command_function(name)).return_annotation)
+    return output
 
 
 class _Command(TyperCommand):
@@ -33,7 +45,7 @@ class _Command(TyperCommand):
         return with_plain_flags(super().get_params(ctx))
 
 
-class _Commands(TyperGroup):
+class _LazyGroup(TyperGroup):
     prefix = ""
     sections = SECTIONS
 
@@ -48,25 +60,28 @@ class _Commands(TyperGroup):
             return None
         name = self.prefix + cmd_name
         if name in GROUPS:
-            group = _Commands(name=name, help=TOP_LEVEL[name], rich_markup_mode=None)
+            group = _LazyGroup(name=name, help=TOP_LEVEL[name], rich_markup_mode=None)
             group.prefix, group.sections = f"{name} ", {"What": GROUPS[name]}
             return group
-        function = command_module(name).command
+        function = command_function(name)
+        bound = bind(function)
         single = typer.Typer(add_completion=False, rich_markup_mode=None)
-        details = inspect.cleandoc(function.__doc__).replace("Example:", "\b\nExample:")
+        details = inspect.cleandoc(function.__doc__ or "").replace("Example:", "\b\nExample:")
         summary = SUMMARIES[name]
-        single.command(cmd_name, cls=_Command, help=f"{summary}\n\n{details}", short_help=summary)(function)
+        single.command(cmd_name, cls=_Command, help=f"{summary}\n\n{details}", short_help=summary)(bound)
         command = typer.main.get_command(single)
-        take_plain_values(command, function)
+        take_plain_values(command, bound)
         return command
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         known = self.list_commands(ctx)
         if args[0] not in known and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from difflib import get_close_matches
-
             near = get_close_matches(args[0], known, n=1)
-            advice = f" Did you mean {near[0]!r}?" if near else f" Use one of {', '.join(known)}." * bool(self.prefix)
+            advice = ""
+            if near:
+                advice = f" Did you mean {near[0]!r}?"
+            elif self.prefix:
+                advice = f" Use one of {', '.join(known)}."
             ctx.fail(f"There is no command {self.prefix + args[0]!r}.{advice}")
         return super().resolve_command(ctx, args)
 
@@ -86,7 +101,7 @@ def _show_version(wanted: bool) -> None:
 
 
 app = typer.Typer(
-    cls=_Commands,
+    cls=_LazyGroup,
     help=_HELP,
     epilog=_EXIT_CODES,
     rich_markup_mode=None,

@@ -1,4 +1,4 @@
-"""The entry point: run one command, and turn its report or failure into output and an exit code."""
+"""Runs one command, and turns its report or failure into output and an exit code."""
 
 import gc
 import os
@@ -6,6 +6,9 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NoReturn
+
+from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
+from catalogctl.model.key_text import holds_key_text, key_text_error
 
 INTERRUPTED = 130
 
@@ -24,11 +27,12 @@ def run() -> NoReturn:
 
 
 def main(arguments: Sequence[str]) -> int:
+    """Runs the command that the arguments name, prints its outcome, and returns the exit code."""
+    # These load typer, which must come after `run` has set the collector's threshold.
     import typer
 
     from catalogctl.cli.app import app
     from catalogctl.cli.invocation import Invocation
-    from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
 
     invocation = Invocation(arguments)
     report, error = None, None
@@ -43,6 +47,9 @@ def main(arguments: Sequence[str]) -> int:
     except typer.TyperException as failure:
         message = failure.format_message() if hasattr(failure, "format_message") else str(failure)
         error = UsageError(message[:1].lower() + message[1:].removesuffix("."), hint=invocation.help_hint)
+        # Typer repeats an argument that it refuses, and the shell may have split a key into several.
+        if any(map(holds_key_text, [message, *arguments])):
+            error = key_text_error("an argument")
     except typer.Abort:
         return INTERRUPTED
     except OSError as failure:
@@ -50,7 +57,10 @@ def main(arguments: Sequence[str]) -> int:
         error = InvalidInput(
             (failure.strerror or str(failure)).lower(), path=place, hint="Check the path and its disk."
         )
+        if place and holds_key_text(place):
+            error = key_text_error("the name of a file")
 
+    # This loads msgspec, which `--help` does without.
     from catalogctl.cli.report import print_outcome
 
     print_outcome(invocation, report, error)

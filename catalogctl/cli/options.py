@@ -1,11 +1,15 @@
-"""Options that several commands take. `Workspace` reads them by their parameter names."""
+"""Declares the options that several commands take, singly and in groups."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, on failure too.")]
+from catalogctl.cli.binding import OptionGroup
+from catalogctl.model.errors import UsageError
+from catalogctl.model.refs import LabelRef, parse_ref
+from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
+
 Directory = Annotated[
     Path | None, typer.Option("-C", "--catalog", metavar="DIR", help="Look for the catalog from here.")
 ]
@@ -15,20 +19,6 @@ Registry = Annotated[
 ]
 Trust = Annotated[
     Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy; else the catalog's.")
-]
-Key = Annotated[
-    str | None,
-    typer.Option(
-        "--key", metavar="KEY", envvar="CATALOG_KEY", help="A file, env://NAME or a KMS URI; else the catalog's."
-    ),
-]
-Keyless = Annotated[bool, typer.Option("--keyless", help="Sign through Sigstore, with CI's identity or a token.")]
-IdentityToken = Annotated[
-    str | None, typer.Option(metavar="PLACE", help="For --keyless: a file or env://NAME with an OIDC token.")
-]
-SigstoreConfig = Annotated[
-    Path | None,
-    typer.Option(metavar="FILE", envvar="CATALOG_SIGSTORE_CONFIG", help="For --keyless: a private instance."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and show the plan, and write nothing.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is signed into the history.")]
@@ -46,13 +36,85 @@ Percent = Annotated[float | None, typer.Option(metavar="N", help="The share of s
 Products = Annotated[
     list[str] | None, typer.Option("--product", metavar="NAME", help="Only this product. May be repeated.")
 ]
-Workers = Annotated[
-    list[str] | None,
-    typer.Option("--worker", metavar="URL", help="A worker to ask; else those of CATALOG_WORKERS. May be repeated."),
-]
-InCluster = Annotated[
-    bool, typer.Option("--cluster", help="Ask the pods of the cluster that kubectl would use, or that this pod is in.")
-]
-Kubeconfig = Annotated[Path | None, typer.Option(metavar="FILE", help="Ask the pods of this file's cluster.")]
-KubeContext = Annotated[str | None, typer.Option(metavar="NAME", help="Ask the pods of this context's cluster.")]
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the digest, for a script.")]
+
+
+def _catalog_options(directory: Directory = None) -> Locations:
+    return Locations(directory)
+
+
+def _policy_options(directory: Directory = None, trust: Trust = None) -> Locations:
+    return Locations(directory, trust=trust)
+
+
+def _store_options(directory: Directory = None, registry: Registry = None, trust: Trust = None) -> Locations:
+    return Locations(directory, registry, trust)
+
+
+def _service_options(
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Annotated[
+        Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy. It must be named.")
+    ] = None,
+) -> Locations:
+    return Locations(directory, registry, trust)
+
+
+def _signing_options(
+    key: Annotated[
+        str | None,
+        typer.Option(
+            "--key", metavar="KEY", envvar="CATALOG_KEY", help="A file, env://NAME or a KMS URI; else the catalog's."
+        ),
+    ] = None,
+    keyless: Annotated[
+        bool, typer.Option("--keyless", help="Sign through Sigstore, with CI's identity or a token.")
+    ] = False,
+    identity_token: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="For --keyless: a file or env://NAME with an OIDC token.")
+    ] = None,
+    sigstore_config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", envvar="CATALOG_SIGSTORE_CONFIG", help="For --keyless: a private instance."),
+    ] = None,
+) -> SigningSettings:
+    return SigningSettings(key, keyless, identity_token, sigstore_config)
+
+
+def _worker_options(
+    urls: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--worker", metavar="URL", help="A worker to ask; else those of CATALOG_WORKERS. May be repeated."
+        ),
+    ] = None,
+    cluster: Annotated[
+        bool,
+        typer.Option("--cluster", help="Ask the pods of the cluster that kubectl would use, or that this pod is in."),
+    ] = False,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Ask the pods of this file's cluster.")
+    ] = None,
+    context: Annotated[str | None, typer.Option(metavar="NAME", help="Ask the pods of this context's cluster.")] = None,
+) -> WorkerSettings:
+    return WorkerSettings(tuple(urls or ()), cluster, kubeconfig, context)
+
+
+CatalogOptions = Annotated[Locations, OptionGroup(_catalog_options)]
+PolicyOptions = Annotated[Locations, OptionGroup(_policy_options)]
+StoreOptions = Annotated[Locations, OptionGroup(_store_options)]
+ServiceOptions = Annotated[Locations, OptionGroup(_service_options)]
+SigningOptions = Annotated[SigningSettings, OptionGroup(_signing_options)]
+WorkerOptions = Annotated[WorkerSettings, OptionGroup(_worker_options)]
+
+
+def label_ref(text: str) -> LabelRef:
+    """Parses an argument that must name a label, or one of a label's scopes."""
+    ref = parse_ref(text)
+    if not isinstance(ref, LabelRef):
+        hint = "Write PRODUCT:LABEL, PRODUCT/CELL:LABEL or PRODUCT/CELL/TENANT:LABEL."
+        if text.count("/") <= 2 and "@" not in text:
+            hint = f"Add one, as in {text}:production. {hint}"
+        raise UsageError(f"{text} names no label", hint=hint)
+    return ref

@@ -1,40 +1,26 @@
-"""A command's result, as one JSON document or as text."""
+"""Prints a command's result, as one JSON document or as text."""
 
 import json
 import os
 import sys
 from collections.abc import Callable
-from typing import Any, dataclass_transform
+from typing import Any, Generic, TypeVar, get_origin
 
 import msgspec
 
-from catalogctl.cli.app import command_module
+from catalogctl.cli.app import output_type
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.terminal import Terminal
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
+from catalogctl.session.documents import Failure, JsonDocument
 
 OUTPUT_VERSION = 1
 
-
-@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
-class Document(msgspec.Struct, frozen=True):
-    """The base of all that --json prints. These shapes are a contract, apart from the classes inside."""
+OutputT = TypeVar("OutputT", bound=JsonDocument)
 
 
-class Failure(Document):
-    code: str
-    message: str
-    place: str | None
-    hint: str | None
-    exit_code: int
-
-    @classmethod
-    def of(cls, error: CatalogError | None) -> "Failure | None":
-        return cls(error.code, error.message, error.place, error.hint, error.exit_code) if error else None
-
-
-class Envelope(Document):
+class OutputHeader(JsonDocument):
     """The keys that every command's document has."""
 
     output_version: int
@@ -43,33 +29,38 @@ class Envelope(Document):
     error: Failure | None
 
 
-class Report(Value):
-    document: Document
+class Report(Value, Generic[OutputT]):
+    """What a command returns: the document for --json, and a function that shows the same result as text."""
+
+    document: OutputT
     show: Callable[[Terminal], None]
-    # Makes the command fail, after its result is printed.
+    # An error makes the command fail, after its result is printed.
     error: CatalogError | None = None
-    # Stands in for the error's message where that would repeat what `show` has just printed.
-    error_in_brief: str | None = None
+    # This replaces the error's message where that would repeat what `show` has just printed.
+    short_error: str | None = None
 
 
-def print_outcome(invocation: Invocation, report: Report | None, error: CatalogError | None) -> None:
+def print_outcome(invocation: Invocation, report: Report[Any] | None, error: CatalogError | None) -> None:
+    """Prints the result to stdout, and warnings and the error to stderr. With --json, the document has them too."""
+    stderr = Terminal(sys.stderr)
     if invocation.as_json:
-        envelope = Envelope(OUTPUT_VERSION, error is None, invocation.warnings, Failure.of(error))
+        header = OutputHeader(OUTPUT_VERSION, error is None, invocation.warnings, Failure.of(error))
         fields = msgspec.to_builtins(report.document) if report else _empty_lists(invocation.command)
-        # Escaped to ASCII, so that no text in it can act on a terminal.
-        sys.stdout.write(json.dumps(msgspec.to_builtins(envelope) | fields, indent=2) + "\n")
-    elif report:
+        # The JSON is escaped to ASCII, so that no text in it can act on a terminal.
+        print(json.dumps(msgspec.to_builtins(header) | fields, indent=2), flush=True)
+        if error:
+            stderr.error(error)
+        return
+    if report:
         report.show(Terminal(sys.stdout))
     sys.stdout.flush()
-    terminal = Terminal(sys.stderr)
-    for warning in () if invocation.as_json else invocation.warnings:
-        terminal.line(("warning: ", "yellow"), warning)
+    for warning in invocation.warnings:
+        stderr.line(("warning: ", "yellow"), warning)
     if error:
-        shown = report and not invocation.as_json and _one_destination()
-        terminal.error(error, report.error_in_brief if report and shown else None)
+        stderr.error(error, report.short_error if report and _stdout_is_stderr() else None)
 
 
-def _one_destination() -> bool:
+def _stdout_is_stderr() -> bool:
     try:
         return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
     except OSError:
@@ -77,6 +68,6 @@ def _one_destination() -> bool:
 
 
 def _empty_lists(command: str | None) -> dict[str, Any]:
-    """So that a script which loops over the results of a failed command finds none."""
-    fields = msgspec.structs.fields(command_module(command).Output) if command else ()
-    return {field.encode_name: [] for field in fields if getattr(field.type, "__origin__", None) is list}
+    """Returns each list of a command's output as empty, so that a script's loop over a failure's results works."""
+    fields = msgspec.structs.fields(output_type(command)) if command else ()
+    return {field.encode_name: [] for field in fields if get_origin(field.type) is list}

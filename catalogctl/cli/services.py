@@ -1,4 +1,4 @@
-"""What the commands that keep running have in common."""
+"""Holds what `serve`, `controller` and `console` share: the checks of their options, and their log."""
 
 import logging
 from pathlib import Path
@@ -8,7 +8,7 @@ from catalogctl.model.errors import UsageError
 
 
 def named_policy(trust: Path | None, ttl: float) -> Path:
-    """A service takes no policy that merely lies near its working folder."""
+    """Checks --trust and --ttl, and returns the policy. A service never takes one from its working folder."""
     if trust is None:
         raise UsageError("no trust policy is named", hint="Name one with --trust or CATALOG_TRUST.")
     if not 0 < ttl <= 86_400:
@@ -16,14 +16,14 @@ def named_policy(trust: Path | None, ttl: float) -> Path:
     return trust
 
 
-class _Visible(logging.Formatter):
+class _EscapingFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return visible(super().formatMessage(record))
 
 
 def log_to_stderr() -> None:
     handler = logging.StreamHandler()
-    handler.setFormatter(_Visible("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
+    handler.setFormatter(_EscapingFormatter("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     log = logging.getLogger("catalogctl")
     log.addHandler(handler)
     log.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""Text for people. Whatever a user or a registry wrote is shown, and never acted on."""
+"""Writes text for people. Control characters are escaped, so that no text from a registry can act on a terminal."""
 
 import os
 import re
@@ -11,14 +11,14 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
 
-# Plain text, or text with a rich style.
+# A span is plain text, or text with a rich style.
 Span = str | tuple[str, str]
 
 OK: Span = ("✓", "green")
 FAILED: Span = ("✗", "bold red")
 UNCHANGED: Span = ("=", "dim")
 
-# Else a pass and a failure would both show as "?".
+# Without these, a stream that is not UTF-8 would show both a pass and a failure as "?".
 _ASCII_MARKS = str.maketrans({"✓": "+", "✗": "x", "→": "->"})
 _JOINERS = "\u200c\u200d"
 _NARROWEST_PROSE = 32
@@ -26,20 +26,10 @@ _CONTINUATION = 5
 
 
 def visible(text: str) -> str:
-    """Control and formatting characters as escapes."""
+    """Returns the text with its control and formatting characters written as escapes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def some_of(names: Sequence[str], most: int = 6) -> str:
-    return (
-        ", ".join(names) if len(names) <= most else f"{', '.join(names[: most - 1])} and {len(names) - most + 1:,} more"
-    )
 
 
 class Terminal:
@@ -57,16 +47,18 @@ class Terminal:
             self._write("".join(visible(_plain(span)) for span in spans))
 
     def text(self, text: str, indent: str = "") -> None:
-        """Several lines of someone's text."""
+        """Writes text that may have several lines."""
         for line in text.split("\n"):
             self.line(indent, line.expandtabs(4))
 
     def verbatim(self, text: str) -> None:
-        """A generated file or report, whose writer has escaped what its format needs."""
+        """Writes a generated file or report unchanged. Its writer must have escaped what the format needs."""
         self._stream.write(text if text.endswith("\n") or not text else f"{text}\n")
 
     def table(self, rows: Iterable[Sequence[Span]], header: Sequence[str] = (), indent: int = 0) -> None:
-        cells = [*([[(name, "dim") for name in header]] if header else []), *rows]
+        cells = list(rows)
+        if header:
+            cells.insert(0, [(name, "dim") for name in header])
         if not cells:
             return
         if self._styled:
@@ -92,7 +84,7 @@ class Terminal:
             self.line(("  next: ", "cyan"), step)
 
     def _write(self, line: str) -> None:
-        # CI systems read these as commands.
+        # CI systems would run a line with "::", "##[" or "##vso[" as a command.
         line = re.sub(r"^(\s*):(?=:)", r"\1\\:", line.rstrip()).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
         encoding = self._stream.encoding or "utf-8"
         if not encoding.lower().startswith("utf"):
@@ -111,7 +103,7 @@ class Terminal:
         return Text.assemble(*((visible(_plain(span)), "" if isinstance(span, str) else span[1]) for span in spans))
 
     def _fitted_row(self, row: Sequence["Text"], widths: Sequence[int], indent: int) -> None:
-        """A cell that does not fit goes to the next line whole, so a digest can be copied. Only prose is wrapped."""
+        """Writes a row. Only prose is wrapped; any other cell moves to the next line whole, so it can be copied."""
         from rich.text import Text
 
         console = self._rich()

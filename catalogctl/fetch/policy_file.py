@@ -8,6 +8,7 @@ from typing import Any
 
 from catalogctl.model.document import Document, KeyPath, decode_text, parse_document, shown
 from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.key_text import holds_key_text, refuse_key_text
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity, PublicKey
 from catalogctl.model.times import parse_instant
@@ -22,6 +23,7 @@ class MissingKeyFile(InvalidInput):
 
 
 def load_policy(path: Path) -> Policy:
+    refuse_key_text(path, "the trust policy's path")
     try:
         data = _read(path)
     except OSError as error:
@@ -49,6 +51,7 @@ def inspect_policy(document: Document, folder: Path) -> tuple[Policy, list[Inval
 
 def load_trusted_root(path: Path) -> dict[str, Any]:
     """Sigstore's trusted root, as JSON."""
+    refuse_key_text(path, "the trusted root's path")
     try:
         data = _read(path)
     except OSError as error:
@@ -147,6 +150,13 @@ class _Loader:
         return None
 
     def _file(self, name: str, at: KeyPath, source: str) -> bytes:
+        if holds_key_text(name):
+            raise InvalidInput(
+                "this is the text of a key, and not the name of a file",
+                path=self._document.path,
+                line=self._document.line(at),
+                hint=f"Name a file, relative to the policy. {source}",
+            )
         try:
             return _read(self._folder / name)
         except (OSError, ValueError) as error:

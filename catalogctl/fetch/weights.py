@@ -17,7 +17,8 @@ _SKIPPED_AT_THE_TOP = frozenset({".git", ".gitattributes", ".github", ".gitignor
 def weights_digest(path: Path) -> str:
     """Links to files are followed, as a download cache is made of them."""
     if not path.exists():
-        raise NotFound("there is no such folder", place=str(path), hint="Name the folder that holds the weights.")
+        cause = "this link is broken, or leads back to itself" if path.is_symlink() else "there is no such folder"
+        raise NotFound(cause, place=str(path), hint="Name the folder that holds the weights.")
     try:
         files = sorted(_files(path, _SKIPPED_AT_THE_TOP), key=lambda file: file.parts) if path.is_dir() else [path]
         if not files:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from catalogctl.cli.index import SUMMARIES
+from catalogctl.cli.command_list import SUMMARIES
 from tests.support.cli import ROOT, Cli
 
 

@@ -6,6 +6,7 @@ import pytest
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe
 from catalogctl.store.open import open_store
 from catalogctl.store.transfer import put_artifact
+from tests.support.cli import Cli
 from tests.support.shop import BUNDLE, PRODUCTION, Shop
 from tests.support.tools import tool
 
@@ -83,3 +84,9 @@ def test_a_builders_signatures_open_the_gate_and_travel_with_the_bundle(tmp_path
     ]
     shop.update("trust.yaml", roles=roles | {"builder": []})
     assert shop.json("verify", PRODUCTION, code=1)["error"]["code"] == "gate-closed"
+
+
+def test_a_link_that_leads_to_itself_is_an_error_and_no_traceback(tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    assert "leads back to itself" in Cli(tmp_path)("digest", "--weights", "loop", code=3).err
+    assert "no regular file" in Cli(tmp_path)("digest", "--weights", ".", code=1).err

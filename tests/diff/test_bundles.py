@@ -8,12 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from catalogctl.cli.changes import diff_document, diff_markdown
+from catalogctl.cli.views.diffs import diff_markdown
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.diff.words import word_edits
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.member import Member
+from catalogctl.session.diffs import diff_document
 from tests.support.credentials import KINDS, in_json, in_prose, make_credential
 
 DIGEST, OTHER_DIGEST = (f"sha256:{digit * 64}" for digit in "12")

@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from catalogctl.cli.app import app
-from catalogctl.cli.index import GROUPS, SUMMARIES, TOP_LEVEL
+from catalogctl.cli.command_list import GROUPS, SUMMARIES, TOP_LEVEL
 from tests.docs.pages import PAGES, blocks, inline, name_of
 
 # Other programs' options that pages name on their own.

@@ -1,4 +1,4 @@
-from catalogctl.cli.grounds import evidence_documents
+from catalogctl.session.evidence import evidence_documents
 from tests.gates.test_ownership_bounds import REWORDED, SYSTEM, serve, world  # noqa: F401
 from tests.support.world import PRODUCT
 

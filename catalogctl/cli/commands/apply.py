@@ -7,34 +7,28 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.changes import markdown_code as code
-from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
-    Directory,
     DryRun,
-    IdentityToken,
-    InCluster,
-    Json,
-    Key,
-    Keyless,
-    Kubeconfig,
-    KubeContext,
     Reason,
-    Registry,
-    SigstoreConfig,
-    Trust,
-    Workers,
+    SigningOptions,
+    StoreOptions,
+    WorkerOptions,
 )
-from catalogctl.cli.report import Document, Failure, Report
-from catalogctl.cli.scopes import alike
-from catalogctl.cli.terminal import Terminal, counted, some_of
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import Terminal
+from catalogctl.cli.views.diffs import markdown_code as code
+from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.moves import show_moves
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
+from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import replace
 from catalogctl.ops.apply import Applied, apply_releases
 from catalogctl.ops.plan import Waiting, plan_releases
 from catalogctl.publish.move import Moved, Mover
+from catalogctl.session.documents import Failure, JsonDocument, MoveDocument, move_documents
+from catalogctl.session.session import Session
 from catalogctl.source.git import git_state
 from catalogctl.source.releases import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
 
@@ -42,61 +36,52 @@ from catalogctl.source.releases import RELEASES_FILE, ReleasesFile, load_release
 _LONGEST_MARKDOWN = 60_000
 
 
-class Format(StrEnum):
+class ApplyFormat(StrEnum):
     text = "text"
     markdown = "markdown"
 
 
-class Output(Document):
-    # Every scope of the file. `bundle_digest` is the wanted one, also where the scope did not move.
+class ApplyOutput(JsonDocument):
+    # This lists every scope of the file. `bundle_digest` is the wanted one, also where the scope did not move.
     moves: list[MoveDocument]
     problems: list[Failure]
     dry_run: bool
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
+    workers: WorkerOptions,
     file: Annotated[
         Path | None, typer.Option("-f", "--file", metavar="FILE", help="Else the catalog's releases.yaml.")
     ] = None,
-    format: Annotated[Format, typer.Option(help="Markdown suits a pull request's comment.")] = Format.text,
+    format: Annotated[ApplyFormat, typer.Option(help="Markdown suits a pull request's comment.")] = ApplyFormat.text,
     reason: Reason = None,
-    workers: Workers = None,
-    cluster: InCluster = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ApplyOutput]:
     """All is planned first: a hold, a closed gate or an unpublished bundle changes nothing anywhere. What the file
     leaves out is left alone. A dry run needs no key, and takes bundles that are not pushed yet as pushed.
 
     Example:
       catalogctl apply --dry-run --format markdown
     """
-    workspace = Workspace(ctx)
-    wanted = _load(workspace, file)
+    session = invocation.open_session(locations, signing, workers)
+    wanted = _load(session, file)
     if wanted.problems:
         applied = Applied((), wanted.problems, blocked=True, unpushed=frozenset())
     else:
-        mover = _mover(workspace, wanted)
-        workspace.progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
+        mover = _with_commit(session.mover(dry_run=dry_run, reason=reason), session, wanted)
+        invocation.show_progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
         if mover.check_workers and not (plan := plan_releases(mover, wanted.releases)).blocked:
-            # For the whole file at once, so that one refusal changes nothing anywhere.
+            # The workers are asked about the whole file at once, so that one refusal changes nothing anywhere.
             mover.check_workers(mover.reader, [step.move for step in plan.steps])
             mover = replace(mover, check_workers=None)
         applied = apply_releases(mover, wanted.releases)
     moves, summary = _annotated(applied, wanted), _summary(applied, dry_run)
 
     def show(out: Terminal) -> None:
-        if format is Format.markdown:
+        if format is ApplyFormat.markdown:
             return out.verbatim(_markdown(moves, applied.problems, summary, dry_run))
         show_moves(out, moves)
         for problem in applied.problems:
@@ -105,31 +90,33 @@ def command(
 
     problems = [failure for failure in map(Failure.of, applied.problems) if failure]
     brief = "nothing was changed" if applied.blocked or dry_run else "it did not move"
-    return Report(Output(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None), brief)
+    return Report(
+        ApplyOutput(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None), brief
+    )
 
 
-def _load(workspace: Workspace, file: Path | None) -> ReleasesFile:
-    path = workspace.paths([file])[0] if file else workspace.require_catalog().root / RELEASES_FILE
+def _load(session: Session, file: Path | None) -> ReleasesFile:
+    path = session.path(file) if file else session.require_catalog().root / RELEASES_FILE
     shown_as = str(file or RELEASES_FILE)
     if not os.path.lexists(path):
         hint = "List the wanted labels there, as `releases: [{product, label, bundle, cells}]`, or name a file with -f."
         raise NotFound("there is no such file", place=shown_as, hint=hint)
-    return load_releases(path, shown_as, workspace.catalog)
+    return load_releases(path, shown_as, session.catalog)
 
 
-def _mover(workspace: Workspace, wanted: ReleasesFile) -> Mover:
-    """Its records name the commit, and their signed reason says what was not as that commit has it."""
-    mover, catalog = workspace.mover, workspace.catalog
+def _with_commit(mover: Mover, session: Session, wanted: ReleasesFile) -> Mover:
+    """Returns a mover whose records name the Git commit, and say in their reason which files differ from it."""
+    catalog = session.catalog
     if mover.dry_run:
         return mover
-    git = workspace.git if catalog else git_state(wanted.path.absolute().parent)
+    git = session.git if catalog else git_state(wanted.path.absolute().parent)
     if git is None:
         return mover
     reason = mover.reason
     if differing := list(uncommitted(wanted, catalog, git)):
         remark = f"not as committed: {some_of(differing)}"
         reason = f"{reason} ({remark})" if reason else remark
-        workspace.warn(f"Commit {git.commit[:12]} differs in {some_of(differing)}. Any record of this run says so.")
+        session.warn(f"Commit {git.commit[:12]} differs in {some_of(differing)}. Any record of this run says so.")
     return replace(mover, reason=reason, commit=lambda: git.commit)
 
 
@@ -161,7 +148,7 @@ def _summary(applied: Applied, dry_run: bool) -> str:
 
 
 def _markdown(moves: Sequence[Moved], problems: Sequence[CatalogError], summary: str, dry_run: bool) -> str:
-    """Users' text is only ever code in it, so it can hold no link, image, mention or markup."""
+    """Returns the outcome as Markdown. Users' text is set as code, so it can add no link, image, mention or markup."""
     blocks = [f"**{summary}**"]
     for problem in problems:
         kind = "Waiting" if isinstance(problem, Waiting) else "Blocked"
@@ -169,7 +156,7 @@ def _markdown(moves: Sequence[Moved], problems: Sequence[CatalogError], summary:
         lines += [f"  - {code(cause)}" for cause in problem.message.split("; ")]
         lines += [f"  - Next: {code(step)}" for step in re.split(r"(?<=\.) (?=Run `)", problem.hint or "") if step]
         blocks.append("\n".join(lines))
-    groups = alike(moves, lambda move: str(move.ref), lambda move: _item(move, dry_run))
+    groups = group_by_result(moves, lambda move: str(move.ref), lambda move: _item(move, dry_run))
     for name, move in sorted(groups, key=lambda group: not (group[1].changed or group[1].problem)):
         blocks.append(f"- {code(name)}: {_item(move, dry_run)}")
     room = _LONGEST_MARKDOWN
@@ -186,7 +173,6 @@ def _item(move: Moved, dry_run: bool) -> str:
         code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
     )
     if move.changed:
-        return f"**{'would move' if dry_run else 'moved'}** {before} → {after}" + (
-            f" ({move.note})" if move.note else ""
-        )
+        moved = f"**{'would move' if dry_run else 'moved'}** {before} → {after}"
+        return f"{moved} ({move.note})" if move.note else moved
     return f"{after} ({move.note})" if move.note else f"{after}, unchanged"

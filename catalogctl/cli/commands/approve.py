@@ -3,30 +3,22 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.changes import ChangeDocument, change_documents, show_diff
-from catalogctl.cli.options import (
-    Directory,
-    DryRun,
-    IdentityToken,
-    Json,
-    Key,
-    Keyless,
-    Reason,
-    Registry,
-    SigstoreConfig,
-    Trust,
-)
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, some_of
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import DryRun, Reason, SigningOptions, StoreOptions
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
+from catalogctl.cli.views.diffs import show_diff
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.fetch.resolve import resolve
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
+from catalogctl.model.text import some_of
 from catalogctl.publish.approve import approve, replaced_by_promotion
+from catalogctl.session.diffs import ChangeDocument, change_documents
+from catalogctl.session.documents import JsonDocument
 
 
-class ComparisonDocument(Document):
+class ComparisonDocument(JsonDocument):
     label: str
     scopes: list[str]
     bundle_digest: str | None
@@ -35,7 +27,7 @@ class ComparisonDocument(Document):
     needs: str
 
 
-class Output(Document):
+class ApproveOutput(JsonDocument):
     ref: str
     bundle_digest: str
     role: str
@@ -43,36 +35,31 @@ class Output(Document):
     signer: str | None
     statement_digest: str | None
     changed: bool
-    # One for each bundle that the label holds now.
+    # There is one for each bundle that the label holds now.
     diffs: list[ComparisonDocument]
     dry_run: bool
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that holds it.")],
     role: Annotated[str, typer.Option("--role", metavar="ROLE", help="The role that you approve in.")],
     label: Annotated[str, typer.Option("--for", metavar="LABEL", help="The label that it may go to.")],
     reason: Reason = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask after the diff.")] = False,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ApproveOutput]:
     """The diff is between the published bundle and what the label holds now. The approval serves every cell, and is
     also this role's review of the bundle's tools.
 
     Example:
       catalogctl approve support-agent:staging --role security --for production
     """
-    workspace = Workspace(ctx)
-    parsed, mover = workspace.ref(ref), workspace.mover
+    session = invocation.open_session(locations, signing)
+    parsed = session.ref(ref)
+    mover = session.mover(dry_run=dry_run, reason=reason)
     mover.reader.policy.gates(parsed.product, label)
     bundle = resolve(mover.reader, parsed).bundle
     mover.party(bundle.product, role)
@@ -84,13 +71,12 @@ def command(
     def show_diffs(out: Terminal) -> None:
         for old, diff in diffs:
             holds = short(old.bundle.digest) if old.bundle else "nothing"
-            out.line(
-                (f"Against {old.label}, which has {holds}" + f" in {some_of(old.scopes)}" * bool(old.scopes), "bold")
-            )
+            where = f" in {some_of(old.scopes)}" if old.scopes else ""
+            out.line((f"Against {old.label}, which has {holds}{where}", "bold"))
             show_diff(out, diff)
             out.line()
 
-    asks = not (yes or dry_run or as_json) and sys.stdin.isatty() and sys.stdout.isatty()
+    asks = not (yes or dry_run or invocation.as_json) and sys.stdin.isatty() and sys.stdout.isatty()
     if asks:
         show_diffs(Terminal(sys.stdout))
         if not typer.confirm(f"Approve {short(bundle.digest)} for {label}?"):
@@ -107,19 +93,24 @@ def command(
 
     documents = [
         ComparisonDocument(
-            old.label,
-            old.scopes,
-            old.bundle.digest if old.bundle else None,
-            change_documents(diff),
-            diff.breaking,
-            diff.needs,
+            label=old.label,
+            scopes=old.scopes,
+            bundle_digest=old.bundle.digest if old.bundle else None,
+            changes=change_documents(diff),
+            breaking=diff.breaking,
+            needs=diff.needs,
         )
         for old, diff in diffs
     ]
-    signer = str(approval.approver) if approval.approver.names else None
-    return Report(
-        Output(
-            name, bundle.digest, role, label, signer, approval.statement_digest, approval.changed, documents, dry_run
-        ),
-        show,
+    output = ApproveOutput(
+        ref=name,
+        bundle_digest=bundle.digest,
+        role=role,
+        label=label,
+        signer=str(approval.approver) if approval.approver.names else None,
+        statement_digest=approval.statement_digest,
+        changed=approval.changed,
+        diffs=documents,
+        dry_run=dry_run,
     )
+    return Report(output, show)

@@ -3,25 +3,17 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import (
-    Directory,
-    DryRun,
-    IdentityToken,
-    Json,
-    Key,
-    Keyless,
-    Registry,
-    SigstoreConfig,
-    Trust,
-)
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal, counted
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import DryRun, SigningOptions, StoreOptions
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal
 from catalogctl.fetch.resolve import resolve
 from catalogctl.model.refs import DigestRef
+from catalogctl.model.text import counted
 from catalogctl.publish.attest import attest, dataset_of
 from catalogctl.publish.evals.results import read_run
 from catalogctl.publish.evals.run import Outcome, tally
+from catalogctl.session.documents import JsonDocument
 
 _NOT_PASSED: dict[Outcome, str] = {
     "failed": "failed",
@@ -33,7 +25,7 @@ _NOT_PASSED: dict[Outcome, str] = {
 }
 
 
-class Counts(Document):
+class Counts(JsonDocument):
     """The keys from `passed` to `missing` add up to `total`. The last two count rows that are not in it."""
 
     total: int
@@ -48,13 +40,13 @@ class Counts(Document):
     repeated: int
 
 
-class GateDocument(Document):
+class GateDocument(JsonDocument):
     label: str
     min_score: float
     opens: bool
 
 
-class Output(Document):
+class AttestOutput(JsonDocument):
     ref: str
     bundle_digest: str
     passed: bool
@@ -64,7 +56,7 @@ class Output(Document):
     stamped: bool
     dataset: str | None
     result_digest: str
-    # Null in a dry run that would sign.
+    # This is null in a dry run that would sign.
     statement_digest: str | None
     secrets_masked: int
     gates: list[GateDocument]
@@ -73,61 +65,55 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
     result: Annotated[Path, typer.Option("--eval", metavar="FILE", help="promptfoo's JSON, or JUnit XML.")],
     unstamped: Annotated[bool, typer.Option("--unstamped", help="Vouch for a result that names no bundle.")] = False,
     dataset: Annotated[
         str | None, typer.Option(metavar="REV", help="The dataset's revision; else the bundle's evalDataset.")
     ] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[AttestOutput]:
     """The result must name the bundle's digest. A run with failures is attested as it is, and the gates judge it.
 
     Example:
       catalogctl attest support-agent-us-east --eval results.json --key keys/evals.key
     """
-    workspace = Workspace(ctx)
-    [file] = workspace.paths([result])
-    signer, reader = workspace.signer, workspace.reader
+    session = invocation.open_session(locations, signing)
+    file = session.path(result)
+    signer, reader = session.require_signer(dry_run=dry_run), session.reader
     run = read_run(file)
-    bundle = resolve(reader, workspace.ref(ref)).bundle
+    bundle = resolve(reader, session.ref(ref)).bundle
     cases = tally(run, bundle, str(file), allow_unstamped=unstamped)
     attested = attest(reader, signer, bundle, run, cases, dataset_of(bundle, dataset), dry_run=dry_run)
-    said = attested.predicate
+    predicate = attested.predicate
     if cases.ignored:
-        workspace.warn(f"Not counted: {counted(cases.ignored, 'row')} of providers that do not name the bundle.")
+        session.warn(f"Not counted: {counted(cases.ignored, 'row')} of providers that do not name the bundle.")
     if cases.repeated:
-        workspace.warn(f"Not counted: {counted(cases.repeated, 'passing row')} of cases that have another row.")
+        session.warn(f"Not counted: {counted(cases.repeated, 'passing row')} of cases that have another row.")
     needed = {label: reader.policy.gates(bundle.product, label).min_score for label in reader.policy.labels}
-    output = Output(
+    output = AttestOutput(
         ref=str(DigestRef(bundle.product, bundle.digest)),
         bundle_digest=bundle.digest,
-        passed=said.passed == said.total,
-        score=said.score,
+        passed=predicate.passed == predicate.total,
+        score=predicate.score,
         counts=Counts(
-            total=said.total,
-            passed=said.passed,
+            total=predicate.total,
+            passed=predicate.passed,
             ignored=cases.ignored,
             repeated=cases.repeated,
             **{str(outcome): cases.counts[outcome] for outcome in _NOT_PASSED},
         ),
-        format=said.format,
-        stamped=said.stamped,
-        dataset=said.dataset,
-        result_digest=said.result,
+        format=predicate.format,
+        stamped=predicate.stamped,
+        dataset=predicate.dataset,
+        result_digest=predicate.result,
         statement_digest=attested.statement_digest,
         secrets_masked=run.masked,
         gates=[
-            GateDocument(label, least, said.score > 0 and said.score >= least)
+            GateDocument(label, least, predicate.score > 0 and predicate.score >= least)
             for label, least in needed.items()
             if least is not None
         ],
@@ -138,13 +124,13 @@ def command(
     def show(out: Terminal) -> None:
         verb = "already attested" if not attested.changed else "would attest" if dry_run else "attested"
         out.line(OK if attested.changed else UNCHANGED, " ", (verb, "dim"), " ", output.ref)
-        out.line("  ", (f"{said.passed:,} of {counted(said.total, 'case')} passed", "bold"))
+        out.line("  ", (f"{predicate.passed:,} of {counted(predicate.total, 'case')} passed", "bold"))
         for outcome, words in _NOT_PASSED.items():
             if count := cases.counts[outcome]:
                 out.line(f"  {count:,} {words}")
         facts = {
-            "dataset": said.dataset,
-            "stamp": None if said.stamped else "none; the evaluator vouches for the bundle",
+            "dataset": predicate.dataset,
+            "stamp": None if predicate.stamped else "none; the evaluator vouches for the bundle",
             "masked": run.masked and f"{counted(run.masked, 'value')} that may be secret",
             "statement": attested.statement_digest,
         }

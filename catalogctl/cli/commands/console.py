@@ -9,35 +9,30 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
-    Directory,
-    IdentityToken,
-    InCluster,
-    Json,
-    Key,
-    Keyless,
-    Kubeconfig,
-    KubeContext,
     Products,
-    Registry,
-    SigstoreConfig,
-    Trust,
-    Workers,
+    SigningOptions,
+    StoreOptions,
+    WorkerOptions,
 )
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.report import Report
 from catalogctl.cli.services import log_to_stderr
 from catalogctl.cli.terminal import OK, Terminal
-from catalogctl.cli.workspace import Workspace
+from catalogctl.session.documents import JsonDocument
 
 
-class Output(Document):
-    # Without the token.
+class ConsoleOutput(JsonDocument):
+    # The URL leaves out the token.
     url: str
     read_only: bool
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
+    workers: WorkerOptions,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="On loopback. Port 0 is any.")] = "127.0.0.1:0",
     endpoint: Annotated[
         str | None, typer.Option(metavar="URL", help="An OpenAI-compatible API, for the playground.")
@@ -45,56 +40,43 @@ def command(
     no_browser: Annotated[bool, typer.Option("--no-browser", help="Only print the link.")] = False,
     read_only: Annotated[bool, typer.Option("--read-only", help="Load no key, and change nothing.")] = False,
     products: Products = None,
-    workers: Workers = None,
-    cluster: InCluster = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ConsoleOutput]:
     """It signs with your key, through the same lint and gates as the commands. With no key it is read-only. Whoever
     has the printed link can act as you until it stops.
 
     Example:
       catalogctl console --key keys/operator.key --endpoint http://127.0.0.1:8000/v1
     """
+    from catalogctl.server.console.context import ConsoleConfig
     from catalogctl.server.console.endpoint import Endpoint
     from catalogctl.server.console.routes import answer
     from catalogctl.server.console.server import Server, loopback_address
-    from catalogctl.server.console.visit import Launch
 
-    workspace, address = Workspace(ctx), loopback_address(listen)
+    session, address = invocation.open_session(locations, signing, workers), loopback_address(listen)
     if endpoint:
         Endpoint(endpoint)
-    # As in a dry run, a missing key is no error. Anything else that is wrong shows now, and not in the page.
-    workspace.dry_run = True
-    _ = workspace.reader, workspace.fleet
-    signer = None if read_only else workspace.signer
-    who = f"signs as {workspace.policy.party(signer.principal)}" if signer else "is read-only"
-    launch = Launch(workspace, signer, endpoint, products or [])
+    # The policy, store and workers are opened now, so that a mistake shows in the terminal and not in the page.
+    _ = session.reader, session.fleet
+    signer = None if read_only else session.signer
+    who = f"signs as {session.policy.party(signer.principal)}" if signer else "is read-only"
+    launch = ConsoleConfig(session, signer, endpoint, products or [])
 
     with Server(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            stream = sys.stderr if as_json else sys.stdout
+            stream = sys.stderr if invocation.as_json else sys.stdout
             Terminal(stream).line(f"The console {who}. Ctrl-C stops it.")
             print(server.link, file=stream, flush=True)
             if not no_browser:
                 _open_browser(server.link, Path(private, "console.html"))
             server.serve_forever()
         signal.signal(signal.SIGTERM, before)
-    return Report(Output(server.origin, signer is None), lambda out: out.line(OK, " Stopped."))
+    return Report(ConsoleOutput(server.origin, signer is None), lambda out: out.line(OK, " Stopped."))
 
 
 def _open_browser(link: str, page: Path) -> None:
-    """Through a private file, as other users can read a browser's arguments."""
+    """Opens the link through a private file, as other users can read a browser's arguments."""
     import webbrowser
 
     page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')

@@ -4,22 +4,24 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, Json, Registry
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import ServiceOptions
+from catalogctl.cli.report import Report
 from catalogctl.cli.services import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
-from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import UsageError
 from catalogctl.model.extras import missing_extra
+from catalogctl.session.documents import JsonDocument
 
 
-class Output(Document):
+class ControllerOutput(JsonDocument):
     webhook_url: str
     metrics_url: str
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: ServiceOptions,
     kubeconfig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cluster; else the pod's service account.")
     ] = None,
@@ -38,13 +40,7 @@ def command(
     worker_token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The token that the workers' `serve` asks for.")
     ] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Annotated[
-        Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy. It must be named.")
-    ] = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ControllerOutput]:
     """It serves every namespace that has the label catalog.corp/product. Several replicas may run at once.
 
     Example:
@@ -53,7 +49,7 @@ def command(
     from catalogctl.cluster.labels import Labels
     from catalogctl.server.api.access import Address, is_loopback
 
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     try:
         from catalogctl.cluster.controller import Controller
         from catalogctl.cluster.drift.asking import checked_token
@@ -63,18 +59,22 @@ def command(
         raise missing_extra("cluster", "the controller") from None
 
     address, metrics_address = Address.parse(listen), Address.parse(metrics_listen)
-    trust = named_policy(trust, ttl)
+    trust = named_policy(locations.trust, ttl)
     if bool(tls_cert) != bool(tls_key):
         raise UsageError("--tls-cert and --tls-key go together", hint="Give both.")
     if not tls_cert and not is_loopback(address.host):
         raise UsageError(f"{address} is not on loopback, so it needs TLS", hint="Give --tls-cert and --tls-key.")
     token = checked_token(worker_token_file.read_text("utf-8-sig", "replace").strip() if worker_token_file else None)
     certificate = Certificate(tls_cert, tls_key) if tls_cert and tls_key else None
-    labels = Labels(workspace.store, trust, workspace.memory, workspace.reader.settle)
+    labels = Labels(session.store, trust, session.memory, session.reader.settle)
     client = connect(kubeconfig, context)
 
     def announce(webhook: str, metrics: str) -> None:
-        print(f"Listening on {webhook}\nMetrics on {metrics}", file=sys.stderr if as_json else sys.stdout, flush=True)
+        print(
+            f"Listening on {webhook}\nMetrics on {metrics}",
+            file=sys.stderr if invocation.as_json else sys.stdout,
+            flush=True,
+        )
 
     log_to_stderr()
     controller = Controller(client, labels, ttl, token)
@@ -82,4 +82,4 @@ def command(
         urls = serve(controller, address, metrics_address, certificate, announce)
     finally:
         controller.stop()
-    return Report(Output(*urls), lambda out: out.line(OK, " Stopped."))
+    return Report(ControllerOutput(*urls), lambda out: out.line(OK, " Stopped."))

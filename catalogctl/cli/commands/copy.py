@@ -4,16 +4,18 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, DryRun, Json, Products, Registry, Trust
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import DryRun, Products, StoreOptions
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import NotFound
+from catalogctl.model.text import counted
 from catalogctl.publish.copy.mirror import copy
+from catalogctl.session.documents import JsonDocument
 from catalogctl.store.open import open_store
 
 
-class LabelDocument(Document):
+class CopiedLabelDocument(JsonDocument):
     ref: str
     # The newest record.
     seq: int
@@ -21,13 +23,13 @@ class LabelDocument(Document):
     records_copied: int
 
 
-class ProductDocument(Document):
+class ProductDocument(JsonDocument):
     product: str
-    labels: list[LabelDocument]
+    labels: list[CopiedLabelDocument]
     artifacts_copied: int
 
 
-class Output(Document):
+class CopyOutput(JsonDocument):
     source: str
     destination: str
     products: list[ProductDocument]
@@ -35,26 +37,23 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     to: Annotated[str, typer.Option(metavar="REGISTRY", help="The mirror: a directory or HOST/PREFIX.")],
     products: Products = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[CopyOutput]:
     """It needs no key, sends only what the mirror lacks, and is safe to stop at any moment. A mirror that has forked or
     is ahead is refused.
 
     Example:
       catalogctl copy --to ./audit --product support-agent
     """
-    workspace = Workspace(ctx)
-    reader = workspace.reader
+    session = invocation.open_session(locations)
+    reader = session.reader
     with closing(open_store(to, base=Path.cwd())) as mirror:
-        workspace.progress(f"Copying to {mirror.location}")
-        results = copy(reader, mirror, workspace.products(products), dry_run=dry_run)
+        invocation.show_progress(f"Copying to {mirror.location}")
+        results = copy(reader, mirror, session.products(products), dry_run=dry_run)
     copied = [result for result in results if not result.empty]
     absent = ", ".join(result.product for result in results if result.empty)
     error = None
@@ -62,7 +61,7 @@ def command(
         cause = f"nothing of {absent} is published" if absent else "nothing is published"
         error = NotFound(cause, place=reader.store.location, hint="See `catalogctl list` for what is.")
     elif absent:
-        workspace.warn(f"The source has nothing of {absent}.")
+        session.warn(f"The source has nothing of {absent}.")
 
     def show(out: Terminal) -> None:
         verb = "would copy" if dry_run else "copied"
@@ -80,9 +79,9 @@ def command(
     documents = [
         ProductDocument(
             result.product,
-            [LabelDocument(str(each.ref), each.seq, each.digest, each.records) for each in result.labels],
+            [CopiedLabelDocument(str(each.ref), each.seq, each.digest, each.records) for each in result.labels],
             result.artifacts,
         )
         for result in copied
     ]
-    return Report(Output(reader.store.location, mirror.location, documents, dry_run), show, error)
+    return Report(CopyOutput(reader.store.location, mirror.location, documents, dry_run), show, error)

@@ -4,28 +4,30 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.changes import DiffDocument, diff_document, diff_markdown, show_diff
-from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.terminal import Terminal, counted
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.terminal import Terminal
+from catalogctl.cli.views.diffs import diff_markdown, show_diff
 from catalogctl.diff.files import file_side, schema_uses
 from catalogctl.diff.sides import Side, diff_sides
 from catalogctl.diff.since import diff_since
 from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
+from catalogctl.model.text import counted
 from catalogctl.model.validation import suggestion
+from catalogctl.session.diffs import DiffDocument, diff_document
+from catalogctl.session.session import Session
 from catalogctl.source.kinds import KINDS
-
-Output = DiffDocument
 
 _FAILING_CLASSES = ("breaking", "privilege")
 _FORMATS = ("text", "markdown")
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="A B", help="Files, bundle ids, digests or labels. With --base, any paths to keep to."),
@@ -36,18 +38,14 @@ def command(
         list[str] | None, typer.Option(metavar="CLASS", help="Exit 1 on `breaking` or `privilege`. May be repeated.")
     ] = None,
     format: Annotated[str | None, typer.Option(metavar="F", help="`text`, or `markdown` for a pull request.")] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[DiffDocument]:
     """A is the old side and B the new. Each change is breaking, privilege, compatible or wording.
 
     Example:
       catalogctl diff support-agent/us-east:production support-agent-us-east
       catalogctl diff --base origin/main --fail-on breaking --format markdown
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     failing = list(dict.fromkeys(name.strip() for written in fail_on or () for name in written.split(",")))
     for option, values, known in (
         ("--fail-on", failing, _FAILING_CLASSES),
@@ -61,14 +59,14 @@ def command(
     names = names or []
     if "" in names:
         raise UsageError("an argument is empty", hint="Give it a value. In a script, a variable may be unset.")
-    workspace.progress("Comparing")
+    invocation.show_progress("Comparing")
     if base is not None:
         diff = diff_since(
-            workspace.require_catalog(), base, workspace.paths(list(map(Path, names))), kind, workspace.warn
+            session.require_catalog(), base, [session.path(Path(name)) for name in names], kind, session.warn
         )
     elif len(names) == 2:
-        old, new = (_side(workspace, name, kind) for name in names)
-        diff = diff_sides(old, new, kind, schema_uses(workspace.catalog, new, old))
+        old, new = (_side(session, name, kind) for name in names)
+        diff = diff_sides(old, new, kind, schema_uses(session.catalog, new, old))
     else:
         raise UsageError("there are not two things to compare", hint="Write `diff OLD NEW`, or `diff --base REV`.")
 
@@ -84,24 +82,18 @@ def command(
     return Report(diff_document(diff), show, error)
 
 
-def _side(workspace: Workspace, name: str, kind: str | None) -> Side:
-    (path,) = workspace.paths([Path(name)])
+def _side(session: Session, name: str, kind: str | None) -> Side:
+    path = session.path(Path(name))
     if os.path.isdir(path) and os.path.lexists(path / "SKILL.md"):  # noqa: PTH112
         path /= "SKILL.md"
     if os.path.lexists(path) and not os.path.isdir(path):  # noqa: PTH112
-        return file_side(workspace.catalog, name, path, kind)
-    is_draft = workspace.catalog and name in workspace.catalog.loader.ids("bundle")
+        return file_side(session.catalog, name, path, kind)
+    is_draft = session.catalog and name in session.catalog.loader.ids("bundle")
     if not is_draft and os.path.lexists(path):
         raise UsageError("this is a folder", place=name, hint="Name a file, or use --base REV with the folder.")
     if not is_draft and not {":", "@"} & set(name) and any(each.suffix(f"/{name}") for each in KINDS.values()):
         raise NotFound("there is no such file", place=name, hint="Check the path.")
     ref = parse_ref(name)
     if isinstance(ref, DraftRef):
-        return Side.of(name, workspace.require_catalog(f", so {name!r} cannot be a bundle's id").bundle_file(ref.id))
-
-    from catalogctl.fetch.resolve import resolve
-
-    resolution = resolve(workspace.reader, ref)
-    for note in resolution.notes:
-        workspace.warn(note)
-    return Side(name, resolution.bundle)
+        return Side.of(name, session.catalog_for_id(name).bundle_file(ref.id))
+    return Side(name, session.published_bundle(ref))

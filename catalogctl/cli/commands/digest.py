@@ -4,27 +4,29 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, Json, Quiet
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import CatalogOptions, Quiet
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.cli.workspace import Workspace
-from catalogctl.source.catalog import Catalog
+from catalogctl.session.documents import JsonDocument
+from catalogctl.session.session import Session
 from catalogctl.source.objects import SourceObject, digest_objects
 
 
-class ObjectDocument(Document):
+class ObjectDocument(JsonDocument):
     kind: str
     id: str
     path: str
     digest: str
 
 
-class Output(Document):
+class DigestOutput(JsonDocument):
     objects: list[ObjectDocument]
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: CatalogOptions,
     paths: Annotated[
         list[Path] | None, typer.Argument(metavar="PATH", help="Or a bundle's id; else the whole catalog.")
     ] = None,
@@ -33,32 +35,32 @@ def command(
         Path | None, typer.Option(metavar="DIR", help="A folder of model weights, for a bundle's weightDigest.")
     ] = None,
     quiet: Quiet = False,
-    directory: Directory = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[DigestOutput]:
     """These are the digests that a registry will show. Nothing is linted.
 
     Example:
       catalogctl digest prompts/support.md
       catalogctl digest support-agent-us-east --quiet
     """
-    workspace = Workspace(ctx)
-    files = [_file_of(workspace.catalog, *pair) for pair in zip(paths or (), workspace.paths(paths), strict=True)]
-    objects = digest_objects(workspace.catalog, files, kind) if paths or kind or not weights else []
+    session = invocation.open_session(locations)
+    files = [_file_of(session, path) for path in paths or ()]
+    objects = digest_objects(session.catalog, files, kind) if paths or kind or not weights else []
     if weights:
         from catalogctl.fetch.weights import weights_digest
 
-        workspace.progress(f"Hashing {weights}")
-        objects.append(SourceObject("weights", weights.resolve().name, str(weights), weights_digest(weights)))
+        invocation.show_progress(f"Hashing {weights}")
+        digest = weights_digest(weights)
+        objects.append(SourceObject("weights", weights.resolve().name, str(weights), digest))
 
     def show(out: Terminal) -> None:
         out.table([(item.digest,) if quiet else (item.digest, (item.kind, "dim"), item.path) for item in objects])
 
-    return Report(Output([ObjectDocument(item.kind, item.id, item.path, item.digest) for item in objects]), show)
+    return Report(DigestOutput([ObjectDocument(item.kind, item.id, item.path, item.digest) for item in objects]), show)
 
 
-def _file_of(catalog: Catalog | None, given: Path, path: Path) -> Path:
-    """A file or folder of that name comes before a bundle's id."""
+def _file_of(session: Session, given: Path) -> Path:
+    """Returns the file or folder of that name, or if there is none the file of the bundle with that id."""
+    catalog, path = session.catalog, session.path(given)
     if catalog and not os.path.lexists(path) and given.as_posix() in catalog.loader.ids("bundle"):
         return catalog.root / catalog.bundle_file(given.as_posix()).path
     return path

@@ -5,17 +5,19 @@ from typing import Annotated
 import typer
 
 from catalogctl.audit.status.values import WorkerStatus
-from catalogctl.cli.options import Directory, InCluster, Json, Kubeconfig, KubeContext, Registry, Trust, Workers
-from catalogctl.cli.report import Document, Failure, Report
-from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
-from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions, WorkerOptions, label_ref
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cluster.drift.compare import CellDrift, State, WorkerDrift
 from catalogctl.cluster.drift.survey import Survey, survey
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
+from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import field
+from catalogctl.session.documents import Failure, JsonDocument
 
 _MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5
@@ -29,10 +31,10 @@ class WorkerDocument(WorkerStatus):
     engine_mismatch: list[str] = field(name="serving_config_mismatch")
 
 
-class CellDocument(Document):
+class DriftCellDocument(JsonDocument):
     ref: str
     state: State
-    # What the label wants.
+    # The next four say what the label wants.
     bundle_digest: str | None
     canary_digest: str | None
     canary_percent: float | None
@@ -42,27 +44,21 @@ class CellDocument(Document):
     error: Failure | None
 
 
-class Output(Document):
-    cells: list[CellDocument]
-    # Workers, named by URL, that said nothing of any cell.
+class DriftOutput(JsonDocument):
+    cells: list[DriftCellDocument]
+    # These workers were named by URL, and said nothing of any cell.
     silent: list[WorkerDocument]
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    workers: WorkerOptions,
     refs: Annotated[
         list[str] | None,
         typer.Argument(metavar="[REF]...", help="PRODUCT, PRODUCT:LABEL or PRODUCT/CELL:LABEL; else everything."),
     ] = None,
-    workers: Workers = None,
-    cluster: InCluster = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[DriftOutput]:
     """It exits 1 on drift, on a silent worker, or if no worker serves what was asked about. A canary is not drift.
     Workers get the token in CATALOG_SERVE_TOKEN.
 
@@ -70,16 +66,16 @@ def command(
       catalogctl drift --cluster
       catalogctl drift support-agent/us-east:production --worker http://127.0.0.1:8470
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations, workers=workers)
     asked = [LabelRef(ref, PRODUCTION) if is_dns_label(ref) else label_ref(ref) for ref in refs or ()]
-    if (fleet := workspace.fleet) is None:
+    if (fleet := session.fleet) is None:
         raise UsageError("no workers are named", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig.")
     for ref in asked:
-        workspace.policy.gates(ref.product, ref.label)
-    workspace.progress("Asking the workers")
+        session.policy.gates(ref.product, ref.label)
+    invocation.show_progress("Asking the workers")
     labels = {ref.label for ref in asked}
     products = {ref.product for ref in asked} or None
-    found = survey(workspace.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
+    found = survey(session.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
     cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
 
     def show(out: Terminal) -> None:
@@ -89,9 +85,11 @@ def command(
             out.line(_MARKS["unknown"], " ", note)
         states = Counter(cell.state if cell.workers else "with no worker" for cell in cells)
         counts = ", ".join(f"{count:,} {state}" for state, count in sorted(states.items()))
-        out.line((f"{counted(len(cells), 'cell')}{': ' * bool(cells)}{counts}.", "dim"))
+        out.line((f"{counted(len(cells), 'cell')}{': ' if cells else ''}{counts}.", "dim"))
 
-    document = Output([_cell_document(cell) for cell in cells], [WorkerDocument.of(each) for each in found.unplaced])
+    document = DriftOutput(
+        [_cell_document(cell) for cell in cells], [WorkerDocument.of(each) for each in found.unplaced]
+    )
     return Report(document, show, _failure(found, cells, asked))
 
 
@@ -124,17 +122,15 @@ def _failure(found: Survey, cells: Sequence[CellDrift], asked: Sequence[LabelRef
 
 
 def _show_label(out: Terminal, cells: Sequence[CellDrift]) -> None:
-    """Cells that fare alike are shown together, the drifted ones first."""
+    """Shows the cells of one label. Those in the same state are shown together, the drifted ones first."""
     out.line((f"{cells[0].placement.product}:{cells[0].placement.label}", "bold"))
     groups: dict[tuple[object, ...], list[CellDrift]] = {}
     for cell in sorted(cells, key=lambda cell: (cell.state != "drifted", not cell.workers, cell.state != "unknown")):
         verdicts = frozenset((worker.why, worker.bundle_digest, worker.engine_mismatch) for worker in cell.workers)
         groups.setdefault((_wanted(cell), verdicts, str(cell.error)), []).append(cell)
     for group in groups.values():
-        cell, names = (
-            group[0],
-            some_of([each.placement.cell for each in group], 4 if group[0].state == "converged" else 40),
-        )
+        cell = group[0]
+        names = some_of([each.placement.cell for each in group], 4 if cell.state == "converged" else 40)
         workers = [worker for each in group for worker in each.workers]
         running = {worker.name: worker.bundle_digest for worker in workers if worker.bundle_digest}
         counts = [f"{short(digest)} on {count:,}" for digest, count in Counter(running.values()).most_common(3)]
@@ -143,7 +139,9 @@ def _show_label(out: Terminal, cells: Sequence[CellDrift]) -> None:
         out.line("  ", _MARKS[cell.state], " ", (names, "bold"))
         out.line(("      wanted   ", "dim"), _wanted(cell))
         out.line(("      running  ", "dim"), runs)
-        for note in [*([str(cell.error)] if cell.error else []), *_notes(workers)]:
+        if cell.error:
+            out.line("      ", (str(cell.error), "yellow"))
+        for note in _notes(workers):
             out.line("      ", (note, "yellow"))
     out.line()
 
@@ -152,8 +150,11 @@ def _wanted(cell: CellDrift) -> str:
     if (wanted := cell.wanted) is None:
         return "unknown" if cell.error else "nothing"
     parts = [short(wanted.current.bundle.digest) if wanted.current else "nothing"]
-    parts += [f"canary {short(wanted.canary.bundle.digest)} at {wanted.canary_percent:g}%"] if wanted.canary else []
-    return ", ".join(parts + [counted(len(wanted.tenants), "tenant")] * bool(wanted.tenants))
+    if wanted.canary:
+        parts.append(f"canary {short(wanted.canary.bundle.digest)} at {wanted.canary_percent:g}%")
+    if wanted.tenants:
+        parts.append(counted(len(wanted.tenants), "tenant"))
+    return ", ".join(parts)
 
 
 def _notes(workers: Sequence[WorkerDrift]) -> Iterator[str]:
@@ -169,9 +170,9 @@ def _notes(workers: Sequence[WorkerDrift]) -> Iterator[str]:
         yield f"{counted(len(names) - _MOST_NOTES, 'more cause')}; --json lists every worker"
 
 
-def _cell_document(cell: CellDrift) -> CellDocument:
+def _cell_document(cell: CellDrift) -> DriftCellDocument:
     wanted = cell.wanted
-    return CellDocument(
+    return DriftCellDocument(
         ref=str(cell.placement),
         state=cell.state,
         bundle_digest=wanted.current.bundle.digest if wanted and wanted.current else None,

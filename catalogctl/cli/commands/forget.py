@@ -2,40 +2,38 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, DryRun, Json, Registry, Trust
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import DryRun, StoreOptions, label_ref
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
-from catalogctl.cli.workspace import Workspace, label_ref
 from catalogctl.model.names import is_dns_label
+from catalogctl.session.documents import JsonDocument
 
 
-class ForgottenDocument(Document):
+class ForgottenDocument(JsonDocument):
     ref: str
     seq: int
     digest: str
 
 
-class Output(Document):
+class ForgetOutput(JsonDocument):
     forgotten: list[ForgottenDocument]
     dry_run: bool
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or a product for all of its labels.")],
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ForgetOutput]:
     """Readers refuse a label that has gone back in time. Forget one only if you know why it did, such as a registry
     that was restored from a backup.
 
     Example:
       catalogctl forget support-agent:production
     """
-    memory = Workspace(ctx).memory
+    memory = invocation.open_session(locations).memory
     if is_dns_label(ref):
         product, labels = ref, memory.labels(ref)
     else:
@@ -49,4 +47,4 @@ def command(
         if not forgotten:
             out.line(UNCHANGED, f" Nothing is remembered of {ref}.")
 
-    return Report(Output(forgotten, dry_run), show)
+    return Report(ForgetOutput(forgotten, dry_run), show)

@@ -6,15 +6,17 @@ from typing import Annotated, get_args
 
 import typer
 
-from catalogctl.cli.options import Directory, DryRun, Json
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted, some_of
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import CatalogOptions, DryRun
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import SideEffect
 from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.text import counted, some_of
 from catalogctl.model.validation import suggestion
+from catalogctl.session.documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.editor import SCHEMAS_FOLDER, schemas_to_write
 from catalogctl.source.importers.notes import Action
@@ -25,14 +27,14 @@ from catalogctl.util.files import disk_errors
 _HEADINGS: dict[Action, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}
 
 
-class ToolDocument(Document):
+class ToolDocument(JsonDocument):
     name: str
     original_name: str
     path: str
     side_effect: str | None
 
 
-class NoteDocument(Document):
+class NoteDocument(JsonDocument):
     action: Action
     # The file that is written, or the input where the note is about all of it.
     path: str
@@ -40,7 +42,7 @@ class NoteDocument(Document):
     message: str
 
 
-class Output(Document):
+class ImportOutput(JsonDocument):
     files: list[str]
     # Those of `files` that were there already, with the same content.
     unchanged: list[str]
@@ -52,7 +54,8 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: CatalogOptions,
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What to import; - is standard input.")],
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The id to write; else the file's or prompt's name.")
@@ -75,9 +78,7 @@ def command(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that have other content.")] = False,
     dry_run: DryRun = False,
-    directory: Directory = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ImportOutput]:
     """It reads OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, a model's generation_config.json, and
     Langfuse and MLflow prompts. Without --side-effect, lint refuses the tools until you have classed each one.
 
@@ -85,28 +86,28 @@ def command(
       catalogctl import openapi.yaml --id billing --only 'GET /invoices*' --side-effect read
       catalogctl import langfuse-prompts.json --bundle
     """
-    workspace = Workspace(ctx)
-    catalog = workspace.require_catalog()
+    session = invocation.open_session(locations)
+    catalog = session.require_catalog()
     if side_effect is not None and side_effect not in get_args(SideEffect):
         raise UsageError(f"{shown(side_effect)} is not a side effect", hint="Use read, write, money or admin.")
     if default_model and not bundle:
         raise UsageError("--default-model is for bundles", hint="Add --bundle.")
     model = _default_model(catalog, default_model) if bundle else None
-    inputs = [_input(path, found) for path, found in dict(zip(paths, workspace.paths(paths), strict=True)).items()]
-    workspace.progress("Importing")
+    inputs = [_input(path, session.path(path)) for path in dict.fromkeys(paths)]
+    invocation.show_progress("Importing")
     plan = plan_import(inputs, Choices(id, side_effect, egress, only or (), skip or (), label, bundle, model))
     changed = changed_files(catalog, plan.files.values(), force)
     schemas = schemas_to_write(catalog.root, plan.schemas)
     written = {file.path: file.text for file in changed}
     if not dry_run:
         write_files(catalog, schemas | written)
-    output = Output(
-        list(plan.files),
-        [path for path in plan.files if path not in written],
-        list(schemas),
-        [ToolDocument(*tool, side_effect) for tool in plan.tools],
-        [NoteDocument(note.action, path, note.subject or None, note.message) for path, note in plan.notes],
-        dry_run,
+    output = ImportOutput(
+        files=list(plan.files),
+        unchanged=[path for path in plan.files if path not in written],
+        schemas=list(schemas),
+        tools=[ToolDocument(*tool, side_effect) for tool in plan.tools],
+        notes=[NoteDocument(note.action, path, note.subject or None, note.message) for path, note in plan.notes],
+        dry_run=dry_run,
     )
     return Report(output, lambda out: _show(out, output))
 
@@ -134,7 +135,7 @@ def _default_model(catalog: Catalog, named: str | None) -> str | None:
     return named or ("default" if "default" in models else None)
 
 
-def _show(out: Terminal, output: Output) -> None:
+def _show(out: Terminal, output: ImportOutput) -> None:
     counts, unchanged = Counter(tool.path for tool in output.tools), set(output.unchanged)
     for path in output.files:
         tools = f" ({counted(counts[path], 'tool')})" if path in counts else ""

@@ -5,16 +5,16 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import DryRun, Json
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.options import DryRun
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
-from catalogctl.cli.workspace import Workspace
 from catalogctl.publish.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
+from catalogctl.session.documents import JsonDocument
 from catalogctl.source.editor import SCHEMAS_FOLDER
 from catalogctl.source.settings import SETTINGS_FILE
 
 
-class Output(Document):
+class InitOutput(JsonDocument):
     catalog: str
     product: str
     files: list[str]
@@ -22,7 +22,6 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where. It is made if it is not there.")] = Path(),
     model: Annotated[
         str, typer.Option(metavar="PROVIDER/NAME", help="The hosted model to start with.")
@@ -31,15 +30,13 @@ def command(
         bool, typer.Option("--team", help="A key for each role, and gates that no one key passes.")
     ] = False,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[InitOutput]:
     """Only you can read the private key, and Git ignores it. Its password is COSIGN_PASSWORD, or empty.
     A catalog that has no policy gets only the key and the policy.
 
     Example:
       catalogctl init my-catalog --model openai/gpt-4.1-2025-04-14
     """
-    Workspace(ctx)
     scaffold = plan_scaffold(folder, model, team=team)
     if not dry_run:
         write_scaffold(scaffold, os.environ.get("COSIGN_PASSWORD", ""))
@@ -47,8 +44,8 @@ def command(
 
     def show(out: Terminal) -> None:
         made = "a catalog" if SETTINGS_FILE in files else "a policy"
-        out.line(OK, f" {'Would make' if dry_run else 'Made'} {made} in ", (str(folder.resolve()), "bold"))
-        remarks = {name: "private: Git ignores it" * name.endswith(".key") for name in files}
+        out.line(OK, f" {'Would make' if dry_run else 'Made'} {made} in ", (os.path.realpath(folder), "bold"))
+        remarks = {name: "private: Git ignores it" if name.endswith(".key") else "" for name in files}
         sources = {name: remark for name, remark in remarks.items() if not name.startswith(f"{SCHEMAS_FOLDER}/")}
         if sources != remarks:
             sources[f"{SCHEMAS_FOLDER}/"] = "for your editor"
@@ -60,4 +57,4 @@ def command(
         else:
             out.line("Read trust.yaml, then: ", (f"{enter}catalogctl status", "cyan"))
 
-    return Report(Output(str(folder.resolve()), PRODUCT, files, dry_run), show)
+    return Report(InitOutput(os.path.realpath(folder), PRODUCT, files, dry_run), show)

@@ -4,14 +4,15 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, DryRun, Json
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import CatalogOptions, DryRun
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
-from catalogctl.cli.workspace import Workspace
 from catalogctl.publish.keygen import key_files, write_key_pair
+from catalogctl.session.documents import JsonDocument
 
 
-class Output(Document):
+class KeygenOutput(JsonDocument):
     name: str
     private_key: str
     public_key: str
@@ -20,21 +21,20 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: CatalogOptions,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The files are NAME.key and NAME.pub.")],
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where; else the catalog's keys/, or here.")
     ] = None,
-    directory: Directory = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[KeygenOutput]:
     """Only you can read the private key, and Git ignores it. Its password is COSIGN_PASSWORD, or empty.
 
     Example:
       COSIGN_PASSWORD=... catalogctl keygen security-lead
     """
-    catalog = Workspace(ctx).catalog
+    catalog = invocation.open_session(locations).catalog
     folder = output or (Path(os.path.relpath(catalog.root / "keys")) if catalog else Path())
     files, password = key_files(folder, name), os.environ.get("COSIGN_PASSWORD", "")
     if not dry_run:
@@ -46,4 +46,4 @@ def command(
         public = os.path.relpath(files.public, catalog.root) if catalog else files.public
         out.line("Add it to `signers` in the policy, and to a role: ", (f"{name}: {{key: {public}}}", "cyan"))
 
-    return Report(Output(name, str(files.private), str(files.public), bool(password), dry_run), show)
+    return Report(KeygenOutput(name, str(files.private), str(files.public), bool(password), dry_run), show)

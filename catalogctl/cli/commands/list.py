@@ -2,19 +2,21 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, Json, Registry, Trust
-from catalogctl.cli.report import Document, Failure, Report
-from catalogctl.cli.scopes import alike
-from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
+from catalogctl.cli.views.grouping import group_by_result
 from catalogctl.fetch.listing import Listing, list_published
 from catalogctl.fetch.verify import Result
 from catalogctl.model.digests import short
+from catalogctl.model.text import counted
+from catalogctl.session.documents import Failure, JsonDocument
 
 _MAX_UNLABELLED_SHOWN = 5
 
 
-class LabelDocument(Document):
+class ListedLabelDocument(JsonDocument):
     ref: str
     ok: bool
     bundle_digest: str | None
@@ -23,55 +25,61 @@ class LabelDocument(Document):
     error: Failure | None
 
 
-class BundleDocument(Document):
+class ListedBundleDocument(JsonDocument):
     product: str
     digest: str
     ref: str
 
 
-class Output(Document):
+class ListOutput(JsonDocument):
     products: list[str]
-    labels: list[LabelDocument]
-    bundles: list[BundleDocument]
+    labels: list[ListedLabelDocument]
+    bundles: list[ListedBundleDocument]
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     products: Annotated[list[str] | None, typer.Argument(metavar="PRODUCT", help="Else all of them.")] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ListOutput]:
     """Each scope is verified, and marked if it fails. Bundles that no label holds are only named.
 
     Example:
       catalogctl list support-agent
     """
-    workspace = Workspace(ctx)
-    workspace.progress("Reading the registry")
-    listings = list_published(workspace.reader, workspace.products(products))
+    session = invocation.open_session(locations)
+    invocation.show_progress("Reading the registry")
+    listings = list_published(session.reader, session.products(products))
 
     def show(out: Terminal) -> None:
         out.table(row for listing in listings for row in _rows(listing))
         if not listings:
             what = f"Nothing of {', '.join(products)}" if products else "Nothing"
-            out.line(f"{what} is published in {workspace.store.location}. Run `catalogctl push`.")
+            out.line(f"{what} is published in {session.store.location}. Run `catalogctl push`.")
 
     labels = [_label(result) for listing in listings for result in listing.scopes]
-    bundles = [BundleDocument(it.product, digest, f"{it.product}@{digest}") for it in listings for digest in it.bundles]
-    return Report(Output([listing.product for listing in listings], labels, bundles), show)
+    bundles = [
+        ListedBundleDocument(it.product, digest, f"{it.product}@{digest}") for it in listings for digest in it.bundles
+    ]
+    return Report(ListOutput([listing.product for listing in listings], labels, bundles), show)
 
 
-def _label(result: Result) -> LabelDocument:
+def _label(result: Result) -> ListedLabelDocument:
     version = result.bundle.spec.catalog_ver if result.bundle and result.ok else None
-    return LabelDocument(result.ref, result.ok, result.bundle_digest, version, result.seq, Failure.of(result.error))
+    return ListedLabelDocument(
+        ref=result.ref,
+        ok=result.ok,
+        bundle_digest=result.bundle_digest,
+        catalog_ver=version,
+        seq=result.seq,
+        error=Failure.of(result.error),
+    )
 
 
 def _rows(listing: Listing) -> list[list[Span]]:
     rows: list[list[Span]] = []
     labels = map(_label, listing.scopes)
-    for name, label in alike(labels, lambda label: label.ref, lambda label: (label.bundle_digest, label.ok)):
+    for name, label in group_by_result(labels, lambda label: label.ref, lambda label: (label.bundle_digest, label.ok)):
         note: Span = (label.error.message, "red") if label.error else (label.catalog_ver or "", "dim")
         rows.append([OK if label.ok else FAILED, (name, "bold"), short(label.bundle_digest or ""), note])
     held = {result.bundle_digest for result in listing.scopes}

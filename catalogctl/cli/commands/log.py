@@ -3,17 +3,19 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import Directory, Json, Registry, Trust
-from catalogctl.cli.report import Document, Failure, Report
-from catalogctl.cli.terminal import Span, Terminal, some_of
-from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions, label_ref
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import Span, Terminal
 from catalogctl.fetch.log import LogEntry, log
 from catalogctl.model.digests import short
 from catalogctl.model.record import Change
+from catalogctl.model.text import some_of
 from catalogctl.model.times import format_instant
+from catalogctl.session.documents import Failure, JsonDocument
 
 
-class ChangeDocument(Document):
+class RecordChangeDocument(JsonDocument):
     scopes: list[str]
     bundle_digest: str | None
     evidence: list[str]
@@ -21,50 +23,47 @@ class ChangeDocument(Document):
     expires: str | None
 
 
-class RecordDocument(Document):
+class RecordDocument(JsonDocument):
     seq: int
     digest: str
     action: str
-    # Null unless all of the record's changes name the same bundle.
+    # This is null unless all of the record's changes name the same bundle.
     bundle_digest: str | None
     signer: str | None
     time: str
     reason: str | None
     commit: str | None
     policy_digest: str
-    changes: list[ChangeDocument]
-    # Why today's policy does not trust the record.
+    changes: list[RecordChangeDocument]
+    # If today's policy does not trust the record, this says why.
     error: Failure | None
 
 
-class Output(Document):
+class LogOutput(JsonDocument):
     records: list[RecordDocument]
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or one of its scopes.")],
     limit: Annotated[int | None, typer.Option("-n", "--limit", metavar="N", min=1, help="Only the newest N.")] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[LogOutput]:
     """Each record's signature is checked, and one that today's policy does not trust is marked.
 
     Example:
       catalogctl log support-agent/us-east:production -n 5
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     label = label_ref(ref)
-    workspace.progress(f"Reading the history of {label}")
-    records = [_document(entry) for entry in islice(log(workspace.reader, label), limit)]
+    invocation.show_progress(f"Reading the history of {label}")
+    records = [_document(entry) for entry in islice(log(session.reader, label), limit)]
 
     def show(out: Terminal) -> None:
         rows = [row for record in records for row in _rows(record)]
         out.table(rows, ("SEQ", "TIME", "ACTION", "BUNDLE", "SCOPES", "SIGNER", "REASON"))
 
-    return Report(Output(records), show)
+    return Report(LogOutput(records), show)
 
 
 def _document(entry: LogEntry) -> RecordDocument:
@@ -73,12 +72,12 @@ def _document(entry: LogEntry) -> RecordDocument:
     for scope, change in sorted(entry.changes.items()):
         scopes_of.setdefault(change, []).append(scope)
     changes = [
-        ChangeDocument(
-            scopes,
-            change.bundle,
-            list(change.evidence),
-            change.canary.percent if change.canary else None,
-            format_instant(change.expires) if change.expires else None,
+        RecordChangeDocument(
+            scopes=scopes,
+            bundle_digest=change.bundle,
+            evidence=list(change.evidence),
+            percent=change.canary.percent if change.canary else None,
+            expires=format_instant(change.expires) if change.expires else None,
         )
         for change, scopes in scopes_of.items()
     ]
@@ -102,7 +101,7 @@ def _rows(record: RecordDocument) -> list[list[Span]]:
     signer: Span = record.signer or ("NOT TRUSTED", "bold red")
     first: list[Span] = [str(record.seq), f"{record.time[:19]}Z", (record.action, style.get(record.action, ""))]
     rows: list[list[Span]] = []
-    for change in record.changes or [ChangeDocument([], None, [], None, None)]:
+    for change in record.changes or [RecordChangeDocument([], None, [], None, None)]:
         bundle = short(change.bundle_digest or "") + (f" at {change.percent:g}%" if change.percent else "")
         moved: list[Span] = [bundle, some_of(change.scopes, 4)]
         rows.append(["", "", "", *moved, "", ""] if rows else [*first, *moved, signer, record.reason or ""])

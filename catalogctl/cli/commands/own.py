@@ -2,29 +2,19 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import (
-    Directory,
-    DryRun,
-    IdentityToken,
-    Json,
-    Key,
-    Keyless,
-    Reason,
-    Registry,
-    SigstoreConfig,
-    Trust,
-)
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import DryRun, Reason, SigningOptions, StoreOptions
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
-from catalogctl.cli.workspace import Workspace
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label, is_id
 from catalogctl.publish.ownership import Owner, own
 from catalogctl.publish.targets import drafts_of
+from catalogctl.session.documents import JsonDocument
 
 
-class Output(Document):
+class OwnOutput(JsonDocument):
     product: str
     definition: str
     owner: str
@@ -34,7 +24,9 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
     product: Annotated[str, typer.Argument(metavar="PRODUCT", help="The product.")],
     definition: Annotated[str, typer.Argument(metavar="KIND/ID", help="Such as toolset/support-tools.")],
     by: Annotated[str, typer.Option("--by", metavar="OWNER", help="operator, which takes a publisher's key; or code.")],
@@ -42,31 +34,24 @@ def command(
         bool, typer.Option("--discard", help="Return it to code, and drop the operators' edits.")
     ] = False,
     reason: Reason = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[OwnOutput]:
     """While operators own a definition, they publish its versions, and `push` keeps theirs. `log PRODUCT:owners` shows
     each step.
 
     Example:
       catalogctl own support-agent toolset/support-tools-v4 --by operator --reason "Support tunes the descriptions"
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations, signing)
     kind, _, id = definition.partition("/")
     if kind not in DEFINITIONS or not is_id(id):
         raise UsageError(f"{definition!r} is not KIND/ID", hint=f"The kinds are {', '.join(DEFINITIONS)}.")
     if by not in ("code", "operator") or (discard and by != "code"):
         raise UsageError("--by is code or operator, and --discard goes with code", hint="Correct the options.")
     owner: Owner = "code" if by == "code" else "operator"
-    drafts = drafts_of(workspace.catalog, dns_label(product, "product")) if workspace.catalog else []
-    handed = own(workspace.mover, dns_label(product, "product"), kind, id, owner, drafts, discard=discard)
+    drafts = drafts_of(session.catalog, dns_label(product, "product")) if session.catalog else []
+    mover = session.mover(dry_run=dry_run, reason=reason)
+    handed = own(mover, dns_label(product, "product"), kind, id, owner, drafts, discard=discard)
 
     def show(out: Terminal) -> None:
         verb = "is still" if not handed.changed else "would be" if dry_run else "is now"
@@ -78,4 +63,4 @@ def command(
             f" of {product} {verb} owned by {owner}{version}",
         )
 
-    return Report(Output(product, definition, owner, handed.version, handed.changed, dry_run), show)
+    return Report(OwnOutput(product, definition, owner, handed.version, handed.changed, dry_run), show)

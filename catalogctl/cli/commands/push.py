@@ -2,38 +2,35 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.findings import FindingDocument, finding_documents, lint_error, show_findings
-from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     AllCells,
     Cells,
-    Directory,
     DryRun,
-    IdentityToken,
-    Json,
-    Key,
-    Keyless,
     Percent,
     Reason,
-    Registry,
-    SigstoreConfig,
+    SigningOptions,
+    StoreOptions,
     Tenant,
-    Trust,
 )
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import OK, UNCHANGED, Terminal, counted
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
+from catalogctl.cli.views.findings import FindingDocument, finding_documents, lint_error, show_findings
+from catalogctl.cli.views.moves import show_moves
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.model.text import counted
 from catalogctl.publish.drafts import push_drafts
 from catalogctl.publish.move import Moved
 from catalogctl.publish.push import Publisher, Pushed
 from catalogctl.publish.release import promote_all
 from catalogctl.publish.targets import Placement, target_of_draft
+from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
+from catalogctl.session.session import Session, checked_reason
 from catalogctl.verify.policy import Policy
 
 
-class BundleDocument(Document):
+class PushedBundleDocument(JsonDocument):
     id: str
     product: str
     digest: str
@@ -43,15 +40,17 @@ class BundleDocument(Document):
     kept: list[str]
 
 
-class Output(Document):
-    bundles: list[BundleDocument]
+class PushOutput(JsonDocument):
+    bundles: list[PushedBundleDocument]
     moves: list[MoveDocument]
     findings: list[FindingDocument]
     dry_run: bool
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
     bundles: Annotated[list[str] | None, typer.Argument(metavar="BUNDLE", help="Ids; else all of them.")] = None,
     to: Annotated[str | None, typer.Option(metavar="LABEL", help="Then promote each to this label.")] = None,
     cells: Cells = None,
@@ -59,32 +58,24 @@ def command(
     tenant: Tenant = None,
     percent: Percent = None,
     reason: Reason = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[PushOutput]:
     """An error finding stops it before any upload. What is already there is not sent again. A definition that
     operators own keeps their version. With an operator's key, it publishes an edit of what they own.
 
     Example:
       catalogctl push support-agent --to staging
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations, signing)
     placement = Placement(to, cells or (), all_cells, tenant, percent)
     if not to and placement != Placement():
         raise UsageError("--cell, --all-cells, --tenant and --percent say where to promote", hint="Add --to LABEL.")
-    catalog = workspace.require_catalog()
+    catalog = session.require_catalog()
     ids = list(dict.fromkeys(bundles or catalog.bundle_ids()))
     if not ids:
         raise NotFound("the catalog has no bundle", place=str(catalog.root), hint="Add a CatalogBundle to bundles/.")
-    # Asked for first, so that the key opens while lint runs; but findings matter more than a missing key.
-    no_key = _signer_error(workspace)
+    # The key is decrypted while lint runs. If it is missing, that is reported only when lint finds no error.
+    no_key = _signer_error(session, dry_run)
     findings = lint_drafts(catalog, ids)
     pushed: list[Pushed] = []
     moves: list[Moved] = []
@@ -92,17 +83,16 @@ def command(
     if not error:
         drafts = [catalog.draft(bundle_id) for bundle_id in ids]
         # Wrong usage is refused before anything is uploaded.
-        for draft in drafts if to else ():
-            target_of_draft(workspace.reader, catalog, draft, placement)
-        mover = workspace.mover if to else None
-        policy = workspace.policy if workspace.policy_path else None
-        workspace.progress(f"Pushing {counted(len(drafts), 'bundle')}")
+        if to:
+            for draft in drafts:
+                target_of_draft(session.reader, catalog, draft, placement)
+        mover = session.mover(dry_run=dry_run, reason=reason) if to else None
+        policy = session.policy if session.policy_path else None
+        invocation.show_progress(f"Pushing {counted(len(drafts), 'bundle')}")
         legacy = catalog.settings.legacy_signatures
-        publisher = Publisher(
-            workspace.store, workspace.signer, policy, dry_run, lambda: workspace.git, workspace.warn, legacy
-        )
-        reader = workspace.reader_with(policy or Policy.trusting_nobody()) if not to else workspace.reader
-        pushed = push_drafts(publisher, reader, drafts, catalog.settings.exceptions, workspace.reason)
+        publisher = Publisher(session.store, session.signer, policy, dry_run, lambda: session.git, session.warn, legacy)
+        reader = session.reader_with(policy or Policy.trusting_nobody()) if not to else session.reader
+        pushed = push_drafts(publisher, reader, drafts, catalog.settings.exceptions, checked_reason(reason))
         targets = [target_of_draft(reader, catalog, item.draft, placement) for item in pushed] if to else []
         try:
             moves = promote_all(mover, targets, [item.draft.bundle for item in pushed if item.changed]) if mover else []
@@ -129,15 +119,15 @@ def command(
             out.line(("Dry run: nothing was written.", "dim"))
 
     documents = [
-        BundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed, list(p.draft.kept))
+        PushedBundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed, list(p.draft.kept))
         for p in pushed
     ]
-    return Report(Output(documents, move_documents(moves), finding_documents(findings), dry_run), show, error)
+    return Report(PushOutput(documents, move_documents(moves), finding_documents(findings), dry_run), show, error)
 
 
-def _signer_error(workspace: Workspace) -> CatalogError | None:
+def _signer_error(session: Session, dry_run: bool) -> CatalogError | None:
     try:
-        _ = workspace.signer
+        session.require_signer(dry_run=dry_run)
     except CatalogError as error:
         return error
     return None

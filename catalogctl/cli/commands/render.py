@@ -4,10 +4,10 @@ from typing import Annotated, Any
 
 import typer
 
-from catalogctl.cli.options import Directory, Json, Registry, Trust
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.cli.workspace import Workspace
 from catalogctl.lint.leaks import refuse_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, UsageError
@@ -15,19 +15,21 @@ from catalogctl.model.refs import DraftRef, parse_ref
 from catalogctl.request.builder import Assembly
 from catalogctl.request.providers import PROVIDERS
 from catalogctl.request.providers.gaps import gaps_in
+from catalogctl.session.documents import JsonDocument
+from catalogctl.session.session import Session
 from catalogctl.source.file_bundle import bundle_of, prompt_or_bundle_at
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.variables import parse_variable, variables_in
 
 
-class MessageDocument(Document):
+class MessageDocument(JsonDocument):
     role: str
     # A list of parts in OpenAI's chat format, if the message has an image.
     content: str | list[dict[str, Any]]
 
 
-class Output(Document):
+class RenderOutput(JsonDocument):
     messages: list[MessageDocument]
     # These two are null for a prompt file without --provider.
     provider: str | None
@@ -35,7 +37,8 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, a prompt file, or a published reference.")],
     var: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable. May be repeated.")] = None,
     vars_file: Annotated[
@@ -48,21 +51,17 @@ def command(
     prompt: Annotated[str | None, typer.Option(metavar="ID", help="Another of the bundle's prompts.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="ID", help="One of the bundle's agents.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name in the request.")] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[RenderOutput]:
     """Nothing is sent. A bundle's id or a prompt file is read offline; a published reference is verified.
 
     Example:
       catalogctl render support-agent-us-east --var locale=de --var product_tier=pro --message "Where is it?"
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     _check_encoding(*var or (), *message or (), model or "")
-    assembly = Assembly(_bundle(workspace, ref))
+    assembly = Assembly(_bundle(session, ref))
     declared = assembly.variables(prompt=prompt, agent=agent)
-    variables = variables_in(workspace.paths([vars_file])[0], declared) if vars_file else {}
+    variables = variables_in(session.path(vars_file), declared) if vars_file else {}
     variables |= dict(parse_variable(pair, declared) for pair in var or ())
     conversation = [{"role": "user", "content": text} for text in message or ()]
     try:
@@ -76,8 +75,8 @@ def command(
     if name is not None:
         request = assembly.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
         for gap in gaps_in(name, request, None if model else own):
-            workspace.warn(gap)
-    output = Output([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
+            session.warn(gap)
+    output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 
     def show(out: Terminal) -> None:
         for each in output.messages:
@@ -100,25 +99,20 @@ def _check_encoding(*arguments: str) -> None:
         raise UsageError("an argument is not UTF-8 text", hint="Check the terminal's encoding.") from None
 
 
-def _bundle(workspace: Workspace, text: str) -> Bundle:
-    [path] = workspace.paths([Path(text)])
+def _bundle(session: Session, text: str) -> Bundle:
+    path = session.path(Path(text))
     if KINDS["prompt"].suffix(text):
-        return _draft(workspace, prompt_or_bundle_at(workspace.catalog, path))
+        return _draft(session, prompt_or_bundle_at(session.catalog, path))
     ref = parse_ref(text)
     if isinstance(ref, DraftRef):
-        catalog = workspace.require_catalog(f", so {text!r} cannot be a bundle's id")
-        return _draft(workspace, catalog.bundle_file(ref.id))
-    from catalogctl.fetch.resolve import resolve
-
-    resolution = resolve(workspace.reader, ref)
-    for note in resolution.notes:
-        workspace.warn(note)
-    return resolution.bundle
+        return _draft(session, session.catalog_for_id(text).bundle_file(ref.id))
+    return session.published_bundle(ref)
 
 
-def _draft(workspace: Workspace, source: SourceFile) -> Bundle:
+def _draft(session: Session, source: SourceFile) -> Bundle:
     bundle = bundle_of(source)
-    refuse_secrets(source, workspace.catalog.settings.exceptions if workspace.catalog else ())
-    for note in source.notes if source.kind == "prompt" else ():
-        workspace.warn(str(note.error))
+    refuse_secrets(source, session.catalog.settings.exceptions if session.catalog else ())
+    if source.kind == "prompt":
+        for note in source.notes:
+            session.warn(str(note.error))
     return bundle

@@ -2,27 +2,25 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.checks import CheckDocument, check_documents
-from catalogctl.cli.grounds import (
-    EvidenceDocument,
-    PromotionDocument,
-    evidence_documents,
-    promotion_document,
-    show_grounds,
-)
-from catalogctl.cli.options import Directory, Json, Quiet, Registry, Trust
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import Quiet, StoreOptions
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.views.checks import CheckDocument, check_documents
+from catalogctl.cli.views.evidence import show_evidence
 from catalogctl.fetch.label import Verdict
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.digests import short
 from catalogctl.model.replay import bundle_fields
 from catalogctl.model.times import parse_instant
+from catalogctl.session.documents import JsonDocument
+from catalogctl.session.evidence import EvidenceDocument, PromotionDocument, evidence_documents, promotion_document
 from catalogctl.verify.policy import Policy
 
+_NOT_IN_THE_TABLE = {"ref", "product", "canary", "promotion", "rollback", "evidence", "checks"}
 
-class CanaryDocument(Document):
+
+class CanaryDocument(JsonDocument):
     bundle_digest: str
     percent: float
     sticky_by: str | None
@@ -30,7 +28,7 @@ class CanaryDocument(Document):
     evidence: list[EvidenceDocument]
 
 
-class Output(Document):
+class ResolveOutput(JsonDocument):
     ref: str
     product: str
     catalog_ver: str | None
@@ -59,18 +57,15 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")],
     sticky: Annotated[str | None, typer.Option(metavar="KEY", help="The key that decides on a canary.")] = None,
     at: Annotated[
         str | None, typer.Option(metavar="TIME", help="Answer for a time in the past, such as 2026-10-11T14:30:00Z.")
     ] = None,
     quiet: Quiet = False,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ResolveOutput]:
     """A tenant with no entry of its own gets its cell's bundle. It also shows the canary's share, who moved the label,
     and on what evidence. With --at, a bundle that today's policy refuses is still shown, and the exit code is 1.
 
@@ -78,25 +73,25 @@ def command(
       catalogctl resolve support-agent/us-east/acme:production --json
       catalogctl resolve support-agent/us-east/acme:production --at 2026-10-11T14:30:00Z --sticky conversation-81
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     if at:
-        workspace.progress(f"Reading the history of {ref}")
-    resolution = resolve(workspace.reader, workspace.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
+        invocation.show_progress(f"Reading the history of {ref}")
+    resolution = resolve(session.reader, session.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
     for note in resolution.notes:
-        workspace.warn(note)
-    output = _output(workspace.policy, resolution)
+        session.warn(note)
+    output = _output(session.policy, resolution)
 
     def show(out: Terminal) -> None:
         out.line(FAILED if resolution.error else OK, " ", (output.ref, "bold"), f" at {at}" if at else "")
-        fields = ((name, getattr(output, name)) for name in Output.__struct_fields__[2:-5])
+        fields = ((name, getattr(output, name)) for name in output.__struct_fields__ if name not in _NOT_IN_THE_TABLE)
         out.table([((name, "dim"), _text(value)) for name, value in fields if value], indent=4)
         if output.promotion:
             out.line()
-            show_grounds(out, output.evidence, output.promotion, output.rollback)
+            show_evidence(out, output.evidence, output.promotion, output.rollback)
         if canary := output.canary:
             out.line()
             out.line((f"  Canary: {canary.percent:g}% of sticky keys get {short(canary.bundle_digest)}", "yellow"))
-            show_grounds(out, canary.evidence, canary.promotion)
+            show_evidence(out, canary.evidence, canary.promotion)
 
     return Report(output, (lambda out: out.line(output.bundle_digest)) if quiet else show, resolution.error)
 
@@ -109,11 +104,11 @@ def _canary(policy: Policy, verdict: Verdict | None) -> CanaryDocument | None:
     return CanaryDocument(case.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
 
 
-def _output(policy: Policy, resolution: Resolution) -> Output:
+def _output(policy: Policy, resolution: Resolution) -> ResolveOutput:
     bundle = resolution.bundle
     verdict = resolution.verdict
     setter, case = (verdict.setter, verdict.case) if verdict else (None, None)
-    return Output(
+    return ResolveOutput(
         ref=str(resolution.verdict.ref) if resolution.verdict else f"{bundle.product}@{bundle.digest}",
         **bundle_fields(bundle),
         agent_digests=bundle.digests_of("agent"),

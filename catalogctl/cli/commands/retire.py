@@ -2,50 +2,38 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.moves import MovesOutput, moves_report
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
-    Directory,
     DryRun,
     Expect,
-    IdentityToken,
-    Json,
-    Key,
-    Keyless,
     Reason,
-    Registry,
     Repair,
-    SigstoreConfig,
-    Trust,
+    SigningOptions,
+    StoreOptions,
+    label_ref,
 )
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace, label_ref
+from catalogctl.cli.views.moves import MovesOutput, moves_report
 from catalogctl.publish.commit import carry_out
 from catalogctl.publish.drop import plan_retire
 
-Output = MovesOutput
-
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope, or PRODUCT:LABEL for all of them.")],
     reason: Reason = None,
     expect: Expect = None,
     repair: Repair = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[MovesOutput]:
     """A tenant then gets its cell's bundle, and a cell gets nothing. `rollback` brings the entry back.
 
     Example:
       catalogctl retire support-agent/us-east/acme:production
     """
     label = label_ref(ref)
-    mover = Workspace(ctx).mover
+    session = invocation.open_session(locations, signing)
+    mover = session.mover(dry_run=dry_run, reason=reason, repair=repair)
     return moves_report(carry_out(mover, [plan_retire(mover, label, expect=expect)]), dry_run)

@@ -7,42 +7,35 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.moves import MoveDocument, move_documents, show_moves
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
-    Directory,
     DryRun,
-    IdentityToken,
-    InCluster,
-    Json,
-    Key,
-    Keyless,
-    Kubeconfig,
-    KubeContext,
     Reason,
-    Registry,
-    SigstoreConfig,
-    Trust,
-    Workers,
+    SigningOptions,
+    StoreOptions,
+    WorkerOptions,
 )
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal, counted, some_of
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
+from catalogctl.cli.views.moves import show_moves
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.model.refs import parse_ref
+from catalogctl.model.text import counted, some_of
 from catalogctl.model.times import format_duration, parse_duration
 from catalogctl.ops.rollout.checks import Command, without_secrets
 from catalogctl.ops.rollout.floor import DEFAULT_MIN_PAIRS, Floor
 from catalogctl.ops.rollout.route import route_of
 from catalogctl.ops.rollout.run import DEFAULT_TIMEOUT, Conditions, WaveOutcome, WaveState, roll_out
 from catalogctl.ops.rollout.whereabouts import Where
+from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 
 _MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed": FAILED, "stopped": FAILED}
 
 
-class CellDocument(Document):
+class RolloutCellDocument(JsonDocument):
     cell: str
     # The rollout's bundle for it.
     bundle_digest: str
@@ -52,23 +45,23 @@ class CellDocument(Document):
     held: bool | None
 
 
-class DeltaDocument(Document):
+class DeltaDocument(JsonDocument):
     baseline_digest: str
     candidate_digest: str
     pairs: int
     delta: float | None
 
 
-class WaveDocument(Document):
+class WaveDocument(JsonDocument):
     wave: int
     state: WaveState
     percent: float | None
     soak_seconds: int
-    cells: list[CellDocument]
+    cells: list[RolloutCellDocument]
     deltas: list[DeltaDocument]
 
 
-class Output(Document):
+class RolloutOutput(JsonDocument):
     moves: list[MoveDocument]
     waves: list[WaveDocument]
     # Cells that a bundle is for, and that no wave has.
@@ -77,7 +70,10 @@ class Output(Document):
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    signing: SigningOptions,
+    workers: WorkerOptions,
     refs: Annotated[
         list[str], typer.Argument(metavar="REF...", help="A bundle, or one for each group of cells of a product.")
     ],
@@ -96,20 +92,8 @@ def command(
         str, typer.Option(metavar="DURATION", help="For each check, and each wait for workers.")
     ] = format_duration(DEFAULT_TIMEOUT),
     reason: Reason = None,
-    workers: Workers = None,
-    cluster: InCluster = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    key: Key = None,
-    keyless: Keyless = False,
-    identity_token: IdentityToken = None,
-    sigstore_config: SigstoreConfig = None,
     dry_run: DryRun = False,
-    as_json: Json = False,
-) -> Report:
+) -> Report[RolloutOutput]:
     """Each wave of catalog.yaml gets its canary, soak and checks, then production. The first failure takes that wave
     back and leaves later ones untouched. After a kill, the same command resumes. A check gets CATALOG_PRODUCT,
     CATALOG_WAVE, CATALOG_CELLS, CATALOG_LABEL and CATALOG_DIGEST.
@@ -117,34 +101,37 @@ def command(
     Example:
       catalogctl rollout support-agent-us-east --check ./smoke.sh --min-delta -0.02 --cluster
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations, signing, workers)
     parsed, floor, limit = [parse_ref(ref) for ref in refs], _floor(min_delta, min_pairs), parse_duration(timeout)
     own_soak = None if soak is None else parse_duration(soak)
     if limit <= timedelta(0):
-        raise UsageError("--timeout is no time", hint="Write it like 90s or 10m.")
+        raise UsageError("--timeout must be longer than 0s", hint="Write it like 90s or 10m.")
     if not all(text.strip() for text in checks or ()):
         raise UsageError("--check is empty", hint="Give it a command. In a script, a variable may be unset.")
-    catalog, mover, stderr = workspace.require_catalog(", so there are no waves"), workspace.mover, Terminal(sys.stderr)
-    environment = without_secrets(os.environ, [key, identity_token, catalog.settings.key, os.getenv("CATALOG_KEY")])
+    catalog = session.require_catalog(", so there are no waves")
+    mover = session.mover(dry_run=dry_run, reason=reason)
+    stderr = Terminal(sys.stderr)
+    secret_places = [signing.key, signing.identity_token, catalog.settings.key, os.getenv("CATALOG_KEY")]
+    environment = without_secrets(os.environ, secret_places)
     commands = [Command(number, text, environment, limit, stderr.text) for number, text in enumerate(checks or (), 1)]
     route = route_of(mover.reader, catalog, parsed, own_soak)
     if route.uncovered:
-        workspace.warn(f"No wave covers {', '.join(route.uncovered)}, so nothing moves there.")
+        session.warn(f"No wave covers {', '.join(route.uncovered)}, so nothing moves there.")
 
     def fresh() -> Reader:
-        """The policy too is read again: a bundle may be revoked while it soaks."""
-        assert workspace.policy_path
+        """Returns a new reader, with the policy read again, as a bundle may be revoked while it soaks."""
+        assert session.policy_path
         try:
-            policy = load_policy(workspace.policy_path)
+            policy = load_policy(session.policy_path)
         except CatalogError as error:
             # A file that is being edited says nothing against the bundle.
             raise Unreachable(f"the policy cannot be read: {error.message}", place=error.place) from None
-        return workspace.reader_with(policy)
+        return session.reader_with(policy)
 
     def say(progress: str) -> None:
         stderr.line((progress, "dim"))
 
-    done = roll_out(mover, route, Conditions(commands, floor, workspace.fleet, limit), fresh=fresh, say=say)
+    done = roll_out(mover, route, Conditions(commands, floor, session.fleet, limit), fresh=fresh, say=say)
     where = {each.cell: each for each in done.cells}
 
     def show(out: Terminal) -> None:
@@ -156,7 +143,7 @@ def command(
             out.line(("Dry run: nothing was written, and no check was run.", "dim"))
 
     waves = [_wave_document(wave, where) for wave in done.waves]
-    return Report(Output(move_documents(done.moves), waves, list(route.uncovered), dry_run), show, done.error)
+    return Report(RolloutOutput(move_documents(done.moves), waves, list(route.uncovered), dry_run), show, done.error)
 
 
 def _floor(min_delta: float | None, min_pairs: int | None) -> Floor | None:
@@ -174,38 +161,45 @@ def _floor(min_delta: float | None, min_pairs: int | None) -> Floor | None:
 def _show_wave(out: Terminal, wave: WaveOutcome, where: Mapping[str, Where]) -> None:
     leg = wave.leg
     terms = [counted(len(leg.bundles), "cell")]
-    terms += [f"canary at {leg.percent:g}%"] if wave.canary_cells else []
-    terms += [f"soak {format_duration(leg.soak)}"] if leg.soak else []
+    if wave.canary_cells:
+        terms.append(f"canary at {leg.percent:g}%")
+    if leg.soak:
+        terms.append(f"soak {format_duration(leg.soak)}")
     out.line()
     title = f" Wave {leg.number}: {wave.state.replace('-', ' ')}"
     out.line(_MARKS.get(wave.state, ("·", "dim")), (title, "bold"), (f"  {', '.join(terms)}", "dim"))
-    alike: dict[str, list[str]] = {}
+    cells_by_state: dict[str, list[str]] = {}
     for cell, digest in leg.bundles.items():
-        alike.setdefault(_has(where.get(cell), digest), []).append(cell)
-    out.table([(some_of(cells, 4), has) for has, cells in alike.items()], indent=4)
+        cells_by_state.setdefault(_cell_state(where.get(cell), digest), []).append(cell)
+    out.table([(some_of(cells, 4), has) for has, cells in cells_by_state.items()], indent=4)
     for pooled in wave.deltas:
         if pooled.delta is not None:
             against = short(pooled.pairing.baseline)
             out.line(f"    delta {pooled.delta:+.4g} against {against}, over {counted(pooled.pairs, 'pair')}")
 
 
-def _has(where: Where | None, digest: str) -> str:
+def _cell_state(where: Where | None, digest: str) -> str:
     def name(found: str | None) -> str:
-        return f"{short(found)}{' (new)' * (found == digest)}" if found else "nothing"
+        if not found:
+            return "nothing"
+        return f"{short(found)} (new)" if found == digest else short(found)
 
     if where is None:
         return "unknown"
     parts = [f"production has {name(where.production)}"]
-    parts += [f"canary has {name(where.canary)}"] if where.canary else []
-    return ", ".join(parts + [f"{short(digest)} is held"] * where.held)
+    if where.canary:
+        parts.append(f"canary has {name(where.canary)}")
+    if where.held:
+        parts.append(f"{short(digest)} is held")
+    return ", ".join(parts)
 
 
 def _wave_document(wave: WaveOutcome, where: Mapping[str, Where]) -> WaveDocument:
     leg = wave.leg
     cells = [
-        CellDocument(cell, digest, at.production, at.canary, at.held)
+        RolloutCellDocument(cell, digest, at.production, at.canary, at.held)
         if (at := where.get(cell))
-        else CellDocument(cell, digest, None, None, None)
+        else RolloutCellDocument(cell, digest, None, None, None)
         for cell, digest in leg.bundles.items()
     ]
     deltas = [DeltaDocument(d.pairing.baseline, d.pairing.candidate, d.pairs, d.delta) for d in wave.deltas]

@@ -6,20 +6,23 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from catalogctl.cli.options import Directory, Json, Registry
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import ServiceOptions
+from catalogctl.cli.report import Report
 from catalogctl.cli.services import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
-from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import UsageError
+from catalogctl.session.documents import JsonDocument
+from catalogctl.session.session import Session
 
 
-class Output(Document):
+class ServeOutput(JsonDocument):
     url: str
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: ServiceOptions,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:8470",
     ttl: Annotated[float, typer.Option(metavar="SECONDS", help="How often labels and policy are read again.")] = 10,
     preload: Annotated[
@@ -46,13 +49,7 @@ def command(
     token_file: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The token that callers must send; else CATALOG_SERVE_TOKEN.")
     ] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Annotated[
-        Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy. It must be named.")
-    ] = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ServeOutput]:
     """Without --preload it loads every product that is in production. A bundle that needs other handlers, weights or
     another image than those named is not served. Off loopback it needs a token.
 
@@ -64,18 +61,18 @@ def command(
     from catalogctl.server.api.server import serve
     from catalogctl.server.api.startup import Startup
 
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     address = Address.parse(listen)
     token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("CATALOG_SERVE_TOKEN")
     access = Access(address, token and token.strip())
-    trust = named_policy(trust, ttl)
+    trust = named_policy(locations.trust, ttl)
 
     def announce(url: str) -> None:
         log_to_stderr()
-        print(f"Listening on {url}", file=sys.stderr if as_json else sys.stdout, flush=True)
+        print(f"Listening on {url}", file=sys.stderr if invocation.as_json else sys.stdout, flush=True)
 
     with Resolver(
-        workspace.store.location,
+        session.store.location,
         trust=trust,
         ttl=ttl,
         handlers=handlers or None,
@@ -84,13 +81,13 @@ def command(
         app_image=app_image,
         engine=dict(map(_setting, engine)) if engine else None,
         fallback=fallback,
-        settle=workspace.reader.settle,
+        settle=session.reader.settle,
     ) as resolver:
-        known = () if preload else _known_products(workspace, fallback)
+        known = () if preload else _known_products(session, fallback)
         url = serve(
-            resolver, Startup(resolver, preload or (), known, workspace.store.products), address, access, announce
+            resolver, Startup(resolver, preload or (), known, session.store.products), address, access, announce
         )
-    return Report(Output(url), lambda out: out.line(OK, " Stopped."))
+    return Report(ServeOutput(url), lambda out: out.line(OK, " Stopped."))
 
 
 def _setting(text: str) -> tuple[str, Any]:
@@ -103,10 +100,10 @@ def _setting(text: str) -> tuple[str, Any]:
         return key, value
 
 
-def _known_products(workspace: Workspace, fallback: Path | None) -> set[str]:
-    """Those that can be named while the registry is down, or will not list its repositories."""
+def _known_products(session: Session, fallback: Path | None) -> set[str]:
+    """Returns the products that are known even while the registry is down, or will not list its repositories."""
     from catalogctl.runtime.settings import open_fallback
 
     shipped = open_fallback(fallback)
-    named = workspace.policy.document.get("products", ())
-    return {*workspace.memory.products(), *named, *((shipped.products() or ()) if shipped else ())}
+    named = session.policy.document.get("products", ())
+    return {*session.memory.products(), *named, *((shipped.products() or ()) if shipped else ())}

@@ -6,76 +6,73 @@ import typer
 
 from catalogctl.audit.status.read import read_status
 from catalogctl.audit.status.values import ProductStatus
-from catalogctl.cli.options import Directory, InCluster, Json, Kubeconfig, KubeContext, Registry, Trust, Workers
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.status_view import show_status
-from catalogctl.cli.terminal import some_of
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions, WorkerOptions
+from catalogctl.cli.report import Report
+from catalogctl.cli.views.status import show_status
 from catalogctl.fetch.listing import list_published
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION
+from catalogctl.model.text import some_of
 from catalogctl.model.times import parse_duration
+from catalogctl.session.documents import JsonDocument
 
 _USUAL_TIMEOUT = "5m"
 _POLL_SECONDS = 1.0
 
 
-class NotConverged(CatalogError):
+class WaitTimedOut(CatalogError):
     code = "not-converged"
 
 
-class Output(Document):
+class StatusOutput(JsonDocument):
     products: list[ProductStatus]
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
+    workers: WorkerOptions,
     products: Annotated[list[str] | None, typer.Argument(metavar="[PRODUCT]...", help="Else all of them.")] = None,
     label: Annotated[str, typer.Option("--label", metavar="LABEL", help="The label to judge by.")] = PRODUCTION,
     wait: Annotated[bool, typer.Option("--wait", help="Block until workers run what the label wants.")] = False,
     timeout: Annotated[
         str | None, typer.Option(metavar="DURATION", help=f"For --wait: exit 1 after this long; else {_USUAL_TIMEOUT}.")
     ] = None,
-    workers: Workers = None,
-    cluster: InCluster = False,
-    kubeconfig: Kubeconfig = None,
-    context: KubeContext = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[StatusOutput]:
     """It exits 0 whenever it could answer, whatever is left to do. Workers get the token in CATALOG_SERVE_TOKEN.
 
     Example:
       catalogctl status
       catalogctl status support-agent --cluster --wait --timeout 2m
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations, workers=workers)
     if timeout and not wait:
         raise UsageError("--timeout is for --wait", hint="Add --wait.")
     timeout = timeout or _USUAL_TIMEOUT
     deadline = time.monotonic() + parse_duration(timeout).total_seconds()
-    if wait and workspace.fleet is None:
+    if wait and session.fleet is None:
         raise UsageError(
             "no workers are named to wait for", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig."
         )
-    workspace.progress("Waiting for the workers" if wait else "Reading the registry")
-    names = workspace.products(products)
+    invocation.show_progress("Waiting for the workers" if wait else "Reading the registry")
+    names = session.products(products)
 
     def read() -> list[ProductStatus]:
-        return read_status(workspace.reader_with(workspace.policy), workspace.catalog, workspace.fleet, names, label)
+        return read_status(session.reader_with(session.policy), session.catalog, session.fleet, names, label)
 
     found = read()
     for each in found if products else ():
-        if not (_has_anything(each) or list_published(workspace.reader, [each.product])):
+        if not (_has_anything(each) or list_published(session.reader, [each.product])):
             raise NotFound(f"there is no product {each.product}", hint="Run `catalogctl status` to see them all.")
     error = _unconverged(found, bool(products), timeout) if wait else None
     while error and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(_POLL_SECONDS, left))
         found = read()
         error = _unconverged(found, bool(products), timeout)
-    return Report(Output(found), lambda out: show_status(out, found, in_full=bool(products) or len(found) == 1), error)
+    return Report(
+        StatusOutput(found), lambda out: show_status(out, found, in_full=bool(products) or len(found) == 1), error
+    )
 
 
 def _has_anything(status: ProductStatus) -> bool:
@@ -84,12 +81,12 @@ def _has_anything(status: ProductStatus) -> bool:
 
 
 def _unconverged(found: Sequence[ProductStatus], named: bool, timeout: str) -> CatalogError | None:
-    """A product that was not named may have no workers here, as long as one has."""
+    """Returns the error for workers that have not converged. Unless products are named, one without any is skipped."""
     awaited = [each for each in found if named or any(cell.workers for cell in each.cells)] or found
     if awaited and all(each.converged for each in awaited):
         return None
     late = some_of([each.product for each in awaited if not each.converged]) or "any product"
-    return NotConverged(
+    return WaitTimedOut(
         f"the workers of {late} are not known to have converged after {timeout}",
         hint="Take the next action that `status` names, or wait longer with --timeout.",
     )

@@ -3,22 +3,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from catalogctl.cli.checks import CheckDocument, check_documents, show_checks
-from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
-from catalogctl.cli.report import Document, Report
-from catalogctl.cli.scopes import alike
-from catalogctl.cli.terminal import FAILED, OK, Terminal, counted
-from catalogctl.cli.workspace import Workspace
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import FAILED, OK, Terminal
+from catalogctl.cli.views.checks import CheckDocument, check_documents, show_checks
+from catalogctl.cli.views.grouping import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
+from catalogctl.model.text import counted
+from catalogctl.session.documents import JsonDocument
+from catalogctl.session.session import Session
 
 if TYPE_CHECKING:
     from catalogctl.fetch.verify import Result
     from catalogctl.verify.policy import Policy
 
 
-class ResultDocument(Document):
+class ResultDocument(JsonDocument):
     ref: str
     ok: bool
     bundle_digest: str | None
@@ -27,19 +30,20 @@ class ResultDocument(Document):
     checks: list[CheckDocument]
 
 
-class PolicyDocument(Document):
+class PolicyDocument(JsonDocument):
     origin: str
     domain: str
     digest: str
 
 
-class Output(Document):
+class VerifyOutput(JsonDocument):
     policy: PolicyDocument
     results: list[ResultDocument]
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     refs: Annotated[list[str] | None, typer.Argument(metavar="REF", help="Labels, digests or ids.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every scope of every label.")] = False,
     products: Products = None,
@@ -64,45 +68,42 @@ def command(
     weights: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Also check that this folder holds the bundle's weights.")
     ] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[VerifyOutput]:
     """It exits 1 if any check fails. A label is checked against today's gates; a bundle only with --for.
 
     Example:
       catalogctl verify support-agent/us-east:production
       catalogctl verify --all --history
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     if bool(refs) == everything or (products and refs):
         raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
-    workspace.expect(refs or ())
+    # The imports below run while the first requests to the registry are under way.
+    session.prefetch_labels(refs or ())
     from catalogctl.fetch.verify import Asked, verify, verify_all
     from catalogctl.fetch.weights import weights_digest
 
-    parsed = [workspace.ref(text) for text in refs or ()]
-    stand_in = _stand_in(workspace, public_key, identity, issuer, trusted_root)
-    if (for_label or stand_in) and (everything or any(isinstance(ref, LabelRef) for ref in parsed)):
+    parsed = [session.ref(text) for text in refs or ()]
+    given_policy = _policy_from_options(session, public_key, identity, issuer, trusted_root)
+    if (for_label or given_policy) and (everything or any(isinstance(ref, LabelRef) for ref in parsed)):
         raise UsageError(
             "--for, --key and --certificate-identity are for bundles; a label needs a policy",
             hint="Use --trust, or PRODUCT@DIGEST.",
         )
     if (history or min_seq) and any(isinstance(ref, DigestRef) for ref in parsed):
         raise UsageError("--history and --min-seq are for labels", hint="Name one, such as PRODUCT:production.")
-    if for_label and stand_in:
+    if for_label and given_policy:
         raise UsageError("gates come from a policy, not from a key or an identity", hint="Use --trust with --for.")
-    policy = stand_in or workspace.policy
-    workspace.progress("Verifying")
-    reader = workspace.reader_with(policy)
+    policy = given_policy or session.policy
+    invocation.show_progress("Verifying")
+    reader = session.reader_with(policy)
     asked = Asked(history, min_seq, for_label, weights_digest(weights) if weights else None)
-    results = verify_all(reader, workspace.products(products), asked) if everything else verify(reader, parsed, asked)
+    results = verify_all(reader, session.products(products), asked) if everything else verify(reader, parsed, asked)
 
     def show(out: Terminal) -> None:
         domain = f" ({policy.domain}, {short(policy.digest)})" if policy.domain else ""
         out.line((f"Policy: {policy.origin}{domain}", "dim"))
-        for name, result in alike(results, lambda result: result.ref, _fate):
+        for name, result in group_by_result(results, lambda result: result.ref, _outcome_key):
             digest = short(result.bundle_digest) if result.bundle_digest and "@" not in name else ""
             out.line(OK if result.ok else FAILED, " ", (name, "bold"), "  ", digest)
             show_checks(out, result.checks)
@@ -112,16 +113,16 @@ def command(
     documents = [
         ResultDocument(r.ref, r.ok, r.bundle_digest, r.seq, r.record_digest, check_documents(r.checks)) for r in results
     ]
-    output = Output(PolicyDocument(policy.origin, policy.domain, policy.digest), documents)
+    output = VerifyOutput(PolicyDocument(policy.origin, policy.domain, policy.digest), documents)
     failed = sum(not result.ok for result in results)
     brief = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
     return Report(output, show, _error(results), brief)
 
 
-def _stand_in(
-    workspace: Workspace, public_key: str | None, identity: str | None, issuer: str | None, root: Path | None
+def _policy_from_options(
+    session: Session, public_key: str | None, identity: str | None, issuer: str | None, root: Path | None
 ) -> "Policy | None":
-    """The policy that cosign's flags describe."""
+    """Returns the policy that cosign's flags describe, or None if none of them is given."""
     if not (public_key or identity or issuer or root):
         return None
     from catalogctl.fetch.policy_file import load_trusted_root
@@ -137,18 +138,18 @@ def _stand_in(
         pem, place = read_key_material(public_key)
         return Policy.trusting(load_public_key(pem, place), place)
     assert identity and issuer
-    trusted = load_trusted_root(root) if root else workspace.policy.trusted_root if workspace.policy_path else None
+    trusted = load_trusted_root(root) if root else session.policy.trusted_root if session.policy_path else None
     if trusted is None:
         raise UsageError("nothing says which Sigstore instance to trust", hint="Add --trusted-root FILE.")
     return Policy.trusting(Identity(identity, issuer), identity, trusted)
 
 
-def _fate(result: "Result") -> tuple[object, ...]:
+def _outcome_key(result: "Result") -> tuple[object, ...]:
     return result.bundle_digest, *((check.name, check.detail) for check in result.checks)
 
 
 def _error(results: "list[Result]") -> CatalogError | None:
-    """A failed verification outranks something that was not found."""
+    """Returns the error to exit with. A failed verification comes before something that was not found."""
     errors = sorted((error for result in results if (error := result.error)), key=lambda error: error.exit_code)
     if len(errors) > 1:
         errors[0].message += f" (and {len(errors) - 1:,} more failed)"

@@ -1,4 +1,4 @@
-"""Drafts, kept in the state folder. Nothing but the console reads them."""
+"""Keeps the console's unpublished drafts in the state folder."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ class SavedDraft(msgspec.Struct, frozen=True):
     version: int
     files: dict[str, str]
     saved: datetime
-    # Chosen by the page that saved it, anew each time.
+    # The page chooses a new revision each time it saves.
     revision: str = ""
 
 
@@ -31,7 +31,7 @@ class Drafts:
         self._folder = state_dir() / "drafts" / _file_name(registry) / product
 
     def all(self, warn: Callable[[str], None]) -> list[SavedDraft]:
-        """A draft that cannot be read must not stand between an operator and a rollback."""
+        """Returns the drafts. A damaged one gives only a warning, so that it cannot keep anyone from a rollback."""
         found = []
         for path in sorted(self._folder.glob("*.json")):
             try:
@@ -46,7 +46,7 @@ class Drafts:
             return _read(self._path(definition))
 
     def put(self, draft: SavedDraft, replaces: Collection[str]) -> None:
-        """`replaces` are the revisions that its writer has seen or written."""
+        """Saves the draft. Raises Conflict if the saved one is not among `replaces`, the revisions its page knows."""
         with _writing, disk_errors(self._folder):
             if (there := self.get(draft.definition)) and there.revision not in replaces:
                 raise Conflict("another page has changed this draft", hint="Your text is not saved. Choose one.")

@@ -1,4 +1,4 @@
-"""A product's labels and its chain of owners, as one timeline."""
+"""Answers the console's history view, which shows a product's labels and owners as one timeline."""
 
 from heapq import merge
 from itertools import islice
@@ -6,73 +6,73 @@ from typing import Annotated, Any
 
 import msgspec
 
-from catalogctl.cli.grounds import EvidenceDocument, evidence_documents
-from catalogctl.cli.report import Failure
 from catalogctl.fetch.log import LogEntry, log
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import NotFound, VerificationError
 from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, split_scope
 from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
+from catalogctl.server.console.context import ProductRequest, RequestContext
 from catalogctl.server.console.plans import comparisons
-from catalogctl.server.console.visit import Question, Visit
+from catalogctl.session.documents import Failure
+from catalogctl.session.evidence import EvidenceDocument, evidence_documents
 
 
-class Timeline(Question, frozen=True):
+class TimelineRequest(ProductRequest, frozen=True):
     label: str | None = None
     limit: Annotated[int, msgspec.Meta(ge=1, le=10_000)] = 50
 
 
-class OneRecord(Question, frozen=True):
+class RecordRequest(ProductRequest, frozen=True):
     label: str
     seq: int
 
 
-def timeline(visit: Visit, asked: Timeline) -> dict[str, Any]:
+def timeline(context: RequestContext, request: TimelineRequest) -> dict[str, Any]:
     chains: list[list[LogEntry]] = []
     failures = []
-    for label in [asked.label] if asked.label else [*visit.workspace.policy.labels, OWNERS]:
+    for label in [request.label] if request.label else [*context.session.policy.labels, OWNERS]:
         try:
-            if visit.workspace.reader.head(asked.product, label).record:
+            if context.session.reader.head(request.product, label).record:
                 chains.append(
-                    list(islice(log(visit.workspace.reader, LabelRef(asked.product, label)), asked.limit + 1))
+                    list(islice(log(context.session.reader, LabelRef(request.product, label)), request.limit + 1))
                 )
         except VerificationError as error:
             failures.append(Failure.of(error))
     # Each chain keeps its own order, whatever its signers' clocks said.
     entries = list(merge(*chains, key=lambda entry: entry.record.time, reverse=True))
-    records = [_summary(entry) for entry in entries[: asked.limit]]
-    return {"records": records, "more": len(entries) > asked.limit, "failures": failures}
+    records = [_summary(entry) for entry in entries[: request.limit]]
+    return {"records": records, "more": len(entries) > request.limit, "failures": failures}
 
 
-def details(visit: Visit, asked: OneRecord) -> dict[str, Any]:
-    reader, product = visit.workspace.reader, asked.product
-    entries = log(reader, LabelRef(product, asked.label))
-    record = next((entry.record for entry in entries if entry.record.seq == asked.seq), None)
+def details(context: RequestContext, request: RecordRequest) -> dict[str, Any]:
+    reader, product = context.session.reader, request.product
+    entries = log(reader, LabelRef(product, request.label))
+    record = next((entry.record for entry in entries if entry.record.seq == request.seq), None)
     if record is None:
-        raise NotFound(f"{asked.label} has no record {asked.seq}", hint="Reload the history.")
-    before = state_of(reader.chain(product, asked.label).previous(record))
-    if asked.label == OWNERS:
+        raise NotFound(f"{request.label} has no record {request.seq}", hint="Reload the history.")
+    before = state_of(reader.chain(product, request.label).previous(record))
+    if request.label == OWNERS:
         edits = ((scope, change) for scope, change in record.changes.items() if change.base)
         steps = [(scope, before.bundle(scope), change.bundle) for scope, change in edits]
         return {"diffs": comparisons(reader, product, steps), "evidence": [], "failures": []}
     steps = []
     for scope, change in sorted(record.changes.items()):
         old = before.bundle(scope) or before.bundle(split_scope(scope)[0])
-        if asked.label == CANARY and change.canary:
+        if request.label == CANARY and change.canary:
             old = _baseline(reader, product, scope, change.canary.baseline)
         steps.append((scope, old, change.bundle))
-    return {"diffs": comparisons(reader, product, steps), **_grounds(reader, asked, record)}
+    return {"diffs": comparisons(reader, product, steps), **_evidence(reader, request, record)}
 
 
 def _baseline(reader: Reader, product: str, scope: str, seq: int) -> str | None:
-    """The production bundle that a canary ran beside."""
+    """Returns the production bundle that a canary ran beside."""
     entries = reader.label(product, PRODUCTION).entries_of(scope)
     return next((entry.bundle for entry in entries if entry.seq == seq), None)
 
 
-def _grounds(reader: Reader, asked: OneRecord, record: Record) -> dict[str, Any]:
-    label = reader.label_at(asked.product, asked.label, record, reader.clock())
+def _evidence(reader: Reader, request: RecordRequest, record: Record) -> dict[str, Any]:
+    label = reader.label_at(request.product, request.label, record, reader.clock())
     verdicts = label.verdicts(scope for scope, change in record.changes.items() if change.bundle)
     evidence: dict[str, EvidenceDocument] = {}
     failures = []

@@ -1,4 +1,4 @@
-"""What every view starts from: who signs, and one product's status."""
+"""Answers the request that every view of the console starts from: who signs, and one product's status."""
 
 from collections import Counter
 from contextlib import suppress
@@ -8,45 +8,44 @@ import msgspec
 
 from catalogctl.audit.status.read import read_status
 from catalogctl.audit.status.values import ProductStatus
-from catalogctl.cli.terminal import counted
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_scope
+from catalogctl.model.text import counted
 from catalogctl.publish.ownership import labelled_bundles
+from catalogctl.server.console.context import RequestContext
 from catalogctl.server.console.drafts import Drafts
-from catalogctl.server.console.visit import Visit
 from catalogctl.verify.policy import PUBLISHER
 
 
-class Wanted(msgspec.Struct, frozen=True):
-    # The first, if there is no such product.
+class OverviewRequest(msgspec.Struct, frozen=True):
+    # If there is no such product, the first one is shown.
     product: str | None = None
 
 
-def overview(visit: Visit, wanted: Wanted) -> dict[str, Any]:
-    policy, products = visit.workspace.policy, visit.workspace.products(visit.launch.products)
-    chosen = wanted.product if wanted.product in products else next(iter(products), None)
+def overview(context: RequestContext, request: OverviewRequest) -> dict[str, Any]:
+    policy, products = context.session.policy, context.session.products(context.config.products)
+    chosen = request.product if request.product in products else next(iter(products), None)
     return {
         "domain": policy.domain,
-        "registry": visit.workspace.store.location,
+        "registry": context.session.store.location,
         "policy": policy.origin,
-        "signer": str(policy.party(visit.workspace.signer.principal)) if visit.workspace.signer else None,
-        "endpoint": visit.launch.endpoint,
+        "signer": str(policy.party(context.session.signer.principal)) if context.session.signer else None,
+        "endpoint": context.config.endpoint,
         "products": products,
-        "product": _product(visit, chosen) if chosen else None,
+        "product": _product(context, chosen) if chosen else None,
     }
 
 
-def _product(visit: Visit, product: str) -> dict[str, Any]:
-    policy = visit.workspace.policy
+def _product(context: RequestContext, product: str) -> dict[str, Any]:
+    session = context.session
+    policy = session.policy
     label = PRODUCTION if PRODUCTION in policy.labels else policy.labels[-1]
-    [status] = read_status(visit.workspace.reader, visit.workspace.catalog, visit.workspace.fleet, [product], label)
+    [status] = read_status(session.reader, session.catalog, session.fleet, [product], label)
     gates = [policy.gates(product, name) for name in policy.labels]
     approving = sorted({role for each in gates for role in (*each.approvals, each.tool_review) if role})
-    names = policy.party(visit.workspace.signer.principal).names if visit.workspace.signer else frozenset()
+    names = policy.party(session.signer.principal).names if session.signer else frozenset()
     roles = {*policy.document.get("roles", ()), *approving, PUBLISHER}
-    cells = {cell.scope for cell in status.cells} | set(
-        visit.workspace.catalog.settings.cells if visit.workspace.catalog else ()
-    )
+    cells = {cell.scope for cell in status.cells} | set(session.catalog.settings.cells if session.catalog else ())
     return {
         "name": product,
         "status": status,
@@ -58,38 +57,35 @@ def _product(visit: Visit, product: str) -> dict[str, Any]:
             {"name": f"{each.kind}/{each.id}", "owner": each.owner, "version": each.owner_version}
             for each in status.definitions
         ],
-        "bundles": _bundles(visit, status),
-        "failing": _failing(visit, status),
-        "drafts": [
-            draft.definition
-            for draft in Drafts(visit.workspace.store.location, product).all(visit.workspace.reader.warn)
-        ],
-        "heads": _heads(visit, product),
+        "bundles": _bundles(context, status),
+        "failing": _failing(context, status),
+        "drafts": [draft.definition for draft in Drafts(session.store.location, product).all(session.reader.warn)],
+        "heads": _heads(context, product),
     }
 
 
-def _heads(visit: Visit, product: str) -> dict[str, int]:
-    """So that the page reads the history again after a record that leaves the status as it was."""
+def _heads(context: RequestContext, product: str) -> dict[str, int]:
+    """Returns each label's newest seq, by which the page notices a record that leaves the status unchanged."""
     heads = {}
-    for label in (*visit.workspace.policy.labels, OWNERS):
+    for label in (*context.session.policy.labels, OWNERS):
         with suppress(VerificationError):
-            if record := visit.workspace.reader.head(product, label).record:
+            if record := context.session.reader.head(product, label).record:
                 heads[label] = record.seq
     return heads
 
 
-def _failing(visit: Visit, status: ProductStatus) -> dict[str, str]:
-    """What the label names in each scope where it fails: a revoked bundle must go everywhere at once."""
+def _failing(context: RequestContext, status: ProductStatus) -> dict[str, str]:
+    """Returns the bundle of each scope that fails verification, so that the page can roll it back everywhere."""
     scopes = [each for cell in status.cells for each in (cell, *cell.tenants) if not each.bundle_digest]
     if status.seq is None:
         return {}
-    state = visit.workspace.reader.head(status.product, status.label).state
+    state = context.session.reader.head(status.product, status.label).state
     return {each.scope: digest for each in scopes if (digest := state.bundle(each.scope))}
 
 
-def _bundles(visit: Visit, status: ProductStatus) -> list[dict[str, Any]]:
-    """Those that can be edited, tried or promoted. The one that most cells serve is first."""
-    reader, product = visit.workspace.reader, status.product
+def _bundles(context: RequestContext, status: ProductStatus) -> list[dict[str, Any]]:
+    """Returns the bundles that can be edited, tried or promoted. The one that most cells serve is first."""
+    reader, product = context.session.reader, status.product
     scopes = [scope for cell in status.cells for scope in (cell, *cell.tenants)]
     serving = Counter(scope.bundle_digest for scope in scopes if scope.bundle_digest)
     where = {digest: f"{status.label}, {counted(count, 'scope')}" for digest, count in serving.most_common()}

@@ -6,9 +6,6 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.cli.changes import DiffDocument, diff_document
-from catalogctl.cli.moves import MoveDocument, move_documents
-from catalogctl.cli.report import Failure
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import digest_of
@@ -26,45 +23,47 @@ from catalogctl.publish.ownership import own
 from catalogctl.publish.promote import Promotion, plan_promotion
 from catalogctl.publish.rollback import rollback, rollback_from
 from catalogctl.publish.targets import Placement, drafts_of, target_of
-from catalogctl.server.console.editor import Editing
-from catalogctl.server.console.visit import Digest, Question, Visit
+from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
+from catalogctl.server.console.editor import DefinitionEditor
+from catalogctl.session.diffs import DiffDocument, diff_document
+from catalogctl.session.documents import Failure, MoveDocument, move_documents
 
 
-class Comparison(msgspec.Struct):
+class ScopeDiff(msgspec.Struct):
     scopes: list[str]
     old: str | None
     new: str
     diff: DiffDocument
 
 
-class Plan(msgspec.Struct):
+class ActionPlan(msgspec.Struct):
     """Filled in as far as an action gets, so that a refused one still shows its diff."""
 
     changed: bool = False
     bundle: str | None = None
     moves: list[MoveDocument] = []
-    diffs: list[Comparison] = []
+    diffs: list[ScopeDiff] = []
     passed: list[str] = []
     refusals: list[Failure | None] = []
     # The versions that it rests on, which tell a scope that moved and came back from one that stayed.
     versions: list[int | None] = []
 
 
-class _Action(Question, frozen=True, kw_only=True, tag_field="action"):
+class _Action(ProductRequest, frozen=True, kw_only=True, tag_field="action"):
     reason: str = ""
     # The fingerprint of the plan that was shown.
     plan: str = ""
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
         raise NotImplementedError
 
 
 class TakeOver(_Action, frozen=True, tag="own"):
     definition: str
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
         kind, _, id = self.definition.partition("/")
-        drafts = drafts_of(visit.workspace.catalog, self.product) if visit.workspace.catalog else []
+        drafts = drafts_of(context.session.catalog, self.product) if context.session.catalog else []
         plan.changed = own(mover, self.product, kind, id, "operator", drafts).changed
 
 
@@ -72,18 +71,18 @@ class Publish(_Action, frozen=True, tag="publish"):
     definition: str
     bundle: Digest
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
-        editing = Editing(visit, self.product, self.definition, self.bundle)
-        draft = editing.saved()
-        member, expect = editing.clean_member(draft), {editing.name: draft.version}
-        if not mover.dry_run and plan.bundle != _edited(visit, mover, editing, member):
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
+        editor = DefinitionEditor(context, self.product, self.definition, self.bundle)
+        draft = editor.saved()
+        member, expect = editor.clean_member(draft), {editor.name: draft.version}
+        if not mover.dry_run and plan.bundle != _edited(context, mover, editor, member):
             raise _moved_since()
-        edited = publish_edit(mover, editing.published, [member], expect=expect, exceptions=visit.lint_exceptions)
+        edited = publish_edit(mover, editor.published, [member], expect=expect, exceptions=context.lint_exceptions)
         plan.changed, plan.bundle, plan.versions = edited.changed, edited.bundle.digest, [draft.version]
-        diff = diff_document(diff_bundles(editing.published, edited.bundle))
-        plan.diffs = [Comparison([], self.bundle, edited.bundle.digest, diff)]
-        if not mover.dry_run and editing.drafts.get(self.definition) == draft:
-            editing.drafts.remove(self.definition)
+        diff = diff_document(diff_bundles(editor.published, edited.bundle))
+        plan.diffs = [ScopeDiff([], self.bundle, edited.bundle.digest, diff)]
+        if not mover.dry_run and editor.drafts.get(self.definition) == draft:
+            editor.drafts.remove(self.definition)
 
 
 class Approve(_Action, frozen=True, tag="approve"):
@@ -91,12 +90,12 @@ class Approve(_Action, frozen=True, tag="approve"):
     role: str
     label: str
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
         mover.reader.policy.gates(self.product, self.label)
-        bundle = visit.published(self.product, self.bundle)
+        bundle = context.published(self.product, self.bundle)
         plan.bundle = bundle.digest
         plan.diffs = [
-            Comparison(
+            ScopeDiff(
                 old.scopes,
                 old.bundle.digest if old.bundle else None,
                 bundle.digest,
@@ -115,11 +114,11 @@ class Promote(_Action, frozen=True, tag="promote"):
     percent: float | None = None
     lift_hold: bool = False
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
         if not self.cells:
             raise UsageError("no cell is chosen", hint="Choose the cells that should move.")
         reader, placement = mover.reader, Placement(self.label, self.cells, False, self.tenant, self.percent)
-        target = target_of(reader, visit.workspace.catalog, DigestRef(self.product, self.bundle), placement)
+        target = target_of(reader, context.session.catalog, DigestRef(self.product, self.bundle), placement)
         plan.bundle = self.bundle
         beside = PRODUCTION if self.label == CANARY else self.label
         steps = ((scope, _served(reader, self.product, beside, scope), self.bundle) for scope in target.wish.scopes)
@@ -131,7 +130,7 @@ class Promote(_Action, frozen=True, tag="promote"):
 class Abort(_Action, frozen=True, tag="abort"):
     scope: str | None = None
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
         moves = carry_out(mover, [plan_abort(mover, _label_ref(self.product, CANARY, self.scope))])
         _note_retreat(mover.reader, self.product, plan, moves)
 
@@ -143,7 +142,7 @@ class RollBack(_Action, frozen=True, tag="rollback"):
     scope: str | None = None
     bundle: Digest | None = None
 
-    def run(self, visit: Visit, mover: Mover, plan: Plan) -> None:
+    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
         if self.label:
             moves = rollback(mover, _label_ref(self.product, self.label, self.scope), only_from=self.bundle)
         else:
@@ -151,13 +150,13 @@ class RollBack(_Action, frozen=True, tag="rollback"):
         _note_retreat(mover.reader, self.product, plan, moves)
 
 
-Action = TakeOver | Publish | Approve | Promote | Abort | RollBack
+ConsoleAction = TakeOver | Publish | Approve | Promote | Abort | RollBack
 
 
-def plan(visit: Visit, action: Action) -> dict[str, Any]:
-    planned, mover = Plan(), visit.workspace.mover
+def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
+    planned, mover = ActionPlan(), context.dry_run_mover()
     try:
-        action.run(visit, mover, planned)
+        action.run(context, mover, planned)
     except Unreachable:
         raise
     except CatalogError as error:
@@ -165,23 +164,24 @@ def plan(visit: Visit, action: Action) -> dict[str, Any]:
         if isinstance(error, Untrusted):
             # A key without the role still sees what the change would do, and which gates are closed.
             try:
-                action.run(visit, replace(mover, signer=None), planned)
+                action.run(context, replace(mover, signer=None), planned)
             except CatalogError as also:
-                planned.refusals += [Failure.of(also)] * (str(also) != str(error))
-    return {"plan": planned, "fingerprint": None if planned.refusals else _fingerprint(visit, action, planned)}
+                if str(also) != str(error):
+                    planned.refusals.append(Failure.of(also))
+    return {"plan": planned, "fingerprint": None if planned.refusals else _fingerprint(context, action, planned)}
 
 
-def confirm(visit: Visit, action: Action) -> dict[str, Any]:
+def confirm(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
     """Both runs share one reader, so the writer starts from the heads that were compared, and exits on a change."""
-    planned = Plan()
-    action.run(visit, visit.workspace.mover, planned)
-    if _fingerprint(visit, action, planned) != action.plan:
+    planned, mover = ActionPlan(), context.dry_run_mover()
+    action.run(context, mover, planned)
+    if _fingerprint(context, action, planned) != action.plan:
         raise _moved_since()
-    action.run(visit, replace(visit.workspace.mover, dry_run=False), planned)
+    action.run(context, replace(mover, dry_run=False), planned)
     return {"plan": planned}
 
 
-def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | None, str | None]]) -> list[Comparison]:
+def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | None, str | None]]) -> list[ScopeDiff]:
     """One for the scopes that go from the same bundle to the same bundle. Each step is scope, old and new."""
     groups: dict[tuple[str | None, str], list[str]] = {}
     for scope, old, new in steps:
@@ -195,24 +195,27 @@ def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | N
             # A damaged bundle must not stop the rollback that takes it out.
             reader.warn(f"There is no diff. {error}")
         else:
-            found.append(Comparison(list(dict.fromkeys(scopes)), old, new, diff_document(diff)))
+            found.append(ScopeDiff(list(dict.fromkeys(scopes)), old, new, diff_document(diff)))
     return found
 
 
-def _edited(visit: Visit, mover: Mover, editing: Editing, member: Member) -> str:
+def _edited(context: RequestContext, mover: Mover, editor: DefinitionEditor, member: Member) -> str:
     """Another tab may save the draft between the check of the plan and the publishing."""
     dry = replace(mover, dry_run=True)
-    return publish_edit(dry, editing.published, [member], exceptions=visit.lint_exceptions).bundle.digest
+    return publish_edit(dry, editor.published, [member], exceptions=context.lint_exceptions).bundle.digest
 
 
 def _moved_since() -> Conflict:
-    return Conflict("things have moved since that plan was made", hint="Nothing was changed. Read the new plan.")
+    return Conflict(
+        "the labels, policy or draft have changed since that plan was made",
+        hint="Nothing was changed. Read the new plan.",
+    )
 
 
-def _fingerprint(visit: Visit, action: Action, planned: Plan) -> str:
+def _fingerprint(context: RequestContext, action: ConsoleAction, planned: ActionPlan) -> str:
     asked = msgspec.structs.replace(action, plan="", reason="")
     bundles = [(each.scopes, each.old, each.new) for each in planned.diffs]
-    facts = (asked, visit.workspace.policy.digest, planned.bundle, planned.moves, planned.versions, bundles)
+    facts = (asked, context.session.policy.digest, planned.bundle, planned.moves, planned.versions, bundles)
     return digest_of(msgspec.json.encode(facts))
 
 
@@ -230,7 +233,7 @@ def _served(reader: Reader, product: str, label: str, scope: str) -> str | None:
     return None
 
 
-def _note_moves(reader: Reader, plan: Plan, moves: Sequence[Moved]) -> None:
+def _note_moves(reader: Reader, plan: ActionPlan, moves: Sequence[Moved]) -> None:
     plan.moves, plan.changed = move_documents(moves), any(move.changed for move in moves)
     plan.passed = list(dict.fromkeys(f"{check.name}: {check.detail}" for move in moves for check in move.checks))
     moving = (move.ref for move in moves if move.changed)
@@ -238,7 +241,7 @@ def _note_moves(reader: Reader, plan: Plan, moves: Sequence[Moved]) -> None:
     plan.versions = [entry.seq if entry else None for entry in entries]
 
 
-def _note_retreat(reader: Reader, product: str, plan: Plan, moves: Sequence[Moved]) -> None:
+def _note_retreat(reader: Reader, product: str, plan: ActionPlan, moves: Sequence[Moved]) -> None:
     """Where an entry goes, its requests get production's bundle, or the cell's."""
     _note_moves(reader, plan, moves)
     landing = {(move.ref.label, move.ref.scope): move.bundle_digest for move in moves}

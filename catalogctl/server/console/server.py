@@ -13,11 +13,11 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.cli.report import Failure
 from catalogctl.model.errors import CatalogError, Conflict, Unreachable, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.server.api.access import Access, Address, is_loopback
 from catalogctl.server.api.refusals import Refusal
+from catalogctl.session.documents import Failure
 
 _MAX_BODY_BYTES = 2 * MAX_FILE_BYTES
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

@@ -1,12 +1,13 @@
-"""One module for each thing that can be exported."""
+"""Has one module for each thing that can be exported, and the output that they share."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from catalogctl.cli.report import Document, Report
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK
+from catalogctl.session.documents import JsonDocument
 from catalogctl.util.files import disk_errors, write_atomically
 
 OutputFile = Annotated[
@@ -14,12 +15,12 @@ OutputFile = Annotated[
 ]
 
 
-class ExportOutput(Document):
+class ExportOutput(JsonDocument):
     content: str
     path: str | None
 
 
-def exported(content: str, output: Path | None) -> Report:
+def exported(content: str, output: Path | None) -> Report[ExportOutput]:
     if output is None:
         return Report(ExportOutput(content, None), lambda out: out.verbatim(content))
     with disk_errors(output):

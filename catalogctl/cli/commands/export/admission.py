@@ -8,9 +8,9 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.admission.deployment import REGISTRY_FOLDER, TLS_SECRET, Settings
 from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.admission.install import inside_cluster, outside_cluster
@@ -20,16 +20,16 @@ from catalogctl.cluster.placement import CONTROLLER_NAMESPACE
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import dns_label
+from catalogctl.session.session import Session
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.store.directory import DirectoryStore
-
-Output = ExportOutput
 
 _PLACEHOLDER_IMAGE = "registry.example.com/catalogctl"
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     image: Annotated[
         str | None, typer.Option("--image", metavar="IMAGE", help="The controller's image, as REPOSITORY@sha256:...")
     ] = None,
@@ -53,18 +53,14 @@ def command(
         str | None, typer.Option("--url", metavar="URL", help="Deploy nothing, and call a controller that runs here.")
     ] = None,
     output: OutputFile = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """Pods are refused while the webhook is down, except in kube-system and the controller's own namespace.
 
     Example:
       catalogctl export admission --image "$IMAGE" --cert-manager
       catalogctl export admission --url https://10.0.0.5:8443 --ca-bundle ca.crt
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     if dns_label(namespace, "namespace") == "default" or namespace.startswith("kube-"):
         raise UsageError(
             f"the controller cannot share the namespace {namespace}, as admission would skip it",
@@ -80,40 +76,40 @@ def command(
     authority = _authority(ca_bundle) if ca_bundle else None
     if url:
         return exported(manifests_text(outside_cluster(namespace, _base_url(url), authority)), output)
-    policy = yaml_text(workspace.policy.document)
+    policy = yaml_text(session.policy.document)
     for secret in secrets:
         for part in secret.split("."):
             dns_label(part, "name of a secret")
-    settle = workspace.catalog.settings.settle if workspace.catalog else 0
+    settle = session.catalog.settings.settle if session.catalog else 0
     tls_secret = tls_secret or TLS_SECRET
     settings = Settings(
-        _image(workspace, image), _registry(workspace), settle, tls_secret, registry_secret, worker_token_secret
+        _image(session, image), _registry(session), settle, tls_secret, registry_secret, worker_token_secret
     )
     if not (cert_manager or authority):
-        workspace.warn(
+        session.warn(
             f"The API server cannot trust the webhook yet. Add --cert-manager, or make the secret {tls_secret} "
             "and add --ca-bundle."
         )
     return exported(manifests_text(inside_cluster(namespace, settings, policy, authority, cert_manager)), output)
 
 
-def _image(workspace: Workspace, image: str | None) -> str:
+def _image(session: Session, image: str | None) -> str:
     if image is None:
-        workspace.warn(f"{_PLACEHOLDER_IMAGE} is a placeholder. Build the Dockerfile, and name the result in --image.")
+        session.warn(f"{_PLACEHOLDER_IMAGE} is a placeholder. Build the Dockerfile, and name the result in --image.")
         return _PLACEHOLDER_IMAGE
     if not re.fullmatch(r"\w[\w.:/\[\]-]*(@.*)?", image, re.ASCII) or (
         "@" in image and not is_digest(Image.parse(image).digest)
     ):
         raise UsageError(f"{image!r} is not an image", hint="Write REPOSITORY@sha256: and 64 hexadecimal digits.")
     if "@" not in image:
-        workspace.warn(f"{image} has no digest, so whoever can move its tag controls admission. Add @sha256:DIGEST.")
+        session.warn(f"{image} has no digest, so whoever can move its tag controls admission. Add @sha256:DIGEST.")
     return image
 
 
-def _registry(workspace: Workspace) -> str:
-    if not isinstance(workspace.store, DirectoryStore):
-        return workspace.store.location
-    workspace.warn(
+def _registry(session: Session) -> str:
+    if not isinstance(session.store, DirectoryStore):
+        return session.store.location
+    session.warn(
         f"The registry is a directory, which a pod cannot see. Use --registry HOST/PREFIX, or mount it at "
         f"{REGISTRY_FOLDER}."
     )
@@ -127,7 +123,7 @@ def _base_url(url: str) -> str:
 
 
 def _authority(path: Path) -> str:
-    """Only the certificates, as the file may hold a private key too."""
+    """Returns the certificates of a PEM file in base64. The file may hold a private key too, which is left out."""
     try:
         certificates = x509.load_pem_x509_certificates(path.read_bytes())
     except OSError as error:

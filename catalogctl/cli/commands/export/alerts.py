@@ -5,40 +5,33 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Json
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.alerts import dashboard, prometheus_rule, rule_file
 from catalogctl.cluster.placement import CONTROLLER_NAMESPACE
 from catalogctl.model.names import dns_label
 from catalogctl.source.yaml_text import yaml_text
 
-Output = ExportOutput
 
-
-class Format(StrEnum):
+class AlertsFormat(StrEnum):
     rules = "rules"
     prometheus_rule = "prometheus-rule"
     dashboard = "dashboard"
 
 
 def command(
-    ctx: typer.Context,
     format: Annotated[
-        Format, typer.Option(help="A rule file, the Prometheus Operator's resource, or Grafana's JSON.")
-    ] = Format.rules,
+        AlertsFormat, typer.Option(help="A rule file, the Prometheus Operator's resource, or Grafana's JSON.")
+    ] = AlertsFormat.rules,
     namespace: Annotated[str, typer.Option(metavar="NAME", help="For prometheus-rule.")] = CONTROLLER_NAMESPACE,
     output: OutputFile = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """Drift and silent workers page after two minutes. The rules cover every product, so they need no catalog.
 
     Example:
       catalogctl export alerts -o catalogctl.rules.yaml
       catalogctl export alerts --format dashboard -o dashboard.json
     """
-    Workspace(ctx)
-    if format is Format.dashboard:
+    if format is AlertsFormat.dashboard:
         return exported(json.dumps(dashboard(), indent=2) + "\n", output)
-    document = rule_file() if format is Format.rules else prometheus_rule(dns_label(namespace, "namespace"))
+    document = rule_file() if format is AlertsFormat.rules else prometheus_rule(dns_label(namespace, "namespace"))
     return exported(yaml_text(document), output)

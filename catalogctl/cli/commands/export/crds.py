@@ -1,22 +1,18 @@
-import typer
-
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Directory, Json
+from catalogctl.cli.options import CatalogOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.crds import crds
 from catalogctl.cluster.manifests import manifests_text
 
-Output = ExportOutput
-
 
 def command(
-    ctx: typer.Context, output: OutputFile = None, directory: Directory = None, as_json: Json = False
-) -> Report:
+    # Scripts pass -C to every export, so this one accepts it although it reads no catalog.
+    _locations: CatalogOptions,
+    output: OutputFile = None,
+) -> Report[ExportOutput]:
     """CatalogBundle, PromptCatalog, ToolCatalog and ServingConfig. They are the same for every catalog.
 
     Example:
       catalogctl export crds | kubectl apply -f -
     """
-    Workspace(ctx)
     return exported(manifests_text(crds()), output)

@@ -6,27 +6,26 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
-from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.iam import ECR_HOST, NO_ACCOUNT, NO_BUCKET, Roles, for_ecr, for_s3
 from catalogctl.model.errors import UsageError
-
-Output = ExportOutput
 
 _PARTITIONS = {"cn-": "aws-cn", "us-gov-": "aws-us-gov"}
 
 
-class Service(StrEnum):
+class AwsService(StrEnum):
     ECR = "ecr"
     S3 = "s3"
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     service: Annotated[
-        Service, typer.Option("--for", metavar="WHAT", help="ecr, or s3 for a copy of a directory registry.")
-    ] = Service.ECR,
+        AwsService, typer.Option("--for", metavar="WHAT", help="ecr, or s3 for a copy of a directory registry.")
+    ] = AwsService.ECR,
     account: Annotated[str | None, typer.Option(metavar="ID", help="The AWS account; else the registry's.")] = None,
     region: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only needed in China and GovCloud; else the registry's.")
@@ -42,41 +41,37 @@ def command(
     ] = None,
     products: Products = None,
     output: OutputFile = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """Prints JSON: `policies` to read, and the `calls` of the AWS CLI that put them in place. It does not call AWS.
 
     Example:
       catalogctl export iam --registry 111122223333.dkr.ecr.us-east-1.amazonaws.com/catalog
       catalogctl export iam --for s3 --account 111122223333 --bucket example-catalog
     """
-    workspace = Workspace(ctx)
-    if bucket and service is Service.ECR:
+    session = invocation.open_session(locations)
+    if bucket and service is AwsService.ECR:
         raise UsageError("--bucket is for a copy in S3", hint="Add --for s3.")
-    location = registry_of(workspace, registry)
+    location = registry_of(session)
     ecr = ECR_HOST.fullmatch(location.host) if location else None
-    if ecr and service is Service.ECR and account not in (None, ecr["account"]):
+    if ecr and service is AwsService.ECR and account not in (None, ecr["account"]):
         raise UsageError(f"the registry is in another account, {ecr['account']}", hint="Leave --account out.")
     region = region or (ecr["region"] if ecr else "")
     roles = Roles(
         partition=next((name for start, name in _PARTITIONS.items() if region.startswith(start)), "aws"),
         account=account or (ecr["account"] if ecr else NO_ACCOUNT),
-        products=products_named(workspace, products),
+        products=products_named(session, products),
         release=release_role,
         serving=serving_role,
         readers=sorted(set(reader_roles or ["catalog-controller"])),
     )
-    if service is Service.S3:
+    if service is AwsService.S3:
         document = for_s3(roles, bucket or NO_BUCKET)
         if not bucket:
-            workspace.warn(f"{NO_BUCKET} is a placeholder. Name the bucket with --bucket.")
+            session.warn(f"{NO_BUCKET} is a placeholder. Name the bucket with --bucket.")
     else:
-        document = for_ecr(roles, location.prefix if location else "catalog", workspace.policy.labels, workspace.warn)
+        document = for_ecr(roles, location.prefix if location else "catalog", session.policy.labels, session.warn)
         if not location:
-            workspace.warn("The prefix catalog/ is a placeholder. Name your registry in ECR with --registry.")
+            session.warn("The prefix catalog/ is a placeholder. Name your registry in ECR with --registry.")
     if roles.account == NO_ACCOUNT:
-        workspace.warn(f"{NO_ACCOUNT} is a placeholder. Name the account with --account.")
+        session.warn(f"{NO_ACCOUNT} is a placeholder. Name the account with --account.")
     return exported(json.dumps(document, indent=2) + "\n", output)

@@ -6,9 +6,9 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
-from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.kyverno import Kyverno, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.model.document import parse_document
@@ -16,21 +16,21 @@ from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.store.location import RegistryLocation
 
-Output = ExportOutput
-
 _NO_REGISTRY = RegistryLocation("replace-with-your-registry.invalid", "catalog")
 
 
-class Kind(StrEnum):
+class KyvernoKind(StrEnum):
     IMAGE_VALIDATING_POLICY = "ImageValidatingPolicy"
     CLUSTER_POLICY = "ClusterPolicy"
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     kind: Annotated[
-        Kind, typer.Option(case_sensitive=False, metavar="K", help="ImageValidatingPolicy, or the older ClusterPolicy.")
-    ] = Kind.IMAGE_VALIDATING_POLICY,
+        KyvernoKind,
+        typer.Option(case_sensitive=False, metavar="K", help="ImageValidatingPolicy, or the older ClusterPolicy."),
+    ] = KyvernoKind.IMAGE_VALIDATING_POLICY,
     products: Products = None,
     sidecars: Annotated[
         list[str] | None,
@@ -41,39 +41,35 @@ def command(
     ] = None,
     tuf_root: Annotated[Path | None, typer.Option(metavar="FILE", help="The root.json of that repository.")] = None,
     output: OutputFile = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """They do not check gates or labels: `export admission` does.
 
     Example:
       catalogctl export kyverno --registry registry.example.com/catalog
       catalogctl export kyverno --kind ClusterPolicy -o kyverno.yaml
     """
-    workspace = Workspace(ctx)
-    if kind is Kind.CLUSTER_POLICY and (tuf_mirror or tuf_root):
+    session = invocation.open_session(locations)
+    if kind is KyvernoKind.CLUSTER_POLICY and (tuf_mirror or tuf_root):
         raise UsageError("a ClusterPolicy cannot name a TUF repository", hint="Set it where Kyverno is installed.")
-    location = registry_of(workspace, registry)
+    location = registry_of(session)
     export = Kyverno(
-        workspace.policy,
+        session.policy,
         location or _NO_REGISTRY,
-        products_named(workspace, products),
+        products_named(session, products),
         complete=not products,
         sidecars=sidecars or (),
         tuf=_tuf(tuf_mirror, tuf_root),
-        warn=workspace.warn,
+        warn=session.warn,
     )
     text = manifests_text(
-        cluster_policies(export) if kind is Kind.CLUSTER_POLICY else image_validating_policies(export)
+        cluster_policies(export) if kind is KyvernoKind.CLUSTER_POLICY else image_validating_policies(export)
     )
-    legacy = workspace.catalog and workspace.catalog.settings.legacy_signatures
-    if kind is Kind.CLUSTER_POLICY and export.uses_keys and not legacy:
-        workspace.warn("A ClusterPolicy needs legacy tags. Set legacySignatures: true in catalog.yaml, and push again.")
+    legacy = session.catalog and session.catalog.settings.legacy_signatures
+    if kind is KyvernoKind.CLUSTER_POLICY and export.uses_keys and not legacy:
+        session.warn("A ClusterPolicy needs legacy tags. Set legacySignatures: true in catalog.yaml, and push again.")
     if location is None:
         note = f"{_NO_REGISTRY} is a placeholder: Kyverno needs an OCI registry. Name yours with --registry."
-        workspace.warn(note)
+        session.warn(note)
         text = f"# {note}\n{text}"
     return exported(text, output)
 

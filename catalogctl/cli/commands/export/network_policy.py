@@ -3,35 +3,31 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Directory, Json, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import PolicyOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.network import Destination, network_policies
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 
-Output = ExportOutput
-
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: PolicyOptions,
     namespace: Annotated[
         str | None, typer.Option(metavar="NAME", help="The tool runners' namespace; else the one that kubectl uses.")
     ] = None,
     dns_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the cluster's DNS runs.")] = "kube-system",
     dns_pods: Annotated[str, typer.Option(metavar="KEY=VALUE", help="A label of its pods.")] = "k8s-app=kube-dns",
     output: OutputFile = None,
-    directory: Directory = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """Apply them in each namespace that has tool runners. A runner's label tool.corp/class names its egress class.
 
     Example:
       catalogctl export network-policy --namespace tools
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     key, separator, value = dns_pods.partition("=")
     try:
         if not separator:
@@ -39,5 +35,5 @@ def command(
         dns = Destination({"kubernetes.io/metadata.name": dns_label(dns_namespace, "namespace")}, {key: value})
     except ValueError as error:
         raise UsageError(str(error), hint="Write --dns-pods KEY=VALUE.") from None
-    policies = network_policies(workspace.policy, dns, namespace and dns_label(namespace, "namespace"), workspace.warn)
+    policies = network_policies(session.policy, dns, namespace and dns_label(namespace, "namespace"), session.warn)
     return exported(manifests_text(policies), output)

@@ -5,18 +5,17 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import bundle_named
-from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.model.errors import Conflict
 from catalogctl.publish.evals.provider import EvalTarget
 from catalogctl.request.providers import PROVIDERS
 
-Output = ExportOutput
-
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
     output: OutputFile = None,
     url: Annotated[
@@ -32,22 +31,18 @@ def command(
     ] = None,
     # The exported provider runs the command with this, and then writes a test case on each line of stdin.
     answer: Annotated[str | None, typer.Option(metavar="DIGEST", hidden=True)] = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """List the file under `providers` as file://bundle.cjs. It needs catalogctl on PATH when promptfoo runs.
 
     Example:
       catalogctl export promptfoo support-agent-us-east --url http://localhost:8000/v1 -o bundle.cjs
     """
-    workspace = Workspace(ctx)
-    bundle, pinned = bundle_named(workspace, ref)
+    session = invocation.open_session(locations)
+    bundle, pinned = bundle_named(session, ref)
     target = EvalTarget(bundle, provider, prompt, agent, model)
     if answer is None:
         if output and output.suffix not in (".cjs", ".js"):
-            workspace.warn("The provider is JavaScript: promptfoo loads it only under a name that ends in .cjs or .js.")
+            session.warn("The provider is JavaScript: promptfoo loads it only under a name that ends in .cjs or .js.")
         return exported(target.provider_file(pinned, url), output)
     if bundle.digest != answer:
         raise Conflict(

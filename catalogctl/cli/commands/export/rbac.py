@@ -3,19 +3,18 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Directory, Json
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import CatalogOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.rbac import rbac
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 
-Output = ExportOutput
-
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: CatalogOptions,
     namespaces: Annotated[
         list[str] | None, typer.Option("--namespace", metavar="NAME", help="A product's namespace. May be repeated.")
     ] = None,
@@ -25,23 +24,21 @@ def command(
     ] = None,
     release_group: Annotated[str, typer.Option(metavar="NAME", help="The group that may write.")] = "catalog-release",
     output: OutputFile = None,
-    directory: Directory = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """The release group writes, and a namespace's service accounts read that namespace and no other. The
     controller's role is in `export admission`.
 
     Example:
       catalogctl export rbac --namespace serve-support --namespace serve-search
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     if release_group.startswith("system:"):
         raise UsageError(
             f"{release_group} is one of Kubernetes' own groups, which may hold serving accounts",
             hint="Name a group that only your release pipeline has.",
         )
     if not namespaces:
-        workspace.warn("No serving account may read anything. Name each product's namespace with --namespace.")
+        session.warn("No serving account may read anything. Name each product's namespace with --namespace.")
     made = rbac(
         [dns_label(name, "namespace") for name in namespaces or ()],
         [dns_label(name, "service account") for name in accounts or ()],

@@ -3,20 +3,19 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.resources import resources, to_apply
 from catalogctl.cluster.wanted import read_wanted
 from catalogctl.model.errors import NotFound
 from catalogctl.model.names import PRODUCTION, dns_label
 
-Output = ExportOutput
-
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Else kubectl chooses.")] = None,
     products: Products = None,
     cells: Annotated[
@@ -24,27 +23,23 @@ def command(
     ] = None,
     label: Annotated[str, typer.Option(metavar="NAME", help="The label to show.")] = PRODUCTION,
     output: OutputFile = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """For a cluster with no controller. If a scope fails verification, it prints nothing.
 
     Example:
       catalogctl export resources --product support-agent --cell us-east --namespace serve-support
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     namespace = namespace and dns_label(namespace, "namespace")
     chosen = [
         wanted
-        for product in workspace.products(products)
-        for cell, wanted in read_wanted(workspace.reader, product, dns_label(label, "label")).items()
+        for product in session.products(products)
+        for cell, wanted in read_wanted(session.reader, product, dns_label(label, "label")).items()
         if not cells or cell in cells
     ]
     for wanted in chosen:
-        for error in wanted.failures.values():
-            raise error
+        if wanted.failures:
+            raise next(iter(wanted.failures.values()))
     missing = sorted(set(products or ()) - {wanted.placement.product for wanted in chosen})
     missing += sorted(set(cells or ()) - {wanted.placement.cell for wanted in chosen})
     if missing or not chosen:
@@ -52,5 +47,5 @@ def command(
             f"{label} has no bundle" + (f" for {', '.join(missing)}" if missing else ""),
             hint="See `catalogctl list` for what is there, or promote a bundle first.",
         )
-    made = resources(chosen, workspace.policy, workspace.store.location)
+    made = resources(chosen, session.policy, session.store.location)
     return exported(manifests_text(to_apply(resource, namespace) for resource in made), output)

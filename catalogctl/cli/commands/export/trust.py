@@ -3,43 +3,38 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import Directory, Json, Products, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.publish.rotation import with_key_retired
 from catalogctl.publish.targets import products_of
 from catalogctl.signing.keys import load_public_key
 from catalogctl.signing.signer import read_key_material
 from catalogctl.source.yaml_text import yaml_text
 
-Output = ExportOutput
-
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     retire: Annotated[
         str | None, typer.Option(metavar="PUB", help="Move this key to `retired`, at each label's newest record.")
     ] = None,
     products: Products = None,
     output: OutputFile = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """Keys and the trusted root are written in, so it is all that a server, an on-call or an auditor needs.
 
     Example:
       catalogctl export trust -o policy.yaml
       catalogctl export trust --retire keys/release-2025.pub
     """
-    workspace = Workspace(ctx)
-    document = workspace.policy.document
+    session = invocation.open_session(locations)
+    document = session.policy.document
     if retire:
         key = load_public_key(*read_key_material(retire))
         named = [
-            *(workspace.products(products) if products else ()),
-            *(products_of(workspace.catalog) if workspace.catalog else ()),
+            *(session.products(products) if products else ()),
+            *(products_of(session.catalog) if session.catalog else ()),
         ]
-        document = with_key_retired(workspace.reader, key, named)
+        document = with_key_retired(session.reader, key, named)
     return exported(yaml_text(document), output)

@@ -5,15 +5,13 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import bundle_named
-from catalogctl.cli.options import Directory, Json, Registry, Trust
+from catalogctl.cli.invocation import Invocation
+from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cli.workspace import Workspace
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.vllm import Placing, command_line, engine_manifests, lacks_tool_parser, models_left_out
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
-
-Output = ExportOutput
 
 _NO_PARSER = (
     "Tool calls will fail: the bundle has tools and names no parser for them, so the engine gets no tool flags. "
@@ -22,7 +20,8 @@ _NO_PARSER = (
 
 
 def command(
-    ctx: typer.Context,
+    invocation: Invocation,
+    locations: StoreOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
     shell: Annotated[
         str | None, typer.Option(metavar="DIR", help="Print only the command line, for the weights in this folder.")
@@ -39,21 +38,17 @@ def command(
         bool, typer.Option("--name-bundle", help="Add the annotation that Kyverno needs. Any change then restarts.")
     ] = False,
     output: OutputFile = None,
-    directory: Directory = None,
-    registry: Registry = None,
-    trust: Trust = None,
-    as_json: Json = False,
-) -> Report:
+) -> Report[ExportOutput]:
     """A change of prompt or sampling leaves the output as it is, so it restarts nothing.
 
     Example:
       catalogctl export vllm support-agent/us-east:production --namespace serve-support
       catalogctl export vllm support-agent-us-east --shell /models/support
     """
-    workspace = Workspace(ctx)
+    session = invocation.open_session(locations)
     if shell and (name or namespace or claim or name_bundle):
         raise UsageError("--name, --namespace, --claim and --name-bundle are for a deployment", hint="Drop --shell.")
-    bundle, _ = bundle_named(workspace, ref)
+    bundle, _ = bundle_named(session, ref)
     if shell:
         text = shlex.join(command_line(bundle, shell, gpus)) + "\n"
     else:
@@ -63,8 +58,8 @@ def command(
         placing = Placing(name, namespace and dns_label(namespace, "namespace"), claim, gpus, name_bundle)
         text = manifests_text(engine_manifests(bundle, placing))
     if lacks_tool_parser(bundle):
-        workspace.warn(_NO_PARSER)
+        session.warn(_NO_PARSER)
         text = text if shell else f"# {_NO_PARSER}\n{text}"
     if others := models_left_out(bundle):
-        workspace.warn(f"This engine does not serve the agents' models with other weights: {', '.join(others)}.")
+        session.warn(f"This engine does not serve the agents' models with other weights: {', '.join(others)}.")
     return exported(text, output)

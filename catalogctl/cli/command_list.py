@@ -1,4 +1,4 @@
-"""Every command with its summary. Help reads this alone, so it imports no command."""
+"""Lists every command with its summary, so that `--help` need not import any of them."""
 
 SECTIONS = {
     "Write": {
@@ -62,7 +62,7 @@ GROUPS = {
 
 TOP_LEVEL = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}
 
-# By the words that run each command, such as "export trust".
+# The keys are the words that run each command, such as "export trust".
 SUMMARIES = {
     f"{name} {member}".strip(): summary
     for name in TOP_LEVEL

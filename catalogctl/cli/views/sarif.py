@@ -1,4 +1,4 @@
-"""SARIF 2.1.0, with all that GitHub code scanning requires."""
+"""Writes lint findings as SARIF 2.1.0, with all that GitHub code scanning requires."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from catalogctl.lint.finding import Finding
 from catalogctl.lint.rules import summary_of
 
 
-def render(findings: Sequence[Finding]) -> str:
+def sarif_report(findings: Sequence[Finding]) -> str:
     rules = sorted({finding.rule for finding in findings})
     driver = {"name": "catalogctl", "version": version("catalogctl"), "rules": [_rule(rule) for rule in rules]}
     run = {"tool": {"driver": driver}, "results": [_result(each, rules.index(each.rule)) for each in findings]}

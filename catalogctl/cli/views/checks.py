@@ -1,16 +1,16 @@
-"""Checks, as every command shows them."""
+"""Shows the checks of a verification, as JSON and as text."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from catalogctl.cli.report import Document
 from catalogctl.cli.terminal import FAILED, OK, Terminal
+from catalogctl.session.documents import JsonDocument
 
 if TYPE_CHECKING:
     from catalogctl.verify.facts import Check
 
 
-class CheckDocument(Document):
+class CheckDocument(JsonDocument):
     name: str
     ok: bool
     detail: str
@@ -20,8 +20,14 @@ class CheckDocument(Document):
 
 def check_documents(checks: "Sequence[Check]") -> list[CheckDocument]:
     return [
-        CheckDocument(c.name, c.ok, c.detail, c.error.code if c.error else None, c.error.hint if c.error else None)
-        for c in checks
+        CheckDocument(
+            name=check.name,
+            ok=check.ok,
+            detail=check.detail,
+            code=check.error.code if check.error else None,
+            hint=check.error.hint if check.error else None,
+        )
+        for check in checks
     ]
 
 

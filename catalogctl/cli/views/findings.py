@@ -1,4 +1,4 @@
-"""Lint findings, for `lint` and `push`."""
+"""Shows lint findings as JSON and as text, for `lint` and `push`."""
 
 import os
 from collections.abc import Sequence
@@ -6,16 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from catalogctl.cli.finding_formats.text import show_findings
-from catalogctl.cli.report import Document
-from catalogctl.cli.terminal import counted
+from catalogctl.cli.terminal import Terminal
 from catalogctl.lint.finding import Finding
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.text import counted
+from catalogctl.session.documents import JsonDocument
 
-__all__ = ["FindingDocument", "finding_documents", "from_repository_root", "lint_error", "show_findings"]
 
-
-class FindingDocument(Document):
+class FindingDocument(JsonDocument):
     rule: str
     severity: Literal["error", "warning"]
     path: str
@@ -29,8 +27,19 @@ def finding_documents(findings: Sequence[Finding]) -> list[FindingDocument]:
     return [FindingDocument(f.rule, f.severity, f.path, f.line, f.message, f.hint, f.fingerprint) for f in findings]
 
 
+def show_findings(out: Terminal, findings: Sequence[Finding]) -> None:
+    for finding in findings:
+        style = "bold red" if finding.severity == "error" else "yellow"
+        place = (f"{finding.path}:{finding.line}: ", "bold")
+        out.line(place, (f"{finding.severity}: ", style), finding.message, (f" [{finding.rule}]", "dim"))
+        if finding.excerpt:
+            out.line((f"  {finding.line:>4} | ", "dim"), finding.excerpt.replace("\t", " "))
+        if finding.hint:
+            out.line(("  next: ", "cyan"), finding.hint)
+
+
 def from_repository_root(findings: Sequence[Finding], base: Path) -> list[Finding]:
-    """With paths as a code host names them. Outside a repository, they start at the current folder."""
+    """Returns the findings with paths from the repository's root, or outside a repository from the current folder."""
     root = next((each for each in (base, *base.parents) if os.path.lexists(each / ".git")), Path.cwd())
     return [replace(each, path=Path(os.path.relpath(base / each.path, root)).as_posix()) for each in findings]
 

@@ -1,44 +1,24 @@
-"""The outcome of moves, for every command that makes them."""
+"""Shows the outcome of moves, for every command that makes them."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from catalogctl.cli.report import Document, Failure, Report
-from catalogctl.cli.scopes import alike
+from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
+from catalogctl.cli.views.grouping import group_by_result
 from catalogctl.model.digests import short
+from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 
 if TYPE_CHECKING:
     from catalogctl.publish.move import Moved
 
 
-class MoveDocument(Document):
-    ref: str
-    action: str
-    # The record that the scope's entry dates from; null for a change that a dry run only plans.
-    seq: int | None
-    bundle_digest: str | None
-    previous_digest: str | None
-    changed: bool
-    note: str | None
-    error: Failure | None
-
-
-class MovesOutput(Document):
+class MovesOutput(JsonDocument):
     moves: list[MoveDocument]
     dry_run: bool
 
 
-def move_documents(moves: "Sequence[Moved]") -> list[MoveDocument]:
-    return [
-        MoveDocument(
-            str(m.ref), m.action, m.seq, m.bundle_digest, m.previous_digest, m.changed, m.note, Failure.of(m.problem)
-        )
-        for m in moves
-    ]
-
-
-def moves_report(moves: "Sequence[Moved]", dry_run: bool) -> Report:
+def moves_report(moves: "Sequence[Moved]", dry_run: bool) -> Report[MovesOutput]:
     def show(out: Terminal) -> None:
         show_moves(out, moves)
         if dry_run:
@@ -49,8 +29,12 @@ def moves_report(moves: "Sequence[Moved]", dry_run: bool) -> Report:
 
 
 def show_moves(out: Terminal, moves: "Sequence[Moved]") -> None:
-    groups = alike(moves, lambda move: str(move.ref), lambda move: tuple(_row(move)))
-    out.table([(row[0], (name, "bold"), *row[1:]) for name, move in groups for row in [_row(move)]])
+    groups = group_by_result(moves, lambda move: str(move.ref), lambda move: tuple(_row(move)))
+    rows = []
+    for name, move in groups:
+        mark, *details = _row(move)
+        rows.append((mark, (name, "bold"), *details))
+    out.table(rows)
 
 
 def _row(move: "Moved") -> list[Span]:

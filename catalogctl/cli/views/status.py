@@ -1,11 +1,12 @@
-"""A status as text: the next actions, then each product."""
+"""Shows a status as text: the next actions, then each product."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 from catalogctl.audit.status.actions import by_urgency
 from catalogctl.audit.status.values import Action, CellStatus, DefinitionStatus, Kind, ProductStatus, ScopeStatus
-from catalogctl.cli.terminal import FAILED, OK, Span, Terminal, counted, some_of
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.model.digests import short
+from catalogctl.model.text import counted, some_of
 
 _VERBS: dict[Kind, Span] = {
     "fix": ("fix", "bold red"),
@@ -26,7 +27,7 @@ _MOST_GROUPS = 8
 
 
 def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bool) -> None:
-    """Unless `in_full`, definitions that code owns and that need nothing are only counted."""
+    """Shows the products. Unless `in_full`, definitions that code owns and that need nothing are only counted."""
     if not products:
         out.line("There is no product yet. Add a bundle to the catalog, and run `catalogctl push`.")
         return
@@ -42,10 +43,8 @@ def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bo
         _show_action(out, action, owners[action])
     quiet: list[list[Span]] = []
     for product in products:
-        name, rows = (
-            f"{product.product}:{product.label}",
-            list(_scope_rows(product.cells, in_doubt=bool(product.silent))),
-        )
+        name = f"{product.product}:{product.label}"
+        rows = list(_scope_rows(product.cells, in_doubt=bool(product.silent)))
         if not in_full and _is_quiet(product, rows):
             quiet.append([OK, name, rows[0][1], (_fleet(product), "dim")])
             continue
@@ -67,7 +66,7 @@ def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bo
 
 
 def _is_quiet(product: ProductStatus, rows: Sequence[Sequence[Span]]) -> bool:
-    """Whether one line says it all: one bundle everywhere, all owned by code, and nothing to do or remark on."""
+    """Returns whether one line is enough: one bundle is everywhere, code owns it all, and nothing is to do."""
     plain = [(row[0], row[-1][0]) for row in rows] == [(OK, "")]
     return plain and not product.actions and all(each.owner == "code" for each in product.definitions)
 
@@ -95,12 +94,14 @@ def _fleet(product: ProductStatus) -> str:
 
 
 def _scope_rows(cells: Sequence[CellStatus], *, in_doubt: bool) -> Iterator[list[Span]]:
-    """Scopes that fare alike share a row, and those in trouble come first."""
+    """Yields one row for the scopes that are in the same state, with those in trouble first."""
     groups: dict[tuple[int, str | None, str], list[str]] = {}
     for cell in cells:
         whys = sorted({worker.why.replace("-", " ") for worker in cell.workers if worker.why})
         for scope in (cell, *cell.tenants):
-            notes = [*_remarks(scope), *([f"workers: {', '.join(whys)}"] if whys and scope is cell else [])]
+            notes = list(_remarks(scope))
+            if whys and scope is cell:
+                notes.append(f"workers: {', '.join(whys)}")
             failed = scope.failures or (scope is cell and cell.drift == "drifted")
             unsure = in_doubt or (cell.workers and cell.drift == "unknown")
             rank = 0 if failed else 1 if unsure else 2 if notes else 3

@@ -1,4 +1,9 @@
-"""A short cut for plain text and paths. To convert any value typer loads pydantic, a fifth of a `verify`'s time."""
+"""Converts plain text and paths without typer, which loads pydantic to convert any value but a flag.
+
+Loading pydantic takes a fifth of a `verify`'s time, and typer has no setting that avoids it: even a custom parser runs
+inside a pydantic adapter. So this module replaces `process_value`, which typer does not document. That is why
+pyproject.toml caps typer's version. Before raising the cap, run tests/cli/test_typer_shortcut.py.
+"""
 
 import os
 from collections.abc import Callable
@@ -9,11 +14,11 @@ from typing import Any, get_args, get_type_hints
 from typer.models import ParameterInfo
 
 # A parameter with any other setting, such as a range or a callback, is left to typer.
-_NO_BEARING_ON_THE_VALUE = {"default", "param_decls", "help", "metavar", "envvar"}
+_DESCRIPTIVE_SETTINGS = {"default", "param_decls", "help", "metavar", "envvar"}
 
 
 def with_plain_flags(parameters: list[Any]) -> list[Any]:
-    """Typer converts no flag that is true or false, but its own --help and completion flags start as None."""
+    """Makes typer's own flags, such as --help, default to False. Typer would convert their default of None."""
     for parameter in parameters:
         if not parameter.expose_value and parameter.default is None and getattr(parameter, "is_flag", False):
             parameter.default = False
@@ -21,7 +26,7 @@ def with_plain_flags(parameters: list[Any]) -> list[Any]:
 
 
 def take_plain_values(command: Any, function: Callable[..., Any]) -> None:
-    """Typer still gets every value that it might refuse or change, so results and messages stay its own."""
+    """Installs the shortcut. Typer still gets every value that it might refuse or change, so messages stay its own."""
     hints = get_type_hints(function, include_extras=True)
     for parameter in command.params:
         annotation, *settings = get_args(hints[parameter.name]) or (None,)
@@ -33,7 +38,7 @@ def take_plain_values(command: Any, function: Callable[..., Any]) -> None:
 
 def _only_describes(info: ParameterInfo) -> bool:
     usual = vars(type(info)())
-    return all(value == usual.get(name) for name, value in vars(info).items() if name not in _NO_BEARING_ON_THE_VALUE)
+    return all(value == usual.get(name) for name, value in vars(info).items() if name not in _DESCRIPTIVE_SETTINGS)
 
 
 def _process(by_typer: Callable[[Any, Any], Any], annotation: Any, required: bool, ctx: Any, value: Any) -> Any:

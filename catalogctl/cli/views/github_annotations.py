@@ -1,4 +1,4 @@
-"""GitHub Actions workflow commands, which become annotations in a pull request."""
+"""Writes lint findings as GitHub Actions workflow commands, which become annotations in a pull request."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ from catalogctl.cli.terminal import visible
 from catalogctl.lint.finding import Finding
 
 
-def render(findings: Sequence[Finding]) -> str:
+def github_annotations(findings: Sequence[Finding]) -> str:
     return "".join(
         f"::{finding.severity} file={_property(finding.path)},line={finding.line},title={_property(finding.rule)}::"
         f"{'%0A'.join(_data(part) for part in (finding.message, finding.hint) if part)}\n"

@@ -1,14 +1,12 @@
-"""Changes as JSON, as text and as Markdown."""
+"""Shows changes as text, and as Markdown for a pull request."""
 
 import html
 import re
 from collections.abc import Iterator
 
-import msgspec
-
-from catalogctl.cli.report import Document
-from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, counted, some_of, visible
-from catalogctl.diff.change import Change, Class, Diff, Edit, Needs
+from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, visible
+from catalogctl.diff.change import Change, Diff, Edit
+from catalogctl.model.text import counted, some_of
 
 _STYLES = {"breaking": "bold red", "privilege": "bold yellow", "compatible": "green", "wording": "cyan"}
 _NEEDS = {
@@ -21,41 +19,6 @@ _NEEDS = {
 _LONGEST_MARKDOWN = 60_000
 _LONGEST_MARKDOWN_TEXT = 4_000
 _LONGEST_MARKDOWN_WORDS = 12_000
-
-
-class EditDocument(Document):
-    line: int
-    before: str
-    removed: str
-    added: str
-    after: str
-
-
-class ChangeDocument(Document):
-    path: str
-    class_: Class = msgspec.field(name="class")
-    detail: str
-    needs: Needs
-    edits: list[EditDocument]
-
-
-class DiffDocument(Document):
-    changes: list[ChangeDocument]
-    breaking: bool
-    needs: Needs
-    bundles: list[str]
-    agents: list[str]
-
-
-def change_documents(diff: Diff) -> list[ChangeDocument]:
-    return [
-        ChangeDocument(each.path, each.class_, each.detail, each.needs, [EditDocument(*edit) for edit in each.edits])
-        for each in diff.changes
-    ]
-
-
-def diff_document(diff: Diff) -> DiffDocument:
-    return DiffDocument(change_documents(diff), diff.breaking, diff.needs, list(diff.bundles), list(diff.agents))
 
 
 def show_diff(out: Terminal, diff: Diff) -> None:
@@ -75,7 +38,7 @@ def show_diff(out: Terminal, diff: Diff) -> None:
 
 
 def diff_markdown(diff: Diff) -> str:
-    """Users' text is only ever code in it, so it can hold no link, image, mention or markup."""
+    """Returns the diff as Markdown. Users' text is set as code, so it can add no link, image, mention or markup."""
     if not diff.changes:
         return "No changes.\n"
     blocks = [f"**{_totals(diff)}**"]

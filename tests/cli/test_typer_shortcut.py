@@ -5,7 +5,7 @@ import pytest
 import typer
 
 from catalogctl.cli import app
-from catalogctl.cli.index import SUMMARIES
+from catalogctl.cli.command_list import SUMMARIES
 
 VALUES = ["word", ".", "-", "a/../b/", "~", " spaced ", "größe", "", "two\nlines", "\udcff", "0", "7", "x" * 5000]
 

@@ -1,16 +1,16 @@
-"""Forty cells that fared alike are shown as one line."""
+"""Groups scopes that have the same result, so that forty cells take one line."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
-from catalogctl.cli.terminal import some_of
 from catalogctl.model.refs import LabelRef, parse_ref
+from catalogctl.model.text import some_of
 
 T = TypeVar("T")
 
 
-def alike(items: Iterable[T], ref: Callable[[T], str], key: Callable[[T], Hashable]) -> list[tuple[str, T]]:
-    """One item of each group that has the same product, label and `key`, with a name for the whole group."""
+def group_by_result(items: Iterable[T], ref: Callable[[T], str], key: Callable[[T], Hashable]) -> list[tuple[str, T]]:
+    """Groups items by product, label and `key`, and returns a name for each group with its first item."""
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         parsed = parse_ref(ref(item))

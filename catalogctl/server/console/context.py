@@ -1,0 +1,52 @@
+"""Holds what the console was started with, and what one request works with."""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from catalogctl.fetch.resolve import resolve
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.names import dns_label
+from catalogctl.model.refs import DigestRef
+from catalogctl.publish.move import Mover
+from catalogctl.session.session import Session
+from catalogctl.signing.signer import Signer
+
+Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
+
+
+class ProductRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of every request's body that is about a product."""
+
+    product: str
+
+    def __post_init__(self) -> None:
+        dns_label(self.product, "product")
+
+
+class ConsoleConfig(NamedTuple):
+    session: Session
+    # A console without a signer is read-only.
+    signer: Signer | None
+    endpoint: str | None
+    products: list[str]
+
+
+class RequestContext:
+    """Gives one request its own session, which reads the policy, the catalog and the labels again."""
+
+    def __init__(self, config: ConsoleConfig, reason: str) -> None:
+        self.config = config
+        self.session = config.session.for_request(config.signer)
+        self._reason = reason
+
+    def dry_run_mover(self) -> Mover:
+        return self.session.mover(dry_run=True, reason=self._reason)
+
+    def published(self, product: str, digest: str) -> Bundle:
+        return resolve(self.session.reader, DigestRef(product, digest)).bundle
+
+    @property
+    def lint_exceptions(self) -> dict[str, str]:
+        catalog = self.session.catalog
+        return dict(catalog.settings.exceptions) if catalog else {}

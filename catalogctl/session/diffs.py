@@ -1,0 +1,41 @@
+"""The JSON documents for the changes between two bundles or files."""
+
+import msgspec
+
+from catalogctl.diff.change import Class, Diff, Needs
+from catalogctl.session.documents import JsonDocument
+
+
+class EditDocument(JsonDocument):
+    line: int
+    before: str
+    removed: str
+    added: str
+    after: str
+
+
+class ChangeDocument(JsonDocument):
+    path: str
+    class_: Class = msgspec.field(name="class")
+    detail: str
+    needs: Needs
+    edits: list[EditDocument]
+
+
+class DiffDocument(JsonDocument):
+    changes: list[ChangeDocument]
+    breaking: bool
+    needs: Needs
+    bundles: list[str]
+    agents: list[str]
+
+
+def change_documents(diff: Diff) -> list[ChangeDocument]:
+    return [
+        ChangeDocument(each.path, each.class_, each.detail, each.needs, [EditDocument(*edit) for edit in each.edits])
+        for each in diff.changes
+    ]
+
+
+def diff_document(diff: Diff) -> DiffDocument:
+    return DiffDocument(change_documents(diff), diff.breaking, diff.needs, list(diff.bundles), list(diff.agents))

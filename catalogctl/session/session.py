@@ -1,0 +1,336 @@
+"""Opens the catalog, store, policy, key and workers that one command or one console request works with.
+
+Imports inside the methods load cryptography, detect-secrets or the cluster's client. Most commands need only
+some of those, and loading them all would slow every command down.
+"""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from catalogctl.fetch.memory import Memory, state_dir
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, UsageError
+from catalogctl.model.key_text import refuse_key_text
+from catalogctl.model.names import dns_label
+from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, parse_ref
+from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.git import GitState, git_state
+from catalogctl.store.open import open_store
+from catalogctl.store.store import Store
+from catalogctl.util.concurrency import in_background
+
+if TYPE_CHECKING:
+    from catalogctl.cluster.drift.fleet import Fleet
+    from catalogctl.fetch.reader import Reader
+    from catalogctl.publish.move import Move, Mover
+    from catalogctl.signing.signer import Signer
+    from catalogctl.verify.policy import Policy
+
+MAX_REASON_LENGTH = 2_000
+_MAX_PREFETCHED_LABELS = 32
+
+
+class Session:
+    """Opens each thing when it is first needed, and keeps it until `close`.
+
+    `warnings` is the list to add warnings to. `on_step` is called with a unit, such as "records", as a long read
+    advances. `ask_password` is called if a key file needs a password that COSIGN_PASSWORD does not give.
+    """
+
+    def __init__(
+        self,
+        locations: Locations,
+        signing: SigningSettings | None = None,
+        workers: WorkerSettings | None = None,
+        *,
+        warnings: list[str] | None = None,
+        on_step: Callable[[str], None] = lambda unit: None,
+        ask_password: Callable[[], str] | None = None,
+    ) -> None:
+        self.locations = locations
+        self.warnings = [] if warnings is None else warnings
+        self._signing = signing or SigningSettings()
+        self._workers = workers or WorkerSettings()
+        self._on_step = on_step
+        self._ask_password = ask_password
+        self._opened = ExitStack()
+
+    def close(self) -> None:
+        self._opened.close()
+
+    def for_request(self, signer: "Signer | None") -> "Session":
+        """Returns a session that shares this one's store and workers, and reads catalog, policy and labels again."""
+        session = Session(self.locations, workers=self._workers)
+        session.store, session.fleet, session.signer = self.store, self.fleet, signer
+        return session
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
+            self.warnings.append(message)
+
+    @cached_property
+    def catalog(self) -> Catalog | None:
+        directory = self.locations.directory
+        if directory is None:
+            return Catalog.find(Path.cwd())
+        catalog = Catalog.find(directory) if directory.is_dir() else None
+        if catalog is None:
+            raise NotFound(
+                "there is no catalog.yaml here or above", place=str(directory), hint="Check the folder after -C."
+            )
+        return catalog
+
+    def require_catalog(self, consequence: str = "") -> Catalog:
+        """Returns the catalog, or raises NotFound with `consequence` at the end of its message."""
+        if self.catalog is None:
+            raise NotFound(
+                f"there is no catalog.yaml here or above{consequence}",
+                place=str(Path.cwd()),
+                hint="Go to a catalog, name one with -C DIR, or make one with `catalogctl init`.",
+            )
+        return self.catalog
+
+    def path(self, given: Path) -> Path:
+        """Returns the path as given if it exists, and otherwise looks for it in the folder that -C names."""
+        directory = self.locations.directory
+        return directory / given if directory and not os.path.lexists(given) else given
+
+    @cached_property
+    def git(self) -> GitState | None:
+        return git_state(self.catalog.root) if self.catalog else None
+
+    @cached_property
+    def store(self) -> Store:
+        if self.locations.registry:
+            store = open_store(self.locations.registry, base=Path.cwd())
+        elif self.catalog:
+            store = open_store(self.catalog.settings.registry, base=self.catalog.root)
+        else:
+            raise UsageError(
+                "no registry is named", hint="Use --registry or CATALOG_REGISTRY, or run the command in a catalog."
+            )
+        self._opened.callback(store.close)
+        return store
+
+    @cached_property
+    def policy_path(self) -> Path | None:
+        if self.locations.trust:
+            return self.locations.trust
+        if self.catalog and os.path.lexists(path := self.catalog.root / self.catalog.settings.trust):
+            return Path(os.path.relpath(path))
+        return None
+
+    @cached_property
+    def policy(self) -> "Policy":
+        from catalogctl.fetch.policy_file import load_policy
+
+        if self.policy_path is None:
+            raise Untrusted(
+                "there is no trust policy, so nothing can be verified",
+                hint="Name one with --trust or CATALOG_TRUST, or run `catalogctl init` in the catalog.",
+            )
+        return load_policy(self.policy_path)
+
+    @cached_property
+    def memory(self) -> Memory:
+        refuse_key_text(state_dir(), "CATALOG_STATE_DIR")
+        return Memory(state_dir(), self.store.location)
+
+    @cached_property
+    def reader(self) -> "Reader":
+        return self.reader_with(self.policy)
+
+    def reader_with(self, policy: "Policy") -> "Reader":
+        """Returns a new reader, which has read no label yet."""
+        from catalogctl.fetch.reader import Reader
+
+        settle = self._settle_seconds()
+        return Reader(self.store, policy, self.memory, settle, warnings=self.warnings, advance=self._on_step)
+
+    def _settle_seconds(self) -> float:
+        written = os.environ.get("CATALOG_SETTLE")
+        if not written:
+            return self.catalog.settings.settle if self.catalog else 0
+        try:
+            seconds = float(written)
+        except ValueError:
+            seconds = math.nan
+        if not 0 <= seconds <= 3600:
+            raise UsageError("CATALOG_SETTLE is not a number of seconds from 0 to 3600", hint="Correct or unset it.")
+        return seconds
+
+    @cached_property
+    def signer(self) -> "Signer | None":
+        """The signer, or None if neither the settings nor the catalog name a key."""
+        if self._signing.keyless:
+            return self._keyless_signer()
+        if self._signing.identity_token:
+            raise UsageError("--identity-token is for keyless signing", hint="Add --keyless.")
+        key = self._signing.key or self._catalog_key()
+        return self._key_signer(key) if key else None
+
+    def require_signer(self, *, dry_run: bool) -> "Signer | None":
+        """Returns the signer. Only a dry run may go on without one."""
+        if self.signer is None and not dry_run:
+            raise UsageError(
+                "there is no key to sign with", hint="Name one with --key or CATALOG_KEY, or use --keyless."
+            )
+        return self.signer
+
+    def _catalog_key(self) -> str | None:
+        if self.catalog is None:
+            return None
+        key = self.catalog.settings.key
+        if "://" in key:
+            return key
+        path = self.catalog.root / key
+        return os.path.relpath(path) if path.exists() else None
+
+    def _key_signer(self, key: str) -> "Signer":
+        from catalogctl.signing.signer import open_signer
+
+        signer = open_signer(key)
+        if self._ask_password and "COSIGN_PASSWORD" not in os.environ:
+            try:
+                _ = signer.principal  # This waits until the key has been decrypted with the empty password.
+            except Denied:
+                with suppress(EOFError):
+                    return open_signer(key, self._ask_password())
+        return signer
+
+    def _keyless_signer(self) -> "Signer":
+        from catalogctl.signing.keyless import open_keyless_signer
+
+        if self._signing.key and self._signing.key != os.environ.get("CATALOG_KEY"):
+            raise UsageError("--key and --keyless exclude each other", hint="Use one of them.")
+        signer = open_keyless_signer(self._signing.identity_token, self._signing.sigstore_config)
+        if self.policy_path and self.policy.trusted_root:
+            signer.readers = (self.policy.trusted_root, self.policy.origin)
+        return signer
+
+    def mover(self, *, dry_run: bool, reason: str | None = None, repair: str | None = None) -> "Mover":
+        """Returns what a move is planned and written with. If workers are named, it checks each move with them."""
+        from catalogctl.publish.move import Mover
+
+        signer = self.require_signer(dry_run=dry_run)
+        reason = checked_reason(reason)
+        commit = in_background(lambda: self.git.commit if self.git else None)
+        return Mover(
+            reader=self.reader,
+            signer=signer,
+            dry_run=dry_run,
+            reason=reason,
+            commit=commit,
+            repair=repair,
+            check_workers=self._check_workers if self._names_workers else None,
+        )
+
+    @cached_property
+    def fleet(self) -> "Fleet | None":
+        """The workers to ask, or None if none is named. KUBECONFIG alone names none, as it has other purposes."""
+        if not self._names_workers:
+            return None
+        from catalogctl.cluster.drift.fleet import Fleet
+
+        client = None
+        if self._workers.names_cluster:
+            from catalogctl.cluster.kube import connect
+
+            client = connect(self._workers.kubeconfig or _default_kubeconfig(), self._workers.context)
+        return Fleet(self._worker_urls, client, os.environ.get("CATALOG_SERVE_TOKEN"))
+
+    @property
+    def _names_workers(self) -> bool:
+        return bool(self._worker_urls) or self._workers.names_cluster
+
+    @property
+    def _worker_urls(self) -> list[str]:
+        if self._workers.urls or self._workers.names_cluster:
+            return list(self._workers.urls)
+        return os.environ.get("CATALOG_WORKERS", "").replace(",", " ").split()
+
+    def _check_workers(self, reader: "Reader", moves: Sequence["Move"]) -> None:
+        from catalogctl.cluster.drift.handlers import check_handlers
+
+        check_handlers(lambda: self.fleet, reader, moves)
+
+    def ref(self, text: str, *, as_written: bool = False) -> DigestRef | LabelRef:
+        """Parses a reference, and turns a bundle's id into the digest that `push` would give the bundle.
+
+        That digest has the operators' versions of what they own. With `as_written`, it is the working tree's alone.
+        """
+        ref = parse_ref(text)
+        if not isinstance(ref, DraftRef):
+            return ref
+        draft = self.catalog_for_id(text).draft(ref.id)
+        if not as_written:
+            from catalogctl.publish.ownership import as_pushed, has_owners
+            from catalogctl.verify.policy import Policy
+
+            if has_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):
+                [draft] = as_pushed(self.reader, [draft])
+        return DigestRef(draft.bundle.product, draft.bundle.digest)
+
+    def catalog_for_id(self, text: str) -> Catalog:
+        """Returns the catalog, which is needed because `text` can only be a bundle's id."""
+        return self.require_catalog(f", so {text!r} cannot be a bundle's id")
+
+    def published_bundle(self, ref: DigestRef | LabelRef) -> Bundle:
+        """Returns the verified bundle that a reference names, and warns of anything unusual about it."""
+        from catalogctl.fetch.resolve import resolve
+
+        resolution = resolve(self.reader, ref)
+        for note in resolution.notes:
+            self.warn(note)
+        return resolution.bundle
+
+    def prefetch_labels(self, refs: Sequence[str]) -> None:
+        """Starts to fetch these labels, so that the first round trip passes while the verifying code is imported."""
+        for ref in map(parse_ref, refs[:_MAX_PREFETCHED_LABELS]):
+            if isinstance(ref, LabelRef) and self.policy_path:
+                self.store.expect(ref.product, ref.label)
+
+    def products(self, named: Sequence[str] | None) -> list[str]:
+        """Returns the named products, or else all that the catalog and the registry have."""
+        from catalogctl.publish.targets import products_of
+
+        if named:
+            return sorted({dns_label(product, "product") for product in named})
+        return self.reader.products(products_of(self.catalog) if self.catalog else ())
+
+
+def checked_reason(text: str | None) -> str | None:
+    """Returns the reason, trimmed. It is signed into a history that cannot be edited, so it may hold no secret."""
+    reason = (text or "").strip()
+    if not reason:
+        return None
+    from catalogctl.lint.secrets.scan import find_secrets
+
+    if len(reason) > MAX_REASON_LENGTH:
+        raise UsageError(f"the reason is past the limit of {MAX_REASON_LENGTH:,} characters", hint="Shorten it.")
+    try:
+        reason.encode()
+    except UnicodeEncodeError:
+        raise UsageError("--reason is not valid UTF-8", hint="Set the terminal or script to UTF-8.") from None
+    if secrets := find_secrets(reason):
+        raise CatalogError(f"the reason holds {secrets[0].kind}", hint="Leave it out: history cannot be edited.")
+    return reason
+
+
+def _default_kubeconfig() -> Path | None:
+    """Returns the file that kubectl would read, or None for the pod's own service account."""
+    variable = os.environ.get("KUBECONFIG", "")
+    refuse_key_text(variable, "KUBECONFIG")
+    listed = [path for path in variable.split(os.pathsep) if path]
+    if len(listed) > 1:
+        raise UsageError("KUBECONFIG lists several files", hint="Name one of them with --kubeconfig.")
+    if listed:
+        return Path(listed[0])
+    usual = Path.home() / ".kube" / "config"
+    return usual if usual.exists() else None

@@ -1,0 +1,36 @@
+"""The settings that a session starts from. A front end fills them in from its options."""
+
+from pathlib import Path
+
+from catalogctl.model.value import Value
+
+
+class Locations(Value):
+    """Says where the catalog, the registry and the trust policy are. The catalog supplies those that are None."""
+
+    # The search for catalog.yaml starts in this folder, or else in the current one.
+    directory: Path | None = None
+    registry: str | None = None
+    trust: Path | None = None
+
+
+class SigningSettings(Value):
+    """Says how to sign: with a key, which is a file, env://NAME or a KMS URI, or else through Sigstore."""
+
+    key: str | None = None
+    keyless: bool = False
+    identity_token: str | None = None
+    sigstore_config: Path | None = None
+
+
+class WorkerSettings(Value):
+    """Says which running workers to ask: those at some URLs, the pods of a cluster, or both."""
+
+    urls: tuple[str, ...] = ()
+    cluster: bool = False
+    kubeconfig: Path | None = None
+    context: str | None = None
+
+    @property
+    def names_cluster(self) -> bool:
+        return bool(self.cluster or self.kubeconfig or self.context)
