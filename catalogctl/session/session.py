@@ -1,7 +1,7 @@
 """Opens the catalog, store, policy, key and workers that one command or one console request works with.
 
-Imports inside the methods load cryptography, detect-secrets or the cluster's client. Most commands need only
-some of those, and loading them all would slow every command down.
+Imports inside the methods load cryptography, detect-secrets, the source parsers or the cluster's client. Most commands
+need only some of those, and loading them all would slow every command down.
 """
 
 import math
@@ -20,7 +20,6 @@ from catalogctl.model.names import dns_label
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, parse_ref
 from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.git import GitState, git_state
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import in_background
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from catalogctl.fetch.reader import Reader
     from catalogctl.publish.move import Move, Mover
     from catalogctl.signing.signer import Signer
+    from catalogctl.source.git import GitState
     from catalogctl.verify.policy import Policy
 
 MAX_REASON_LENGTH = 2_000
@@ -102,7 +102,9 @@ class Session:
         return directory / given if directory and not os.path.lexists(given) else given
 
     @cached_property
-    def git(self) -> GitState | None:
+    def git(self) -> "GitState | None":
+        from catalogctl.source.git import git_state
+
         return git_state(self.catalog.root) if self.catalog else None
 
     @cached_property

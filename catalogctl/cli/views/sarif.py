@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +12,9 @@ from catalogctl.lint.rules import summary_of
 
 
 def sarif_report(findings: Sequence[Finding]) -> str:
+    # This loads the email and zipfile packages, which would slow down every `lint`.
+    from importlib.metadata import version
+
     rules = sorted({finding.rule for finding in findings})
     driver = {"name": "catalogctl", "version": version("catalogctl"), "rules": [_rule(rule) for rule in rules]}
     run = {"tool": {"driver": driver}, "results": [_result(each, rules.index(each.rule)) for each in findings]}
