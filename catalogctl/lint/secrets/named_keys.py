@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.candidate import Candidate
 from catalogctl.lint.secrets.naming import Certainty, name_of
 from catalogctl.lint.secrets.randomness import UUID, looks_random
+from catalogctl.lint.secrets.secret import SecretSpan
 
 # A whole word with something in it that names and prose lack.
 _PART = r"[\w+/~-]"
@@ -27,7 +27,7 @@ _DIGEST_BEFORE = re.compile(r"(?i)(?:sha-?\d+|md5|blake\w+|base64|ssh-\w+|nistp\
 _PUBLIC_KEY_START = ("AAAA", "MFkw", "MIIBIjAN", "MIICIjAN", "MIGfMA0", "MCowBQ", "LS0tLS1CRUdJTi", "age1", "eyJ")
 
 
-def find(text: str, start: int, end: int) -> Iterator[Candidate]:
+def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     if not _SHORTEST <= end - start <= _LONGEST:
         return
     if start and _PERCENT_ESCAPE.match(text, start - 1):
@@ -42,7 +42,7 @@ def find(text: str, start: int, end: int) -> Iterator[Candidate]:
     if certainty is Certainty.DENIED or certainty < _certainty_needed(value, prefixed):
         return
     if looks_random(prefixed["body"] if prefixed else value):
-        yield Candidate(start, end, kind)
+        yield SecretSpan(start, end, kind)
 
 
 def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.candidate import Candidate
 from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password
 from catalogctl.lint.secrets.randomness import looks_random
+from catalogctl.lint.secrets.secret import SecretSpan
 
 SHORTEST, _LONGEST = 6, 128
 SELECTOR = (
@@ -51,7 +51,7 @@ _ERRATIC_CASE = re.compile(r"[A-Z]{2}[a-z]{1,3}[A-Z]|[a-z][A-Z][a-z]?[A-Z].*[a-z
 _PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
 
 
-def find(text: str, start: int, end: int) -> Iterator[Candidate]:
+def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     name = text[start:end].lower()
     is_password = "pass" in name or name in ("pwd", "identified by")
     kind = "a password" if is_password else "a secret" if "secret" in name else "an API key or token"
@@ -68,13 +68,13 @@ def find(text: str, start: int, end: int) -> Iterator[Candidate]:
             yield from _judge(text, found, kind, stated=False, doubtful=False)
 
 
-def _judge(text: str, found: re.Match[str], kind: str, *, stated: bool, doubtful: bool) -> Iterator[Candidate]:
+def _judge(text: str, found: re.Match[str], kind: str, *, stated: bool, doubtful: bool) -> Iterator[SecretSpan]:
     group = "quoted" if found["bare"] is None else "bare"
     value = found[group]
     if group == "bare":
         value = _trimmed(value)
     if _is_password(value, stated=stated, doubtful=doubtful) and (kind == "a password" or _is_key(value)):
-        yield Candidate(found.start(group), found.start(group) + len(value), kind)
+        yield SecretSpan(found.start(group), found.start(group) + len(value), kind)
 
 
 def _trimmed(value: str) -> str:

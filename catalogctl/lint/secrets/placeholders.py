@@ -28,6 +28,11 @@ def is_stand_in(value: str) -> bool:
     return not _STAND_IN_WORDS.isdisjoint(word.lower() for word in _WORD.findall(value))
 
 
+def is_tutorial_token(value: str) -> bool:
+    """Returns whether `value` is the JWT that tutorials print, whose claims begin with the subject 1234567890."""
+    return ".eyJzdWIiOiIxMjM0NTY3ODkwI" in value
+
+
 def is_stock_password(value: str) -> bool:
     """Whether `value` is of the sort that manuals print: `password123`, `my-secret-pw`, `abc123`."""
     numbers = re.findall(r"\d+", _LETTER_AS_DIGIT.sub("o", value))

@@ -4,8 +4,8 @@ import base64
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.candidate import Candidate
 from catalogctl.lint.secrets.randomness import looks_random
+from catalogctl.lint.secrets.secret import SecretSpan
 
 _LONGEST_KEY = 65536
 # The last choice is "-----BEGIN " in base64, as a kubeconfig or a Kubernetes Secret holds it.
@@ -25,12 +25,12 @@ _BODY = re.compile(
 )
 
 
-def find(text: str, start: int, end: int) -> Iterator[Candidate]:
+def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     if text.startswith("LS0t", start):
         if end - start >= 120 and b"PRIVATE KEY" in base64.b64decode(text[start : start + 64]):
-            yield Candidate(start, end, "a base64-encoded private key")
+            yield SecretSpan(start, end, "a base64-encoded private key")
     elif (body := _BODY.match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
-        yield Candidate(*body.span(1), "a private key")
+        yield SecretSpan(*body.span(1), "a private key")
 
 
 def _has_key_material(body: str) -> bool:

@@ -1,101 +1,139 @@
 """Finds and masks credentials in text.
 
-One RE2 pass says which detectors have anything to look at, which for most text is none. Each of those is then handed
-the spans that its own selector matches, and reads only a bounded stretch around them, so the time is linear.
+Each finder has a selector, an RE2 pattern for the text that may concern it. A first pass says which selectors match at
+all, which for most text is none. Those finders get the spans that their selectors match, and read only a bounded
+stretch around each, so the time is linear. The project's own finders run first, and detect-secrets adds to them.
 """
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cache
-from typing import Any
+from bisect import bisect_left
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import re2
 
-from catalogctl.lint.secrets import marked, named_keys, passwords, prefixed, private_keys, urls
-from catalogctl.lint.secrets.candidate import Candidate
-from catalogctl.lint.secrets.secret import Secret
-
-__all__ = ["MASK", "Secret", "find_secrets", "find_up_to", "mask_secrets"]
+from catalogctl.lint.secrets import (
+    detect_secrets_adapter,
+    known_formats,
+    named_keys,
+    passwords,
+    private_keys,
+    url_passwords,
+)
+from catalogctl.lint.secrets.rules import load_rules
+from catalogctl.lint.secrets.secret import Secret, SecretSpan
 
 MASK = "[secret]"
 _SHORTEST_TEXT = len("pwd=") + passwords.SHORTEST
 
-# Of two detectors that find the same span, the earlier one names it.
-_DETECTORS: tuple[tuple[str, Callable[[str, int, int], Iterable[Candidate]]], ...] = (
-    (private_keys.SELECTOR, private_keys.find),
-    (prefixed.SELECTOR, prefixed.find),
-    (marked.SELECTOR, marked.find),
-    (urls.SELECTOR, urls.find),
-    (passwords.SELECTOR, passwords.find),
-    (named_keys.SELECTOR, named_keys.find),
-)
-
-# Inside a JSON string, `\n` ends a word just as a line break does. Each stand-in is as long as its escape.
-_STAND_INS = {"n": "\n", "r": " ", "t": " ", '"': '"'}
+# Inside a JSON string, `\n` ends a word just as a line break does.
+_UNESCAPED = {"n": "\n", "r": " ", "t": " ", '"': '"'}
 _ESCAPE = re.compile(r'\\{1,4}+([nrt"])')
 
 
+class _Finder(NamedTuple):
+    selector: str
+    find: Callable[[str, int, int], Iterable[SecretSpan]]
+    # The first pass looks for this instead of the selector, if the selector would slow that pass down.
+    keyword: str | None = None
+    # Such a finder skips text that overlaps an earlier find, so it cannot change that secret's span and fingerprint.
+    only_adds: bool = False
+
+
 def find_secrets(text: str) -> list[Secret]:
-    """The credentials in `text`, in order and without overlaps."""
-    return [Secret.of(text, *candidate) for candidate in _merged(_candidates(text))]
+    """Returns the credentials in `text`, in order and without overlaps."""
+    return [Secret.of(text, *span) for span in _merged(_spans(text))]
 
 
 def find_up_to(text: str, most: int) -> tuple[list[Secret], bool]:
-    """Like `find_secrets`, but gives up after about `most`. Also says whether it read the whole text."""
-    candidates = _candidates(text, most)
-    return [Secret.of(text, *candidate) for candidate in _merged(candidates)], len(candidates) <= most
+    """Returns the credentials in `text`, stopping after about `most`, and whether the whole text was read."""
+    spans = _spans(text, most)
+    return [Secret.of(text, *span) for span in _merged(spans)], len(spans) <= most
 
 
 def mask_secrets(text: str) -> str:
-    """`text` with `MASK` in the place of each credential."""
+    """Returns `text` with `MASK` in the place of each credential."""
     pieces, position = [], 0
-    for start, end, _ in _merged(_candidates(text)):
+    for start, end, _ in _merged(_spans(text)):
         pieces += [text[position:start], MASK]
         position = end
     return "".join(pieces) + text[position:]
 
 
-def _candidates(text: str, most: float = math.inf) -> list[Candidate]:
+def _own_finders() -> list[_Finder]:
+    """Returns the finders in order. When two find the same span, the earlier one says what kind of secret it is."""
+    return [
+        _Finder(private_keys.SELECTOR, private_keys.find),
+        _Finder(known_formats.prefix_selector(), known_formats.find_prefixed),
+        _Finder(known_formats.marker_selector(), known_formats.find_marked),
+        _Finder(url_passwords.SELECTOR, url_passwords.find),
+        _Finder(passwords.SELECTOR, passwords.find),
+        _Finder(named_keys.SELECTOR, named_keys.find),
+    ]
+
+
+def _library_finders() -> list[_Finder]:
+    return [
+        _Finder(rule.selector, partial(detect_secrets_adapter.find, rule), keyword=rule.keyword, only_adds=True)
+        for rule in load_rules().detect_secrets
+    ]
+
+
+def _spans(text: str, most: float = math.inf) -> list[SecretSpan]:
     if len(text) < _SHORTEST_TEXT:
         return []
     if "\\" in text:
-        text = _ESCAPE.sub(lambda escape: _STAND_INS[escape[1]].rjust(len(escape[0])), text)
-    # One byte a character, so that RE2's offsets are the text's.
+        # Each replacement is padded to the length of its escape, so that offsets stay the same.
+        text = _ESCAPE.sub(lambda escape: _UNESCAPED[escape[1]].rjust(len(escape[0])), text)
+    # With one byte a character, RE2's offsets are those of the text.
     data = text.encode("ascii", "replace")
-    found: list[Candidate] = []
-    for index in sorted(_all_selectors().Match(data) or ()):
-        selector, find = _DETECTORS[index]
+    found: list[SecretSpan] = []
+    for finder in _matching_finders(data):
         known = {(start, end) for start, end, _ in found}
-        for selected in _compiled(selector).finditer(data):
-            if (span := selected.span()) not in known:
-                found += find(text, *span)
+        taken = _merged(found) if finder.only_adds else []
+        for selected in _compiled(finder.selector).finditer(data):
+            start, end = selected.span()
+            if (start, end) not in known and not _overlaps(taken, start, end):
+                found += finder.find(text, start, end)
                 if len(found) > most:
                     return found
     return found
 
 
-def _merged(candidates: list[Candidate]) -> Iterator[Candidate]:
-    """Joins overlapping candidates, so that a mask leaves no part of any of them."""
-    current = None
-    for candidate in sorted(candidates, key=lambda each: (each.start, -each.end)):
-        if current is None or candidate.start >= current.end:
-            if current:
-                yield current
-            current = candidate
-        elif candidate.end > current.end:
-            current = current._replace(end=candidate.end)
-    if current:
-        yield current
+def _merged(spans: list[SecretSpan]) -> list[SecretSpan]:
+    """Sorts the spans and joins those that overlap, so that a mask leaves no part of any of them."""
+    merged: list[SecretSpan] = []
+    for span in sorted(spans, key=lambda each: (each.start, -each.end)):
+        if not merged or span.start >= merged[-1].end:
+            merged.append(span)
+        elif span.end > merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=span.end)
+    return merged
+
+
+def _overlaps(merged: list[SecretSpan], start: int, end: int) -> bool:
+    count_before_end = bisect_left(merged, end, key=lambda span: span.start)
+    return count_before_end > 0 and merged[count_before_end - 1].end > start
+
+
+def _matching_finders(data: bytes) -> list[_Finder]:
+    """Returns, in order, the finders whose keyword or selector occurs in `data`."""
+    return [finders[index] for finders, patterns in _pattern_sets() for index in sorted(patterns.Match(data) or ())]
 
 
 @cache
-def _all_selectors() -> Any:
-    selectors = re2.Set.SearchSet(_options())
-    for selector, _ in _DETECTORS:
-        selectors.Add(selector.encode())
-    selectors.Compile()
-    return selectors
+def _pattern_sets() -> list[tuple[list[_Finder], Any]]:
+    """Returns each group of finders with its RE2 set. A single set would outgrow RE2's cache, and be far slower."""
+    sets = []
+    for finders in (_own_finders(), _library_finders()):
+        patterns = re2.Set.SearchSet(_options())
+        for finder in finders:
+            patterns.Add((finder.keyword or finder.selector).encode())
+        patterns.Compile()
+        sets.append((finders, patterns))
+    return sets
 
 
 @cache

@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 # Catalogs store fingerprints in their exceptions, so every constant in this file is part of the format.
 _SALT = b"catalogctl secret fingerprint v1\0"
@@ -12,6 +13,14 @@ _LAYOUT = re.compile(rb"\s|\\{1,4}[nr]")
 # People write a word, then a number. Only a generator changes between digits, capitals and small letters so often.
 _RUN = re.compile(rb"[0-9]+|[A-Z]+|[a-z]+")
 _GENERATED_LENGTH, _GENERATED_RUNS = 20, 12
+
+
+class SecretSpan(NamedTuple):
+    """A place where one finder sees a credential. The scan joins those that overlap into one `Secret`."""
+
+    start: int
+    end: int
+    kind: str
 
 
 @dataclass(frozen=True, slots=True)

@@ -61,13 +61,15 @@ def test_threads_agree_and_open_no_socket(monkeypatch):
     assert all(result == results[0] for result in results)
 
 
-def test_detect_secrets_is_loaded_only_for_a_likely_credential():
+def test_detect_secrets_is_loaded_only_for_a_likely_credential_that_no_own_rule_found():
     script = (
         "import sys; from catalogctl.lint.secrets.scan import find_secrets\n"
         "for text in sys.argv[1:]: find_secrets(text); print('detect_secrets' in sys.modules)"
     )
-    texts = ["Set the API key to ghp_" + "x" * 36, make_credential("github").value]
-    assert subprocess.check_output([sys.executable, "-c", script, *texts], text=True).split() == ["False", "True"]
+    token = make_credential("github").value
+    texts = ["Set the API key to ghp_" + "x" * 36, token, f"q%3d{token}"]
+    loaded = subprocess.check_output([sys.executable, "-c", script, *texts], text=True).split()
+    assert loaded == ["False", "False", "True"]
 
 
 def test_nothing_is_skipped_on_a_huge_line_or_among_many_hits():

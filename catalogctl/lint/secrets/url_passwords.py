@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.candidate import Candidate
 from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password
 from catalogctl.lint.secrets.randomness import looks_random
+from catalogctl.lint.secrets.secret import SecretSpan
 
 SELECTOR = r"""://[^\s/:"'<>]*(?::[^\s"]+)?@|(?: -u|--user)[ =]["']?[^\s:]+:|:oracle:thin:"""
 
@@ -23,17 +23,17 @@ _NOT_A_REAL_HOST = re.compile(r"[^.]*|127\.0\.0\.1|0\.0\.0\.0|.*\b(?:example|you
 _ONLY_A_LABEL = re.compile(r"(?i)(?:my|the|db|app|api|access|user)?[_-]?(?:pass(?:word|wd)?|pwd?|secret|token|key)\d?")
 
 
-def find(text: str, start: int, end: int) -> Iterator[Candidate]:
+def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     # A long word may hold several URLs, with commas between them.
     for scheme in _SCHEME_END.finditer(text, start, end):
         if (found := _TOKEN_AS_USER.match(text, scheme.start())) and looks_random(found["token"]):
-            yield Candidate(*found.span("token"), "a token in a URL")
+            yield SecretSpan(*found.span("token"), "a token in a URL")
         elif (found := _URL.match(text, scheme.start())) and _is_real(found["user"], found["password"], found["host"]):
-            yield Candidate(*found.span("password"), "a password in a URL")
+            yield SecretSpan(*found.span("password"), "a password in a URL")
     if (found := _ORACLE.match(text, start)) and _is_real(found["user"], found["password"], found["host"]):
-        yield Candidate(*found.span("password"), "a password in a connection string")
+        yield SecretSpan(*found.span("password"), "a password in a connection string")
     elif (found := _CURL.match(text, start)) and _is_real(found["user"], found["password"], ""):
-        yield Candidate(*found.span("password"), "a password in a command")
+        yield SecretSpan(*found.span("password"), "a password in a command")
 
 
 def _is_real(user: str, password: str, host: str) -> bool:
