@@ -11,7 +11,7 @@ from catalogctl.lint.finding import Finding
 from catalogctl.model.canonical import subschemas
 from catalogctl.model.document import KeyPath, children, shown
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.validation import explain, key_name, refuse_to_fetch
+from catalogctl.model.validation import SchemaViolation, explain, key_name, refuse_to_fetch
 from catalogctl.source.source_file import SourceFile
 
 _PLACES: dict[str, tuple[str, ...]] = {
@@ -58,17 +58,31 @@ def _resolves(value: Any, pointer: str) -> bool:
 
 
 def _keyword_errors(source: SourceFile, at: KeyPath, schema: dict[str, Any]) -> list[InvalidInput]:
+    """Returns no errors if the schema compiles, since the tool guard and the renderer will compile it the same way."""
     try:
         jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        import jsonschema
-
-        dialect: Any = jsonschema.Draft202012Validator
-        if isinstance(schema.get("$schema"), str):
-            dialect = jsonschema.validators.validator_for(schema, default=dialect)
+        # The compiler stops at its first fault. The meta-schema gives them all, apart from bad patterns and anchors.
+        if errors := explain(_meta_schema_violations(schema, at), source.document):
+            return errors
         where = (*at, *getattr(error, "instance_path", ()))
         hint = "Check its patterns, anchors and references."
-        return explain(dict(dialect.META_SCHEMA), source.document, at) or [
-            source.error(where, f"{key_name(where)} is not valid in a JSON Schema", hint)
-        ]
+        return [source.error(where, f"{key_name(where)} is not valid in a JSON Schema", hint)]
     return []
+
+
+def _meta_schema_violations(schema: dict[str, Any], at: KeyPath) -> Iterator[SchemaViolation]:
+    """Yields each keyword of `schema` that its draft of JSON Schema forbids, as the jsonschema library finds them."""
+    import jsonschema
+
+    def violation(error: Any) -> SchemaViolation:
+        alternatives: dict[int, list[SchemaViolation]] = {}
+        for each in error.context:
+            alternatives.setdefault(each.relative_schema_path[0], []).append(violation(each))
+        where = (*at, *error.absolute_path)
+        return SchemaViolation(where, error.instance, error.validator, error.schema, list(alternatives.values()))
+
+    draft: Any = jsonschema.Draft202012Validator
+    if isinstance(schema.get("$schema"), str):
+        draft = jsonschema.validators.validator_for(schema, default=draft)
+    return map(violation, draft(draft.META_SCHEMA).iter_errors(schema))

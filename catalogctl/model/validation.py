@@ -1,12 +1,15 @@
-"""Checks a document against one of the project's JSON Schemas, and says what to change."""
+"""Checks a document against one of the project's JSON Schemas, and says what to change.
+
+jsonschema-rs alone decides whether a document fits, and its own errors are the ones that are reworded here.
+"""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from catalogctl.model.document import Document, KeyPath, is_showable, shown
 from catalogctl.model.errors import InvalidInput
@@ -22,7 +25,7 @@ _TYPE_NAMES = {
     "boolean": "true or false",
     "null": "empty",
 }
-_EXAMPLES = {
+_TYPE_EXAMPLES = {
     "string": "text, in quotes if it starts with a bracket or has ': ' in it",
     "object": "KEY: VALUE pairs, indented below it",
     "array": "a list, such as [a, b], even for one item",
@@ -31,8 +34,8 @@ _EXAMPLES = {
     "boolean": "true or false",
     "null": "nothing after the key",
 }
-# What is wrong, and the next step.
-_DEMANDS = {
+# For each keyword that sets a limit: what is wrong, and the next step.
+_LIMITS = {
     "minimum": ("must be at least {}", "Raise it to {} or more."),
     "maximum": ("must be at most {}", "Lower it to {} or less."),
     "exclusiveMinimum": ("must be above {}", "Raise it above {}."),
@@ -46,51 +49,79 @@ _DEMANDS = {
     "uniqueItems": ("lists the same item twice", "Remove the repeat."),
 }
 
-# Where, what is wrong there, and the next step.
+# The place of a problem, its cause, and the next step.
 _Explanation = tuple[KeyPath, str, str]
 
 
+class SchemaViolation(NamedTuple):
+    """A keyword of a schema that a value does not meet."""
+
+    at: KeyPath
+    value: Any
+    keyword: str
+    # The schema that holds the keyword.
+    schema: dict[str, Any]
+    # For `anyOf` and `oneOf`, the violations of each alternative.
+    alternatives: list[list["SchemaViolation"]]
+
+
 def schema_problems(schema_name: str, document: Document) -> list[InvalidInput]:
-    """All that keeps `document` from fitting schemas/NAME.schema.json, in the order of its lines."""
+    """Returns all that keeps `document` from fitting schemas/NAME.schema.json, in the order of its lines."""
     schema, validator = _compiled(schema_name)
     if validator.is_valid(document.value):
         return []
-    # The two validators could disagree; an invalid file must never come back without a problem.
-    return explain(schema, document) or [
-        InvalidInput(
-            f"{key_name(at)} is not valid",
-            path=document.path,
-            line=document.line(at),
-            hint=f"Compare it with {schema_name}.schema.json.",
-        )
-        for at in [tuple(next(validator.iter_errors(document.value)).instance_path)]
-    ]
+    errors = validator.iter_errors(document.value)
+    return explain((violation_of(error, schema, document) for error in errors), document)
 
 
-def explain(schema: dict[str, Any], document: Document, at: KeyPath = ()) -> list[InvalidInput]:
-    """Why the value at `at` does not fit `schema`."""
-    import jsonschema
-    from referencing import Registry
+def violation_of(error: Any, root: dict[str, Any], document: Document) -> SchemaViolation:
+    """Converts an error that jsonschema-rs gave when it checked `document` against the schema `root`."""
+    at = _key_path(error.instance_path, document)
+    *schema_path, keyword = error.schema_path
+    schema = root
+    for step in schema_path:
+        schema = schema[step]
+    if error.kind.name == "propertyNames":
+        return SchemaViolation(at, error.kind.error.instance, "propertyNames", schema, [])
+    if error.kind.name == "falseSchema":
+        return SchemaViolation(at, error.instance, "false", {}, [])
+    branches = error.kind.context if keyword in ("anyOf", "oneOf") else []
+    alternatives = [[violation_of(each, root, document) for each in branch] for branch in branches]
+    return SchemaViolation(at, error.instance, keyword, schema, alternatives)
 
-    base = jsonschema.validators.validator_for(schema, default=jsonschema.Draft202012Validator)
-    strict = jsonschema.validators.extend(base, {"pattern": _pattern})  # type: ignore[no-untyped-call]
-    # An empty registry has no way to fetch.
-    errors = strict(schema, registry=Registry()).iter_errors(document.get(*at))
-    explanations = dict.fromkeys(islice((each for error in errors for each in _explained(error, at)), _MAX_PROBLEMS))
+
+def _key_path(steps: list[str | int], document: Document) -> KeyPath:
+    """Returns an error's path with the keys as written: jsonschema-rs gives the keys "7" and "007" as the number 7."""
+    at: KeyPath = ()
+    for step in steps:
+        holder = document.get(*at)
+        if isinstance(holder, dict) and isinstance(step, int):
+            step = next((key for key in holder if re.fullmatch(rf"\+?0*{step}", key)), step)
+        at = (*at, step)
+    return at
+
+
+def explain(violations: Iterable[SchemaViolation], document: Document) -> list[InvalidInput]:
+    """Returns the violations as errors with a line and a next step, in the order of their lines."""
+    explanations: dict[_Explanation, None] = {}
+    for explanation in chain.from_iterable(map(_explained, violations)):
+        explanations[explanation] = None
+        if len(explanations) == _MAX_PROBLEMS:
+            break
     problems = [
-        InvalidInput(message, path=document.path, line=document.line(where), hint=hint)
-        for where, message, hint in explanations
+        InvalidInput(message, path=document.path, line=document.line(at), hint=hint)
+        for at, message, hint in explanations
     ]
     return sorted(problems, key=lambda problem: problem.line or 0)
 
 
 def refuse_to_fetch(uri: str) -> NoReturn:
-    """A retriever for jsonschema-rs, which would otherwise follow a `$ref` to the network or the disk."""
+    """Refuses any URI. Without this retriever, jsonschema-rs would follow a `$ref` to the network or the disk."""
     raise LookupError("only references inside the schema are followed")
 
 
 def key_name(key_path: KeyPath) -> str:
-    """A key path as people write it, such as `tools[1].sandbox`."""
+    """Returns a key path as people write it, such as `tools[1].sandbox`."""
     steps = (
         f"[{step}]" if isinstance(step, int) else f".{step if is_showable(step) and step.isprintable() else '…'}"
         for step in key_path
@@ -99,7 +130,7 @@ def key_name(key_path: KeyPath) -> str:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
-    """A sentence that offers the known name nearest to `name`, if one is near."""
+    """Returns a sentence that offers the known name nearest to `name`, or None if none is near."""
     near = _nearest(name, known)
     return f"Did you mean {shown(near)}?" if near else None
 
@@ -120,23 +151,14 @@ def _compiled(schema_name: str) -> tuple[dict[str, Any], Any]:
     return schema, jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
 
 
-def _pattern(validator: Any, pattern: str, instance: Any, schema: Any) -> Iterator[Exception]:
-    from jsonschema import ValidationError
-
-    # Python's `$` also matches before a final newline; JSON Schema's does not.
-    if isinstance(instance, str) and not re.search(re.sub(r"(?<!\\)\$(?=[|)]|\Z)", r"\\Z", pattern), instance):
-        yield ValidationError("no match")
-
-
-def _explained(error: Any, base: KeyPath) -> Iterator[_Explanation]:
-    at: KeyPath = (*base, *error.absolute_path)
-    keyword, wanted, value = error.validator, error.validator_value, error.instance
-    schema = error.schema if isinstance(error.schema, dict) else {}
+def _explained(violation: SchemaViolation) -> Iterator[_Explanation]:
+    at, value, keyword, schema, alternatives = violation
     name, advice = key_name(at), schema.get("description")
-    if "propertyNames" in list(error.schema_path)[-2:]:
+    wanted: Any = schema.get(keyword)
+    if keyword == "propertyNames":
         yield (*at, value), f"the key {shown(value)} is not allowed in {name}", advice or "Rename it."
-    elif keyword in ("anyOf", "oneOf") and error.context:
-        yield from _explained_choice(error, base)
+    elif alternatives and all(alternatives):
+        yield from _explained_choice(violation)
     elif keyword == "additionalProperties":
         known = schema.get("properties", {})
         for key in _unknown_keys(value, schema):
@@ -154,13 +176,14 @@ def _explained(error: Any, base: KeyPath) -> Iterator[_Explanation]:
         yield _wrong_type(at, [wanted] if isinstance(wanted, str) else wanted, value, advice)
     elif keyword in ("enum", "const"):
         choices = wanted if keyword == "enum" else [wanted]
-        near = isinstance(value, str) and suggestion(value, (each for each in choices if isinstance(each, str)))
+        texts = [each for each in choices if isinstance(each, str)]
+        near = suggestion(value, texts) if isinstance(value, str) else None
         listed = " or ".join(repr(each) if isinstance(each, str) else shown(each) for each in choices)
         yield at, f"{name} must be {listed}, not {shown(value)}", near or advice or f"Write {listed}."
     elif keyword == "pattern":
         yield at, f"{name} cannot be {shown(value)}", advice or f"It must match {wanted}."
-    elif keyword in _DEMANDS:
-        demand, step = (each.format(wanted) for each in _DEMANDS[keyword])
+    elif keyword in _LIMITS:
+        demand, step = (each.format(wanted) for each in _LIMITS[keyword])
         yield at, f"{name} {demand}", advice or step
     elif keyword == "dependentRequired":
         for key, others in wanted.items():
@@ -171,27 +194,24 @@ def _explained(error: Any, base: KeyPath) -> Iterator[_Explanation]:
         yield at, f"{name} is not allowed as it is", advice or "Change or remove it."
 
 
-def _explained_choice(error: Any, base: KeyPath) -> Iterator[_Explanation]:
-    """Explains the alternative that the author most likely meant."""
-    at: KeyPath = (*base, *error.absolute_path)
-    advice = error.schema.get("description")
-    branches: dict[int, list[Any]] = {}
-    for each in error.context:
-        branches.setdefault(each.relative_schema_path[0] if each.relative_schema_path else -1, []).append(each)
-    here = [each for each in error.context if not each.relative_path]
-    if len(here) == len(error.context) and all(each.validator == "required" for each in here):
-        keys = dict.fromkeys(" with ".join(map(repr, each.validator_value)) for each in here)
+def _explained_choice(choice: SchemaViolation) -> Iterator[_Explanation]:
+    """Explains the alternative of an `anyOf` or `oneOf` that the author most likely meant."""
+    at, advice = choice.at, choice.schema.get("description")
+    violations = [each for alternative in choice.alternatives for each in alternative]
+    if all(each.at == at and each.keyword == "required" for each in violations):
+        keys = dict.fromkeys(" with ".join(map(repr, each.schema["required"])) for each in violations)
         yield at, f"{key_name(at)} needs {' or '.join(keys)}", advice or "Add one of them."
         return
-    mistyped = [each for each in here if each.validator == "type"]
-    fitting = [errors for errors in branches.values() if not any(each in mistyped for each in errors)]
-    if fitting:
-        for each in min(fitting, key=lambda errors: (sum(one in here for one in errors), len(errors))):
-            yield from _explained(each, base)
+    mistyped = [each for each in violations if each.at == at and each.keyword == "type"]
+    of_the_right_type = [each for each in choice.alternatives if not any(one in mistyped for one in each)]
+    if of_the_right_type:
+        # The closest alternative has the fewest violations at this very place, and then the fewest in all.
+        for each in min(of_the_right_type, key=lambda found: (sum(one.at == at for one in found), len(found))):
+            yield from _explained(each)
         return
-    wanted = [each.validator_value for each in mistyped]
+    wanted = [each.schema["type"] for each in mistyped]
     types = [name for each in wanted for name in ([each] if isinstance(each, str) else each)]
-    yield _wrong_type(at, types, error.instance, advice)
+    yield _wrong_type(at, types, choice.value, advice)
 
 
 def _wrong_type(at: KeyPath, types: list[str], value: Any, advice: str | None) -> _Explanation:
@@ -204,7 +224,7 @@ def _wrong_type(at: KeyPath, types: list[str], value: Any, advice: str | None) -
         advice = "Write digits and a decimal point, without quotes or a unit."
     elif isinstance(value, str) and "boolean" in types and "object" not in types:
         advice = "Write true or false: yes, no, on and off are text."
-    example = _EXAMPLES[min(types, key=lambda each: each == "null")]
+    example = _TYPE_EXAMPLES[min(types, key=lambda each: each == "null")]
     return at, f"{key_name(at)} must be {wanted}, but is {found}", advice or f"Write {example}."
 
 

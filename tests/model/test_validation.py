@@ -1,11 +1,13 @@
 import json
+import sys
 from pathlib import Path
 
 import jsonschema
+import jsonschema_rs
 import pytest
 
 from catalogctl.model.document import parse_document
-from catalogctl.model.validation import explain, schema_problems
+from catalogctl.model.validation import explain, schema_problems, violation_of
 
 SCHEMAS = sorted((Path(__file__).parents[2] / "schemas").glob("*.schema.json"))
 
@@ -39,6 +41,8 @@ def test_shipped_schemas_are_valid(path):
         ("catalog", 'cells: ["a\\n"]', ":1: cells[0] cannot be 'a\\n'. Use up to 63"),
         ("catalog", "lint:\n  exceptions:\n  - {fingerprint: a}", ":3: lint.exceptions[0] lacks the key 'reason'"),
         ("model", f"provider: a\nname: b\nweightDigest: sha256:{'a' * 64}", ":3: the file has 'weightDigest' without"),
+        ("prompt", "variables:\n  a: {}\n  '7': []", ":3: variables.7 must be a mapping"),
+        ("prompt", "variables:\n  a: {}\n  '007': []", ":3: variables.007 must be a mapping"),
         ("guardrail", "", ":1: the file must be a mapping or a list, but is empty"),
     ],
 )
@@ -66,4 +70,13 @@ def test_messages_do_not_echo_what_may_be_a_secret():
     ],
 )
 def test_a_schema_without_advice_still_gives_a_next_step(schema, value, step):
-    assert [each.hint for each in explain(schema, parse_document(value.encode(), "f.yaml"))] == [step]
+    document = parse_document(value.encode(), "f.yaml")
+    errors = jsonschema_rs.validator_for(schema).iter_errors(document.value)
+    assert [each.hint for each in explain((violation_of(error, schema, document) for error in errors), document)] == [
+        step
+    ]
+
+
+def test_the_library_that_rejects_a_file_also_explains_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jsonschema", None)
+    assert len(problems("bundle", "spec:\n  promt: a\n  catalogVer: 1")) == 2
