@@ -8,6 +8,7 @@ from catalogctl.diff.change import Change, below
 from catalogctl.diff.schemas import diff_schemas
 from catalogctl.diff.values import ABSENT, brief, changed_keys, diff_values, transition, without
 from catalogctl.diff.words import diff_text
+from catalogctl.templates.variables import is_required
 
 Json = dict[str, Any]
 
@@ -81,5 +82,5 @@ def _variables(path: str, old: Json, new: Json) -> Iterator[Change]:
 
 
 def _required(prompt: Json) -> set[str]:
-    without_default = {name for name, schema in prompt.get("variables", {}).items() if "default" not in schema}
-    return without_default - set(prompt.get("optional", ()))
+    optional = set(prompt.get("optional", ()))
+    return {name for name, schema in prompt.get("variables", {}).items() if is_required(name, schema, optional)}

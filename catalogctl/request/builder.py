@@ -11,11 +11,11 @@ from catalogctl.model.definitions import Agent, JsonSchema, Model, Prompt, Schem
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.validation import suggestion
-from catalogctl.request.providers import SELF_HOSTED, provider_named
+from catalogctl.request.providers import provider_named
 from catalogctl.request.providers.provider import Body, Provider
 from catalogctl.request.providers.settings import Function, Settings, tool_names
+from catalogctl.request.requirements import provider_of
 from catalogctl.request.skills import WithSkills
-from catalogctl.templates.placeholders import find_placeholders
 from catalogctl.templates.renderer import Renderer
 
 T = TypeVar("T")
@@ -31,7 +31,8 @@ class _Speaker(NamedTuple):
     place: str
     prompt: Prompt
     renderer: Renderer | WithSkills
-    skill_prompts: tuple[Prompt, ...]
+    # The ids of all the prompts that it renders: those of an agent's skills, and then its own.
+    prompt_ids: tuple[str, ...]
     model: Model | None
     tools: tuple[Tool, ...]
 
@@ -56,7 +57,12 @@ class Assembly:
             if isinstance(prompt := member.definition, Prompt) and prompt.syntax != "chat-template":
                 self._renderers[member.id] = renderer = Renderer(prompt)
                 self._prompts[member.id] = _Speaker(
-                    f"prompt {member.id}", prompt, renderer, (), bundle.model, self._tools
+                    place=f"prompt {member.id}",
+                    prompt=prompt,
+                    renderer=renderer,
+                    prompt_ids=(member.id,),
+                    model=bundle.model,
+                    tools=self._tools,
                 )
         self._agents = {link.id: self._agent(link.id, bundle.follow(Agent, link)) for link in bundle.spec.agents}
         # Filled on first use. Threads that race store equal plans, and only names in the bundle get an entry.
@@ -96,16 +102,15 @@ class Assembly:
 
     def variables(self, *, prompt: str | None = None, agent: str | None = None) -> dict[str, JsonSchema]:
         """The variables with their schemas, which are empty for those that a template uses undeclared."""
-        speaker = self._speaker(prompt, agent)
-        prompts = (*speaker.skill_prompts, speaker.prompt)
-        schemas: dict[str, JsonSchema] = {name: {} for each in prompts for name in _used(each)}
-        schemas |= {name: schema for each in prompts for name, schema in each.variables.items()}
+        ids = self._speaker(prompt, agent).prompt_ids
+        schemas: dict[str, JsonSchema] = {name: {} for id in ids for name in self._renderers[id].used}
+        for id in ids:
+            schemas |= self._prompts[id].prompt.variables
         return dict(_decode(msgspec.json.encode(schemas)))
 
     def provider(self, agent: str | None = None) -> str | None:
         """The model's own provider."""
-        model = self._bundle.model if agent is None else _pick("agent", agent, self._agents).model
-        return model.provider if model else SELF_HOSTED if self._bundle.weight_digest else None
+        return provider_of(self._bundle, None if agent is None else _pick("agent", agent, self._agents).model)
 
     def _speaker(self, prompt: str | None, agent: str | None) -> _Speaker:
         if agent is None:
@@ -130,9 +135,10 @@ class Assembly:
         model = self._bundle.follow(Model, agent.model) if agent.model else self._bundle.model
         if not skills:
             return own._replace(place=f"agent {id}", model=model, tools=tools)
-        used = tuple(_pick("prompt", link.id, self._prompts).prompt for skill in skills for link in skill.prompts)
+        prompts = [_pick("prompt", link.id, self._prompts) for skill in skills for link in skill.prompts]
+        prompt_ids = tuple(prompt_id for each in (*prompts, own) for prompt_id in each.prompt_ids)
         renderer = WithSkills(self._renderers[agent.prompt.id], skills, self._renderers)
-        return _Speaker(f"agent {id}", own.prompt, renderer, used, model, tools)
+        return own._replace(place=f"agent {id}", renderer=renderer, prompt_ids=prompt_ids, model=model, tools=tools)
 
     def _plan(self, asked: str | None, prompt: str | None, agent: str | None) -> _Plan:
         speaker, bundle = self._speaker(prompt, agent), self._bundle
@@ -156,19 +162,6 @@ class Assembly:
         plan = _Plan(provider, speaker.renderer, model, msgspec.json.encode(provider.fixed(settings)))
         self._plans[asked, prompt, agent] = plan
         return plan
-
-
-def _used(prompt: Prompt) -> list[str]:
-    texts = [message.content for message in prompt.messages]
-    if prompt.syntax == "literal":
-        return []
-    if prompt.syntax == "plain":
-        return [name for text in texts for name, _, _ in find_placeholders(text, prompt.variables)]
-    from catalogctl.templates.engine import compile_templates
-    from catalogctl.templates.markers import Markers
-
-    engine = compile_templates(prompt.syntax, texts, prompt.partials.get, Markers(prompt.dialect == "prompty"))
-    return [name for name in engine.outline.needs() if name != prompt.thread]
 
 
 def _has_weights(model: Model | None) -> bool:

@@ -16,7 +16,7 @@ _Pick = Callable[[dict[int | str, str]], Any]
 class Renderer:
     """Holds no state between calls, so threads may share one."""
 
-    __slots__ = ("_at", "_fixed", "_messages", "_templated", "_variables")
+    __slots__ = ("_at", "_fixed", "_messages", "_templated", "_variables", "required", "used")
 
     def __init__(self, prompt: Prompt) -> None:
         self._at = len(prompt.messages) if prompt.conversation_at is None else prompt.conversation_at
@@ -24,12 +24,17 @@ class Renderer:
         self._messages: list[tuple[str, str, _Pick | None]] = []
         self._variables: list[tuple[str, Callable[[Any], bool] | None, Variable]] = []
         self._templated: Callable[[Mapping[str, Any], Sequence[dict[str, Any]]], list[dict[str, Any]]] | None = None
+        # The variables that the templates read, declared or not, and those that a caller must supply.
+        self.used: list[str] = []
+        self.required: set[str] = set()
         if prompt.syntax == "chat-template":
             self._templated = _refuse_chat_template
         elif prompt.syntax in ("jinja", "handlebars"):
             from catalogctl.templates.templated import Templated
 
-            self._templated = Templated(prompt).render
+            templated = Templated(prompt)
+            self._templated, self.used = templated.render, templated.used
+            self.required = {variable.name for variable in templated.variables if variable.required}
         else:
             self._compile_plain(prompt)
 
@@ -55,17 +60,20 @@ class Renderer:
         return messages
 
     def _compile_plain(self, prompt: Prompt) -> None:
-        used: list[str] = []
+        used: dict[str, bool] = {}
         for message in prompt.messages:
             keys: list[int | str] = []
             text, position = message.content, 0
             for name, start, end in find_placeholders(text, prompt.variables) if prompt.syntax == "plain" else ():
                 keys += [self._keep(text[position:start]), name]
-                used.append(name)
+                used[name] = True
                 position = end
             pick = itemgetter(*keys, self._keep(text[position:])) if keys else None
             self._messages.append((message.role, text, pick))
-        self._variables = [(each.name, each.fits, each) for each in variables_of(prompt, dict.fromkeys(used, True))]
+        variables = variables_of(prompt, used)
+        self._variables = [(variable.name, variable.fits, variable) for variable in variables]
+        self.used = list(used)
+        self.required = {variable.name for variable in variables if variable.required}
 
     def _keep(self, text: str) -> int:
         number = len(self._fixed)

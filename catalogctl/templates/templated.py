@@ -18,12 +18,13 @@ class Templated:
         self._markers = Markers(prompt.dialect == "prompty")
         texts = [message.content for message in prompt.messages]
         self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, self._markers)
-        variables = variables_of(prompt, self._engine.outline.needs())
-        self._variables = [variable for variable in variables if variable.name != prompt.thread]
+        needed = self._engine.outline.needs()
+        self.used = [name for name in needed if name != prompt.thread]
+        self.variables = [variable for variable in variables_of(prompt, needed) if variable.name != prompt.thread]
 
     def render(self, variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
         values = {self._prompt.thread: self._markers.history} if self._prompt.thread else {}
-        for variable in self._variables:
+        for variable in self.variables:
             value = variable.checked(variables.get(variable.name, ABSENT))
             if value is not ABSENT:
                 values[variable.name] = value if type(value) is str else _plain_data(variable.name, value)

@@ -1,7 +1,7 @@
 """A prompt's variables: which must be given, their defaults and their types."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, Prompt
@@ -20,7 +20,7 @@ class Variable:
     def __init__(self, name: str, schema: JsonSchema, required: bool) -> None:
         self.name = name
         self.default = schema.get("default", ABSENT)
-        self.required = required and self.default is ABSENT
+        self.required = required
         self._validator = None if schema.keys() <= _ANNOTATIONS else _validator(name, schema)
         self.fits: Callable[[Any], bool] | None = self._validator.is_valid if self._validator else None
 
@@ -44,10 +44,17 @@ class Variable:
         )
 
 
+def is_required(name: str, schema: JsonSchema, optional: Container[str]) -> bool:
+    """Returns whether a caller must supply a declared variable."""
+    return name not in optional and "default" not in schema
+
+
 def variables_of(prompt: Prompt, used: Mapping[str, bool]) -> list[Variable]:
     """Those declared, and those only used (each with whether it is needed), as in a draft that fails lint."""
     optional = set(prompt.optional)
-    declared = [Variable(name, schema, name not in optional) for name, schema in prompt.variables.items()]
+    declared = [
+        Variable(name, schema, is_required(name, schema, optional)) for name, schema in prompt.variables.items()
+    ]
     return declared + [Variable(name, {}, needed) for name, needed in used.items() if name not in prompt.variables]
 
 

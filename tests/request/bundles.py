@@ -19,7 +19,11 @@ def tool(name="look_up", parameters=None, description="Looks it up."):
     return Tool(name, description, "money", Sandbox("secret-egress", "secret-identity"), schema, handler="secret.run")
 
 
-def assemble(*, prompt=BE_BRIEF, tools=(), output=None, provider="openai", members=(), **serving):
+def assemble(**parts):
+    return Assembly(bundle_of(**parts))
+
+
+def bundle_of(*, prompt=BE_BRIEF, tools=(), output=None, provider="openai", members=(), **serving):
     """`serving` is written as in a file. `members` are more prompts, agents, and what they link to."""
     schema = Member.of("answers/v1.2", Schema(output or {}))
     if output is not None:
@@ -33,4 +37,4 @@ def assemble(*, prompt=BE_BRIEF, tools=(), output=None, provider="openai", membe
     known = {(member.kind, member.id): member for member in (*own, schema, *members)}
     prompts, agents = (tuple(each.link for each in members if each.kind == kind) for kind in ("prompt", "agent"))
     spec = BundleSpec("shop", *(member.link for member in own), prompts=prompts, agents=agents)
-    return Assembly(Bundle.of(spec, lambda kind, link: known[kind, link.id]))
+    return Bundle.of(spec, lambda kind, link: known[kind, link.id])

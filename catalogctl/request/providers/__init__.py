@@ -14,7 +14,6 @@ from catalogctl.request.providers.vllm import Vllm
 PROVIDERS: dict[str, Provider] = {
     provider.name: provider for provider in (OpenAI(), OpenAIResponses(), Anthropic(), Vllm(), Gemini(), Bedrock())
 }
-# What serves a bundle that has weights and no model file.
 SELF_HOSTED = Vllm.name
 
 

@@ -7,6 +7,7 @@ from catalogctl.model.definitions import JsonSchema
 from catalogctl.request.providers.openai import OpenAI
 from catalogctl.request.providers.provider import Body, Parameter
 from catalogctl.request.providers.schemas import Fault, root_is_object
+from catalogctl.request.requirements import SELF_HOSTED
 
 _LEAST_TEMPERATURE = 0.01
 
@@ -17,7 +18,7 @@ def _root_can_be_object(schema: JsonSchema) -> Iterator[Fault]:
 
 
 class Vllm(OpenAI):
-    name = "vllm"
+    name = SELF_HOSTED
     parameters = {
         **OpenAI.parameters,
         "topK": Parameter("top_k", -1),
