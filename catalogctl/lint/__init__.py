@@ -1,1 +1,1 @@
-"""Values to findings."""
+"""Checks a catalog's source files, and reports what is wrong with them as findings."""

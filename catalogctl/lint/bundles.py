@@ -1,4 +1,4 @@
-"""Linting a bundle that no catalog holds, such as an operator's edit, through the files that give it."""
+"""Lints a bundle that no catalog holds, such as an operator's edit, by writing it to a temporary catalog."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ from catalogctl.source.settings import SETTINGS_FILE
 
 @contextmanager
 def catalog_of(files: Mapping[str, bytes], exceptions: Mapping[str, str]) -> Iterator[Catalog]:
-    """A temporary catalog of these files. `exceptions` are the reasons by fingerprint, as in catalog.yaml."""
+    """Yields a temporary catalog of these files. `exceptions` maps fingerprints to reasons, as in catalog.yaml."""
     listed = [{"fingerprint": fingerprint, "reason": reason} for fingerprint, reason in exceptions.items()]
     with TemporaryDirectory(prefix="catalogctl-") as folder:
         for name, data in {**files, SETTINGS_FILE: json.dumps({"lint": {"exceptions": listed}}).encode()}.items():
@@ -32,6 +32,7 @@ def lint_bundle(bundle: Bundle, exceptions: Mapping[str, str]) -> list[Finding]:
 
 
 def require_clean(bundle: Bundle, exceptions: Mapping[str, str]) -> None:
+    """Raises `InvalidInput` for the first error that lint finds in the bundle."""
     for finding in lint_bundle(bundle, exceptions):
         if finding.severity == "error":
             message = f"with the operators' versions, {finding.message}"

@@ -1,4 +1,4 @@
-"""Makes findings safe to show, and gives each its source line."""
+"""Adds its source line to each finding, and masks the secrets in all that a finding shows."""
 
 import re
 from bisect import bisect_left
@@ -6,40 +6,52 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import groupby
 
+from catalogctl.lint.checks.hidden_text import with_visible_code_points
 from catalogctl.lint.finding import Finding
-from catalogctl.lint.hidden_text import revealed
-from catalogctl.lint.leaks import Leaks, Span, masked
+from catalogctl.lint.leaks import SecretCheck, TextSpan, masked
+from catalogctl.lint.scanned_text import ScannedText, unescaped
 from catalogctl.lint.secrets.scan import find_secrets
-from catalogctl.lint.texts import Text, unescaped
 from catalogctl.model.document import is_showable
 
 _WIDTH = 160
+# On a long line, the excerpt starts this far before the finding.
 _LEAD = 40
 # How far outside the excerpt a value may start or end and still be recognised.
 _MARGIN = 200
 _LONG_RUN = re.compile(r"sha256:[0-9a-f]++|([A-Za-z0-9]{12,}+)")
 
 
-def presentable(findings: Iterable[Finding], texts: Mapping[str, Text], leaks: Leaks) -> Iterator[Finding]:
-    """`findings` must be in the order of their paths and lines."""
+def with_excerpts(
+    findings: Iterable[Finding], texts: Mapping[str, ScannedText], leaks: SecretCheck
+) -> Iterator[Finding]:
+    """Yields the findings, masked and with excerpts. They must come in the order of their paths and lines."""
     for path, group in groupby(findings, lambda finding: finding.path):
         text, spans = texts.get(path), leaks.spans.get(path, [])
         content = text.content if text and not text.binary and spans is not None else ""
         line, start = 1, 0
         for finding in group:
             while line < finding.line and start < len(content):
-                line, start = line + 1, content.find("\n", start) + 1 or len(content)
+                line += 1
+                start = content.find("\n", start) + 1 or len(content)
+            hint = finding.hint
+            if hint and finding.rule != "secret":
+                hint = leaks.mask(hint)
             yield replace(
                 finding,
                 path=leaks.mask(path),
                 message=leaks.mask(finding.message),
-                hint=finding.hint if finding.rule == "secret" else finding.hint and leaks.mask(finding.hint),
+                hint=hint,
                 excerpt=_excerpt(content, start, finding, spans or [], leaks),
             )
 
 
-def _excerpt(content: str, line_start: int, finding: Finding, secrets: list[Span], leaks: Leaks) -> str | None:
-    line_end = content.find("\n", line_start) % (len(content) + 1)
+def _excerpt(
+    content: str, line_start: int, finding: Finding, secrets: list[TextSpan], leaks: SecretCheck
+) -> str | None:
+    """Returns the masked part of the line around the finding, or None if it is empty or unsafe to show."""
+    line_end = content.find("\n", line_start)
+    if line_end < 0:
+        line_end = len(content)
     start = line_start + finding.column - _LEAD if finding.column > _WIDTH - _LEAD else line_start
     end = min(line_end, start + _WIDTH)
     around_start = max(line_start, start - _MARGIN)
@@ -52,11 +64,14 @@ def _excerpt(content: str, line_start: int, finding: Finding, secrets: list[Span
     # What merely looks generated may be a secret that the scanner does not know.
     shown = _LONG_RUN.sub(lambda run: "[…]" if run[1] and not is_showable(run[1]) else run[0], shown)
     if finding.rule == "hidden-text":
-        shown = revealed(shown)
-    return f"{'…' * (start > line_start)}{shown}{'…' * (end < line_end)}" if shown else None
+        shown = with_visible_code_points(shown)
+    if not shown:
+        return None
+    return ("…" if start > line_start else "") + shown + ("…" if end < line_end else "")
 
 
-def _disguises_a_secret(text: str, leaks: Leaks) -> bool:
+def _disguises_a_secret(text: str, leaks: SecretCheck) -> bool:
+    """Returns whether escapes in `text` spell a secret, which masking would therefore miss."""
     plain = unescaped(text)
     spans = [(secret.start, secret.end) for secret in find_secrets(plain)] + leaks.known_in(plain)
     return any(plain[start:end] not in text for start, end in spans)

@@ -1,4 +1,4 @@
-"""What lint reports."""
+"""Defines a finding, which is what lint reports, and the fingerprint by which an exception names one."""
 
 import hashlib
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ Severity = Literal["error", "warning"]
 class Finding:
     rule: str
     severity: Severity
-    # Relative to the catalog.
+    # The path is relative to the catalog.
     path: str
     line: int
     message: str
@@ -31,7 +31,7 @@ class Finding:
 
 
 def fingerprint_of(rule: str, *parts: str) -> str:
-    """Names something that is no secret itself. Catalogs store these, so the recipe is fixed."""
+    """Returns the fingerprint of something that is not itself secret. Catalogs store these, so it must not change."""
     return "f" + hashlib.sha256("\0".join((rule, *parts)).encode(errors="surrogatepass")).hexdigest()[1:16]
 
 

@@ -1,15 +1,15 @@
-"""Turns the scanner's hits into findings, and remembers their values so that no output shows one."""
+"""Reports the secrets in a file as findings, and remembers their values so that no output shows one."""
 
 from collections.abc import Container, Iterator
 
 from catalogctl.lint.finding import Finding, exception_hint
+from catalogctl.lint.scanned_text import LineCounter, ScannedText, texts_of
 from catalogctl.lint.secrets.scan import MASK, find_up_to
 from catalogctl.lint.secrets.secret import Secret
-from catalogctl.lint.texts import Lines, Text, texts_of
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.source_file import SourceFile
 
-Span = tuple[int, int]
+TextSpan = tuple[int, int]
 
 # The fingerprint of a value that could be guessed is slow on purpose.
 _MAX_SLOW_FINGERPRINTS = 30
@@ -18,18 +18,20 @@ _INDEXED_LENGTH = 4
 _REMOVE = "Remove it and revoke it."
 
 
-class Leaks:
+class SecretCheck:
+    """Scans the files of one lint run for secrets. `exceptions` are the fingerprints that are allowed."""
+
     def __init__(self, exceptions: Container[str]) -> None:
         self._exceptions = exceptions
         self._slow: set[bytes] = set()
-        # The lengths of the values, by how they start.
+        # The lengths of the secrets found so far, by their first characters.
         self._lengths: dict[str, set[int]] = {}
         self._values: set[str] = set()
         self._complete = True
-        # By path: where its secrets are, or None if one is disguised or was not reached, and so has no span.
-        self.spans: dict[str, list[Span] | None] = {}
+        # The places of each file's secrets. None means that some are unknown, so no line of the file may be shown.
+        self.spans: dict[str, list[TextSpan] | None] = {}
 
-    def check(self, text: Text) -> Iterator[Finding]:
+    def check(self, text: ScannedText) -> Iterator[Finding]:
         """Scans the text with its comments, the strings that escapes or folding could disguise, and the path."""
         self._complete = True
         written = self._scan(text.content)
@@ -55,13 +57,15 @@ class Leaks:
                 else:
                     hint = f"{_REMOVE} If it is no secret, {exception_hint(fingerprint)}"
                 message = f"{subject} {secret.kind}"
-                yield Finding("secret", "error", text.path, line, message, hint, fingerprint, column=column)
+                yield Finding("secret", "error", text.path, line, message, hint, fingerprint=fingerprint, column=column)
 
-    def known_in(self, text: str) -> list[Span]:
-        """Where `text` holds a value that `check` has seen, even with nothing around it that calls it a secret."""
+    def known_in(self, text: str) -> list[TextSpan]:
+        """Returns where `text` holds a secret that `check` has found, even if nothing here calls it one."""
+        if not self._values:
+            return []
         return [
             (start, start + length)
-            for start in range(len(text) if self._values else 0)
+            for start in range(len(text))
             for length in self._lengths.get(text[start : start + _INDEXED_LENGTH], ())
             if text[start : start + length] in self._values
         ]
@@ -70,7 +74,7 @@ class Leaks:
         return masked(text, self.known_in(text))
 
     def _fingerprint(self, secret: Secret) -> str | None:
-        """None only in a run that already has many errors."""
+        """Returns the secret's fingerprint, or None once the run has made too many of the slow kind."""
         if secret.guessable and secret.identity not in self._slow:
             if len(self._slow) >= _MAX_SLOW_FINGERPRINTS:
                 return None
@@ -78,18 +82,19 @@ class Leaks:
                 self._slow.add(secret.identity)
         return secret.fingerprint
 
-    def _scan_decoded(self, text: Text) -> list[tuple[int, int, Secret]]:
+    def _scan_decoded(self, text: ScannedText) -> list[tuple[int, int, Secret]]:
         strings, source_lines = [], []
         for key, string, line in text.rewritten:
-            # With its key, which may be what marks a string as a password.
+            # The key is scanned too, since it may be what marks the string as a password.
             strings.append(string if key is None or "\n" in string.strip() else f"{key}: {string}")
             source_lines += [line] * (strings[-1].count("\n") + 1)
         return [(source_lines[line - 1], 0, secret) for line, _, secret in self._scan("\n".join(strings))]
 
     def _scan(self, text: str) -> list[tuple[int, int, Secret]]:
+        """Returns the line, column and description of each secret in `text`, and remembers its value."""
         secrets, complete = find_up_to(text, _MAX_SECRETS_A_FILE)
         self._complete &= complete
-        lines = Lines(text)
+        lines = LineCounter(text)
         for secret in secrets:
             value = text[secret.start : secret.end]
             self._values.add(value)
@@ -98,16 +103,17 @@ class Leaks:
 
 
 def refuse_secrets(source: SourceFile, exceptions: Container[str]) -> None:
-    """For a command that prints a draft's text, and that of all it takes in."""
-    leaks = Leaks(exceptions)
-    for text in (text for each in dict.fromkeys([source, *source.closure()]) for text in texts_of(each)):
+    """Raises `InvalidInput` if `source` or a file that it references holds a secret, before a command prints it."""
+    leaks = SecretCheck(exceptions)
+    texts = (text for each in dict.fromkeys([source, *source.closure()]) for text in texts_of(each))
+    for text in texts:
         for finding in leaks.check(text):
             if finding.severity == "error":
                 raise InvalidInput(finding.message, path=leaks.mask(text.path), line=finding.line, hint=finding.hint)
 
 
-def masked(text: str, spans: list[Span]) -> str:
-    """Spans may overlap, and reach past either end of the text."""
+def masked(text: str, spans: list[TextSpan]) -> str:
+    """Returns `text` with each span masked. Spans may overlap, and may reach past either end of the text."""
     pieces: list[str] = []
     position = 0
     for start, end in sorted(spans):

@@ -1,4 +1,4 @@
-"""What each rule finds, in one sentence, for reports that list their rules."""
+"""Describes each lint rule in one sentence, for reports that list their rules."""
 
 RULES = {
     "syntax": "A file cannot be read or parsed, or is past a limit.",

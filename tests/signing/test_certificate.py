@@ -6,7 +6,7 @@ import json
 import pytest
 
 from catalogctl.fetch.policy_file import load_trusted_root, parse_policy
-from catalogctl.lint.policy import policy_problems
+from catalogctl.lint.checks.root_files import policy_problems
 from catalogctl.model.document import parse_document
 from catalogctl.model.errors import InvalidInput, Untrusted
 from catalogctl.model.statement import SIGNATURE, build_statement

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from catalogctl.lint.agents import BUNDLE_CHECKS
+from catalogctl.lint.checks.cross_references import check_chat_templates, check_named_tools
 from catalogctl.model.definitions import Agent, Resource, Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog
@@ -53,7 +53,8 @@ def catalog(tmp_path_factory):
 
 
 def findings(catalog):
-    return [finding for check in BUNDLE_CHECKS for finding in check(catalog.bundle_file("b"))]
+    bundle = catalog.bundle_file("b")
+    return [*check_named_tools(bundle), *check_chat_templates(bundle)]
 
 
 def test_a_bundle_takes_in_all_that_its_agents_reference(catalog):

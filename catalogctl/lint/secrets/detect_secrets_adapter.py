@@ -9,8 +9,8 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from catalogctl.lint.secrets.naming import Certainty, name_of
-from catalogctl.lint.secrets.placeholders import is_stand_in, is_tutorial_token
+from catalogctl.lint.secrets.naming import Certainty, credential_name_around
+from catalogctl.lint.secrets.placeholders import is_placeholder, is_tutorial_token
 from catalogctl.lint.secrets.randomness import looks_random
 from catalogctl.lint.secrets.rules import DetectorRule
 from catalogctl.lint.secrets.secret import SecretSpan
@@ -30,7 +30,7 @@ def find(rule: DetectorRule, text: str, start: int, end: int) -> Iterator[Secret
     last_word = re.split(r"""[\s"':=]""", selected.rstrip("=")[-_LONGEST_INPUT:])[-1]
     if len(last_word) < _SHORTEST_VALUE or not looks_random(last_word, tolerance=0.7):
         return
-    if is_stand_in(last_word) or is_tutorial_token(selected):
+    if is_placeholder(last_word) or is_tutorial_token(selected):
         return
     # The library's patterns for assignments take seconds on a long run of spaces.
     excerpt = re.sub(" +", " ", text[start:end])[:_LONGEST_INPUT]
@@ -39,7 +39,7 @@ def find(rule: DetectorRule, text: str, start: int, end: int) -> Iterator[Secret
         return
     # Some detectors report only a token's prefix or its first characters, so the selector says where it ends.
     first, last = start + max(0, selected.find(value.strip(_DELIMITERS))), start + len(selected)
-    certainty, _ = name_of(text, first, last)
+    certainty, _ = credential_name_around(text, first, last)
     if certainty is not Certainty.DENIED:
         yield SecretSpan(first, last, rule.kind)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import cache
 
-from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password, is_tutorial_token
+from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token
 from catalogctl.lint.secrets.randomness import looks_random
 from catalogctl.lint.secrets.rules import MarkerRule, PrefixRule, load_rules
 from catalogctl.lint.secrets.secret import SecretSpan
@@ -104,7 +104,9 @@ def _holds_password(encoded: str) -> bool:
         return False
     if len(user) >= 20 and looks_random(user):
         return True
-    return len(password) >= 4 and password != user and not is_stand_in(password) and not is_stock_password(password)
+    return (
+        len(password) >= 4 and password != user and not is_placeholder(password) and not is_example_password(password)
+    )
 
 
 @cache

@@ -1,13 +1,13 @@
-"""Random strings of no known shape, which count as credentials when the words around them or their prefix say so."""
+"""Finds random strings of no known format that the words around them, or their prefix, call a credential."""
 
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.naming import Certainty, name_of
+from catalogctl.lint.secrets.naming import Certainty, credential_name_around
 from catalogctl.lint.secrets.randomness import UUID, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
-# A whole word with something in it that names and prose lack.
+# The selector matches a whole word with a mix of letters and digits, or a length, that names and prose lack.
 _PART = r"[\w+/~-]"
 SELECTOR = (
     rf"{_PART}*(?:\d[A-Za-z]|[A-Za-z]\d{{3}}|[A-Z][a-z]?[A-Z][a-z]{{1,2}}[A-Z]|[A-Za-z]{{28}})"
@@ -38,7 +38,7 @@ def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     prefixed = _PREFIXED.fullmatch(value)
     if prefixed and _PREFIX_OF_PUBLIC.match(value):
         return
-    certainty, kind = name_of(text, start, end)
+    certainty, kind = credential_name_around(text, start, end)
     if certainty is Certainty.DENIED or certainty < _certainty_needed(value, prefixed):
         return
     if looks_random(prefixed["body"] if prefixed else value):
@@ -46,7 +46,7 @@ def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
 
 
 def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
-    """The more `value` resembles an id or a digest, the more plainly it has to be named."""
+    """Returns how plainly `value` must be called a credential. The more it resembles an id, the more plainly."""
     if prefixed:
         body = prefixed["body"]
         if len(body) >= 24 and _PREFIX_OF_SECRET.search(prefixed["prefix"]):
@@ -63,7 +63,7 @@ def _is_mixed_case(value: str) -> bool:
 
 
 def _is_address(text: str, start: int, end: int) -> bool:
-    """Whether the word is part of a URL's host or path, a file name or a digest."""
+    """Returns whether the word is part of a URL's host or path, a file name or a digest."""
     before = text[max(0, start - 12) : start]
     if _DIGEST_BEFORE.search(before) or re.match(r"(?i)//|sha\d+:|/?(?:[a-z_-]{3,}/){2}", text[start:end]):
         return True

@@ -1,4 +1,4 @@
-"""Reads what the words around a value call it."""
+"""Decides whether the words around a value, or the name of a variable, call it a credential."""
 
 import re
 from enum import IntEnum
@@ -7,6 +7,8 @@ _REACH = 140
 
 
 class Certainty(IntEnum):
+    """How surely the words around a value call it a credential."""
+
     DENIED = 0  # It is called an id, a digest or a public key.
     UNNAMED = 1
     POSSIBLE = 2  # "key"
@@ -42,11 +44,11 @@ _MAKES_PUBLIC = _words(
     "public pub publishable site cache idempotency partition sort primary foreign object row routing lookup dedup host "
     "page next continuation pagination cursor sync resume csrf xsrf gpg pgp kms verification websocket contract"
 )
-_OTHER_THINGS = _words(
+_NOT_CREDENTIALS = _words(
     "id ids uuid guid identifier digest hash checksum sha md fingerprint thumbprint commit revision etag name model "
     "version address arn ref path file url example examples nonce trace ticket order"
 )
-_LINKS = _words("is was are now set to value default const str string with using use")
+_LINKING_WORDS = _words("is was are now set to value default const str string with using use")
 _MOST_WORDS_BETWEEN = 7
 
 _ISSUER_SPELLINGS = "|".join(name for name in _ISSUERS.values() if not name.istitle())
@@ -60,20 +62,20 @@ _LEADS_UP = re.compile(r"(?:[:=]|\bis)\s*+(?:[|>][+-]?|```\w*)?[\s\"'`]*+$")
 _NAMED_AFTER = re.compile(r"""["'`*]{0,2},? (?:(?:as|is|for) (?:the|an?|your|my|our|its) |\()([\w -]{3,50})""")
 
 
-def name_of(text: str, start: int, end: int) -> tuple[Certainty, str]:
-    """How surely `text[start:end]` is called a credential, and what to call it in a finding."""
+def credential_name_around(text: str, start: int, end: int) -> tuple[Certainty, str]:
+    """Returns how surely `text[start:end]` is called a credential, and what to call it in a finding."""
     words = _split(_clause_before(text[max(0, start - _REACH) : start]))
     certainty = _named_before(words)
     if certainty is Certainty.UNNAMED and (after := _NAMED_AFTER.match(text, end)):
         words = _split(after[1])[:4]
         named = (_named_before(words[: index + 1]) for index, word in enumerate(words) if word in _NOUNS)
-        certainty = max(named, default=certainty) if _OTHER_THINGS.isdisjoint(words) else Certainty.DENIED
+        certainty = max(named, default=certainty) if _NOT_CREDENTIALS.isdisjoint(words) else Certainty.DENIED
     issuer = next((_ISSUERS[word] for word in reversed(words) if word in _ISSUERS and word != "together"), None)
     return certainty, f"a credential for {issuer}" if issuer else "an API key or token"
 
 
 def is_credential_name(name: str) -> bool:
-    """Whether a variable of this name holds a credential: `openai_api_key` does, `max_tokens` and `eos_token` don't."""
+    """Returns whether a variable of this name holds a credential: `openai_api_key` does, and `max_tokens` does not."""
     *qualifiers, noun = _split(name[-_REACH:]) or [""]
     if noun in ("key", "token"):
         if not qualifiers:
@@ -96,20 +98,17 @@ def _clause_before(before: str) -> str:
 
 
 def _named_before(words: list[str]) -> Certainty:
+    """Returns how surely the last of `words` name the value that follows them."""
     for between, word in enumerate(reversed(words[-_MOST_WORDS_BETWEEN - 1 :])):
         index = len(words) - 1 - between
-        if word in _OTHER_THINGS:
-            return Certainty.DENIED if _LINKS.issuperset(words[index + 1 :]) else Certainty.UNNAMED
+        if word in _NOT_CREDENTIALS:
+            return Certainty.DENIED if _LINKING_WORDS.issuperset(words[index + 1 :]) else Certainty.UNNAMED
         if word in _NOUNS:
             certainty = _qualified(word, words[max(0, index - 3) : index])
-            if _LINKS.issuperset(words[index + 1 :]):
+            if _LINKING_WORDS.issuperset(words[index + 1 :]):
                 return certainty
             # Far from its name, a value that resembles an id is more likely to be one.
-            return (
-                Certainty(max(certainty - 1, Certainty.UNNAMED))
-                if word != "key" or certainty > 2
-                else Certainty.UNNAMED
-            )
+            return Certainty(max(certainty - 1, Certainty.UNNAMED))
     if len(words) >= 2 and words[-1] in ("with", "using") and not _ISSUERS.keys().isdisjoint(words[-4:]):
         return Certainty.POSSIBLE
     return Certainty.UNNAMED

@@ -1,9 +1,9 @@
-"""Values that are given as a password, or assigned to a name that can only mean a credential."""
+"""Finds values that are given as a password, or assigned to a name that can only mean a credential."""
 
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password
+from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder
 from catalogctl.lint.secrets.randomness import looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
@@ -19,6 +19,7 @@ _VALUE = (
     rf"(?: ?[{_QUOTES}] ?(?P<quoted>[^\n{_QUOTES}]{{1,200}}?) ?[{_QUOTES}](?!\w)"
     rf"|(?:\*\*)?(?P<bare>[^\s{_QUOTES}][^\s\"`]{{0,200}}+))"
 )
+# These three match a value beside its name: `password: X`, "the password is X", and "X is the password".
 _ASSIGNED = re.compile(
     rf"{_CLOSE}(?:"
     rf"(?P<code>(?:: ?str)? {{1,40}}+:?=>? {{1,40}}+)|[ \t]{{0,40}}+[:=：](?:\*\*)?[ \t\xa0]{{0,40}}+"  # noqa: RUF001
@@ -27,15 +28,16 @@ _ASSIGNED = re.compile(
     rf"|,?\s{{1,80}}+[{_QUOTES}]?value{_CLOSE}[:=] ?"
     rf"){_VALUE}"
 )
-_TOLD = re.compile(
+_IN_PROSE_AFTER = re.compile(
     rf"{_CLOSE}(?:(?: (?:for|of|to|on|in)(?: [\w@.'`/-]{{1,60}}+){{1,6}}?)?(?P<verb>\s(?:is|was)(?: now| set to)?:?|:)"
     rf"| to|(?P<comma>,))?(?(verb)\s| ){_VALUE}"
 )
-_TOLD_FIRST = re.compile(
+_IN_PROSE_BEFORE = re.compile(
     rf"(?<!\S)[{_QUOTES}]?(?P<bare>[^\s{_QUOTES}]{{6,}}+)[{_QUOTES}]?"
     r" (?:as|is) (?:the|your|my|its|our) (?:\w+ ){0,2}$"
 )
 _NEXT_FIELD = re.compile(r"[;&,](?=[A-Za-z][A-Za-z_ ]{2,24}=)|&(?=[a-z]=)|</")
+# This matches URLs, paths, addresses, patterns, options, code, versions and the names of algorithms.
 _NOT_A_VALUE = re.compile(
     r"://|^(?:\.{0,2}|~|#)/[\w.~-]+(?:/|$)|^[A-Z]:\\|^[\w.+-]+@[\w-]+\.[a-z.]+$|^[\^(\[].*[\]})$*+]$|^--?[a-z-]+(?:=|$)"
     r"|^(?:[A-Za-z_$][a-z_]+[A-Za-z_]*\d{0,3}[?!]?(?:\.|->|::))+[A-Za-z_]+\d{0,3}(?:$|[(\[!])"
@@ -54,21 +56,33 @@ _PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
 def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     name = text[start:end].lower()
     is_password = "pass" in name or name in ("pwd", "identified by")
-    kind = "a password" if is_password else "a secret" if "secret" in name else "an API key or token"
+    if is_password:
+        kind = "a password"
+    elif "secret" in name:
+        kind = "a secret"
+    else:
+        kind = "an API key or token"
     if found := _ASSIGNED.match(text, end):
         # In code, a value without quotes is a variable. And "pass" is as often a verdict.
         doubtful = name == "pass" or bool(found["code"] and found["bare"])
-        yield from _judge(text, found, kind, stated=is_password and not doubtful, doubtful=doubtful)
+        yield from _if_credential(text, found, kind, stated=is_password and not doubtful, doubtful=doubtful)
     elif is_password and name != "pass":
-        if (found := _TOLD.match(text, end)) and (found["quoted"] or name != "identified by"):
+        if (found := _IN_PROSE_AFTER.match(text, end)) and (found["quoted"] or name != "identified by"):
             # What merely follows the word may be the next name in a list: `password, address2`.
             listed = found["comma"] or (not found["verb"] and _NUMBERED_NAME.match(found["quoted"] or found["bare"]))
-            yield from _judge(text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=bool(listed))
-        if found := _TOLD_FIRST.search(text, max(0, start - 120), start):
-            yield from _judge(text, found, kind, stated=False, doubtful=False)
+            yield from _if_credential(
+                text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=bool(listed)
+            )
+        if found := _IN_PROSE_BEFORE.search(text, max(0, start - 120), start):
+            yield from _if_credential(text, found, kind, stated=False, doubtful=False)
 
 
-def _judge(text: str, found: re.Match[str], kind: str, *, stated: bool, doubtful: bool) -> Iterator[SecretSpan]:
+def _if_credential(text: str, found: re.Match[str], kind: str, *, stated: bool, doubtful: bool) -> Iterator[SecretSpan]:
+    """Yields the matched value if it looks like a real credential.
+
+    `stated` means that the text plainly gives it as a password, so less proof is needed. `doubtful` means that it may
+    be a variable or the next item of a list, so more is needed.
+    """
     group = "quoted" if found["bare"] is None else "bare"
     value = found[group]
     if group == "bare":
@@ -78,7 +92,7 @@ def _judge(text: str, found: re.Match[str], kind: str, *, stated: bool, doubtful
 
 
 def _trimmed(value: str) -> str:
-    """`value` without the punctuation of the sentence or structure around it."""
+    """Returns `value` without the punctuation of the sentence or structure around it."""
     value = _NEXT_FIELD.split(value, 1)[0].rstrip(".,;:'").removesuffix("**")
     while value.endswith((")", "]", "}")) and not any(opening in value for opening in "([{"):
         value = value[:-1].rstrip(".,;'")
@@ -88,12 +102,12 @@ def _trimmed(value: str) -> str:
 def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
     if value.isalpha() and value.islower():  # Most words that follow "password" in prose.
         return False
-    if not SHORTEST <= len(value) <= _LONGEST or " " in value or is_stand_in(value) or _NOT_A_VALUE.search(value):
+    if not SHORTEST <= len(value) <= _LONGEST or " " in value or is_placeholder(value) or _NOT_A_VALUE.search(value):
         return False
     could_be_generated = (len(value) >= 12 and not value.islower()) or (len(value) >= 8 and _ERRATIC_CASE.search(value))
     if could_be_generated and looks_random(value, tolerance=0.4):
         return True
-    if is_stock_password(value):
+    if is_example_password(value):
         return False
     if stated and _PASSPHRASE.fullmatch(value):
         return True
@@ -107,7 +121,10 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
 
 
 def _is_key(value: str) -> bool:
-    """A short or wordy value of `secret` or `apiKey` is more often the name of one that is kept elsewhere."""
+    """Returns whether `value` looks like a key itself.
+
+    A short or wordy one usually names a key that is kept elsewhere.
+    """
     if re.search(r"[!@#$%^&*]", value):
         return len(value) >= 8
     return len(value) >= 12 and looks_random(value) and not value.startswith(("pk_", "pk-", "pk."))

@@ -1,4 +1,4 @@
-"""Private keys in PEM, OpenSSH, PGP and PuTTY form. The value is the key's body; a header alone is not a finding."""
+"""Finds private keys in PEM, OpenSSH, PGP and PuTTY form. A header with no key after it is not a finding."""
 
 import base64
 import re

@@ -27,7 +27,7 @@ _UUID = re.compile(UUID)
 
 
 def looks_random(value: str, *, tolerance: float = 0.55) -> bool:
-    """Whether a machine made `value`: it is no filler, and less than `tolerance` of it reads like words."""
+    """Returns whether `value` seems generated: it is no filler, and less than `tolerance` of it reads like words."""
     sample = value[-_SAMPLE:]
     if _MARKED_AS_FAKE.search(value) or is_filler(sample):
         return False
@@ -41,7 +41,7 @@ def looks_random(value: str, *, tolerance: float = 0.55) -> bool:
 
 
 def is_filler(value: str) -> bool:
-    """Whether `value` mostly counts or repeats, as `abc123def456`, `a1b2c3d4` and `deadbeefdeadbeef` do."""
+    """Returns whether `value` mostly counts or repeats, as `abc123def456`, `a1b2c3d4` and `deadbeefdeadbeef` do."""
     codes = "".join(_SEGMENT.findall(value)).lower().encode()
     triples = list(zip(codes, codes[1:], codes[2:], strict=False))
     counting = sum(0 <= third - second <= 1 or 0 <= third - first <= 1 for first, second, third in triples)

@@ -1,4 +1,4 @@
-"""A credential that was found: where it is and what it is, but never its value."""
+"""Defines a credential that was found: its place, kind and fingerprint, but never its value."""
 
 import hashlib
 import re
@@ -28,7 +28,7 @@ class Secret:
     start: int
     end: int
     kind: str
-    # Equal for equal values. Never shown: unlike the fingerprint, it is quick to test a guess against.
+    # A hash of the value. It is never shown, since a guess is quicker to test against it than against the fingerprint.
     identity: bytes = field(repr=False)
     guessable: bool = field(repr=False)
 
@@ -41,9 +41,9 @@ class Secret:
 
     @property
     def fingerprint(self) -> str:
-        """Sixteen hex digits that name the value. Slow on purpose, when first read, if the value could be guessed."""
+        """Returns sixteen hex digits that name the value. It is slow on purpose if the value could be guessed."""
         digest = _stretch(self.identity) if self.guessable else self.identity[:_FINGERPRINT_BYTES]
-        # Starting with a letter, it is never a number in YAML.
+        # The leading letter keeps YAML from reading a fingerprint as a number.
         return "f" + digest.hex()[1:]
 
 

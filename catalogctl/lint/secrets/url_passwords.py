@@ -1,9 +1,9 @@
-"""Passwords in URLs, connection strings and `curl -u`."""
+"""Finds passwords in URLs, connection strings and `curl -u`."""
 
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.placeholders import is_stand_in, is_stock_password
+from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder
 from catalogctl.lint.secrets.randomness import looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
@@ -37,10 +37,10 @@ def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
 
 
 def _is_real(user: str, password: str, host: str) -> bool:
-    if password == user or len(password) < 4 or is_stand_in(password) or _ONLY_A_LABEL.fullmatch(password):
+    if password == user or len(password) < 4 or is_placeholder(password) or _ONLY_A_LABEL.fullmatch(password):
         return False
     if not _NOT_A_REAL_HOST.fullmatch(host):
         return True
     if len(password) >= 12 and looks_random(password):
         return True
-    return not is_stock_password(password) and not re.fullmatch(r"[a-z_-]+|[A-Z_]+|\d+", password)
+    return not is_example_password(password) and not re.fullmatch(r"[a-z_-]+|[A-Z_]+|\d+", password)

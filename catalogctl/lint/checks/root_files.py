@@ -1,11 +1,12 @@
-"""The files at the top of a catalog: its settings, trust policy and wanted releases."""
+"""Reads and checks the files at the root of a catalog: catalog.yaml, the trust policy and releases.yaml."""
 
 import os
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
 from catalogctl.lint.finding import Finding
-from catalogctl.model.document import decode_text, parse_text, shown
+from catalogctl.model.document import Document, decode_text, parse_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.source.catalog import Catalog
@@ -19,8 +20,8 @@ def read_settings(catalog: Catalog) -> SourceFile:
     return _read(catalog, "catalog", SETTINGS_FILE)
 
 
-def read_others(catalog: Catalog, trust: str) -> list[SourceFile]:
-    """The policy and the releases, where there are any. The policy may lie outside the catalog."""
+def read_policy_and_releases(catalog: Catalog, trust: str) -> list[SourceFile]:
+    """Reads the trust policy and releases.yaml, where they exist. The policy may lie outside the catalog."""
     paths = {"trust": _from_root(catalog, catalog.root / trust), "releases": RELEASES_FILE}
     return [_read(catalog, kind, path) for kind, path in paths.items() if os.path.lexists(catalog.root / path)]
 
@@ -45,7 +46,6 @@ def check_settings(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
 
 def check_policy(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
     from catalogctl.fetch.policy_file import MissingKeyFile
-    from catalogctl.lint.policy import policy_problems
 
     if source.problems:
         return
@@ -63,10 +63,14 @@ def check_releases(catalog: Catalog, settings: Settings, source: SourceFile) -> 
     if source.problems:
         return
     yield from (Finding.of(*problem) for problem in Reading(source.document, catalog, settings.cells).problems)
-    policies = (each for each in read_others(catalog, settings.trust) if each.kind == "trust" and not each.problems)
+    policies = (
+        each for each in read_policy_and_releases(catalog, settings.trust) if each.kind == "trust" and not each.problems
+    )
     labels = next((policy.document.get("labels") for policy in policies), None)
-    for at, label in source.document.select("releases", "*", "label") if labels else ():
-        if labels and label not in labels:
+    if not labels:
+        return
+    for at, label in source.document.select("releases", "*", "label"):
+        if label not in labels:
             hint = suggestion(label, labels) or "Add it to `labels` in the trust policy."
             yield Finding.of("missing-reference", source.error(at, f"the policy has no label {shown(label)}", hint))
 
@@ -89,3 +93,19 @@ def _read(catalog: Catalog, kind: str, path: str) -> SourceFile:
 
 def _from_root(catalog: Catalog, path: Path) -> str:
     return Path(os.path.relpath(path, catalog.root)).as_posix()
+
+
+def policy_problems(document: Document, folder: Path) -> Iterator[InvalidInput]:
+    """Yields what a reader would refuse in the trust policy, and in its trusted root for keyless signatures."""
+    # The policy reader loads cryptography, which a catalog without a policy does not need.
+    from catalogctl.fetch.policy_file import inspect_policy
+
+    policy, problems = inspect_policy(document, folder)
+    yield from problems
+    if policy.trusted_root and find_spec("sigstore"):
+        from catalogctl.signing.certificate import check_root_is_usable
+
+        try:
+            check_root_is_usable(policy.trusted_root, document.path)
+        except InvalidInput as error:
+            yield InvalidInput(error.message, path=document.path, line=document.line(("trustedRoot",)), hint=error.hint)

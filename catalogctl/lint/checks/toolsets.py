@@ -1,4 +1,4 @@
-"""Checks of toolsets that their schema cannot express."""
+"""Checks what a toolset's JSON Schema cannot express: unique names, side effects, amounts and the allowlist."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -30,8 +30,8 @@ def check_classified(source: SourceFile) -> Iterator[Finding]:
         yield Finding.of("schema", source.error(at, f"the tool {name} is unclassified: it has no side_effect", hint))
 
 
-def covered_by_classification(source: SourceFile) -> set[str]:
-    """The messages of the file's schema that `check_classified` stands in for."""
+def messages_replaced_by_unclassified(source: SourceFile) -> set[str]:
+    """Returns the schema errors to leave out, because `check_classified` reports the same thing better."""
     keys = ("side_effect", "sandbox")
     return {f"{key_name(at)} lacks the key {key!r}" for at, _ in _unclassified(source) for key in keys}
 
@@ -44,6 +44,7 @@ def _unclassified(source: SourceFile) -> Iterator[tuple[KeyPath, dict[str, Any]]
 
 
 def check_amounts(source: SourceFile) -> Iterator[Finding]:
+    """Checks that a tool with an approval threshold names a numeric argument to compare with it."""
     for at, tool in source.document.select("tools", "*"):
         if not isinstance(tool, dict):
             continue

@@ -1,10 +1,10 @@
-"""What reading the files brought up, as findings."""
+"""Turns the problems that came up while the source files were loaded into findings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from catalogctl.lint.checks.toolsets import messages_replaced_by_unclassified
 from catalogctl.lint.finding import Finding
-from catalogctl.lint.tools import covered_by_classification
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
 
@@ -12,11 +12,13 @@ _RANKS = {kind: rank for rank, kind in enumerate(reversed(KINDS))}
 
 
 def referrers(picked: Sequence[SourceFile]) -> dict[SourceFile, SourceFile | None]:
-    """The files and all that they take in, each with one that references it. A chain starts at a bundle if it can."""
+    """Maps each picked or referenced file to one file that references it. A chain starts at a bundle if it can."""
     found: dict[SourceFile, SourceFile | None] = {}
     for root in sorted(picked, key=lambda source: _RANKS.get(source.kind, -1)):
-        waiting = [] if root in found else [root]
-        found.setdefault(root, None)
+        if root in found:
+            continue
+        found[root] = None
+        waiting = [root]
         for source in waiting:
             for target in source.targets.values():
                 if target not in found:
@@ -25,10 +27,11 @@ def referrers(picked: Sequence[SourceFile]) -> dict[SourceFile, SourceFile | Non
     return found
 
 
-def reading_findings(
+def load_findings(
     source: SourceFile, referrer_of: Mapping[SourceFile, SourceFile | None], scanned: bool
 ) -> Iterator[Finding]:
-    covered = covered_by_classification(source) if source.kind == "toolset" and source.problems else ()
+    """Yields the file's problems as errors and its notes as warnings. `scanned` says whether its text was readable."""
+    covered = messages_replaced_by_unclassified(source) if source.kind == "toolset" and source.problems else ()
     for rule, error in source.problems:
         finding = Finding.of(rule, error)
         if rule == "missing-reference" and referrer_of[source]:
@@ -42,5 +45,7 @@ def reading_findings(
 
 
 def _chain(source: SourceFile, referrer_of: Mapping[SourceFile, SourceFile | None]) -> str:
+    """Returns the references that lead to `source`, such as `bundle shop → agent desk`."""
     referrer = referrer_of[source]
-    return f"{f'{_chain(referrer, referrer_of)} → ' if referrer else ''}{source.kind} {source.id}"
+    name = f"{source.kind} {source.id}"
+    return f"{_chain(referrer, referrer_of)} → {name}" if referrer else name

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 
 from catalogctl.lint.finding import Finding, Severity, exception_hint, fingerprint_of
-from catalogctl.lint.texts import Lines, Text, unescaped
+from catalogctl.lint.scanned_text import LineCounter, ScannedText, unescaped
 from catalogctl.source.source_file import SourceFile
 
 _BIDI = "\u202a-\u202e\u2066-\u2069"
@@ -21,27 +21,27 @@ _ASCII = bytes(range(128))
 _BLACK_FLAG = "\U0001f3f4"
 # The only tag sequences that Unicode recommends for interchange. Any other could spell a word.
 _FLAGS = {"".join(chr(0xE0000 + ord(each)) for each in f"{code}\x7f") for code in ("gbeng", "gbsct", "gbwls")}
-_LONGEST_HONEST_RUN = 3
+_LONGEST_NORMAL_RUN = 3
 _MOST_STRAYS_A_LINE = 7
 _TEMPLATE_TAG = re.compile(r"\{[{%][^{}]*+\}")
 
 
-def check_hidden_text(text: Text) -> Iterator[Finding]:
+def check_hidden_text(text: ScannedText) -> Iterator[Finding]:
     if text.binary:
         return
-    yield from _scan(text.path, text.content, 1, None)
+    yield from _scan(text.path, text.content, 1, written=None)
     for _, string, line in text.rewritten:
         yield from _scan(text.path, string, line, text.content)
 
 
 def check_hidden_escapes(source: SourceFile) -> Iterator[Finding]:
-    """Escapes that are read after parsing: in a template's strings, and in JSON that a header holds as text."""
+    """Checks the escapes that are decoded after parsing: in a template's strings, and in JSON text in a header."""
     written = source.text or ""
     if "\\u" not in written and "\\U" not in written:
         return
     if source.document.get("syntax") == "jinja" or source.path.lower().endswith((".jinja", ".prompty")):
         for passage in source.passages:
-            lines = Lines(passage.text, passage.line)
+            lines = LineCounter(passage.text, passage.line)
             for tag in _TEMPLATE_TAG.finditer(passage.text):
                 if "\\" in tag[0]:
                     yield from _scan(source.path, unescaped(tag[0]), lines.at(tag.start())[0], written)
@@ -49,21 +49,30 @@ def check_hidden_escapes(source: SourceFile) -> Iterator[Finding]:
         yield from _scan(source.path, unescaped(schema), source.document.line(["jsonSchema"]), written)
 
 
-def revealed(text: str) -> str:
-    """Each run of invisible characters as its first code point and its length."""
-    return _RUN.sub(lambda run: f"<U+{ord(run[0][0]):04X}{f' and {len(run[0]) - 1} more' * (len(run[0]) > 1)}>", text)
+def with_visible_code_points(text: str) -> str:
+    """Returns `text` with each run of invisible characters replaced by its first code point and its length."""
+
+    def describe(run: re.Match[str]) -> str:
+        more = f" and {len(run[0]) - 1} more" if len(run[0]) > 1 else ""
+        return f"<U+{ord(run[0][0]):04X}{more}>"
+
+    return _RUN.sub(describe, text)
 
 
 def _scan(path: str, text: str, first_line: int, written: str | None) -> Iterator[Finding]:
-    """With `written`, `text` was decoded from it, and only what it does not show as it is counts."""
+    """Yields the hidden text in `text`.
+
+    If `text` was decoded from a file, `written` is that file's text. What appears there unescaped is skipped, since the
+    scan of the file itself reports it.
+    """
     # Dropping ASCII first is many times quicker than the search.
     if text.isascii() or not _RUN.search(text.encode(errors="replace").translate(None, _ASCII).decode()):
         return
-    lines, strays, stray_line = Lines(text, first_line), 0, 0
+    lines, strays, stray_line = LineCounter(text, first_line), 0, 0
     verbatim: dict[str, bool] = {}
     for run in _RUN.finditer(text):
         before, after = text[max(0, run.start() - 1) : run.start()], text[run.end() : run.end() + 1]
-        what = _smuggled(before, run[0])
+        what = _hiding_technique(before, run[0])
         is_stray = (before + after).isascii() and _BLANK.search(run[0])
         if not what and not is_stray:
             continue
@@ -76,7 +85,8 @@ def _scan(path: str, text: str, first_line: int, written: str | None) -> Iterato
         line, column = lines.at(run.start())
         severity: Severity = "error"
         if not what:
-            strays, stray_line = strays + 1 if line == stray_line else 1, line
+            strays = strays + 1 if line == stray_line else 1
+            stray_line = line
             if strays == _MOST_STRAYS_A_LINE + 1:
                 what = "zero-width characters spread through the line"
             elif strays == 1 and before.isalnum() and after.isalnum():
@@ -85,27 +95,31 @@ def _scan(path: str, text: str, first_line: int, written: str | None) -> Iterato
                 continue
         fingerprint = fingerprint_of("hidden-text", path, run[0])
         first = f"U+{ord(run[0][0]):04X} {unicodedata.name(run[0][0], '').lower()}".strip()
-        message = f"hidden text{' written as escapes' * (written is not None)}: {what} ({first})"
+        subject = "hidden text" if written is None else "hidden text written as escapes"
+        message = f"{subject}: {what} ({first})"
         hint = f"Remove it, and find out who put it there. If it is needed, {exception_hint(fingerprint)}"
-        place = (line, column) if written is None else (first_line, 0)
-        yield Finding("hidden-text", severity, path, place[0], message, hint, fingerprint, column=place[1])
+        if written is not None:
+            line, column = first_line, 0
+        yield Finding("hidden-text", severity, path, line, message, hint, fingerprint=fingerprint, column=column)
 
 
-def _smuggled(before: str, run: str) -> str | None:
+def _hiding_technique(before: str, run: str) -> str | None:
+    """Describes how a run of invisible characters hides something, or returns None if it may be harmless."""
     if _BIDI_CONTROL.search(run):
         return "a bidi control, which changes the order in which text is shown"
     if _TAG.search(run):
         is_flag = before == _BLACK_FLAG and run[:6] in _FLAGS and run[6:] in ("", "\ufe0f", "\u200d", "\u200b")
         return None if is_flag else "tag characters, which spell text that is not shown"
-    if len(run) > _LONGEST_HONEST_RUN:
+    if len(run) > _LONGEST_NORMAL_RUN:
         return f"a run of {len(run):,} invisible characters"
     selectors = _SELECTOR.findall(run)
-    if len(selectors) > 1 or (selectors and not _takes(before, selectors[0])):
+    if len(selectors) > 1 or (selectors and not _selector_fits(before, selectors[0])):
         return "variation selectors that select nothing"
     return None
 
 
-def _takes(base: str, selector: str) -> bool:
+def _selector_fits(base: str, selector: str) -> bool:
+    """Returns whether a variation selector can apply to the character before it."""
     if selector >= "\U000e0100":
         return bool(base) and unicodedata.name(base, "").startswith("CJK")
     return not base.isascii() or base == "0"

@@ -39,5 +39,6 @@ def check_weight_uri(bundle: SourceFile) -> Iterator[Finding]:
 
 
 def _digest_in(reference: str, bare: bool = False) -> str | None:
+    """Returns the digest of REPOSITORY@DIGEST, or None. With `bare`, a digest alone counts too."""
     repository, _, digest = reference.rpartition("@")
     return digest if (repository or bare) and is_digest(digest) else None

@@ -1,4 +1,4 @@
-"""Finds references to secrets in what is served. Nothing expands them, so they are a mistake or a leak in waiting."""
+"""Finds references to secrets, such as `${env:KEY}`, in what is served. Nothing expands them, so they are mistakes."""
 
 import json
 import re
@@ -10,15 +10,15 @@ from typing import Any
 import re2
 
 from catalogctl.lint.finding import Finding, Severity, exception_hint, fingerprint_of
+from catalogctl.lint.scanned_text import LineCounter, ScannedText
 from catalogctl.lint.secrets.naming import is_credential_name
-from catalogctl.lint.texts import Lines, Text
 from catalogctl.model.document import KeyPath, children, shown
 from catalogctl.model.member import Member
 from catalogctl.source.source_file import SourceFile
 
 _NAME = r"[\w./#@+=-]{1,200}"
 _ENVIRONMENT = "an environment variable"
-# Each says: fetch a secret from here.
+# The ways of writing "fetch a secret", by the place that it is fetched from.
 _LOOKUPS = {
     _ENVIRONMENT: rf"\$\{{ ?(?i:env):{_NAME}|\bos\.environ/\w{{1,200}}|\benv://\w{{1,200}}",
     "a secret store": (
@@ -46,7 +46,7 @@ _PROSE_KINDS = ("prompt", "skill")
 _HINT = "Give the secret to the application or the tool's handler: all that is served reaches a model and its logs."
 
 
-def check_secret_refs(source: SourceFile, texts: list[Text]) -> Iterator[Finding]:
+def check_secret_refs(source: SourceFile, texts: list[ScannedText]) -> Iterator[Finding]:
     if source.kind == "prompt":
         yield from _variables(source)
     for text in texts:
@@ -54,19 +54,23 @@ def check_secret_refs(source: SourceFile, texts: list[Text]) -> Iterator[Finding
             continue
         if text.path != source.path:
             is_script = source.kind == "skill" and not text.path.lower().endswith((".md", ".txt"))
-            yield from _in_prose(text.path, text.content, 1, is_script)
+            yield from _in_prose(text.path, text.content, 1, all_code=is_script)
             continue
         for passage in source.passages:
-            yield from _in_prose(source.path, passage.text, passage.line, False)
+            yield from _in_prose(source.path, passage.text, passage.line, all_code=False)
         yield from _in_values(source, (), source.document.value, {each.text.strip() for each in source.passages})
 
 
 def _variables(source: SourceFile) -> Iterator[Finding]:
-    # With the line of its declaration, where the format has one.
+    """Reports the prompt's variables that are named like a credential."""
+    # Each variable maps to the place of its declaration, if the format has one.
     places: dict[str, KeyPath] = {}
     for header in (("variables",), ("inputs",), ("input", "schema"), ("input", "schema", "properties")):
         for key, item in children(source.document.get(*header)):
-            name = key if isinstance(key, str) else item.get("name") if isinstance(item, dict) else item
+            # Variables are the keys of a mapping, or a list of names, or a list of mappings with a name.
+            name: Any = key
+            if isinstance(key, int):
+                name = item.get("name") if isinstance(item, dict) else item
             if isinstance(name, str):
                 places[re.split("[?(]", name)[0]] = (*header, key)
     if isinstance(source.value, Member):
@@ -78,14 +82,14 @@ def _variables(source: SourceFile) -> Iterator[Finding]:
 
 
 def _declared(prompt: Member) -> dict[str, Any]:
-    # Not `definition`, which would keep another copy of every prompt's text.
+    # Reading `definition` instead would keep another copy of every prompt's text.
     variables: dict[str, Any] = json.loads(prompt.content).get("variables", {})
     return variables
 
 
 def _in_prose(path: str, text: str, first_line: int, all_code: bool) -> Iterator[Finding]:
-    """Code in a prompt or skill explains something, so there a lookup is a warning and a variable is nothing."""
-    lines = Lines(text, first_line)
+    """Checks running text. Code in it is an example, so there a lookup is only a warning, and a variable passes."""
+    lines = LineCounter(text, first_line)
     edges = [0] if all_code else [edge for code in _CODE.finditer(text) for edge in code.span()]
     for start, written, store in _references(text):
         in_code = bisect_right(edges, start) % 2 == 1
@@ -112,15 +116,20 @@ def _in_values(source: SourceFile, at: KeyPath, value: Any, passages: set[str]) 
 
 
 def _is_served(source: SourceFile, text: str) -> bool:
-    """Other tools also read the header of a prompt or skill. Only what reaches the member is served."""
+    """Returns whether `text` is published.
+
+    The header of a prompt or skill may hold keys for other tools, which are not.
+    """
     if source.kind not in _PROSE_KINDS:
         return True
     return isinstance(source.value, Member) and json.dumps(text, ensure_ascii=False).encode() in source.value.content
 
 
 def _references(text: str) -> Iterator[tuple[int, str, str | None]]:
-    """Where each starts, how it is written, and what it looks in; None for a plain variable."""
-    for match in _reference().finditer(text) if _may_refer(text) else ():
+    """Yields each reference's offset, its text, and the store that it reads, which is None for a plain variable."""
+    if not _may_refer(text):
+        return
+    for match in _reference().finditer(text):
         if match.lastindex:
             yield match.start(), match[0].rstrip("."), list(_LOOKUPS)[match.lastindex - 1]
         elif match[0].startswith("${{") or is_credential_name(match[0]):
@@ -134,7 +143,7 @@ def _message(store: str | None) -> str:
 def _finding(path: str, line: int, column: int, severity: Severity, message: str, written: str) -> Finding:
     fingerprint = fingerprint_of("secret-ref", written)
     hint = f"{_HINT} If it is no secret, {exception_hint(fingerprint)}"
-    return Finding("secret-ref", severity, path, line, message, hint, fingerprint, column=column)
+    return Finding("secret-ref", severity, path, line, message, hint, fingerprint=fingerprint, column=column)
 
 
 def _may_refer(text: str) -> bool:

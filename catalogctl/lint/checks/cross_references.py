@@ -1,4 +1,4 @@
-"""Checks of what a bundle's members ask of each other."""
+"""Checks that the tools and chat templates which a bundle's members name exist and are of the right sort."""
 
 from collections.abc import Iterator
 
@@ -14,15 +14,12 @@ _CHAT_TEMPLATE = ("spec", "chatTemplate")
 
 
 def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
-    """Agents, skills and `toolChoice` name tools, which only a bundle's toolset can supply."""
+    """Checks that the bundle's toolset has each tool that an agent, a skill or `toolChoice` names."""
     toolset = bundle.targets.get(("spec", "toolset"))
     if bundle.document.get("spec", "toolset") and not (toolset and isinstance(toolset.document.get("tools"), list)):
         return
-    known = (
-        {name for _, name in toolset.document.select("tools", "*", "name") if isinstance(name, str)}
-        if toolset
-        else set()
-    )
+    names = toolset.document.select("tools", "*", "name") if toolset else ()
+    known = {name for _, name in names if isinstance(name, str)}
     for source, chain in _with_chains(bundle):
         for at, name in _named_tools(source):
             if name not in known:
@@ -33,6 +30,7 @@ def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
 
 
 def check_chat_templates(bundle: SourceFile) -> Iterator[Finding]:
+    """Checks that a serving config's `chatTemplate` is a chat template, and that no other prompt is one."""
     for source in bundle.closure():
         for at, target in source.targets.items():
             if isinstance(target.value, Member) and isinstance(prompt := target.value.definition, Prompt):
@@ -45,6 +43,7 @@ def check_chat_templates(bundle: SourceFile) -> Iterator[Finding]:
 
 
 def _with_chains(bundle: SourceFile) -> Iterator[tuple[SourceFile, str]]:
+    """Yields each file of the bundle with the references that lead to it."""
     chains = {bundle: f"bundle {bundle.id}"}
     for source in bundle.closure():
         yield source, chains[source]
@@ -56,7 +55,5 @@ def _named_tools(source: SourceFile) -> Iterator[tuple[KeyPath, str]]:
     if source.kind == "skill":
         return names_at(source.document, TOOLS)
     pattern = {"agent": ("tools", "*"), "serving": ("spec", "toolChoice", "name")}.get(source.kind)
-    return ((at, name) for at, name in (source.document.select(*pattern) if pattern else ()) if isinstance(name, str))
-
-
-BUNDLE_CHECKS = [check_named_tools, check_chat_templates]
+    selected = source.document.select(*pattern) if pattern else ()
+    return ((at, name) for at, name in selected if isinstance(name, str))

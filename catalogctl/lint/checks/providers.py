@@ -1,12 +1,12 @@
-"""Holds tools, schemas and settings to the rules of the provider that will get them."""
+"""Checks tools, schemas and settings against the rules of the provider that will get them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 from catalogctl.lint.finding import Finding, Severity
 from catalogctl.model.definitions import Agent, Definition, NamedTool, Prompt, Schema, Serving, Skill
-from catalogctl.model.document import KeyPath, children, shown
+from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.member import Member
 from catalogctl.request.providers import PROVIDERS, SELF_HOSTED, provider_named
@@ -17,8 +17,7 @@ from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
 
 D = TypeVar("D", bound=Definition)
-_Check = Callable[[SourceFile], Iterable[Finding]]
-_Place = tuple[SourceFile, KeyPath]
+_Location = tuple[SourceFile, KeyPath]
 
 _RULE = "provider"
 # How the headers of prompt formats spell a setting, in lower case and without '_'.
@@ -29,8 +28,11 @@ _SPELLINGS = {
 }
 
 
-class _Tools:
-    """A toolset's tools as they are written, valid or not. Each is judged once, however many bundles share it."""
+class _WrittenTools:
+    """Holds a toolset's tools as they are written, valid or not.
+
+    Each is checked once, however many bundles share it.
+    """
 
     def __init__(self, toolset: SourceFile) -> None:
         self.functions: dict[str, Function] = {}
@@ -45,15 +47,16 @@ class _Tools:
                 self.places[name] = at
 
     def refused(self, provider: Provider, strict: bool | None) -> dict[str, list[Objection]]:
+        """Returns the provider's objections, by the name of the tool."""
         if (provider.name, strict) not in self.objections:
             found = {name: list(provider.tool_objections(tool, strict)) for name, tool in self.functions.items()}
             self.objections[provider.name, strict] = {name: each for name, each in found.items() if each}
         return self.objections[provider.name, strict]
 
 
-_tools: WeakKeyDictionary[SourceFile, _Tools] = WeakKeyDictionary()
-# By the path of each toolset that a model file's provider gets, the findings of the bundles that send it there.
-_destined: WeakKeyDictionary[Tree, dict[str, list[Finding]]] = WeakKeyDictionary()
+_tools_cache: WeakKeyDictionary[SourceFile, _WrittenTools] = WeakKeyDictionary()
+# For each toolset that some bundle sends to a known provider, what those providers refuse, by the toolset's path.
+_toolset_findings: WeakKeyDictionary[Tree, dict[str, list[Finding]]] = WeakKeyDictionary()
 
 
 def check_provider_name(model: SourceFile) -> Iterator[Finding]:
@@ -65,7 +68,7 @@ def check_provider_name(model: SourceFile) -> Iterator[Finding]:
 
 
 def check_toolset(toolset: SourceFile) -> Iterator[Finding]:
-    """Until a model file says who gets the tools, what any provider would refuse is a warning."""
+    """Checks a toolset against the providers of its bundles. If none is known, it warns of what any would refuse."""
     refusing: dict[tuple[str, Objection], list[str]] = {}
     for provider in PROVIDERS.values():
         for name, objections in _tools_of(toolset).refused(provider, None).items():
@@ -75,38 +78,42 @@ def check_toolset(toolset: SourceFile) -> Iterator[Finding]:
         yield from known
         return
     for (name, objection), names in refusing.items():
-        listed = " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+        listed = f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
         yield _finding(_tool_place(toolset, name, objection), objection, listed, "warning")
 
 
 def check_sampling(serving: SourceFile) -> Iterator[Finding]:
+    """Reports the sampling values that no provider accepts."""
     for at, value in serving.document.select("spec", "sampling", "*"):
+        key = str(at[-1])
         # The file's schema reports whatever else is wrong with it.
-        if not serving.problems and _nobody_takes(key := str(at[-1]), value):
+        if not serving.problems and _no_provider_takes(key, value):
             reason = PROVIDERS[SELF_HOSTED].against_value(key, value)
             message = f"no provider takes {key} {shown(value)}; for {SELF_HOSTED}, {reason}"
             yield Finding.of(_RULE, serving.error(at, message, OUT_OF_RANGE))
 
 
 def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
+    """Checks each request that the bundle or one of its agents can make against its provider."""
     serving_file = bundle.targets.get(("spec", "servingConfig"))
-    serving = _defined(serving_file, Serving) if bundle.document.get("spec", "servingConfig") else Serving()
+    serving = _definition_of(serving_file, Serving) if bundle.document.get("spec", "servingConfig") else Serving()
     toolset = bundle.targets.get(("spec", "toolset"))
     functions = _tools_of(toolset).functions if toolset else {}
-    output = _defined(serving_file and serving_file.targets.get(("spec", OUTPUT)), Schema)
-    speakers = list(_speakers(bundle))
+    output = _definition_of(serving_file and serving_file.targets.get(("spec", OUTPUT)), Schema)
+    callers = list(_bundle_and_agents(bundle))
     self_hosted = bool(bundle.document.get("spec", "weightDigest")) or any(
-        model and model.document.get("weightDigest") for _, model, _, _ in speakers
+        model and model.document.get("weightDigest") for _, model, _, _ in callers
     )
-    for owner, model, prompt_files, names in speakers:
-        yield from check_provider_name(model) if model else ()
-        if (provider := _provider_of(bundle, model)) is None:
+    for owner, model, prompt_files, names in callers:
+        if model:
+            yield from check_provider_name(model)
+        if (provider := _written_provider(bundle, model)) is None:
             continue
         if toolset:
             yield from _tool_findings(toolset, provider, serving.strict if serving else None, names)
         tools = functions if names is None else {name: functions[name] for name in sorted(names) if name in functions}
         for prompt_file in prompt_files:
-            prompt = _defined(prompt_file, Prompt)
+            prompt = _definition_of(prompt_file, Prompt)
             if prompt is None or serving is None:
                 continue
             yield from _check_roles(prompt_file, prompt, provider)
@@ -117,13 +124,15 @@ def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
                     yield _finding(place, objection, provider.name)
 
 
-def _speakers(bundle: SourceFile) -> Iterator[tuple[SourceFile, SourceFile | None, list[SourceFile], set[str] | None]]:
-    """The bundle and each agent, with its model, its prompts, and the names of its tools unless it has all."""
+def _bundle_and_agents(
+    bundle: SourceFile,
+) -> Iterator[tuple[SourceFile, SourceFile | None, list[SourceFile], set[str] | None]]:
+    """Yields the bundle and each agent, with its model, its prompts and its tools' names (None for all tools)."""
     model = bundle.targets.get(("spec", "model"))
     yield bundle, model, _of_kind(bundle, "prompt"), None
     for source in _of_kind(bundle, "agent"):
-        if agent := _defined(source, Agent):
-            skills = filter(None, (_defined(each, Skill) for each in _of_kind(source, "skill")))
+        if agent := _definition_of(source, Agent):
+            skills = filter(None, (_definition_of(each, Skill) for each in _of_kind(source, "skill")))
             yield source, source.targets.get(("model",), model), _of_kind(source, "prompt"), tool_names(agent, skills)
 
 
@@ -131,22 +140,23 @@ def _of_kind(source: SourceFile, kind: str) -> list[SourceFile]:
     return [target for target in source.targets.values() if target.kind == kind]
 
 
-def _defined(source: SourceFile | None, shape: type[D]) -> D | None:
+def _definition_of(source: SourceFile | None, shape: type[D]) -> D | None:
     definition = source.value.definition if source and isinstance(source.value, Member) else None
     return definition if isinstance(definition, shape) else None
 
 
-def _provider_of(bundle: SourceFile, model: SourceFile | None) -> Provider | None:
+def _written_provider(bundle: SourceFile, model: SourceFile | None) -> Provider | None:
+    """Returns the provider by the rule of `provider_of`, but from files that may be too invalid to give a bundle."""
     if model:
         return PROVIDERS.get(str(model.document.get("provider")))
     weights_alone = bundle.document.get("spec", "weightDigest") and not bundle.document.get("spec", "model")
     return PROVIDERS[SELF_HOSTED] if weights_alone else None
 
 
-def _tools_of(toolset: SourceFile) -> _Tools:
-    if toolset not in _tools:
-        _tools[toolset] = _Tools(toolset)
-    return _tools[toolset]
+def _tools_of(toolset: SourceFile) -> _WrittenTools:
+    if toolset not in _tools_cache:
+        _tools_cache[toolset] = _WrittenTools(toolset)
+    return _tools_cache[toolset]
 
 
 def _tool_findings(
@@ -159,20 +169,20 @@ def _tool_findings(
 
 
 def _findings_by_toolset(tree: Tree) -> dict[str, list[Finding]]:
-    """A check is given no catalog, so the bundles are read again: once a run, and only for a doubtful toolset."""
-    if tree not in _destined:
+    """Returns what each toolset's providers refuse. A check gets no catalog, so this loads the bundles, once a run."""
+    if tree not in _toolset_findings:
         loader, seen = Loader(tree), set()
-        found = _destined.setdefault(tree, {})
+        found = _toolset_findings.setdefault(tree, {})
         for bundle in map(loader.load, loader.entries("bundle")):
             toolset, model = bundle.targets.get(("spec", "toolset")), bundle.targets.get(("spec", "model"))
-            if toolset and model and (provider := _provider_of(bundle, model)) and (toolset, provider) not in seen:
+            if toolset and model and (provider := _written_provider(bundle, model)) and (toolset, provider) not in seen:
                 seen.add((toolset, provider))
                 found.setdefault(toolset.path, []).extend(_tool_findings(toolset, provider, None, None))
-    return _destined[tree]
+    return _toolset_findings[tree]
 
 
 def _check_roles(source: SourceFile, prompt: Prompt, provider: Provider) -> Iterator[Finding]:
-    """Other syntaxes know their roles only once they are rendered."""
+    """Checks the roles of a plain prompt's messages. Other prompts know their roles only once they are rendered."""
     if prompt.syntax in ("plain", "literal"):
         messages = [{"role": message.role, "content": message.content} for message in prompt.messages]
         if prompt.conversation_at is not None:
@@ -183,20 +193,21 @@ def _check_roles(source: SourceFile, prompt: Prompt, provider: Provider) -> Iter
             yield Finding.of(_RULE, source.error(("messages",), error.message, error.hint or ""))
 
 
-def _nobody_takes(key: str, value: float) -> bool:
+def _no_provider_takes(key: str, value: float) -> bool:
     return all(provider.against_value(key, value) for provider in PROVIDERS.values())
 
 
 def _reported_elsewhere(objection: Objection, settings: Settings, source: SourceFile, tools: dict[str, Any]) -> bool:
+    """Returns whether `check_sampling` or `check_named_tools` already reports what the provider objects to."""
     match objection.at:
         case ("sampling", str(key)) if source.kind == "serving" and key in settings.sampling:
-            return _nobody_takes(key, settings.sampling[key])
+            return _no_provider_takes(key, settings.sampling[key])
         case ("toolChoice",) if isinstance(settings.tool_choice, NamedTool):
             return settings.tool_choice.name not in tools
     return False
 
 
-def _tool_place(toolset: SourceFile, name: str, objection: Objection) -> _Place:
+def _tool_place(toolset: SourceFile, name: str, objection: Objection) -> _Location:
     at = _tools_of(toolset).places[name]
     target = toolset.targets.get((*at, "schema")) if objection.at[0] == "parameters" else None
     return (target, objection.at[1:]) if target else (toolset, (*at, *objection.at))
@@ -204,7 +215,8 @@ def _tool_place(toolset: SourceFile, name: str, objection: Objection) -> _Place:
 
 def _setting_place(
     at: KeyPath, serving: SourceFile | None, prompt: SourceFile, owner: SourceFile, toolset: SourceFile | None
-) -> _Place:
+) -> _Location:
+    """Returns the file and key that give a setting: the serving config, its schema, or the prompt's header."""
     if at == ("tools",) and toolset:
         return (owner if owner.kind == "agent" else toolset), at
     if serving and at[0] == OUTPUT and (schema := serving.targets.get(("spec", OUTPUT))):
@@ -216,15 +228,17 @@ def _setting_place(
         return prompt, in_header
     if key != "maxTokens":
         return prompt, ()
-    # It is missing.
+    # Nothing sets maxTokens, so the finding goes where it should be added.
     return (serving, ("spec", *at)) if serving else (owner, ("spec", "model") if owner.kind == "bundle" else ("model",))
 
 
 def _find_key(header: Any, spellings: tuple[str, ...]) -> KeyPath | None:
-    """The least nested key with one of these spellings, outside the prompt's variables."""
+    """Returns the path of the least nested key with one of these spellings, outside the prompt's variables."""
     waiting: list[tuple[KeyPath, Any]] = [((), header)]
     for at, value in waiting:
-        for key, item in children(value) if isinstance(value, dict) else ():
+        if not isinstance(value, dict):
+            continue
+        for key, item in value.items():
             if str(key).lower().replace("_", "") in spellings:
                 return (*at, key)
             if key not in ("variables", "input", "inputs", "sample"):
@@ -232,12 +246,6 @@ def _find_key(header: Any, spellings: tuple[str, ...]) -> KeyPath | None:
     return None
 
 
-def _finding(place: _Place, objection: Objection, providers: str, severity: Severity = "error") -> Finding:
+def _finding(place: _Location, objection: Objection, providers: str, severity: Severity = "error") -> Finding:
     source, at = place
     return Finding.of(_RULE, source.error(at, objection.message(providers), objection.hint), severity)
-
-
-MODEL_CHECKS: list[_Check] = [check_provider_name]
-TOOLSET_CHECKS: list[_Check] = [check_toolset]
-SERVING_CHECKS: list[_Check] = [check_sampling]
-BUNDLE_CHECKS: list[_Check] = [check_bundle]

@@ -1,4 +1,4 @@
-"""The text that scanners read: that of a source file, and of each file that it includes."""
+"""Gives the text to scan for secrets and hidden characters: that of a source file and of its includes."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -9,22 +9,32 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.source.source_file import SourceFile
 
 _WIDE_TEXT = re.compile(rb"(?:[\t-~]\0{1,3}+){6,}+")
-_PACKED = (b"PK\x03\x04", b"\x1f\x8b", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd", b"7z\xbc\xaf", b"Rar!", b"%PDF-")
+_ARCHIVE_SIGNATURES = (
+    b"PK\x03\x04",
+    b"\x1f\x8b",
+    b"BZh9",
+    b"\xfd7zXZ",
+    b"\x28\xb5\x2f\xfd",
+    b"7z\xbc\xaf",
+    b"Rar!",
+    b"%PDF-",
+)
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|U(00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(/))")
 
 
-class Text(NamedTuple):
+class ScannedText(NamedTuple):
     path: str
     content: str
+    # The strings that parsing changed, by reading escapes or joining folded lines.
     rewritten: Sequence[Rewritten] = ()
-    # Not UTF-8: `content` is only what could be made out.
+    # The file is not UTF-8, so `content` is only the text that could be recovered.
     binary: bool = False
-    # An archive or a document whose inside is compressed.
+    # The file is an archive, or a document whose content is compressed.
     packed: bool = False
 
     @classmethod
-    def of(cls, path: str, data: bytes) -> "Text":
-        packed = data.startswith(_PACKED)
+    def of(cls, path: str, data: bytes) -> "ScannedText":
+        packed = data.startswith(_ARCHIVE_SIGNATURES)
         try:
             return cls(path, decode_text(data, path), packed=packed)
         except InvalidInput:
@@ -32,8 +42,8 @@ class Text(NamedTuple):
             return cls(path, narrow.replace(b"\0", b" ").decode(errors="replace"), binary=True, packed=packed)
 
 
-class Lines:
-    """The line and column of positions in a text, asked for in rising order."""
+class LineCounter:
+    """Gives the line and column of positions in a text. They must be asked for in rising order."""
 
     def __init__(self, text: str, first: int = 1) -> None:
         self._text, self._line, self._position, self._line_start = text, first, 0, 0
@@ -46,16 +56,16 @@ class Lines:
         return self._line, position - self._line_start
 
 
-def texts_of(source: SourceFile) -> Iterator[Text]:
+def texts_of(source: SourceFile) -> Iterator[ScannedText]:
     if source.text is not None and "\0" in source.text:
-        yield Text.of(source.path, source.text.encode())
+        yield ScannedText.of(source.path, source.text.encode())
     elif source.text is not None:
-        yield Text(source.path, source.text, source.document.rewritten)
+        yield ScannedText(source.path, source.text, source.document.rewritten)
     for path, data in source.included.items():
-        yield Text.of(path, data)
+        yield ScannedText.of(path, data)
 
 
 def unescaped(text: str) -> str:
-    """With the character escapes of JSON, YAML and Jinja read."""
+    """Returns `text` with the character escapes of JSON, YAML and Jinja decoded."""
     read = _ESCAPE.sub(lambda escape: escape[4] or chr(int(escape[escape.lastindex or 0], 16)), text)
     return read.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
