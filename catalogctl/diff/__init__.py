@@ -1,1 +1,1 @@
-"""Two values to the changes between them. No I/O."""
+"""Compares two bundles, members or catalogs, and classifies each change between them."""

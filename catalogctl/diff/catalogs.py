@@ -1,4 +1,4 @@
-"""Changes between two states of a whole catalog."""
+"""Compares two states of a whole catalog."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 
 from catalogctl.diff.bundles import bundle_changes
-from catalogctl.diff.change import Change, Class, Diff, below
-from catalogctl.diff.members import Comparison, Key, Members, finished, object_path
-from catalogctl.diff.schemas import Use
+from catalogctl.diff.change import Change, Class, Diff, child_path
+from catalogctl.diff.json_schema.changes import SchemaUse
+from catalogctl.diff.members import MemberComparison, MemberKey, Members, object_path, with_final_paths
 from catalogctl.diff.values import changed_keys, diff_values
 from catalogctl.model.definitions import Serving, Toolset
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
@@ -24,15 +24,15 @@ _SETTINGS_THAT_GUARD = ("trust", "registry", "key", "lint")
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """A catalog's valid objects."""
+class CatalogContents:
+    """The objects of one state of a catalog, by kind and id."""
 
-    objects: Mapping[Key, Member | Draft]
-    # Why each of the others has no value.
-    invalid: Mapping[Key, str]
+    objects: Mapping[MemberKey, Member | Draft]
+    # The objects that could not be loaded, each with the reason.
+    invalid: Mapping[MemberKey, str]
 
     @classmethod
-    def of(cls, sources: Iterable[SourceFile]) -> "Snapshot":
+    def of(cls, sources: Iterable[SourceFile]) -> "CatalogContents":
         objects, invalid = {}, {}
         for source in sources:
             if source.value:
@@ -47,37 +47,37 @@ class Snapshot:
         empty = {(member.kind, ""): member for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
         return empty | {key: value for key, value in self.objects.items() if isinstance(value, Member)}
 
-    def reach(self, key: Key) -> set[Key]:
-        """The object at `key`, if there is one, and all that it references."""
+    def closure(self, key: MemberKey) -> set[MemberKey]:
+        """Returns the key of the object, if it exists, and those of all that it references."""
         value = self.objects.get(key)
         if isinstance(value, Draft):
             return {key, *((member.kind, member.id) for member in value.bundle.members)}
         links = value.definition.links() if value else ()
-        return ({key} if value else set()).union(*(self.reach((kind, link.id)) for kind, link in links))
+        return ({key} if value else set()).union(*(self.closure((kind, link.id)) for kind, link in links))
 
 
-def diff_catalogs(old: Snapshot, new: Snapshot, picked: Container[Key] | None = None) -> Diff:
-    """`picked` keeps to those objects and what they reference."""
+def diff_catalogs(old: CatalogContents, new: CatalogContents, picked: Container[MemberKey] | None = None) -> Diff:
+    """Returns the changes from `old` to `new`. `picked` limits them to those objects and what they reference."""
     keys = sorted({*old.objects, *old.invalid, *new.objects}, key=_in_order)
     changed = [key for key in keys if key in old.invalid or _content(old, key) != _content(new, key)]
     wanted = [key for key in changed if picked is None or key in picked]
-    comparison = Comparison(old.members, new.members)
+    comparison = MemberComparison(old.members, new.members)
     changes: list[Change] = []
-    # What has been compared as part of another object: on the old side, and on the new.
-    left: set[Key] = set()
-    entered: set[Key] = set()
+    # These objects have already been compared as part of one that references them.
+    compared_old: set[MemberKey] = set()
+    compared_new: set[MemberKey] = set()
     for key in wanted:
         before, after, path = old.objects.get(key), new.objects.get(key), object_path(*key)
-        was, now = old.reach(key), new.reach(key)
+        was, now = old.closure(key), new.closure(key)
         if key in old.invalid:
             if after:
                 changes.append(
                     Change(path, "breaking", f"cannot be compared, as the old side is invalid: {old.invalid[key]}")
                 )
-            elif key not in left:
+            elif key not in compared_old:
                 changes.append(Change(path, "compatible", f"invalid {key[0]} removed", "nothing"))
         if after is None:
-            if before and key not in left:
+            if before and key not in compared_old:
                 is_served = key[0] in ("bundle", "toolset")
                 changes.append(Change(path, "breaking" if is_served else "compatible", f"{key[0]} removed"))
         elif isinstance(after, Draft):
@@ -85,28 +85,32 @@ def diff_catalogs(old: Snapshot, new: Snapshot, picked: Container[Key] | None = 
             changes += _drafts(comparison, before, after)
         elif key[0] == "schema" and before:
             assert isinstance(before, Member)
-            if picked is not None or key not in left or key not in entered:
+            if picked is not None or key not in compared_old or key not in compared_new:
                 changes += comparison.members(before, after, uses_of(key[1], new.members.values()))
-        elif before or key not in entered:
+        elif before or key not in compared_new:
             assert not isinstance(before, Draft)
             changes += comparison.members(before, after)
         if before and after:
-            left |= was
+            compared_old |= was
         elif before:
-            left |= was - new.objects.keys()
-        entered |= now if before else now - old.objects.keys()
+            compared_old |= was - new.objects.keys()
+        compared_new |= now if before else now - old.objects.keys()
     for key in keys:
         if picked is None or key in picked:
-            changes += _defaults(old.objects.get(key), new.objects.get(key))
+            changes += _promotion_defaults(old.objects.get(key), new.objects.get(key))
     touched = set(wanted)
-    affected = [key for key in changed if key[0] in _ORDER[:2] and touched & (old.reach(key) | new.reach(key) | {key})]
+    affected = [
+        key
+        for key in changed
+        if key[0] in ("bundle", "agent") and touched & (old.closure(key) | new.closure(key) | {key})
+    ]
     bundles, agents = ([id for kind, id in affected if kind == name] for name in ("bundle", "agent"))
-    return Diff.of(finished(changes), bundles, {*agents, *comparison.agents})
+    return Diff.of(with_final_paths(changes), bundles, {*agents, *comparison.agents})
 
 
-def uses_of(schema_id: str, members: Iterable[Member]) -> list[Use]:
-    """How a catalog uses a schema. One that nothing references is taken for a tool's."""
-    uses: dict[str, Use] = {Toolset.kind: "input", Serving.kind: "output"}
+def uses_of(schema_id: str, members: Iterable[Member]) -> list[SchemaUse]:
+    """Returns whether the members use a schema as an input, an output or both. An unused one counts as an input."""
+    uses: dict[str, SchemaUse] = {Toolset.kind: "input", Serving.kind: "output"}
     users = (member for member in members if member.kind in uses)
     found = {
         uses[user.kind]
@@ -118,26 +122,26 @@ def uses_of(schema_id: str, members: Iterable[Member]) -> list[Use]:
 
 
 def diff_policies(name: str, old: Any, new: Any) -> Iterator[Change]:
-    """Any edit of a trust policy changes who may release what."""
-    return finished(diff_values(f"{name}:", old, new, _always("privilege"), "nothing"))
+    """Yields the changes to a trust policy. Each is a privilege, since it changes who may release what."""
+    return with_final_paths(diff_values(f"{name}:", old, new, _always("privilege"), "nothing"))
 
 
 def diff_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
     for key, before, after in changed_keys(old, new):
-        judge = _always("privilege" if key in _SETTINGS_THAT_GUARD else "compatible")
-        yield from diff_values(below(f"{SETTINGS_FILE}:", key), before, after, judge, "nothing")
+        classify = _always("privilege" if key in _SETTINGS_THAT_GUARD else "compatible")
+        yield from diff_values(child_path(f"{SETTINGS_FILE}:", key), before, after, classify, "nothing")
 
 
-def _drafts(comparison: Comparison, old: Draft | None, new: Draft) -> list[Change]:
+def _drafts(comparison: MemberComparison, old: Draft | None, new: Draft) -> list[Change]:
     if old:
         return bundle_changes(comparison, new.id, old.bundle, new.bundle)
     # A new bundle is new in all of its members, also in those that other bundles had before.
     members = {(member.kind, member.id): member for member in new.bundle.members}
-    return bundle_changes(Comparison({}, members), new.id, None, new.bundle)
+    return bundle_changes(MemberComparison({}, members), new.id, None, new.bundle)
 
 
-def _defaults(old: Member | Draft | None, new: Member | Draft | None) -> Iterator[Change]:
-    """What a bundle's file says to `promote`, which is in no digest."""
+def _promotion_defaults(old: Member | Draft | None, new: Member | Draft | None) -> Iterator[Change]:
+    """Compares the defaults that a bundle's file gives to `promote`, which are in no digest."""
     if isinstance(old, Draft) and isinstance(new, Draft):
         was, now = (
             msgspec.to_builtins(
@@ -148,13 +152,15 @@ def _defaults(old: Member | Draft | None, new: Member | Draft | None) -> Iterato
         yield from diff_values(object_path("bundle", new.id), was, now, needs="nothing")
 
 
-def _content(snapshot: Snapshot, key: Key) -> bytes | None:
-    """It holds the digests of all that the object references."""
-    value = snapshot.objects.get(key)
-    return value.bundle.content if isinstance(value, Draft) else value.content if value else None
+def _content(contents: CatalogContents, key: MemberKey) -> bytes | None:
+    """Returns the object's bytes. They hold the digests of all that it references, so they show any change below."""
+    value = contents.objects.get(key)
+    if isinstance(value, Draft):
+        return value.bundle.content
+    return value.content if value else None
 
 
-def _in_order(key: Key) -> tuple[int, Key]:
+def _in_order(key: MemberKey) -> tuple[int, MemberKey]:
     return _ORDER.index(key[0]) if key[0] in _ORDER else len(_ORDER), key
 
 

@@ -1,4 +1,4 @@
-"""What a comparison gives. Every text in these values has its secrets masked."""
+"""Defines the result of a comparison: a `Diff` of `Change`s. Every text in them has its secrets masked."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -6,15 +6,16 @@ from typing import Literal, NamedTuple, get_args
 
 from catalogctl.lint.secrets.scan import mask_secrets
 
-# Both in rising order.
+# Both lists go from the mildest to the gravest.
 Class = Literal["wording", "compatible", "privilege", "breaking"]
 Needs = Literal["nothing", "reload", "restart", "image"]
 
 _LONGEST_DETAIL = 2_000
+_MAX_EDITS_SHOWN = 100
 
 
 class Edit(NamedTuple):
-    """One place in a text, with a few unchanged words on each side. `line` is in the new text."""
+    """One changed place in a text, with a few unchanged words on each side. `line` counts in the new text."""
 
     line: int
     before: str
@@ -37,28 +38,29 @@ class Change:
     edits: tuple[Edit, ...] = ()
 
     def __post_init__(self) -> None:
-        # Apart, since `password:name` reads as an assignment.
+        # The two halves of the path are masked separately, since `password:name` would read as an assignment.
         object.__setattr__(self, "path", ":".join(map(mask_secrets, self.path.split(":", 1))))
         object.__setattr__(self, "summary", mask_secrets(self.summary))
 
     @property
     def detail(self) -> str:
-        """The summary, with the start of any word diff."""
-        words = " … ".join(map(str, self.edits[:100]))
-        cut = len(words) > _LONGEST_DETAIL or len(self.edits) > 100
-        return f"{self.summary}: {words[:_LONGEST_DETAIL]}{' …' * cut}" if words else self.summary
+        """Returns the summary, followed by the start of the word diff if there is one."""
+        words = " … ".join(map(str, self.edits[:_MAX_EDITS_SHOWN]))
+        if len(words) > _LONGEST_DETAIL or len(self.edits) > _MAX_EDITS_SHOWN:
+            words = f"{words[:_LONGEST_DETAIL]} …"
+        return f"{self.summary}: {words}" if words else self.summary
 
 
 @dataclass(frozen=True)
 class Diff:
     changes: tuple[Change, ...] = ()
-    # The ids of the affected ones. A published bundle has no id, and goes by its product.
+    # The ids of the affected bundles and agents. A published bundle has no id, so its product is listed.
     bundles: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, changes: Iterable[Change], bundles: Iterable[str] = (), agents: Iterable[str] = ()) -> "Diff":
-        """The gravest changes come first, and each is listed once."""
+        """Returns a diff that lists each change once, the gravest first."""
         ordered = sorted(dict.fromkeys(changes), key=lambda change: -_CLASS_RANK[change.class_])
         return cls(tuple(ordered), tuple(sorted(set(bundles))), tuple(sorted(set(agents))))
 
@@ -71,6 +73,7 @@ class Diff:
 
     @property
     def needs(self) -> Needs:
+        """Returns the most that a deployment has to do for the changes to take effect."""
         return most_needed(change.needs for change in self.changes)
 
 
@@ -81,6 +84,6 @@ def most_needed(needs: Iterable[Needs]) -> Needs:
     return max({"nothing", *needs}, key=get_args(Needs).index)
 
 
-def below(path: str, step: str) -> str:
-    """`path` with one more step. An object's own path ends in ':' until it has one."""
+def child_path(path: str, step: str) -> str:
+    """Returns `path` with one more step. An object's own path ends in ':' until it gets one."""
     return f"{path}{step}" if path.endswith(":") or step.startswith("[") else f"{path}.{step}"

@@ -1,9 +1,9 @@
-"""A file as one side of a comparison."""
+"""Loads a file as one side of a comparison."""
 
 from pathlib import Path
 
 from catalogctl.diff.catalogs import uses_of
-from catalogctl.diff.schemas import Use
+from catalogctl.diff.json_schema.changes import SchemaUse
 from catalogctl.diff.sides import Side
 from catalogctl.model.errors import UsageError
 from catalogctl.model.member import Member
@@ -14,8 +14,9 @@ from catalogctl.source.tree import read_file
 
 
 def file_side(catalog: Catalog | None, name: str, path: Path, kind: str | None) -> Side:
+    """Loads a source file, or a list of tools in a provider's own format."""
     if kind in (None, "toolset", "schema") and KINDS["toolset"].suffix(path.name) and _is_loose(path):
-        from catalogctl.diff.raw_tools import raw_toolset
+        from catalogctl.diff.provider_tool_lists import raw_toolset
 
         if toolset := raw_toolset(path.stem, read_file(path, name), name):
             return Side(name, toolset)
@@ -26,13 +27,15 @@ def file_side(catalog: Catalog | None, name: str, path: Path, kind: str | None) 
 
 
 def _is_loose(path: Path) -> bool:
+    """Returns whether the file lies outside the folders in which a catalog keeps its sources."""
     home = Catalog.find(path.parent)
-    folder = ((home and home.relative(path)) or "").partition("/")[0]
+    relative = home.relative(path) if home else None
+    folder = (relative or "").partition("/")[0]
     return all(folder != each.folder for each in KINDS.values())
 
 
-def schema_uses(catalog: Catalog | None, *sides: Side) -> tuple[Use, ...]:
-    """How the catalog uses the schema that either side is."""
+def schema_uses(catalog: Catalog | None, *sides: Side) -> tuple[SchemaUse, ...]:
+    """Returns whether the catalog uses the schema that is being compared as an input, an output or both."""
     for side in sides:
         if catalog and isinstance(side.value, Member) and side.kind == "schema":
             loader = catalog.loader

@@ -1,4 +1,4 @@
-"""Changes between two members, and in all that they reference.
+"""Compares two members of a bundle, and all that they reference.
 
 Members are compared as JSON. Each kind takes out the fields that it has rules for, and the rest is compared as plain
 values, so a field that is added to a definition is reported without any change here.
@@ -11,32 +11,34 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.diff.change import Change, Class, below
+from catalogctl.diff.change import Change, Class, child_path
+from catalogctl.diff.json_schema.changes import SchemaUse, diff_schemas
 from catalogctl.diff.prompts import diff_outputs, diff_prompts
-from catalogctl.diff.schemas import Use, diff_schemas
-from catalogctl.diff.tools import diff_grants, diff_toolsets
+from catalogctl.diff.toolsets import diff_grants, diff_toolsets
 from catalogctl.diff.values import (
     ABSENT,
-    brief,
     changed_keys,
     diff_values,
     is_reordered,
     missing_from,
-    transition,
+    show_change,
+    show_value,
     without,
 )
-from catalogctl.diff.words import diff_text
+from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.member import Member
 
 Json = dict[str, Any]
 # A member's kind and id.
-Key = tuple[str, str]
-Members = Mapping[Key, Member]
+MemberKey = tuple[str, str]
+Members = Mapping[MemberKey, Member]
 
-ENGINE_FIELDS = ("weightDigest", "weightUri", "servingImage", "engine")
+_OLD, _NEW = 0, 1
+# A change to one of these fields takes effect only when the serving engine restarts.
+_ENGINE_FIELDS = ("weightDigest", "weightUri", "servingImage", "engine")
 
 
-def by_key(members: Iterable[Member]) -> dict[Key, Member]:
+def by_key(members: Iterable[Member]) -> dict[MemberKey, Member]:
     return {(member.kind, member.id): member for member in members}
 
 
@@ -44,18 +46,21 @@ def object_path(kind: str, id: str) -> str:
     return f"{kind}/{id}:" if id else f"{kind}:"
 
 
-def finished(changes: Iterable[Change]) -> Iterator[Change]:
-    """A change to an object as a whole has no ':' in its path."""
+def with_final_paths(changes: Iterable[Change]) -> Iterator[Change]:
+    """Drops the ':' from the path of each change that concerns an object as a whole."""
     return (replace(change, path=change.path[:-1]) if change.path.endswith(":") else change for change in changes)
 
 
 def diff_fields(path: str, old: Json, new: Json) -> Iterator[Change]:
+    """Compares the fields that have no rule of their own."""
     for key, before, after in changed_keys(old, new):
-        yield from diff_values(below(path, key), before, after, needs="restart" if key in ENGINE_FIELDS else "reload")
+        yield from diff_values(
+            child_path(path, key), before, after, needs="restart" if key in _ENGINE_FIELDS else "reload"
+        )
 
 
-class Comparison:
-    """Two sides, each with the members that its references name."""
+class MemberComparison:
+    """Compares members, following their references into `old` and `new`. Each pair is compared once."""
 
     def __init__(self, old: Members, new: Members) -> None:
         self._sides = (old, new)
@@ -63,8 +68,8 @@ class Comparison:
         # The ids of the agents that changed.
         self.agents: set[str] = set()
 
-    def members(self, old: Member | None, new: Member, uses: Iterable[Use] = ("input",)) -> list[Change]:
-        """`uses` says how a schema is judged."""
+    def members(self, old: Member | None, new: Member, uses: Iterable[SchemaUse] = ("input",)) -> list[Change]:
+        """Returns the changes between two members. For a schema, `uses` says whether it is an input or an output."""
         if old and old.content == new.content:
             return []
         key = (new.kind, old.id if old else None, new.id)
@@ -74,42 +79,48 @@ class Comparison:
             if new.kind == "schema" and old:
                 changes = [each for use in uses for each in diff_schemas(path, was["schema"], now["schema"], use)]
             elif new.kind == "schema":
-                changes = [Change(path, "compatible", f"new schema: {brief(now['schema'])}")]
+                changes = [Change(path, "compatible", f"new schema: {show_value(now['schema'])}")]
             else:
                 changes = list(self._rules(new.kind, is_new=old is None)(path, was, now))
             if new.kind == "agent":
                 self.agents.add(new.id)
             if old is None and new.id and new.kind != "schema":
                 changes.insert(0, Change(path, "compatible", f"new {new.kind}"))
-            self._done[key] = changes or ([Change(path, "compatible", "written differently")] if old else [])
+            if old and not changes:
+                changes = [Change(path, "compatible", "written differently")]
+            self._done[key] = changes
         return self._done[key]
 
     def link(self, path: str, kind: str, old: Json | None, new: Json | None) -> Iterator[Change]:
-        """One reference. Its targets are compared whatever their ids, so a rename hides nothing."""
+        """Compares one reference. Its targets are compared whatever their ids, so a rename hides nothing."""
         if old and new and old["id"] != new["id"]:
-            yield Change(path, "compatible", transition(old["id"] or ABSENT, new["id"] or ABSENT))
+            yield Change(path, "compatible", show_change(old["id"] or ABSENT, new["id"] or ABSENT))
         if new:
-            yield from self.members(self._sides[0][kind, old["id"]] if old else None, self._sides[1][kind, new["id"]])
+            yield from self.members(
+                self._sides[_OLD][kind, old["id"]] if old else None, self._sides[_NEW][kind, new["id"]]
+            )
         elif old:
-            yield Change(path, "compatible", transition(old["id"], ABSENT))
+            yield Change(path, "compatible", show_change(old["id"], ABSENT))
 
     def links(self, path: str, kind: str, old: list[Json], new: list[Json], removal: Class) -> Iterator[Change]:
+        """Compares two lists of references. A reference that is gone is a change of the class `removal`."""
         was, now = ({link["id"]: link for link in links} for links in (old, new))
-        yield from (Change(path, removal, f"loses the {kind} {brief(id)}") for id in was if id not in now)
+        yield from (Change(path, removal, f"loses the {kind} {show_value(id)}") for id in was if id not in now)
         for id, link in now.items():
             if id not in was:
-                yield Change(path, "compatible", f"gains the {kind} {brief(id)}")
+                yield Change(path, "compatible", f"gains the {kind} {show_value(id)}")
             yield from self.link(path, kind, was.get(id), link)
         if is_reordered(was, now):
-            yield Change(path, "compatible", f"reordered: {brief(list(now))}")
+            yield Change(path, "compatible", f"reordered: {show_value(list(now))}")
         if kind == "agent":
             self.agents |= was.keys() ^ now.keys()
 
     def model(self, path: str, old: Json | None, new: Json | None) -> Iterator[Change]:
+        """Compares a reference to a model, and also reports the engine settings that go with a removed one."""
         yield from self.link(path, "model", old, new)
         if old and not new:
-            gone = self._target(0, "model", old)
-            yield from diff_fields(path, {key: gone[key] for key in ENGINE_FIELDS if key in gone}, {})
+            gone = self._target(_OLD, "model", old)
+            yield from diff_fields(path, {key: gone[key] for key in _ENGINE_FIELDS if key in gone}, {})
 
     def _rules(self, kind: str, *, is_new: bool) -> Callable[[str, Json, Json], Iterable[Change]]:
         rules: dict[str, Callable[[str, Json, Json], Iterable[Change]]] = {
@@ -135,37 +146,37 @@ class Comparison:
     def _serving(self, path: str, old: Json, new: Json, *, is_new: bool) -> Iterator[Change]:
         was, now = (side.pop("structuredOutput", None) for side in (old, new))
         schemas = (link and self._target(side, "schema", link)["schema"] for side, link in enumerate((was, now)))
-        yield from diff_outputs(below(path, "structuredOutput"), *schemas, is_new=is_new)
+        yield from diff_outputs(child_path(path, "structuredOutput"), *schemas, is_new=is_new)
         if was and now and was["id"] != now["id"]:
-            yield Change(below(path, "structuredOutput"), "compatible", transition(was["id"], now["id"]))
+            yield Change(child_path(path, "structuredOutput"), "compatible", show_change(was["id"], now["id"]))
 
         was, now = (side.pop("guardrails", None) for side in (old, new))
-        for change in self.link(below(path, "guardrails"), "guardrail", was, now):
+        for change in self.link(child_path(path, "guardrails"), "guardrail", was, now):
             yield change if now else replace(change, class_="privilege")
 
         was, now = (side.pop("chatTemplate", None) for side in (old, new))
         if was and now and was["digest"] == now["digest"]:
-            yield from self.link(below(path, "chatTemplate"), "prompt", was, now)
+            yield from self.link(child_path(path, "chatTemplate"), "prompt", was, now)
         else:
-            changes = self.link(below(path, "chatTemplate"), "prompt", was, now)
+            changes = self.link(child_path(path, "chatTemplate"), "prompt", was, now)
             yield from (replace(change, needs="restart") for change in changes)
         yield from diff_fields(path, old, new)
 
     def _skill(self, path: str, old: Json, new: Json) -> Iterator[Change]:
-        yield from diff_grants(below(path, "tools"), old.pop("tools", []), new.pop("tools", []))
-        yield from diff_grants(below(path, "allowed-tools"), _take_allowed_tools(old), _take_allowed_tools(new))
-        prompts = (side.pop("prompts", []) for side in (old, new))
-        yield from self.links(below(path, "prompts"), "prompt", next(prompts), next(prompts), "compatible")
+        yield from diff_grants(child_path(path, "tools"), old.pop("tools", []), new.pop("tools", []))
+        yield from diff_grants(child_path(path, "allowed-tools"), _take_allowed_tools(old), _take_allowed_tools(new))
+        was, now = (side.pop("prompts", []) for side in (old, new))
+        yield from self.links(child_path(path, "prompts"), "prompt", was, now, "compatible")
         for name, before, after in changed_keys(old.pop("resources", {}), new.pop("resources", {})):
-            yield from _resource(below(path, f"resources.{name}"), before, after)
+            yield from _resource(child_path(path, f"resources.{name}"), before, after)
         yield from diff_fields(path, old, new)
 
     def _agent(self, path: str, old: Json, new: Json) -> Iterator[Change]:
-        yield from diff_grants(below(path, "tools"), self._tools_of(0, old), self._tools_of(1, new))
-        yield from self.link(below(path, "prompt"), "prompt", old.pop("prompt", None), new.pop("prompt"))
-        yield from self.model(below(path, "model"), old.pop("model", None), new.pop("model", None))
+        yield from diff_grants(child_path(path, "tools"), self._tools_of(_OLD, old), self._tools_of(_NEW, new))
+        yield from self.link(child_path(path, "prompt"), "prompt", old.pop("prompt", None), new.pop("prompt"))
+        yield from self.model(child_path(path, "model"), old.pop("model", None), new.pop("model", None))
         yield from self.links(
-            below(path, "skills"), "skill", old.pop("skills", []), new.pop("skills", []), "compatible"
+            child_path(path, "skills"), "skill", old.pop("skills", []), new.pop("skills", []), "compatible"
         )
         yield from diff_fields(path, without(old, ("tools",)), without(new, ("tools",)))
 
@@ -180,9 +191,9 @@ def _json(member: Member) -> Json:
 
 
 def _guardrail(path: str, old: Json, new: Json) -> Iterator[Change]:
-    """A config has no known meaning, so only what is taken out or switched off counts as a removed guard."""
+    """Compares two guardrails. Their config is free-form, so only removing or switching off counts as a privilege."""
 
-    def judge(before: Any, after: Any) -> Class:
+    def classify(before: Any, after: Any) -> Class:
         if isinstance(before, list) and isinstance(after, list):
             is_removed = bool(missing_from(after, before))
         else:
@@ -190,12 +201,12 @@ def _guardrail(path: str, old: Json, new: Json) -> Iterator[Change]:
             is_removed = after is ABSENT or is_switched_off or isinstance(before, dict | list)
         return "privilege" if is_removed else "compatible"
 
-    yield from diff_values(path, old.pop("config", ABSENT), new.pop("config"), judge)
+    yield from diff_values(path, old.pop("config", ABSENT), new.pop("config"), classify)
     yield from diff_fields(path, old, new)
 
 
 def _take_allowed_tools(skill: Json) -> list[str]:
-    """The front matter key with which other runtimes let a skill use tools unasked, such as `Bash(git add:*)`."""
+    """Removes and returns `allowed-tools`, the header key that lets a skill use tools unasked in other runtimes."""
     written = skill.get("header", {}).pop("allowed-tools", [])
     if not skill.get("header"):
         skill.pop("header", None)

@@ -1,13 +1,13 @@
-"""Changes between two prompts, as JSON."""
+"""Compares two prompts, given as JSON: their messages, variables and output schemas."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from catalogctl.diff.change import Change, below
-from catalogctl.diff.schemas import diff_schemas
-from catalogctl.diff.values import ABSENT, brief, changed_keys, diff_values, transition, without
-from catalogctl.diff.words import diff_text
+from catalogctl.diff.change import Change, child_path
+from catalogctl.diff.json_schema.changes import diff_schemas
+from catalogctl.diff.values import ABSENT, changed_keys, diff_values, show_change, show_value, without
+from catalogctl.diff.word_diff import diff_text
 from catalogctl.templates.variables import is_required
 
 Json = dict[str, Any]
@@ -16,32 +16,34 @@ _OWN_RULES = ("messages", "variables", "optional", "outputSchema", "partials")
 
 
 def diff_prompts(path: str, old: Json, new: Json) -> Iterator[Change]:
-    """An empty `old` means a new prompt, which has no callers to break."""
+    """Yields the changes between two prompts. An empty `old` means a new prompt, which has no callers to break."""
     changes = [
-        *_messages(below(path, "messages"), old.get("messages", []), new["messages"]),
-        *_variables(below(path, "variables"), old, new),
-        *diff_outputs(below(path, "outputSchema"), old.get("outputSchema"), new.get("outputSchema"), is_new=not old),
+        *_messages(child_path(path, "messages"), old.get("messages", []), new["messages"]),
+        *_variables(child_path(path, "variables"), old, new),
+        *diff_outputs(
+            child_path(path, "outputSchema"), old.get("outputSchema"), new.get("outputSchema"), is_new=not old
+        ),
         *diff_values(path, without(old, _OWN_RULES), without(new, _OWN_RULES)),
     ]
     for name, *sides in changed_keys(old.get("partials", {}), new.get("partials", {})):
-        changes += diff_text(below(path, f"partials.{name}"), *("" if side is ABSENT else side for side in sides))
+        changes += diff_text(child_path(path, f"partials.{name}"), *("" if side is ABSENT else side for side in sides))
     was_for_the_engine, is_for_the_engine = (side.get("syntax") == "chat-template" for side in (old, new))
     if old and was_for_the_engine != is_for_the_engine:
         detail = "now a chat template, which cannot be rendered" if is_for_the_engine else "no longer a chat template"
-        at = below(path, "syntax")
+        at = child_path(path, "syntax")
         changes = [Change(at, "breaking", detail), *(change for change in changes if change.path != at)]
     restarts = was_for_the_engine or is_for_the_engine
     return (replace(change, needs="restart") if restarts else change for change in changes)
 
 
 def diff_outputs(path: str, old: Json | None, new: Json | None, *, is_new: bool) -> list[Change]:
-    """None means an answer in free text."""
+    """Returns the changes between two output schemas. None means an answer in free text."""
     if old is not None and new is not None:
         return diff_schemas(path, old, new, "output")
     if old is not None:
         return [Change(path, "breaking", "removed, so the answer is free text")]
     if new is not None:
-        return [Change(path, "compatible" if is_new else "breaking", f"the answer is now JSON: {brief(new)}")]
+        return [Change(path, "compatible" if is_new else "breaking", f"the answer is now JSON: {show_value(new)}")]
     return []
 
 
@@ -53,7 +55,7 @@ def _messages(path: str, old: list[Json], new: list[Json]) -> Iterator[Change]:
             yield from diff_text(f"{path}[{index}]", before["content"], after["content"])
     else:
         was, now = ([message["role"] for message in side] for side in (old, new))
-        yield Change(path, "wording", f"roles {transition(was, now)}")
+        yield Change(path, "wording", f"roles {show_change(was, now)}")
         yield from diff_text(path, _transcript(old), _transcript(new))
 
 
@@ -66,12 +68,12 @@ def _variables(path: str, old: Json, new: Json) -> Iterator[Change]:
     was, now = old.get("variables", {}), new.get("variables", {})
     needed, needs = _required(old), _required(new)
     for name in {**was, **now}:
-        at = below(path, name)
+        at = child_path(path, name)
         if name not in now:
             yield Change(at, "compatible", "variable removed")
         elif name not in was:
             summary = f"new {'required' if name in needs else 'optional'} variable"
-            summary += f": {brief({name: now[name]})}" if now[name] else ""
+            summary += f": {show_value({name: now[name]})}" if now[name] else ""
             yield Change(at, "breaking" if old and name in needs else "compatible", summary)
         else:
             if name in needs - needed:

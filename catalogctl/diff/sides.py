@@ -1,11 +1,11 @@
-"""Compares any two things that `diff A B` may name."""
+"""Compares the two sides of `diff A B`, each of which is a bundle or a member."""
 
 from dataclasses import dataclass, field
 
 from catalogctl.diff.bundles import diff_bundles, diff_members
 from catalogctl.diff.change import Diff
+from catalogctl.diff.json_schema.changes import SchemaUse
 from catalogctl.diff.members import Members, by_key
-from catalogctl.diff.schemas import Use
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.member import Member
@@ -14,12 +14,12 @@ from catalogctl.source.source_file import SourceFile
 
 @dataclass(frozen=True)
 class Side:
-    # As the user wrote it.
+    # The name is as the user wrote it.
     name: str
     value: Bundle | Member
-    # All that a member references.
+    # The targets are all that a member references, directly or not.
     targets: Members = field(default_factory=dict)
-    # A draft bundle's id.
+    # Only a draft bundle has an id.
     id: str | None = None
 
     @classmethod
@@ -33,8 +33,12 @@ class Side:
         return "bundle" if isinstance(self.value, Bundle) else self.value.kind
 
 
-def diff_sides(old: Side, new: Side, kind: str | None = None, uses: tuple[Use, ...] = ("input",)) -> Diff:
-    """Beside a member, a bundle stands for its own member of that kind. For two bundles, `kind` picks the changes."""
+def diff_sides(old: Side, new: Side, kind: str | None = None, uses: tuple[SchemaUse, ...] = ("input",)) -> Diff:
+    """Returns the changes from `old` to `new`.
+
+    When a bundle is compared with a member, its own member of that kind is used. For two bundles, `kind` keeps only the
+    changes to that kind of member.
+    """
     if isinstance(old.value, Bundle) and isinstance(new.value, Bundle):
         if kind in (None, "bundle"):
             return diff_bundles(old.value, new.value, new.id)
@@ -52,12 +56,13 @@ def diff_sides(old: Side, new: Side, kind: str | None = None, uses: tuple[Use, .
 
 
 def _member(side: Side, other: Side) -> tuple[Member, Members]:
+    """Returns the member to compare and all that it references. For a bundle, it is the one that matches `other`."""
     if isinstance(side.value, Member):
         return side.value, side.targets
     assert isinstance(other.value, Member)
     bundle, kind = side.value, other.value.kind
     # The bundle's main member of each kind comes first among its links.
-    ids = [other.value.id, *(link.id for each, link in bundle.spec.links() if each == kind != "agent")]
+    ids = [other.value.id, *(link.id for each, link in bundle.spec.links() if each == kind and kind != "agent")]
     for id in ids:
         if member := bundle.member(kind, id):
             return member, by_key(bundle.members)

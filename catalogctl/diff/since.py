@@ -1,4 +1,4 @@
-"""Compares the working tree with a Git revision."""
+"""Compares a catalog's working tree with a Git revision."""
 
 import os
 import posixpath
@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from catalogctl.diff.catalogs import Snapshot, diff_catalogs, diff_policies, diff_settings
+from catalogctl.diff.catalogs import CatalogContents, diff_catalogs, diff_policies, diff_settings
 from catalogctl.diff.change import Change, Diff
 from catalogctl.model.digests import digest_of
 from catalogctl.model.document import Document, decode_text, parse_document, shown
@@ -24,6 +24,7 @@ _KEY_FILES = (("signers", "*", "key"), ("signers", "*", "keys", "*"), ("signers"
 
 
 def diff_since(catalog: Catalog, base: str, named: list[Path], kind: str | None, warn: Callable[[str], None]) -> Diff:
+    """Returns the changes since the revision `base`, in the `named` paths if there are any, or else everywhere."""
     with closing(Revision(catalog.root, base)) as revision:
         if not revision.exists(SETTINGS_FILE):
             warn(f"{shown(base)} has no {SETTINGS_FILE} in this folder.")
@@ -35,7 +36,7 @@ def diff_since(catalog: Catalog, base: str, named: list[Path], kind: str | None,
         for source in new:
             if (source.kind, source.id) in keys:
                 source.check()
-        diff = diff_catalogs(Snapshot.of(old), Snapshot.of(new), keys if paths or kind else None)
+        diff = diff_catalogs(CatalogContents.of(old), CatalogContents.of(new), keys if paths or kind else None)
         if kind:
             return diff
         others = _top_files(catalog, revision, lambda name: not paths or "." in paths or name in paths, warn)
@@ -62,6 +63,7 @@ def _objects(loader: Loader, paths: list[str], kind: str | None = None) -> Itera
 def _top_files(
     catalog: Catalog, revision: Revision, is_picked: Callable[[str], bool], warn: Callable[[str], None]
 ) -> Iterator[Change]:
+    """Yields the changes to catalog.yaml and the trust policy."""
     tree, new_policy = catalog.loader.tree, posixpath.normpath(catalog.settings.trust)
     old_settings, settings = (_document(side, SETTINGS_FILE).value for side in (revision, tree))
     old_settings, settings = (each if isinstance(each, dict) else {} for each in (old_settings, settings))
@@ -75,7 +77,7 @@ def _top_files(
 
 
 def _document(tree: Tree, path: str) -> Document:
-    """A file that cannot be read is empty, and one that cannot be parsed stands for its digest."""
+    """Parses a file. One that cannot be read counts as empty, and one that is invalid is compared by its digest."""
     try:
         data = tree.read(path)
     except InvalidInput:
@@ -87,7 +89,7 @@ def _document(tree: Tree, path: str) -> Document:
 
 
 def _policy(tree: Tree, path: str) -> Any:
-    """With each key's digest beside its file's name, since replacing that file changes who can sign."""
+    """Returns the policy with each key file's digest beside its name, since replacing the file changes who can sign."""
     document = _document(tree, path)
     for pattern in (*_KEY_FILES, ("trustedRoot",)):
         for at, written in list(document.select(*pattern)):

@@ -1,12 +1,12 @@
-"""Changes between any two JSON values. Whatever has no rule of its own comes here, so nothing goes unreported."""
+"""Compares any two JSON values, and words the result. Whatever has no rule of its own is reported from here."""
 
 import json
 import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
-from catalogctl.diff.change import Change, Class, Needs, below
-from catalogctl.diff.words import diff_text
+from catalogctl.diff.change import Change, Class, Needs, child_path
+from catalogctl.diff.word_diff import diff_text
 from catalogctl.lint.secrets.scan import MASK, mask_secrets
 from catalogctl.model.canonical import canonical
 
@@ -17,16 +17,19 @@ _PROSE_KEYS = ("description", "title", "instructions", "text", "content")
 _LONGEST_VALUE = 300
 _LONGEST_LABEL = 120
 
-Judge = Callable[[Any, Any], Class]
+Classifier = Callable[[Any, Any], Class]
 
 
 def equal(old: Any, new: Any) -> bool:
-    """Python alone takes true for 1."""
+    """Returns whether two JSON values are equal. Unlike `==`, it tells true from 1."""
     return old is new or (old == new and (isinstance(old, str) or canonical(old) == canonical(new)))
 
 
-def brief(value: Any, path: str = "") -> str:
-    """A value in one short line. The last names in `path` go to the scanner too: they may be what marks a secret."""
+def show_value(value: Any, path: str = "") -> str:
+    """Returns `value` as one short line, masked.
+
+    The last names in `path` are scanned too, as they may mark a secret.
+    """
     text = json.dumps(value, ensure_ascii=False)
     shown = mask_secrets(text)
     if shown == text and any(_is_secret_under(name, value) for name in re.findall(r"[\w-]+", path)[-2:]):
@@ -34,37 +37,40 @@ def brief(value: Any, path: str = "") -> str:
     return shown if len(shown) <= _LONGEST_VALUE else f"{shown[:_LONGEST_VALUE]}…"
 
 
-def transition(old: Any, new: Any, path: str = "") -> str:
+def show_change(old: Any, new: Any, path: str = "") -> str:
     if old is ABSENT:
-        return f"added: {brief(new, path)}"
+        return f"added: {show_value(new, path)}"
     if new is ABSENT:
-        return f"removed: {brief(old, path)}"
-    return f"{brief(old, path)} → {brief(new, path)}"
+        return f"removed: {show_value(old, path)}"
+    return f"{show_value(old, path)} → {show_value(new, path)}"
 
 
-def list_transition(old: list[Any], new: list[Any], path: str = "") -> str:
+def show_list_change(old: list[Any], new: list[Any], path: str = "") -> str:
     gained, lost = missing_from(old, new), missing_from(new, old)
-    parts = [f"{verb} {listed(items, path)}" for verb, items in (("loses", lost), ("gains", gained)) if items]
+    parts = [f"{verb} {show_items(items, path)}" for verb, items in (("loses", lost), ("gains", gained)) if items]
     return "; ".join(parts) or (
-        f"reordered: {brief(new, path)}" if len(old) == len(new) else transition(old, new, path)
+        f"reordered: {show_value(new, path)}" if len(old) == len(new) else show_change(old, new, path)
     )
 
 
 def missing_from(these: list[Any], items: list[Any]) -> list[Any]:
+    """Returns the `items` that are not among `these`."""
     present = set(map(canonical, these))
     return [item for item in items if canonical(item) not in present]
 
 
-def listed(items: list[Any], path: str = "", most: int = 20) -> str:
+def show_items(items: list[Any], path: str = "", most: int = 20) -> str:
     more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(brief(item, path) for item in items[:most]) + more
+    return ", ".join(show_value(item, path) for item in items[:most]) + more
 
 
 def is_reordered(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Returns whether the keys that both sides have are in a different order."""
     return [name for name in old if name in new] != [name for name in new if name in old]
 
 
 def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    """Yields each key whose value differs, with its old and new value, either of which may be `ABSENT`."""
     for key in {**old, **new}:
         before, after = old.get(key, ABSENT), new.get(key, ABSENT)
         if not equal(before, after):
@@ -75,19 +81,21 @@ def without(value: Mapping[str, Any], keys: Container[str]) -> dict[str, Any]:
     return {key: item for key, item in value.items() if key not in keys}
 
 
-def diff_values(path: str, old: Any, new: Any, judge: Judge | None = None, needs: Needs = "reload") -> Iterator[Change]:
-    """With no `judge`, prose is `wording` and the rest `compatible`."""
+def diff_values(
+    path: str, old: Any, new: Any, classify: Classifier | None = None, needs: Needs = "reload"
+) -> Iterator[Change]:
+    """Yields the changes between two values. Without `classify`, prose is `wording` and the rest is `compatible`."""
     if equal(old, new):
         return
     sides = [side for side in (old, new) if side is not ABSENT]
     if all(isinstance(side, dict) for side in sides) and any(sides):
         for key, before, after in changed_keys({} if old is ABSENT else old, {} if new is ABSENT else new):
-            yield from diff_values(below(path, key), before, after, judge, needs)
-    elif judge is None and all(isinstance(side, str) for side in sides) and _is_prose(path, sides):
+            yield from diff_values(child_path(path, key), before, after, classify, needs)
+    elif classify is None and all(isinstance(side, str) for side in sides) and _is_prose(path, sides):
         yield from diff_text(path, "" if old is ABSENT else old, "" if new is ABSENT else new)
     else:
-        describe = list_transition if isinstance(old, list) and isinstance(new, list) else transition
-        yield Change(path, judge(old, new) if judge else "compatible", describe(old, new, path), needs)
+        describe = show_list_change if isinstance(old, list) and isinstance(new, list) else show_change
+        yield Change(path, classify(old, new) if classify else "compatible", describe(old, new, path), needs)
 
 
 def _is_prose(path: str, texts: list[str]) -> bool:

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from catalogctl.cli.changes import diff_document, diff_markdown
 from catalogctl.diff.bundles import diff_bundles
-from catalogctl.diff.words import word_edits
+from catalogctl.diff.word_diff import word_edits
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.member import Member

@@ -8,8 +8,8 @@ import random
 import jsonschema
 import pytest
 
-from catalogctl.diff import schema_gaps
-from catalogctl.diff.schemas import diff_schemas
+from catalogctl.diff.json_schema import subschema
+from catalogctl.diff.json_schema.changes import diff_schemas
 from catalogctl.model.canonical import subschemas
 
 PAIRS = int(os.environ.get("CATALOG_TEST_SCHEMA_PAIRS", "500"))
@@ -175,12 +175,12 @@ def test_no_change_called_compatible_loses_a_value(use):
 @pytest.mark.parametrize(
     ("holder", "rule", "result"),
     [
-        (schema_gaps, "_number_gaps", ()),
-        (schema_gaps, "_string_gaps", ()),
-        (schema_gaps, "_is_unnamed", True),
-        (schema_gaps._Proof, "_avoids", True),
-        (schema_gaps._Proof, "_array_gaps", ()),
-        (schema_gaps._Proof, "_property_gaps", ()),
+        (subschema, "_number_gaps", ()),
+        (subschema, "_string_gaps", ()),
+        (subschema, "_is_unnamed", True),
+        (subschema._Proof, "_avoids", True),
+        (subschema._Proof, "_array_gaps", ()),
+        (subschema._Proof, "_property_gaps", ()),
     ],
 )
 def test_the_search_notices_a_missing_rule(monkeypatch, holder, rule, result):

@@ -1,7 +1,7 @@
 import pytest
 
 from catalogctl.diff.change import Diff
-from catalogctl.diff.schemas import diff_schemas
+from catalogctl.diff.json_schema.changes import diff_schemas
 
 STRING, INTEGER, NUMBER, NULL = ({"type": name} for name in ("string", "integer", "number", "null"))
 DRAFT_4, DRAFT_7 = ({"$schema": f"http://json-schema.org/draft-0{number}/schema#"} for number in (4, 7))

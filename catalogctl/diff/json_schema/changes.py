@@ -1,17 +1,17 @@
-"""Changes between two JSON Schemas: the edits say what happened, and the gaps say whether it breaks anyone."""
+"""Lists the changes between two JSON Schemas. The edits say what happened, and the proof says what breaks."""
 
 import copy
 from typing import Any, Literal
 
 from catalogctl.diff.change import Change
-from catalogctl.diff.schema_edits import WORDING, Edits, Place, path_of, written_alike
-from catalogctl.diff.schema_gaps import Gap, find_gaps
-from catalogctl.diff.schema_graph import Undecided
-from catalogctl.diff.values import equal, listed
+from catalogctl.diff.json_schema.edits import WORDING, SchemaEdits, ValuePath, path_of, written_alike
+from catalogctl.diff.json_schema.normal_form import Undecided
+from catalogctl.diff.json_schema.subschema import Gap, find_gaps
+from catalogctl.diff.values import equal, show_items
 from catalogctl.model.canonical import subschemas
 
 # An input breaks its callers by accepting less. An output breaks its consumers by allowing more.
-Use = Literal["input", "output"]
+SchemaUse = Literal["input", "output"]
 
 _PHRASES = {
     "input": {"values": "no longer accepts", "missing": "now required", "property": "removed"},
@@ -23,16 +23,17 @@ _PHRASES = {
 }
 
 
-def diff_schemas(path: str, old: Any, new: Any, use: Use = "input") -> list[Change]:
+def diff_schemas(path: str, old: Any, new: Any, use: SchemaUse = "input") -> list[Change]:
+    """Returns one change for each place in the value that was edited, or where compatibility cannot be proved."""
     if written_alike(old, new):
         return []
-    gaps: dict[Place, list[Gap]] = {}
+    gaps: dict[ValuePath, list[Gap]] = {}
     for gap in _gaps(old, new, use):
         gaps.setdefault(gap.at, []).append(gap)
     above_gaps = {at[:length] for at in gaps for length in range(len(at))}
     undecided = {at for at, found in gaps.items() if any(gap.kind == "undecided" for gap in found)}
-    edits = Edits(path, old, new)
-    notes: dict[Place, list[str]] = {at: [] for at in gaps}
+    edits = SchemaEdits(path, old, new)
+    notes: dict[ValuePath, list[str]] = {at: [] for at in gaps}
     breaking = set(gaps)
     for at, text, is_whole in edits.notes:
         notes.setdefault(at, []).append(text)
@@ -44,10 +45,10 @@ def diff_schemas(path: str, old: Any, new: Any, use: Use = "input") -> list[Chan
         effect, cause = "; ".join(effects), "; ".join(text for text in dict.fromkeys(texts) if text not in effects)
         summary = f"{effect} ({cause})" if effect and cause else effect or cause
         changes.append(Change(path_of(path, at), "breaking" if at in breaking else "compatible", summary))
-    return changes + edits.wording or [Change(path, "compatible", "written differently")]
+    return (changes + edits.wording) or [Change(path, "compatible", "written differently")]
 
 
-def _gaps(old: Any, new: Any, use: Use) -> list[Gap]:
+def _gaps(old: Any, new: Any, use: SchemaUse) -> list[Gap]:
     try:
         return find_gaps(old, new, as_call=True) if use == "input" else find_gaps(new, old, as_call=False)
     except (Undecided, RecursionError) as error:
@@ -64,14 +65,15 @@ def _without_wording(schema: Any) -> Any:
     return bare
 
 
-def _effects(gaps: list[Gap], path: str, use: Use) -> list[str]:
+def _effects(gaps: list[Gap], path: str, use: SchemaUse) -> list[str]:
+    """Words what the gaps at one place mean for callers or consumers."""
     phrases = _PHRASES[use]
     values = list({repr(gap.what): gap.what for gap in gaps if gap.kind == "value"}.values())
-    groups = [
-        *dict.fromkeys(gap.what for gap in gaps if gap.kind == "values"),
-        *([listed(values, path)] if values else []),
-    ]
+    groups = list(dict.fromkeys(gap.what for gap in gaps if gap.kind == "values"))
+    if values:
+        groups.append(show_items(values, path))
     effects = [phrases[gap.kind] for gap in gaps if gap.kind in ("missing", "property")]
-    effects += [f"{phrases['values']} {', '.join(groups)}"] if groups else []
+    if groups:
+        effects.append(f"{phrases['values']} {', '.join(groups)}")
     effects += [f"cannot be proved compatible, as {gap.what}" for gap in gaps if gap.kind == "undecided"]
     return list(dict.fromkeys(effects))

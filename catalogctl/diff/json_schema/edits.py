@@ -1,4 +1,4 @@
-"""What was edited in a JSON Schema, by the place in the value that it describes. It judges nothing."""
+"""Lists what was edited in a JSON Schema, by the place in the value that it describes, without judging it."""
 
 import json
 from collections import deque
@@ -6,46 +6,49 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
-from catalogctl.diff.change import Change, below
-from catalogctl.diff.schema_graph import target_of
-from catalogctl.diff.values import ABSENT, brief, equal, is_reordered, list_transition, transition, without
-from catalogctl.diff.words import diff_text
+from catalogctl.diff.change import Change, child_path
+from catalogctl.diff.json_schema.normal_form import target_of
+from catalogctl.diff.values import ABSENT, equal, is_reordered, show_change, show_list_change, show_value, without
+from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.canonical import subschemas
 
 WORDING = ("title", "description", "$comment", "examples", "example")
 _DEFINITIONS = ("$defs", "definitions")
-_STEPS = {"items": ("[]",), "additionalProperties": ("*",)} | dict.fromkeys(
-    ("not", "if", "then", "else", "contains"), ()
-)
+# For each keyword that holds one schema: the steps from the current value to the one that this schema describes.
+_STEPS: dict[str, tuple[str, ...]] = {
+    "items": ("[]",),
+    "additionalProperties": ("*",),
+    **dict.fromkeys(("not", "if", "then", "else", "contains"), ()),
+}
 _BRANCHES = ("allOf", "anyOf", "oneOf", "prefixItems")
 
-Place = tuple[str, ...]
+ValuePath = tuple[str, ...]
 
 
-class Note(NamedTuple):
-    at: Place
+class SchemaEdit(NamedTuple):
+    at: ValuePath
     text: str
-    # Whether it is about all that lies below its place too.
+    # Whether the edit also concerns everything inside the value at its place.
     is_whole: bool = False
 
 
-def path_of(path: str, at: Place) -> str:
-    return reduce(below, at, path)
+def path_of(path: str, at: ValuePath) -> str:
+    return reduce(child_path, at, path)
 
 
 def written_alike(old: Any, new: Any) -> bool:
-    """Equal, with keys in the same order."""
+    """Returns whether the schemas are equal and have their keys in the same order."""
     return bool(old == new) and json.dumps(old) == json.dumps(new)
 
 
-class Edits:
-    """A schema that several places refer to is reported at the first of them."""
+class SchemaEdits:
+    """Walks two schemas side by side. A definition that is used in several places is reported at the first."""
 
     def __init__(self, path: str, old: Any, new: Any) -> None:
-        self.notes: list[Note] = []
+        self.notes: list[SchemaEdit] = []
         self.wording: list[Change] = []
         self._path = path
-        self._waiting: deque[tuple[Place, Any, Any]] = deque([((), old, new)])
+        self._waiting: deque[tuple[ValuePath, Any, Any]] = deque([((), old, new)])
         seen = set()
         while self._waiting:
             at, before, after = self._waiting.popleft()
@@ -55,13 +58,14 @@ class Edits:
                 self._compare(at, before, after)
         unused = _unused(old), _unused(new)
         for name in {**unused[0], **unused[1]}:
-            if not equal(*(sides := [each.get(name, ABSENT) for each in unused])):
-                self.notes.append(Note(("$defs", name), f"unused; {transition(*sides)}"))
+            sides = [each.get(name, ABSENT) for each in unused]
+            if not equal(*sides):
+                self.notes.append(SchemaEdit(("$defs", name), f"unused; {show_change(*sides)}"))
 
-    def _compare(self, at: Place, old: Any, new: Any) -> None:
+    def _compare(self, at: ValuePath, old: Any, new: Any) -> None:
         if not (isinstance(old, dict) and isinstance(new, dict)):
             if not equal(old, new):
-                self.notes.append(Note(at, transition(old, new), is_whole=True))
+                self.notes.append(SchemaEdit(at, show_change(old, new), is_whole=True))
             return
         for keyword in without({**old, **new}, _DEFINITIONS):
             before, after = old.get(keyword, ABSENT), new.get(keyword, ABSENT)
@@ -74,46 +78,48 @@ class Edits:
             elif not equal(before, after):
                 self.notes += self._keyword(at, keyword, before, after)
 
-    def _properties(self, at: Place, old: dict[str, Any], new: dict[str, Any]) -> None:
+    def _properties(self, at: ValuePath, old: dict[str, Any], new: dict[str, Any]) -> None:
         for name in {**old, **new}:
             if name in old and name in new:
                 self._waiting.append(((*at, name), old[name], new[name]))
             else:
-                text = f"added: {brief({name: new[name]})}" if name in new else "removed"
-                self.notes.append(Note((*at, name), text, is_whole=True))
+                text = f"added: {show_value({name: new[name]})}" if name in new else "removed"
+                self.notes.append(SchemaEdit((*at, name), text, is_whole=True))
         if is_reordered(old, new):
-            self.notes.append(Note(at, f"properties reordered: {brief(list(new))}"))
+            self.notes.append(SchemaEdit(at, f"properties reordered: {show_value(list(new))}"))
 
-    def _branches(self, at: Place, keyword: str, old: list[Any], new: list[Any]) -> None:
+    def _branches(self, at: ValuePath, keyword: str, old: list[Any], new: list[Any]) -> None:
         if keyword == "prefixItems":
             self._waiting += (((*at, f"[{i}]"), *pair) for i, pair in enumerate(zip(old, new, strict=False)))
         else:
-            # Unchanged branches find their twins wherever they stand, and the others pair up in order.
+            # Unchanged branches are paired wherever they stand, and the others are paired in order.
             was, now = ({json.dumps(branch): branch for branch in side} for side in (old, new))
             self._waiting += ((at, was[text], now[text]) for text in was if text in now)
             if is_reordered(was, now):
-                self.notes.append(Note(at, f"{keyword} reordered"))
+                self.notes.append(SchemaEdit(at, f"{keyword} reordered"))
             old, new = list(without(was, now).values()), list(without(now, was).values())
             self._waiting += ((at, *pair) for pair in zip(old, new, strict=False))
         for verb, branches in (("loses", old[len(new) :]), ("gains", new[len(old) :])):
-            self.notes += (Note(at, f"{keyword} {verb} {brief(branch)}", is_whole=True) for branch in branches)
+            self.notes += (
+                SchemaEdit(at, f"{keyword} {verb} {show_value(branch)}", is_whole=True) for branch in branches
+            )
 
-    def _keyword(self, at: Place, keyword: str, old: Any, new: Any) -> Iterator[Note]:
+    def _keyword(self, at: ValuePath, keyword: str, old: Any, new: Any) -> Iterator[SchemaEdit]:
         path = path_of(self._path, (*at, keyword))
         if keyword in WORDING:
             texts = ["" if side is ABSENT else side for side in (old, new)]
             worded = diff_text(path, *texts) if _all(str, old, new) else []
-            self.wording += worded or [Change(path, "wording", transition(old, new, path))]
+            self.wording += worded or [Change(path, "wording", show_change(old, new, path))]
         elif keyword == "required" and _all(list, old, new):
             was, now = (dict.fromkeys(map(str, () if side is ABSENT else side)) for side in (old, new))
-            yield from (Note((*at, name), "now required") for name in now if name not in was)
-            yield from (Note((*at, name), "no longer required") for name in was if name not in now)
+            yield from (SchemaEdit((*at, name), "now required") for name in now if name not in was)
+            yield from (SchemaEdit((*at, name), "no longer required") for name in was if name not in now)
             if is_reordered(was, now):
-                yield Note(at, "required reordered")
+                yield SchemaEdit(at, "required reordered")
         else:
-            describe = list_transition if isinstance(old, list) and isinstance(new, list) else transition
+            describe = show_list_change if isinstance(old, list) and isinstance(new, list) else show_change
             is_whole = any(isinstance(side, dict) or keyword in _BRANCHES for side in (old, new))
-            yield Note(at, f"{keyword} {describe(old, new, path)}", is_whole)
+            yield SchemaEdit(at, f"{keyword} {describe(old, new, path)}", is_whole)
 
 
 def _all(shape: type, *sides: Any) -> bool:
@@ -121,7 +127,7 @@ def _all(shape: type, *sides: Any) -> bool:
 
 
 def _followed(root: Any, schema: Any) -> tuple[Any, int]:
-    """`schema` with what it refers to written in, and what identifies the result."""
+    """Returns `schema` with what it refers to written in, and a number that identifies the result."""
     identity, seen = id(schema), set()
     while isinstance(schema, dict) and isinstance(target := target_of(root, schema.get("$ref")), dict):
         own = without(schema, ("$ref", *_DEFINITIONS))
@@ -134,7 +140,7 @@ def _followed(root: Any, schema: Any) -> tuple[Any, int]:
 
 
 def _unused(root: Any) -> dict[str, Any]:
-    """Definitions that nothing refers to, which a model is still sent."""
+    """Returns the definitions that nothing refers to. They matter because a model is still sent them."""
     tables = [root[key] for key in _DEFINITIONS if isinstance(root, dict) and isinstance(root.get(key), dict)]
     if not tables:
         return {}

@@ -1,11 +1,14 @@
-"""What one case of a schema allows. Each answer may take in too much, and never too little."""
+"""Works out the types, bounds, sizes and properties that a set of schemas allows together.
+
+An answer may allow more than the schemas do, but never less.
+"""
 
 import math
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any
 
-from catalogctl.diff.schema_graph import Graph, Node
+from catalogctl.diff.json_schema.normal_form import SchemaGraph, SchemaNode
 
 Parts = Sequence[dict[str, Any]]
 # A limit, and whether it is exclusive. An upper one is negated, so that the greater is always the tighter.
@@ -13,7 +16,7 @@ Bound = tuple[float, bool]
 
 # Every value has exactly one of these types.
 TYPES = ("null", "boolean", "integer", "fraction", "string", "array", "object")
-SIZES = {"string": "Length", "array": "Items", "object": "Properties"}
+SIZE_KEYWORDS = {"string": "Length", "array": "Items", "object": "Properties"}
 _MOST_LISTED_INTEGERS = 256
 _DEEPEST_PROOF = 4
 
@@ -34,7 +37,7 @@ def exact(number: float) -> Fraction:
 
 
 def listed_values(parts: Parts, type_: str) -> list[Any] | None:
-    """All the values of a type that the case may allow, if they are few."""
+    """Returns all the values of a type that `parts` may allow, or None unless they are listed or few."""
     for part in parts:
         if "const" in part or "enum" in part:
             values = [part["const"]] if "const" in part else part["enum"]
@@ -44,13 +47,13 @@ def listed_values(parts: Parts, type_: str) -> list[Any] | None:
     return None
 
 
-def few_integers(parts: Parts) -> list[int] | None:
+def small_integer_range(parts: Parts) -> list[int] | None:
     low, high = bound(parts, "integer", 1)[0], -bound(parts, "integer", -1)[0]
     return list(range(int(low), int(high) + 1)) if high - low < _MOST_LISTED_INTEGERS else None
 
 
 def bound(parts: Parts, type_: str, sign: int) -> Bound:
-    """The lower bound of numbers for the sign 1, and the upper for -1."""
+    """Returns the lower bound of numbers for the sign 1, and the negated upper bound for -1."""
     keywords = ("minimum", "exclusiveMinimum") if sign > 0 else ("maximum", "exclusiveMaximum")
     found = [(sign * part[key], key == keywords[1]) for part in parts for key in keywords if key in part]
     if not found:
@@ -62,8 +65,8 @@ def bound(parts: Parts, type_: str, sign: int) -> Bound:
 
 
 def size_range(parts: Parts, type_: str) -> tuple[float, float]:
-    least = [part.get(f"min{SIZES[type_]}", 0) for part in parts]
-    most = [part.get(f"max{SIZES[type_]}", math.inf) for part in parts]
+    least = [part.get(f"min{SIZE_KEYWORDS[type_]}", 0) for part in parts]
+    most = [part.get(f"max{SIZE_KEYWORDS[type_]}", math.inf) for part in parts]
     if type_ == "array":
         most += [len(part.get("prefixItems", ())) for part in parts if part.get("items") is False]
     if type_ == "object":
@@ -81,18 +84,19 @@ def property_names(parts: Parts) -> dict[str, None]:
     return dict.fromkeys(name for part in parts for name in part.get("properties", ()))
 
 
-def property_schemas(graph: Graph, parts: Parts, name: str) -> tuple[Node, ...]:
+def property_schemas(graph: SchemaGraph, parts: Parts, name: str) -> tuple[SchemaNode, ...]:
+    """Returns the schemas that the property `name` must meet."""
     found = []
     for part in parts:
         own = [node for pattern, node in part.get("patternProperties", {}).items() if graph.matches(pattern, name)]
         if name in part.get("properties", ()):
             own.append(part["properties"][name])
         found += own or [part.get("additionalProperties", True)]
-    return constraining(found)
+    return without_trivial(found)
 
 
-def item_schemas(parts: Parts, index: int) -> tuple[Node, ...]:
-    return constraining(
+def item_schemas(parts: Parts, index: int) -> tuple[SchemaNode, ...]:
+    return without_trivial(
         [
             part["prefixItems"][index] if index < len(part.get("prefixItems", ())) else part.get("items", True)
             for part in parts
@@ -100,12 +104,13 @@ def item_schemas(parts: Parts, index: int) -> tuple[Node, ...]:
     )
 
 
-def constraining(nodes: Sequence[Node]) -> tuple[Node, ...]:
+def without_trivial(nodes: Sequence[SchemaNode]) -> tuple[SchemaNode, ...]:
+    """Returns the schemas without repeats and without `true`, which allows everything."""
     return tuple({id(node): node for node in nodes if node is not True}.values())
 
 
-def is_impossible(graph: Graph, parts: Parts, type_: str, depth: int = 0) -> bool:
-    """True only if no value of the type can meet all `parts`."""
+def is_impossible(graph: SchemaGraph, parts: Parts, type_: str, depth: int = 0) -> bool:
+    """Returns True only if it is certain that no value of the type can meet all `parts`."""
     graph.step()
     if type_ not in types_of(parts):
         return True
@@ -115,7 +120,7 @@ def is_impossible(graph: Graph, parts: Parts, type_: str, depth: int = 0) -> boo
     if type_ in ("integer", "fraction"):
         (low, open_low), (high, open_high) = bound(parts, type_, 1), bound(parts, type_, -1)
         return low > -high or (low == -high and (open_low or open_high))
-    if type_ in SIZES:
+    if type_ in SIZE_KEYWORDS:
         least, most = size_range(parts, type_)
         if least > most:
             return True
@@ -123,9 +128,9 @@ def is_impossible(graph: Graph, parts: Parts, type_: str, depth: int = 0) -> boo
         return False
     return any(
         all(
-            is_impossible(graph, case.parts, each, depth + 1)
-            for case in graph.cases(property_schemas(graph, parts, name))
-            for each in types_of(case.parts)
+            is_impossible(graph, alternative.parts, each, depth + 1)
+            for alternative in graph.alternatives(property_schemas(graph, parts, name))
+            for each in types_of(alternative.parts)
         )
         for name in required_names(parts)
     )

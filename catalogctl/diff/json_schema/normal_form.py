@@ -1,4 +1,4 @@
-"""JSON Schemas of any draft in one plain form: only what constrains a value, with references into one table."""
+"""Rewrites JSON Schemas of any draft in one form: draft 2020-12, only constraints, and one table of references."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -10,26 +10,26 @@ from catalogctl.diff.values import equal
 from catalogctl.model.canonical import subschemas
 from catalogctl.model.validation import refuse_to_fetch
 
-# A dict, or true or false.
-Node = Any
+# A schema in normal form: a dict, or true or false.
+SchemaNode = Any
 
-SINGLE = frozenset(
+HOLDS_SCHEMA = frozenset(
     {"not", "if", "then", "else", "items", "contains", "additionalProperties", "propertyNames"}
     | {"unevaluatedProperties", "unevaluatedItems"}
 )
-LISTS = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
-MAPS = frozenset({"properties", "patternProperties", "dependentSchemas"})
-PLAIN = frozenset(
+HOLDS_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+HOLDS_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
+HOLDS_VALUE = frozenset(
     {"type", "enum", "const", "format", "pattern", "required", "dependentRequired", "uniqueItems", "multipleOf"}
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
     | {f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties", "Contains")}
     | {"contentEncoding", "contentMediaType"}
 )
-_CONSTRAINTS = SINGLE | LISTS | MAPS | PLAIN
+_CONSTRAINTS = HOLDS_SCHEMA | HOLDS_LIST | HOLDS_MAP | HOLDS_VALUE
 _IN_PLACE = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 # Validators disagree on a keyword that is newer than its schema's draft.
-_SINCE = {
+_FIRST_DRAFT = {
     **dict.fromkeys(("const", "contains", "propertyNames"), 6),
     **dict.fromkeys(("if", "then", "else"), 7),
     **dict.fromkeys(("dependentRequired", "dependentSchemas", "minContains", "maxContains"), 2019),
@@ -38,22 +38,22 @@ _SINCE = {
 }
 _TABLE = "#/$defs/"
 _MOST_STEPS = 300_000
-_MOST_CASES = 2_000
+_MAX_ALTERNATIVES = 2_000
 
 
 class Undecided(Exception):
-    """The comparison cannot be made. The argument says why."""
+    """Raised when the schemas cannot be compared. The argument says why."""
 
 
-class Case(NamedTuple):
-    """One way to be valid: meet the own keywords of all `parts`, and none of `excluded`."""
+class Alternative(NamedTuple):
+    """One way to be valid: a value meets the own keywords of all `parts`, and matches none of `excluded`."""
 
     parts: tuple[dict[str, Any], ...] = ()
-    excluded: tuple[Node, ...] = ()
+    excluded: tuple[SchemaNode, ...] = ()
 
 
 def target_of(root: Any, reference: Any) -> Any:
-    """What a `$ref` names inside `root`, or None."""
+    """Returns what a `$ref` names inside `root`, or None."""
     if not isinstance(reference, str) or not reference.startswith("#"):
         return None
     pointer = unquote(reference[1:])
@@ -66,16 +66,17 @@ def target_of(root: Any, reference: Any) -> Any:
     return root
 
 
-class Graph:
+class SchemaGraph:
     """Holds the schemas of one comparison, and bounds its work."""
 
     def __init__(self) -> None:
-        self._table: dict[str, Node] = {}
+        self._table: dict[str, SchemaNode] = {}
         self._validators: dict[tuple[Any, ...], tuple[Any, Any]] = {}
         self._steps = 0
         self._has_formats = False
 
-    def add(self, schema: Any) -> Node:
+    def add(self, schema: Any) -> SchemaNode:
+        """Returns `schema` in normal form, or raises `Undecided` if it uses something that the proof cannot follow."""
         dialect = schema.get("$schema", "2020-12") if isinstance(schema, dict) else "2020-12"
         draft = next((number for name, number in _DRAFTS.items() if name in str(dialect)), None)
         if draft is None:
@@ -94,7 +95,7 @@ class Graph:
                 waiting.append((name, target))
             return _TABLE + names[id(target)]
 
-        def plain(written: Any) -> Node:
+        def normalised(written: Any) -> SchemaNode:
             if isinstance(written, bool):
                 return written
             if not isinstance(written, dict):
@@ -105,35 +106,39 @@ class Graph:
             for keyword, value in _in_latest_draft(written, draft).items():
                 if keyword == "$ref":
                     node[keyword] = refer(value)
-                elif keyword in SINGLE:
-                    node[keyword] = plain(value)
-                elif keyword in LISTS and isinstance(value, list):
-                    node[keyword] = [plain(item) for item in value]
-                elif keyword in MAPS and isinstance(value, dict):
-                    node[keyword] = {name: plain(item) for name, item in value.items()}
+                elif keyword in HOLDS_SCHEMA:
+                    node[keyword] = normalised(value)
+                elif keyword in HOLDS_LIST and isinstance(value, list):
+                    node[keyword] = [normalised(item) for item in value]
+                elif keyword in HOLDS_MAP and isinstance(value, dict):
+                    node[keyword] = {name: normalised(item) for name, item in value.items()}
                 elif keyword in _CONSTRAINTS:
                     node[keyword] = value
             self._has_formats |= "format" in node
             return node or True
 
-        root = plain(schema)
+        root = normalised(schema)
         for name, target in waiting:
-            self._table[name] = plain(target)
-        self._validator((root,), False)
+            self._table[name] = normalised(target)
+        self._validator((root,), formats=False)
         self._refuse_endless_references()
         return root
 
     def step(self, count: int = 1) -> None:
+        """Counts work, and raises `Undecided` once there has been too much."""
         self._steps += count
         if self._steps > _MOST_STEPS:
             raise Undecided("it is too complex")
 
     @property
     def format_modes(self) -> tuple[bool, ...]:
-        """Some validators check `format` and some do not, and a verdict must hold for both."""
+        """Returns the settings of `format` checking to try.
+
+        Validators differ on it, and a verdict must hold for all.
+        """
         return (False, True) if self._has_formats else (False,)
 
-    def accepts(self, nodes: tuple[Node, ...], value: Any, formats: bool) -> bool:
+    def accepts(self, nodes: tuple[SchemaNode, ...], value: Any, formats: bool) -> bool:
         return bool(self._validator(nodes, formats).is_valid(value))
 
     def matches(self, pattern: str, name: str) -> bool:
@@ -141,41 +146,46 @@ class Graph:
             self._validators[pattern,] = (jsonschema_rs.validator_for({"pattern": pattern}), None)
         return bool(self._validators[pattern,][0].is_valid(name))
 
-    def cases(self, nodes: Iterable[Node]) -> list[Case]:
-        """The ways to be valid under all of `nodes`."""
-        cases = [Case()]
+    def alternatives(self, nodes: Iterable[SchemaNode]) -> list[Alternative]:
+        """Returns the ways to be valid under all of `nodes`, with `$ref`, `allOf`, `anyOf` and `oneOf` expanded."""
+        alternatives = [Alternative()]
         for node in nodes:
             if node is False:
                 return []
             if node is True:
                 continue
             inherited = [self._follow(node["$ref"])] if "$ref" in node else []
-            choices = [[Case((node,), (node["not"],) if "not" in node else ())]]
-            if inherited := inherited + node.get("allOf", []):
-                choices.append(self.cases(inherited))
+            inherited += node.get("allOf", [])
+            choices = [[Alternative((node,), (node["not"],) if "not" in node else ())]]
+            if inherited:
+                choices.append(self.alternatives(inherited))
             if "anyOf" in node:
-                choices.append([case for branch in node["anyOf"] for case in self.cases([branch])])
+                choices.append([alternative for branch in node["anyOf"] for alternative in self.alternatives([branch])])
             if branches := node.get("oneOf"):
                 self.step(len(branches) ** 2 // 100)
                 choices.append(
                     [
-                        Case(case.parts, (*case.excluded, *branches[:index], *branches[index + 1 :]))
+                        Alternative(
+                            alternative.parts, (*alternative.excluded, *branches[:index], *branches[index + 1 :])
+                        )
                         for index, branch in enumerate(branches)
-                        for case in self.cases([branch])
+                        for alternative in self.alternatives([branch])
                     ]
                 )
             for choice in choices:
-                if len(cases) * len(choice) > _MOST_CASES:
+                if len(alternatives) * len(choice) > _MAX_ALTERNATIVES:
                     raise Undecided("it has too many alternatives")
-                self.step(len(cases) * len(choice))
-                cases = [Case(a.parts + b.parts, a.excluded + b.excluded) for a in cases for b in choice]
-        return cases
+                self.step(len(alternatives) * len(choice))
+                alternatives = [
+                    Alternative(a.parts + b.parts, a.excluded + b.excluded) for a in alternatives for b in choice
+                ]
+        return alternatives
 
-    def same(self, one: Node, other: Node) -> bool:
-        """Whether both have the same keywords, once references are followed."""
+    def same(self, one: SchemaNode, other: SchemaNode) -> bool:
+        """Returns whether both schemas have the same keywords, once references are followed."""
         waiting, seen = [(one, other)], set()
         while waiting:
-            one, other = map(self._bare, waiting.pop())
+            one, other = map(self._dereferenced, waiting.pop())
             if one is other or (id(one), id(other)) in seen:
                 continue
             seen.add((id(one), id(other)))
@@ -185,19 +195,19 @@ class Graph:
                 twin = other[keyword]
                 if keyword == "$ref":
                     waiting.append((self._follow(value), self._follow(twin)))
-                elif keyword in SINGLE:
+                elif keyword in HOLDS_SCHEMA:
                     waiting.append((value, twin))
-                elif keyword in LISTS and len(value) == len(twin):
+                elif keyword in HOLDS_LIST and len(value) == len(twin):
                     waiting += zip(value, twin, strict=True)
-                elif keyword in MAPS and value.keys() == twin.keys():
+                elif keyword in HOLDS_MAP and value.keys() == twin.keys():
                     waiting += ((value[name], twin[name]) for name in value)
-                elif keyword not in PLAIN or not equal(value, twin):
+                elif keyword not in HOLDS_VALUE or not equal(value, twin):
                     self.step(1 + len(seen) // 10)
                     return False
         return True
 
-    def in_place(self, nodes: Iterable[Node]) -> list[dict[str, Any]]:
-        """`nodes`, and every schema that they may apply to the same value."""
+    def in_place(self, nodes: Iterable[SchemaNode]) -> list[dict[str, Any]]:
+        """Returns `nodes`, and every schema that they may apply to the same value."""
         found: dict[int, dict[str, Any]] = {}
         waiting = list(nodes)
         while waiting:
@@ -207,43 +217,48 @@ class Graph:
         self.step(len(found) // 10)
         return list(found.values())
 
-    def _applied(self, node: Node) -> Iterator[Node]:
+    def _applied(self, node: SchemaNode) -> Iterator[SchemaNode]:
         for keyword in _IN_PLACE.intersection(node if isinstance(node, dict) else ()):
             value = node[keyword]
             if keyword == "$ref":
                 yield self._follow(value)
+            elif keyword in HOLDS_LIST:
+                yield from value
+            elif keyword in HOLDS_MAP:
+                yield from value.values()
             else:
-                yield from value if keyword in LISTS else value.values() if keyword in MAPS else [value]
+                yield value
 
-    def _follow(self, reference: str) -> Node:
+    def _follow(self, reference: str) -> SchemaNode:
         return self._table[reference.removeprefix(_TABLE)]
 
-    def _bare(self, node: Node) -> Node:
+    def _dereferenced(self, node: SchemaNode) -> SchemaNode:
         while isinstance(node, dict) and len(node) == 1 and "$ref" in node:
             node = self._follow(node["$ref"])
         return node
 
     def _refuse_endless_references(self) -> None:
-        finished: dict[int, bool] = {}
+        with_final_paths: dict[int, bool] = {}
 
-        def visit(node: Node) -> None:
-            if finished.get(id(node)) is False:
+        def visit(node: SchemaNode) -> None:
+            if with_final_paths.get(id(node)) is False:
                 raise Undecided("a $ref leads back to itself without reading any of the value")
-            if id(node) not in finished:
-                finished[id(node)] = False
+            if id(node) not in with_final_paths:
+                with_final_paths[id(node)] = False
                 for applied in self._applied(node):
                     visit(applied)
-                finished[id(node)] = True
+                with_final_paths[id(node)] = True
 
         for node in self._table.values():
             visit(node)
 
-    def _validator(self, nodes: tuple[Node, ...], formats: bool) -> Any:
+    def _validator(self, nodes: tuple[SchemaNode, ...], formats: bool) -> Any:
         key = (formats, *map(id, nodes))
         if key not in self._validators:
             refers = any("$ref" in schema for node in nodes for _, schema in subschemas(node))
-            self.step(5 + refers * 5 * len(self._table))
-            whole = {"$defs": self._table if refers else {}, "allOf": [True, *nodes]}
+            definitions = self._table if refers else {}
+            self.step(5 + 5 * len(definitions))
+            whole = {"$defs": definitions, "allOf": [True, *nodes]}
             try:
                 validator = jsonschema_rs.validator_for(whole, validate_formats=formats, retriever=refuse_to_fetch)
             except (ValueError, jsonschema_rs.ReferencingError):
@@ -254,7 +269,7 @@ class Graph:
 
 
 def _wraps_a_schema(written: dict[str, Any]) -> bool:
-    """Such as a provider's `response_format`, which as a schema would accept anything."""
+    """Returns whether this only holds a schema, as a provider's `response_format` does, and so accepts anything."""
     if "$ref" in written or "properties" in written:
         return False
     keywords = _CONSTRAINTS | {"$defs", "definitions", "dependencies"}
@@ -265,7 +280,7 @@ def _in_latest_draft(written: dict[str, Any], draft: int) -> dict[str, Any]:
     for keyword in written:
         if keyword in ("$dynamicRef", "$recursiveRef"):
             raise Undecided(f"it uses {keyword}")
-        if _SINCE.get(keyword, 0) > draft or (keyword == "dependencies" and draft > 7):
+        if _FIRST_DRAFT.get(keyword, 0) > draft or (keyword == "dependencies" and draft > 7):
             raise Undecided(f"its draft does not have {keyword}")
     if draft <= 7 and "$ref" in written and not _CONSTRAINTS.isdisjoint(written):
         raise Undecided("its draft ignores the keywords beside a $ref")

@@ -1,4 +1,4 @@
-"""Tools in a provider's or MCP's own shape, as a toolset that is only ever compared."""
+"""Reads a list of tools in a provider's or MCP's own format, so that it can be compared like a toolset."""
 
 from typing import Any
 
@@ -18,7 +18,10 @@ _ONLY_IN_A_CATALOG = frozenset(Tool.__struct_fields__) - {"name", "description",
 
 
 def raw_toolset(id: str, data: bytes, path: str) -> Member | None:
-    """None for any other file. Unlike an import it keeps every field, so it has no valid `definition`."""
+    """Returns the file's tools as a toolset, or None if the file is not such a list.
+
+    Unlike an import it keeps every field, so the member is only for comparing and has no valid `definition`.
+    """
     node = read_input(data, path)
     if not holds_tools(node) or node.first("properties", "allowlist", "toolset_id").value is not None:
         return None
