@@ -1,4 +1,4 @@
-"""A bundle's messages, tools and request bodies."""
+"""Builds a bundle's messages, tools and request bodies."""
 
 from collections.abc import Mapping, Sequence
 from itertools import chain
@@ -12,10 +12,10 @@ from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.validation import suggestion
 from catalogctl.request.providers import provider_named
-from catalogctl.request.providers.provider import Body, Provider
-from catalogctl.request.providers.settings import Function, Settings, tool_names
+from catalogctl.request.providers.base import Body, Provider
+from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration, tool_names
 from catalogctl.request.requirements import provider_of
-from catalogctl.request.skills import WithSkills
+from catalogctl.request.skill_renderer import SkillRenderer
 from catalogctl.templates.renderer import Renderer
 
 T = TypeVar("T")
@@ -25,38 +25,38 @@ _MAX_OBJECTIONS = 10
 _decode = msgspec.json.Decoder().decode
 
 
-class _Speaker(NamedTuple):
-    """One of the bundle's prompts, or an agent."""
+class _PromptOrAgent(NamedTuple):
+    """What one of the bundle's prompts, or one of its agents, puts into a request."""
 
     place: str
     prompt: Prompt
-    renderer: Renderer | WithSkills
+    renderer: Renderer | SkillRenderer
     # The ids of all the prompts that it renders: those of an agent's skills, and then its own.
     prompt_ids: tuple[str, ...]
     model: Model | None
     tools: tuple[Tool, ...]
 
 
-class _Plan(NamedTuple):
+class _PreparedRequest(NamedTuple):
     provider: Provider
-    renderer: Renderer | WithSkills
+    renderer: Renderer | SkillRenderer
     model: str | None
-    # As JSON, since decoding is the quickest way to give each caller a copy of its own.
+    # The fixed part of the body is kept as JSON, since decoding is the quickest way to copy it for each caller.
     fixed: bytes
 
 
 class Assembly:
-    """Immutable and safe across threads. What a method returns is the caller's to change."""
+    """Builds the requests of one bundle. Threads may share it, and the caller may change whatever a method returns."""
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._tools = tuple(map(self._with_parameters, bundle.toolset.tools))
-        self._prompts: dict[str, _Speaker] = {}
+        self._prompts: dict[str, _PromptOrAgent] = {}
         self._renderers: dict[str, Renderer] = {}
         for member in bundle.members:
             if isinstance(prompt := member.definition, Prompt) and prompt.syntax != "chat-template":
                 self._renderers[member.id] = renderer = Renderer(prompt)
-                self._prompts[member.id] = _Speaker(
+                self._prompts[member.id] = _PromptOrAgent(
                     place=f"prompt {member.id}",
                     prompt=prompt,
                     renderer=renderer,
@@ -65,8 +65,8 @@ class Assembly:
                     tools=self._tools,
                 )
         self._agents = {link.id: self._agent(link.id, bundle.follow(Agent, link)) for link in bundle.spec.agents}
-        # Filled on first use. Threads that race store equal plans, and only names in the bundle get an entry.
-        self._plans: dict[tuple[str | None, str | None, str | None], _Plan] = {}
+        # This cache is filled on first use. Threads that race store equal values, and only valid names get an entry.
+        self._prepared: dict[tuple[str | None, str | None, str | None], _PreparedRequest] = {}
 
     def render(
         self,
@@ -76,7 +76,8 @@ class Assembly:
         prompt: str | None = None,
         agent: str | None = None,
     ) -> list[dict[str, Any]]:
-        return self._speaker(prompt, agent).renderer.render(variables or _NO_VARIABLES, conversation)
+        """Returns the messages of an agent, of another prompt, or by default of the bundle's main prompt."""
+        return self._prompt_or_agent(prompt, agent).renderer.render(variables or _NO_VARIABLES, conversation)
 
     def request(
         self,
@@ -88,31 +89,31 @@ class Assembly:
         agent: str | None = None,
         model: str | None = None,
     ) -> Body:
-        """The body of the provider's API call. With no `provider`, it is the model's own."""
-        plan = self._plans.get((provider, prompt, agent)) or self._plan(provider, prompt, agent)
-        messages = plan.renderer.render(variables or _NO_VARIABLES, conversation)
-        body = plan.provider.with_messages(messages, _decode(plan.fixed))
-        key, name = plan.provider.model_key, model or plan.model
+        """Returns the body of the provider's API call. `provider` defaults to that of the model."""
+        prepared = self._prepared.get((provider, prompt, agent)) or self._prepare(provider, prompt, agent)
+        messages = prepared.renderer.render(variables or _NO_VARIABLES, conversation)
+        body = prepared.provider.with_messages(messages, _decode(prepared.fixed))
+        key, name = prepared.provider.model_key, model or prepared.model
         return {key: name, **body} if key and name else body
 
     def tools(self, agent: str | None = None) -> list[Tool]:
-        """In the toolset's order, each with its `parameters`."""
+        """Returns the tools of the bundle or an agent in the toolset's order, each with its `parameters`."""
         tools = self._tools if agent is None else _pick("agent", agent, self._agents).tools
         return msgspec.json.decode(msgspec.json.encode(tools), type=list[Tool])
 
     def variables(self, *, prompt: str | None = None, agent: str | None = None) -> dict[str, JsonSchema]:
-        """The variables with their schemas, which are empty for those that a template uses undeclared."""
-        ids = self._speaker(prompt, agent).prompt_ids
+        """Returns the variables with their schemas, which are empty for those that a template uses undeclared."""
+        ids = self._prompt_or_agent(prompt, agent).prompt_ids
         schemas: dict[str, JsonSchema] = {name: {} for id in ids for name in self._renderers[id].used}
         for id in ids:
             schemas |= self._prompts[id].prompt.variables
         return dict(_decode(msgspec.json.encode(schemas)))
 
     def provider(self, agent: str | None = None) -> str | None:
-        """The model's own provider."""
+        """Returns the name of the provider of the bundle's or an agent's model, or None if there is no model."""
         return provider_of(self._bundle, None if agent is None else _pick("agent", agent, self._agents).model)
 
-    def _speaker(self, prompt: str | None, agent: str | None) -> _Speaker:
+    def _prompt_or_agent(self, prompt: str | None, agent: str | None) -> _PromptOrAgent:
         if agent is None:
             return _pick("prompt", self._bundle.spec.prompt.id if prompt is None else prompt, self._prompts)
         if prompt is not None:
@@ -124,7 +125,7 @@ class Assembly:
             return tool
         return msgspec.structs.replace(tool, parameters=self._bundle.follow(Schema, tool.schema).schema)
 
-    def _agent(self, id: str, agent: Agent) -> _Speaker:
+    def _agent(self, id: str, agent: Agent) -> _PromptOrAgent:
         own = _pick("prompt", agent.prompt.id, self._prompts)
         skills = [self._bundle.follow(Skill, link) for link in agent.skills]
         names = tool_names(agent, skills)
@@ -137,31 +138,35 @@ class Assembly:
             return own._replace(place=f"agent {id}", model=model, tools=tools)
         prompts = [_pick("prompt", link.id, self._prompts) for skill in skills for link in skill.prompts]
         prompt_ids = tuple(prompt_id for each in (*prompts, own) for prompt_id in each.prompt_ids)
-        renderer = WithSkills(self._renderers[agent.prompt.id], skills, self._renderers)
+        renderer = SkillRenderer(self._renderers[agent.prompt.id], skills, self._renderers)
         return own._replace(place=f"agent {id}", renderer=renderer, prompt_ids=prompt_ids, model=model, tools=tools)
 
-    def _plan(self, asked: str | None, prompt: str | None, agent: str | None) -> _Plan:
-        speaker, bundle = self._speaker(prompt, agent), self._bundle
+    def _prepare(self, asked: str | None, prompt: str | None, agent: str | None) -> _PreparedRequest:
+        """Checks the settings against the provider, and caches the part of the request that never varies."""
+        chosen, bundle = self._prompt_or_agent(prompt, agent), self._bundle
         name = self.provider(agent) if asked is None else asked
         if name is None:
             raise UsageError("there is no model to say which provider is meant", hint="Name a provider.")
         provider, link = provider_named(name), bundle.serving.structured_output
-        settings = Settings.of(
+        settings = RequestSettings.of(
             bundle.serving,
             bundle.follow(Schema, link).schema if link else None,
-            speaker.prompt,
-            {tool.name: Function(tool.name, tool.description, tool.parameters or {}) for tool in speaker.tools},
+            chosen.prompt,
+            {tool.name: ToolDeclaration(tool.name, tool.description, tool.parameters or {}) for tool in chosen.tools},
             self_hosted=bool(bundle.weight_digest or any(_has_weights(each.model) for each in self._agents.values())),
         )
         to_tools = (provider.tool_objections(tool, settings.strict) for tool in settings.tools.values())
         if objections := list(chain(provider.objections(settings), *to_tools)):
             causes = [objection.message(name) for objection in objections[:_MAX_OBJECTIONS]]
-            causes += [f"and {len(objections) - len(causes):,} more"] if len(objections) > len(causes) else []
-            raise InvalidInput("; ".join(causes), path=speaker.place, hint=objections[0].hint)
-        model = speaker.model.name if speaker.model else bundle.weight_digest
-        plan = _Plan(provider, speaker.renderer, model, msgspec.json.encode(provider.fixed(settings)))
-        self._plans[asked, prompt, agent] = plan
-        return plan
+            if len(objections) > len(causes):
+                causes.append(f"and {len(objections) - len(causes):,} more")
+            raise InvalidInput("; ".join(causes), path=chosen.place, hint=objections[0].hint)
+        model = chosen.model.name if chosen.model else bundle.weight_digest
+        prepared = _PreparedRequest(
+            provider, chosen.renderer, model, msgspec.json.encode(provider.fixed_body(settings))
+        )
+        self._prepared[asked, prompt, agent] = prepared
+        return prepared
 
 
 def _has_weights(model: Model | None) -> bool:

@@ -1,4 +1,4 @@
-"""The tool guard: whether one call that a model asks for may run."""
+"""Decides whether a tool call that a model asks for may run."""
 
 import json
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ Cause = Literal["allowed", "unknown-tool", "role", "arguments", "threshold", "sh
 
 
 class Decision(Value):
-    """True only if the call may run now. `reason` never quotes an argument's value."""
+    """The guard's answer, which is true only if the call may run now. `reason` never quotes an argument's value."""
 
     outcome: Outcome
     cause: Cause
@@ -37,7 +37,7 @@ _UNKNOWN = Decision("deny", "unknown-tool", "the release gives the caller no too
 
 class Guard:
     def __init__(self, tools: Sequence[Tool], allowlist: Allowlist | None) -> None:
-        """`tools` have their `parameters` filled in."""
+        """Compiles the schemas of `tools`, which must have their `parameters` filled in."""
         self._tools = {tool.name: (tool, _validator(tool)) for tool in tools}
         if len(self._tools) != len(tools):
             raise InvalidInput("two tools have one name, so a call could mean either", hint="Lint the toolset.")
@@ -46,40 +46,51 @@ class Guard:
     def decide(
         self, name: str, arguments: Any, role: str | None, shadow: bool, among: frozenset[str] | None
     ) -> Decision:
+        """Checks the tool, the role, the arguments, shadow mode and the amount, in that order.
+
+        `among` limits the call to an agent's tools. None allows the whole toolset.
+        """
         if not isinstance(name, str) or name not in self._tools or (among is not None and name not in among):
             return _UNKNOWN
         tool, validator = self._tools[name]
         if any(roles is not None and role not in roles for roles in (self._roles, tool.roles)):
-            return _about(tool, "deny", "role", "the tool is only for the roles that its toolset lists")
+            return _decision(tool, "deny", "role", "the tool is only for the roles that its toolset lists")
         try:
             value = _plain_json(arguments)
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-            return _about(tool, "deny", "arguments", "the arguments are not a JSON object with each key once")
+            return _decision(tool, "deny", "arguments", "the arguments are not a JSON object with each key once")
         try:
             validator.validate(value)
         except jsonschema_rs.ValidationError as error:
             rule = "/".join(map(str, error.schema_path))
             where = key_name(("arguments", *error.instance_path))
-            return _about(tool, "deny", "arguments", f"{where} fails the schema at {rule or 'its root'}")
+            return _decision(tool, "deny", "arguments", f"{where} fails the schema at {rule or 'its root'}")
         except ValueError:
-            return _about(tool, "deny", "arguments", "the arguments cannot be checked against the schema")
+            return _decision(tool, "deny", "arguments", "the arguments cannot be checked against the schema")
         if shadow and tool.side_effect != "read":
-            return _about(tool, "stub", "shadow", "a shadow release only reads")
+            return _decision(tool, "stub", "shadow", "a shadow release only reads")
         threshold = tool.requires_human_approval_above_usd
         if threshold is not None:
             amount = value.get(tool.amount_argument) if tool.amount_argument else None
             # A negative amount moves money the other way, which no threshold was set for.
             if isinstance(amount, bool) or not isinstance(amount, int | float) or amount < 0:
-                return _about(tool, "needs_approval", "threshold", "the call has no amount that can be compared")
+                return _decision(tool, "needs_approval", "threshold", "the call has no amount that can be compared")
             if amount > threshold:
-                return _about(tool, "needs_approval", "threshold", f"the amount is above {threshold:g} USD")
-        return _about(tool, "allow", "allowed", "the role and the arguments are allowed")
+                return _decision(tool, "needs_approval", "threshold", f"the amount is above {threshold:g} USD")
+        return _decision(tool, "allow", "allowed", "the role and the arguments are allowed")
 
 
-def _about(tool: Tool, outcome: Outcome, cause: Cause, reason: str) -> Decision:
+def _decision(tool: Tool, outcome: Outcome, cause: Cause, reason: str) -> Decision:
     sandbox = tool.sandbox
+    handler = tool.handler or tool.name
     return Decision(
-        outcome, cause, reason, tool.side_effect, tool.handler or tool.name, sandbox.egress, sandbox.identity
+        outcome,
+        cause,
+        reason,
+        side_effect=tool.side_effect,
+        handler=handler,
+        egress=sandbox.egress,
+        identity=sandbox.identity,
     )
 
 
@@ -91,7 +102,7 @@ def _validator(tool: Tool) -> Any:
 
 
 def _plain_json(arguments: Any) -> dict[str, Any]:
-    """Some providers give arguments as JSON text. NaN and repeated keys are refused: readers differ on them."""
+    """Returns the arguments, which may be JSON text, as a dict. It refuses NaN and repeated keys, as parsers differ."""
     if isinstance(arguments, str | bytes):
         arguments = _parse(arguments if isinstance(arguments, str) else arguments.decode())
     value = msgspec.json.decode(_as_text(arguments))

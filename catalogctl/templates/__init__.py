@@ -1,1 +1,1 @@
-"""Prompts to messages. No template engine is imported until a prompt needs it."""
+"""Renders prompts to messages. No template engine is imported until a prompt needs it."""

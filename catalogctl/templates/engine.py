@@ -1,17 +1,17 @@
-"""What the Jinja and Handlebars engines have in common."""
+"""Defines the interface of the Jinja and Handlebars engines, and picks the one for a prompt's syntax."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from catalogctl.templates.bounds import Budget, Part, TemplateError
-from catalogctl.templates.markers import Markers
+from catalogctl.templates.limits import Budget, Part, TemplateError
+from catalogctl.templates.role_markers import Markers
 
 # A partial's text by its name, or None if there is none.
-Load = Callable[[str], str | None]
+PartialLoader = Callable[[str], str | None]
 
 
-class Use(NamedTuple):
+class VariableUse(NamedTuple):
     name: str
     part: Part
     line: int
@@ -19,35 +19,37 @@ class Use(NamedTuple):
 
 @dataclass
 class Outline:
-    """What compiling found out."""
+    """What compiling a prompt's templates found: their partials, their variables, and what may fail."""
 
     partials: dict[str, str] = field(default_factory=dict)
     # The first use of each name that the caller must, or may, supply.
-    uses: dict[str, Use] = field(default_factory=dict)
+    uses: dict[str, VariableUse] = field(default_factory=dict)
     # Names that the template tests, and so can do without.
     tested: set[str] = field(default_factory=set)
     # Names that may come from a loop or an assignment instead.
     doubtful: set[str] = field(default_factory=set)
     # What will fail if a rendering reaches it.
     warnings: list[TemplateError] = field(default_factory=list)
-    media: Use | None = None
+    media: VariableUse | None = None
 
     def needs(self) -> dict[str, bool]:
-        """Each name, with whether rendering without it would leave a hole."""
+        """Returns each variable that is used, with whether rendering without it would leave a hole."""
         return {name: name not in self.tested and name not in self.doubtful for name in self.uses}
 
 
-class Engine(Protocol):
+class TemplateEngine(Protocol):
+    """The compiled templates of one prompt. `render` gives the text of the message at `index`."""
+
     outline: Outline
 
     def render(self, index: int, values: dict[str, Any], budget: Budget) -> str: ...
 
 
-def compile_templates(syntax: str, texts: Sequence[str], load: Load, markers: Markers) -> Engine:
+def compile_templates(syntax: str, texts: Sequence[str], load: PartialLoader, markers: Markers) -> TemplateEngine:
     if syntax == "jinja":
-        from catalogctl.templates.jinja import Jinja
+        from catalogctl.templates.jinja import JinjaEngine
 
-        return Jinja(texts, load, markers)
-    from catalogctl.templates.handlebars import Handlebars
+        return JinjaEngine(texts, load, markers)
+    from catalogctl.templates.handlebars import HandlebarsEngine
 
-    return Handlebars(texts, load, markers)
+    return HandlebarsEngine(texts, load, markers)

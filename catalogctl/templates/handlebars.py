@@ -4,60 +4,72 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from catalogctl.model.document import shown
-from catalogctl.templates.bounds import MAX_NESTING, Budget, PastLimit, TemplateError
-from catalogctl.templates.engine import Load
-from catalogctl.templates.handlebars_helpers import VALUE_HELPERS, are_equal, is_true, item_of, printed
-from catalogctl.templates.handlebars_outline import (
+from catalogctl.templates.engine import PartialLoader
+from catalogctl.templates.handlebars_compiler import (
     LOOP_DATA,
     PARTIAL_BLOCK,
-    Program,
+    HandlebarsProgram,
     is_helper_call,
     unknown_helper,
 )
-from catalogctl.templates.handlebars_parser import Call, Expression, Literal, Node, Path, Tag
-from catalogctl.templates.markers import Markers
+from catalogctl.templates.handlebars_helpers import VALUE_HELPERS, are_equal, is_true, item_of, printed
+from catalogctl.templates.handlebars_parser import (
+    CallExpression,
+    Expression,
+    HandlebarsNode,
+    LiteralValue,
+    PathExpression,
+    Tag,
+)
+from catalogctl.templates.limits import MAX_NESTING, Budget, TemplateError, TemplateLimitError
+from catalogctl.templates.role_markers import Markers
 
 
-class Handlebars:
-    def __init__(self, texts: Sequence[str], load: Load, markers: Markers) -> None:
+class HandlebarsEngine:
+    def __init__(self, texts: Sequence[str], load: PartialLoader, markers: Markers) -> None:
         try:
-            self._program = Program(texts, load, markers)
+            self._program = HandlebarsProgram(texts, load, markers)
         except RecursionError:
-            raise PastLimit(f"nesting {MAX_NESTING} deep") from None
+            raise TemplateLimitError(f"nesting {MAX_NESTING} deep") from None
         self._markers = markers
         self.outline = self._program.outline
 
     def render(self, index: int, values: dict[str, Any], budget: Budget) -> str:
-        run = _Run(self._program, self._markers, budget)
+        run = _HandlebarsRun(self._program, self._markers, budget)
         try:
-            run.nodes(self._program.messages[index], _Frame((values,), ({},), {}))
+            run.nodes(self._program.messages[index], _Frame(contexts=(values,), loops=({},), aliases={}))
         except RecursionError:
-            raise PastLimit(f"nesting {MAX_NESTING} deep", index) from None
+            raise TemplateLimitError(f"nesting {MAX_NESTING} deep", index) from None
         return "".join(run.pieces)
 
 
 class _Frame(NamedTuple):
+    """What a tag can see: the contexts and loops around it, outermost first, and its block parameters."""
+
     contexts: tuple[Any, ...]
     loops: tuple[dict[str, Any], ...]
     aliases: dict[str, Any]
-    # Of the standalone partials that are open. It goes before their own lines, and never inside a value.
+    # The indent of the open standalone partials goes before their own lines, and never inside a value.
     indent: str = ""
-    partial_blocks: tuple[list[Node], ...] = ()
+    partial_blocks: tuple[list[HandlebarsNode], ...] = ()
 
 
-class _Run:
-    def __init__(self, program: Program, markers: Markers, budget: Budget) -> None:
+class _HandlebarsRun:
+    """Renders one message into `pieces`."""
+
+    def __init__(self, program: HandlebarsProgram, markers: Markers, budget: Budget) -> None:
         self.pieces: list[str] = []
         self._partials = program.partials
         self._markers = markers
         self._budget = budget
         self._at_line_start = True
 
-    def nodes(self, nodes: list[Node], frame: _Frame) -> None:
+    def nodes(self, nodes: list[HandlebarsNode], frame: _Frame) -> None:
         self._budget.step()
         for node in nodes:
             if isinstance(node, str):
-                for line in node.splitlines(keepends=True) if frame.indent else [node] if node else ():
+                lines = node.splitlines(keepends=True) if frame.indent else [node]
+                for line in filter(None, lines):
                     self._write(line, frame)
                     self._at_line_start = line.endswith("\n")
             elif node.sign in (">", "#>"):
@@ -72,13 +84,15 @@ class _Run:
 
     def _write(self, text: str, frame: _Frame) -> None:
         text = frame.indent + text if self._at_line_start else text
-        self._budget.make(len(text))
+        self._budget.add_characters(len(text))
         self.pieces.append(text)
 
     def _partial(self, tag: Tag, frame: _Frame) -> None:
         call, contexts, blocks = tag.call, frame.contexts, frame.partial_blocks
-        if call.arguments and (context := self._value(call.arguments[0], frame)) is not contexts[-1]:
-            contexts += (context,)
+        if call.arguments:
+            context = self._value(call.arguments[0], frame)
+            if context is not contexts[-1]:
+                contexts += (context,)
         if call.named:
             named = {key: self._value(each, frame) for key, each in call.named.items()}
             contexts = (*contexts[:-1], contexts[-1] | named if isinstance(contexts[-1], dict) else named)
@@ -86,17 +100,19 @@ class _Run:
             nodes, blocks = blocks[-1] if blocks else tag.body, blocks[:-1]
         else:
             nodes = self._partials.get(call.name, tag.body)
-            blocks += (tag.body,) if tag.sign == "#>" else ()
+            if tag.sign == "#>":
+                blocks += (tag.body,)
         indent = frame.indent + (tag.indent if tag.sign == ">" else "")
-        self._budget.make(len(indent))
-        self.nodes(nodes, _Frame(contexts, frame.loops, {}, indent, blocks))
+        self._budget.add_characters(len(indent))
+        self.nodes(nodes, frame._replace(contexts=contexts, aliases={}, indent=indent, partial_blocks=blocks))
 
     def _block(self, tag: Tag, frame: _Frame) -> None:
         call, name = tag.call, tag.call.name
         body, otherwise = (tag.otherwise, tag.body) if tag.sign == "^" else (tag.body, tag.otherwise)
         if not call.arguments and not call.named:
             values = [self._value(call.head, frame)]
-            name = "each" if isinstance(values[0], list) else "if" if isinstance(values[0], bool) else "with"
+            # As in Mustache, `{{#name}}` loops over a list, tests a boolean, and enters anything else.
+            name = {list: "each", bool: "if"}.get(type(values[0]), "with")
         elif name in ("role", "section"):
             self._write(self._value(call, frame), frame)
             name, values = "if", [True]
@@ -114,7 +130,8 @@ class _Run:
             raise unknown_helper(name)
         elif name == "with" and is_true(values[0]):
             self.nodes(body, _inside(frame, call, values[0], None))
-        elif name == "each" and values[0] and isinstance(items := values[0], dict | list):
+        elif name == "each" and values[0] and isinstance(values[0], dict | list):
+            items = values[0]
             for index, (key, item) in enumerate(items.items() if isinstance(items, dict) else enumerate(items)):
                 loop = {"index": index, "key": key, "first": index == 0, "last": index == len(items) - 1}
                 self.nodes(body, _inside(frame, call, item, loop))
@@ -123,9 +140,9 @@ class _Run:
 
     def _value(self, expression: Expression, frame: _Frame) -> Any:
         self._budget.step()
-        if isinstance(expression, Literal):
+        if isinstance(expression, LiteralValue):
             return expression.value
-        if isinstance(expression, Path):
+        if isinstance(expression, PathExpression):
             return self._follow(expression, frame)
         if expression.name not in VALUE_HELPERS:
             raise unknown_helper(expression.name)
@@ -136,17 +153,19 @@ class _Run:
         except (TypeError, ValueError):
             message = f"the helper {shown(expression.name)} got a value of the wrong type"
             raise TemplateError(message, "Check the variables that it is given.") from None
-        self._budget.make(len(result) if isinstance(result, str) else 0)
+        self._budget.add_characters(len(result) if isinstance(result, str) else 0)
         return result
 
-    def _follow(self, path: Path, frame: _Frame) -> Any:
+    def _follow(self, path: PathExpression, frame: _Frame) -> Any:
+        """Returns the value that a path names, or None."""
         first = path.steps[0] if path.steps else ""
         steps = path.steps
         value: Any
         if path.is_data and first in LOOP_DATA:
             value = frame.loops[max(0, len(frame.loops) - 1 - path.up)]
         elif path.is_data:
-            value, steps = frame.contexts[0], steps[first == "root" :]
+            value = frame.contexts[0]
+            steps = steps[1:] if first == "root" else steps
         elif path.scoped:
             value = frame.contexts[-1 - path.up] if path.up < len(frame.contexts) else None
         elif first in frame.aliases:
@@ -160,7 +179,7 @@ class _Run:
         return value
 
 
-def _inside(frame: _Frame, call: Call, context: Any, loop: dict[str, Any] | None) -> _Frame:
+def _inside(frame: _Frame, call: CallExpression, context: Any, loop: dict[str, Any] | None) -> _Frame:
     aliases = frame.aliases | dict(zip(call.aliases, (context, loop and loop["key"]), strict=False))
     loops = (*frame.loops, loop) if loop else frame.loops
     return _Frame((*frame.contexts, context), loops, aliases, frame.indent, frame.partial_blocks)

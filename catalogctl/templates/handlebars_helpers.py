@@ -1,19 +1,19 @@
-"""The Handlebars helpers that give a value: the language's own, dotprompt's, and comparisons."""
+"""Defines the Handlebars helpers that give a value: the language's own, dotprompt's, and comparisons."""
 
 import json
 import operator
 from collections.abc import Callable
 from typing import Any
 
-from catalogctl.templates.bounds import TemplateError, size_of
-from catalogctl.templates.markers import Markers, role_named
+from catalogctl.templates.limits import TemplateError, size_of
+from catalogctl.templates.role_markers import Markers, role_named
 
 BLOCK_HELPERS = {"if": 1, "unless": 1, "each": 1, "with": 1, "ifEquals": 2, "unlessEquals": 2}
 _MAX_INDENT = 10
 
 
 def is_true(value: Any) -> bool:
-    """As in JavaScript, an empty mapping is true."""
+    """Returns whether Handlebars takes `value` for true. As in JavaScript, an empty mapping is true."""
     return bool(value) or isinstance(value, dict)
 
 
@@ -34,7 +34,7 @@ def item_of(value: Any, key: Any) -> Any:
 
 
 def printed(value: Any) -> str:
-    """Lists and mappings print as JSON, where JavaScript would give `[object Object]`."""
+    """Returns `value` as text. Lists and mappings print as JSON, where JavaScript would give `[object Object]`."""
     if value is None or isinstance(value, str):
         return value or ""
     return _json(value)

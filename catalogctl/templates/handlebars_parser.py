@@ -1,11 +1,14 @@
-"""Handlebars text to a tree. Finding variables and bounding a rendering both need one, which stock engines hide."""
+"""Parses Handlebars text into a tree, which finding variables and rendering within a budget both need.
+
+dotpromptz-handlebars cannot do this for us: its parser is private, and its nodes have no line numbers.
+"""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from catalogctl.model.document import shown
-from catalogctl.templates.bounds import MAX_NESTING, Allowance, Part, PastLimit, TemplateError
+from catalogctl.templates.limits import MAX_NESTING, CompileBudget, Part, TemplateError, TemplateLimitError
 
 _NAME = r"""[^\s!"#%-,./;->@\[-^`{-~]++"""
 _SEGMENT = re.compile(rf"\.\.|\[[^\]]*+\]|{_NAME}|\.")
@@ -24,13 +27,14 @@ _RAW = re.compile(r"\{\{\s*+(\w++)\s*+\}\}\}\}(?:(.*?)\{\{\{\{/\1\}\}\}\})?", re
 _LITERALS = {"true": True, "false": False, "null": None, "undefined": None}
 
 
-class Literal(NamedTuple):
+class LiteralValue(NamedTuple):
     value: Any
 
 
-class Path(NamedTuple):
+class PathExpression(NamedTuple):
     written: str
     steps: tuple[str, ...]
+    # The number of `../` steps.
     up: int
     # Whether it starts with `this` or a dot, and so names no helper or block parameter.
     scoped: bool
@@ -38,7 +42,7 @@ class Path(NamedTuple):
 
 
 @dataclass
-class Call:
+class CallExpression:
     head: "Expression"
     arguments: list["Expression"] = field(default_factory=list)
     named: dict[str, "Expression"] = field(default_factory=dict)
@@ -46,31 +50,31 @@ class Call:
 
     @property
     def name(self) -> str:
-        if isinstance(self.head, Call):
+        if isinstance(self.head, CallExpression):
             return ""
-        return self.head.written if isinstance(self.head, Path) else str(self.head.value)
+        return self.head.written if isinstance(self.head, PathExpression) else str(self.head.value)
 
 
-Expression = Literal | Path | Call
+Expression = LiteralValue | PathExpression | CallExpression
 
 
 @dataclass
 class Tag:
     # "" prints; "#" and "^" are blocks; ">" and "#>" are partials; "#*" defines one.
     sign: str
-    call: Call
+    call: CallExpression
     part: Part
     line: int
     indent: str = ""
-    body: list["Node"] = field(default_factory=list)
-    otherwise: list["Node"] = field(default_factory=list)
+    body: list["HandlebarsNode"] = field(default_factory=list)
+    otherwise: list["HandlebarsNode"] = field(default_factory=list)
 
 
-Node = str | Tag
+HandlebarsNode = str | Tag
 
 
 @dataclass
-class _Token:
+class _RawTag:
     sign: str
     body: str
     line: int
@@ -79,50 +83,59 @@ class _Token:
     indent: str = ""
 
 
-def parse(text: str, part: Part, allowance: Allowance) -> list[Node]:
-    texts, tokens = _scan(text, part, allowance)
+class _OpenBlock(NamedTuple):
+    tag: Tag
+    # The list that holds the tag, where parsing goes on after the block.
+    siblings: list[HandlebarsNode]
+    # Whether `{{else if ...}}` opened it, in which case the end of the outer block closes it too.
+    chained: bool
+
+
+def parse(text: str, part: Part, compile_budget: CompileBudget) -> list[HandlebarsNode]:
+    texts, tokens = _scan(text, part, compile_budget)
     _control_white_space(texts, tokens)
-    root: list[Node] = [texts[0]]
+    root: list[HandlebarsNode] = [texts[0]]
     nodes = root
-    # Each open block, the list that holds it, and whether an `else` opened it.
-    blocks: list[tuple[Tag, list[Node], bool]] = []
+    blocks: list[_OpenBlock] = []
     for token, following in zip(tokens, texts[1:], strict=True):
         if token.sign == "/":
-            while blocks and blocks[-1][2]:
+            while blocks and blocks[-1].chained:
                 blocks.pop()
-            if not blocks or blocks[-1][0].call.name != _call(token, part, allowance).name:
-                hint = f"Close {shown(blocks[-1][0].call.name)} first." if blocks else "Remove it, or open the block."
+            if not blocks or blocks[-1].tag.call.name != _call(token, part, compile_budget).name:
+                hint = f"Close {shown(blocks[-1].tag.call.name)} first." if blocks else "Remove it, or open the block."
                 raise TemplateError(f"the end of {shown(token.body)} has no opening block", hint, part, token.line)
-            nodes = blocks.pop()[1]
+            nodes = blocks.pop().siblings
         elif token.sign == "else":
-            if not blocks or nodes is not blocks[-1][0].body:
+            if not blocks or nodes is not blocks[-1].tag.body:
                 raise TemplateError("this 'else' belongs to no block", "Remove it.", part, token.line)
-            nodes = blocks[-1][0].otherwise
+            nodes = blocks[-1].tag.otherwise
         if token.sign not in ("/", "!") and (token.body or token.sign != "else"):
             chained = token.sign == "else"
-            tag = Tag("#" if chained else token.sign, _call(token, part, allowance), part, token.line, token.indent)
+            tag = Tag(
+                "#" if chained else token.sign, _call(token, part, compile_budget), part, token.line, token.indent
+            )
             nodes.append(tag)
             if tag.sign not in ("", ">"):
-                blocks.append((tag, nodes, chained))
+                blocks.append(_OpenBlock(tag, nodes, chained))
                 nodes = tag.body
                 if len(blocks) > MAX_NESTING:
-                    raise PastLimit(f"nesting {MAX_NESTING} deep", part, token.line)
+                    raise TemplateLimitError(f"nesting {MAX_NESTING} deep", part, token.line)
         if following:
             nodes.append(following)
     if blocks:
-        tag = next(tag for tag, _, chained in reversed(blocks) if not chained)
+        tag = next(block.tag for block in reversed(blocks) if not block.chained)
         raise TemplateError(f"the block {shown(tag.call.name)} is never closed", "Add its {{/…}}.", part, tag.line)
     return root
 
 
-def _scan(text: str, part: Part, allowance: Allowance) -> tuple[list[str], list[_Token]]:
-    """The tags, and the text before, between and after them."""
+def _scan(text: str, part: Part, compile_budget: CompileBudget) -> tuple[list[str], list[_RawTag]]:
+    """Returns the texts before, between and after the tags, and the tags."""
     texts, tokens, position, line = [""], [], 0, 1
     while opening := _OPENING.search(text, position):
         start = opening.end()
         line += text.count("\n", position, start)
         texts[-1] += text[position : opening.start()] + opening[1][1:]
-        allowance.take_token(0, part, line)
+        compile_budget.add_token(0, part, line)
         if opening[1] == "\\":
             texts[-1] += "{{"
             position = start
@@ -134,8 +147,11 @@ def _scan(text: str, part: Part, allowance: Allowance) -> tuple[list[str], list[
                 )
             texts[-1] += match[2]
         elif match := _TAG.match(text, start):
-            allowance.take_token(0 if match["comment"] else match.end() - start, part, line)
-            tokens.append(_Token(*_sign_and_body(match), line, bool(match["before"]), bool(match["after"])))
+            compile_budget.add_token(0 if match["comment"] else match.end() - start, part, line)
+            sign, body = _sign_and_body(match)
+            tokens.append(
+                _RawTag(sign, body, line, trims_before=bool(match["before"]), trims_after=bool(match["after"]))
+            )
             texts.append("")
         else:
             raise TemplateError("this '{{' is never closed", "Close it, or write \\{{ for text.", part, line)
@@ -156,8 +172,8 @@ def _sign_and_body(match: re.Match[str]) -> tuple[str, str]:
     return sign.replace("&", ""), body
 
 
-def _control_white_space(texts: list[str], tokens: list[_Token]) -> None:
-    """`~` trims its side, and a tag that prints nothing takes its line with it if it stands alone there."""
+def _control_white_space(texts: list[str], tokens: list[_RawTag]) -> None:
+    """Trims `texts` beside each `~`, and removes the line of a tag that stands alone on it and prints nothing."""
     original = texts.copy()
     for index, token in enumerate(tokens):
         _, break_before, indent = original[index].rpartition("\n")
@@ -173,7 +189,8 @@ def _control_white_space(texts: list[str], tokens: list[_Token]) -> None:
             texts[index + 1] = texts[index + 1].lstrip()
 
 
-def _call(token: _Token, part: Part, allowance: Allowance) -> Call:
+def _call(token: _RawTag, part: Part, compile_budget: CompileBudget) -> CallExpression:
+    """Parses the inside of a tag: a name, its arguments and its block parameters."""
     hint = "Handlebars has names, quoted text, numbers and helpers, but no operators. Write \\{{ for text."
     invalid = TemplateError("this tag is not valid Handlebars", hint, part, token.line)
     # For each open bracket: its items so far, each with the key before it.
@@ -182,18 +199,18 @@ def _call(token: _Token, part: Part, allowance: Allowance) -> Call:
     aliases: tuple[str, ...] = ()
     position = 0
 
-    def close() -> Call:
+    def close() -> CallExpression:
         items = levels.pop()
         if keys.pop() or not items or items[0][0]:
             raise invalid
         named = {key: item for key, item in items if key}
-        return Call(items[0][1], [item for key, item in items[1:] if not key], named)
+        return CallExpression(items[0][1], [item for key, item in items[1:] if not key], named)
 
     while position < len(token.body):
         word = _WORD.match(token.body, position)
         if word is None or (word["close"] and len(levels) == 1) or (word["key"] and keys[-1]):
             raise invalid
-        allowance.take_token(0, part, token.line)
+        compile_budget.add_token(0, part, token.line)
         position = word.end()
         if word["aliases"] is not None:
             aliases = tuple(word["aliases"].split())
@@ -203,7 +220,7 @@ def _call(token: _Token, part: Part, allowance: Allowance) -> Call:
             levels.append([])
             keys.append(None)
             if len(levels) > MAX_NESTING:
-                raise PastLimit(f"nesting {MAX_NESTING} deep", part, token.line)
+                raise TemplateLimitError(f"nesting {MAX_NESTING} deep", part, token.line)
         else:
             item = close() if word["close"] else _operand(word)
             levels[-1].append((keys[-1], item))
@@ -217,12 +234,13 @@ def _call(token: _Token, part: Part, allowance: Allowance) -> Call:
 
 def _operand(word: re.Match[str]) -> Expression:
     if text := word["string"]:
-        return Literal(text[1:-1].replace("\\" + text[0], text[0]))
+        return LiteralValue(text[1:-1].replace("\\" + text[0], text[0]))
     if number := word["number"]:
-        return Literal(float(number) if "." in number else int(number))
+        return LiteralValue(float(number) if "." in number else int(number))
     written = word["path"]
     if written in _LITERALS:
-        return Literal(_LITERALS[written])
+        return LiteralValue(_LITERALS[written])
     segments = _SEGMENT.findall(written.removeprefix("@"))
     steps = tuple(each[1:-1] if each[0] == "[" else each for each in segments if each not in (".", "..", "this"))
-    return Path(written, steps, segments.count(".."), segments[0] in (".", "..", "this"), written[0] == "@")
+    scoped = segments[0] in (".", "..", "this")
+    return PathExpression(written, steps, up=segments.count(".."), scoped=scoped, is_data=written.startswith("@"))

@@ -22,30 +22,38 @@ from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
 from catalogctl.model.document import is_showable, shown
-from catalogctl.templates.bounds import MAX_NESTING, Allowance, Budget, Part, PastLimit, TemplateError, size_of
-from catalogctl.templates.engine import Load, Outline, Use
-from catalogctl.templates.jinja_sandbox import BUDGET, Sandbox, counted, made
-from catalogctl.templates.markers import Markers
+from catalogctl.templates.engine import Outline, PartialLoader, VariableUse
+from catalogctl.templates.jinja_sandbox import BUDGET, BudgetedSandbox, charge_items, charge_value
+from catalogctl.templates.limits import (
+    MAX_NESTING,
+    Budget,
+    CompileBudget,
+    Part,
+    TemplateError,
+    TemplateLimitError,
+    size_of,
+)
+from catalogctl.templates.role_markers import Markers
 
 _INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
 _CAPTURES = (nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)
 _CHAT_TEMPLATE_NAMES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
 
 
-class Jinja:
-    def __init__(self, texts: Sequence[str], load: Load, markers: Markers) -> None:
+class JinjaEngine:
+    def __init__(self, texts: Sequence[str], load: PartialLoader, markers: Markers) -> None:
         self.outline = Outline()
         self._markers = markers
-        self._allowance = Allowance()
+        self._compile_budget = CompileBudget()
         self._templates: dict[Part, Template] = {}
         self._bound: set[str] = set()
-        self._environment = environment = Sandbox()
-        environment.loader = _Compiled(self._templates)
-        environment.filters |= _guards(markers)
+        self._environment = environment = BudgetedSandbox()
+        environment.loader = _CompiledLoader(self._templates)
+        environment.filters |= _budget_filters(markers)
         waiting: list[tuple[Part, str]] = list(enumerate(texts))
         for part, text in waiting:
-            with _located(part):
-                tree = _parse(environment, markers.prepared(text), part, self._allowance)
+            with _as_template_errors(part):
+                tree = _parse(environment, markers.prepared(text), part, self._compile_budget)
                 waiting += self._includes(tree, part, load)
                 self._templates[part] = self._compile(tree, part)
         self.outline.doubtful = self._bound & self.outline.uses.keys()
@@ -54,12 +62,12 @@ class Jinja:
         token = BUDGET.set(budget)
         template = self._templates[index]
         try:
-            # Not `render`, which compiles a traceback frame for each level of a runaway recursion.
+            # Jinja's own `render` would compile a traceback frame for each level of a runaway recursion.
             return "".join(template.root_render_func(template.new_context(values)))
         except TemplateError:
             raise
         except RecursionError:
-            raise PastLimit("nested calls and includes", index) from None
+            raise TemplateLimitError("nested calls and includes", index) from None
         except Exception as error:
             raise TemplateError(
                 _cause(error), "Check the template and the variables that it is given.", index
@@ -67,7 +75,8 @@ class Jinja:
         finally:
             BUDGET.reset(token)
 
-    def _includes(self, tree: nodes.Template, part: Part, load: Load) -> Iterator[tuple[str, str]]:
+    def _includes(self, tree: nodes.Template, part: Part, load: PartialLoader) -> Iterator[tuple[str, str]]:
+        """Loads and yields the name and text of each file that `tree` includes for the first time."""
         node: Any
         for node in tree.find_all(_INCLUDES):
             choices = node.template.items if isinstance(node.template, nodes.List | nodes.Tuple) else [node.template]
@@ -87,6 +96,7 @@ class Jinja:
                     raise TemplateError(f"there is no file {shown(names[0])} to include", hint, part, node.lineno)
 
     def _compile(self, tree: nodes.Template, part: Part) -> Template:
+        """Records the variables of `tree` in the outline, and compiles it with the budget's checks inserted."""
         lines: dict[str, int] = {}
         for name in tree.find_all(nodes.Name):
             if name.ctx == "load":
@@ -103,19 +113,19 @@ class Jinja:
             if node.name not in known:
                 message = f"the {type(node).__name__.lower()} {shown(node.name)} is not available"
                 raise TemplateError(message, "Work the value out in code, and pass it.", part, node.lineno)
-        tree = _Guard().visit(tree)
+        tree = _BudgetInserter().visit(tree)
         tree.set_environment(self._environment)
         free = meta.find_undeclared_variables(tree) - {"loop"}
         for free_name in sorted(free, key=lambda each: (lines.get(each, 1), each)):
-            self.outline.uses.setdefault(free_name, Use(free_name, part, lines.get(free_name, 1)))
+            self.outline.uses.setdefault(free_name, VariableUse(free_name, part, lines.get(free_name, 1)))
         return self._environment.from_string(tree)
 
 
 def is_chat_template(text: str) -> bool:
-    """Whether it reads what a serving engine gives a chat template, without first making that itself."""
-    with _located(0):
-        environment = Environment(extensions=["jinja2.ext.loopcontrols", "jinja2.ext.do", _Generation])
-        tree = _parse(environment, text, 0, Allowance())
+    """Returns whether the template reads a serving engine's variable, such as `messages`, before it sets it."""
+    with _as_template_errors(0):
+        environment = Environment(extensions=["jinja2.ext.loopcontrols", "jinja2.ext.do", _GenerationTag])
+        tree = _parse(environment, text, 0, CompileBudget())
         first = {name.name: name for name in reversed(list(tree.find_all(nodes.Name)))}
         rebuilt = {
             each.target.name
@@ -127,8 +137,8 @@ def is_chat_template(text: str) -> bool:
     return any(name in rebuilt or (name in first and first[name].ctx == "load") for name in _CHAT_TEMPLATE_NAMES)
 
 
-class _Generation(Extension):
-    """The tag by which Hugging Face's chat templates mark the assistant's words."""
+class _GenerationTag(Extension):
+    """Parses `{% generation %}`, with which Hugging Face's chat templates mark the assistant's words."""
 
     tags = {"generation"}
 
@@ -137,7 +147,7 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-class _Compiled(FunctionLoader):
+class _CompiledLoader(FunctionLoader):
     def __init__(self, templates: dict[Part, Template]) -> None:
         self._templates = templates
 
@@ -147,8 +157,8 @@ class _Compiled(FunctionLoader):
         return self._templates[name]
 
 
-class _Guard(NodeTransformer):
-    """Sends through a guard each loop, output and new value that the sandbox has no hook for."""
+class _BudgetInserter(NodeTransformer):
+    """Wraps each loop, output and new value that the sandbox has no hook for in a filter that charges the budget."""
 
     def __init__(self) -> None:
         self._captured = 0
@@ -158,42 +168,46 @@ class _Guard(NodeTransformer):
         self._captured += captures
         node = self.generic_visit(node)
         self._captured -= captures
+        # The filters named here are those of `_budget_filters`.
         if getattr(node, "dyn_args", None):
-            node.dyn_args = _through(":loop", node.dyn_args)
+            node.dyn_args = _through_filter(":loop", node.dyn_args)
         if isinstance(node, nodes.Pair):
-            node.key = _through(":read", node.key)
+            node.key = _through_filter(":read", node.key)
         elif isinstance(node, nodes.Output):
-            # Text that is captured may yet be measured or trimmed, so nothing is added to it.
+            # A macro or block may yet measure or trim the text that it captures, so `:value` must not mark it.
             bare = (nodes.TemplateData, nodes.Call)
             node.nodes = [
-                _through(":text" if self._captured or isinstance(n, bare) else ":value", n) for n in node.nodes
+                _through_filter(":text" if self._captured or isinstance(n, bare) else ":value", n) for n in node.nodes
             ]
         elif isinstance(node, nodes.For):
-            node.iter = _through(":loop", node.iter)
+            node.iter = _through_filter(":loop", node.iter)
         elif isinstance(node, nodes.Concat):
-            return _through(":concat", nodes.List(node.nodes, lineno=node.lineno))
+            return _through_filter(":concat", nodes.List(node.nodes, lineno=node.lineno))
         elif isinstance(node, nodes.Compare):
             for holder in (node, *node.ops):
-                holder.expr = _through(":read", holder.expr)  # type: ignore[attr-defined]
+                holder.expr = _through_filter(":read", holder.expr)  # type: ignore[attr-defined]
         elif isinstance(node, nodes.Getitem):
             if isinstance(node.arg, nodes.Slice):
-                return _through(":made", node)
-            node.arg = _through(":read", node.arg)
+                return _through_filter(":made", node)
+            node.arg = _through_filter(":read", node.arg)
         elif isinstance(node, nodes.List | nodes.Dict) or (isinstance(node, nodes.Tuple) and node.ctx == "load"):
-            return _through(":made", node)
+            return _through_filter(":made", node)
         elif isinstance(node, (*_INCLUDES, nodes.Block)) and not isinstance(node, nodes.Extends):
-            return [nodes.ExprStmt(_through(":read", nodes.Const(0, lineno=node.lineno)), lineno=node.lineno), node]
+            return [
+                nodes.ExprStmt(_through_filter(":read", nodes.Const(0, lineno=node.lineno)), lineno=node.lineno),
+                node,
+            ]
         return node
 
 
-def _through(guard: str, node: Any) -> nodes.Filter:
+def _through_filter(guard: str, node: Any) -> nodes.Filter:
     if isinstance(node, nodes.TemplateData):
         node = nodes.Const(node.data, lineno=node.lineno)
     return nodes.Filter(node, guard, [], [], None, None, lineno=node.lineno)
 
 
-def _guards(markers: Markers) -> dict[str, Callable[..., Any]]:
-    """Filters whose names no template can spell."""
+def _budget_filters(markers: Markers) -> dict[str, Callable[..., Any]]:
+    """Returns the filters that charge the budget. Their names start with a colon, so no template can call them."""
 
     def read(value: Any) -> Any:
         size_of(value)
@@ -201,36 +215,36 @@ def _guards(markers: Markers) -> dict[str, Callable[..., Any]]:
         return value
 
     def text(value: Any) -> Any:
-        return made(value if isinstance(value, str) else str(read(value)))
+        return charge_value(value if isinstance(value, str) else str(read(value)))
 
     guards: dict[str, Callable[[Any], Any]] = {
         ":read": read,
-        ":made": made,
-        ":loop": counted,
+        ":made": charge_value,
+        ":loop": charge_items,
         ":text": text,
         ":value": lambda value: markers.verbatim(text(value)),
-        ":concat": lambda values: made("".join(map(str, read(values)))),
+        ":concat": lambda values: charge_value("".join(map(str, read(values)))),
     }
     return {name: pass_context(lambda _, value, guard=guard: guard(value)) for name, guard in guards.items()}
 
 
-def _parse(environment: Environment, text: str, part: Part, allowance: Allowance) -> nodes.Template:
-    allowance.take_text(text, part)
+def _parse(environment: Environment, text: str, part: Part, compile_budget: CompileBudget) -> nodes.Template:
+    compile_budget.add_text(text, part)
     in_tag = 0
     for line, kind, token in environment.lex(text):
         in_tag = 0 if kind in ("data", "comment") or kind.endswith("_begin") else in_tag + len(token)
         if kind != "whitespace":
-            allowance.take_token(in_tag, part, line)
+            compile_budget.add_token(in_tag, part, line)
     return environment.parse(text)
 
 
 def _without_secrets(message: str) -> str:
-    """Jinja's messages quote the template, and the keys that it looked up."""
+    """Hides the quoted parts of a Jinja message that may be secret, since it quotes the template and its keys."""
     return re.sub(r"""(['"])(.*?)\1""", lambda quoted: quoted[0] if is_showable(quoted[2]) else "'…'", message)
 
 
 @contextmanager
-def _located(part: Part) -> Iterator[None]:
+def _as_template_errors(part: Part) -> Iterator[None]:
     try:
         yield
     except TemplateSyntaxError as error:
@@ -238,7 +252,7 @@ def _located(part: Part) -> Iterator[None]:
         hint = "Correct the tag, or put text that has braces between {% raw %} and {% endraw %}."
         raise TemplateError(f"not valid Jinja: {cause[:1].lower()}{cause[1:]}", hint, part, error.lineno) from None
     except (RecursionError, MemoryError):
-        raise PastLimit(f"nesting {MAX_NESTING} deep", part) from None
+        raise TemplateLimitError(f"nesting {MAX_NESTING} deep", part) from None
     except (SyntaxError, ValueError):
         hint = "Nest fewer loops, keep break inside one, and shorten long numbers."
         raise TemplateError("Jinja cannot compile this template", hint, part) from None
@@ -251,6 +265,7 @@ def _defined_names(tree: nodes.Template) -> set[str]:
 
 
 def _tested_names(tree: nodes.Template) -> set[str]:
+    """Returns the variables that the template tests or gives a default, and so can do without."""
     waiting: list[Any] = [each.test for each in tree.find_all((nodes.If, nodes.CondExpr))]  # type: ignore[attr-defined]
     waiting += [each.node for each in tree.find_all(nodes.Filter) if each.name in ("d", "default")]
     waiting += [each.node for each in tree.find_all(nodes.Test) if each.name in ("defined", "undefined")]
@@ -263,7 +278,7 @@ def _tested_names(tree: nodes.Template) -> set[str]:
 
 
 def _cause(error: Exception) -> str:
-    """Python's own messages may quote a value, which may be private."""
+    """Describes a failed rendering without Python's own message, which may quote a private value."""
     if isinstance(error, SecurityError):
         return "the template uses an attribute or method that the sandbox forbids"
     if isinstance(error, UndefinedError) and len(str(error)) < 100:

@@ -1,4 +1,4 @@
-"""Jinja's sandbox, with a budget: every operation is a step, and none starts that could give too large a result."""
+"""Adds a budget to Jinja's sandbox: every operation is a step, and none starts that could give too large a result."""
 
 import re
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Sized, ValuesView
@@ -10,7 +10,7 @@ from jinja2.runtime import BlockReference, Context, LoopContext, Macro
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 from jinja2.utils import Cycler, Joiner, Namespace
 
-from catalogctl.templates.bounds import MAX_STEPS, Budget, PastLimit, check_size, size_of
+from catalogctl.templates.limits import MAX_STEPS, Budget, TemplateLimitError, check_size, size_of
 
 BUDGET: ContextVar[Budget] = ContextVar("budget")
 
@@ -33,10 +33,10 @@ _SLOW_FILTERS = {"striptags": 64 * 1024, "wordwrap": 64 * 1024, "title": 512 * 1
 _MAX_BITS = 4096
 _ITEM_SIZE = 16
 
-_STOCK = ImmutableSandboxedEnvironment()
+_PLAIN_SANDBOX = ImmutableSandboxedEnvironment()
 
 
-class Sandbox(ImmutableSandboxedEnvironment):
+class BudgetedSandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
     def __init__(self) -> None:
@@ -44,9 +44,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
         super().__init__(keep_trailing_newline=True, optimized=False, extensions=extensions, auto_reload=False)
         names = [*_FILTERS_OF_WHOLE_VALUES.split(), *_OF_ITEMS]
         self.filters = {name: _bounded_filter(name) for name in names}
-        self.filters |= {name: _STOCK.filters[name] for name in _FREE_FILTERS}
-        self.tests = {name: _bounded_test(name) for name in _STOCK.tests}
-        self.tests |= {name: _STOCK.tests[name] for name in _TESTS_OF_TYPE.split()}
+        self.filters |= {name: _PLAIN_SANDBOX.filters[name] for name in _FREE_FILTERS}
+        self.tests = {name: _bounded_test(name) for name in _PLAIN_SANDBOX.tests}
+        self.tests |= {name: _PLAIN_SANDBOX.tests[name] for name in _TESTS_OF_TYPE.split()}
         self.globals = {"range": _range, "dict": dict, "namespace": Namespace, "cycler": Cycler, "joiner": Joiner}
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
@@ -55,7 +55,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return super().is_safe_attribute(obj, attr, value)
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        """A key comes before a method that is out of bounds anyway, such as `update`."""
+        """Looks up `obj.attribute`, and prefers a key to a method that is forbidden anyway, such as `update`."""
         if type(obj) is dict and attribute in obj and attribute not in _SAFE_METHODS:
             return obj[attribute]
         return super().getattr(obj, attribute)
@@ -76,7 +76,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def call(self, context: Context, function: Any, /, *arguments: Any, **named: Any) -> Any:
         BUDGET.get().step()
         if isinstance(function, LoopContext):
-            arguments = tuple(map(counted, arguments))
+            arguments = tuple(map(charge_items, arguments))
         if isinstance(function, Macro | LoopContext | BlockReference | Undefined) or function is Namespace:
             return super().call(context, function, *arguments, **named)
         given = [*arguments, *(value for key, value in named.items() if key not in ("_loop_vars", "_block_vars"))]
@@ -84,34 +84,35 @@ class Sandbox(ImmutableSandboxedEnvironment):
         if isinstance(owner := getattr(function, "__self__", None), str | list | tuple):
             _check_growth(function.__name__, owner, given, method=True)
         result = super().call(context, function, *arguments, **named)
-        return result if isinstance(result, Cycler | Joiner | range) else made(result)
+        return result if isinstance(result, Cycler | Joiner | range) else charge_value(result)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         size = size_of(left) + size_of(right)
         if isinstance(left, int) and isinstance(right, int):
             bits = left.bit_length() * right if operator == "**" else left.bit_length() + right.bit_length()
             if bits > _MAX_BITS:
-                raise PastLimit(f"{_MAX_BITS} bits a number")
+                raise TemplateLimitError(f"{_MAX_BITS} bits a number")
         elif operator == "*":
             check_size(size * max([each for each in (left, right) if isinstance(each, int)], default=1))
         elif operator == "%" and isinstance(left, str):
             _check_growth("format", left, list(right) if isinstance(right, tuple) else [right])
-        return made(super().call_binop(context, operator, left, right))
+        return charge_value(super().call_binop(context, operator, left, right))
 
 
-def made(value: Any) -> Any:
-    """Charges for a new value. Lazy ones become lists, and markup plain text, which escapes nothing joined to it."""
+def charge_value(value: Any) -> Any:
+    """Charges the budget for a new value, and returns it. Iterators become lists, and markup becomes plain text."""
     if isinstance(value, str):
         value = str.__str__(value)
     elif isinstance(value, Iterator | ItemsView | KeysView | ValuesView):
-        value = [made(item) if isinstance(item, str) else item for item in counted(value)]
+        value = [charge_value(item) if isinstance(item, str) else item for item in charge_items(value)]
     elif isinstance(value, int) and value.bit_length() > _MAX_BITS:
-        raise PastLimit(f"{_MAX_BITS} bits a number")
-    BUDGET.get().make(size_of(value))
+        raise TemplateLimitError(f"{_MAX_BITS} bits a number")
+    BUDGET.get().add_characters(size_of(value))
     return value
 
 
-def counted(items: Iterable[Any]) -> Iterator[Any]:
+def charge_items(items: Iterable[Any]) -> Iterator[Any]:
+    """Yields the items, and charges the budget one step for each."""
     budget = BUDGET.get()
     for item in items:
         budget.step()
@@ -121,7 +122,7 @@ def counted(items: Iterable[Any]) -> Iterator[Any]:
 def _range(*arguments: int) -> range:
     numbers = range(*arguments)
     if numbers[MAX_STEPS:]:
-        raise PastLimit(f"{MAX_STEPS:,} steps a rendering")
+        raise TemplateLimitError(f"{MAX_STEPS:,} steps a rendering")
     return numbers
 
 
@@ -132,7 +133,7 @@ def _bounded_filter(name: str) -> Callable[..., Any]:
         given = [*arguments, *(named[key] for key in sorted(named, reverse=True))]  # `old` before `new`
         size_of([value, given])
         _check_growth(name, value, given)
-        return made(_STOCK.call_filter(name, value, arguments, named, context))
+        return charge_value(_PLAIN_SANDBOX.call_filter(name, value, arguments, named, context))
 
     return bounded
 
@@ -144,13 +145,13 @@ def _bounded_test(name: str) -> Callable[..., Any]:
         size_of([value, arguments])
         if name in ("odd", "even", "divisibleby") and isinstance(value, str):
             raise TypeError
-        return _STOCK.call_test(name, value, arguments, context=context)
+        return _PLAIN_SANDBOX.call_test(name, value, arguments, context=context)
 
     return bounded
 
 
 def _check_growth(name: str, value: Any, given: list[Any], method: bool = False) -> None:
-    """Refuses an operation by the most that it could give, before it runs."""
+    """Raises before a filter or method runs if its largest possible result would be past the limit."""
     number = max([abs(each) for each in given if isinstance(each, int)], default=0)
     extra = size_of(given) if name != "join" or not method else 0
     if name in _OF_ITEMS and not method:
@@ -169,7 +170,7 @@ def _check_growth(name: str, value: Any, given: list[Any], method: bool = False)
         return
     text = value if isinstance(value, str) else str(value)
     if len(text) > _SLOW_FILTERS.get(name, len(text)) and not method:
-        raise PastLimit(f"{_SLOW_FILTERS[name]:,} characters for the filter {name}")
+        raise TemplateLimitError(f"{_SLOW_FILTERS[name]:,} characters for the filter {name}")
     if name == "round":
         check_size(number * 4096)
     elif name in ("center", "ljust", "rjust", "zfill"):
@@ -192,7 +193,7 @@ def _check_growth(name: str, value: Any, given: list[Any], method: bool = False)
     elif name == "format":
         check_size(len(text) * 8)
         if re.search(r"%[-+ #.\d]*+\*|\{[^{}]*+:[^{}]*+\{", text):
-            raise PastLimit("fixed widths in a format")
+            raise TemplateLimitError("fixed widths in a format")
         specs = re.findall(r"[%)][-+ #]*+[\d.]++|\{[^{}]*+\}", text)
         padding = sum(int(digits[:12]) for spec in specs for digits in re.findall(r"[^\D0]\d*+", spec))
         check_size(padding + (text.count("%") + text.count("{")) * extra)

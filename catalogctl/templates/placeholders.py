@@ -1,4 +1,4 @@
-"""The placeholder rule of plain prompts: `{{ name }}` is a variable, and all other braces are text."""
+"""Finds the placeholders of a plain prompt: `{{ name }}` is a variable, and all other braces are text."""
 
 import re
 from collections.abc import Container, Iterator
@@ -20,7 +20,7 @@ def is_variable_name(name: str) -> bool:
 
 
 def find_placeholders(text: str, declared: Container[str] = ()) -> Iterator[Placeholder]:
-    """`${{ github.sha }}` is another language's syntax, so after `$` only a declared name counts: `${{ price }}`."""
+    """Yields the placeholders in `text`. After `$` only a declared name counts, as `${{ github.sha }}` is not ours."""
     for match in _BRACES.finditer(text):
         if is_variable_name(match[1]) and (match[1] in declared or not text.endswith("$", 0, match.start())):
             yield Placeholder(match[1], *match.span())

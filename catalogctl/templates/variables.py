@@ -1,4 +1,4 @@
-"""A prompt's variables: which must be given, their defaults and their types."""
+"""Checks a caller's values against a prompt's variables, and fills in defaults."""
 
 import json
 from collections.abc import Callable, Container, Mapping
@@ -25,7 +25,7 @@ class Variable:
         self.fits: Callable[[Any], bool] | None = self._validator.is_valid if self._validator else None
 
     def checked(self, value: Any) -> Any:
-        """The value to render: the caller's, the default, or ABSENT."""
+        """Returns the value to render: the caller's, the default, or ABSENT. It raises for a missing or unfit one."""
         if value is ABSENT:
             if self.required:
                 raise InvalidInput(f"the variable {shown(self.name)} is missing", hint="Give it a value.")
@@ -50,7 +50,10 @@ def is_required(name: str, schema: JsonSchema, optional: Container[str]) -> bool
 
 
 def variables_of(prompt: Prompt, used: Mapping[str, bool]) -> list[Variable]:
-    """Those declared, and those only used (each with whether it is needed), as in a draft that fails lint."""
+    """Returns the prompt's declared variables, and then those that it only uses, as a draft that fails lint may.
+
+    `used` says of each variable in the templates whether they need it.
+    """
     optional = set(prompt.optional)
     declared = [
         Variable(name, schema, is_required(name, schema, optional)) for name, schema in prompt.variables.items()
@@ -59,6 +62,7 @@ def variables_of(prompt: Prompt, used: Mapping[str, bool]) -> list[Variable]:
 
 
 def as_text(name: str, value: Any) -> str:
+    """Returns a value as a plain prompt prints it: text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
     try:

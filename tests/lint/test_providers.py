@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from catalogctl.lint.run import lint
-from catalogctl.request.providers.provider import Provider
+from catalogctl.request.providers.base import Provider
 from catalogctl.source.catalog import Catalog
 from tests.source.values import json_values, write
 

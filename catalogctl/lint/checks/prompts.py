@@ -15,8 +15,8 @@ from catalogctl.source.prompt_formats.header import RULE
 from catalogctl.source.prompt_formats.reading import Wish, error_in, reading_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
-from catalogctl.templates.bounds import MAX_TEMPLATE_CHARACTERS
-from catalogctl.templates.engine import Use
+from catalogctl.templates.engine import VariableUse
+from catalogctl.templates.limits import MAX_TEMPLATE_CHARACTERS
 from catalogctl.templates.placeholders import find_placeholders
 from catalogctl.templates.variables import Variable
 
@@ -161,7 +161,7 @@ def check_defaults(source: SourceFile) -> Iterator[Finding]:
             yield Finding.of("schema", error, reading_of(source).undeclared or "warning")
 
 
-def _uses(source: SourceFile) -> Iterator[Use]:
+def _uses(source: SourceFile) -> Iterator[VariableUse]:
     reading = reading_of(source)
     yield from reading.outline.uses.values()
     if reading.syntax != "plain":
@@ -170,4 +170,4 @@ def _uses(source: SourceFile) -> Iterator[Use]:
         line, position = 1, 0
         for name, start, _end in find_placeholders(text, reading.declared):
             line, position = line + text.count("\n", position, start), start
-            yield Use(name, index, line)
+            yield VariableUse(name, index, line)

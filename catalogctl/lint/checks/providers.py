@@ -10,8 +10,8 @@ from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.member import Member
 from catalogctl.request.providers import PROVIDERS, SELF_HOSTED, provider_named
-from catalogctl.request.providers.provider import OUT_OF_RANGE, OUTPUT, Objection, Provider
-from catalogctl.request.providers.settings import Function, Settings, tool_names
+from catalogctl.request.providers.base import OUT_OF_RANGE, OUTPUT, Objection, Provider
+from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration, tool_names
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
@@ -35,7 +35,7 @@ class _WrittenTools:
     """
 
     def __init__(self, toolset: SourceFile) -> None:
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, ToolDeclaration] = {}
         self.places: dict[str, KeyPath] = {}
         self.objections: dict[tuple[str, bool | None], dict[str, list[Objection]]] = {}
         for at, tool in toolset.document.select("tools", "*"):
@@ -43,7 +43,9 @@ class _WrittenTools:
                 target = toolset.targets.get((*at, "schema"))
                 schema = target.document.value if target else tool.get("parameters")
                 # Another check reports a schema that is not there.
-                self.functions[name] = Function(name, "", schema if isinstance(schema, dict) else {"type": "object"})
+                self.functions[name] = ToolDeclaration(
+                    name, "", schema if isinstance(schema, dict) else {"type": "object"}
+                )
                 self.places[name] = at
 
     def refused(self, provider: Provider, strict: bool | None) -> dict[str, list[Objection]]:
@@ -88,7 +90,7 @@ def check_sampling(serving: SourceFile) -> Iterator[Finding]:
         key = str(at[-1])
         # The file's schema reports whatever else is wrong with it.
         if not serving.problems and _no_provider_takes(key, value):
-            reason = PROVIDERS[SELF_HOSTED].against_value(key, value)
+            reason = PROVIDERS[SELF_HOSTED].reason_to_refuse(key, value)
             message = f"no provider takes {key} {shown(value)}; for {SELF_HOSTED}, {reason}"
             yield Finding.of(_RULE, serving.error(at, message, OUT_OF_RANGE))
 
@@ -117,7 +119,7 @@ def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
             if prompt is None or serving is None:
                 continue
             yield from _check_roles(prompt_file, prompt, provider)
-            settings = Settings.of(serving, output.schema if output else None, prompt, tools, self_hosted)
+            settings = RequestSettings.of(serving, output.schema if output else None, prompt, tools, self_hosted)
             for objection in provider.objections(settings):
                 place = _setting_place(objection.at, serving_file, prompt_file, owner, toolset)
                 if not _reported_elsewhere(objection, settings, place[0], functions):
@@ -194,10 +196,12 @@ def _check_roles(source: SourceFile, prompt: Prompt, provider: Provider) -> Iter
 
 
 def _no_provider_takes(key: str, value: float) -> bool:
-    return all(provider.against_value(key, value) for provider in PROVIDERS.values())
+    return all(provider.reason_to_refuse(key, value) for provider in PROVIDERS.values())
 
 
-def _reported_elsewhere(objection: Objection, settings: Settings, source: SourceFile, tools: dict[str, Any]) -> bool:
+def _reported_elsewhere(
+    objection: Objection, settings: RequestSettings, source: SourceFile, tools: dict[str, Any]
+) -> bool:
     """Returns whether `check_sampling` or `check_named_tools` already reports what the provider objects to."""
     match objection.at:
         case ("sampling", str(key)) if source.kind == "serving" and key in settings.sampling:

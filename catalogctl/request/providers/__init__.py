@@ -1,14 +1,17 @@
-"""Each provider's rules and request body. Lint and requests both read the rules from here."""
+"""Lists the providers, whose rules both lint and requests use.
+
+To add one, subclass `base.Provider` and list it here.
+"""
 
 from catalogctl.model.document import shown
 from catalogctl.model.errors import UsageError
 from catalogctl.model.validation import suggestion
 from catalogctl.request.providers.anthropic import Anthropic
+from catalogctl.request.providers.base import Provider
 from catalogctl.request.providers.bedrock import Bedrock
 from catalogctl.request.providers.gemini import Gemini
 from catalogctl.request.providers.openai import OpenAI
 from catalogctl.request.providers.openai_responses import OpenAIResponses
-from catalogctl.request.providers.provider import Provider
 from catalogctl.request.providers.vllm import Vllm
 
 PROVIDERS: dict[str, Provider] = {

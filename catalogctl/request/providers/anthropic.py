@@ -1,4 +1,4 @@
-"""Anthropic Messages, from API version 2026-10-21: `client.messages.create(**body)`."""
+"""Builds requests for Anthropic Messages, from API version 2026-10-21: `client.messages.create(**body)`."""
 
 import re
 from collections import Counter
@@ -6,75 +6,82 @@ from collections.abc import Iterator
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
-from catalogctl.request.providers import images, schemas
-from catalogctl.request.providers.messages import role_at, split_system
-from catalogctl.request.providers.provider import NOT_STRICT, OUTPUT, Body, Objection, Parameter, Provider
-from catalogctl.request.providers.schemas import Fault, SchemaRule
-from catalogctl.request.providers.settings import Settings
+from catalogctl.request.providers import images, schema_rules
+from catalogctl.request.providers.base import NOT_STRICT, OUTPUT, Body, Objection, Provider, SamplingParameter
+from catalogctl.request.providers.messages import provider_role, split_system
+from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule
+from catalogctl.request.providers.settings import RequestSettings
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _CHOICES = {"none": "none", "required": "any"}
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-# For all the enforced schemas of one request together.
-_BUDGET = {"strict tools": 20, "optional parameters": 24, "parameters with several types": 16}
+# These limits apply to all the enforced schemas of one request together.
+_COMPLEXITY_LIMITS = {"strict tools": 20, "optional parameters": 24, "parameters with several types": 16}
 
 
-def _argument_names(schema: JsonSchema) -> Iterator[Fault]:
-    for name in schemas.properties_of(schema):
+def _argument_names(schema: JsonSchema) -> Iterator[SchemaFault]:
+    for name in schema_rules.properties_of(schema):
         if not _ARGUMENT_NAME.fullmatch(name):
-            yield Fault(("properties", name), "cannot name an argument", "Use up to 64 letters, digits and '_.-'.")
+            yield SchemaFault(
+                ("properties", name), "cannot name an argument", "Use up to 64 letters, digits and '_.-'."
+            )
 
 
-def _short_minimums(root: JsonSchema) -> Iterator[Fault]:
-    for at, schema in schemas.walk(root):
+def _min_items_at_most_one(root: JsonSchema) -> Iterator[SchemaFault]:
+    for at, schema in schema_rules.walk(root):
         if schema.get("minItems", 0) not in (0, 1):
-            yield Fault((*at, "minItems"), "is above 1", "Lower it, and say the rest in the description.")
+            yield SchemaFault((*at, "minItems"), "is above 1", "Lower it, and say the rest in the description.")
 
 
 STRICT_RULES: tuple[SchemaRule, ...] = (
-    schemas.only(schemas.BASICS | {"const", "allOf", "pattern"}, schemas.FORMATS | {"uri"}),
-    schemas.closed_and_typed,
-    schemas.arrays_have_items,
-    schemas.no_recursion,
-    _short_minimums,
+    schema_rules.only_keywords(schema_rules.BASICS | {"const", "allOf", "pattern"}, schema_rules.FORMATS | {"uri"}),
+    schema_rules.closed_and_typed,
+    schema_rules.arrays_have_items,
+    schema_rules.no_recursion,
+    _min_items_at_most_one,
 )
 
 
-def _cost(root: JsonSchema | None, tools: int = 0) -> Counter[str]:
+def _complexity(root: JsonSchema | None, tools: int = 0) -> Counter[str]:
     optional = unions = 0
-    for _, schema in schemas.walk(root):
-        optional += len(schemas.optional_properties(schema))
-        unions += "anyOf" in schema or isinstance(schema.get("type"), list)
-    return Counter(dict(zip(_BUDGET, (tools, optional, unions), strict=True)))
+    for _, schema in schema_rules.walk(root):
+        optional += len(schema_rules.optional_properties(schema))
+        if "anyOf" in schema or isinstance(schema.get("type"), list):
+            unions += 1
+    return Counter(dict(zip(_COMPLEXITY_LIMITS, (tools, optional, unions), strict=True)))
 
 
-def _overspent(spent: Counter[str]) -> str | None:
-    return next((f"it takes at most {most} {what}" for what, most in _BUDGET.items() if spent[what] > most), None)
+def _exceeded_limit(spent: Counter[str]) -> str | None:
+    return next(
+        (f"it takes at most {most} {what}" for what, most in _COMPLEXITY_LIMITS.items() if spent[what] > most), None
+    )
 
 
 class Anthropic(Provider):
     name = "anthropic"
-    parameters = {"maxTokens": Parameter("max_tokens", 1)}
+    parameters = {"maxTokens": SamplingParameter("max_tokens", 1)}
     max_name_length = 128
-    tool_rules = (schemas.root_is_object, schemas.root_lacks("anyOf", "oneOf", "allOf"), _argument_names)
+    tool_rules = (schema_rules.root_is_object, schema_rules.not_at_root("anyOf", "oneOf", "allOf"), _argument_names)
     output_rules = strict_rules = STRICT_RULES
 
-    def objections(self, settings: Settings) -> Iterator[Objection]:
+    def objections(self, settings: RequestSettings) -> Iterator[Objection]:
         yield from super().objections(settings)
         if "maxTokens" not in settings.sampling:
             hint = "Set sampling.maxTokens in the bundle's serving config, or in its prompt."
             yield Objection(("sampling", "maxTokens"), "the request", "it needs maxTokens", hint)
-        spent = _cost(settings.output)
-        if reason := _overspent(spent):
+        spent = _complexity(settings.output)
+        if reason := _exceeded_limit(spent):
             yield Objection((OUTPUT,), "the output schema", reason, "Make the schema simpler.")
             return
-        for tool in settings.tools.values() if settings.strict else ():
-            spent += _cost(tool.parameters, tools=1)
-            if reason := _overspent(spent):
+        if not settings.strict:
+            return
+        for tool in settings.tools.values():
+            spent += _complexity(tool.parameters, tools=1)
+            if reason := _exceeded_limit(spent):
                 yield Objection(("strict",), "strict", f"{reason} a request", f"Use fewer.{NOT_STRICT}")
                 return
 
-    def fixed(self, settings: Settings) -> Body:
+    def fixed_body(self, settings: RequestSettings) -> Body:
         body, choice = self.sampling(settings, "stop_sequences"), settings.tool_choice
         if settings.output is not None:
             body["output_config"] = {"format": {"type": "json_schema", "schema": settings.output}}
@@ -95,7 +102,7 @@ class Anthropic(Provider):
         return {"system": blocks, "messages": rest, **fixed}
 
     def _message(self, message: Body) -> Body:
-        message = {**message, "role": role_at(self.name, message, _ROLES)}
+        message = {**message, "role": provider_role(self.name, message, _ROLES)}
         if images.has_images(message):
             message["content"] = images.converted(
                 self.name, message, lambda text: {"type": "text", "text": text}, self._image
@@ -108,13 +115,13 @@ class Anthropic(Provider):
         image = images.inline(self.name, url, images.COMMON_TYPES)
         return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.text}}
 
-    def _tools(self, settings: Settings) -> Iterator[Body]:
-        """Tools are strict in their order, as far as the request's budget goes."""
-        spent = _cost(settings.output)
+    def _tools(self, settings: RequestSettings) -> Iterator[Body]:
+        """Yields the tools. They are made strict in their order, as far as the request's limits allow."""
+        spent = _complexity(settings.output)
         for name, description, parameters in settings.tools.values():
             strict = self.is_strict(parameters, settings)
             if strict:
-                with_this = spent + _cost(parameters, tools=1)
-                strict = not _overspent(with_this)
+                with_this = spent + _complexity(parameters, tools=1)
+                strict = not _exceeded_limit(with_this)
                 spent = with_this if strict else spent
             yield {"name": name, "description": description, "input_schema": parameters, "strict": strict}

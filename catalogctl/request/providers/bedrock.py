@@ -1,4 +1,4 @@
-"""Amazon Bedrock Converse: `client.converse(**body)`."""
+"""Builds requests for Amazon Bedrock Converse: `client.converse(**body)`."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,9 +9,9 @@ from catalogctl.model.definitions import NamedTool
 from catalogctl.model.errors import InvalidInput
 from catalogctl.request.providers import images
 from catalogctl.request.providers.anthropic import STRICT_RULES
-from catalogctl.request.providers.messages import foreign, role_at, split_system
-from catalogctl.request.providers.provider import Body, Objection, Parameter, Provider
-from catalogctl.request.providers.settings import Function, Settings
+from catalogctl.request.providers.base import Body, Objection, Provider, SamplingParameter
+from catalogctl.request.providers.messages import provider_role, split_system, unsupported_message
+from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
 
 _ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 
@@ -20,21 +20,21 @@ class Bedrock(Provider):
     name = "bedrock"
     model_key = "modelId"
     parameters = {
-        "temperature": Parameter("temperature", 0, 1),
-        "topP": Parameter("topP", 0, 1),
-        "maxTokens": Parameter("maxTokens", 1),
+        "temperature": SamplingParameter("temperature", 0, 1),
+        "topP": SamplingParameter("topP", 0, 1),
+        "maxTokens": SamplingParameter("maxTokens", 1),
     }
     max_stops = 2_500
     # What can be enforced depends on the model. Anthropic's subset is the narrowest that is published.
     strict_rules = STRICT_RULES
     has_loose_output = False
 
-    def objections(self, settings: Settings) -> Iterator[Objection]:
+    def objections(self, settings: RequestSettings) -> Iterator[Objection]:
         yield from super().objections(settings)
         if settings.tools and settings.tool_choice == "none":
             yield Objection(("toolChoice",), "toolChoice", "it has no choice 'none'", "Leave the toolset out instead.")
 
-    def fixed(self, settings: Settings) -> Body:
+    def fixed_body(self, settings: RequestSettings) -> Body:
         body: Body = {}
         if sampling := self.sampling(settings, "stopSequences"):
             body["inferenceConfig"] = sampling
@@ -54,7 +54,7 @@ class Bedrock(Provider):
         body = {"messages": [self._message(message) for message in rest], **fixed}
         return {"system": [{"text": text} for text in system], **body} if system else body
 
-    def _tool(self, tool: Function, settings: Settings) -> Body:
+    def _tool(self, tool: ToolDeclaration, settings: RequestSettings) -> Body:
         described = {"description": tool.description} if tool.description else {}
         strict = self.is_strict(tool.parameters, settings)
         return {
@@ -64,15 +64,15 @@ class Bedrock(Provider):
     def _message(self, message: Any) -> Any:
         if not isinstance(message, dict):
             return message
-        role, content = role_at(self.name, message, _ROLES), message.get("content")
+        role, content = provider_role(self.name, message, _ROLES), message.get("content")
         if content is None or len(message) != 2:
-            raise foreign(self.name, "other keys than role and content")
+            raise unsupported_message(self.name, "other keys than role and content")
         if images.has_images(message):
             content = images.converted(self.name, message, lambda text: {"text": text}, self._image)
         return {"role": role, "content": [{"text": content}] if isinstance(content, str) else content}
 
     def _image(self, url: str) -> Body:
-        """boto3 would encode base64 text a second time, and a body has to stay JSON, which holds no bytes."""
+        """Refuses the image: boto3 would encode base64 text a second time, and a JSON body cannot hold bytes."""
         raise InvalidInput(
             f"an image in OpenAI's chat format cannot be converted for {self.name}",
             hint="Send it in the conversation, as a Converse image block.",

@@ -1,13 +1,13 @@
-"""Gemini: the body of `POST models/MODEL:generateContent`."""
+"""Builds requests for Gemini: the body of `POST models/MODEL:generateContent`."""
 
 import re
 from typing import Any
 
 from catalogctl.model.definitions import NamedTool
-from catalogctl.request.providers import images, schemas
-from catalogctl.request.providers.messages import foreign, is_plain, role_at, split_system
-from catalogctl.request.providers.provider import Body, Parameter, Provider
-from catalogctl.request.providers.settings import Settings
+from catalogctl.request.providers import images, schema_rules
+from catalogctl.request.providers.base import Body, Provider, SamplingParameter
+from catalogctl.request.providers.messages import is_plain, provider_role, split_system, unsupported_message
+from catalogctl.request.providers.settings import RequestSettings
 
 _ROLES = {"user": "user", "assistant": "model", "model": "model"}
 _MODES = {"none": "NONE", "required": "ANY"}
@@ -19,23 +19,25 @@ class Gemini(Provider):
     name = "gemini"
     model_key = None
     parameters = {
-        "temperature": Parameter("temperature", 0, 2),
-        "topP": Parameter("topP", 0, 1),
-        "topK": Parameter("topK", 1, _INT32 - 1),
-        "maxTokens": Parameter("maxOutputTokens", 1, _INT32 - 1),
-        "seed": Parameter("seed", -_INT32, _INT32 - 1),
-        "presencePenalty": Parameter("presencePenalty", -2, 2),
-        "frequencyPenalty": Parameter("frequencyPenalty", -2, 2),
+        "temperature": SamplingParameter("temperature", 0, 2),
+        "topP": SamplingParameter("topP", 0, 1),
+        "topK": SamplingParameter("topK", 1, _INT32 - 1),
+        "maxTokens": SamplingParameter("maxOutputTokens", 1, _INT32 - 1),
+        "seed": SamplingParameter("seed", -_INT32, _INT32 - 1),
+        "presencePenalty": SamplingParameter("presencePenalty", -2, 2),
+        "frequencyPenalty": SamplingParameter("frequencyPenalty", -2, 2),
     }
     max_stops = 5
     max_tools = 512
     max_name_length = 128
     not_in_names = re.compile(r"^[0-9.:-]|[^A-Za-z0-9_.:-]")
-    tool_rules = (schemas.root_is_object, schemas.arrays_have_items)
-    strict_rules = (schemas.only(schemas.BASICS | {"oneOf", "prefixItems", "maxItems", "minimum", "maximum"}),)
+    tool_rules = (schema_rules.root_is_object, schema_rules.arrays_have_items)
+    strict_rules = (
+        schema_rules.only_keywords(schema_rules.BASICS | {"oneOf", "prefixItems", "maxItems", "minimum", "maximum"}),
+    )
     has_loose_output = has_strict_tools = False
 
-    def fixed(self, settings: Settings) -> Body:
+    def fixed_body(self, settings: RequestSettings) -> Body:
         config, choice = self.sampling(settings, "stopSequences"), settings.tool_choice
         if settings.output is not None:
             config |= {"responseMimeType": "application/json", "responseJsonSchema": settings.output}
@@ -59,12 +61,12 @@ class Gemini(Provider):
 
     def _content(self, message: Any) -> Any:
         if is_plain(message):
-            return {"role": role_at(self.name, message, _ROLES), "parts": [{"text": message["content"]}]}
+            return {"role": provider_role(self.name, message, _ROLES), "parts": [{"text": message["content"]}]}
         if images.has_images(message) and len(message) == 2:
             parts = images.converted(self.name, message, lambda text: {"text": text}, self._image)
             return {"role": "user", "parts": parts}
         if isinstance(message, dict) and "parts" not in message:
-            raise foreign(self.name, "no parts")
+            raise unsupported_message(self.name, "no parts")
         return message
 
     def _image(self, url: str) -> Body:

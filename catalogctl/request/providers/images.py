@@ -1,4 +1,4 @@
-"""Images. A prompt renders them as parts in OpenAI's chat format, which other providers convert or refuse."""
+"""Converts the images of a message, which prompts render in OpenAI's chat format, for the other providers."""
 
 import base64
 import re
@@ -6,14 +6,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
-from catalogctl.request.providers.provider import Body
+from catalogctl.request.providers.base import Body
 
 COMMON_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,=]+=[^;,]*)*;base64,", re.IGNORECASE)
 _AS_DATA = "Give the image as data:image/png;base64,… or the like."
 
 
-class Inline(NamedTuple):
+class InlineImage(NamedTuple):
     media_type: str
     data: bytes
 
@@ -35,7 +35,7 @@ def check_images(provider: str, message: Any) -> None:
 
 
 def converted(provider: str, message: Any, text: Callable[[str], Body], image: Callable[[str], Body]) -> list[Body]:
-    """The parts of a message that has images, with each text and each image's URL in the provider's form."""
+    """Returns the parts of a message that has images, with each text and each image's URL in the provider's form."""
     check_images(provider, message)
     parts = []
     for part in message["content"]:
@@ -52,14 +52,14 @@ def converted(provider: str, message: Any, text: Callable[[str], Body], image: C
     return parts
 
 
-def inline(provider: str, url: str, media_types: tuple[str, ...]) -> Inline:
-    """No error shows the URL, which may be signed."""
+def inline(provider: str, url: str, media_types: tuple[str, ...]) -> InlineImage:
+    """Decodes a `data:` URL. No error shows the URL, which may be signed."""
     if not (header := _DATA_URL.match(url)):
         raise InvalidInput(f"the image's URL cannot be converted for {provider}, and nothing is fetched", hint=_AS_DATA)
     if (media_type := header[1].lower()) not in media_types:
         raise InvalidInput(f"{provider} would refuse the image's type", hint=f"Use one of {', '.join(media_types)}.")
     try:
-        return Inline(media_type, base64.b64decode(url[header.end() :], validate=True))
+        return InlineImage(media_type, base64.b64decode(url[header.end() :], validate=True))
     except ValueError:
         raise InvalidInput("the image's data is not valid base64", hint=_AS_DATA) from None
 

@@ -1,27 +1,27 @@
-"""OpenAI Responses: `client.responses.create(**body)`."""
+"""Builds requests for OpenAI Responses: `client.responses.create(**body)`."""
 
 import math
 from typing import Any
 
 from catalogctl.model.definitions import NamedTool
 from catalogctl.request.providers import images
+from catalogctl.request.providers.base import Body, SamplingParameter
 from catalogctl.request.providers.messages import split_system
 from catalogctl.request.providers.openai import OpenAI
-from catalogctl.request.providers.provider import Body, Parameter
-from catalogctl.request.providers.settings import Settings
+from catalogctl.request.providers.settings import RequestSettings
 
 
 class OpenAIResponses(OpenAI):
     name = "openai-responses"
     parameters = {
-        "temperature": Parameter("temperature", 0, 2),
-        "topP": Parameter("top_p", 0, 1),
-        "maxTokens": Parameter("max_output_tokens", 16),
+        "temperature": SamplingParameter("temperature", 0, 2),
+        "topP": SamplingParameter("top_p", 0, 1),
+        "maxTokens": SamplingParameter("max_output_tokens", 16),
     }
     max_stops = 0
     max_tools = math.inf
 
-    def fixed(self, settings: Settings) -> Body:
+    def fixed_body(self, settings: RequestSettings) -> Body:
         body, choice = self.sampling(settings, "stop"), settings.tool_choice
         if settings.output is not None:
             body["text"] = {"format": {"type": "json_schema", **self.output(settings.output, settings)}}

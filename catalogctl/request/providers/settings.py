@@ -1,4 +1,4 @@
-"""What a request asks for besides its messages, in no provider's terms."""
+"""Gathers what a request asks for besides its messages, in terms that belong to no provider."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,8 +10,8 @@ import msgspec
 from catalogctl.model.definitions import Agent, JsonSchema, NamedTool, Prompt, Sampling, Serving, Skill
 
 
-class Function(NamedTuple):
-    """All that a model learns of a tool."""
+class ToolDeclaration(NamedTuple):
+    """All that a model is told about a tool."""
 
     name: str
     description: str
@@ -19,13 +19,13 @@ class Function(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Settings:
-    # By their keys in a serving config.
+class RequestSettings:
+    # The sampling settings go by their keys in a serving config.
     sampling: Mapping[str, float]
     stop: tuple[str, ...]
     output: JsonSchema | None
     output_name: str
-    tools: Mapping[str, Function]
+    tools: Mapping[str, ToolDeclaration]
     tool_choice: str | NamedTool
     strict: bool | None
     # Keys that configure an engine, in a bundle that has no weights for one to load.
@@ -37,10 +37,10 @@ class Settings:
         serving: Serving,
         structured_output: JsonSchema | None,
         prompt: Prompt,
-        tools: Mapping[str, Function],
+        tools: Mapping[str, ToolDeclaration],
         self_hosted: bool,
-    ) -> "Settings":
-        """The prompt's own settings count where the serving config has none."""
+    ) -> "RequestSettings":
+        """Returns the serving config's settings, with the prompt's own where the config has none."""
         link = serving.structured_output
         engine = {"chatTemplate": serving.chat_template, "engine": serving.engine}
         return cls(
@@ -60,4 +60,5 @@ def sampling_of(sampling: Sampling | None) -> dict[str, float]:
 
 
 def tool_names(agent: Agent, skills: Iterable[Skill]) -> set[str]:
+    """Returns the names of the tools that an agent has, directly or through its skills."""
     return {*agent.tools, *(name for skill in skills for name in skill.tools)}

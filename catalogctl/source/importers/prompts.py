@@ -17,8 +17,8 @@ from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable,
 from catalogctl.source.importers.tool_lists import find_tools, holds_tools
 from catalogctl.source.importers.toolsets import FoundTool
 from catalogctl.templates.engine import compile_templates
-from catalogctl.templates.markers import Markers
 from catalogctl.templates.placeholders import find_placeholders, is_variable_name
+from catalogctl.templates.role_markers import Markers
 
 _ROLES = {"human": "user", "ai": "assistant", "model": "assistant"}
 _KEPT_ROLES = ("system", "developer", "user", "assistant")

@@ -11,7 +11,7 @@ from catalogctl.source.prompt_formats.reading import reading_of
 from catalogctl.source.prompt_formats.templates import located, read_templates
 from catalogctl.source.prompts import declared_variables, parse_messages, parse_text_prompt
 from catalogctl.source.source_file import SourceFile
-from catalogctl.templates.bounds import TemplateError
+from catalogctl.templates.limits import TemplateError
 from catalogctl.templates.placeholders import is_variable_name
 
 # Keys by which other tools' front matter sets up a request.

@@ -14,7 +14,7 @@ from catalogctl.source.prompt_formats.reading import Wish, error_in
 from catalogctl.source.prompt_formats.templates import read_if_there, read_templates
 from catalogctl.source.prompts import parse_text_prompt, trim_start
 from catalogctl.source.source_file import Problem, SourceFile
-from catalogctl.templates.markers import role_attributes
+from catalogctl.templates.role_markers import role_attributes
 
 _BLANK_LINES = re.compile(r"(?:[ \t]*+\n)*+")
 _FILE = re.compile(r"\$\{file:(.+)\}", re.IGNORECASE)

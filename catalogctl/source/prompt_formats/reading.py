@@ -7,8 +7,8 @@ from weakref import WeakKeyDictionary
 from catalogctl.model.document import KeyPath
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.source_file import SourceFile
-from catalogctl.templates.bounds import Part
 from catalogctl.templates.engine import Outline
+from catalogctl.templates.limits import Part
 
 
 class Wish(NamedTuple):

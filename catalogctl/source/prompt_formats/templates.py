@@ -8,9 +8,9 @@ from catalogctl.model.document import decode_text
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.prompt_formats.reading import error_in, reading_of
 from catalogctl.source.source_file import Problem, SourceFile
-from catalogctl.templates.bounds import Budget, PastLimit, TemplateError
-from catalogctl.templates.engine import Engine, compile_templates
-from catalogctl.templates.markers import Markers
+from catalogctl.templates.engine import TemplateEngine, compile_templates
+from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError
+from catalogctl.templates.role_markers import Markers
 
 _FOLDER = "prompts"
 _FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
@@ -39,7 +39,7 @@ def located(source: SourceFile, error: TemplateError) -> InvalidInput:
     return error_in(source, error.part, error.line or 1, error.message, error.hint)
 
 
-def _try_out(engine: Engine, count: int) -> None:
+def _try_out(engine: TemplateEngine, count: int) -> None:
     """Made-up values cause all sorts of errors, so only a limit counts."""
     names = engine.outline.uses
     trials = [dict.fromkeys(names, sample) for sample in ("x", 1, ["x"])] if names else []
@@ -48,7 +48,7 @@ def _try_out(engine: Engine, count: int) -> None:
         for index in range(count):
             try:
                 engine.render(index, values, budget)
-            except PastLimit as error:
+            except TemplateLimitError as error:
                 error.part = index
                 raise
             except TemplateError:

@@ -1,4 +1,4 @@
-"""What all providers share: rules as data, the objections that follow from them, and the choice of `strict`."""
+"""Defines the base class of providers: their limits as data, and the objections that follow from them."""
 
 import math
 import re
@@ -9,8 +9,8 @@ from typing import Any, ClassVar, NamedTuple
 from catalogctl.model.definitions import JsonSchema, NamedTool
 from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.validation import key_name
-from catalogctl.request.providers.schemas import Fault, SchemaRule, root_is_object
-from catalogctl.request.providers.settings import Function, Settings
+from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule, root_is_object
+from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
 
 Body = dict[str, Any]
 
@@ -20,7 +20,9 @@ NOT_STRICT = " Or take strict: true out of the serving config."
 
 
 class Objection(NamedTuple):
-    # The key path in a tool, or in a serving config's spec. It goes on into a schema.
+    """A reason why a provider would refuse a request."""
+
+    # The key path in a tool or in a serving config's spec. It may continue into the schema that is there.
     at: KeyPath
     subject: str
     reason: str
@@ -30,7 +32,7 @@ class Objection(NamedTuple):
         return f"{providers} would refuse {self.subject}: {self.reason}"
 
 
-class Parameter(NamedTuple):
+class SamplingParameter(NamedTuple):
     """A sampling setting as a provider names it, with the values that it takes."""
 
     key: str
@@ -40,31 +42,32 @@ class Parameter(NamedTuple):
 
 class Provider(ABC):
     name: ClassVar[str]
-    # None where the model is named in the URL.
+    # The key of the model's name in the body, or None if the model is named in the URL.
     model_key: ClassVar[str | None] = "model"
-    parameters: ClassVar[Mapping[str, Parameter]]
+    parameters: ClassVar[Mapping[str, SamplingParameter]]
     max_stops: ClassVar[float] = math.inf
     max_tools: ClassVar[float] = math.inf
     max_name_length: ClassVar[float] = 64
     not_in_names: ClassVar[re.Pattern[str] | None] = re.compile(r"[^A-Za-z0-9_-]")
-    # What every tool's schema must meet; what every output schema must; and what either must, to be enforced.
+    # The rules for every tool's schema, for every output schema, and for either if the provider is to enforce it.
     tool_rules: ClassVar[tuple[SchemaRule, ...]] = (root_is_object,)
     output_rules: ClassVar[tuple[SchemaRule, ...]] = ()
     strict_rules: ClassVar[tuple[SchemaRule, ...]] = ()
     # Whether a request can say that its output schema is not enforced.
     has_loose_output: ClassVar[bool] = True
     has_strict_tools: ClassVar[bool] = True
+    # Whether the provider is a serving engine that the bundle's chat template and engine settings configure.
     runs_engine: ClassVar[bool] = False
 
     @abstractmethod
-    def fixed(self, settings: Settings) -> Body:
-        """The part of the body that all requests share, for settings that meet no objection."""
+    def fixed_body(self, settings: RequestSettings) -> Body:
+        """Returns the part of the body that all requests share. The settings must have met no objection."""
 
     @abstractmethod
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
-        """The body without its model. Both arguments are this call's own."""
+        """Returns the whole body but for its model. It may change or keep both arguments."""
 
-    def tool_objections(self, tool: Function, strict: bool | None) -> Iterator[Objection]:
+    def tool_objections(self, tool: ToolDeclaration, strict: bool | None) -> Iterator[Objection]:
         subject = f"the tool {shown(tool.name)}"
         hint = "Every provider takes up to 64 letters, digits, '_' and '-', starting with a letter."
         if self.not_in_names and (match := self.not_in_names.search(tool.name)):
@@ -74,26 +77,31 @@ class Provider(ABC):
         enforced = self.strict_rules if strict and self.has_strict_tools else ()
         yield from _schema_objections("parameters", subject, tool.parameters, self.tool_rules, enforced, NOT_STRICT)
 
-    def objections(self, settings: Settings) -> Iterator[Objection]:
-        """All but those to single tools."""
+    def objections(self, settings: RequestSettings) -> Iterator[Objection]:
+        """Yields the objections to the settings. `tool_objections` gives those to each tool."""
         for key, value in settings.sampling.items():
-            if reason := self.against_value(key, value):
+            if reason := self.reason_to_refuse(key, value):
                 hint = OUT_OF_RANGE if key in self.parameters else "Remove it, or use a provider that has it."
                 yield Objection(("sampling", key), f"{key} {shown(value)}", reason, hint)
         if len(settings.stop) > self.max_stops:
             reason = f"it takes at most {self.max_stops} sequences" if self.max_stops else "it has no such setting"
             yield Objection(("stop",), "stop", reason, "Remove what it cannot take.")
-        for key in () if self.runs_engine else settings.needing_engine:
-            yield Objection((key,), key, "only a self-hosted model has that", "Remove it, or give the bundle weights.")
+        if not self.runs_engine:
+            for key in settings.needing_engine:
+                hint = "Remove it, or give the bundle weights."
+                yield Objection((key,), key, "only a self-hosted model has that", hint)
         if settings.output is not None:
             wanted = settings.strict if self.has_loose_output else settings.strict is not False
-            way_out = NOT_STRICT if self.has_loose_output else " Or set strict: false in the serving config."
+            alternative_hint = NOT_STRICT if self.has_loose_output else " Or set strict: false in the serving config."
             enforced = self.strict_rules if wanted else ()
             subject = "the output schema"
-            yield from _schema_objections(OUTPUT, subject, settings.output, self.output_rules, enforced, way_out)
+            yield from _schema_objections(
+                OUTPUT, subject, settings.output, self.output_rules, enforced, alternative_hint
+            )
         yield from self._toolset_objections(settings)
 
-    def against_value(self, key: str, value: float) -> str | None:
+    def reason_to_refuse(self, key: str, value: float) -> str | None:
+        """Returns why the provider would refuse this value of a sampling setting, or None."""
         if key not in self.parameters:
             return "it has no such setting"
         _, least, most = self.parameters[key]
@@ -101,14 +109,15 @@ class Provider(ABC):
             return None
         return f"it takes at least {least}" if value < least else f"it takes at most {most}"
 
-    def sampling(self, settings: Settings, stop_key: str) -> Body:
+    def sampling(self, settings: RequestSettings, stop_key: str) -> Body:
         body: Body = {self.parameters[key].key: value for key, value in settings.sampling.items()}
         return body | ({stop_key: settings.stop} if settings.stop else {})
 
-    def is_strict(self, schema: JsonSchema, settings: Settings) -> bool:
+    def is_strict(self, schema: JsonSchema, settings: RequestSettings) -> bool:
+        """Returns whether to ask the provider to enforce `schema`: as the serving config says, or else if it can."""
         return not any(_faults(schema, self.strict_rules)) if settings.strict is None else settings.strict
 
-    def _toolset_objections(self, settings: Settings) -> Iterator[Objection]:
+    def _toolset_objections(self, settings: RequestSettings) -> Iterator[Objection]:
         tools, choice = settings.tools, settings.tool_choice
         if len(tools) > self.max_tools:
             reason = f"it takes at most {self.max_tools} a request"
@@ -122,7 +131,7 @@ class Provider(ABC):
             yield Objection(("toolChoice",), "toolChoice", reason, "Name a tool that the bundle and each agent have.")
 
 
-def _faults(schema: JsonSchema, rules: Iterable[SchemaRule]) -> Iterator[Fault]:
+def _faults(schema: JsonSchema, rules: Iterable[SchemaRule]) -> Iterator[SchemaFault]:
     return (fault for rule in rules for fault in rule(schema))
 
 
@@ -132,10 +141,10 @@ def _schema_objections(
     schema: JsonSchema,
     rules: tuple[SchemaRule, ...],
     enforced: tuple[SchemaRule, ...],
-    way_out: str,
+    alternative_hint: str,
 ) -> Iterator[Objection]:
     faults = dict.fromkeys(_faults(schema, rules), "")
     for fault in _faults(schema, enforced):
-        faults.setdefault(fault, way_out)
-    for (at, what, hint), other_way in faults.items():
-        yield Objection((key, *at), subject, f"{key_name(at) if at else 'its root'} {what}", hint + other_way)
+        faults.setdefault(fault, alternative_hint)
+    for (at, what, hint), extra_hint in faults.items():
+        yield Objection((key, *at), subject, f"{key_name(at) if at else 'its root'} {what}", hint + extra_hint)

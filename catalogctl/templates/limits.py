@@ -1,4 +1,4 @@
-"""The limits of Jinja and Handlebars templates, when they are compiled and when they run."""
+"""Sets and enforces the limits of Jinja and Handlebars templates, when they are compiled and when they run."""
 
 from time import thread_time
 
@@ -27,36 +27,40 @@ class TemplateError(InvalidInput):
         self.part = part
 
 
-class PastLimit(TemplateError):
+class TemplateLimitError(TemplateError):
     def __init__(self, limit: str, part: Part = 0, line: int = 1) -> None:
         hint = "Make it simpler, or work the value out in code and pass it as a variable."
         super().__init__(f"the template is past the limit of {limit}", hint, part, line)
 
 
-class Allowance:
-    """What is left for compiling one prompt with all its partials."""
+class CompileBudget:
+    """Counts the characters, tokens and partials of one prompt while it is compiled, and raises past a limit."""
 
     def __init__(self) -> None:
         self._characters = self._tokens = self._partials = 0
 
-    def take_text(self, text: str, part: Part) -> None:
+    def add_text(self, text: str, part: Part) -> None:
         self._characters += len(text)
-        self._partials += isinstance(part, str)
+        if isinstance(part, str):
+            self._partials += 1
         if self._characters > MAX_TEMPLATE_CHARACTERS:
-            raise PastLimit(f"{MAX_TEMPLATE_CHARACTERS:,} characters with its includes", part)
+            raise TemplateLimitError(f"{MAX_TEMPLATE_CHARACTERS:,} characters with its includes", part)
         if self._partials > MAX_PARTIALS:
-            raise PastLimit(f"{MAX_PARTIALS} includes", part)
+            raise TemplateLimitError(f"{MAX_PARTIALS} includes", part)
 
-    def take_token(self, tag_characters: int, part: Part, line: int) -> None:
+    def add_token(self, tag_characters: int, part: Part, line: int) -> None:
         self._tokens += 1
         if tag_characters > MAX_TAG_CHARACTERS:
-            raise PastLimit(f"{MAX_TAG_CHARACTERS:,} characters a tag", part, line)
+            raise TemplateLimitError(f"{MAX_TAG_CHARACTERS:,} characters a tag", part, line)
         if self._tokens > MAX_TOKENS:
-            raise PastLimit(f"{MAX_TOKENS:,} tokens", part, line)
+            raise TemplateLimitError(f"{MAX_TOKENS:,} tokens", part, line)
 
 
 class Budget:
-    """What is left for one rendering. Time is this thread's processor time, so a busy host does not spend it."""
+    """Counts the steps, characters and time of one rendering, and raises past a limit.
+
+    Time is this thread's processor time, so a busy host does not use it up.
+    """
 
     __slots__ = ("_characters", "_deadline", "_steps")
 
@@ -67,25 +71,28 @@ class Budget:
     def step(self) -> None:
         self._steps += 1
         if self._steps > MAX_STEPS:
-            raise PastLimit(f"{MAX_STEPS:,} steps a rendering")
-        if not self._steps % 4 and thread_time() > self._deadline:
-            raise PastLimit(f"{MAX_SECONDS} s a rendering")
+            raise TemplateLimitError(f"{MAX_STEPS:,} steps a rendering")
+        if self._steps % 4 == 0 and thread_time() > self._deadline:
+            raise TemplateLimitError(f"{MAX_SECONDS} s a rendering")
 
-    def make(self, characters: int) -> None:
+    def add_characters(self, characters: int) -> None:
         check_size(characters)
         self._characters += characters
         if self._characters > MAX_MADE_CHARACTERS:
-            raise PastLimit(f"{MAX_MADE_CHARACTERS:,} characters a rendering")
+            raise TemplateLimitError(f"{MAX_MADE_CHARACTERS:,} characters a rendering")
         self.step()
 
 
 def check_size(characters: int) -> None:
     if characters > MAX_VALUE_CHARACTERS:
-        raise PastLimit(f"{MAX_VALUE_CHARACTERS:,} characters a value")
+        raise TemplateLimitError(f"{MAX_VALUE_CHARACTERS:,} characters a value")
 
 
 def size_of(value: object) -> int:
-    """Roughly the characters of `value` as indented text. A shared item counts each time, as it would when printed."""
+    """Returns roughly the length of `value` as indented text, and raises if it is too large or is not plain data.
+
+    A shared item counts each time, as it would when printed.
+    """
     if isinstance(value, str):
         return len(value)
     total, level, overhead = 0, [value], 8

@@ -1,4 +1,4 @@
-"""The subsets of JSON Schema that providers take. Lint passes schemas that are not valid, so no shape is assumed."""
+"""Defines rules for the subsets of JSON Schema that providers accept. A schema given to them may be invalid."""
 
 from collections.abc import Callable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
@@ -8,14 +8,14 @@ from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import KeyPath, children, shown
 
 
-class Fault(NamedTuple):
+class SchemaFault(NamedTuple):
     at: KeyPath
-    # Completes a sentence whose subject is the place.
+    # This completes a sentence whose subject is the place, such as "is optional".
     what: str
     hint: str
 
 
-SchemaRule = Callable[[JsonSchema], Iterable[Fault]]
+SchemaRule = Callable[[JsonSchema], Iterable[SchemaFault]]
 
 
 def words(text: str) -> frozenset[str]:
@@ -41,7 +41,7 @@ FORMATS = words("date-time time date duration email hostname ipv4 ipv6 uuid")
 
 
 def walk(schema: Any, at: KeyPath = ()) -> Iterator[tuple[KeyPath, JsonSchema]]:
-    """Only what a known keyword makes a schema: an extension's value may look like one and binds nobody."""
+    """Yields each schema in `schema` with its path. It follows only known keywords, as an extension binds nobody."""
     if isinstance(schema, dict):
         yield at, schema
         for keyword, value in schema.items():
@@ -67,48 +67,54 @@ def optional_properties(schema: JsonSchema) -> list[str]:
     return [name for name in properties_of(schema) if name not in required]
 
 
-def root_is_object(schema: JsonSchema) -> Iterator[Fault]:
+def root_is_object(schema: JsonSchema) -> Iterator[SchemaFault]:
     if schema.get("type") != "object":
-        yield Fault(("type",), "is not 'object'", "Give the schema type: object, with the values as its properties.")
+        yield SchemaFault(
+            ("type",), "is not 'object'", "Give the schema type: object, with the values as its properties."
+        )
 
 
-def root_lacks(*keywords: str) -> SchemaRule:
+def not_at_root(*keywords: str) -> SchemaRule:
     hint = "Move it into a property, or list the properties of all alternatives."
-    return lambda schema: (Fault((each,), "is at the top of the schema", hint) for each in keywords if each in schema)
+    return lambda schema: (
+        SchemaFault((each,), "is at the top of the schema", hint) for each in keywords if each in schema
+    )
 
 
-def arrays_have_items(root: JsonSchema) -> Iterator[Fault]:
+def arrays_have_items(root: JsonSchema) -> Iterator[SchemaFault]:
     for at, schema in walk(root):
         if has_type(schema, "array") and "items" not in schema:
-            yield Fault(at, "is an array without items", "Say what it holds, such as items: {type: string}.")
+            yield SchemaFault(at, "is an array without items", "Say what it holds, such as items: {type: string}.")
 
 
-def only(keywords: frozenset[str], formats: frozenset[str] | None = None) -> SchemaRule:
+def only_keywords(keywords: frozenset[str], formats: frozenset[str] | None = None) -> SchemaRule:
+    """Returns a rule that allows only these constraints and, if any are given, only these formats."""
     refused = _CONSTRAINTS - keywords
 
-    def rule(root: JsonSchema) -> Iterator[Fault]:
+    def rule(root: JsonSchema) -> Iterator[SchemaFault]:
         for at, schema in walk(root):
-            yield from (Fault((*at, each), "cannot be enforced", _REMOVE) for each in schema if each in refused)
+            yield from (SchemaFault((*at, each), "cannot be enforced", _REMOVE) for each in schema if each in refused)
             if formats and isinstance(format := schema.get("format"), str) and format not in formats:
-                yield Fault((*at, "format"), f"is {shown(format)}, which cannot be enforced", _REMOVE)
+                yield SchemaFault((*at, "format"), f"is {shown(format)}, which cannot be enforced", _REMOVE)
 
     return rule
 
 
-def closed_and_typed(root: JsonSchema) -> Iterator[Fault]:
-    """What a grammar needs: a type for each value, and a name for each key."""
+def closed_and_typed(root: JsonSchema) -> Iterator[SchemaFault]:
+    """Requires what constrained decoding needs: a type for each value, and a name for each key."""
     for at, schema in walk(root):
         untyped = [at] if _TYPING.isdisjoint(schema) else []
         untyped += [(*at, "properties", name) for name, each in properties_of(schema).items() if type(each) is bool]
-        untyped += [(*at, "items")] if isinstance(schema.get("items"), bool | list) else []
-        yield from (Fault(place, "has no type", "Give it one.") for place in untyped)
+        if isinstance(schema.get("items"), bool | list):
+            untyped.append((*at, "items"))
+        yield from (SchemaFault(place, "has no type", "Give it one.") for place in untyped)
         if (has_type(schema, "object") or "properties" in schema) and schema.get("additionalProperties") is not False:
-            yield Fault(at, "allows other properties", "Set additionalProperties: false.")
+            yield SchemaFault(at, "allows other properties", "Set additionalProperties: false.")
         if "$ref" in schema and _definition_named(schema["$ref"]) is None:
-            yield Fault((*at, "$ref"), "names no definition", "Move its target to $defs, and write #/$defs/NAME.")
+            yield SchemaFault((*at, "$ref"), "names no definition", "Move its target to $defs, and write #/$defs/NAME.")
 
 
-def no_recursion(root: JsonSchema) -> Iterator[Fault]:
+def no_recursion(root: JsonSchema) -> Iterator[SchemaFault]:
     uses: dict[KeyPath, dict[KeyPath, KeyPath]] = {}
     for at, schema in walk(root):
         if (target := _definition_named(schema.get("$ref"))) is not None:
@@ -117,7 +123,7 @@ def no_recursion(root: JsonSchema) -> Iterator[Fault]:
         TopologicalSorter(uses).prepare()
     except CycleError as error:
         target, user = error.args[1][:2]
-        yield Fault(uses[user][target], "makes the schema recursive", "Write the levels out to a fixed depth.")
+        yield SchemaFault(uses[user][target], "makes the schema recursive", "Write the levels out to a fixed depth.")
 
 
 def _definition_named(ref: Any) -> KeyPath | None:

@@ -1,14 +1,22 @@
-"""Parses Handlebars templates with their partials, and finds the variables that they read."""
+"""Parses a prompt's Handlebars templates with their partials, checks their helpers, and finds their variables."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from catalogctl.model.document import shown
-from catalogctl.templates.bounds import MAX_NESTING, Allowance, Budget, Part, PastLimit, TemplateError
-from catalogctl.templates.engine import Load, Outline, Use
+from catalogctl.templates.engine import Outline, PartialLoader, VariableUse
 from catalogctl.templates.handlebars_helpers import BLOCK_HELPERS, VALUE_HELPERS
-from catalogctl.templates.handlebars_parser import Call, Expression, Literal, Node, Path, Tag, parse
-from catalogctl.templates.markers import ROLES, Markers
+from catalogctl.templates.handlebars_parser import (
+    CallExpression,
+    Expression,
+    HandlebarsNode,
+    LiteralValue,
+    PathExpression,
+    Tag,
+    parse,
+)
+from catalogctl.templates.limits import MAX_NESTING, Budget, CompileBudget, Part, TemplateError, TemplateLimitError
+from catalogctl.templates.role_markers import ROLES, Markers
 
 PARTIAL_BLOCK = "@partial-block"
 LOOP_DATA = ("index", "key", "first", "last")
@@ -22,9 +30,13 @@ class _Scope(NamedTuple):
     conditional: bool = False
 
 
-def is_helper_call(call: Call, mustache: bool) -> bool:
-    """`{{role}}` is a variable and `{{role "user"}}` a call; only `history` is called with nothing."""
+def is_helper_call(call: CallExpression, mustache: bool) -> bool:
+    """Returns whether a tag calls a helper. `{{role}}` is a variable, and only `history` is called with nothing."""
     return bool(call.arguments or call.named) or (call.name == "history" and not mustache)
+
+
+def _is_this(expression: Expression) -> bool:
+    return isinstance(expression, PathExpression) and not expression.steps and not expression.up
 
 
 def unknown_helper(name: str, part: Part = 0, line: int = 1) -> TemplateError:
@@ -32,22 +44,22 @@ def unknown_helper(name: str, part: Part = 0, line: int = 1) -> TemplateError:
     return TemplateError(f"the helper {shown(name)} is unknown, so rendering it fails", hint, part, line)
 
 
-class Program:
-    def __init__(self, texts: Sequence[str], load: Load, markers: Markers) -> None:
+class HandlebarsProgram:
+    def __init__(self, texts: Sequence[str], load: PartialLoader, markers: Markers) -> None:
         self.outline = Outline()
-        self.partials: dict[str, list[Node]] = {}
+        self.partials: dict[str, list[HandlebarsNode]] = {}
         self._markers = markers
-        self._allowance = Allowance()
+        self._compile_budget = CompileBudget()
         self._budget = Budget()
         self.messages = [self._parse(text, index) for index, text in enumerate(texts)]
         for nodes in self.messages:
             self._walk(nodes, _Scope(), load)
 
-    def _parse(self, text: str, part: Part) -> list[Node]:
-        self._allowance.take_text(text, part)
-        return parse(self._markers.prepared(text), part, self._allowance)
+    def _parse(self, text: str, part: Part) -> list[HandlebarsNode]:
+        self._compile_budget.add_text(text, part)
+        return parse(self._markers.prepared(text), part, self._compile_budget)
 
-    def _walk(self, nodes: list[Node], scope: _Scope, load: Load) -> None:
+    def _walk(self, nodes: list[HandlebarsNode], scope: _Scope, load: PartialLoader) -> None:
         tags = [node for node in nodes if isinstance(node, Tag)]
         for tag in tags:
             if tag.sign == "#*":
@@ -59,37 +71,39 @@ class Program:
             elif tag.sign in ("#", "^"):
                 self._block(tag, scope, load)
             elif not tag.sign and is_helper_call(tag.call, self._markers.prompty):
-                self._read(tag.call, tag, scope, False)
+                self._read(tag.call, tag, scope, tested=False)
             elif not tag.sign:
-                self._read(tag.call.head, tag, scope, False)
+                self._read(tag.call.head, tag, scope, tested=False)
 
     def _define(self, tag: Tag) -> None:
         name = tag.call.arguments[0] if tag.call.arguments else None
-        if tag.call.name != "inline" or not isinstance(name, Literal):
+        if tag.call.name != "inline" or not isinstance(name, LiteralValue):
             raise TemplateError("this decorator is unknown", 'Write {{#*inline "NAME"}}.', tag.part, tag.line)
         if self.partials.setdefault(str(name.value), tag.body) is not tag.body:
             raise TemplateError(f"two partials are named {shown(name.value)}", "Rename one.", tag.part, tag.line)
 
-    def _block(self, tag: Tag, scope: _Scope, load: Load) -> None:
+    def _block(self, tag: Tag, scope: _Scope, load: PartialLoader) -> None:
         call, contexts = tag.call, scope.contexts
         if not call.arguments and not call.named and call.name not in BLOCK_HELPERS:
-            self._read(call.head, tag, scope, True)
-            contexts += (None,) if tag.sign == "#" else ()
+            self._read(call.head, tag, scope, tested=True)
+            if tag.sign == "#":
+                contexts += (None,)
         else:
             has_fallback = call.name in ("if", "unless", "with") or bool(tag.otherwise and call.name == "each")
-            self._read(call, tag, scope, has_fallback)
-            contexts += (False,) if call.name in ("each", "with") else ()
+            self._read(call, tag, scope, tested=has_fallback)
+            if call.name in ("each", "with"):
+                contexts += (False,)
         scope = scope._replace(conditional=True)
         self._walk(tag.body, scope._replace(contexts=contexts, local=scope.local | {*call.aliases}), load)
         self._walk(tag.otherwise, scope, load)
 
-    def _partial(self, tag: Tag, scope: _Scope, load: Load) -> None:
+    def _partial(self, tag: Tag, scope: _Scope, load: PartialLoader) -> None:
         call, name = tag.call, tag.call.name
         if not name:
             raise TemplateError("a partial's name must be written out", "Choose with #if.", tag.part, tag.line)
         for each in (*call.arguments, *call.named.values()):
-            self._read(each, tag, scope, False)
-        if call.arguments and not (isinstance(first := call.arguments[0], Path) and not first.steps and not first.up):
+            self._read(each, tag, scope, tested=False)
+        if call.arguments and not _is_this(call.arguments[0]):
             scope = scope._replace(contexts=(*scope.contexts, False))
         scope = scope._replace(local=scope.local | {*call.named})
         self._walk(tag.body, scope, load)
@@ -99,7 +113,7 @@ class Program:
             hint = "Take it out of the circle of partials."
             raise TemplateError(f"the partial {shown(name)} includes itself without end", hint, tag.part, tag.line)
         if len(scope.partials) >= MAX_NESTING:
-            raise PastLimit(f"nesting {MAX_NESTING} deep", tag.part, tag.line)
+            raise TemplateLimitError(f"nesting {MAX_NESTING} deep", tag.part, tag.line)
         if name not in self.partials and (text := load(name)) is not None:
             self.outline.partials[name] = text
             self.partials[name] = self._parse(text, name)
@@ -110,28 +124,30 @@ class Program:
             raise TemplateError(f"there is no partial {shown(name)}", hint, tag.part, tag.line)
 
     def _read(self, expression: Expression, tag: Tag, scope: _Scope, tested: bool) -> None:
+        """Records the caller's variables that `expression` reads. `tested` means that it can do without them."""
         self._budget.step()
-        if isinstance(expression, Call):
+        if isinstance(expression, CallExpression):
             self._check_helper(expression, tag)
             for each in (*expression.arguments, *expression.named.values()):
                 self._read(each, tag, scope, tested)
-        elif isinstance(expression, Path) and expression.steps:
+        elif isinstance(expression, PathExpression) and expression.steps:
             name, *rest = expression.steps
-            outer = scope.contexts[max(0, len(scope.contexts) - 1 - expression.up)]
+            is_callers = scope.contexts[max(0, len(scope.contexts) - 1 - expression.up)]
             if expression.is_data:
-                outer = name not in (*LOOP_DATA, PARTIAL_BLOCK[1:]) and (name != "root" or bool(rest))
+                is_callers = name not in (*LOOP_DATA, PARTIAL_BLOCK[1:]) and (name != "root" or bool(rest))
                 name = rest[0] if name == "root" and rest else name
             elif name in scope.local:
                 return
-            if outer is not False:
-                if outer is None and name not in self.outline.uses:
+            if is_callers is not False:
+                if is_callers is None and name not in self.outline.uses:
                     self.outline.doubtful.add(name)
-                elif outer:
+                elif is_callers:
                     self.outline.doubtful.discard(name)
-                self.outline.uses.setdefault(name, Use(name, tag.part, tag.line))
-                self.outline.tested.update([name] if tested else [])
+                self.outline.uses.setdefault(name, VariableUse(name, tag.part, tag.line))
+                if tested:
+                    self.outline.tested.add(name)
 
-    def _check_helper(self, call: Call, tag: Tag) -> None:
+    def _check_helper(self, call: CallExpression, tag: Tag) -> None:
         name = call.name
         if name in VALUE_HELPERS:
             wanted = VALUE_HELPERS[name][0]
@@ -143,7 +159,11 @@ class Program:
         if len(call.arguments) < wanted or (name in BLOCK_HELPERS and len(call.arguments) > wanted):
             raise TemplateError(f"{shown(name)} takes {wanted} argument(s)", "Correct the tag.", tag.part, tag.line)
         if name == "media":
-            self.outline.media = Use(name, tag.part, tag.line)
-        if name == "role" and isinstance(role := call.arguments[0], Literal) and str(role.value).lower() not in ROLES:
+            self.outline.media = VariableUse(name, tag.part, tag.line)
+        if (
+            name == "role"
+            and isinstance(role := call.arguments[0], LiteralValue)
+            and str(role.value).lower() not in ROLES
+        ):
             hint = f"Use one of {', '.join(ROLES)}."
             raise TemplateError(f"{shown(role.value)} is not a role", hint, tag.part, tag.line)

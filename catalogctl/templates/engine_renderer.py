@@ -1,4 +1,4 @@
-"""Renders a Jinja or Handlebars prompt."""
+"""Renders a Jinja or Handlebars prompt: it checks the variables, runs the engine, and splits the messages."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from catalogctl.model.definitions import Prompt
-from catalogctl.templates.bounds import Budget
 from catalogctl.templates.engine import compile_templates
-from catalogctl.templates.markers import Markers
+from catalogctl.templates.limits import Budget
+from catalogctl.templates.role_markers import Markers
 from catalogctl.templates.variables import ABSENT, not_json, variables_of
 
 
-class Templated:
+class EngineRenderer:
     def __init__(self, prompt: Prompt) -> None:
         self._prompt = prompt
         self._markers = Markers(prompt.dialect == "prompty")
@@ -29,6 +29,7 @@ class Templated:
             if value is not ABSENT:
                 values[variable.name] = value if type(value) is str else _plain_data(variable.name, value)
         budget = Budget()
+        # None marks each place where the conversation goes.
         slots: list[dict[str, Any] | None] = []
         for index, message in enumerate(self._prompt.messages):
             if index == self._prompt.conversation_at:
@@ -36,11 +37,14 @@ class Templated:
             slots += self._markers.split(message.role, self._engine.render(index, values, budget))
         if None not in slots:
             slots.append(None)
-        return [message for slot in slots for message in (conversation if slot is None else (slot,))]
+        messages: list[dict[str, Any]] = []
+        for slot in slots:
+            messages += conversation if slot is None else [slot]
+        return messages
 
 
 def _plain_data(name: str, value: Any) -> Any:
-    """A copy that holds only JSON's types, so a template reaches none of the caller's objects."""
+    """Returns a copy of `value` that holds only JSON's types, so a template reaches none of the caller's objects."""
     try:
         return msgspec.json.decode(msgspec.json.encode(value))
     except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):

@@ -1,4 +1,4 @@
-"""An agent's skills, as one more system message."""
+"""Renders an agent's prompt with its skills as one more system message."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +8,8 @@ from catalogctl.request.providers.messages import SYSTEM_ROLES, count_system
 from catalogctl.templates.renderer import Renderer
 
 
-class WithSkills:
-    """Renders like the agent's own prompt. The wording is part of what a digest serves, so it never changes."""
+class SkillRenderer:
+    """Renders like a `Renderer`. The wording of the added message is part of what a digest serves, so it is fixed."""
 
     def __init__(self, own: Renderer, skills: Sequence[Skill], renderers: Mapping[str, Renderer]) -> None:
         self._own = own
@@ -22,7 +22,10 @@ class WithSkills:
         messages = self._own.render(variables, conversation)
         texts: list[str] = []
         for part in self._parts:
-            texts += [part] if isinstance(part, str) else map(_as_text, part.render(variables, ()))
+            if isinstance(part, str):
+                texts.append(part)
+            else:
+                texts += map(_as_text, part.render(variables, ()))
         messages.insert(count_system(messages), {"role": "system", "content": "\n\n".join(filter(None, texts))})
         return messages
 
