@@ -11,11 +11,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from catalogctl.model.document import Document, KeyPath, is_showable, shown
+from catalogctl.model.document import Document, KeyPath, children, is_showable, shown
 from catalogctl.model.errors import InvalidInput
 
 _SCHEMAS = Path(__file__).parent.parent / "schemas"
 _MAX_PROBLEMS = 100
+_MAX_VALUES_FOR_ALL_ERRORS = 10_000
 _TYPE_NAMES = {
     "string": "text",
     "object": "a mapping",
@@ -70,8 +71,20 @@ def schema_problems(schema_name: str, document: Document) -> list[InvalidInput]:
     schema, validator = _compiled(schema_name)
     if validator.is_valid(document.value):
         return []
-    errors = validator.iter_errors(document.value)
-    return explain((violation_of(error, schema, document) for error in errors), document)
+    return explain((violation_of(error, schema, document) for error in _errors(validator, document.value)), document)
+
+
+def _errors(validator: Any, value: Any) -> Iterable[Any]:
+    """Returns all errors, or for a very large value only the first: jsonschema-rs builds them all at once."""
+    values = [value]
+    for each in values:
+        values += (item for _, item in children(each))
+        if len(values) > _MAX_VALUES_FOR_ALL_ERRORS:
+            try:
+                validator.validate(value)
+            except ValueError as first:
+                return [first]
+    return list(validator.iter_errors(value))
 
 
 def violation_of(error: Any, root: dict[str, Any], document: Document) -> SchemaViolation:

@@ -86,6 +86,14 @@ def test_one_mistake_gives_one_finding(shop, path, old, new, rule, line, cause):
     assert lint_drafts(Catalog(shop), [BUNDLE]) == findings
 
 
+@pytest.mark.parametrize(
+    "draft", ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-04/schema#"]
+)
+def test_every_keyword_that_breaks_its_draft_is_listed(shop, draft):
+    write(shop, {"schemas/a.yaml": f"$schema: '{draft}'\ntype: strng\nrequired: a\nminLength: -1\n"})
+    assert [each.line for each in lint(Catalog(shop)) if each.path == "schemas/a.yaml"] == [2, 3, 4]
+
+
 def test_literal_prompts_and_data_in_schemas_pass(shop):
     write(shop, {"prompts/a.md": "---\nsyntax: literal\n---\n{{ a }}"})
     write(shop, {"schemas/a.yaml": "properties: {$ref: {$ref: '#'}}\nconst: {$ref: elsewhere}"})

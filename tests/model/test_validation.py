@@ -80,3 +80,8 @@ def test_a_schema_without_advice_still_gives_a_next_step(schema, value, step):
 def test_the_library_that_rejects_a_file_also_explains_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "jsonschema", None)
     assert len(problems("bundle", "spec:\n  promt: a\n  catalogVer: 1")) == 2
+
+
+@pytest.mark.parametrize(("tools", "reported"), [(50, 50), (500, 100), (20_000, 1)])
+def test_the_problems_of_one_file_are_limited(tools, reported):
+    assert len(problems("toolset", json.dumps({"tools": [1] * tools}))) == reported
