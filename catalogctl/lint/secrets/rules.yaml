@@ -198,7 +198,7 @@ detect_secrets:
   - detector: aws.AWSKeyDetector
     kind: an AWS access key
     keyword: 'A3T|ABIA|ACCA|AKIA|ASIA|(?i:aws)'
-    selector: '(?:A3T|ABIA|ACCA|AKIA|ASIA)[0-9A-Z]{16,}|(?i:aws[^\s"'']*(?:key|pw|pass|token))[^\n"'']*["''][A-Za-z0-9/+]{20,}["'']'
+    selector: '(?:A3T|ABIA|ACCA|AKIA|ASIA)[0-9A-Z]{16,}|(?i:aws[^\s"'']{0,20}(?:key|pw|pass|token))[^\n"'']{0,26}["''][A-Za-z0-9/+]{20,}["'']'
   - detector: azure_storage_key.AzureStorageKeyDetector
     kind: an Azure storage key
     keyword: 'AccountKey='

@@ -66,13 +66,14 @@ def test_each_detector_adds_a_finding_offline(rule, monkeypatch):
     ("filler", "end"),
     [
         ("//", "/:_authToken=<a30>"),
+        ("awskey AKIA" + "X" * 16 + " ", ""),
         ("sk-", "T3BlbkFJ<a19>"),
         ("eyJ", ".a.<a30>"),
         (" ", "ibm_key" + " " * 900 + "<a30>"),
     ],
 )
-def test_text_that_makes_the_library_backtrack_is_scanned_quickly(filler, end):
-    text = fill(f"x{filler * 100_000}{end}\n" * 3, random.Random(1))
+def test_text_that_makes_a_pattern_backtrack_is_scanned_quickly(filler, end):
+    text = fill(f"x{filler * (300_000 // len(filler))}{end}\n" * 3, random.Random(1))
     start = time.process_time()
     find_secrets(text)
     assert time.process_time() - start < 3
