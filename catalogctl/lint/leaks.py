@@ -51,7 +51,7 @@ class SecretCheck:
             for line, column, secret in hits:
                 fingerprint = self._fingerprint(secret)
                 if fingerprint is None:
-                    hint = f"{_REMOVE} It gets a fingerprint, and exceptions apply, once fewer passwords are left."
+                    hint = f"{_REMOVE} This run found too many passwords to fingerprint each; fix some, and lint again."
                 elif fingerprint in self._exceptions:
                     continue
                 else:

@@ -67,7 +67,7 @@ def check_headers(source: SourceFile) -> Iterator[Finding]:
             model = own_model.member().definition if own_model else bundle.model
             assert model is None or isinstance(model, Model)
             wishes = [wish for wish in reading_of(prompt).wishes if not _bundle_agrees(wish, bundle, model)]
-            yield from _no_effect_warnings(prompt, wishes, f"{source.path} does not do the same")
+            yield from _no_effect_warnings(prompt, wishes, f"{source.path} does not have the same setting")
             yield from _check_overridden(prompt, bundle, source.path)
             if model:
                 yield from _check_images(prompt, model.provider)
