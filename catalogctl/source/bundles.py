@@ -6,7 +6,7 @@ from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
-from catalogctl.model.names import is_dns_label
+from catalogctl.model.names import is_dns_label, is_tenant
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.source.source_file import SourceFile
 
@@ -40,9 +40,19 @@ def build_draft(source: SourceFile) -> Draft:
         bundle,
         cell=get("metadata", "labels", _CELL_LABEL),
         cells=tuple(get("spec", "cells") or ()),
+        tenants=_tenants(source),
         label=get("spec", "prompt", "label"),
         canary=None if canary == CanaryDefaults() else canary,
     )
+
+
+def _tenants(source: SourceFile) -> tuple[str, ...]:
+    tenants = tuple(source.document.get("spec", "tenants") or ())
+    for index, tenant in enumerate(tenants):
+        if not is_tenant(tenant):  # The schema has checked the length and the separators.
+            at = ("spec", "tenants", index)
+            raise source.error(at, "the tenant has a character that is not printable", "Remove that character.")
+    return tenants
 
 
 def _spec(source: SourceFile) -> BundleSpec:

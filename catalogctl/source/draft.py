@@ -22,3 +22,5 @@ class Draft(Value):
     # Once operators' versions have been put in: those definitions as KIND/ID, and who has edited them.
     kept: tuple[str, ...] = ()
     editors: frozenset[str] = frozenset()
+    # If there are any, the bundle goes only to these tenants, in every cell that it goes to.
+    tenants: tuple[str, ...] = ()

@@ -22,7 +22,7 @@ RELEASES_FILE = "releases.yaml"
 
 
 class Release(Value):
-    """One entry of the file."""
+    """One entry of the file. An entry whose bundle file lists `tenants` gives one of these for each tenant."""
 
     product: str
     label: str
@@ -80,9 +80,10 @@ class Reading:
         if "percent" in entry and label != CANARY:
             self._report((*at, "percent"), "only a canary takes a percent", "Leave it out, or write `label: canary`.")
         if tenant is not None and not is_tenant(tenant):
-            return self._report((*at, "tenant"), "the tenant has a character that is not printable", "Remove it.")
+            self._report((*at, "tenant"), "the tenant has a character that is not printable", "Remove it.")
+            return
         if not (pinned or draft):
-            return None
+            return
         percent = entry.get("percent") or (draft.canary.percent if draft and draft.canary else None)
         if label == CANARY and percent is None:
             self._report(at, "a canary needs a percent", "Add `percent: N`.")
@@ -90,13 +91,21 @@ class Reading:
         if not cells:
             self._report(at, f"nothing says which cells of {product} should get it", "Add `cells: [CELL]`.")
         digest = draft.bundle.digest if draft else entry["bundle"]
-        release = Release(product, label, digest, cells, tenant, percent if label == CANARY else None, draft)
-        self.releases.append(release)
-        firsts = {scope: self._named.setdefault((product, label, scope), at) for scope in release.scopes}
-        if twice := next((scope for scope, first in firsts.items() if first != at), None):
-            message = f"{LabelRef(product, label, twice)} is also named on line {self._document.line(firsts[twice])}"
-            self._report(at, message, "Keep each scope in one entry of a label.", "duplicate-id")
-        return None
+        tenants = draft.tenants if tenant is None and draft and draft.tenants else (tenant,)
+        percent = percent if label == CANARY else None
+        releases = [
+            Release(product, label, digest, cells, tenant=each, percent=percent, draft=draft) for each in tenants
+        ]
+        self.releases += releases
+        self._check_named_once(at, product, label, [scope for release in releases for scope in release.scopes])
+
+    def _check_named_once(self, at: KeyPath, product: str, label: str, scopes: list[str]) -> None:
+        first_entries = {scope: self._named.setdefault((product, label, scope), at) for scope in scopes}
+        for scope, first in first_entries.items():
+            if first != at:
+                message = f"{LabelRef(product, label, scope)} is also named on line {self._document.line(first)}"
+                self._report(at, message, "Keep each scope in one entry of a label.", "duplicate-id")
+                return
 
     def _draft(self, at: KeyPath, entry: dict[str, Any]) -> Draft | None:
         name, loader = entry["bundle"], self._catalog.loader if self._catalog else None
