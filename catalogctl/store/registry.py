@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
 import msgspec
+from oras.container import Container
 from oras.defaults import default_manifest_accepted_media_types
 from urllib3.util import Url
 
@@ -21,7 +22,7 @@ from catalogctl.store.credentials import DOCKER_HUB_API, DOCKER_HUB_HOSTS
 from catalogctl.store.location import RegistryLocation
 from catalogctl.store.patience import Patience
 from catalogctl.store.referrers import descriptors_in, index_entries, too_many_referrers
-from catalogctl.store.reply import Reply, place_of, web_url
+from catalogctl.store.reply import Reply, origin_of, place_of, web_url
 from catalogctl.store.transport import Request, Transport
 from catalogctl.util import concurrency
 
@@ -50,14 +51,18 @@ class _Api:
 
     def __init__(self, location: RegistryLocation, patience: Patience) -> None:
         host = DOCKER_HUB_API if location.host in DOCKER_HUB_HOSTS else location.host
-        self._root = web_url(f"{'https' if location.secure else 'http'}://{host}")
+        self.root = web_url(f"{'https' if location.secure else 'http'}://{host}")
         self.patience = patience
         self.transport = Transport(patience, secure=location.secure)
-        self.session = Session(self.transport, self._root, location.host)
+        self.session = Session(self.transport, self.root, location.host)
         self.takes_blobs_in_one_request = True  # until it shows otherwise
 
-    def url(self, path: str) -> Url:
-        return self._root._replace(path=f"/v2/{path}")
+    def endpoints(self, name: str) -> Container:
+        """Returns oras's reference to a repository, which builds the URLs of its manifests, blobs and tags."""
+        # oras takes a host without a dot or a port for part of the name, and leaves the scheme to its caller.
+        reference = Container(f"{self.root.host}:{origin_of(self.root)[2]}/{name}")
+        reference.registry = self.root.url
+        return reference
 
     def page(self, url: Url, scope: Scope) -> Reply:
         accept = {"Accept": f"application/json, {INDEX_TYPE}"}
@@ -108,7 +113,7 @@ class RegistryStore:
     def products(self) -> list[str] | None:
         scope = Scope("registry:catalog", "*")
         try:
-            first = self._api.page(self._api.url("_catalog"), scope)
+            first = self._api.page(web_url(f"{self._api.root}/v2/_catalog"), scope)
             if first.status in _NO_SUCH_API:
                 return None
             catalogs = [decode(page, _Catalog, "the list of repositories") for page in self._api.pages(first, scope)]
@@ -127,7 +132,7 @@ class RegistryStore:
 class RegistryRepository:
     def __init__(self, api: _Api, name: str) -> None:
         self._api = api
-        self._name = name
+        self._urls = api.endpoints(name)
         self._pull = Scope(f"repository:{name}", "pull")
         self._push = Scope(f"repository:{name}", "pull,push")
         self._expected: dict[str, Callable[[], bytes | None]] = {}
@@ -147,21 +152,21 @@ class RegistryRepository:
         return early() if early else self._fetch_manifest(reference)
 
     def _fetch_manifest(self, reference: str) -> bytes | None:
-        reply = self._read("GET", f"manifests/{content.valid_reference(reference)}", MAX_MANIFEST_BYTES)
+        reply = self._read("GET", self._manifest_url(reference), _ACCEPT_MANIFESTS, MAX_MANIFEST_BYTES)
         if reply is None:
             return None
         digest = reference if is_digest(reference) else reply.headers.get("Docker-Content-Digest", "")
         return content.checked_manifest(reply.body, reference, digest if is_digest(digest) else None)
 
     def has_manifest(self, reference: str) -> bool:
-        return self._read("HEAD", f"manifests/{content.valid_reference(reference)}") is not None
+        return self._read("HEAD", self._manifest_url(reference), _ACCEPT_MANIFESTS) is not None
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
-        reply = self._read("GET", f"blobs/{content.valid_digest(digest)}", max(size, 0))
+        reply = self._read("GET", self._blob_url(digest), {}, max(size, 0))
         return None if reply is None else content.checked_blob(reply.body, digest, size)
 
     def tags(self) -> list[str]:
-        first = self._api.page(self._url("tags/list"), self._pull)
+        first = self._api.page(web_url(self._urls.tags_url()), self._pull)
         if first.status == 404:
             return []
         lists = (decode(page, _Tags, "the list of tags").tags or () for page in self._api.pages(first, self._pull))
@@ -170,7 +175,8 @@ class RegistryRepository:
     def referrers(self, digest: str) -> list[Descriptor] | None:
         if self._refused_referrers:
             return None
-        first = self._api.page(self._url(f"referrers/{content.valid_digest(digest)}"), self._pull)
+        url = f"{self._urls.registry}/v2/{self._urls.api_prefix}/referrers/{content.valid_digest(digest)}"
+        first = self._api.page(web_url(url), self._pull)
         if first.status in _NO_SUCH_API:
             if not first.codes & {"NAME_UNKNOWN", "MANIFEST_UNKNOWN"}:  # Those say nothing about the API.
                 self.has_referrers_api, self._refused_referrers = False, True
@@ -199,7 +205,7 @@ class RegistryRepository:
     def put_manifest(self, data: bytes, tag: str | None = None) -> bool:
         manifest, digest = content.storable(data, tag), digest_of(data)
         headers = {"Content-Type": content.media_type_of(manifest)}
-        request = Request("PUT", self._url(f"manifests/{tag or digest}"), headers, data)
+        request = Request("PUT", self._manifest_url(tag or digest), headers, data)
         # While another process stores the same blob, distribution can briefly take it for missing.
         reply = self._insist(lambda: self._write(request), lambda reply: bool(reply.codes & _MISSING_CONTENT))
         if reply.ok:
@@ -224,7 +230,7 @@ class RegistryRepository:
 
     def expect_blobs(self, count: int) -> None:
         def open_upload() -> None:
-            opened = self._write(Request("POST", self._url("blobs/uploads/"), body=b""))
+            opened = self._write(Request("POST", web_url(self._urls.upload_blob_url()), body=b""))
             if opened.status == 202 and "Location" in opened.headers:
                 self._open_uploads.append(opened.resolve(opened.headers["Location"]))
 
@@ -241,9 +247,9 @@ class RegistryRepository:
 
     def _upload(self, data: bytes, digest: str) -> None:
         small = len(data) <= SMALL_BLOB_BYTES
-        if not small and self._read("HEAD", f"blobs/{digest}"):
+        if not small and self._read("HEAD", self._blob_url(digest), {}):
             return
-        start = self._url("blobs/uploads/")
+        start = web_url(self._urls.upload_blob_url())
 
         def upload() -> Reply:
             with suppress(IndexError):
@@ -274,16 +280,18 @@ class RegistryRepository:
             time.sleep(self._api.patience.pause(attempt))
         return write()
 
-    def _read(self, method: str, path: str, limit: int = 0) -> Reply | None:
-        headers = _ACCEPT_MANIFESTS if path.startswith("manifests/") else {}
-        reply = self._api.session.send(Request(method, self._url(path), headers, limit=limit), self._pull)
+    def _read(self, method: str, url: Url, headers: dict[str, str], limit: int = 0) -> Reply | None:
+        reply = self._api.session.send(Request(method, url, headers, limit=limit), self._pull)
         return None if reply.status == 404 else self._api.expect_content(reply)
 
     def _write(self, request: Request) -> Reply:
         return self._api.session.send(request, self._push)
 
-    def _url(self, path: str) -> Url:
-        return self._api.url(f"{self._name}/{path}")
+    def _manifest_url(self, reference: str) -> Url:
+        return web_url(self._urls.manifest_url(content.valid_reference(reference)))
+
+    def _blob_url(self, digest: str) -> Url:
+        return web_url(self._urls.get_blob_url(content.valid_digest(digest)))
 
 
 def _with_digest(url: Url, digest: str) -> Url:
