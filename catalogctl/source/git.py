@@ -23,10 +23,10 @@ def git_state(root: Path) -> GitState | None:
         return None
     try:
         import git
-    except ImportError:  # GitPython's way to say that there is no git program.
+    except ImportError:  # GitPython raises this when there is no git program.
         return None
 
-    # Plain commands, because they know every layout of a repository and GitPython's own reader does not.
+    # GitPython's `Repo.head` fails with reftable and SHA-256, where a push must still name its commit.
     run = git.Git(root)
     run.update_environment(GIT_OPTIONAL_LOCKS="0")
     folders = [kind.folder for kind in KINDS.values()]

@@ -1,63 +1,62 @@
-"""A catalog's files as a Git revision has them. Nothing is checked out, and no filter or hook runs."""
+"""Reads a catalog's files from a Git commit, through GitPython's objects. No checkout, filter or hook runs."""
 
 import os
 import posixpath
+import stat
 from bisect import bisect_left
 from collections.abc import Iterator
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.source.tree import is_passed_over
 
-_LINK, _SUBMODULE = "120000", "160000"
-_MOST_LINKS = 40
+if TYPE_CHECKING:
+    from git import Git
+    from git.objects.base import IndexObject
 
-
-class _Entry(NamedTuple):
-    mode: str
-    object_id: str
+_SUBMODULE_MODE = 0o160000
+_MAX_LINKS = 40
 
 
 class Revision:
-    """A `Tree`. It is empty if the catalog's folder is not in the revision. Close it when done."""
+    """A `Tree` of the files in a commit. It is empty if the commit lacks the catalog's folder. Close it when done."""
 
     def __init__(self, root: Path, revision: str) -> None:
         try:
             import git
-        except ImportError:  # GitPython's way to say that there is no git program.
+        except ImportError:  # GitPython raises this when there is no git program.
             raise UsageError("the git program is not installed", hint="Install it, or compare two files.") from None
 
         self._root = Path(os.path.realpath(root)).as_posix()
-        # Plain commands, because they know every layout of a repository and GitPython's own reader does not.
-        self._git = git.Git(root)
-        self.commit = self._commit(revision)
+        # The git program finds the repository and the commit, because GitPython cannot read every format of references.
+        command = git.Git(root)
+        git_dir, top_folder, is_shallow = self._find_repository(command)
+        self.commit = self._find_commit(command, revision, is_shallow)
+        self._repo = git.Repo(git_dir if "GIT_DIR" in os.environ else top_folder, expand_vars=False)
         try:
-            listing = self._git.ls_tree("-r", "-z", self.commit, "--", ".", stdout_as_string=False)
-        except git.GitError:
-            raise InvalidInput(f"Git cannot list {shown(revision)}", hint="Run `git fetch` or `git fsck`.") from None
-        self._entries = {}
-        for line in filter(None, os.fsdecode(listing).split("\0")):
-            facts, _, path = line.partition("\t")
-            mode, _, object_id = facts.split()
-            self._entries[path] = _Entry(mode, object_id)
+            self._entries = self._list_files(Path(os.path.relpath(self._root, top_folder)).as_posix())
+        except ValueError:
+            self.close()
+            hint = "Run `git fetch` or `git fsck`. A repository with SHA-256 object names is not supported."
+            raise InvalidInput(f"Git cannot list {shown(revision)}", hint=hint) from None
         self._paths = sorted(self._entries)
 
     def close(self) -> None:
-        self._git.clear_cache()
+        self._repo.git.clear_cache()  # Repo.close would also run the garbage collector twice.
 
     def exists(self, path: str) -> bool:
         try:
-            return path in self._entries or self._real(path) in self._entries
+            return path in self._entries or self._follow_links(path) in self._entries
         except InvalidInput:
             return False
 
     def files(self, folder: str) -> Iterator[str]:
         try:
-            real = self._real(folder)
+            real = self._follow_links(folder)
         except InvalidInput:
             yield folder
             return
@@ -70,16 +69,21 @@ class Revision:
                 yield f"{folder}/{name}"
 
     def read(self, path: str) -> bytes:
-        entry = self._entries.get(self._real(path))
+        entry = self._entries.get(self._follow_links(path))
         if entry is None:
             raise InvalidInput("there is no such file in that revision", path=path, hint="Check the path.")
-        if entry.mode == _SUBMODULE:
+        if entry.mode == _SUBMODULE_MODE:
             raise InvalidInput("this is a Git submodule", path=path, hint="Run the command inside the submodule.")
         return self._blob(entry, path)
 
-    def _commit(self, revision: str) -> str:
-        status, shallow, error = self._git.rev_parse(
-            "--is-shallow-repository", with_extended_output=True, with_exceptions=False
+    def _find_repository(self, command: "Git") -> tuple[str, str, bool]:
+        """Returns the repository's own folder, the top of its checkout, and whether it is a shallow clone."""
+        status, answer, error = command.rev_parse(
+            "--absolute-git-dir",
+            "--show-toplevel",
+            "--is-shallow-repository",
+            with_extended_output=True,
+            with_exceptions=False,
         )
         if status:
             cause = error.partition("\n")[0].removeprefix("fatal: ")
@@ -88,38 +92,55 @@ class Revision:
                 place=self._root,
                 hint="Run the command in a Git checkout, or compare two files.",
             )
+        git_dir, top_folder, shallow = answer.split("\n")
+        return git_dir, top_folder, shallow == "true"
+
+    def _find_commit(self, command: "Git", revision: str, is_shallow: bool) -> str:
         commit = ""
         if revision.isprintable():
-            commit = self._git.rev_parse(
+            commit = command.rev_parse(
                 "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}", with_exceptions=False
             )
         if not commit.isalnum():
             hint = "Name one branch, tag or commit, and fetch it first if it is remote."
-            if shallow == "true":
+            if is_shallow:
                 hint = "This clone is shallow. Run `git fetch --unshallow`, or check out with `fetch-depth: 0`."
             raise NotFound(f"Git knows no commit {shown(revision)}", place=self._root, hint=hint)
         return commit
 
-    def _blob(self, entry: _Entry, path: str) -> bytes:
-        """Up to one byte past the limit, like `read_file`. One `git cat-file` process serves every call."""
+    def _list_files(self, folder: str) -> dict[str, "IndexObject"]:
+        """Returns the files, links and submodules below a folder of the commit, by their paths from that folder."""
+        tree = self._repo.commit(self.commit).tree
         try:
-            _, _, size, stream = self._git.stream_object_data(entry.object_id)
+            found = tree if folder == "." else tree / folder
+        except KeyError:
+            return {}
+        if found.type != "tree":
+            return {}
+        items = found.list_traverse()
+        return {str(item.path).removeprefix(f"{found.path}/"): item for item in items if item.type != "tree"}
+
+    def _blob(self, entry: "IndexObject", path: str) -> bytes:
+        """Returns a file's bytes, up to one past the limit, like `read_file`."""
+        try:
+            stream = entry.data_stream
         except (ValueError, OSError):
-            # Not InvalidInput, which would pass for a fault of the file.
+            # InvalidInput would be reported as a fault in the file.
             raise NotFound("Git does not have this file's content", place=path, hint="Run `git fetch`.") from None
-        data = stream.read(min(size, MAX_FILE_BYTES + 1))
-        while stream.read(MAX_FILE_BYTES):
+        data: bytes = stream.read(min(stream.size, MAX_FILE_BYTES + 1))
+        while stream.read(MAX_FILE_BYTES):  # One process serves every file, so the rest must be read too.
             pass
         return data
 
-    def _real(self, path: str) -> str:
-        """`path` with every symbolic link followed, as a checkout of the revision would."""
+    def _follow_links(self, path: str) -> str:
+        """Returns `path` with every symbolic link followed, as a checkout of the revision would."""
         current, waiting, links = self._root, path.split("/")[::-1], 0
         while waiting:
             current = posixpath.normpath(posixpath.join(current, waiting.pop()))
             entry = self._entries.get(current.removeprefix(f"{self._root}/"))
-            if entry and entry.mode == _LINK:
-                if (links := links + 1) > _MOST_LINKS:
+            if entry is not None and stat.S_ISLNK(entry.mode):
+                links += 1
+                if links > _MAX_LINKS:
                     raise InvalidInput("symbolic links form a loop", path=path, hint="Replace one with a file.")
                 target = os.fsdecode(self._blob(entry, path))
                 current = "/" if target.startswith("/") else posixpath.dirname(current)
@@ -130,6 +151,6 @@ class Revision:
 
 
 def _is_source(path: str) -> bool:
-    """Whether `Directory` would list it."""
+    """Returns whether a tree on disk would list this file."""
     *folders, name = path.split("/")
     return not is_passed_over(name, False) and not any(is_passed_over(folder, True) for folder in folders)

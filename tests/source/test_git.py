@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from catalogctl.source.git import GitState, git_state
+from catalogctl.source.revision import Revision
 from tests.source.values import write
 
 LOGIN = "me:" + "pw"
@@ -75,3 +77,21 @@ def test_the_remote_has_no_credentials(repo, url, public):
     git(repo, "remote", "add", "a-fork", "https://example.com/fork")
     git(repo, "remote", "add", "origin", url)
     assert git_state(repo).remote == public
+
+
+@pytest.mark.parametrize("layout", ["plain", "worktree", "submodule", "GIT_DIR"])
+def test_a_revision_is_read_in_each_layout(repo, tmp_path, monkeypatch, layout):
+    root = repo / "catalog"
+    if layout == "worktree":
+        git(repo, "worktree", "add", tmp_path / "linked")
+        root = tmp_path / "linked" / "catalog"
+    elif layout == "submodule":
+        git(tmp_path, "init", "outer")
+        git(tmp_path / "outer", "-c", "protocol.file.allow=always", "submodule", "add", repo, "inner")
+        root = tmp_path / "outer" / "inner" / "catalog"
+    elif layout == "GIT_DIR":
+        monkeypatch.setenv("GIT_DIR", str((repo / ".git").rename(tmp_path / "elsewhere.git")))
+        monkeypatch.setenv("GIT_WORK_TREE", str(repo))
+    write(root, {"prompts/a.md": "Not committed"})
+    with closing(Revision(root, "HEAD")) as revision:
+        assert {path: revision.read(path) for path in revision.files("prompts")} == {"prompts/a.md": b"A"}
