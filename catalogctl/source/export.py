@@ -12,22 +12,19 @@ from catalogctl.model.member import Member
 from catalogctl.source.bundles import PRODUCT_LABEL
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.native import prompt_file
+from catalogctl.source.prompt_formats.native import prompt_document, prompt_file
 from catalogctl.source.settings import SETTINGS_FILE
-from catalogctl.source.skills import skill_files
+from catalogctl.source.skills import skill_files, skill_header
 from catalogctl.source.tree import Memory
 from catalogctl.source.yaml_text import yaml_text
 
 _API_VERSION = "catalog.corp/v1"
 
-# A file's extension and its text.
-_File = tuple[str, str]
-
 
 def bundle_files(bundle: Bundle) -> dict[str, bytes]:
     """A small catalog that holds the bundle as bundles/PRODUCT.yaml, checked by reading it back."""
     files = {SETTINGS_FILE: f"# The bundle {bundle.product}@{bundle.digest}\n".encode()}
-    suffix, text = _bundle(json.loads(bundle.content))
+    suffix, text = _structured(_bundle(json.loads(bundle.content)))
     files[f"{KINDS['bundle'].folder}/{bundle.product}{suffix}"] = text.encode()
     for member in bundle.members:
         files |= member_files(member) if member.id else {}
@@ -47,36 +44,48 @@ def member_files(member: Member) -> dict[str, bytes]:
     stem = f"{KINDS[member.kind].folder}/{member.id}"
     if isinstance(member.definition, Skill):
         return {f"{stem}/{name}": data for name, data in skill_files(member.definition).items()}
-    suffix, text = prompt_file(member) if member.kind == "prompt" else _WRITERS[member.kind](json.loads(member.content))
+    if member.kind == "prompt":
+        suffix, text = prompt_file(member)
+    else:
+        suffix, text = _structured(member_document(member), ".json" if member.kind == "schema" else ".yaml")
     return {stem + suffix: text.encode()}
 
 
-def _toolset(stored: dict[str, Any]) -> _File:
+def member_document(member: Member) -> Any:
+    """Returns the data in a member's source file: all of a YAML or JSON file, or a skill's front matter."""
+    if isinstance(member.definition, Skill):
+        return skill_header(member.definition)
+    if member.kind == "prompt":
+        return prompt_document(member)
+    return _DOCUMENTS[member.kind](json.loads(member.content))
+
+
+def _toolset(stored: dict[str, Any]) -> dict[str, Any]:
     order = ("name", "description", "parameters", "schema", "side_effect", "sandbox")
     tools = [_first(_with_ids(tool, "schema"), *order) for tool in stored["tools"]]
-    return _structured(_first({**stored, "tools": tools}, "tools"))
+    return _first({**stored, "tools": tools}, "tools")
 
 
-def _serving(stored: dict[str, Any]) -> _File:
+def _serving(stored: dict[str, Any]) -> dict[str, Any]:
     spec = _with_ids(stored, "structuredOutput", "guardrails", "chatTemplate")
-    return _structured({"apiVersion": _API_VERSION, "kind": "ServingConfig", "spec": spec})
+    return {"apiVersion": _API_VERSION, "kind": "ServingConfig", "spec": spec}
 
 
-def _bundle(stored: dict[str, Any]) -> _File:
+def _bundle(stored: dict[str, Any]) -> dict[str, Any]:
     product = stored.pop("product")
     links = ("prompt", "prompts", "toolset", "servingConfig", "model", "agents")
     spec = {key: value for key, value in _first(_with_ids(stored, *links), *links).items() if value}
     metadata = {"name": product, "labels": {PRODUCT_LABEL: product}}
-    return _structured({"apiVersion": _API_VERSION, "kind": "CatalogBundle", "metadata": metadata, "spec": spec})
+    return {"apiVersion": _API_VERSION, "kind": "CatalogBundle", "metadata": metadata, "spec": spec}
 
 
-_WRITERS: dict[str, Callable[[dict[str, Any]], _File]] = {
+_DOCUMENTS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "toolset": _toolset,
     "serving": _serving,
-    "schema": lambda stored: _structured(stored["schema"], ".json"),
-    "guardrail": lambda stored: _structured(stored["config"]),
-    "model": lambda stored: _structured(_first(stored, "provider", "name")),
-    "agent": lambda stored: _structured(_first(_with_ids(stored, "prompt", "model", "skills"), "prompt")),
+    "schema": lambda stored: stored["schema"],
+    "guardrail": lambda stored: stored["config"],
+    "model": lambda stored: _first(stored, "provider", "name"),
+    "agent": lambda stored: _first(_with_ids(stored, "prompt", "model", "skills"), "prompt"),
 }
 
 
@@ -92,7 +101,7 @@ def _first(stored: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: stored[key] for key in keys if key in stored} | stored
 
 
-def _structured(value: Any, suffix: str = ".yaml") -> _File:
+def _structured(value: Any, suffix: str = ".yaml") -> tuple[str, str]:
     text = yaml_text(value) if suffix == ".yaml" else json.dumps(value, indent=2, ensure_ascii=False) + "\n"
     if len(text.encode()) > MAX_FILE_BYTES:
         return ".json", json.dumps(value, separators=(",", ":"), ensure_ascii=False)

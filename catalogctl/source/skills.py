@@ -89,13 +89,18 @@ def skill_files(skill: Skill) -> dict[str, bytes]:
 
     if outside := [path for path in skill.resources if not is_resource_path(path)]:
         raise InvalidInput(f"the skill {shown(skill.name)} names the file {shown(outside[0])}, which leaves its folder")
+    files = {path: item.data or _encoded(item.text or "") for path, item in skill.resources.items()}
+    return files | {"SKILL.md": f"---\n{yaml_text(skill_header(skill))}---\n".encode() + _encoded(skill.instructions)}
+
+
+def skill_header(skill: Skill) -> dict[str, Any]:
+    """Returns the front matter of a skill's SKILL.md."""
     header: dict[str, Any] = {"name": skill.name, "description": skill.description, **skill.header}
     for (section, key), names in ((PROMPTS, [link.id for link in skill.prompts]), (TOOLS, list(skill.tools))):
         if names:
             as_text = not re.search(r"[\s,]", "".join(names))
             header[section] = {**header.get(section, {}), key: " ".join(names) if as_text else names}
-    files = {path: item.data or _encoded(item.text or "") for path, item in skill.resources.items()}
-    return files | {"SKILL.md": f"---\n{yaml_text(header)}---\n".encode() + _encoded(skill.instructions)}
+    return header
 
 
 def _resource(data: bytes, path: str) -> Resource:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -65,6 +65,24 @@ class Memory:
         if path not in self._contents:
             raise InvalidInput("there is no such file", path=path, hint="Check the path.")
         return self._contents[path]
+
+
+class ChangedTree:
+    """Another tree as it would be with some files written and some removed."""
+
+    def __init__(self, base: Tree, written: Mapping[str, bytes], removed: Collection[str]) -> None:
+        self._base = base
+        self._written = written
+        self._removed = removed
+
+    def files(self, folder: str) -> set[str]:
+        added = (
+            path for path in Memory(self._written).files(folder) if not is_passed_over(posixpath.basename(path), False)
+        )
+        return {*self._base.files(folder), *added}.difference(self._removed)
+
+    def read(self, path: str) -> bytes:
+        return self._written[path] if path in self._written else self._base.read(path)
 
 
 class Around:

@@ -9,19 +9,25 @@ from catalogctl.source.prompts import could_be_front_matter
 from catalogctl.source.yaml_text import yaml_text
 
 
+def prompt_document(member: Member) -> dict[str, Any]:
+    """Returns what a .yaml file holds for this prompt: its settings, then its `messages`."""
+    document: dict[str, Any] = json.loads(member.content)
+    messages = [{"role": message["role"], "content": message["content"]} for message in document.pop("messages")]
+    if document.get("variables") and not any(document["variables"].values()):
+        document["variables"] = list(document["variables"])
+    if "conversationAt" in document:
+        messages.insert(document.pop("conversationAt"), {"placeholder": "conversation"})
+    return document | {"messages": messages}
+
+
 def prompt_file(member: Member) -> tuple[str, str]:
-    """A suffix and a text: Markdown where that can hold the prompt exactly, else `messages`."""
-    header: dict[str, Any] = json.loads(member.content)
+    """Returns a suffix and a text: Markdown where that can hold the prompt exactly, else YAML."""
+    header = prompt_document(member)
     messages = header.pop("messages")
-    if header.get("variables") and not any(header["variables"].values()):
-        header["variables"] = list(header["variables"])
-    if "conversationAt" in header:
-        messages.insert(header.pop("conversationAt"), {"placeholder": "conversation"})
     if len(messages) == 1 and messages[0].get("role") == "system" and _is_body(messages[0]["content"]):
         suffix, text = _with_front_matter(header, messages[0]["content"])
     else:
-        header["messages"] = [dict(sorted(message.items(), reverse=True)) for message in messages]
-        suffix, text = ".yaml", yaml_text(header)
+        suffix, text = ".yaml", yaml_text(header | {"messages": messages})
     if len(text.encode()) > MAX_FILE_BYTES:
         return ".json", json.dumps(header | {"messages": messages}, separators=(",", ":"), ensure_ascii=False)
     return suffix, text
