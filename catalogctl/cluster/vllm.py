@@ -4,7 +4,7 @@ from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
 from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, NO_PORT, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Engine, Model, Prompt
+from catalogctl.model.definitions import EngineSettings, Model, Prompt
 from catalogctl.model.digests import digest_of, hex_of, is_digest
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
@@ -107,7 +107,7 @@ def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
 
 def lacks_tool_parser(bundle: Bundle) -> bool:
     """The parser follows from the model, which a digest does not reveal, and a wrong one garbles calls."""
-    parser = (bundle.serving.engine or Engine()).tool_call_parser
+    parser = (bundle.serving.engine or EngineSettings()).tool_call_parser
     return bool(bundle.toolset.tools) and bundle.serving.tool_choice != "none" and not parser
 
 
@@ -118,7 +118,7 @@ def models_left_out(bundle: Bundle) -> list[str]:
 
 def _arguments(bundle: Bundle, weights_path: str, gpus: int) -> list[str]:
     weights, _ = _pinned(bundle)
-    engine = bundle.serving.engine or Engine()
+    engine = bundle.serving.engine or EngineSettings()
     aliases = sorted(model.name for model in _models(bundle).values() if model.weight_digest == weights)
     names = dict.fromkeys([bundle.model.name if bundle.model else weights, *aliases])
     settings = {

@@ -1,1 +1,1 @@
-"""Immutable values, their canonical form and their digests. No I/O."""
+"""Defines the immutable values, their canonical form and their digests. Nothing here does I/O."""

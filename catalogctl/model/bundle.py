@@ -1,4 +1,4 @@
-"""A bundle: the one artifact that binds members, weights and image, and the only thing ever promoted."""
+"""Defines the bundle: the artifact that binds members, weights and an image, and the only thing that is promoted."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -30,6 +30,8 @@ D = TypeVar("D", bound=Definition)
 
 
 class BundleSpec(Stored):
+    """The bundle's own content: its product, and links to its members."""
+
     product: str
     prompt: Link
     toolset: Link
@@ -53,13 +55,15 @@ class BundleSpec(Stored):
 
 @dataclass(frozen=True)
 class Bundle:
+    """A spec as canonical JSON, with every member that it references."""
+
     content: bytes
     members: tuple[Member, ...]
 
     @classmethod
     def of(cls, spec: BundleSpec, find: Callable[[str, Link], Member]) -> "Bundle":
-        """The bundle of `spec` with all that it references, directly or not."""
-        bundle = cls(canonical(spec), _closure(spec, find))
+        """Builds the bundle of `spec`. `find` supplies each member that it references, directly or not."""
+        bundle = cls(canonical(spec), _referenced_members(spec, find))
         size = sum(map(len, bundle.artifact.blobs))
         if size > MAX_BUNDLE_BYTES or len(bundle.artifact.manifest) > MAX_MANIFEST_BYTES:
             raise InvalidInput(
@@ -71,7 +75,7 @@ class Bundle:
 
     @classmethod
     def read(cls, manifest: bytes, fetch: Callable[[Sequence[Descriptor]], Sequence[bytes]]) -> "Bundle":
-        """The stored bundle, if its layers are exactly the members that it references."""
+        """Reads a stored bundle. Raises Malformed unless its layers are exactly the members that it references."""
         what = f"the bundle {digest_of(manifest)}"
         layers = parse_manifest(manifest, "bundle").layers
         if not layers or any(layer.size < 0 for layer in layers):
@@ -88,7 +92,7 @@ class Bundle:
                 raise Malformed(f"no layer of {what} gives the {kind} {link.id} with the digest {link.digest}")
             return member
 
-        bundle = cls(content, _closure(decode(content, BundleSpec, what), find))
+        bundle = cls(content, _referenced_members(decode(content, BundleSpec, what), find))
         if bundle.artifact.manifest != manifest:
             raise Malformed(f"the manifest of {what} has layers or fields that its content does not call for")
         return bundle
@@ -120,7 +124,7 @@ class Bundle:
         return self._by_name.get((kind, id))
 
     def with_members(self, versions: Iterable[Member]) -> "Bundle":
-        """This bundle with these in place of its members of the same kind and id, and every link brought up to date."""
+        """Returns this bundle with `versions` in place of the members of the same kind and id, and updated links."""
         members = self._by_name | {(new.kind, new.id): new for new in versions if (new.kind, new.id) in self._by_name}
 
         @cache
@@ -138,15 +142,16 @@ class Bundle:
         return Bundle.of(spec, lambda kind, link: member(kind, link.id))
 
     def follow(self, shape: type[D], link: Link) -> D:
-        """The definition behind a link of this bundle or of one of its members."""
+        """Returns the definition behind a link of this bundle or of one of its members."""
         return cast(D, self._by_name[shape.kind, link.id].definition)
 
     def digests_of(self, kind: str) -> dict[str, str]:
+        """Returns the digest of each member of one kind, by id."""
         return {member.id: member.digest for member in self.members if member.kind == kind}
 
     @property
     def handlers(self) -> frozenset[str]:
-        """The code that an application must have to run the tools."""
+        """Returns the names of the handlers that an application needs to run the tools."""
         return frozenset(tool.handler or tool.name for tool in self.toolset.tools)
 
     @property
@@ -171,7 +176,7 @@ class Bundle:
 
     @cached_property
     def outside_digests(self) -> dict[str, str]:
-        """The weights and images that the bundle binds and does not hold, by what each is."""
+        """Returns the digests of the weights and images that the bundle names but does not hold, by description."""
         router = self.serving.router
         named = {
             "weights": self.weight_digest,
@@ -185,13 +190,14 @@ class Bundle:
         return {what: value.rpartition("@")[2] for what, value in named.items() if value}
 
 
-def _closure(spec: BundleSpec, find: Callable[[str, Link], Member]) -> tuple[Member, ...]:
+def _referenced_members(spec: BundleSpec, find: Callable[[str, Link], Member]) -> tuple[Member, ...]:
     found: dict[tuple[str, str, str], Member] = {}
     waiting = list(spec.links())
     while waiting:
         kind, link = waiting.pop()
         if (kind, link.id, link.digest) not in found:
-            found[kind, link.id, link.digest] = member = find(kind, link)
+            member = find(kind, link)
+            found[kind, link.id, link.digest] = member
             waiting.extend(member.definition.links())
     return tuple(found[key] for key in sorted(found))
 

@@ -1,4 +1,4 @@
-"""The canonical form: RFC 8785, except that a schema's `properties` keep their written order."""
+"""Writes canonical JSON: RFC 8785, except that a schema's `properties` keep their written order."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,7 @@ class _WrittenOrder(dict[str, Any]):
 
 
 def keep_property_order(schema: Any) -> Any:
-    """A copy of `schema` whose `properties` keywords `canonical` leaves in order."""
+    """Returns a copy of `schema` that is marked so that `canonical` does not sort its `properties`."""
     if isinstance(schema, list | tuple):
         return [keep_property_order(item) for item in schema]
     if not isinstance(schema, dict):
@@ -39,7 +39,7 @@ def keep_property_order(schema: Any) -> Any:
 
 
 def subschemas(schema: Any, at: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], dict[str, Any]]]:
-    """`schema` and every object in it that may be read as a schema, each with its key path."""
+    """Yields `schema` and every object in it that may be read as a schema, each with its key path."""
     if isinstance(schema, list):
         for index, item in enumerate(schema):
             yield from subschemas(item, (*at, index))
@@ -54,7 +54,7 @@ def subschemas(schema: Any, at: tuple[str | int, ...] = ()) -> Iterator[tuple[tu
 
 
 def canonical(value: Any) -> bytes:
-    """The one spelling of a JSON value or a struct."""
+    """Returns the canonical bytes of a JSON value or a struct."""
     if isinstance(value, msgspec.Struct):
         value = msgspec.to_builtins(value)
     try:
@@ -75,14 +75,14 @@ def _normalised(value: Any) -> Any:
         return [_normalised(item) for item in value]
     if isinstance(value, int) and abs(value) <= MAX_EXACT_INTEGER:
         return value
-    return msgspec.Raw(_number(value))
+    return msgspec.Raw(_encoded_number(value))
 
 
 def _utf16(key: str) -> bytes:
     return key.encode("utf-16-be")
 
 
-def _number(value: float) -> bytes:
+def _encoded_number(value: float) -> bytes:
     import rfc8785
 
     try:

@@ -1,4 +1,4 @@
-"""What each kind of member holds, as it is stored and served."""
+"""Defines what prompts, toolsets, serving configs and the other members of a bundle hold, as they are stored."""
 
 from collections.abc import Iterator
 from typing import Any, ClassVar, Literal
@@ -20,12 +20,14 @@ class Link(Stored):
 
 
 class Definition(Stored):
+    """The base of the content of each kind of member."""
+
     kind: ClassVar[str]
     # Key paths of the JSON Schemas in the stored form; "*" is every item or value.
     schema_paths: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     def links(self) -> Iterator[tuple[str, Link]]:
-        """The members that this one references, each with its kind."""
+        """Yields the kind of each member that this one references, and the link to it."""
         return iter(())
 
 
@@ -69,7 +71,7 @@ class Prompt(Definition):
     thread: str | None = None
 
     def __post_init__(self) -> None:
-        """Gives each meaning one spelling, and so one digest."""
+        """Normalises the fields, so that prompts with the same meaning have the same digest."""
         has_no_braces = self.syntax == "literal" and not any("{{" in message.content for message in self.messages)
         # msgspec leaves out a default only if it is the very same object, which a parsed "plain" is not.
         if has_no_braces or self.syntax == "plain":
@@ -82,7 +84,7 @@ class Prompt(Definition):
             force_setattr(self, "optional", tuple(sorted(set(self.optional))))
 
 
-class Sandbox(Stored):
+class ToolSandbox(Stored):
     egress: str
     identity: str | None = None
 
@@ -91,7 +93,7 @@ class Tool(Stored, rename=None):
     name: str
     description: str
     side_effect: SideEffect
-    sandbox: Sandbox
+    sandbox: ToolSandbox
     parameters: JsonSchema | None = None
     schema: Link | None = None
     handler: str | None = None
@@ -121,7 +123,7 @@ class Router(Stored):
     fallback_model: str | None = None
 
 
-class Engine(Stored):
+class EngineSettings(Stored):
     """Settings of a self-hosted engine, which change only when it restarts."""
 
     tool_call_parser: str | None = None
@@ -149,7 +151,7 @@ class Serving(Definition):
     # Whether providers must enforce the tool and output schemas; left out, wherever a schema meets their rules.
     strict: bool | None = None
     chat_template: Link | None = None
-    engine: Engine | None = None
+    engine: EngineSettings | None = None
 
     def links(self) -> Iterator[tuple[str, Link]]:
         if self.structured_output:

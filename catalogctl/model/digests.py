@@ -1,4 +1,4 @@
-"""SHA-256 digests in OCI's spelling."""
+"""Computes and checks SHA-256 digests, written as in OCI: `sha256:HEX`."""
 
 import hashlib
 import re
@@ -24,5 +24,5 @@ def hex_of(digest: str) -> str:
 
 
 def short(digest: str) -> str:
-    """A prefix for people, which commands also take as a reference."""
+    """Returns a prefix of a digest to show to people. Commands also accept it as a reference."""
     return digest[: len("sha256:") + 12]

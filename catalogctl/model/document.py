@@ -1,4 +1,4 @@
-"""YAML 1.2 core and JSON, read alike into plain values that remember their lines."""
+"""Parses YAML 1.2 and JSON into plain values that remember their line numbers."""
 
 import json
 import math
@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH, MAX_EXACT_INTEGER, MAX_FILE_BYTES, MAX_NODES, MIB
-from catalogctl.model.yaml_survey import has_too_many_nodes, stand_ins_for
+from catalogctl.model.yaml_precheck import has_too_many_nodes, stand_ins_for
 
 KeyPath = tuple[str | int, ...]
 
-_WORDS = {
+_YAML_KEYWORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
@@ -21,14 +21,18 @@ _WORDS = {
 _NUMBER = re.compile(
     r"(?P<integer>[-+]?[0-9]++)|(?P<based>0o[0-7]++|0x[0-9a-fA-F]++)"
     r"|[-+]?(?P<mantissa>\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?"
-    r"|(?P<endless>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
+    r"|(?P<not_finite>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
 )
 _DOUBLE_DIGITS = 17
 _CORE_TAG = "tag:yaml.org,2002:"
 _TAG_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _JSON_TOKEN = re.compile(_JSON_STRING + r'|[^\s,:"\[\]{}]++|[\[\]{}\n]')
-_YAML_SLIPS = {"^ *\t": "a tab in the indentation", "(^ *|[:-])\xa0": "a no-break space", "^```": "a Markdown fence"}
+_COMMON_YAML_MISTAKES = {
+    "^ *\t": "a tab in the indentation",
+    "(^ *|[:-])\xa0": "a no-break space",
+    "^```": "a Markdown fence",
+}
 _QUOTE_IT = "Put it in quotes if it is text."
 
 
@@ -42,15 +46,17 @@ class Rewritten(NamedTuple):
 
 @dataclass(frozen=True)
 class Document:
+    """A parsed file: its value, and the line of each key and item in it."""
+
     value: Any
     path: str
     first_line: int = 1
     rewritten: Sequence[Rewritten] = ()
-    # By the id of each mapping and list: the line of each key or item.
+    # This maps the `id()` of each mapping and list to the lines of its keys or items.
     _lines: dict[int, Any] = field(default_factory=dict, repr=False)
 
     def line(self, key_path: Iterable[str | int] = ()) -> int:
-        """The line of a key or item, or of the nearest one above it that exists."""
+        """Returns the line of a key or item, or else of its nearest parent that exists."""
         value, line = self.value, self.first_line
         for step in key_path:
             try:
@@ -60,13 +66,14 @@ class Document:
         return line
 
     def select(self, *pattern: str | int) -> Iterator[tuple[KeyPath, Any]]:
-        """What lies at a key path, whatever shape the document has. "*" is every item or value."""
+        """Yields each key path that matches, with its value. "*" matches every item or key."""
         found: list[tuple[KeyPath, Any]] = [((), self.value)]
         for step in pattern:
             found = [((*at, key), item) for at, value in found for key, item in children(value) if step in ("*", key)]
         return iter(found)
 
     def get(self, *key_path: str | int) -> Any:
+        """Returns the value at a key path, or None if the document has another shape."""
         value = self.value
         for step in key_path:
             if not isinstance(value, dict | list):
@@ -79,13 +86,14 @@ class Document:
 
 
 def children(value: Any) -> Iterable[tuple[str | int, Any]]:
+    """Returns the keys and values of a mapping, the indexes and items of a list, or nothing for a scalar."""
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if isinstance(value, list) else ()
 
 
 def shown(value: Any) -> str:
-    """A value for a message: in quotes, unless it is long or could be a secret."""
+    """Returns a value for an error message. Text is quoted, unless it is long or could be a secret."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     if not isinstance(value, str):
@@ -94,6 +102,7 @@ def shown(value: Any) -> str:
 
 
 def is_showable(text: str) -> bool:
+    """Returns whether text is short and looks like words, and so is unlikely to be a secret."""
     if len(text) > 64 or re.search(r":[^/].*@|://.*@|[0-9a-f]{4}-[0-9a-f]{4}-", text):
         return False
     runs = re.findall(r"[A-Za-z0-9]{12,}", text)
@@ -101,7 +110,7 @@ def is_showable(text: str) -> bool:
 
 
 def decode_text(data: bytes, path: str) -> str:
-    """UTF-8 text without its byte order mark, with LF for CRLF."""
+    """Decodes UTF-8, drops a byte order mark and turns CRLF into LF. Raises InvalidInput for anything else."""
     hint = "Save it as UTF-8."
     if len(data) > MAX_FILE_BYTES:
         raise InvalidInput(
@@ -124,9 +133,9 @@ def parse_document(data: bytes, path: str) -> Document:
     return parse_text(decode_text(data, path), path)
 
 
-def parse_text(text: str, path: str, builder: "Builder | None" = None) -> Document:
-    """A `.json` file must be JSON: read as YAML, its `//` comments would become keys."""
-    builder = builder or Builder(path)
+def parse_text(text: str, path: str, builder: "DocumentBuilder | None" = None) -> Document:
+    """Parses YAML or JSON. A `.json` file must be JSON, because YAML would read its `//` comments as keys."""
+    builder = builder or DocumentBuilder(path)
     if _is_json(text, path):
         _read_json(text, builder)
     else:
@@ -135,7 +144,7 @@ def parse_text(text: str, path: str, builder: "Builder | None" = None) -> Docume
 
 
 @dataclass(slots=True)
-class _Open:
+class _OpenCollection:
     """A mapping or list that is being filled."""
 
     value: Any
@@ -147,18 +156,18 @@ class _Open:
     key: str | None = None
 
 
-class Builder:
-    """Makes values from a parser's events, and holds them to the limits as it goes."""
+class DocumentBuilder:
+    """Builds a document from a parser's events, and enforces the limits as it goes."""
 
     def __init__(self, path: str) -> None:
         self.path = path
         self.line = 1
         self.rewritten: list[Rewritten] = []
         self.wants_key = False
-        self._top = _Open([], [])
-        self._stack: list[_Open] = []
+        self._top = _OpenCollection([], [])
+        self._stack: list[_OpenCollection] = []
         self._lines: dict[int, Any] = {}
-        # The value, and its nodes, characters and height.
+        # Each anchor has its value, and that value's count of nodes, count of characters and height.
         self._anchors: dict[str, tuple[Any, int, int, int]] = {}
         self._nodes = 0
         self._characters = 0
@@ -178,7 +187,10 @@ class Builder:
         return self.error(f"the file is past the limit of {MAX_NODES:,} nodes", "Split or shorten it.")
 
     def open(self, mapping: bool, anchor: str | None = None) -> None:
-        opened = _Open({} if mapping else [], {} if mapping else [], anchor, self._nodes, self._characters)
+        container = dict if mapping else list
+        opened = _OpenCollection(
+            container(), container(), anchor, nodes_before=self._nodes, characters_before=self._characters
+        )
         self._add(opened.value, 1, 0)
         self._check_depth(1)
         if anchor:
@@ -212,9 +224,9 @@ class Builder:
         self._add(value, nodes, characters)
 
     def plain(self, text: str) -> Any:
-        """What an unquoted scalar means."""
-        if text in _WORDS:
-            return _WORDS[text]
+        """Returns the value of an unquoted scalar: null, a boolean, a number or text."""
+        if text in _YAML_KEYWORDS:
+            return _YAML_KEYWORDS[text]
         if text.isascii() and text.isdigit() and len(text) < 16:
             return int(text)
         match = _NUMBER.fullmatch(text)
@@ -255,8 +267,9 @@ class Builder:
 
 
 def _exact_number(match: re.Match[str]) -> int | float | None:
+    """Returns the number, or None if JSON cannot hold it exactly."""
     text = match[0]
-    if match["endless"]:
+    if match["not_finite"]:
         return None
     number = int(text, 0) if match["based"] else float(text)
     if abs(number) > MAX_EXACT_INTEGER and (not match["mantissa"] or abs(number) < 1e21 or math.isinf(number)):
@@ -273,6 +286,7 @@ def _is_json(text: str, path: str) -> bool:
     if not must_be and not text.lstrip().startswith(("{", "[", '"')):
         return False
     try:
+        # Only the syntax matters here, so `len` stands in for building each value.
         json.loads(text, parse_int=len, parse_float=len, object_pairs_hook=len)
     except RecursionError:
         pass  # The builder refuses it at the line where it gets too deep.
@@ -289,7 +303,7 @@ def _is_json(text: str, path: str) -> bool:
     return True
 
 
-def _read_json(text: str, builder: Builder) -> None:
+def _read_json(text: str, builder: DocumentBuilder) -> None:
     # Each comma and colon is followed by a node, so a flat file past the limit is refused before any is built.
     if len(text) > 2 * MAX_NODES and sum(map(re.sub(_JSON_STRING, "", text).count, ",:")) >= MAX_NODES:
         raise builder.too_many_nodes()
@@ -300,7 +314,7 @@ def _read_json(text: str, builder: Builder) -> None:
             value = json.loads(token) if escaped else token[1:-1]
             if escaped and re.search("[\ud800-\udfff]", value):
                 raise builder.error("an escape gives half of a surrogate pair", "Write both halves, or the character.")
-            builder.scalar(value, None, escaped)
+            builder.scalar(value, rewritten=escaped)
         elif token == "\n":
             builder.line += 1
         elif token in "{[":
@@ -313,7 +327,7 @@ def _read_json(text: str, builder: Builder) -> None:
             builder.scalar(builder.plain(token))
 
 
-def _read_yaml(text: str, builder: Builder) -> None:
+def _read_yaml(text: str, builder: DocumentBuilder) -> None:
     import yaml
 
     stand_ins = stand_ins_for(text)
@@ -349,7 +363,7 @@ def _read_yaml(text: str, builder: Builder) -> None:
         raise _yaml_error(error, text, builder) from None
 
 
-def _yaml_scalar(event: Any, text: str, builder: Builder) -> None:
+def _yaml_scalar(event: Any, text: str, builder: DocumentBuilder) -> None:
     value: Any = text
     if event.tag is None:
         if not event.style and not builder.wants_key:
@@ -362,15 +376,15 @@ def _yaml_scalar(event: Any, text: str, builder: Builder) -> None:
             raise _bad_tag(event.tag, builder)
     start, end = event.start_mark, event.end_mark
     verbatim = start.line == end.line and end.column - start.column == len(text) + (2 if event.style else 0)
-    builder.scalar(value, event.anchor, not verbatim)
+    builder.scalar(value, event.anchor, rewritten=not verbatim)
 
 
-def _bad_tag(tag: str, builder: Builder) -> InvalidInput:
+def _bad_tag(tag: str, builder: DocumentBuilder) -> InvalidInput:
     message = f"the tag {shown(tag.replace(_CORE_TAG, '!!'))} is unknown or does not fit its value"
     return builder.error(message, "Remove the tag, or put the whole value in quotes.")
 
 
-def _yaml_error(error: Any, text: str, builder: Builder) -> InvalidInput:
+def _yaml_error(error: Any, text: str, builder: DocumentBuilder) -> InvalidInput:
     if "nesting depth" in error.problem:  # libyaml looks ahead, and can meet its own limit first.
         return builder.too_deep()
     lines = text.split("\n")
@@ -379,6 +393,6 @@ def _yaml_error(error: Any, text: str, builder: Builder) -> InvalidInput:
     builder.line = min(mark.line + 1, len(lines) - 1)
     cause = f"{error.problem} {error.context}" if error.context else error.problem
     nearby = "\n".join(lines[max(0, builder.line - 2) : builder.line])
-    cause = next((name for sign, name in _YAML_SLIPS.items() if re.search(sign, nearby, re.MULTILINE)), cause)
+    cause = next((name for sign, name in _COMMON_YAML_MISTAKES.items() if re.search(sign, nearby, re.MULTILINE)), cause)
     hint = "Indent with plain spaces, close each bracket, and quote text that holds ': ' or starts with a symbol."
     return builder.error(f"not valid YAML: {cause}", hint)

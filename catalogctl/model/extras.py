@@ -1,4 +1,4 @@
-"""The optional parts of the install."""
+"""Words the error for an optional dependency that is not installed."""
 
 from catalogctl.model.errors import UsageError
 

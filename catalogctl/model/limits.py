@@ -1,4 +1,4 @@
-"""The stated limits. Whatever passes one is refused by its name."""
+"""Sets the limits on size and nesting. An error for passing one of them names the limit."""
 
 MIB = 1024 * 1024
 

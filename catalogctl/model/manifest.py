@@ -1,4 +1,4 @@
-"""OCI manifests and indexes, and artifacts: a manifest's exact bytes with the blobs that it names."""
+"""Builds and parses OCI manifests and indexes."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ _OWN_TYPE = re.compile(r"application/vnd\.catalogctl\.([a-z-]+)\.v(\d+)\+json")
 
 
 class Descriptor(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
-    """Other tools add fields to descriptors and manifests, so these two shapes pass over what they do not know."""
+    """A pointer to a blob or manifest. Unknown fields are ignored here and in `Manifest`, as other tools add them."""
 
     media_type: str
     digest: Digest
@@ -45,6 +45,8 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True, rename="camel"):
 
 
 class Artifact(Value):
+    """A manifest's exact bytes, with the blobs that it names."""
+
     manifest: bytes
     blobs: tuple[bytes, ...] = ()
 
@@ -62,7 +64,7 @@ def media_type(kind: str) -> str:
 
 
 def kind_of(found: str | None) -> str | None:
-    """The kind that one of this project's media types names; None for anyone else's."""
+    """Returns the kind that a catalogctl media type names, or None for any other media type."""
     match = _OWN_TYPE.fullmatch(found or "")
     if match and match[2] != "1":
         raise NewerFormat(
@@ -73,6 +75,7 @@ def kind_of(found: str | None) -> str | None:
 
 
 def describe(content: bytes, content_type: str, *, inline: bool = False, title: str | None = None) -> Descriptor:
+    """Returns the descriptor of `content`. With `inline`, it holds the content too, which saves readers a request."""
     return Descriptor(
         content_type,
         digest_of(content),
@@ -91,11 +94,11 @@ def build_manifest(
 ) -> bytes:
     return canonical(
         Manifest(
-            2,
-            MANIFEST_TYPE,
-            artifact_type,
-            describe(EMPTY_BLOB, EMPTY_TYPE),
-            tuple(layers),
+            schema_version=2,
+            media_type=MANIFEST_TYPE,
+            artifact_type=artifact_type,
+            config=describe(EMPTY_BLOB, EMPTY_TYPE),
+            layers=tuple(layers),
             subject=subject,
             annotations=dict(annotations) if annotations else None,
         )
@@ -110,7 +113,7 @@ def parse_manifest(data: bytes, expected_kind: str | None = None) -> Manifest:
 
 
 def checked(data: bytes, digest: str, size: int | None = None) -> bytes:
-    """`data`, if it is what was asked for. Every byte that is read by digest passes through here."""
+    """Returns `data` if it has this digest and size, or raises Tampered. All that is read by digest passes here."""
     hint = "Someone or something changed the store. Restore it from a copy."
     if size is not None and len(data) != size:
         raise Tampered(f"{digest} should have {size} bytes, but the store has {len(data)}", hint=hint)

@@ -1,4 +1,4 @@
-"""A definition as an artifact of its own: canonical bytes, a manifest and a digest."""
+"""Turns a definition, such as a prompt or a toolset, into an artifact with canonical bytes and a digest."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from catalogctl.model.value import cached_property
 
 @dataclass(frozen=True)
 class Member:
+    """One definition in a bundle: its kind, its id and its canonical JSON."""
+
     kind: str
     id: str
     content: bytes
@@ -28,7 +30,7 @@ class Member:
 
     @cached_property
     def definition(self) -> Definition:
-        """Always read back from the bytes, so that a draft and its published copy cannot differ."""
+        """Decodes the content. A draft is decoded too, so that it cannot differ from its published copy."""
         return decode(self.content, DEFINITIONS[self.kind], f"the {self.kind} {self.id}")
 
     @cached_property
@@ -44,7 +46,7 @@ class Member:
 
     @property
     def version(self) -> bytes:
-        """Its own content, apart from the digests of what it links to."""
+        """Returns the content with the digests in its links blanked, so that it changes only with its own edits."""
         return relinked(self.content, self.definition.links(), lambda kind, link: Link(link.id, ""))
 
     @property
@@ -53,13 +55,14 @@ class Member:
 
 
 def relinked(content: bytes, links: Iterable[tuple[str, Link]], target: Callable[[str, Link], Link]) -> bytes:
-    """Stored content with other links, and every other byte as it was."""
+    """Returns stored content with each link replaced by what `target` gives, and every other byte unchanged."""
     for kind, link in dict.fromkeys(links):
         content = content.replace(canonical(link), canonical(target(kind, link)))
     return content
 
 
 def _with_ordered_schemas(value: Any, path: tuple[str, ...]) -> Any:
+    """Marks the JSON Schemas at a key path, so that `canonical` keeps the order of their properties."""
     if not path:
         return keep_property_order(value)
     step, rest = path[0], path[1:]

@@ -1,4 +1,4 @@
-"""What products, cells, labels, tenants and ids may be called. A scope is `CELL` or `CELL/TENANT`."""
+"""Checks the names of products, cells, labels, tenants and ids. A scope is `CELL` or `CELL/TENANT`."""
 
 import re
 
@@ -7,7 +7,7 @@ from catalogctl.model.errors import UsageError
 DEFAULT_CELL = "default"
 CANARY = "canary"
 PRODUCTION = "production"
-# Not a label: the chain that says which definitions operators own.
+# This is no label, but the name of the chain that says which definitions operators own.
 OWNERS = "owners"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
@@ -25,7 +25,7 @@ def is_tenant(name: str) -> bool:
 
 
 def is_id(name: str) -> bool:
-    """An id is a relative path that stays inside its folder on every system."""
+    """Returns whether `name` is a relative path that stays inside its folder on every system."""
     return (
         len(name) <= _MAX_ID_LENGTH
         and name.isprintable()
@@ -40,6 +40,7 @@ def is_scope(scope: str) -> bool:
 
 
 def dns_label(name: str, what: str) -> str:
+    """Returns `name` if it is a DNS label, and else raises a UsageError that calls it `what`."""
     if not is_dns_label(name):
         raise UsageError(
             f"{name!r} is not a valid {what}",
@@ -49,6 +50,7 @@ def dns_label(name: str, what: str) -> str:
 
 
 def scope_of(cell: str, tenant: str | None = None) -> str:
+    """Returns the scope of a cell or of one of its tenants. Raises UsageError for an invalid name."""
     dns_label(cell, "cell")
     if tenant is None:
         return cell
@@ -66,10 +68,14 @@ def split_scope(scope: str) -> tuple[str, str | None]:
 
 
 def definition_scope(kind: str, id: str) -> str:
-    """A definition's name in the chain of owners. No id has a backslash, and a scope has only one slash."""
+    """Returns the scope that stands for a definition in the `owners` chain.
+
+    A scope has only one slash, so slashes in the id become backslashes, which no id contains.
+    """
     return kind + "/" + id.replace("/", "\\")
 
 
 def definition_of(scope: str) -> tuple[str, str]:
+    """Returns the kind and the id that `definition_scope` was given."""
     kind, _, id = scope.partition("/")
     return kind, id.replace("\\", "/")

@@ -1,4 +1,4 @@
-"""References as people type them."""
+"""Parses the references that people type: a digest, a label or a bundle's id."""
 
 import re
 
@@ -10,7 +10,7 @@ _DIGEST_PREFIX = re.compile(r"(?:sha256:)?([0-9a-f]{4,64})")
 
 
 class DigestRef(Value):
-    """`digest` is whole, or a prefix that must turn out to be unique."""
+    """A bundle by digest. `digest` is whole, or a prefix that must match only one bundle."""
 
     product: str
     digest: str
@@ -63,6 +63,7 @@ def parse_ref(text: str) -> Ref:
 
 
 def digest_prefix(text: str) -> str:
+    """Returns a digest or the start of one, with `sha256:` in front."""
     match = _DIGEST_PREFIX.fullmatch(text)
     if not match:
         raise UsageError(f"{text!r} is not a digest", hint="Write sha256: and 4 to 64 lower-case hex digits.")

@@ -1,4 +1,4 @@
-"""Instants and durations as people write them."""
+"""Parses and formats instants and durations as people write them."""
 
 import re
 from datetime import UTC, datetime, timedelta
@@ -26,7 +26,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def format_duration(duration: timedelta) -> str:
-    """The two largest units, such as 1h30m."""
+    """Returns the two largest units of a duration, such as 1h30m."""
     left, parts = max(0, int(duration.total_seconds())), []
     for unit, seconds in _UNIT_SECONDS.items():
         count, left = divmod(left, seconds)
@@ -36,7 +36,7 @@ def format_duration(duration: timedelta) -> str:
 
 
 def parse_instant(text: str) -> datetime:
-    """A date alone is its midnight in UTC. A time of day needs a zone, since people differ on what none means."""
+    """Parses a date, which means its midnight in UTC, or a time, which must have a zone."""
     try:
         instant = datetime.fromisoformat(text)
         if len(text) <= len("2000-01-01"):

@@ -1,4 +1,4 @@
-"""The base of immutable values."""
+"""Provides `Value`, the base class of immutable values."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, dataclass_transform
@@ -12,7 +12,7 @@ __all__ = ["Value", "cached_property", "field", "replace"]
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
 class Value(msgspec.Struct, frozen=True, dict=True):
-    """Like a frozen dataclass, whose definition would add most of a millisecond to the start of every command."""
+    """Works like a frozen dataclass. Each dataclass would add most of a millisecond to the start of every command."""
 
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 else:
 
     class cached_property:
-        """Before Python 3.12 the standard one has a lock, which a fork can leave held in the child for ever."""
+        """Caches without a lock. Before Python 3.12 the standard one has a lock, which a fork can leave held."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
             self._compute = compute

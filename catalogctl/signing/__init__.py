@@ -1,1 +1,1 @@
-"""Keys, envelopes and the artifacts that carry them, in the formats of cosign 3."""
+"""Makes and reads signatures, keys and envelopes, in the formats of cosign 3."""

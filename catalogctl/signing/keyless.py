@@ -1,4 +1,4 @@
-"""Signing with a short-lived certificate from Sigstore's public instance, or from a private one."""
+"""Signs with a short-lived certificate from Sigstore's public instance, or from a private one."""
 
 import json
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now
 from catalogctl.signing.envelope import Envelope
-from catalogctl.signing.token import TOKEN_HINT, find_token, without_token
+from catalogctl.signing.oidc_token import TOKEN_HINT, find_token, without_token
 from catalogctl.util.concurrency import SingleFlight
 
 if TYPE_CHECKING:
@@ -26,14 +26,14 @@ _CONFIG_HINT = "Give a Sigstore client trust config: JSON with `trustedRoot` and
 _SERVICE_HINT = "Check that the Sigstore instance can be reached, and run the command again."
 
 
-class _Certified(NamedTuple):
+class _CertifiedSigner(NamedTuple):
     signer: "SigstoreSigner"
     identity: Identity
     expires: datetime
 
 
 class KeylessSigner:
-    """One certificate, fetched when first needed, serves all threads until it is about to expire."""
+    """Signs with one certificate, which it fetches when first needed and renews shortly before it expires."""
 
     def __init__(self, token: str | None, config: "ClientTrustConfig", origin: str) -> None:
         from sigstore.sign import SigningContext
@@ -41,12 +41,12 @@ class KeylessSigner:
         self._token = token
         self._origin = origin
         self._context = SigningContext.from_trust_config(config)
-        # Of the instance that signs, as JSON. It says nothing about what readers trust.
+        # This is the root of the instance that signs. Readers trust the root in their own policy.
         self.trusted_root: dict[str, Any] = json.loads(config.trusted_root._inner.to_json())
-        # The policy's root and origin, if there is one: a signature that its readers would refuse is not published.
+        # The caller sets the policy's root and path here, so that a signature that readers would refuse is not used.
         self.readers: tuple[dict[str, Any], str] | None = None
-        self._certified: _Certified | None = None
-        self._certifying: SingleFlight[_Certified] = SingleFlight()
+        self._certified: _CertifiedSigner | None = None
+        self._certifying: SingleFlight[_CertifiedSigner] = SingleFlight()
 
     @property
     def principal(self) -> Identity:
@@ -60,10 +60,10 @@ class KeylessSigner:
 
         signer = self._current().signer
         try:
-            envelope = signer.sign_dsse(_verbatim(statement)).to_json().encode()
+            envelope = signer.sign_dsse(_unchecked_statement(statement)).to_json().encode()
         except Exception as error:  # The library has no one class for what a service can get wrong.
             raise Unreachable(
-                f"the transparency log did not record the signature: {_cause(error)}",
+                f"the transparency log did not record the signature: {_root_cause(error)}",
                 place=self._origin,
                 hint=_SERVICE_HINT,
             ) from None
@@ -80,23 +80,23 @@ class KeylessSigner:
                 raise Untrusted(error.message, place=self.readers[1], hint=hint) from None
         return envelope
 
-    def _current(self) -> _Certified:
+    def _current(self) -> _CertifiedSigner:
         return self._certifying.run(None, self._renewed)
 
-    def _renewed(self) -> _Certified:
-        held = self._certified
-        if held and utc_now() < held.expires - _RENEW_BEFORE:
-            return held
+    def _renewed(self) -> _CertifiedSigner:
+        previous = self._certified
+        if previous and utc_now() < previous.expires - _RENEW_BEFORE:
+            return previous
         fresh = self._certify(find_token(self._token))
-        if held and fresh.identity != held.identity:
+        if previous and fresh.identity != previous.identity:
             raise Denied(
-                f"the identity changed from {held.identity} to {fresh.identity} during the run",
+                f"the identity changed from {previous.identity} to {fresh.identity} during the run",
                 hint="Run the command again.",
             )
         self._certified = fresh
         return fresh
 
-    def _certify(self, token: str) -> _Certified:
+    def _certify(self, token: str) -> _CertifiedSigner:
         from sigstore.oidc import IdentityError, IdentityToken
         from sigstore.sign import Signer
         from urllib3.exceptions import HTTPError
@@ -107,12 +107,12 @@ class KeylessSigner:
             signer = Signer(IdentityToken(token), self._context)
             # The library has no public way to see the certificate before the first signature.
             certificate = signer._signing_cert()
-            return _Certified(signer, identity_in(certificate), certificate.not_valid_after_utc)
+            return _CertifiedSigner(signer, identity_in(certificate), certificate.not_valid_after_utc)
         except IdentityError as error:
-            cause = without_token(_cause(error), token).replace("Signature has", "it has")
+            cause = without_token(_root_cause(error), token).replace("Signature has", "it has")
             raise Denied(f"the identity token cannot be used: {cause}", hint=TOKEN_HINT) from None
         except Exception as error:
-            message = f"the certificate authority gave no valid certificate: {without_token(_cause(error), token)}"
+            message = f"the certificate authority gave no valid certificate: {without_token(_root_cause(error), token)}"
             if isinstance(error.__cause__, HTTPError) or "HTTP 5" in message:
                 raise Unreachable(message, place=self._origin, hint=_SERVICE_HINT) from None
             hint = "Check that this instance accepts the token's issuer, and that its trusted root is current."
@@ -120,7 +120,10 @@ class KeylessSigner:
 
 
 def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner:
-    """`token` is a file, env://NAME or the JWT; else SIGSTORE_ID_TOKEN or CI's. No `config` is the public instance."""
+    """Returns a signer for the Sigstore instance in `config`, or for the public one.
+
+    `token` is a file, env://NAME or the JWT itself. Without it, the token comes from SIGSTORE_ID_TOKEN or from CI.
+    """
     try:
         from sigstore.models import ClientTrustConfig
     except ImportError:
@@ -132,7 +135,9 @@ def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner
             return KeylessSigner(token, ClientTrustConfig.production(), origin)
         except Exception as error:
             hint = "Check the network, or name a private instance with --sigstore-config."
-            raise Unreachable(f"cannot fetch its configuration: {_cause(error)}", place=origin, hint=hint) from None
+            raise Unreachable(
+                f"cannot fetch its configuration: {_root_cause(error)}", place=origin, hint=hint
+            ) from None
     try:
         with config.open("rb") as file:
             written = parse_document(file.read(MAX_FILE_BYTES + 1), str(config)).value
@@ -142,12 +147,15 @@ def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner
         return KeylessSigner(token, ClientTrustConfig.from_json(json.dumps(written)), str(config))
     except Exception as error:
         # A parser's message quotes its input, which is the token if two options were swapped.
-        cause = "its keys or values are not as expected" if isinstance(error, ValueError) else _cause(error)
+        cause = "its keys or values are not as expected" if isinstance(error, ValueError) else _root_cause(error)
         raise InvalidInput(f"this is no client trust config: {cause}", path=str(config), hint=_CONFIG_HINT) from None
 
 
-def _verbatim(statement: bytes) -> "Statement":
-    """The library's constructor demands a name for each subject, which in-toto leaves optional and cosign omits."""
+def _unchecked_statement(statement: bytes) -> "Statement":
+    """Wraps a statement without the library's constructor.
+
+    That constructor demands a name for each subject, which in-toto leaves optional and cosign omits.
+    """
     from sigstore.dsse import Statement
 
     wrapped = Statement.__new__(Statement)
@@ -155,7 +163,7 @@ def _verbatim(statement: bytes) -> "Statement":
     return wrapped
 
 
-def _cause(error: BaseException) -> str:
+def _root_cause(error: BaseException) -> str:
     while error.__cause__ and str(error.__cause__):
         error = error.__cause__
     return " ".join(str(error).split()).rstrip(".") or type(error).__name__

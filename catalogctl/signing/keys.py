@@ -1,4 +1,4 @@
-"""ECDSA P-256 keys in the files that cosign reads and writes."""
+"""Generates, reads and writes ECDSA P-256 keys, in the file formats of cosign."""
 
 import base64
 import binascii
@@ -55,6 +55,7 @@ def generate_key() -> ec.EllipticCurvePrivateKey:
 
 
 def public_key_of(key: object, place: str | None = None) -> PublicKey:
+    """Converts a key of the cryptography library. Raises InvalidInput unless it is a P-256 public key."""
     if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
         raise InvalidInput("the key is not an ECDSA P-256 key", path=place, hint=_MAKE_ONE)
     return PublicKey(key.public_bytes(serialization.Encoding.DER, serialization.PublicFormat.SubjectPublicKeyInfo))
@@ -75,6 +76,7 @@ def public_pem(key: PublicKey) -> str:
 
 
 def verifies(key: PublicKey, signature: bytes, data: bytes) -> bool:
+    """Returns whether `signature` is this key's signature of `data`."""
     loaded = serialization.load_der_public_key(key.der)
     assert isinstance(loaded, ec.EllipticCurvePublicKey)
     try:
@@ -85,6 +87,7 @@ def verifies(key: PublicKey, signature: bytes, data: bytes) -> bool:
 
 
 def encrypted_pem(key: ec.EllipticCurvePrivateKey, password: bytes) -> str:
+    """Returns the key in cosign's encrypted form."""
     from nacl.secret import SecretBox
 
     kdf = _Kdf("scrypt", _ScryptParams(), os.urandom(32))
@@ -95,7 +98,7 @@ def encrypted_pem(key: ec.EllipticCurvePrivateKey, password: bytes) -> str:
 
 
 def load_private_key(pem: bytes, password: bytes, place: str) -> ec.EllipticCurvePrivateKey:
-    """A key in cosign's encrypted form, or in plain or encrypted PEM."""
+    """Reads a key in cosign's encrypted form, or in plain or encrypted PEM."""
     if b"PUBLIC KEY-----" in pem and b"PRIVATE KEY-----" not in pem:
         raise InvalidInput("this is a public key", path=place, hint="Name its private half, the .key file.")
     try:

@@ -1,4 +1,4 @@
-"""Signing with a key that never leaves a key management service, named by cosign's URIs."""
+"""Signs with a key that never leaves a key management service. Keys are named by cosign's URIs."""
 
 from typing import Protocol
 
@@ -8,19 +8,21 @@ from catalogctl.signing.envelope import bytes_to_sign, key_envelope
 from catalogctl.signing.keys import verifies
 
 CONNECT_SECONDS = 5
-ANSWER_SECONDS = 20
+READ_SECONDS = 20
 
 
 class RemoteKey(Protocol):
-    """One version of one key: rotating it, or moving its alias, changes nothing for a run that has begun."""
+    """One version of one key. Rotating the key, or moving its alias, does not affect a run that has begun."""
 
     public_key: PublicKey
 
     def sign(self, data: bytes) -> bytes:
-        """The signature of its SHA-256, in DER."""
+        """Returns the signature of the SHA-256 of `data`, in DER."""
 
 
 class KmsSigner:
+    """Signs with a remote key, and verifies each signature before it is used."""
+
     def __init__(self, key: RemoteKey, uri: str) -> None:
         self._key = key
         self._uri = uri
@@ -41,17 +43,17 @@ class KmsSigner:
 
 
 def open_remote_key(uri: str) -> RemoteKey | None:
-    """None if `uri` names no supported service."""
+    """Returns the key that `uri` names, or None if it names no supported service."""
     if uri.startswith("hashivault://"):
         from catalogctl.signing.vault import VaultKey
 
         return VaultKey(uri)
     if uri.startswith("awskms://"):
-        from catalogctl.signing.aws import AwsKey
+        from catalogctl.signing.aws_kms import AwsKey
 
         return AwsKey(uri)
     return None
 
 
-def wrong_kind(uri: str, kind: object, hint: str) -> InvalidInput:
+def wrong_key_type(uri: str, kind: object, hint: str) -> InvalidInput:
     return InvalidInput(f"the key is {kind}, not an ECDSA P-256 signing key", path=uri, hint=hint)

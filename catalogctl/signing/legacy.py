@@ -1,4 +1,7 @@
-"""The tags `sha256-HEX.sig` and `.att` of cosign 2. With a key, they are all that Kyverno's ClusterPolicy reads."""
+"""Makes signatures and attestations in cosign 2's format, at the tags `sha256-HEX.sig` and `.att`.
+
+They are the only form in which Kyverno's ClusterPolicy reads what a key signed.
+"""
 
 import base64
 from collections.abc import Collection, Mapping
@@ -20,12 +23,12 @@ _SIGNATURE = "dev.cosignproject.cosign/signature"
 Layer = tuple[Descriptor, bytes]
 
 
-class _Signature(msgspec.Struct):
+class _LegacyDsseSignature(msgspec.Struct):
     sig: bytes
 
 
-class _Dsse(msgspec.Struct):
-    signatures: list[_Signature]
+class _LegacyDsseEnvelope(msgspec.Struct):
+    signatures: list[_LegacyDsseSignature]
 
 
 class LegacySignature(Value):
@@ -48,11 +51,13 @@ class LegacySignature(Value):
         return replace(layer, annotations={_SIGNATURE: signature}), self._payload
 
     def is_in(self, layer: Layer, keys: Collection[PublicKey]) -> bool:
+        """Returns whether `layer` is this signature, made by one of `keys`."""
+        descriptor, payload = layer
         try:
-            signature = base64.b64decode((layer[0].annotations or {}).get(_SIGNATURE, ""))
+            signature = base64.b64decode((descriptor.annotations or {}).get(_SIGNATURE, ""))
         except ValueError:
             return False
-        return layer[1] == self._payload and any(verifies(key, signature, self._payload) for key in keys)
+        return payload == self._payload and any(verifies(key, signature, self._payload) for key in keys)
 
 
 class LegacyAttestation(Value):
@@ -74,8 +79,9 @@ class LegacyAttestation(Value):
         return replace(layer, annotations={_SIGNATURE: "", "predicateType": self.predicate_type}), envelope
 
     def is_in(self, layer: Layer, keys: Collection[PublicKey]) -> bool:
+        """Returns whether `layer` is this attestation, signed by one of `keys`."""
         try:
-            signatures = msgspec.json.decode(layer[1], type=_Dsse).signatures
+            signatures = msgspec.json.decode(layer[1], type=_LegacyDsseEnvelope).signatures
         except (ValueError, RecursionError):
             return False
         signed = bytes_to_sign(self._statement)
@@ -83,9 +89,10 @@ class LegacyAttestation(Value):
 
 
 def legacy_artifact(layers: Collection[Layer]) -> Artifact:
+    """Returns the image that holds these layers, as cosign 2 would write it."""
     descriptors = tuple(descriptor for descriptor, _ in layers)
     rootfs = {"type": "layers", "diff_ids": [descriptor.digest for descriptor in descriptors]}
     config = canonical({"architecture": "", "os": "", "config": {}, "rootfs": rootfs})
     described = describe(config, "application/vnd.oci.image.config.v1+json")
-    manifest = Manifest(2, MANIFEST_TYPE, config=described, layers=descriptors)
+    manifest = Manifest(schema_version=2, media_type=MANIFEST_TYPE, config=described, layers=descriptors)
     return Artifact(canonical(manifest), (config, *(blob for _, blob in layers)))

@@ -1,4 +1,4 @@
-"""Whatever can sign a statement."""
+"""Defines what a signer does, and opens the signer for a key file, a variable or a KMS key."""
 
 import os
 from pathlib import Path
@@ -19,10 +19,10 @@ class Signer(Protocol):
     def principal(self) -> Principal: ...
 
     def sign(self, statement: bytes) -> bytes:
-        """The statement in a signed envelope."""
+        """Returns the statement in a signed envelope."""
 
     def sign_bytes(self, data: bytes) -> bytes:
-        """A bare signature, in DER. Only a key makes one."""
+        """Returns a bare signature in DER. A keyless signer cannot make one."""
 
 
 class KeySigner:
@@ -39,8 +39,8 @@ class KeySigner:
         return self._key.sign(data, ALGORITHM)
 
 
-class _UnlockingSigner:
-    """Opening a cosign key is slow by design, so it happens while the command reads the registry."""
+class _KeyFileSigner:
+    """Decrypts its key in the background, because that is slow by design, while the command reads the registry."""
 
     def __init__(self, pem: bytes, password: bytes, place: str) -> None:
         self._signer = in_background(lambda: KeySigner(load_private_key(pem, password, place)))
@@ -57,15 +57,15 @@ class _UnlockingSigner:
 
 
 def open_signer(key: str, password: str | None = None) -> Signer:
-    """The signer for a key file, `env://NAME` or a KMS URI. The password defaults to COSIGN_PASSWORD."""
+    """Returns the signer for a key file, `env://NAME` or a KMS URI. The password defaults to COSIGN_PASSWORD."""
     if remote := open_remote_key(key):
         return KmsSigner(remote, key)
     pem, place = read_key_material(key)
-    return _UnlockingSigner(pem, os.fsencode(password or os.environ.get("COSIGN_PASSWORD", "")), place)
+    return _KeyFileSigner(pem, os.fsencode(password or os.environ.get("COSIGN_PASSWORD", "")), place)
 
 
 def read_key_material(key: str) -> tuple[bytes, str]:
-    """The bytes of a public or private key, and a name for its place that is safe to show. Of a KMS key, the PEM."""
+    """Returns the PEM of a key, and a name for the key that is safe to show. For a KMS key it is the public half."""
     if "-----BEGIN" in key or "\n" in key:
         raise UsageError(
             "the key was given as text, not as its place",

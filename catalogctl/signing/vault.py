@@ -1,4 +1,4 @@
-"""A key in Vault's transit engine: hashivault://NAME."""
+"""Signs with a key in Vault's transit engine: hashivault://NAME."""
 
 import base64
 import hashlib
@@ -30,23 +30,23 @@ class VaultKey:
         if not address.startswith(("https://", "http://")):
             raise UsageError("VAULT_ADDR is not set to a URL", place=uri, hint="Set it to https://HOST:PORT.")
         self._mount = os.environ.get("TRANSIT_SECRET_ENGINE_PATH", "").strip("/") or "transit"
-        with self._asking("read the key"):
+        with self._translating_errors("read the key"):
             client = hvac.Client(
                 address,
                 token=os.environ.get("VAULT_TOKEN", "").strip() or None,
                 namespace=os.environ.get("VAULT_NAMESPACE") or None,
-                timeout=(kms.CONNECT_SECONDS, kms.ANSWER_SECONDS),
+                timeout=(kms.CONNECT_SECONDS, kms.READ_SECONDS),
             )
             self._transit = client.secrets.transit
             key = self._transit.read_key(self._name, mount_point=self._mount)["data"]
             kind, self._version = key["type"], key["latest_version"]
             pem = key["keys"][str(self._version)]["public_key"].encode() if kind == "ecdsa-p256" else None
         if pem is None:
-            raise kms.wrong_kind(uri, kind, f"Make one with `vault write {self._mount}/keys/NAME type=ecdsa-p256`.")
+            raise kms.wrong_key_type(uri, kind, f"Make one with `vault write {self._mount}/keys/NAME type=ecdsa-p256`.")
         self.public_key = load_public_key(pem, uri)
 
     def sign(self, data: bytes) -> bytes:
-        with self._asking("sign"):
+        with self._translating_errors("sign"):
             answer = self._transit.sign_data(
                 self._name,
                 hash_input=base64.b64encode(hashlib.sha256(data).digest()).decode(),
@@ -58,7 +58,7 @@ class VaultKey:
             return base64.b64decode(answer["data"]["signature"].rpartition(":")[2])
 
     @contextmanager
-    def _asking(self, action: str) -> Iterator[None]:
+    def _translating_errors(self, action: str) -> Iterator[None]:
         errors, place, mount, name = hvac.exceptions, self._uri, self._mount, self._name
         try:
             yield

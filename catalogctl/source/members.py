@@ -7,17 +7,17 @@ import msgspec
 from catalogctl.model.definitions import (
     Agent,
     Allowlist,
-    Engine,
+    EngineSettings,
     Guardrail,
     Link,
     Model,
     Router,
     Sampling,
-    Sandbox,
     Schema,
     Serving,
     Tool,
     ToolChoice,
+    ToolSandbox,
     Toolset,
 )
 from catalogctl.model.member import Member
@@ -67,7 +67,7 @@ def build_serving(source: SourceFile) -> Member:
         tool_choice=msgspec.convert(spec.get("toolChoice", "auto"), ToolChoice),
         strict=spec.get("strict"),
         chat_template=source.link("spec", "chatTemplate"),
-        engine=msgspec.convert(spec.get("engine") or None, Engine | None),
+        engine=msgspec.convert(spec.get("engine") or None, EngineSettings | None),
     )
     return Member.of(source.id, serving)
 
@@ -88,7 +88,7 @@ def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
         name=written["name"],
         description=written["description"],
         side_effect=written["side_effect"],
-        sandbox=msgspec.convert(written["sandbox"], Sandbox),
+        sandbox=msgspec.convert(written["sandbox"], ToolSandbox),
         parameters=written.get("parameters"),
         schema=schema,
         handler=None if written.get("handler") == written["name"] else written.get("handler"),

@@ -1,1 +1,1 @@
-"""One store interface, with a directory and a registry behind it."""
+"""Stores artifacts in an OCI registry or in a directory, behind the protocols in store.py."""

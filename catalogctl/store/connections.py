@@ -1,4 +1,4 @@
-"""Pooled connections that carry one request at a time, bounded in size and in time."""
+"""Pools HTTP connections, and bounds the size and the duration of each request."""
 
 import http.client
 import io
@@ -8,6 +8,7 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
+from ipaddress import ip_address
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,7 +17,7 @@ from urllib3.connection import HTTPConnection, HTTPSConnection
 from urllib3.util import Url, create_urllib3_context, parse_url
 
 from catalogctl.model.errors import UsageError
-from catalogctl.store.patience import Patience
+from catalogctl.store.retry_policy import RetryPolicy
 
 MAX_CONNECTIONS = 32
 
@@ -25,7 +26,7 @@ _CHUNK_BYTES = 64 * 1024
 
 
 class _Deadline(threading.local):
-    """When this thread's request must be over. Content that moves buys time; headers and framing do not."""
+    """The time by which this thread's request must end. Each chunk of the body extends it; headers do not."""
 
     at = 0.0
 
@@ -38,7 +39,10 @@ _deadline = _Deadline()
 
 
 class _TimedReader(io.RawIOBase):
-    """A socket timeout restarts with each byte, so alone it never ends an answer that drips."""
+    """Checks the deadline before each read.
+
+    A socket's timeout restarts with each byte, so it would never end a response that arrives a byte at a time.
+    """
 
     def __init__(self, raw: io.RawIOBase) -> None:
         self._raw = raw
@@ -78,25 +82,30 @@ class _SecurePool(urllib3.HTTPSConnectionPool):
 
 
 class Connections:
-    def __init__(self, patience: Patience) -> None:
-        self._patience = patience
-        self._slots = threading.Semaphore(MAX_CONNECTIONS)
+    """The connection pools of one process, with one pool for each origin."""
+
+    def __init__(self, retry_policy: RetryPolicy) -> None:
+        self._retry_policy = retry_policy
+        self._free_connections = threading.Semaphore(MAX_CONNECTIONS)
         self._lock = threading.Lock()
         self._managers: dict[tuple[str | None, str | None], urllib3.PoolManager] = {}
 
     def exchange(
         self, method: str, url: Url, headers: Mapping[str, str], body: bytes | None, limit: int
     ) -> tuple[int, Mapping[str, str], bytes]:
-        """Status, headers and at most `limit` + 1 bytes. Raises urllib3's errors."""
+        """Sends one request, and returns the status, the headers and at most `limit` + 1 bytes.
+
+        Raises urllib3's errors.
+        """
         manager = self._manager(url)
         if body is not None:
             headers = {**headers, "Content-Length": str(len(body))}
-        with self._slots:
-            _deadline.at = time.monotonic() + self._patience.deadline
+        with self._free_connections:
+            _deadline.at = time.monotonic() + self._retry_policy.deadline
             response = manager.urlopen(
                 method,
                 url.url,
-                body=self._in_chunks(body) if body else None,
+                body=self._send_in_chunks(body) if body else None,
                 headers=headers,
                 redirect=False,
                 retries=False,
@@ -106,7 +115,7 @@ class Connections:
             try:
                 data = self._read(response, (limit if response.status == 200 else _MAX_ERROR_BYTES) + 1)
             finally:
-                if not response.closed:  # Unread bytes make the connection useless.
+                if not response.closed:  # A connection with unread bytes cannot be used again.
                     response.close()
                 response.release_conn()
         return response.status, response.headers, data
@@ -116,23 +125,23 @@ class Connections:
             for manager in self._managers.values():
                 manager.clear()
 
-    def _in_chunks(self, body: bytes) -> Iterator[bytes]:
-        """The socket's timeout covers one whole send, which a large body on a slow link would pass."""
+    def _send_in_chunks(self, body: bytes) -> Iterator[bytes]:
+        """Yields the body in chunks, because the socket's timeout applies to each whole send."""
         for start in range(0, len(body), _CHUNK_BYTES):
             _deadline.check()
             chunk = body[start : start + _CHUNK_BYTES]
-            self._allow_for(chunk)
+            self._extend_deadline(chunk)
             yield chunk
 
-    def _read(self, response: urllib3.BaseHTTPResponse, most: int) -> bytes:
+    def _read(self, response: urllib3.BaseHTTPResponse, max_bytes: int) -> bytes:
         data = bytearray()
-        while len(data) < most and (chunk := response.read(min(_CHUNK_BYTES, most - len(data)))):
-            self._allow_for(chunk)
+        while len(data) < max_bytes and (chunk := response.read(min(_CHUNK_BYTES, max_bytes - len(data)))):
+            self._extend_deadline(chunk)
             data += chunk
         return bytes(data)
 
-    def _allow_for(self, chunk: bytes) -> None:
-        _deadline.at += len(chunk) / self._patience.slowest_bytes_per_second
+    def _extend_deadline(self, chunk: bytes) -> None:
+        _deadline.at += len(chunk) / self._retry_policy.slowest_bytes_per_second
 
     def _manager(self, url: Url) -> urllib3.PoolManager:
         key = (url.scheme, url.netloc)
@@ -142,7 +151,7 @@ class Connections:
             return self._managers[key]
 
     def _new_manager(self, url: Url) -> urllib3.PoolManager:
-        options: dict[str, Any] = {"maxsize": MAX_CONNECTIONS, "timeout": self._patience.timeout}
+        options: dict[str, Any] = {"maxsize": MAX_CONNECTIONS, "timeout": self._retry_policy.timeout}
         if url.scheme == "https":
             options["ssl_context"] = _tls_context()  # Else each connection would load the certificates again.
         if proxy := proxy_for(url):
@@ -163,7 +172,7 @@ def _tls_context() -> ssl.SSLContext:
 
 
 def proxy_for(url: Url) -> Url | None:
-    """The proxy that the environment names. As in Docker, loopback is never reached through one."""
+    """Returns the proxy that the environment names for a URL. As in Docker, loopback never uses one."""
     name = f"{url.scheme}_proxy"
     setting = os.environ.get(name) or os.environ.get(name.upper())
     if not setting or _is_loopback(url.host or ""):
@@ -182,8 +191,6 @@ def proxy_for(url: Url) -> Url | None:
 
 
 def _is_loopback(host: str) -> bool:
-    from ipaddress import ip_address
-
     try:
         return ip_address(host.strip("[]")).is_loopback
     except ValueError:

@@ -1,4 +1,4 @@
-"""The rules about references and content that every back end shares."""
+"""Checks tags, digests, manifests and blobs, in the same way for every back end."""
 
 import re
 
@@ -24,6 +24,8 @@ class MissingContent(Unreachable):
 
 
 class ReadsLag(Unreachable):
+    """The registry accepted a write and does not show it yet."""
+
     def __init__(self, what: str, *, place: str | None = None) -> None:
         super().__init__(
             f"the registry's reads lag: it does not show {what}, which it has just accepted",
@@ -49,26 +51,26 @@ def valid_digest(text: str) -> str:
 
 
 def valid_reference(text: str) -> str:
-    """References become paths and URLs, so nothing but a tag or a digest may pass."""
+    """Returns `text` if it is a tag or a digest. Nothing else may pass, since it becomes part of a path or a URL."""
     return valid_digest(text) if ":" in text else valid_tag(text)
 
 
 def checked_manifest(data: bytes, reference: str, digest: str | None) -> bytes:
-    """`data`, read up to one byte past the limit, if it is within the limit and has the digest."""
+    """Returns `data` if it is within the size limit and has `digest`. The caller reads one byte past the limit."""
     if len(data) > MAX_MANIFEST_BYTES:
         raise Malformed(f"the manifest {reference} passes the limit of {MAX_MANIFEST_BYTES // MIB} MiB")
     return checked(data, digest) if digest else data
 
 
 def checked_blob(data: bytes, digest: str, size: int) -> bytes:
-    """`data`, read up to one byte past `size`, if it is the blob."""
+    """Returns `data` if it has this digest and size. The caller reads one byte past `size`."""
     if len(data) > size:
         raise Tampered(f"{digest} should have {size} bytes, but the store has more", hint=RESTORE_HINT)
     return checked(data, digest, size)
 
 
-def storable(data: bytes, tag: str | None) -> Manifest:
-    """The manifest that is about to be stored, unless no reader could get it back."""
+def check_manifest_to_store(data: bytes, tag: str | None) -> Manifest:
+    """Parses a manifest that is about to be stored, and refuses a size or a tag that no reader would accept."""
     if tag is not None:
         valid_tag(tag)
     if len(data) > MAX_MANIFEST_BYTES:
@@ -81,4 +83,5 @@ def media_type_of(manifest: Manifest) -> str:
 
 
 def blobs_of(manifest: Manifest) -> list[str]:
+    """Returns the digests of a manifest's config and layers."""
     return [blob.digest for blob in (manifest.config, *manifest.layers) if blob]

@@ -1,4 +1,4 @@
-"""Docker's credentials for a registry: a helper of its own, the default helper, then `auths`."""
+"""Finds the credentials for a registry in Docker's config.json and its credential helpers."""
 
 import base64
 import os
@@ -26,42 +26,47 @@ class Credentials:
 
     @property
     def basic(self) -> str | None:
+        """Returns the Authorization header for Basic authentication, or None if there is no password."""
         pair = f"{self.user}:{self.password}"
         return f"Basic {base64.b64encode(pair.encode()).decode()}" if self.password else None
 
 
-class _Login(msgspec.Struct):
+class _DockerLogin(msgspec.Struct):
     auth: bytes | None = None
     username: str | None = None
     password: str | None = None
     identitytoken: str | None = None
 
 
-class _Config(msgspec.Struct, rename="camel"):
+class _DockerConfig(msgspec.Struct, rename="camel"):
     auths: dict[str, msgspec.Raw] | None = None
     cred_helpers: dict[str, str] | None = None
     creds_store: str | None = None
 
 
-class _HelperAnswer(msgspec.Struct, rename="pascal"):
+class _HelperOutput(msgspec.Struct, rename="pascal"):
     secret: str
     username: str = ""
 
 
 def credentials_for(host: str) -> Credentials | None:
+    """Returns the credentials from the host's own helper or else the default one, and failing that from `auths`."""
     path = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")  # noqa: PTH111
     server: str = docker_hub.index_server if host in DOCKER_HUB_HOSTS else host
     try:
         with disk_errors(path):
             text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        config = msgspec.json.decode(text.strip() or "{}", type=_Config)
+        config = msgspec.json.decode(text.strip() or "{}", type=_DockerConfig)
         helpers = [name for key, name in (config.cred_helpers or {}).items() if _same_server(key, server)]
         helper = helpers[0] if helpers else config.creds_store
         if helper and (found := _ask_helper(helper, server)):
             return found
         auths = config.auths or {}
         keys = sorted((key for key in auths if _same_server(key, server)), key=lambda key: key != server)
-        return next(filter(None, (_from_login(msgspec.json.decode(auths[key], type=_Login)) for key in keys)), None)
+        for key in keys:
+            if found := _from_login(msgspec.json.decode(auths[key], type=_DockerLogin)):
+                return found
+        return None
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
         raise Denied(
@@ -80,7 +85,7 @@ def _host_in(key: str) -> str:
     return DOCKER_HUB_API if host in DOCKER_HUB_HOSTS else host
 
 
-def _from_login(login: _Login) -> Credentials | None:
+def _from_login(login: _DockerLogin) -> Credentials | None:
     user, password = login.username or "", login.password or ""
     if login.auth:
         user, _, password = login.auth.decode().rstrip("\r\n").partition(":")
@@ -88,8 +93,8 @@ def _from_login(login: _Login) -> Credentials | None:
 
 
 def _ask_helper(name: str, server: str) -> Credentials | None:
-    """What a helper prints can hold the secret, so no message repeats it."""
-    import subprocess
+    """Runs a credential helper. Its output can hold the secret, so no error message quotes it."""
+    import subprocess  # Few commands need it, and it is slow to import.
 
     program = f"docker-credential-{name}"
 
@@ -112,7 +117,7 @@ def _ask_helper(name: str, server: str) -> Credentials | None:
             return None
         raise failure(f"failed with exit code {done.returncode}")
     try:
-        answer = msgspec.json.decode(done.stdout, type=_HelperAnswer)
+        answer = msgspec.json.decode(done.stdout, type=_HelperOutput)
     except (msgspec.MsgspecError, UnicodeDecodeError):
         raise failure("did not print a user name and a secret") from None
     if not answer.secret:

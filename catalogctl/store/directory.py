@@ -1,4 +1,4 @@
-"""The directory back end: one OCI image layout for each product."""
+"""Stores artifacts in a directory, as one OCI image layout for each product."""
 
 import os
 import stat
@@ -19,7 +19,7 @@ from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.value import Value
 from catalogctl.store import content
-from catalogctl.store.layout_index import EMPTY_INDEX, Addition, LayoutIndex
+from catalogctl.store.layout_index import EMPTY_INDEX, IndexAddition, LayoutIndex
 from catalogctl.util.files import disk_errors, make_folder, write_atomically
 
 T = TypeVar("T")
@@ -28,14 +28,17 @@ MAX_INDEX_BYTES = 512 * MIB
 LOCK_SECONDS = 60.0
 
 
-class _Cached(Value):
+class _CachedIndex(Value):
     index: LayoutIndex
     stat_key: tuple[int, ...] = ()
     first_seen: float = 0.0
+    # Whether an equal `stat_key` proves that the file is unchanged.
     settled: bool = False
 
 
 class DirectoryStore:
+    """A `Store` in a local directory."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self._repositories: dict[str, DirectoryRepository] = {}
@@ -45,9 +48,9 @@ class DirectoryStore:
         return str(self._root)
 
     def repository(self, product: str) -> "DirectoryRepository":
-        return self._repositories.get(product) or self._repositories.setdefault(
-            product, DirectoryRepository(self._root / dns_label(product, "product"))
-        )
+        if product not in self._repositories:  # With setdefault, threads that race get the same object.
+            self._repositories.setdefault(product, DirectoryRepository(self._root / dns_label(product, "product")))
+        return self._repositories[product]
 
     def products(self) -> list[str]:
         with disk_errors(self._root):
@@ -58,17 +61,20 @@ class DirectoryStore:
             return sorted(folder.name for folder in folders if (folder / oci_layout_file).exists())
 
     def expect(self, product: str, tag: str) -> None:
-        """Nothing is gained by reading a file early."""
+        """Does nothing, because reading a file early saves no time."""
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         return [call() for call in calls]
 
     def close(self) -> None:
-        """Nothing stays open between calls."""
+        """Does nothing, because no file stays open between calls."""
 
 
 class DirectoryRepository:
-    """Content is written before the index names it, and every file is replaced whole, so readers need no lock."""
+    """One product's OCI image layout.
+
+    Readers need no lock: content is written before the index names it, and every file is replaced whole.
+    """
 
     has_referrers_api = False
 
@@ -76,12 +82,12 @@ class DirectoryRepository:
         self._root = root
         self._index_path = root / oci_image_index_file
         self._blobs: Path = root / oci_blobs_dir / "sha256"
-        self._cached = _Cached(LayoutIndex.parse(EMPTY_INDEX))
+        self._cached = _CachedIndex(LayoutIndex.parse(EMPTY_INDEX))
         self._thread = threading.local()
 
     @property
-    def _batch(self) -> dict[str, Addition] | None:
-        """This thread's alone: another's puts, such as the turns of a move, must show at once."""
+    def _batch(self) -> dict[str, IndexAddition] | None:
+        """Returns this thread's open batch. Other threads' writes are not part of it, and must show at once."""
         return getattr(self._thread, "batch", None)
 
     def get_manifest(self, reference: str) -> bytes | None:
@@ -89,7 +95,7 @@ class DirectoryRepository:
             digest = self._resolve(reference)
             if digest is None:
                 return None
-            data = _read(self._path(digest), MAX_MANIFEST_BYTES)
+            data = _read_file(self._path(digest), MAX_MANIFEST_BYTES)
         if data is None and reference != digest:
             raise Tampered(
                 f"the tag {reference} names {digest}, which is missing",
@@ -105,7 +111,7 @@ class DirectoryRepository:
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
         with disk_errors(self._root):
-            data = _read(self._path(content.valid_digest(digest)), max(size, 0))
+            data = _read_file(self._path(content.valid_digest(digest)), max(size, 0))
         return None if data is None else content.checked_blob(data, digest, size)
 
     def tags(self) -> list[str]:
@@ -120,17 +126,17 @@ class DirectoryRepository:
 
     def put_blob(self, data: bytes) -> None:
         with disk_errors(self._root):
-            self._create()
+            self._create_layout()
             path = self._path(digest_of(data))
             try:
-                intact = _read(path, len(data)) == data
+                intact = _read_file(path, len(data)) == data
             except Tampered:
                 intact = False
             if not intact:
                 write_atomically(path, data)
 
     def put_manifest(self, data: bytes, tag: str | None = None) -> None:
-        manifest = content.storable(data, tag)
+        manifest = content.check_manifest_to_store(data, tag)
         digest = digest_of(data)
         with disk_errors(self._root):
             missing = [blob for blob in content.blobs_of(manifest) if not self._path(blob).exists()]
@@ -138,7 +144,7 @@ class DirectoryRepository:
             if missing:
                 raise content.MissingContent(missing[0], place=str(self._root))
             self.put_blob(data)
-            addition = Addition(content.media_type_of(manifest), digest, len(data), tag)
+            addition = IndexAddition(content.media_type_of(manifest), digest, len(data), tag)
             if self._batch is not None:
                 self._batch[tag or digest] = addition
                 self._batch.setdefault(digest, addition._replace(tag=None))
@@ -146,12 +152,12 @@ class DirectoryRepository:
                 self._add([addition])
 
     def expect_blobs(self, count: int) -> None:
-        """A file needs no preparing."""
+        """Does nothing, because a file needs no upload session."""
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        """The index is one file, so writing it for each of many manifests would take quadratic time."""
-        batch: dict[str, Addition] = {}
+        """Rewrites the index once for all manifests in the block, where once for each would take quadratic time."""
+        batch: dict[str, IndexAddition] = {}
         self._thread.batch = batch
         try:
             yield
@@ -161,11 +167,11 @@ class DirectoryRepository:
             with disk_errors(self._root):
                 self._add(batch.values())
 
-    def _add(self, additions: Iterable[Addition]) -> None:
+    def _add(self, additions: Iterable[IndexAddition]) -> None:
         with self._locked():
             index = self._index().adding(additions)
             write_atomically(self._index_path, index.data)
-            self._cached = _Cached(index)
+            self._cached = _CachedIndex(index)
 
     def _path(self, digest: str) -> Path:
         return self._blobs / hex_of(digest)
@@ -179,21 +185,22 @@ class DirectoryRepository:
         return digest
 
     def _index(self) -> LayoutIndex:
-        file = _open(self._index_path)
+        file = _open_regular_file(self._index_path)
         if file is None:
             if not self._blobs.exists():
                 return LayoutIndex.parse(EMPTY_INDEX)
-            # The index is made before the blobs' folder: either a writer just made both, or it was lost.
-            file = _open(self._index_path)
+            # A writer makes the index before the blobs' folder, so it has just appeared or it was lost.
+            file = _open_regular_file(self._index_path)
             if file is None:
                 raise self._damaged("the file is missing")
         with file:
             return self._load(file)
 
     def _load(self, file: BinaryIO) -> LayoutIndex:
-        """Inodes are reused and file times move in ticks, so two versions written in one tick can share a stat key.
+        """Returns the index in `file`, from the cache if the file has not changed.
 
-        A key therefore stands for the bytes only once they were read a whole tick after the key was first seen.
+        Inodes are reused and file times move in ticks, so two versions that are written in one tick can have the same
+        stat key. The cache trusts a key only after the file was read a whole tick after that key was first seen.
         """
         cached, started = self._cached, time.monotonic()
         status = os.fstat(file.fileno())
@@ -208,14 +215,15 @@ class DirectoryRepository:
             index = cached.index if data == cached.index.data else LayoutIndex.parse(data)
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
             raise self._damaged(str(error)) from None
+        # A file system that keeps only whole seconds can have a tick of two.
         tick = 0.05 if status.st_ctime_ns % 10**9 else 2.05
-        self._cached = _Cached(index, key, first_seen, settled=started - first_seen > tick)
+        self._cached = _CachedIndex(index, key, first_seen, settled=started - first_seen > tick)
         return index
 
     def _damaged(self, cause: str) -> Malformed:
         return Malformed(f"the index is damaged: {cause}", place=str(self._index_path), hint=content.RESTORE_HINT)
 
-    def _create(self) -> None:
+    def _create_layout(self) -> None:
         marker = self._root / oci_layout_file
         if marker.exists() and self._index_path.exists():
             return
@@ -228,7 +236,7 @@ class DirectoryRepository:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """The system's lock, which ends with its process. A lock object of its own keeps other threads out too."""
+        """Holds the operating system's file lock, which keeps out other threads too and ends with its process."""
         from filelock import FileLock, Timeout
 
         try:
@@ -242,7 +250,7 @@ class DirectoryRepository:
             ) from None
 
 
-def _open(path: Path) -> BinaryIO | None:
+def _open_regular_file(path: Path) -> BinaryIO | None:
     try:
         # Without O_NONBLOCK, a named pipe in a file's place would hang the reader.
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0))
@@ -254,9 +262,9 @@ def _open(path: Path) -> BinaryIO | None:
     return os.fdopen(descriptor, "rb")
 
 
-def _read(path: Path, limit: int) -> bytes | None:
-    """At most one byte more than `limit`."""
-    file = _open(path)
+def _read_file(path: Path, limit: int) -> bytes | None:
+    """Returns at most `limit` + 1 bytes of a file, or None if it does not exist."""
+    file = _open_regular_file(path)
     if file is None:
         return None
     with file:

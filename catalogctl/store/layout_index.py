@@ -1,4 +1,4 @@
-"""The `index.json` of an OCI image layout."""
+"""Reads and extends the `index.json` of an OCI image layout."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -12,23 +12,25 @@ from catalogctl.model.value import Value
 EMPTY_INDEX = msgspec.json.encode({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": []})
 
 
-class _Annotations(msgspec.Struct, frozen=True, gc=False):
+class _IndexAnnotations(msgspec.Struct, frozen=True, gc=False):
     tag: str | None = msgspec.field(default=None, name=oci_ref_name_annotation)
 
 
-class _Entry(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
+class _IndexEntry(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
     media_type: str
     digest: str
     size: int
-    annotations: _Annotations | None = None
+    annotations: _IndexAnnotations | None = None
 
 
-class _Document(msgspec.Struct, rename="camel"):
+class _IndexFile(msgspec.Struct, rename="camel"):
     schema_version: int
-    manifests: list[_Entry] | None  # Go tools write null for an empty list.
+    manifests: list[_IndexEntry] | None  # Go tools write null for an empty list.
 
 
-class Addition(NamedTuple):
+class IndexAddition(NamedTuple):
+    """A manifest to list in the index, with its tag if it has one."""
+
     media_type: str
     digest: str
     size: int
@@ -36,16 +38,18 @@ class Addition(NamedTuple):
 
 
 class LayoutIndex(Value):
-    """Never changed once made, so threads share it. What other tools wrote keeps its bytes."""
+    """An immutable index, which threads can share. What other tools wrote in it keeps its bytes."""
 
     data: bytes
-    entries: list[_Entry]
-    positions: dict[str, int]  # of each tag and each digest in `entries`
+    entries: list[_IndexEntry]
+    # Where each tag and each digest is in `entries`.
+    positions: dict[str, int]
+    # The file's other fields and each entry, as JSON. They are split out at the first write.
     _parts: tuple[dict[str, msgspec.Raw], list[bytes]] | None = None
 
     @classmethod
     def parse(cls, data: bytes) -> Self:
-        entries = msgspec.json.decode(data, type=_Document).manifests or []
+        entries = msgspec.json.decode(data, type=_IndexFile).manifests or []
         positions = {entry.digest: position for position, entry in enumerate(entries)}
         for position, entry in enumerate(entries):
             if entry.annotations and (tag := entry.annotations.tag) and ":" not in tag:
@@ -56,29 +60,29 @@ class LayoutIndex(Value):
         position = self.positions.get(reference)
         return None if position is None else self.entries[position].digest
 
-    def adding(self, additions: Iterable[Addition]) -> Self:
-        """The index with these manifests. One that loses its tag stays listed."""
+    def adding(self, additions: Iterable[IndexAddition]) -> Self:
+        """Returns a new index with these manifests. A manifest that loses its tag stays listed without one."""
         fields, encoded = self._parts or self._split()
         entries, positions, encoded = self.entries.copy(), self.positions.copy(), encoded.copy()
 
-        def place(entry: _Entry, position: int) -> None:
+        def place(entry: _IndexEntry, position: int) -> None:
             entries[position : position + 1] = [entry]
             encoded[position : position + 1] = [msgspec.json.encode(entry)]
             positions[entry.digest] = position
 
         for media_type, digest, size, tag in additions:
             position = positions.get(tag or digest, len(entries))
-            moved = entries[position] if position < len(entries) else None
-            if moved and moved.digest == digest:
+            displaced = entries[position] if position < len(entries) else None
+            if displaced and displaced.digest == digest:
                 continue
-            place(_Entry(media_type, digest, size, _Annotations(tag) if tag else None), position)
+            place(_IndexEntry(media_type, digest, size, _IndexAnnotations(tag) if tag else None), position)
             positions[tag or digest] = position
-            if moved:
-                others = (at for at, entry in enumerate(entries) if entry.digest == moved.digest)
+            if displaced:
+                others = (at for at, entry in enumerate(entries) if entry.digest == displaced.digest)
                 if (other := next(others, None)) is None:
-                    place(msgspec.structs.replace(moved, annotations=None), len(entries))
+                    place(msgspec.structs.replace(displaced, annotations=None), len(entries))
                 else:
-                    positions[moved.digest] = other
+                    positions[displaced.digest] = other
         head = msgspec.json.encode(fields)[:-1]
         data = b"".join((head, b',"manifests":[\n', b",\n".join(encoded), b"\n]}\n"))
         return type(self)(data, entries, positions, (fields, encoded))

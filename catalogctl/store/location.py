@@ -1,4 +1,4 @@
-"""What a `registry` setting names."""
+"""Parses the `registry` setting, which names a registry or a directory."""
 
 import os
 import re
@@ -27,13 +27,14 @@ class RegistryLocation(Value):
 
 
 def parse_location(location: str, base: Path | None = None) -> RegistryLocation | Path:
+    """Returns the registry that `location` names, or the directory, which is relative to `base`."""
     if not location or location != location.strip() or not location.isprintable():
         raise UsageError("the registry location is empty, or has outer spaces or control characters", hint=_FORMS)
     if match := _SCHEME.fullmatch(location):
         scheme = match[1].lower()
         if scheme not in ("http", "https", "oci"):
             raise UsageError(f"{scheme}:// is not a kind of registry location", hint=_FORMS)
-        return _registry(match[2], secure=scheme != "http")
+        return _parse_registry(match[2], secure=scheme != "http")
     base = base or Path()
     first = location.partition("/")[0]
     if _DRIVE.match(location) or not looks_like_host(first):
@@ -43,15 +44,16 @@ def parse_location(location: str, base: Path | None = None) -> RegistryLocation 
             f"{location!r} could be a registry or the folder {first!r}",
             hint=f"Write ./{location} for the folder or https://{location} for the registry.",
         )
-    return _registry(location, secure=True)
+    return _parse_registry(location, secure=True)
 
 
 def looks_like_host(part: str) -> bool:
+    """Returns whether Docker would take the first part of a name for a host."""
     return not part.startswith((".", "~")) and ("." in part or ":" in part or part.lower() == "localhost")
 
 
-def _registry(text: str, *, secure: bool) -> RegistryLocation:
-    if any(mark in text for mark in "@?#"):  # Not shown: it may hold a password.
+def _parse_registry(text: str, *, secure: bool) -> RegistryLocation:
+    if any(mark in text for mark in "@?#"):  # The message leaves the text out, since it may hold a password.
         raise UsageError(
             "a registry location cannot hold a user name, a password, a digest or a query",
             hint="Write HOST/PREFIX, and give credentials with `docker login HOST`.",

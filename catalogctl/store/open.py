@@ -1,4 +1,4 @@
-"""From a location to its store."""
+"""Opens the store at a location. It imports only the back end that the location needs."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from catalogctl.store.store import Store
 
 
 def open_store(location: str, *, base: Path | None = None) -> Store:
-    """A registry, or a directory relative to `base`. Nothing is contacted or created yet."""
+    """Returns a registry, or a directory relative to `base`. It does not contact or create anything yet."""
     parsed = parse_location(location, base)
     if isinstance(parsed, Path):
         from catalogctl.store.directory import DirectoryStore

@@ -1,4 +1,7 @@
-"""What points at a manifest: the referrers API, else the index at the fallback tag. Both are only hints."""
+"""Lists and records the artifacts that refer to a manifest, such as its signatures.
+
+It uses the referrers API, or else the index at the fallback tag. Neither is trusted to be complete.
+"""
 
 from collections.abc import Iterable
 from contextlib import suppress
@@ -16,7 +19,7 @@ from catalogctl.store.content import MissingContent, valid_digest
 from catalogctl.store.store import ReadRepository, Repository
 
 
-class _Index(msgspec.Struct):
+class _ReferrersIndex(msgspec.Struct):
     manifests: list[msgspec.Raw] | None
 
 
@@ -25,6 +28,7 @@ def fallback_tag(subject_digest: str) -> str:
 
 
 def list_referrers(repo: ReadRepository, subject_digest: str) -> list[Descriptor]:
+    """Returns each artifact that refers to the manifest, once."""
     found = repo.referrers(subject_digest)
     if found is None:
         found = descriptors_in(_fallback_entries(repo, subject_digest))
@@ -34,7 +38,7 @@ def list_referrers(repo: ReadRepository, subject_digest: str) -> list[Descriptor
 
 
 def index_referrers(repo: Repository, subject_digest: str, descriptors: Iterable[Descriptor]) -> bool:
-    """Make stored referrers findable by other tools. False if the fallback index cannot take them.
+    """Makes stored referrers findable by other tools. Returns False if the fallback index cannot take them.
 
     Writers that race can drop each other's entries, since tags have no compare-and-swap. A later call repairs that.
     """
@@ -53,11 +57,11 @@ def index_referrers(repo: Repository, subject_digest: str, descriptors: Iterable
         return True
     try:
         return _put_index(repo, subject_digest, [*listed.values(), *added])
-    except (MissingContent, TagRefused) as refusal:
-        # Garbage collection leaves entries whose manifests are gone, and registries word that refusal in many ways.
+    except (MissingContent, TagRefused) as error:
+        # Garbage collection leaves entries whose manifests are gone, and registries word that error in many ways.
         alive = repo.gather(partial(repo.has_manifest, digest) for digest in listed)
         if all(alive):
-            if isinstance(refusal, TagRefused):
+            if isinstance(error, TagRefused):
                 return False
             raise
     try:
@@ -67,12 +71,12 @@ def index_referrers(repo: Repository, subject_digest: str, descriptors: Iterable
 
 
 def index_entries(data: bytes) -> list[msgspec.Raw]:
-    """An index's entries as they were written, so that other tools' fields survive a rewrite."""
-    return decode(data, _Index, "a list of referrers").manifests or []
+    """Returns an index's entries as they were written, so that other tools' fields survive a rewrite."""
+    return decode(data, _ReferrersIndex, "a list of referrers").manifests or []
 
 
 def descriptors_in(entries: Iterable[msgspec.Raw]) -> list[Descriptor]:
-    """One unreadable entry does not hide the others."""
+    """Parses the entries, and skips any that is malformed."""
     found = []
     for entry in entries:
         with suppress(Malformed):

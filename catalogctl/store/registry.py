@@ -1,4 +1,4 @@
-"""The registry back end, which speaks the OCI distribution protocol."""
+"""Stores artifacts in a registry, over the OCI distribution protocol."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -16,14 +16,21 @@ from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.stored import decode
-from catalogctl.store import content, paging
-from catalogctl.store.auth import Scope, Session
+from catalogctl.store import content
+from catalogctl.store.auth import AuthSession, TokenScope
 from catalogctl.store.credentials import DOCKER_HUB_API, DOCKER_HUB_HOSTS
 from catalogctl.store.location import RegistryLocation
-from catalogctl.store.patience import Patience
 from catalogctl.store.referrers import descriptors_in, index_entries, too_many_referrers
-from catalogctl.store.reply import Reply, origin_of, place_of, web_url
-from catalogctl.store.transport import Request, Transport
+from catalogctl.store.response import (
+    MAX_LIST_BYTES,
+    RegistryResponse,
+    follow_pages,
+    origin_of,
+    parse_http_url,
+    place_of,
+)
+from catalogctl.store.retry_policy import RetryPolicy
+from catalogctl.store.transport import RegistryRequest, Transport
 from catalogctl.util import concurrency
 
 T = TypeVar("T")
@@ -38,24 +45,24 @@ _MISSING_CONTENT = frozenset({"BLOB_UNKNOWN", "MANIFEST_BLOB_UNKNOWN", "MANIFEST
 _WRITE_ATTEMPTS = 4
 
 
-class _Tags(msgspec.Struct):
+class _TagList(msgspec.Struct):
     tags: list[str] | None
 
 
-class _Catalog(msgspec.Struct):
+class _RepositoryList(msgspec.Struct):
     repositories: list[str] | None
 
 
-class _Api:
-    """What the repositories of one registry share."""
+class _RegistryApi:
+    """The connections and the authentication that all repositories of one registry share."""
 
-    def __init__(self, location: RegistryLocation, patience: Patience) -> None:
+    def __init__(self, location: RegistryLocation, retry_policy: RetryPolicy) -> None:
         host = DOCKER_HUB_API if location.host in DOCKER_HUB_HOSTS else location.host
-        self.root = web_url(f"{'https' if location.secure else 'http'}://{host}")
-        self.patience = patience
-        self.transport = Transport(patience, secure=location.secure)
-        self.session = Session(self.transport, self.root, location.host)
-        self.takes_blobs_in_one_request = True  # until it shows otherwise
+        self.root = parse_http_url(f"{'https' if location.secure else 'http'}://{host}")
+        self.retry_policy = retry_policy
+        self.transport = Transport(retry_policy, secure=location.secure)
+        self.session = AuthSession(self.transport, self.root, location.host)
+        self.takes_blobs_in_one_request = True  # This turns false when the registry first declines.
 
     def endpoints(self, name: str) -> Container:
         """Returns oras's reference to a repository, which builds the URLs of its manifests, blobs and tags."""
@@ -64,34 +71,36 @@ class _Api:
         reference.registry = self.root.url
         return reference
 
-    def page(self, url: Url, scope: Scope) -> Reply:
+    def page(self, url: Url, scope: TokenScope) -> RegistryResponse:
         accept = {"Accept": f"application/json, {INDEX_TYPE}"}
-        return self.session.send(Request("GET", url, accept, limit=paging.MAX_LIST_BYTES), scope)
+        return self.session.send(RegistryRequest("GET", url, accept, limit=MAX_LIST_BYTES), scope)
 
-    def pages(self, first: Reply, scope: Scope) -> Iterator[bytes]:
-        return paging.pages(self.expect_content(first), lambda url: self.expect_content(self.page(url, scope)))
+    def pages(self, first: RegistryResponse, scope: TokenScope) -> Iterator[bytes]:
+        return follow_pages(self.require_200(first), lambda url: self.require_200(self.page(url, scope)))
 
-    def expect_content(self, reply: Reply) -> Reply:
-        if reply.status != 200:
-            raise self.refusal(reply)
-        return reply
+    def require_200(self, response: RegistryResponse) -> RegistryResponse:
+        if response.status != 200:
+            raise self.error_for(response)
+        return response
 
-    def refusal(self, reply: Reply) -> Unreachable:
-        place = place_of(reply.url)
-        if reply.status in (401, 403):
-            return Denied(f"access is denied: {reply.explain()}", place=place, hint=self.session.login_hint())
+    def error_for(self, response: RegistryResponse) -> Unreachable:
+        place = place_of(response.url)
+        if response.status in (401, 403):
+            return Denied(f"access is denied: {response.explain()}", place=place, hint=self.session.login_hint())
         return Unreachable(
-            f"the registry answered {reply.explain()}",
+            f"the registry answered {response.explain()}",
             place=place,
             hint="Check the location, and that this registry takes OCI artifacts.",
         )
 
 
 class RegistryStore:
-    def __init__(self, location: RegistryLocation, patience: Patience | None = None) -> None:
+    """A `Store` in a registry, with one repository for each product below the location's prefix."""
+
+    def __init__(self, location: RegistryLocation, retry_policy: RetryPolicy | None = None) -> None:
         self._location = location
         self._prefix = f"{location.prefix}/" if location.prefix else ""
-        self._api = _Api(location, patience or Patience.from_environment())
+        self._api = _RegistryApi(location, retry_policy or RetryPolicy.from_environment())
         self._repositories: dict[str, RegistryRepository] = {}
 
     @property
@@ -99,24 +108,27 @@ class RegistryStore:
         return str(self._location)
 
     def repository(self, product: str) -> "RegistryRepository":
-        return self._repositories.get(product) or self._repositories.setdefault(
-            product, RegistryRepository(self._api, self._prefix + dns_label(product, "product"))
-        )
+        if product not in self._repositories:  # With setdefault, threads that race get the same object.
+            name = self._prefix + dns_label(product, "product")
+            self._repositories.setdefault(product, RegistryRepository(self._api, name))
+        return self._repositories[product]
 
     def expect(self, product: str, tag: str) -> None:
         self.repository(product).expect(tag)
 
     def own_repository(self) -> "RegistryRepository":
-        """The repository that the location itself names."""
+        """Returns the repository that the location itself names, as for an image."""
         return RegistryRepository(self._api, self._location.prefix)
 
     def products(self) -> list[str] | None:
-        scope = Scope("registry:catalog", "*")
+        scope = TokenScope("registry:catalog", "*")
         try:
-            first = self._api.page(web_url(f"{self._api.root}/v2/_catalog"), scope)
+            first = self._api.page(parse_http_url(f"{self._api.root}/v2/_catalog"), scope)
             if first.status in _NO_SUCH_API:
                 return None
-            catalogs = [decode(page, _Catalog, "the list of repositories") for page in self._api.pages(first, scope)]
+            catalogs = [
+                decode(page, _RepositoryList, "the list of repositories") for page in self._api.pages(first, scope)
+            ]
         except Denied:
             return None
         names = {name for catalog in catalogs for name in catalog.repositories or () if name.startswith(self._prefix)}
@@ -130,55 +142,55 @@ class RegistryStore:
 
 
 class RegistryRepository:
-    def __init__(self, api: _Api, name: str) -> None:
+    def __init__(self, api: _RegistryApi, name: str) -> None:
         self._api = api
         self._urls = api.endpoints(name)
-        self._pull = Scope(f"repository:{name}", "pull")
-        self._push = Scope(f"repository:{name}", "pull,push")
-        self._expected: dict[str, Callable[[], bytes | None]] = {}
+        self._pull = TokenScope(f"repository:{name}", "pull")
+        self._push = TokenScope(f"repository:{name}", "pull,push")
+        self._prefetched: dict[str, Callable[[], bytes | None]] = {}
         self._open_uploads: list[Url] = []
-        self._stored: set[str] = set()
+        self._uploaded_blobs: set[str] = set()
         self._uploads = concurrency.SingleFlight[None]()
         self.has_referrers_api: bool | None = None
-        # A missing OCI-Subject header tells a writer to keep the fallback index; only a refusal stops readers asking.
+        # Readers stop calling the referrers API only once it has refused. A missing OCI-Subject header is not enough.
         self._refused_referrers = False
 
     def expect(self, tag: str) -> None:
-        if tag not in self._expected:
-            self._expected[tag] = concurrency.in_background(lambda: self._fetch_manifest(tag))
+        if tag not in self._prefetched:
+            self._prefetched[tag] = concurrency.in_background(lambda: self._fetch_manifest(tag))
 
     def get_manifest(self, reference: str) -> bytes | None:
-        early = self._expected.pop(reference, None)
-        return early() if early else self._fetch_manifest(reference)
+        prefetched = self._prefetched.pop(reference, None)
+        return prefetched() if prefetched else self._fetch_manifest(reference)
 
     def _fetch_manifest(self, reference: str) -> bytes | None:
-        reply = self._read("GET", self._manifest_url(reference), _ACCEPT_MANIFESTS, MAX_MANIFEST_BYTES)
-        if reply is None:
+        response = self._read("GET", self._manifest_url(reference), _ACCEPT_MANIFESTS, MAX_MANIFEST_BYTES)
+        if response is None:
             return None
-        digest = reference if is_digest(reference) else reply.headers.get("Docker-Content-Digest", "")
-        return content.checked_manifest(reply.body, reference, digest if is_digest(digest) else None)
+        digest = reference if is_digest(reference) else response.headers.get("Docker-Content-Digest", "")
+        return content.checked_manifest(response.body, reference, digest if is_digest(digest) else None)
 
     def has_manifest(self, reference: str) -> bool:
         return self._read("HEAD", self._manifest_url(reference), _ACCEPT_MANIFESTS) is not None
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
-        reply = self._read("GET", self._blob_url(digest), {}, max(size, 0))
-        return None if reply is None else content.checked_blob(reply.body, digest, size)
+        response = self._read("GET", self._blob_url(digest), {}, max(size, 0))
+        return None if response is None else content.checked_blob(response.body, digest, size)
 
     def tags(self) -> list[str]:
-        first = self._api.page(web_url(self._urls.tags_url()), self._pull)
+        first = self._api.page(parse_http_url(self._urls.tags_url()), self._pull)
         if first.status == 404:
             return []
-        lists = (decode(page, _Tags, "the list of tags").tags or () for page in self._api.pages(first, self._pull))
+        lists = (decode(page, _TagList, "the list of tags").tags or () for page in self._api.pages(first, self._pull))
         return sorted({tag for tags in lists for tag in tags if content.is_tag(tag)})
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
         if self._refused_referrers:
             return None
         url = f"{self._urls.registry}/v2/{self._urls.api_prefix}/referrers/{content.valid_digest(digest)}"
-        first = self._api.page(web_url(url), self._pull)
+        first = self._api.page(parse_http_url(url), self._pull)
         if first.status in _NO_SUCH_API:
-            if not first.codes & {"NAME_UNKNOWN", "MANIFEST_UNKNOWN"}:  # Those say nothing about the API.
+            if not first.codes & {"NAME_UNKNOWN", "MANIFEST_UNKNOWN"}:  # These say nothing about the API.
                 self.has_referrers_api, self._refused_referrers = False, True
             return None
         entries: list[msgspec.Raw] = []
@@ -196,41 +208,43 @@ class RegistryRepository:
         digest = digest_of(data)
 
         def upload_once() -> None:
-            if digest not in self._stored:
+            if digest not in self._uploaded_blobs:
                 self._upload(data, digest)
-                self._stored.add(digest)
+                self._uploaded_blobs.add(digest)
 
         self._uploads.run(digest, upload_once)
 
     def put_manifest(self, data: bytes, tag: str | None = None) -> bool:
-        manifest, digest = content.storable(data, tag), digest_of(data)
+        manifest, digest = content.check_manifest_to_store(data, tag), digest_of(data)
         headers = {"Content-Type": content.media_type_of(manifest)}
-        request = Request("PUT", self._manifest_url(tag or digest), headers, data)
+        request = RegistryRequest("PUT", self._manifest_url(tag or digest), headers, data)
         # While another process stores the same blob, distribution can briefly take it for missing.
-        reply = self._insist(lambda: self._write(request), lambda reply: bool(reply.codes & _MISSING_CONTENT))
-        if reply.ok:
-            if manifest.subject and "OCI-Subject" in reply.headers:
+        response = self._write_with_retries(
+            lambda: self._write(request), lambda response: bool(response.codes & _MISSING_CONTENT)
+        )
+        if response.ok:
+            if manifest.subject and "OCI-Subject" in response.headers:
                 self.has_referrers_api, self._refused_referrers = True, False
             elif manifest.subject and self.has_referrers_api is None:
                 self.has_referrers_api = False
-            return reply.resent
-        if reply.codes & _MISSING_CONTENT:
-            self._stored.difference_update(content.blobs_of(manifest))
-            raise content.MissingContent(reply.explain(), place=place_of(reply.url))
-        held = self._held_at(tag) if tag and 400 <= reply.status < 500 else None
-        if held is None:
-            raise self._api.refusal(reply)
-        if held != data:
+            return response.resent
+        if response.codes & _MISSING_CONTENT:
+            self._uploaded_blobs.difference_update(content.blobs_of(manifest))
+            raise content.MissingContent(response.explain(), place=place_of(response.url))
+        stored = self._manifest_at(tag) if tag and 400 <= response.status < 500 else None
+        if stored is None:
+            raise self._api.error_for(response)
+        if stored != data:
             raise TagRefused(
-                f"the tag {tag} may not be overwritten: {reply.explain()}",
-                place=place_of(reply.url),
+                f"the tag {tag} may not be overwritten: {response.explain()}",
+                place=place_of(response.url),
                 hint="Check the registry's rules for immutable tags, and your right to push.",
             )
-        return reply.resent
+        return response.resent
 
     def expect_blobs(self, count: int) -> None:
         def open_upload() -> None:
-            opened = self._write(Request("POST", web_url(self._urls.upload_blob_url()), body=b""))
+            opened = self._write(RegistryRequest("POST", parse_http_url(self._urls.upload_blob_url()), body=b""))
             if opened.status == 202 and "Location" in opened.headers:
                 self._open_uploads.append(opened.resolve(opened.headers["Location"]))
 
@@ -239,59 +253,65 @@ class RegistryRepository:
     def batch(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    def _held_at(self, tag: str) -> bytes | None:
+    def _manifest_at(self, tag: str) -> bytes | None:
         try:
             return self.get_manifest(tag)
-        except Denied:  # The refusal of the write says more.
+        except Denied:  # The caller reports the refused write, which says more.
             return None
 
     def _upload(self, data: bytes, digest: str) -> None:
+        """Uploads a blob in as few requests as this registry allows."""
         small = len(data) <= SMALL_BLOB_BYTES
         if not small and self._read("HEAD", self._blob_url(digest), {}):
             return
-        start = web_url(self._urls.upload_blob_url())
+        start = parse_http_url(self._urls.upload_blob_url())
 
-        def upload() -> Reply:
+        def upload() -> RegistryResponse:
             with suppress(IndexError):
-                return self._write(Request("PUT", _with_digest(self._open_uploads.pop(), digest), _OCTETS, data))
+                return self._write(
+                    RegistryRequest("PUT", _with_digest(self._open_uploads.pop(), digest), _OCTETS, data)
+                )
             at_once = small and self._api.takes_blobs_in_one_request
             if at_once:
-                opened = self._write(Request("POST", _with_digest(start, digest), _OCTETS, data))
+                opened = self._write(RegistryRequest("POST", _with_digest(start, digest), _OCTETS, data))
                 if opened.status == 201:
                     return opened
                 self._api.takes_blobs_in_one_request = False
             if not at_once or opened.status not in (202, 401, 403):
-                opened = self._write(Request("POST", start, body=b""))
+                opened = self._write(RegistryRequest("POST", start, body=b""))
             if opened.status != 202 or "Location" not in opened.headers:
-                raise self._api.refusal(opened)
+                raise self._api.error_for(opened)
             target = _with_digest(opened.resolve(opened.headers["Location"]), digest)
-            return self._write(Request("PUT", target, _OCTETS, data))
+            return self._write(RegistryRequest("PUT", target, _OCTETS, data))
 
-        # A PUT that is sent again after a lost answer finds its upload closed or partly filled: open another.
-        reply = self._insist(upload, lambda reply: reply.status in (400, 404, 416))
-        if not reply.ok:
-            raise self._api.refusal(reply)
+        # A PUT that is sent again after a lost answer finds its upload closed or partly filled, so it opens another.
+        response = self._write_with_retries(upload, lambda response: response.status in (400, 404, 416))
+        if not response.ok:
+            raise self._api.error_for(response)
 
-    def _insist(self, write: Callable[[], Reply], may_pass: Callable[[Reply], bool]) -> Reply:
+    def _write_with_retries(
+        self, write: Callable[[], RegistryResponse], is_transient: Callable[[RegistryResponse], bool]
+    ) -> RegistryResponse:
+        """Repeats a write while its refusal is transient. The transport has already retried network errors and 5xx."""
         for attempt in range(1, _WRITE_ATTEMPTS):
-            reply = write()
-            if reply.ok or not may_pass(reply):
-                return reply
-            time.sleep(self._api.patience.pause(attempt))
+            response = write()
+            if response.ok or not is_transient(response):
+                return response
+            time.sleep(self._api.retry_policy.pause(attempt))
         return write()
 
-    def _read(self, method: str, url: Url, headers: dict[str, str], limit: int = 0) -> Reply | None:
-        reply = self._api.session.send(Request(method, url, headers, limit=limit), self._pull)
-        return None if reply.status == 404 else self._api.expect_content(reply)
+    def _read(self, method: str, url: Url, headers: dict[str, str], limit: int = 0) -> RegistryResponse | None:
+        response = self._api.session.send(RegistryRequest(method, url, headers, limit=limit), self._pull)
+        return None if response.status == 404 else self._api.require_200(response)
 
-    def _write(self, request: Request) -> Reply:
+    def _write(self, request: RegistryRequest) -> RegistryResponse:
         return self._api.session.send(request, self._push)
 
     def _manifest_url(self, reference: str) -> Url:
-        return web_url(self._urls.manifest_url(content.valid_reference(reference)))
+        return parse_http_url(self._urls.manifest_url(content.valid_reference(reference)))
 
     def _blob_url(self, digest: str) -> Url:
-        return web_url(self._urls.get_blob_url(content.valid_digest(digest)))
+        return parse_http_url(self._urls.get_blob_url(content.valid_digest(digest)))
 
 
 def _with_digest(url: Url, digest: str) -> Url:

@@ -1,4 +1,4 @@
-"""The one interface to storage. Nothing behind it is trusted."""
+"""Defines the interface to storage. Nothing that a store returns is trusted."""
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
@@ -10,65 +10,69 @@ T = TypeVar("T")
 
 
 class ReadRepository(Protocol):
-    """One product's content. Safe to share between threads. A failure is never reported as absence."""
+    """One product's content, for reading. Threads can share it, and it never reports a failure as absence."""
 
     def get_manifest(self, reference: str) -> bytes | None:
-        """The exact bytes at a tag or digest, or None. Checked against a digest; bounded by the manifest limit."""
+        """Returns the exact bytes at a tag or digest, or None. It checks their size, and their digest if it has one."""
 
     def has_manifest(self, reference: str) -> bool: ...
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
-        """The blob, checked against both, or None. Reads at most `size` + 1 bytes; the caller bounds `size`."""
+        """Returns the blob, checked against its digest and size, or None. The caller must bound `size`."""
 
     def tags(self) -> list[str]:
-        """Every tag, once, sorted. Empty if the repository does not exist."""
+        """Returns every tag once, sorted. A repository that does not exist has none."""
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
-        """The answer of the referrers API, or None where there is no such API."""
+        """Returns the answer of the referrers API, or None if the store has no such API."""
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
-        """Run the calls, at once where that saves round trips. Calls may gather in turn.
+        """Runs the calls, in parallel where that saves time, and returns their results in order.
 
-        Results come in the order of the calls. No call is still running when the first error, in that order, is raised.
+        A call may itself call `gather`. If calls fail, the first one's error is raised once all calls have ended.
         """
 
 
 class Repository(ReadRepository, Protocol):
+    """One product's content, for reading and writing."""
+
     @property
     def has_referrers_api(self) -> bool | None:
-        """Whether the store lists referrers by itself, or None if no answer has shown that yet. Does no I/O."""
+        """Returns whether the store lists referrers itself, or None if that is not known yet. It does no I/O."""
 
     def put_blob(self, data: bytes) -> None:
-        """Store a blob. What this object has already stored is not sent again."""
+        """Stores a blob. A blob that this object has already stored is not sent again."""
 
     def put_manifest(self, data: bytes, tag: str | None = None) -> bool | None:
-        """Store a manifest whose blobs are there. Raises TagRefused if the tag holds another and may not change.
+        """Stores a manifest whose blobs are stored. Raises TagRefused if the tag is taken and immutable.
 
-        True if the request had to be sent again: its first copy may then still land, after any later write.
+        Returns True if the request had to be sent again. Its first copy may then still arrive, after any later write.
         """
 
     def expect_blobs(self, count: int) -> None:
-        """So many blobs will be put soon. A store may do now what does not depend on their content."""
+        """Announces that `count` blobs will be stored soon, so that a registry's uploads can be opened now."""
 
     def batch(self) -> AbstractContextManager[object]:
-        """Others may see the puts in this block only at its end, all at once; after an error, perhaps never."""
+        """Groups writes. Others may see them only when the block ends, and perhaps never if it raises."""
 
 
 class Store(Protocol):
+    """A registry or a directory, with one repository for each product."""
+
     @property
     def location(self) -> str:
-        """One spelling for each store: an absolute path, `HOST/PREFIX` or `http://HOST/PREFIX`."""
+        """Returns the store's canonical name: an absolute path, `HOST/PREFIX` or `http://HOST/PREFIX`."""
 
     def repository(self, product: str) -> Repository:
-        """The same object for the same product. Does no I/O."""
+        """Returns a product's repository, and the same object each time. It does no I/O."""
 
     def products(self) -> list[str] | None:
-        """The products stored here, sorted, or None if the store will not say."""
+        """Returns the stored products, sorted, or None if the store does not list them."""
 
     def expect(self, product: str, tag: str) -> None:
-        """The manifest at this tag, which must be only a hint, will be asked for soon. A store may fetch it now."""
+        """Lets the store prefetch the manifest at a tag. Use it only where a slightly old answer does no harm."""
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
-        """As `ReadRepository.gather`."""
+        """Runs the calls as `ReadRepository.gather` does."""
 
     def close(self) -> None: ...

@@ -1,27 +1,27 @@
-"""Artifacts into a repository, and blobs out of it."""
+"""Writes whole artifacts to a repository, and reads their blobs."""
 
 from functools import partial
 
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Tampered
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, Descriptor, checked
-from catalogctl.store.content import RESTORE_HINT, blobs_of, storable
+from catalogctl.store.content import RESTORE_HINT, blobs_of, check_manifest_to_store
 from catalogctl.store.store import ReadRepository, Repository
 
 _EMPTY_DIGEST = digest_of(EMPTY_BLOB)
 
 
 def put_artifact(repo: Repository, artifact: Artifact, tag: str | None = None) -> None:
-    """Store the blobs at once, then the manifest. The empty config goes along if the manifest names it."""
+    """Stores the blobs in parallel, then the manifest. It adds the empty config if the manifest names it."""
     blobs = dict.fromkeys(artifact.blobs)
-    if _EMPTY_DIGEST in blobs_of(storable(artifact.manifest, tag)):
+    if _EMPTY_DIGEST in blobs_of(check_manifest_to_store(artifact.manifest, tag)):
         blobs[EMPTY_BLOB] = None
     repo.gather(partial(repo.put_blob, blob) for blob in blobs)
     repo.put_manifest(artifact.manifest, tag)
 
 
 def read_blob(repo: ReadRepository, descriptor: Descriptor) -> bytes:
-    """The checked bytes that a descriptor names. The caller bounds its size."""
+    """Returns the checked bytes that a descriptor names. The caller must bound its size."""
     if descriptor.data is not None:
         return checked(descriptor.data, descriptor.digest, descriptor.size)
     data = repo.get_blob(descriptor.digest, descriptor.size)

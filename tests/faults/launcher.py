@@ -57,13 +57,13 @@ class Launcher:
 
 
 def _impose(real_pauses=False, timeout=None, retry_window=None, unprivileged=False, disk=None):
-    from catalogctl.store.patience import Patience
+    from catalogctl.store.retry_policy import RetryPolicy
 
     _pace["factor"] = 1 if real_pauses else 0.02
     if timeout:
         os.environ["CATALOG_TIMEOUT"] = str(timeout)
     if retry_window:
-        Patience.retry_window = retry_window
+        RetryPolicy.retry_window = retry_window
     if unprivileged and os.geteuid() == 0:
         # Without its capabilities, root obeys file modes like any owner.
         header, nothing = (ctypes.c_uint32 * 2)(0x20080522, 0), (ctypes.c_uint32 * 6)()

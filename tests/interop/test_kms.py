@@ -110,7 +110,7 @@ def test_what_vault_refuses(vault, monkeypatch):
 
 
 def test_a_vault_that_never_answers(monkeypatch):
-    monkeypatch.setattr(kms, "ANSWER_SECONDS", 0.1)
+    monkeypatch.setattr(kms, "READ_SECONDS", 0.1)
     with LoopbackServer() as server:
         server.inject("stall", times=None)
         monkeypatch.setenv("VAULT_ADDR", server.url)

@@ -3,7 +3,7 @@
 import msgspec
 
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.definitions import Message, Model, Prompt, Sandbox, Schema, Serving, Tool, Toolset
+from catalogctl.model.definitions import Message, Model, Prompt, Schema, Serving, Tool, ToolSandbox, Toolset
 from catalogctl.model.member import Member
 from catalogctl.request.builder import Assembly
 
@@ -16,7 +16,9 @@ def closed(**properties):
 
 def tool(name="look_up", parameters=None, description="Looks it up."):
     schema = closed(id={"type": "string"}) if parameters is None else parameters
-    return Tool(name, description, "money", Sandbox("secret-egress", "secret-identity"), schema, handler="secret.run")
+    return Tool(
+        name, description, "money", ToolSandbox("secret-egress", "secret-identity"), schema, handler="secret.run"
+    )
 
 
 def assemble(*, prompt=BE_BRIEF, tools=(), output=None, provider="openai", members=(), **serving):

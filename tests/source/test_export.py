@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from catalogctl.lint.run import lint
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.definitions import Guardrail, Message, Model, Prompt, Sandbox, Schema, Serving, Tool, Toolset
+from catalogctl.model.definitions import Guardrail, Message, Model, Prompt, Schema, Serving, Tool, ToolSandbox, Toolset
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.source.catalog import Catalog
@@ -48,8 +48,8 @@ def test_any_bundle_comes_back(text, value, words, with_variables):
     shape = {"properties": {"z": {}, words: {"default": value}, "a": {}}}
     schema, guardrail = Member.of("s", Schema(shape)), Member.of("g", Guardrail([value]))
     tools = (
-        Tool("t", words, "read", Sandbox("none"), shape, roles=()),
-        Tool("u", "", "money", Sandbox("x"), schema=schema.link),
+        Tool("t", words, "read", ToolSandbox("none"), shape, roles=()),
+        Tool("u", "", "money", ToolSandbox("x"), schema=schema.link),
     )
     serving = Serving(stop=(words or "x",), structured_output=schema.link, guardrails=guardrail.link)
     prompt = Prompt((Message("system", text),), {"a": shape} if with_variables else {})

@@ -2,8 +2,8 @@
 
 from catalogctl.model.manifest import Artifact, build_manifest, describe
 from catalogctl.store.location import parse_location
-from catalogctl.store.patience import Patience
 from catalogctl.store.registry import RegistryStore
+from catalogctl.store.retry_policy import RetryPolicy
 
 TYPE = "application/vnd.example.note"
 
@@ -14,6 +14,6 @@ def note(text, subject=None):
     return Artifact(manifest, (data,))
 
 
-def hasty_store(location, **patience):
+def hasty_store(location, **retry_policy):
     """A registry client that retries as usual, but hardly pauses."""
-    return RegistryStore(parse_location(location), Patience(**{"first_pause": 0.001, **patience}))
+    return RegistryStore(parse_location(location), RetryPolicy(**{"first_pause": 0.001, **retry_policy}))

@@ -18,7 +18,7 @@ from catalogctl.fetch.resolve import resolve
 from catalogctl.fetch.verify import Asked, verify
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.canonical import canonical
-from catalogctl.model.definitions import Message, Model, Prompt, Sandbox, Tool, Toolset
+from catalogctl.model.definitions import Message, Model, Prompt, Tool, ToolSandbox, Toolset
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.record import Change, Header, Record
@@ -54,7 +54,7 @@ class Killed(BaseException):
 
 
 def tool(name="lookup", side_effect="read", egress="none"):
-    return Tool(name, f"Does {name}.", side_effect, Sandbox(egress), {"type": "object"})
+    return Tool(name, f"Does {name}.", side_effect, ToolSandbox(egress), {"type": "object"})
 
 
 def bundle(text, *, product=PRODUCT, tools=(), **spec):

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from catalogctl.model.document import (
-    Builder,
     Document,
+    DocumentBuilder,
     KeyPath,
     children,
     decode_text,
@@ -66,7 +66,7 @@ class Node:
         return InvalidInput(message, path=self.document.path, line=self.document.line(self.at), hint=hint)
 
 
-class _AnyNumber(Builder):
+class _AnyNumber(DocumentBuilder):
     def plain(self, text: str) -> Any:
         try:
             return super().plain(text)

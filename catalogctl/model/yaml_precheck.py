@@ -1,4 +1,4 @@
-"""What has to be known about YAML text before its values are built."""
+"""Checks YAML text before it is parsed: whether it is too large, and which characters libyaml would misread."""
 
 import re
 from collections import Counter
@@ -12,7 +12,7 @@ _FALSE_BREAKS = "\x85\u2028\u2029"
 
 
 def has_too_many_nodes(data: bytes) -> bool:
-    """Counting events takes a fraction of the time of building them. Any other fault is left to the builder."""
+    """Counts the parser's events, which is far faster than building values. It ignores any other fault."""
     # Each of these marks brings two nodes at most.
     if 2 * sum(map(data.count, b",:-?[{")) < MAX_NODES:
         return False
@@ -32,7 +32,7 @@ def has_too_many_nodes(data: bytes) -> bool:
 
 
 def stand_ins_for(text: str) -> dict[int, int]:
-    """For each false line break in `text`, a character that it neither holds nor escapes."""
+    """Maps each character that libyaml takes for a line break to one that `text` does not use."""
     present = [ord(character) for character in _FALSE_BREAKS if character in text]
     if not present:
         return {}

@@ -1,4 +1,4 @@
-"""Finding the OIDC token that a keyless signer shows to the certificate authority. No browser is ever opened."""
+"""Finds the OIDC token that a keyless signer shows to the certificate authority. It never opens a browser."""
 
 import os
 import re
@@ -16,21 +16,27 @@ _MAX_TOKEN_BYTES = 64 * 1024
 
 
 def find_token(given: str | None) -> str:
-    """Read anew each time, since CI and Kubernetes renew their tokens. `given` may be the token, so no error has it."""
-    token = (_read(given) if given is not None else os.environ.get("SIGSTORE_ID_TOKEN") or _ambient()).strip()
+    """Returns the current token. It is read each time, since CI and Kubernetes renew their tokens.
+
+    `given` may be the token itself, so no error message quotes it.
+    """
+    if given is not None:
+        token = _read_token(given).strip()
+    else:
+        token = (os.environ.get("SIGSTORE_ID_TOKEN") or _token_from_ci()).strip()
     if not _JWT.fullmatch(token):
         raise Denied("the identity token is not a JWT in UTF-8", hint=TOKEN_HINT)
     return token
 
 
 def without_token(text: str, token: str) -> str:
-    """A server's error may quote what it was sent."""
+    """Returns `text` with the token hidden, since a server's error may quote what it was sent."""
     for part in filter(None, token.split(".")):
         text = text.replace(part, "***")
     return text
 
 
-def _read(given: str) -> str:
+def _read_token(given: str) -> str:
     if given.startswith("env://"):
         if not (value := os.environ.get(given.removeprefix("env://"))):
             raise Denied("the variable that --identity-token names is empty or not set", hint=TOKEN_HINT)
@@ -46,12 +52,12 @@ def _read(given: str) -> str:
         ) from None
 
 
-def _ambient() -> str:
+def _token_from_ci() -> str:
     from id import detect_credential
 
     try:
         token = detect_credential("sigstore")
-    except Exception as error:  # Its text can hold the body of the answer.
+    except Exception as error:  # The error's text can hold a token, so only its type is shown.
         raise Denied(f"CI gave no identity token ({type(error).__name__})", hint=TOKEN_HINT) from None
     if not token:
         raise Denied("there is no identity token to sign with", hint=TOKEN_HINT)

@@ -1,4 +1,4 @@
-"""How long a request may take, and how often it is tried."""
+"""Holds the timeouts and the retry schedule for requests to a registry."""
 
 import os
 import random
@@ -8,34 +8,35 @@ from catalogctl.model.errors import UsageError
 from catalogctl.model.value import Value
 
 
-class Patience(Value):
-    timeout: float = 15.0  # seconds of silence, when connecting, sending or reading
+class RetryPolicy(Value):
+    # Seconds of silence after which connecting, sending or reading fails.
+    timeout: float = 15.0
     first_pause: float = 0.05
     attempts: int = 8
-    attempts_to_connect: int = 4
+    connect_attempts: int = 4
     slowest_bytes_per_second: int = 32 * 1024
 
     @classmethod
     def from_environment(cls) -> Self:
         text = os.environ.get("CATALOG_TIMEOUT")
         try:
-            patience = cls(float(text)) if text else cls()
-            if 0 < patience.timeout <= 3600:
-                return patience
+            retry_policy = cls(float(text)) if text else cls()
+            if 0 < retry_policy.timeout <= 3600:
+                return retry_policy
         except ValueError:
             pass
         raise UsageError(f"CATALOG_TIMEOUT is {text!r}", hint="Set it to a number of seconds, above 0 and up to 3600.")
 
     @property
     def deadline(self) -> float:
-        """Seconds for one attempt, before the allowance for its size."""
+        """Returns the seconds that one attempt may take, before the allowance for the size of its body."""
         return 2 * self.timeout
 
     @property
     def retry_window(self) -> float:
-        """No attempt starts later than this many seconds after the first."""
+        """Returns the seconds after the first attempt within which another may start."""
         return 2 * self.timeout
 
     def pause(self, attempt: int) -> float:
-        """Seconds to wait after the failed attempt with this number, from 1."""
+        """Returns the seconds to wait after a failed attempt. The first attempt has the number 1."""
         return self.first_pause * 2.0 ** (attempt - 1) * random.uniform(0.5, 1.0)

@@ -1,4 +1,4 @@
-"""A key in AWS KMS: awskms://[ENDPOINT]/KEY, where KEY is an id, alias/NAME or the ARN of either."""
+"""Signs with a key in AWS KMS: awskms://[ENDPOINT]/KEY, where KEY is an id, alias/NAME or the ARN of either."""
 
 import hashlib
 import os
@@ -34,7 +34,7 @@ class AwsKey:
             hint = "Write awskms:///KEY-ID, awskms:///alias/NAME or awskms:///ARN, with three slashes."
             raise UsageError("that is not the name of a key in AWS KMS", hint=hint)
         self._uri = uri
-        with self._asking("read the key"):
+        with self._translating_errors("read the key"):
             self._client = session.get_session().create_client(
                 "kms",
                 # cosign reads AWS_REGION, which botocore does not.
@@ -42,30 +42,30 @@ class AwsKey:
                 endpoint_url=parts["endpoint"] and f"https://{parts['endpoint']}",
                 config=config.Config(
                     connect_timeout=kms.CONNECT_SECONDS,
-                    read_timeout=kms.ANSWER_SECONDS,
+                    read_timeout=kms.READ_SECONDS,
                     retries={"mode": "standard", "total_max_attempts": 3},
                 ),
             )
             key = self._client.get_public_key(KeyId=parts["key"])
-            # The key's own ARN, since an alias can move.
-            self._arn, kind = key["KeyId"], (key.get("KeySpec") or key["CustomerMasterKeySpec"], key["KeyUsage"])
+            self._arn = key["KeyId"]  # An alias can move, so signing uses the key's own ARN.
+            kind = (key.get("KeySpec") or key["CustomerMasterKeySpec"], key["KeyUsage"])
             loaded = load_der_public_key(key["PublicKey"]) if kind == ("ECC_NIST_P256", "SIGN_VERIFY") else None
         if loaded is None:
             hint = "Make one with `aws kms create-key --key-spec ECC_NIST_P256 --key-usage SIGN_VERIFY`."
-            raise kms.wrong_kind(uri, " for ".join(kind), hint)
+            raise kms.wrong_key_type(uri, " for ".join(kind), hint)
         self.public_key = public_key_of(loaded, uri)
 
     def sign(self, data: bytes) -> bytes:
         # AWS takes a digest of any message, but some emulators of it take only the message itself.
         message, kind = (data, "RAW") if len(data) <= _MAX_RAW_BYTES else (hashlib.sha256(data).digest(), "DIGEST")
-        with self._asking("sign"):
+        with self._translating_errors("sign"):
             answer = self._client.sign(
                 KeyId=self._arn, Message=message, MessageType=kind, SigningAlgorithm="ECDSA_SHA_256"
             )
             return bytes(answer["Signature"])
 
     @contextmanager
-    def _asking(self, action: str) -> Iterator[None]:
+    def _translating_errors(self, action: str) -> Iterator[None]:
         place = self._uri
         try:
             yield
@@ -74,12 +74,12 @@ class AwsKey:
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
             raise Denied("there are no AWS credentials", place=place, hint=_ACCESS_HINT) from None
         except exceptions.ClientError as error:
-            # The code alone: the message of a refused request can quote the session token.
+            # Only the code is shown, because the message of a refused request can quote the session token.
             code = str(error.response.get("Error", {}).get("Code"))
             if code.startswith(_REFUSALS):
                 raise Denied(f"these credentials may not {action}: {code}", place=place, hint=_ACCESS_HINT) from None
             if code == "UnsupportedOperationException":
-                raise kms.wrong_kind(place, "symmetric", "Use a key with the spec ECC_NIST_P256.") from None
+                raise kms.wrong_key_type(place, "symmetric", "Use a key with the spec ECC_NIST_P256.") from None
             hint = "Check the key's name and region, and that it is enabled."
             raise Unreachable(f"could not {action}: {code}", place=place, hint=hint) from None
         except Exception as error:

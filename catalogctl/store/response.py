@@ -1,0 +1,138 @@
+"""Reads a registry's response: its error codes, its links to further pages, and text that is safe to show."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import urljoin
+
+import msgspec
+from urllib3.util import Url, parse_url
+
+from catalogctl.model.errors import Malformed, Unreachable
+from catalogctl.model.limits import MIB
+from catalogctl.model.stored import decode
+
+MAX_LIST_BYTES = 64 * MIB
+MAX_PAGES = 10_000
+
+_LINK = re.compile(r"<([^<>]*)>([^<]*)")
+_NEXT = re.compile(r"""\brel\s*=\s*"?(?:[\w-]+ )*next\b""", re.IGNORECASE)
+_MAX_QUOTED_LENGTH = 300
+
+
+class _RegistryError(msgspec.Struct):
+    code: Any = ""
+    message: Any = ""
+    detail: Any = None
+
+
+class _RegistryErrors(msgspec.Struct):
+    errors: list[_RegistryError]
+
+
+@dataclass(frozen=True)
+class RegistryResponse:
+    status: int
+    headers: Mapping[str, str] = field(repr=False)
+    body: bytes = field(repr=False)
+    url: Url = field(repr=False)  # This is where the redirects ended.
+    authorization: str | None = field(repr=False)  # This header was sent to `url`.
+    # Whether an earlier attempt failed, and so may still reach the registry.
+    resent: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def codes(self) -> set[str]:
+        """Returns the OCI error codes in the body, such as MANIFEST_UNKNOWN."""
+        return {str(error.code) for error in self._errors()}
+
+    @property
+    def retry_after(self) -> float:
+        text = self.headers.get("Retry-After", "").strip()
+        try:
+            date = parsedate_tz(text)
+            return max(0.0, mktime_tz(date) - time.time() if date else int(text))
+        except (ValueError, OverflowError):
+            return 0.0
+
+    def explain(self) -> str:
+        """Returns the status and the registry's own message, with the credential hidden."""
+        parts = [
+            part
+            for error in self._errors()
+            for part in (error.code, error.message, error.detail)
+            if part and isinstance(part, str)
+        ]
+        text = ": ".join(parts) or self.body.decode(errors="replace")
+        if self.authorization:
+            text = text.replace(self.authorization.partition(" ")[2], "[hidden]")
+        return f"{self.status} {quotable(text)}".strip()
+
+    def resolve(self, target: str) -> Url:
+        """Returns the absolute URL for the target of a `Location` or `Link` header."""
+        try:
+            return parse_http_url(urljoin(self.url.url, target))
+        except ValueError:
+            raise Unreachable(
+                "the registry points to something that is not an HTTP URL",
+                place=place_of(self.url),
+                hint="Check the registry and any proxy in front of it.",
+            ) from None
+
+    def _errors(self) -> list[_RegistryError]:
+        try:
+            return decode(self.body, _RegistryErrors, "an error").errors
+        except Malformed:
+            return []
+
+
+def follow_pages(first: RegistryResponse, fetch: Callable[[Url], RegistryResponse]) -> Iterator[bytes]:
+    """Yields the body of `first` and of each page that the `Link` headers lead to, up to a limit."""
+
+    def unbounded(cause: str) -> Malformed:
+        return Malformed(f"the list {cause}", place=place_of(first.url), hint="Check the registry.")
+
+    response, seen, size = first, {first.url}, 0
+    while True:
+        size += len(response.body)
+        if size > MAX_LIST_BYTES:
+            raise unbounded(f"passes the limit of {MAX_LIST_BYTES // MIB} MiB")
+        yield response.body
+        links = _LINK.findall(response.headers.get("Link", ""))
+        following = next((response.resolve(target) for target, rest in links if _NEXT.search(rest)), None)
+        if following is None:
+            return
+        if following in seen:
+            raise unbounded("leads back to one of its own pages")
+        if len(seen) >= MAX_PAGES:
+            raise unbounded(f"passes the limit of {MAX_PAGES:,} pages")
+        seen.add(following)
+        response = fetch(following)
+
+
+def parse_http_url(text: str) -> Url:
+    url = parse_url(text)
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("not an HTTP URL")
+    return url._replace(auth=None, fragment=None)
+
+
+def origin_of(url: Url) -> tuple[str | None, str | None, int]:
+    return url.scheme, url.host, url.port or (443 if url.scheme == "https" else 80)
+
+
+def place_of(url: Url) -> str:
+    """Returns a URL for an error message, without its query, which can hold a credential."""
+    return quotable(url._replace(query=None).url)
+
+
+def quotable(text: str) -> str:
+    """Returns untrusted text as one short line with no control characters."""
+    line = " ".join("".join(mark if mark.isprintable() else " " for mark in text[: 4 * _MAX_QUOTED_LENGTH]).split())
+    return line if len(line) <= _MAX_QUOTED_LENGTH else f"{line[:_MAX_QUOTED_LENGTH]}..."
