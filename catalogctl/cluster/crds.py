@@ -1,4 +1,4 @@
-"""The custom resource definitions."""
+"""Exports the CustomResourceDefinitions for CatalogBundle, PromptCatalog, ToolCatalog and ServingConfig."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""AWS policies: only the release role writes, serving reads its own product, and history stays."""
+"""Exports AWS policies for ECR and S3: only the release role writes, and each serving role reads one product."""
 
 import json
 import re
@@ -36,7 +36,7 @@ _S3_ERASE = ["s3:DeleteObject", "s3:DeleteObjectVersion", "s3:PutBucketVersionin
 
 
 class Roles(Value):
-    """Names in one account. `serving` has {product} in it; `readers` read every product."""
+    """The IAM roles of one account. `serving` contains `{product}`, and `readers` may read every product."""
 
     partition: str
     account: str
@@ -61,13 +61,13 @@ class Roles(Value):
 
     @property
     def everyone(self) -> list[str]:
-        return [self.release, *self.readers, *map(self.of, self.products)]
+        return [self.release, *self.readers, *map(self.serving_role, self.products)]
 
-    def of(self, product: str) -> str:
+    def serving_role(self, product: str) -> str:
         return self.serving.replace("{product}", product)
 
-    def reading(self, product: str) -> list[str]:
-        return [self.release, *self.readers, self.of(product)]
+    def readers_of(self, product: str) -> list[str]:
+        return [self.release, *self.readers, self.serving_role(product)]
 
     def arns(self, roles: Sequence[str]) -> list[str]:
         return [f"arn:{self.partition}:iam::{self.account}:role/{role}" for role in roles]
@@ -76,34 +76,36 @@ class Roles(Value):
         return {"Sid": sid, "Effect": "Allow", "Principal": {"AWS": self.arns(roles)}, "Action": actions}
 
     def deny(self, sid: str, actions: Sequence[str], but: Sequence[str] = ()) -> Json:
-        """To the whole account, whatever other policies give. Other accounts are given nothing."""
+        """Returns a statement that denies the actions to all of the account except `but`, whatever else allows them."""
         principal = {"AWS": f"arn:{self.partition}:iam::{self.account}:root"}
         condition = {"Condition": {"ArnNotEquals": {"aws:PrincipalArn": self.arns(but)}}} if but else {}
         return {"Sid": sid, "Effect": "Deny", "Principal": principal, "Action": actions, **condition}
 
 
 def for_ecr(roles: Roles, prefix: str, labels: Sequence[str], warn: Callable[[str], None]) -> Json:
-    filters = [{"filterType": "WILDCARD", "filter": pattern} for pattern in _moving_tags(labels, warn)]
+    """Returns the policies for one ECR repository a product, and the AWS calls that apply them."""
+    filters = [{"filterType": "WILDCARD", "filter": pattern} for pattern in _mutable_tags(labels, warn)]
     mutability = {"imageTagMutability": "IMMUTABLE_WITH_EXCLUSION", "imageTagMutabilityExclusionFilters": filters}
     policies, calls = {}, []
     for product in roles.products:
         name = f"{prefix}/{product}".removeprefix("/")
-        policies[f"repository/{name}"] = policy = _policy(
-            roles.allow("Read", _ECR_READ, roles.reading(product)),
+        policy = _policy(
+            roles.allow("Read", _ECR_READ, roles.readers_of(product)),
             roles.allow("Write", _ECR_WRITE, [roles.release]),
-            roles.deny("NobodyElseReads", _ECR_READ, but=roles.reading(product)),
+            roles.deny("NobodyElseReads", _ECR_READ, but=roles.readers_of(product)),
             roles.deny("NobodyElseWrites", _ECR_WRITE, but=[roles.release]),
             roles.deny("HistoryStays", _ECR_ERASE),
         )
-        text = _text(policy, _MAX_REPOSITORY_POLICY)
+        policies[f"repository/{name}"] = policy
+        text = _policy_text(policy, _MAX_REPOSITORY_POLICY)
         calls.append(_call("ecr", "create-repository", repositoryName=name, **mutability))
         calls.append(_call("ecr", "set-repository-policy", repositoryName=name, policyText=text))
     login = _policy({"Sid": "LogIn", "Effect": "Allow", "Action": ["ecr:GetAuthorizationToken"], "Resource": "*"})
     return _with_roles(policies, calls, "catalogctl-ecr", dict.fromkeys(roles.everyone, login))
 
 
-def _moving_tags(labels: Sequence[str], warn: Callable[[str], None]) -> list[str]:
-    """Labels go by their exact names: a wildcard would take in their history too."""
+def _mutable_tags(labels: Sequence[str], warn: Callable[[str], None]) -> list[str]:
+    """Returns the tags that ECR must let move. Labels go by exact name, as a wildcard would match their history."""
     for label in labels:
         if label.startswith(_OTHER_TOOLS_TAGS):
             raise InvalidInput(f"the history of the label {label} would not be immutable", hint="Rename the label.")
@@ -117,7 +119,7 @@ def _moving_tags(labels: Sequence[str], warn: Callable[[str], None]) -> list[str
 
 
 def for_s3(roles: Roles, place: str) -> Json:
-    """`place` is BUCKET or BUCKET/PREFIX, and holds a copy of a directory registry."""
+    """Returns the policies and AWS calls for a directory registry that is copied to `place`, BUCKET[/PREFIX]."""
     if not (match := _PLACE.fullmatch(place.removeprefix("s3://"))):
         hint = "Write BUCKET or BUCKET/PREFIX, with letters, digits and _.=- in the prefix."
         raise UsageError(f"{shown(place)} is not a place in S3", hint=hint)
@@ -132,7 +134,7 @@ def for_s3(roles: Roles, place: str) -> Json:
         roles.deny("BlobsAreWrittenOnce", ["s3:PutObject"])
         | {"Resource": f"{objects}*/blobs/*", "Condition": unconditional},
         *(
-            roles.deny(f"NobodyElseReads{number}", read, but=roles.reading(product))
+            roles.deny(f"NobodyElseReads{number}", read, but=roles.readers_of(product))
             | {"Resource": f"{objects}{product}/*"}
             for number, product in enumerate(roles.products, 1)
         ),
@@ -148,18 +150,24 @@ def for_s3(roles: Roles, place: str) -> Json:
     own = {
         roles.release: _policy(*access("", "s3:PutObject", "s3:AbortMultipartUpload")),
         **dict.fromkeys(roles.readers, _policy(*access(""))),
-        **{roles.of(product): _policy(*access(f"{product}/")) for product in roles.products},
+        **{roles.serving_role(product): _policy(*access(f"{product}/")) for product in roles.products},
     }
     calls = [
         _call("s3api", "put-bucket-versioning", Bucket=name, VersioningConfiguration={"Status": "Enabled"}),
-        _call("s3api", "put-bucket-policy", Bucket=name, Policy=_text(policy, _MAX_BUCKET_POLICY)),
+        _call("s3api", "put-bucket-policy", Bucket=name, Policy=_policy_text(policy, _MAX_BUCKET_POLICY)),
     ]
     return _with_roles({f"bucket/{name}": policy}, calls, f"catalogctl-s3-{name}", own)
 
 
 def _with_roles(policies: Json, calls: list[Json], name: str, by_role: Json) -> Json:
     put = [
-        _call("iam", "put-role-policy", RoleName=role.rpartition("/")[2], PolicyName=name, PolicyDocument=_text(policy))
+        _call(
+            "iam",
+            "put-role-policy",
+            RoleName=role.rpartition("/")[2],
+            PolicyName=name,
+            PolicyDocument=_policy_text(policy),
+        )
         for role, policy in by_role.items()
     ]
     return {"policies": policies | {f"role/{role}": policy for role, policy in by_role.items()}, "calls": calls + put}
@@ -173,7 +181,7 @@ def _call(service: str, command: str, **parameters: Any) -> Json:
     return {"service": service, "command": command, "input": parameters}
 
 
-def _text(policy: Json, limit: int = _MAX_REPOSITORY_POLICY) -> str:
+def _policy_text(policy: Json, limit: int = _MAX_REPOSITORY_POLICY) -> str:
     text = json.dumps(policy, separators=(",", ":"))
     if len(text) > limit:
         raise InvalidInput(

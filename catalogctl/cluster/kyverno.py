@@ -1,4 +1,4 @@
-"""Kyverno policies: an inference pod names a bundle that a publisher signed and attested, and agrees with it."""
+"""Exports Kyverno policies that admit an inference pod only if it matches a bundle that a publisher signed."""
 
 import base64
 import json
@@ -32,7 +32,7 @@ _DIGEST = "sha256:[0-9a-f]{64}"
 _IMAGE = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._:/-]*@{_DIGEST}")
 # Python's look-arounds, back-references, atomic groups, conditions, comments and possessive repeats.
 _NOT_IN_GO = re.compile(r"\(\?(?:[=!>(#]|<[=!]|P=)|\\[1-9Z]|(?<!\\)[*+?}]\+")
-_OPTIONAL = {
+_OPTIONAL_DIGESTS = {
     PROMPT_DIGEST: "promptDigest",
     TOOLSET_DIGEST: "toolsetDigest",
     SERVING_CONFIG_DIGEST: "servingConfigDigest",
@@ -51,11 +51,15 @@ Publisher = PublicKey | Identity | IdentityPattern
 
 
 class Tuf(Value):
+    """The TUF repository of a private Sigstore instance."""
+
     mirror: str
     root: bytes
 
 
 class Kyverno(Value):
+    """The settings of one export."""
+
     policy: Policy
     registry: RegistryLocation
     products: Sequence[str]
@@ -75,7 +79,7 @@ class Kyverno(Value):
         return "/".join(filter(None, (self.registry.host, self.registry.prefix, product)))
 
     def publishers(self, product: str) -> list[Publisher]:
-        """A retired key counts only for certain records, which Kyverno cannot tell. So it does not count here."""
+        """Returns a product's publishers. Retired keys are left out, as Kyverno cannot tell when they still count."""
         names = self.policy.members(product, PUBLISHER)
         credentials = sorted(self.policy.credentials, key=lambda item: item.name)
         found = [item.accepts for item in credentials if item.name in names and item.retired_at is None]
@@ -98,17 +102,21 @@ class Kyverno(Value):
 
 
 def image_validating_policies(export: Kyverno) -> list[Manifest]:
+    """Returns the policies as ImageValidatingPolicy resources, which use CEL."""
     policies = [_image_validating_policy(export, product) for product in export.products]
     if export.complete:
-        spec = _matching(_others(export)) | {"validations": [{"expression": "false", "message": _UNPLACED}]}
+        spec = _match_spec(_other_namespaces(export)) | {"validations": [{"expression": "false", "message": _UNPLACED}]}
         policies.append(_manifest("policies.kyverno.io/v1", "ValidatingPolicy", "catalog-unplaced", spec))
     return policies
 
 
 def cluster_policies(export: Kyverno) -> list[Manifest]:
+    """Returns the policies as the older ClusterPolicy resources, which use JMESPath."""
     policies = [_cluster_policy(f"catalog-bundle-{product}", _rules(export, product)) for product in export.products]
     if export.complete:
-        policies.append(_cluster_policy("catalog-unplaced", [_requiring("placed", _others(export), {}, _UNPLACED)]))
+        policies.append(
+            _cluster_policy("catalog-unplaced", [_validate_rule("placed", _other_namespaces(export), {}, _UNPLACED)])
+        )
     return policies
 
 
@@ -118,7 +126,7 @@ def _image_validating_policy(export: Kyverno, product: str) -> Manifest:
         {"name": f"publisher{number}", "cosign": _cosign(export, publisher)}
         for number, publisher in enumerate(export.publishers(product), 1)
     ]
-    anyone = "[" + ", ".join(f"attestors.{attestor['name']}" for attestor in attestors) + "]"
+    any_publisher = "[" + ", ".join(f"attestors.{attestor['name']}" for attestor in attestors) + "]"
     attested = "extractPayload(i, attestations.bundle).predicate"
 
     def annotation(key: str) -> str:
@@ -129,12 +137,12 @@ def _image_validating_policy(export: Kyverno, product: str) -> Manifest:
 
     image = f"{attested}.?servingImage.orValue('')"
     containers = " + ".join(f"object.spec.?{key}.orValue([])" for key in _CONTAINERS)
-    # In order: Kyverno gives no payload before its signature is verified.
+    # The order matters, because Kyverno gives no payload before its signature is verified.
     checks = [
         (
             # `verifyImageSignatures` would take any statement by the key for a signature.
-            f"verifyAttestationSignatures(i, attestations.signature, {anyone}) > 0 && "
-            f"verifyAttestationSignatures(i, attestations.bundle, {anyone}) > 0",
+            f"verifyAttestationSignatures(i, attestations.signature, {any_publisher}) > 0 && "
+            f"verifyAttestationSignatures(i, attestations.bundle, {any_publisher}) > 0",
             _UNSIGNED,
         ),
         (f"{attested}.product == {_cel(product)}", _OTHER_PRODUCT),
@@ -146,7 +154,7 @@ def _image_validating_policy(export: Kyverno, product: str) -> Manifest:
         ),
         *(
             (f"{annotation(key)}.orValue({attested}.{name}) == {attested}.{name}", _differs(key))
-            for key, name in _OPTIONAL.items()
+            for key, name in _OPTIONAL_DIGESTS.items()
         ),
     ]
     if revoked := sorted(export.policy.revoked):
@@ -154,7 +162,7 @@ def _image_validating_policy(export: Kyverno, product: str) -> Manifest:
         is_bound = f"d in [{outside}] || {attested}.members.exists(m, m.digest == d)"
         checks.append((f"!{_cel(revoked)}.exists(d, i.endsWith(d) || {image}.endsWith(d) || {is_bound})", _REVOKED))
     named = f"[{_cel(f'{repository}@')} + {annotation(BUNDLE_DIGEST)}.value()]"
-    spec = _matching(_of(product)) | {
+    spec = _match_spec(_namespaces_of(product)) | {
         "validationConfigurations": {"mutateDigest": False},
         **({} if export.registry.secure else {"credentials": {"allowInsecureRegistry": True}}),
         "matchImageReferences": [{"expression": f"ref.startsWith({_cel(f'{repository}@')})"}],
@@ -172,7 +180,7 @@ def _image_validating_policy(export: Kyverno, product: str) -> Manifest:
     return _manifest("policies.kyverno.io/v1", "ImageValidatingPolicy", f"catalog-bundle-{product}", spec)
 
 
-def _matching(namespaces: Manifest) -> Manifest:
+def _match_spec(namespaces: Manifest) -> Manifest:
     pods = {
         "apiGroups": [""],
         "apiVersions": ["v1"],
@@ -215,7 +223,7 @@ def _cosign(export: Kyverno, publisher: Publisher) -> Manifest:
 
 
 def _identity(export: Kyverno, publisher: Identity | IdentityPattern) -> dict[str, str]:
-    """As patterns, in which no character of a name is a wildcard or a variable of Kyverno's."""
+    """Returns an identity as regular expressions, so that Kyverno reads no character as a wildcard or variable."""
     subject = re.escape(publisher.name) if isinstance(publisher, Identity) else publisher.pattern.pattern
     if isinstance(publisher, IdentityPattern) and (_NOT_IN_GO.search(subject) or "{{" in subject or "$(" in subject):
         raise InvalidInput(
@@ -236,8 +244,8 @@ def _cluster_policy(name: str, rules: list[Manifest]) -> Manifest:
 
 
 def _rules(export: Kyverno, product: str) -> list[Manifest]:
-    repository, namespaces = export.repository(product), _of(product)
-    form, entries = _entries(export, product)
+    repository, namespaces = export.repository(product), _namespaces_of(product)
+    form, entries = _attestor_entries(export, product)
     attestors = [{"count": 1, "entries": entries}]
 
     def annotation(key: str, pod: str = "object") -> str:
@@ -256,7 +264,7 @@ def _rules(export: Kyverno, product: str) -> list[Manifest]:
             (f"(sort({images()} | [?!contains({sidecars}, @)])[{end}] || servingImage) == servingImage", _OTHER_IMAGE)
             for end in (0, -1)
         ),
-        *((f"contains([`null`, {name}], {annotation(key)})", _differs(key)) for key, name in _OPTIONAL.items()),
+        *((f"contains([`null`, {name}], {annotation(key)})", _differs(key)) for key, name in _OPTIONAL_DIGESTS.items()),
     ]
     if export.policy.revoked:
         bound = "[bundleDigest, weightDigest, fallbackModel, split(servingImage || '', '@')[-1], members[].digest][]"
@@ -270,7 +278,7 @@ def _rules(export: Kyverno, product: str) -> list[Manifest]:
         "useCache": False,
         **({} if export.registry.secure else {"imageRegistryCredentials": {"allowInsecureRegistry": True}}),
     }
-    conditions = [{"all": [_holds(check) | {"message": message} for check, message in checks]}]
+    conditions = [{"all": [_condition(check) | {"message": message} for check, message in checks]}]
     attestation = {"type": BUNDLE_ATTESTATION, "attestors": attestors, "conditions": conditions}
     extractor = {
         "name": "bundle",
@@ -281,32 +289,34 @@ def _rules(export: Kyverno, product: str) -> list[Manifest]:
     named = [f"regex_match('^{_DIGEST}$', {annotation(key)} || '')" for key in (BUNDLE_DIGEST, WEIGHT_DIGEST)]
 
     def compared(pod: str) -> str:
-        digests = (annotation(key, pod) for key in (BUNDLE_DIGEST, WEIGHT_DIGEST, *_OPTIONAL))
+        digests = (annotation(key, pod) for key in (BUNDLE_DIGEST, WEIGHT_DIGEST, *_OPTIONAL_DIGESTS))
         return f'[request.{pod}.metadata.labels."{ROLE_LABEL}", {", ".join(digests)}, {images(pod)}]'
 
     # Kyverno may skip a bundle that it has verified for this pod before.
     unchanged = f"request.operation != 'UPDATE' || {compared('object')} == {compared('oldObject')}"
     return [
-        _requiring("names-its-bundle", namespaces, _unless(" && ".join(named)), _UNNAMED),
-        _requiring(
+        _validate_rule("names-its-bundle", namespaces, _deny_unless(" && ".join(named)), _UNNAMED),
+        _validate_rule(
             "keeps-its-digests",
             namespaces,
-            _unless(unchanged),
+            _deny_unless(unchanged),
             "the digests and images of an inference pod cannot change: replace the pod",
             ("Pod", "Pod/ephemeralcontainers"),
         ),
         {
             "name": "signed-and-attested",
             "match": _match(namespaces, ("Pod",)),
-            "preconditions": {"all": [_holds(" && ".join([*named, "!(request.object.metadata.deletionTimestamp)"]))]},
+            "preconditions": {
+                "all": [_condition(" && ".join([*named, "!(request.object.metadata.deletionTimestamp)"]))]
+            },
             "imageExtractors": {"Pod": [extractor]},
             "verifyImages": [verify | {"attestors": attestors, "attestations": [attestation]}],
         },
     ]
 
 
-def _entries(export: Kyverno, product: str) -> tuple[str, list[Manifest]]:
-    """The form of signature that the rule reads, and who may have made it."""
+def _attestor_entries(export: Kyverno, product: str) -> tuple[str, list[Manifest]]:
+    """Returns the form of signature that a ClusterPolicy reads, and the entries for who may have made it."""
     publishers = export.publishers(product)
     keys = [public_pem(publisher) for publisher in publishers if isinstance(publisher, PublicKey)]
     identities = [_identity(export, publisher) for publisher in publishers if not isinstance(publisher, PublicKey)]
@@ -324,7 +334,7 @@ def _entries(export: Kyverno, product: str) -> tuple[str, list[Manifest]]:
     return "SigstoreBundle", [{"keyless": {**identity, "rekor": {"url": log}}} for identity in identities]
 
 
-def _requiring(
+def _validate_rule(
     name: str, namespaces: Manifest, deny: Manifest, message: str, kinds: Sequence[str] = ("Pod",)
 ) -> Manifest:
     validate = {"failureAction": "Enforce", "message": message, "deny": deny}
@@ -336,20 +346,20 @@ def _match(namespaces: Manifest, kinds: Sequence[str]) -> Manifest:
     return {"any": [{"resources": resources | {"namespaceSelector": namespaces}}]}
 
 
-def _holds(expression: str) -> Manifest:
-    """JMESPath does the comparing: Kyverno's own operators read `*` and `?` in a pod's text as wildcards."""
+def _condition(expression: str) -> Manifest:
+    """Returns a condition that JMESPath evaluates. Kyverno's own operators read `*` and `?` as wildcards."""
     return {"key": f"{{{{ {expression} }}}}", "operator": "Equals", "value": True}
 
 
-def _unless(expression: str) -> Manifest:
-    return {"conditions": {"any": [_holds(f"!({expression})")]}}
+def _deny_unless(expression: str) -> Manifest:
+    return {"conditions": {"any": [_condition(f"!({expression})")]}}
 
 
-def _of(product: str) -> Manifest:
+def _namespaces_of(product: str) -> Manifest:
     return {"matchLabels": {PRODUCT_LABEL: product}}
 
 
-def _others(export: Kyverno) -> Manifest:
+def _other_namespaces(export: Kyverno) -> Manifest:
     return {"matchExpressions": [{"key": PRODUCT_LABEL, "operator": "NotIn", "values": list(export.products)}]}
 
 
@@ -366,5 +376,5 @@ def _cel(value: Any) -> str:
 
 
 def _jmespath_list(names: Sequence[str] | frozenset[str]) -> str:
-    """Of digests or checked images, which hold no backtick."""
+    """Returns a JMESPath literal. The names must be digests or checked images, which contain no backtick."""
     return f"`{json.dumps(sorted(set(names)))}`"

@@ -1,4 +1,4 @@
-"""Kubernetes objects as text: the same bytes for the same input."""
+"""Writes Kubernetes objects as YAML, with the same bytes for the same input."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any

@@ -1,4 +1,4 @@
-"""Network policies that hold tool runners to their egress class."""
+"""Exports NetworkPolicies that limit each tool runner to the destinations of its egress class."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -20,10 +20,12 @@ _VALUE = re.compile(f"(?:{_NAME})?")
 
 
 class Destination(Value):
+    """The pods, address ranges and ports that an egress class may reach."""
+
     namespaces: Mapping[str, str]
     pods: Mapping[str, str]
     networks: Sequence[IPv4Network | IPv6Network] = ()
-    # None listed means all.
+    # An empty set allows every port.
     ports: frozenset[int] = frozenset()
 
     def __post_init__(self) -> None:
@@ -42,11 +44,11 @@ class Destination(Value):
         peer = {key: {"matchLabels": dict(sorted(labels.items()))} for key, labels in selectors.items() if labels}
         return [*([peer] if peer else []), *({"ipBlock": {"cidr": str(network)}} for network in self.networks)]
 
-    def may_meet(self, other: "Destination") -> bool:
-        """Unless it is certain that no address and port is in both. Any range may hold pods."""
+    def may_overlap(self, other: "Destination") -> bool:
+        """Returns False only if no address and port can be in both destinations. Any range may contain pods."""
         if self.ports and other.ports and self.ports.isdisjoint(other.ports):
             return False
-        same_pods = _agree(self.namespaces, other.namespaces) and _agree(self.pods, other.pods)
+        same_pods = _compatible(self.namespaces, other.namespaces) and _compatible(self.pods, other.pods)
         return (
             (self.in_cluster and other.in_cluster and same_pods)
             or (self.in_cluster and bool(other.networks))
@@ -68,18 +70,18 @@ def network_policies(
         return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
 
     callers = [
-        _label(CLASS_LABEL, "DoesNotExist"),
-        _label(SHADOW_LABEL, "DoesNotExist"),
-        _label(ROLE_LABEL, "NotIn") | {"values": [TOOL_RUNNER]},
+        _label_requirement(CLASS_LABEL, "DoesNotExist"),
+        _label_requirement(SHADOW_LABEL, "DoesNotExist"),
+        _label_requirement(ROLE_LABEL, "NotIn") | {"values": [TOOL_RUNNER]},
     ]
     # Any one of the three labels makes a runner, and a selector cannot say "or".
     policies = [
         manifest("tool-runners-deny", {"matchLabels": {ROLE_LABEL: TOOL_RUNNER}}),
-        manifest("tool-runners-deny-classes", {"matchExpressions": [_label(CLASS_LABEL, "Exists")]}),
-        manifest("tool-runners-deny-shadows", {"matchExpressions": [_label(SHADOW_LABEL, "Exists")]}),
+        manifest("tool-runners-deny-classes", {"matchExpressions": [_label_requirement(CLASS_LABEL, "Exists")]}),
+        manifest("tool-runners-deny-shadows", {"matchExpressions": [_label_requirement(SHADOW_LABEL, "Exists")]}),
         manifest(
             "tool-runners-callers",
-            {"matchExpressions": [_label(CLASS_LABEL, "Exists")]},
+            {"matchExpressions": [_label_requirement(CLASS_LABEL, "Exists")]},
             ingress=[{"from": [{"podSelector": {"matchExpressions": callers}}]}],
         ),
     ]
@@ -93,13 +95,13 @@ def network_policies(
         else:
             warn(f"The egress class {name} has no namespaceLabels, podLabels or cidrs, so it opens nothing.")
         # Policies only add up: nothing could take from a shadow runner what its class's policy gave it.
-        if shared := [other for other in writing if destination.may_meet(destinations[other])]:
-            pods["matchExpressions"] = [_label(SHADOW_LABEL, "DoesNotExist")]
+        if shared := [other for other in writing if destination.may_overlap(destinations[other])]:
+            pods["matchExpressions"] = [_label_requirement(SHADOW_LABEL, "DoesNotExist")]
             if name not in writing:
                 warn(
                     f"Shadow runners of {name} reach nothing: its destination may be that of {shared[0]}, which writes."
                 )
-        # Written even if it opens nothing, so that it replaces a policy that did.
+        # The policy is written even if it opens nothing, so that it replaces an earlier one that did.
         policies.append(manifest(f"tool-egress-{name}", pods, egress=egress))
     return policies
 
@@ -122,9 +124,9 @@ def _network(text: str) -> IPv4Network | IPv6Network:
         raise ValueError(f"{shown(text)} is not a range such as 10.1.0.0/16, with no host bits set") from None
 
 
-def _agree(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
+def _compatible(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
     return all(theirs.get(key, value) == value for key, value in ours.items())
 
 
-def _label(key: str, operator: str) -> Manifest:
+def _label_requirement(key: str, operator: str) -> Manifest:
     return {"key": key, "operator": operator}

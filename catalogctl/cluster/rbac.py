@@ -1,4 +1,4 @@
-"""Who may read and write the custom resources."""
+"""Exports the Kubernetes roles that say who may read and write the custom resources."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ _RELEASE_ROLE, _SERVING_ROLE = "catalogctl:release", "catalogctl:serving"
 
 
 def controller_access(namespace: str) -> list[Manifest]:
-    """The least that the controller needs, in every namespace. `namespace` is its own."""
+    """Returns the least access that the controller needs in every namespace. `namespace` is its own."""
     rules = [
         _rule("", ["namespaces"], *_READ),
         _rule("", ["pods"], "list", "watch", "patch"),
@@ -24,7 +24,7 @@ def controller_access(namespace: str) -> list[Manifest]:
 
 
 def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str) -> list[Manifest]:
-    """With no `serving_accounts`, every service account of a namespace reads that namespace."""
+    """Returns the release and serving roles. With no `serving_accounts`, all of a namespace's accounts may read it."""
     return [
         _role(_RELEASE_ROLE, [_rule(GROUP, PLURALS.values(), *_READ, "create", "update", "patch", "delete")]),
         _binding(_RELEASE_ROLE, [_group(release_group)]),

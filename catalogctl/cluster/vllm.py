@@ -1,4 +1,4 @@
-"""A bundle's engine: vLLM's arguments, and a deployment that changes only when the engine must restart."""
+"""Exports vLLM's command line for a bundle, and a Deployment that changes only when the engine must restart."""
 
 from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
@@ -20,7 +20,7 @@ _MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 
 
 class Placing(Value):
-    """What a deployment needs that is no part of a bundle."""
+    """The settings of a Deployment that are no part of a bundle. `claim` is the volume claim with the weights."""
 
     name: str
     namespace: str | None = None
@@ -30,7 +30,7 @@ class Placing(Value):
 
 
 def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
-    """For a shell, so the chat template is in it as text."""
+    """Returns the command for a shell, with the chat template as an argument."""
     text = _chat_template(bundle)
     # vLLM takes text without a brace or line break for the name of a file.
     if text is not None and (len(text.encode()) > _MAX_ARGUMENT_BYTES or "\0" in text or "{" not in text):
@@ -40,7 +40,7 @@ def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
 
 
 def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
-    weights, image = _pinned(bundle)
+    weights, image = _weights_and_image(bundle)
     arguments = [*_arguments(bundle, WEIGHTS_PATH, placing.gpus), "--port", str(_PORT)]
     claim = {"claimName": placing.claim or f"weights-{hex_of(weights)}", "readOnly": True}
     volumes: list[Manifest] = [
@@ -59,7 +59,7 @@ def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
     if (text := _chat_template(bundle)) is not None:
         if len(text.encode()) > MIB:
             raise InvalidInput("the chat template is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
-        # Named by its content, so that a new template restarts the engine.
+        # The ConfigMap is named by its content, so that a new template restarts the engine.
         name = f"chat-template-{hex_of(digest_of(text.encode()))}"
         content = {"immutable": True, "data": {_TEMPLATE_FILE: text}}
         manifests.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(name), **content})
@@ -106,18 +106,18 @@ def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
 
 
 def lacks_tool_parser(bundle: Bundle) -> bool:
-    """The parser follows from the model, which a digest does not reveal, and a wrong one garbles calls."""
+    """Returns whether a bundle has tools but names no parser. None is guessed, as a wrong one garbles calls."""
     parser = (bundle.serving.engine or EngineSettings()).tool_call_parser
     return bool(bundle.toolset.tools) and bundle.serving.tool_choice != "none" and not parser
 
 
 def models_left_out(bundle: Bundle) -> list[str]:
-    """Agents' models that have other weights, and so need an engine of their own."""
+    """Returns the ids of agents' models that have other weights, and so need an engine of their own."""
     return [id for id, model in _models(bundle).items() if model.weight_digest not in (None, bundle.weight_digest)]
 
 
 def _arguments(bundle: Bundle, weights_path: str, gpus: int) -> list[str]:
-    weights, _ = _pinned(bundle)
+    weights, _ = _weights_and_image(bundle)
     engine = bundle.serving.engine or EngineSettings()
     aliases = sorted(model.name for model in _models(bundle).values() if model.weight_digest == weights)
     names = dict.fromkeys([bundle.model.name if bundle.model else weights, *aliases])
@@ -128,17 +128,23 @@ def _arguments(bundle: Bundle, weights_path: str, gpus: int) -> list[str]:
         "--dtype": engine.dtype,
         "--tensor-parallel-size": gpus if gpus > 1 else None,
     }
-    arguments = [_value(weights_path), "--served-model-name", *map(_value, names), "--generation-config", "vllm"]
-    # Whatever `toolChoice` says today: it is set per request, and must not need a restart.
+    arguments = [
+        _checked_argument(weights_path),
+        "--served-model-name",
+        *map(_checked_argument, names),
+        "--generation-config",
+        "vllm",
+    ]
+    # This does not depend on `toolChoice`, which is set for each request and must not need a restart.
     if engine.tool_call_parser:
         arguments.append("--enable-auto-tool-choice")
     for flag, value in settings.items():
         if value is not None:
-            arguments += [flag, _value(str(value))]
+            arguments += [flag, _checked_argument(str(value))]
     return arguments
 
 
-def _pinned(bundle: Bundle) -> tuple[str, str]:
+def _weights_and_image(bundle: Bundle) -> tuple[str, str]:
     weights, image = bundle.weight_digest, bundle.serving_image
     if not (weights and image):
         raise InvalidInput(
@@ -159,7 +165,7 @@ def _chat_template(bundle: Bundle) -> str | None:
     return bundle.follow(Prompt, link).messages[0].content if link else None
 
 
-def _value(text: str) -> str:
+def _checked_argument(text: str) -> str:
     if text.startswith("-") or not text.isprintable():
         raise InvalidInput(
             f"vLLM would not read {shown(text)} as a value", hint="Leave out a leading hyphen and control characters."

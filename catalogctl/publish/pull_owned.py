@@ -25,10 +25,10 @@ from catalogctl.model.member import Member
 from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.export import member_document, member_files
+from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.reading import reading_of
-from catalogctl.source.prompts import could_be_front_matter
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import ChangedTree, Tree
 from catalogctl.source.yaml_text import yaml_text
@@ -113,6 +113,9 @@ def _ways_to_write(catalog: Catalog, source: SourceFile | None, new: Member) -> 
         return
     path, data = exported.popitem()  # What remains is a skill's resources.
     original = catalog.loader.tree.read(source.path)
+    if len(original) > MAX_FILE_BYTES:  # The loader stops at its limit, and the backup must be whole.
+        with disk_errors(catalog.root):
+            original = (catalog.root / source.path).read_bytes()
     backup = {_unused_backup_path(catalog, source.path): original}
     if source.value:
         for text in _edited_texts(source, new):

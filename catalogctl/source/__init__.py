@@ -1,1 +1,1 @@
-"""Files to values, and back."""
+"""Reads a catalog's files into values, and writes values back as files."""

@@ -1,4 +1,4 @@
-"""A valid CatalogBundle file to a draft."""
+"""Builds a draft from a valid file in bundles/."""
 
 from typing import Any
 
@@ -15,12 +15,13 @@ _CELL_LABEL = "catalog.corp/cell"
 
 
 def product_of(source: SourceFile) -> Any:
+    """Returns the product that a bundle file names, which is the file's id by default. The file may be invalid."""
     return source.document.get("metadata", "labels", PRODUCT_LABEL) or source.id
 
 
 def build_draft(source: SourceFile) -> Draft:
-    taken_in = (each.member() for each in source.closure() if each is not source)
-    members = {(member.kind, member.id): member for member in (EMPTY_TOOLSET, EMPTY_SERVING, *taken_in)}
+    referenced = (each.member() for each in source.closure() if each is not source)
+    members = {(member.kind, member.id): member for member in (EMPTY_TOOLSET, EMPTY_SERVING, *referenced)}
     spec = _spec(source)
     try:
         bundle = Bundle.of(spec, lambda kind, link: members[kind, link.id])
@@ -75,13 +76,14 @@ def _spec(source: SourceFile) -> BundleSpec:
         agents=tuple(sorted(source.links("spec", "agents"), key=lambda link: link.id)),
         catalog_ver=source.document.get("spec", "catalogVer"),
         eval_dataset=source.document.get("spec", "evalDataset"),
-        weight_digest=_unless_the_model_has_it(source, "weightDigest"),
+        weight_digest=_unless_in_model_file(source, "weightDigest"),
         weight_uri=source.document.get("spec", "weightUri"),
-        serving_image=_unless_the_model_has_it(source, "servingImage"),
+        serving_image=_unless_in_model_file(source, "servingImage"),
     )
 
 
-def _unless_the_model_has_it(source: SourceFile, key: str) -> Any:
+def _unless_in_model_file(source: SourceFile, key: str) -> Any:
+    """Returns the bundle's value for `key`, or None if its model's file has it, so that it is stored only once."""
     own = source.document.get("spec", key)
     model = source.targets.get(("spec", "model"))
     if model is None or model.document.get(key) is None:

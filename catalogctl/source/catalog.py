@@ -1,4 +1,4 @@
-"""A catalog's directory: its settings and the drafts of its bundles."""
+"""Opens a catalog's directory, for its settings and the drafts of its bundles."""
 
 import os
 from functools import cached_property
@@ -10,7 +10,7 @@ from catalogctl.model.errors import NotFound
 from catalogctl.model.validation import suggestion
 from catalogctl.source.draft import Draft
 from catalogctl.source.settings import SETTINGS_FILE, Settings, load_settings
-from catalogctl.source.tree import Directory
+from catalogctl.source.tree import DirectoryTree
 
 if TYPE_CHECKING:
     from catalogctl.source.loader import Loader
@@ -20,13 +20,14 @@ __all__ = ["Catalog", "Draft"]
 
 
 class Catalog:
-    """Reads each source file once, so what was linted is what is pushed. To see later edits, make a new one."""
+    """A catalog on disk. It reads each file once, so what was linted is what is pushed; make a new one to see edits."""
 
     def __init__(self, root: Path) -> None:
         self.root = Path(os.path.realpath(root))
 
     @classmethod
     def find(cls, start: Path) -> "Catalog | None":
+        """Returns the catalog whose catalog.yaml is in `start` or in the nearest folder above it."""
         start = Path(os.path.realpath(start))
         return next((cls(each) for each in (start, *start.parents) if os.path.lexists(each / SETTINGS_FILE)), None)
 
@@ -36,12 +37,13 @@ class Catalog:
 
     @cached_property
     def loader(self) -> "Loader":
+        # Most commands need only the settings, and the loader imports every file format.
         from catalogctl.source.loader import Loader
 
-        return Loader(Directory(self.root))
+        return Loader(DirectoryTree(self.root))
 
     def bundle_ids(self) -> list[str]:
-        """Every bundle's id. A stray file among them raises, since it may be a bundle that is misnamed."""
+        """Returns every bundle's id. Raises if bundles/ has a stray file, since it may be a misnamed bundle."""
         for entry in self.loader.entries("bundle"):
             if entry.id is None:
                 self.loader.load(entry).check()
@@ -61,7 +63,7 @@ class Catalog:
         return self.bundle_file(bundle_id).draft()
 
     def relative(self, path: Path) -> str | None:
-        """`path` as the catalog names it, or None if it lies outside. A link in the catalog keeps its own name."""
+        """Returns `path` relative to the catalog, or None if it is outside. A link in the catalog is not followed."""
         absolute = Path(os.path.normpath(path.absolute()))
         for ancestor in (*reversed(absolute.parents), absolute):
             real = Path(os.path.realpath(ancestor))

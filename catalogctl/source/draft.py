@@ -1,4 +1,4 @@
-"""A bundle as the working tree has it, with the defaults for `promote` that stay out of its digest."""
+"""Defines the draft: a bundle as the working tree has it, before it is pushed."""
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.value import Value
@@ -12,6 +12,8 @@ class CanaryDefaults(Value):
 
 
 class Draft(Value):
+    """A bundle from the working tree, with the defaults for `promote`, which are not part of its digest."""
+
     id: str
     path: str
     bundle: Bundle
@@ -19,7 +21,7 @@ class Draft(Value):
     cells: tuple[str, ...] = ()
     label: str | None = None
     canary: CanaryDefaults | None = None
-    # Once operators' versions have been put in: those definitions as KIND/ID, and who has edited them.
+    # These list the definitions (as KIND/ID) that were replaced by operators' versions, and who edited them.
     kept: tuple[str, ...] = ()
     editors: frozenset[str] = frozenset()
     # If there are any, the bundle goes only to these tenants, in every cell that it goes to.

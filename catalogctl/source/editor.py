@@ -1,7 +1,6 @@
 """Points YAML files at copies of their JSON Schemas in the catalog, so that an editor checks them offline."""
 
 import os
-import posixpath
 from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
@@ -15,14 +14,15 @@ _SUFFIX = ".schema.json"
 
 
 def with_pointer(path: str, text: str, schema: str) -> str:
-    """A YAML text, under the comment that yaml-language-server reads. It is left out where it would pass the limit."""
-    target = posixpath.join(*[".."] * path.count("/") or ["."], SCHEMAS_FOLDER, schema + _SUFFIX)
+    """Returns YAML text below the comment that tells yaml-language-server its schema, if the size limit allows."""
+    to_root = "../" * path.count("/") or "./"
+    target = f"{to_root}{SCHEMAS_FOLDER}/{schema}{_SUFFIX}"
     pointed = f"# yaml-language-server: $schema={target}\n{text}"
     return pointed if len(pointed.encode()) <= MAX_FILE_BYTES else text
 
 
 def schemas_to_write(root: Path, needed: Iterable[str]) -> dict[str, str]:
-    """By path: the needed copies that are missing, and every copy that is not this version's."""
+    """Returns, by path, the text of each needed schema that is missing and of each copy that is out of date."""
     folder, names = root / SCHEMAS_FOLDER, {name + _SUFFIX for name in needed}
     if folder.is_symlink() or (os.path.lexists(folder) and not folder.is_dir()):
         if not names:

@@ -1,4 +1,4 @@
-"""The bundle that one file stands for."""
+"""Builds a bundle from one prompt file or bundle file, for commands that take a path."""
 
 from pathlib import Path
 
@@ -21,7 +21,7 @@ def prompt_or_bundle_at(catalog: Catalog | None, path: Path) -> SourceFile:
 
 
 def bundle_of(source: SourceFile) -> Bundle:
-    """A bundle's file gives its draft, and a prompt's a bundle that holds it alone."""
+    """Returns the draft of a bundle file, or a bundle that holds nothing but the prompt of a prompt file."""
     if source.kind == "bundle":
         return source.draft().bundle
     member = source.member()

@@ -1,4 +1,4 @@
-"""What Git says about a catalog, for provenance."""
+"""Asks Git for the commit, the remote and the uncommitted changes of a catalog, for provenance."""
 
 import os
 import re
@@ -18,7 +18,7 @@ class GitState(Value):
 
 
 def git_state(root: Path) -> GitState | None:
-    """None without git, a repository or a commit."""
+    """Returns the catalog's state in Git, or None if there is no git program, no repository or no commit."""
     if "GIT_DIR" not in os.environ and not any(os.path.lexists(each / ".git") for each in (root, *root.parents)):
         return None
     try:
@@ -39,13 +39,16 @@ def git_state(root: Path) -> GitState | None:
     except (git.GitError, OSError):
         return None
     sources = [path for path in ignored if "/." not in path and any(kind.suffix(path) for kind in KINDS.values())]
-    urls = {key: url for key, _, url in (line.partition(" ") for line in reversed(remotes.splitlines()))}
-    url = urls.get("remote.origin.url") or next(reversed(urls.values()), "")
-    return GitState(commit, bool(changes or sources), _public_url(url), prefix.rstrip("/") or ".")
+    urls: dict[str, str] = {}
+    for line in remotes.splitlines():
+        key, _, url = line.partition(" ")
+        urls.setdefault(key, url)
+    url = urls.get("remote.origin.url") or next(iter(urls.values()), "")
+    return GitState(commit, dirty=bool(changes or sources), remote=_public_url(url), path=prefix.rstrip("/") or ".")
 
 
 def _public_url(url: str) -> str | None:
-    """The URL without user, password or query. A path on this machine or a helper's command gives None."""
+    """Returns the URL without user, password or query, or None for a local path or a helper's command."""
     if match := re.fullmatch(r"(?!file:)([a-z][a-z0-9+.-]*://)([^?#]*@)?([^@?#]+)([?#][^@]*)?", url, re.IGNORECASE):
         return match[1] + match[3]
     if match := re.fullmatch(r"(?:.*@)?([\w.-]{2,}):(?!//|:)([^@?#\s]+)", url):

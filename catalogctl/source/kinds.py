@@ -1,19 +1,30 @@
-"""The kinds of source file: where each lives, its formats, and where it references others."""
+"""Lists the kinds of source file: the folder of each, its formats, and where it references other files."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from catalogctl.model.document import parse_text
 from catalogctl.model.member import Member
-from catalogctl.source import bundles, members, skills
+from catalogctl.source import build_members, bundles, skills
 from catalogctl.source.draft import Draft
-from catalogctl.source.format import Format
-from catalogctl.source.prompt_formats.table import PROMPT_FORMATS
+from catalogctl.source.front_matter import parse_messages
+from catalogctl.source.prompt_formats import catalog_format, dotprompt, github_models, prompty
 from catalogctl.source.source_file import SourceFile
 
 
-class Site(NamedTuple):
-    """A key path that holds a reference, with "*" for every item, and the key beside it that may hold a pin."""
+class FileFormat(NamedTuple):
+    """How to parse, validate and build one format of source file."""
+
+    # Fills in the file's document and passages from its text.
+    parse: Callable[[SourceFile, str], None]
+    # The name in schemas/ that the document must fit.
+    schema: str
+    # Builds the value. It is called only if the document and all that it references are valid.
+    build: Callable[[SourceFile], Member | Draft]
+
+
+class ReferenceSite(NamedTuple):
+    """A key path that holds a reference, with "*" for every item. `pin_beside` is a sibling key that may pin it."""
 
     key_path: tuple[str, ...]
     kind: str
@@ -22,13 +33,14 @@ class Site(NamedTuple):
     several: bool = False
 
 
-class Kind(NamedTuple):
+class SourceKind(NamedTuple):
     folder: str
-    # By the end of the file's name.
-    formats: Mapping[str, Format]
-    sites: tuple[Site, ...] = ()
+    # The formats are keyed by the suffix of the file's name.
+    formats: Mapping[str, FileFormat]
+    sites: tuple[ReferenceSite, ...] = ()
 
     def suffix(self, path: str) -> str | None:
+        """Returns the longest suffix of `path` that names one of this kind's formats."""
         return max((each for each in self.formats if path.lower().endswith(each)), key=len, default=None)
 
 
@@ -39,50 +51,71 @@ def _parse_structured(source: SourceFile, text: str) -> None:
     source.document = parse_text(text, source.path)
 
 
-def _structured(schema: str, build: Callable[[SourceFile], Member | Draft]) -> dict[str, Format]:
-    return dict.fromkeys(_STRUCTURED, Format(_parse_structured, schema, build))
+def _structured(schema: str, build: Callable[[SourceFile], Member | Draft]) -> dict[str, FileFormat]:
+    return dict.fromkeys(_STRUCTURED, FileFormat(_parse_structured, schema, build))
+
+
+_GITHUB_MODELS = FileFormat(parse_messages, "prompt-github-models", github_models.build_github_prompt)
+
+_PROMPT_FORMATS: dict[str, FileFormat] = {
+    **dict.fromkeys((".md", ".txt"), FileFormat(catalog_format.parse_markdown, "prompt", catalog_format.build_text)),
+    **dict.fromkeys(
+        (".yaml", ".yml", ".json"),
+        FileFormat(catalog_format.parse_structured, "prompt-messages", catalog_format.build_messages),
+    ),
+    **dict.fromkeys(
+        (".jinja", ".jinja2", ".j2"), FileFormat(catalog_format.parse_jinja, "prompt", catalog_format.build_text)
+    ),
+    **dict.fromkeys((".prompt.yml", ".prompt.yaml"), _GITHUB_MODELS),
+    ".prompt": FileFormat(dotprompt.parse_dotprompt, "prompt-dotprompt", dotprompt.build_dotprompt),
+    ".prompty": FileFormat(prompty.parse_prompty, "prompt-prompty", prompty.build_prompty),
+}
 
 
 # A kind references only kinds above it, so references cannot form a cycle.
 KINDS = {
-    "prompt": Kind("prompts", PROMPT_FORMATS),
-    "schema": Kind("schemas", _structured("schema", members.build_schema)),
-    "guardrail": Kind("guardrails", _structured("guardrail", members.build_guardrail)),
-    "model": Kind("models", _structured("model", members.build_model)),
-    "toolset": Kind(
+    "prompt": SourceKind("prompts", _PROMPT_FORMATS),
+    "schema": SourceKind("schemas", _structured("schema", build_members.build_schema)),
+    "guardrail": SourceKind("guardrails", _structured("guardrail", build_members.build_guardrail)),
+    "model": SourceKind("models", _structured("model", build_members.build_model)),
+    "toolset": SourceKind(
         "tools",
-        _structured("toolset", members.build_toolset),
-        (Site(("tools", "*", "schema"), "schema", pin_beside="schema_digest"),),
+        _structured("toolset", build_members.build_toolset),
+        (ReferenceSite(("tools", "*", "schema"), "schema", pin_beside="schema_digest"),),
     ),
-    "serving": Kind(
+    "serving": SourceKind(
         "serving",
-        _structured("serving", members.build_serving),
+        _structured("serving", build_members.build_serving),
         (
-            Site(("spec", "structuredOutput"), "schema"),
-            Site(("spec", "guardrails"), "guardrail"),
-            Site(("spec", "chatTemplate"), "prompt"),
+            ReferenceSite(("spec", "structuredOutput"), "schema"),
+            ReferenceSite(("spec", "guardrails"), "guardrail"),
+            ReferenceSite(("spec", "chatTemplate"), "prompt"),
         ),
     ),
-    "skill": Kind(
+    "skill": SourceKind(
         "skills",
-        {skills.SUFFIX: Format(skills.parse_skill, "skill", skills.build_skill)},
-        (Site(skills.PROMPTS, "prompt", several=True),),
+        {skills.SUFFIX: FileFormat(skills.parse_skill, "skill", skills.build_skill)},
+        (ReferenceSite(skills.PROMPTS, "prompt", several=True),),
     ),
-    "agent": Kind(
+    "agent": SourceKind(
         "agents",
-        _structured("agent", members.build_agent),
-        (Site(("prompt",), "prompt"), Site(("model",), "model"), Site(("skills", "*"), "skill")),
+        _structured("agent", build_members.build_agent),
+        (
+            ReferenceSite(("prompt",), "prompt"),
+            ReferenceSite(("model",), "model"),
+            ReferenceSite(("skills", "*"), "skill"),
+        ),
     ),
-    "bundle": Kind(
+    "bundle": SourceKind(
         "bundles",
         _structured("bundle", bundles.build_draft),
         (
-            Site(("spec", "prompt"), "prompt"),
-            Site(("spec", "prompts", "*"), "prompt"),
-            Site(("spec", "toolset"), "toolset"),
-            Site(("spec", "servingConfig"), "serving"),
-            Site(("spec", "model"), "model"),
-            Site(("spec", "agents", "*"), "agent"),
+            ReferenceSite(("spec", "prompt"), "prompt"),
+            ReferenceSite(("spec", "prompts", "*"), "prompt"),
+            ReferenceSite(("spec", "toolset"), "toolset"),
+            ReferenceSite(("spec", "servingConfig"), "serving"),
+            ReferenceSite(("spec", "model"), "model"),
+            ReferenceSite(("spec", "agents", "*"), "agent"),
         ),
     ),
 }

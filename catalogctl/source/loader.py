@@ -1,71 +1,89 @@
-"""Reads source files on demand, each once, and follows their references. Problems are collected, not raised."""
+"""Loads a catalog's source files on demand, and follows the references between them."""
 
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from catalogctl.model.document import Document, decode_text, shown
+from catalogctl.model.digests import is_digest
+from catalogctl.model.document import Document, KeyPath, decode_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.validation import schema_problems, suggestion
-from catalogctl.source.format import Format
-from catalogctl.source.kinds import KINDS
-from catalogctl.source.references import Reference, references
-from catalogctl.source.skills import without_resources
+from catalogctl.source.kinds import KINDS, FileFormat, ReferenceSite
+from catalogctl.source.skills import names_at, without_resources
 from catalogctl.source.source_file import Problem, SourceFile
 from catalogctl.source.tree import Tree
 
 _EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
-_INCLUDING = ("prompt", "skill")
+_PIN_KEYS = ("digest", "schemaDigest", "configDigest", "schema_digest")
+_KINDS_THAT_INCLUDE = ("prompt", "skill")
 
 
-class Entry(NamedTuple):
-    """A file in a kind's folder. A stray one has no id."""
+class CatalogEntry(NamedTuple):
+    """A file in a kind's folder. It has no id if it is a partial, or if its name fits no format."""
 
     kind: str
     id: str | None
     path: str
 
     @property
-    def is_part(self) -> bool:
-        """A file for prompts to include, which is no prompt itself."""
+    def is_partial(self) -> bool:
+        """Returns whether this file is only for prompts to include, and is no prompt itself."""
         return self.kind == "prompt" and PurePosixPath(self.path).name.startswith("_")
 
 
+class Reference(NamedTuple):
+    """A reference as it is written: an id, a digest, or an id with digests that pin it."""
+
+    at: KeyPath
+    kind: str
+    id: str | None
+    pins: dict[KeyPath, str]
+
+
 class Loader:
+    """Reads each file of a tree at most once. It records problems in the `SourceFile`, and does not raise them."""
+
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self._entries: dict[str, list[Entry]] = {}
-        self._ids: dict[str, dict[str, list[Entry]]] = {}
+        self._entries: dict[str, list[CatalogEntry]] = {}
+        self._ids: dict[str, dict[str, list[CatalogEntry]]] = {}
         self._digests: dict[str, dict[str, list[SourceFile]]] = {}
-        self._loaded: dict[Entry, SourceFile] = {}
+        self._loaded: dict[CatalogEntry, SourceFile] = {}
 
-    def entries(self, kind: str) -> list[Entry]:
+    def entries(self, kind: str) -> list[CatalogEntry]:
         if kind not in self._entries:
             folder = KINDS[kind].folder
             paths = sorted(self.tree.files(folder))
             paths = without_resources(paths) if kind == "skill" else paths
-            entries = (Entry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths)
-            self._entries[kind] = [entry._replace(id=None) if entry.is_part else entry for entry in entries]
+            entries = (CatalogEntry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths)
+            self._entries[kind] = [entry._replace(id=None) if entry.is_partial else entry for entry in entries]
         return self._entries[kind]
 
-    def under(self, path: str) -> list[Entry]:
-        """The entries at or below `path`; "." is the whole catalog. An included file stands for its includers."""
+    def under(self, path: str) -> list[CatalogEntry]:
+        """Returns the entries at or below `path`, where "." is the whole catalog.
+
+        In place of an included file, such as a partial, it returns the files that include it.
+        """
         kinds = [name for name, kind in KINDS.items() if path.partition("/")[0] in (".", kind.folder)]
         entries = (entry for kind in kinds for entry in self.entries(kind))
-        picked = [entry for entry in entries if _lies_in(entry.path, path)]
+        picked = [entry for entry in entries if _is_under(entry.path, path)]
         if picked and all(entry.kind != "prompt" or self.load(entry).value for entry in picked):
             return picked
-        sources = {entry: self.load(entry) for kind in kinds if kind in _INCLUDING for entry in self.entries(kind)}
+        sources = {
+            entry: self.load(entry) for kind in kinds if kind in _KINDS_THAT_INCLUDE for entry in self.entries(kind)
+        }
         included = {name for source in sources.values() for name in source.included}
         includers = [
-            entry for entry, source in sources.items() if any(_lies_in(name, path) for name in source.included)
+            entry for entry, source in sources.items() if any(_is_under(name, path) for name in source.included)
         ]
         own = [entry for entry in picked if entry.path not in included or self.load(entry).value]
         return list(dict.fromkeys([*own, *includers]))
 
-    def ids(self, kind: str) -> dict[str, list[Entry]]:
+    def ids(self, kind: str) -> dict[str, list[CatalogEntry]]:
+        """Returns the entries of one kind by id. Several entries with one id are an error that `load` reports."""
         if kind not in self._ids:
             self._ids[kind] = {}
             for entry in self.entries(kind):
@@ -77,23 +95,27 @@ class Loader:
         entries = self.ids(kind).get(id)
         return self.load(entries[0]) if entries else None
 
-    def load(self, entry: Entry) -> SourceFile:
+    def load(self, entry: CatalogEntry) -> SourceFile:
         if entry not in self._loaded:
             source = SourceFile(entry.kind, entry.id or "", entry.path, tree=self.tree)
-            twins = self.ids(entry.kind).get(source.id, [])
-            if entry in twins and len(twins) > 1:
-                other = next(twin.path for twin in twins if twin != entry)
+            same_id = self.ids(entry.kind).get(source.id, [])
+            if entry in same_id and len(same_id) > 1:
+                other = next(each.path for each in same_id if each != entry)
                 error = source.error((), f"{other} has the same id, {shown(source.id)}", "Rename or remove one.")
                 source.problems.append(Problem("duplicate-id", error))
             try:
-                (_read_part if entry.is_part else self.read)(source, self.tree.read(entry.path))
+                data = self.tree.read(entry.path)
+                if entry.is_partial:
+                    _read_partial(source, data)
+                else:
+                    self.read(source, data)
             except InvalidInput as error:
                 source.problems.append(Problem("syntax", error))
             self._loaded[entry] = source
         return self._loaded[entry]
 
     def read(self, source: SourceFile, data: bytes) -> None:
-        """Fills in `source`, which need not lie in the tree. Raises only if its bytes cannot be parsed."""
+        """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
         format = _format_of(source)
         if isinstance(format, Problem):
             source.problems.append(format)
@@ -111,10 +133,10 @@ class Loader:
                 source.problems.append(Problem("schema", error))
 
     def _follow_references(self, source: SourceFile) -> None:
-        sizes: dict[str, int] = {}
+        counted: set[str] = set()
         total = 0
         for site in KINDS[source.kind].sites:
-            for reference in references(source.document, site):
+            for reference in _references_at(source.document, site):
                 target = self._target(source, reference)
                 if target is None:
                     continue
@@ -122,9 +144,10 @@ class Loader:
                 if target.value is None:
                     continue
                 _check_pins(source, reference, target)
-                # Stops before an oversized bundle has been read whole; Bundle.of makes the exact count.
-                if target.member().digest not in sizes:
-                    total += sizes.setdefault(target.digest, len(target.member().content))
+                # This stops before an oversized bundle has been read whole. Bundle.of makes the exact count.
+                if target.digest not in counted:
+                    counted.add(target.digest)
+                    total += len(target.member().content)
                 if total > MAX_BUNDLE_BYTES:
                     message = f"its references are past the limit of {MAX_BUNDLE_BYTES // MIB} MiB a bundle"
                     error = source.error(reference.at, message, "Reference fewer or smaller files.")
@@ -132,6 +155,7 @@ class Loader:
                     return
 
     def _target(self, source: SourceFile, reference: Reference) -> SourceFile | None:
+        """Returns the file that a reference names, or records a problem in `source` and returns None."""
         kind, at = reference.kind, reference.at
         folder = KINDS[kind].folder
         if reference.id is not None:
@@ -164,17 +188,36 @@ class Loader:
         return self._digests[kind]
 
 
+def _references_at(document: Document, site: ReferenceSite) -> Iterator[Reference]:
+    """Yields the references at a site, even in an invalid document. The schema reports the malformed ones."""
+    if site.several:
+        yield from (Reference(at, site.kind, name, {}) for at, name in names_at(document, site.key_path))
+        return
+    places = [at for at, _ in document.select(*site.key_path)]
+    if site.pin_beside:
+        places += [(*at[:-1], site.key_path[-1]) for at, _ in document.select(*site.key_path[:-1], site.pin_beside)]
+    for at in dict.fromkeys(places):
+        pin_places = [at, (*at, "id"), *((*at, key) for key in _PIN_KEYS)]
+        if site.pin_beside:
+            pin_places.append((*at[:-1], site.pin_beside))
+        pins = {place: pin for place in pin_places if isinstance(pin := document.get(*place), str) and is_digest(pin)}
+        name = document.get(*at, "id") or document.get(*at)
+        id = name if isinstance(name, str) and name and not is_digest(name) else None
+        if id or pins:
+            yield Reference(at, site.kind, id, pins)
+
+
 def id_of(kind: str, name: str) -> str | None:
-    """The id of a file, from its path below the kind's folder."""
+    """Returns the id of a file, from its path below the kind's folder."""
     suffix = KINDS[kind].suffix(name)
     return name[: -len(suffix)] if suffix and is_id(name[: -len(suffix)]) else None
 
 
-def _lies_in(path: str, folder: str) -> bool:
+def _is_under(path: str, folder: str) -> bool:
     return folder in (".", path) or path.startswith(f"{folder}/")
 
 
-def _read_part(source: SourceFile, data: bytes) -> None:
+def _read_partial(source: SourceFile, data: bytes) -> None:
     source.text = decode_text(data, source.path)
     error = source.error(
         (), "no prompt includes this file", "A name that starts with '_' is for includes and partials."
@@ -182,7 +225,7 @@ def _read_part(source: SourceFile, data: bytes) -> None:
     source.notes.append(Problem("stray-file", error))
 
 
-def _format_of(source: SourceFile) -> Format | Problem:
+def _format_of(source: SourceFile) -> FileFormat | Problem:
     kind = KINDS[source.kind]
     suffix = kind.suffix(f"/{source.path}")
     source.document = Document(None, source.path)
@@ -200,7 +243,7 @@ def _format_of(source: SourceFile) -> Format | Problem:
 
 
 def _is_bare_prompt(source: SourceFile) -> bool:
-    """With no front matter there is nothing to validate, and no validator to import."""
+    """Returns whether a prompt has no front matter, in which case no validator needs to be imported."""
     return source.kind == "prompt" and bool(source.passages) and source.document.value is None
 
 

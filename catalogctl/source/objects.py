@@ -1,4 +1,4 @@
-"""The digests of source files, offline and without lint."""
+"""Finds the source files at the paths that a user names, and computes their digests offline."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader, id_of
 from catalogctl.source.source_file import SourceFile
-from catalogctl.source.tree import Around, Memory, read_file
+from catalogctl.source.tree import LooseFileTree, MemoryTree, read_file
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,10 @@ def check_kind(kind: str | None) -> None:
 
 
 def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: str | None = None) -> list[SourceObject]:
-    """The objects at or below `paths`, or all. `kind` picks among a folder's files, and says what a loose file is."""
+    """Returns the objects at or below `paths`, or all of the catalog's.
+
+    `kind` picks among a folder's files, and says what a file outside the catalog's folders is.
+    """
     check_kind(kind)
     if not paths:
         if catalog is None:
@@ -44,22 +47,26 @@ def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: s
 
 
 def sources_at(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[SourceFile]:
+    """Yields the loaded files at or below `path`, which may be in this catalog, in another one or in none."""
     if not os.path.lexists(path):
         raise NotFound("there is no such file or folder", place=str(path), hint="Check the path.")
     is_folder = os.path.isdir(path)  # noqa: PTH112 (Path.is_dir raises where it may not look)
     inside = catalog and catalog.relative(path)
-    home = catalog if inside else Catalog.find(path if is_folder else path.parent)
-    if home and (relative := home.relative(path)):
-        entries = [entry for entry in home.loader.under(relative) if kind in (None, entry.kind) and not entry.is_part]
+    owner = catalog if inside else Catalog.find(path if is_folder else path.parent)
+    if owner and (relative := owner.relative(path)):
+        entries = [
+            entry for entry in owner.loader.under(relative) if kind in (None, entry.kind) and not entry.is_partial
+        ]
         if entries or is_folder:
-            yield from map(home.loader.load, entries)
+            yield from map(owner.loader.load, entries)
             return
     if is_folder:
         raise UsageError("this folder is not in a catalog", place=str(path), hint="Name its files, with --kind.")
-    yield loose_file(home or catalog, path, kind)
+    yield loose_file(owner or catalog, path, kind)
 
 
 def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
+    """Loads a file that is in no folder of a catalog. Its references are looked up in `catalog`."""
     if kind is None:
         fitting = [name for name, each in KINDS.items() if each.suffix(f"/{path.name}")]
         fitting = ["skill"] if "skill" in fitting else fitting
@@ -71,7 +78,7 @@ def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceF
             )
         kind = fitting[0]
     name = f"{path.absolute().parent.name}/{path.name}" if kind == "skill" else path.name
-    source = SourceFile(kind, id_of(kind, name) or "", str(path), tree=Around(path))
-    loader = catalog.loader if catalog else Loader(Memory({}))
+    source = SourceFile(kind, id_of(kind, name) or "", str(path), tree=LooseFileTree(path))
+    loader = catalog.loader if catalog else Loader(MemoryTree({}))
     loader.read(source, read_file(path, str(path)))
     return source

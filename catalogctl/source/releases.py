@@ -1,4 +1,4 @@
-"""releases.yaml: the bundle that each label should have, checked as far as that needs no registry."""
+"""Reads releases.yaml, which says what bundle each label should have, and checks all that needs no registry."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -30,7 +30,7 @@ class Release(Value):
     cells: tuple[str, ...]
     tenant: str | None = None
     percent: float | None = None
-    # If the entry names its bundle by id.
+    # This is set if the entry names its bundle by id.
     draft: Draft | None = None
 
     @property
@@ -55,12 +55,12 @@ def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> Release
 
 
 class Reading:
-    """The entries of a document that fits the schema. `cells` are the catalog's."""
+    """Reads the entries of a document that fits the schema, and collects their problems. `cells` are the catalog's."""
 
     def __init__(self, document: Document, catalog: Catalog | None, cells: Sequence[str]) -> None:
         self.releases: list[Release] = []
         self.problems: list[Problem] = []
-        # What is wrong in the files of the bundles that it names.
+        # These errors are in the files of the bundles that it names, not in releases.yaml.
         self.broken: list[InvalidInput] = []
         self._document = document
         self._catalog = catalog
@@ -111,14 +111,19 @@ class Reading:
         name, loader = entry["bundle"], self._catalog.loader if self._catalog else None
         source = loader.by_id("bundle", name) if loader else None
         if source is None:
-            hint = "Name a file in bundles/ without its extension, or a digest."
-            hint = suggestion(name, loader.ids("bundle")) or hint if loader else "Name the catalog with -C DIR."
+            hint = "Name the catalog with -C DIR."
+            if loader:
+                hint = (
+                    suggestion(name, loader.ids("bundle"))
+                    or "Name a file in bundles/ without its extension, or a digest."
+                )
             self._report((*at, "bundle"), f"the catalog has no bundle {shown(name)}", hint, "missing-reference")
             return None
         try:
             draft = source.draft()
         except InvalidInput as error:
-            self.broken += [] if error in self.broken else [error]
+            if error not in self.broken:
+                self.broken.append(error)
             return None
         if draft.bundle.product != entry["product"]:
             message = f"the bundle {shown(name)} is for the product {draft.bundle.product}, not {entry['product']}"
@@ -126,8 +131,11 @@ class Reading:
         return draft
 
     def _default_cells(self, draft: Draft | None) -> tuple[str, ...]:
-        own = ((draft.cell,) if draft.cell else draft.cells) if draft else ()
-        return own or (self._cells if len(self._cells) == 1 else ())
+        if draft and draft.cell:
+            return (draft.cell,)
+        if draft and draft.cells:
+            return draft.cells
+        return self._cells if len(self._cells) == 1 else ()
 
     def _report(self, at: KeyPath, message: str, hint: str, rule: str = "schema") -> None:
         error = InvalidInput(message, path=self._document.path, line=self._document.line(at), hint=hint)
@@ -135,7 +143,7 @@ class Reading:
 
 
 def uncommitted(file: ReleasesFile, catalog: Catalog | None, git: GitState) -> Iterator[str]:
-    """The file, and each bundle that it names by id, if the commit does not have it so."""
+    """Yields the name of the file, and of each bundle that it names by id, if that differs from the commit."""
     from catalogctl.source.loader import Loader
     from catalogctl.source.revision import Revision
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.source.tree import is_passed_over
+from catalogctl.source.tree import is_ignored
 
 if TYPE_CHECKING:
     from git import Git
@@ -153,4 +153,4 @@ class Revision:
 def _is_source(path: str) -> bool:
     """Returns whether a tree on disk would list this file."""
     *folders, name = path.split("/")
-    return not is_passed_over(name, False) and not any(is_passed_over(folder, True) for folder in folders)
+    return not is_ignored(name, False) and not any(is_ignored(folder, True) for folder in folders)

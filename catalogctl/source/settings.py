@@ -1,4 +1,4 @@
-"""catalog.yaml. Most commands read it, so this module imports little."""
+"""Reads catalog.yaml. Most commands do that, so this module imports little."""
 
 import os
 from collections.abc import Mapping
@@ -8,19 +8,21 @@ from catalogctl.model.document import Document, parse_document
 from catalogctl.model.names import DEFAULT_CELL
 from catalogctl.model.validation import schema_problems
 from catalogctl.model.value import Value, field
-from catalogctl.source.tree import Directory
+from catalogctl.source.tree import DirectoryTree
 
 SETTINGS_FILE = "catalog.yaml"
 
 
 class Wave(Value):
+    """The cells that one step of a rollout reaches."""
+
     cells: tuple[str, ...]
     percent: float | None = None
     soak: str | None = None
 
 
 class Settings(Value):
-    """Paths are as written: relative ones start at the catalog's root."""
+    """The content of catalog.yaml. Paths are as written, and a relative one starts at the catalog's root."""
 
     registry: str = ".catalog/registry"
     cells: tuple[str, ...] = (DEFAULT_CELL,)
@@ -36,14 +38,14 @@ class Settings(Value):
 def load_settings(root: Path) -> Settings:
     if not os.path.lexists(root / SETTINGS_FILE):
         return Settings()
-    document = parse_document(Directory(root).read(SETTINGS_FILE), SETTINGS_FILE)
+    document = parse_document(DirectoryTree(root).read(SETTINGS_FILE), SETTINGS_FILE)
     if document.value and (problems := schema_problems("catalog", document)):
         raise problems[0]
     return settings_of(document)
 
 
 def settings_of(document: Document) -> Settings:
-    """The settings in a document that fits catalog.schema.json."""
+    """Returns the settings in a document that fits catalog.schema.json."""
     written = document.value or {}
     return Settings(
         **{key: written[key] for key in ("registry", "settle", "key", "trust") if key in written},

@@ -1,4 +1,4 @@
-"""Skills: a folder with a SKILL.md, and every other file in it as a resource."""
+"""Reads and writes skills. A skill is a folder with a SKILL.md, and every other file in it is a resource."""
 
 import posixpath
 import re
@@ -11,7 +11,7 @@ from catalogctl.model.document import Document, KeyPath, decode_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import Member
-from catalogctl.source.prompts import parse_text_prompt
+from catalogctl.source.front_matter import parse_text_prompt
 from catalogctl.source.source_file import SourceFile
 
 SUFFIX = "/skill.md"
@@ -20,7 +20,7 @@ TOOLS = ("metadata", "catalog.corp/tools")
 
 
 def without_resources(paths: Sequence[str]) -> list[str]:
-    """The SKILL.md of each outermost skill, and the files that belong to no skill."""
+    """Returns the SKILL.md of each outermost skill, and the files that belong to no skill."""
     main_files = {
         posixpath.dirname(path): path for path in paths if path.lower().endswith(SUFFIX) and path.count("/") > 1
     }
@@ -33,11 +33,11 @@ def without_resources(paths: Sequence[str]) -> list[str]:
 
 
 def names_at(document: Document, at: KeyPath) -> Iterator[tuple[KeyPath, str]]:
-    """The skill format's metadata holds only text, so several names are written with commas or spaces."""
+    """Yields the names at a key path. They are a list, or one text with commas or spaces, as skills' metadata needs."""
     written = document.get(*at)
-    names = (
-        re.findall(r"[^\s,]+", written) if isinstance(written, str) else written if isinstance(written, list) else ()
-    )
+    if isinstance(written, str):
+        written = re.findall(r"[^\s,]+", written)
+    names = written if isinstance(written, list) else []
     return (((*at, index), name) for index, name in enumerate(names) if isinstance(name, str))
 
 
@@ -84,8 +84,8 @@ def is_resource_path(path: str) -> bool:
 
 
 def skill_files(skill: Skill) -> dict[str, bytes]:
-    """The files of a skill's folder."""
-    from catalogctl.source.yaml_text import yaml_text
+    """Returns the files of a skill's folder, by name."""
+    from catalogctl.source.yaml_text import yaml_text  # It imports PyYAML, which reading a skill may not need.
 
     if outside := [path for path in skill.resources if not is_resource_path(path)]:
         raise InvalidInput(f"the skill {shown(skill.name)} names the file {shown(outside[0])}, which leaves its folder")
@@ -104,7 +104,7 @@ def skill_header(skill: Skill) -> dict[str, Any]:
 
 
 def _resource(data: bytes, path: str) -> Resource:
-    """Text is read like any source file, so that a checkout's line ends change no digest."""
+    """Reads a resource. Text is normalised like any source file, so that line ends change no digest."""
     try:
         return Resource(text=decode_text(data, path).rstrip("\n").lstrip("\ufeff"))
     except InvalidInput:
@@ -112,5 +112,5 @@ def _resource(data: bytes, path: str) -> Resource:
 
 
 def _encoded(text: str) -> bytes:
-    # Reading takes one CR from before each LF.
+    # Reading turns CRLF into LF, so a CR that belongs to the text is doubled.
     return f"{text}\n".replace("\r\n", "\r\r\n").encode()

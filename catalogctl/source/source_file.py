@@ -1,4 +1,4 @@
-"""One file of a catalog, with all that reading it gave: its value, or the problems that prevent one."""
+"""Defines `SourceFile`: one loaded file of a catalog, with its value or the problems that prevent one."""
 
 import posixpath
 from collections.abc import Iterator
@@ -11,10 +11,12 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
 from catalogctl.source.draft import Draft
-from catalogctl.source.tree import Memory, Tree
+from catalogctl.source.tree import MemoryTree, Tree
 
 
 class Problem(NamedTuple):
+    """An error in a source file, with the name of the lint rule that reports it."""
+
     rule: str
     error: InvalidInput
 
@@ -38,15 +40,15 @@ class SourceFile:
     # The files that it references, by the key path of each reference.
     targets: dict[KeyPath, "SourceFile"] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
-    # What is worth a warning, and prevents no value.
+    # Warnings, which do not keep the file from having a value.
     notes: list[Problem] = field(default_factory=list)
     # The other files whose content it takes in, by path: a prompt's partials, a skill's resources.
     included: dict[str, bytes] = field(default_factory=dict)
     value: Member | Draft | None = None
-    tree: Tree = field(default_factory=lambda: Memory({}))
+    tree: Tree = field(default_factory=lambda: MemoryTree({}))
 
     def read_beside(self, relative: str) -> bytes:
-        """A file that this one includes, by its path from this one's folder."""
+        """Reads a file that this one includes, by its path from this file's folder, and records it in `included`."""
         path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), relative))
         steps = [step for step in relative.split("/") if step not in (".", "..")]
         # A key or a .env file must not become part of what is published.
@@ -66,7 +68,7 @@ class SourceFile:
         return InvalidInput(message, path=self.path, line=self.document.line(at), hint=hint)
 
     def closure(self) -> Iterator["SourceFile"]:
-        """This file and all that it takes in, each once."""
+        """Yields this file and every file that it references, directly or not, each once."""
         seen, waiting = {self}, [self]
         for source in waiting:
             yield source
@@ -75,7 +77,7 @@ class SourceFile:
             waiting.extend(fresh)
 
     def check(self) -> None:
-        """Raises the first problem of this file, or else of one that it takes in."""
+        """Raises the first problem of this file, or else of a file that it references."""
         if self.value is None:
             raise next(problem.error for source in self.closure() for problem in source.problems)
 
@@ -94,7 +96,7 @@ class SourceFile:
         return self.draft().bundle.digest if self.kind == "bundle" else self.member().digest
 
     def links(self, *at: str) -> tuple[Link, ...]:
-        """The references in the list at a key path, in order and each once."""
+        """Returns the links for the list of references at a key path, in order and each once."""
         return tuple(dict.fromkeys(target.member().link for place, target in self.targets.items() if place[:-1] == at))
 
     def link(self, *at: str | int) -> Link | None:

@@ -1,4 +1,4 @@
-"""Where a catalog's files come from: a directory, or memory. Paths are relative to the catalog, with `/`."""
+"""Lists and reads a catalog's files, on disk or in memory. Paths are relative to the catalog, with `/`."""
 
 import os
 import posixpath
@@ -17,12 +17,17 @@ _CACHE_FOLDERS = ("__pycache__", "node_modules")
 
 class Tree(Protocol):
     def files(self, folder: str) -> Iterable[str]:
-        """The paths below `folder`. What cannot be listed is given as a file, so that reading it says why."""
+        """Returns the paths below `folder`.
+
+        A folder that cannot be listed is given as a file, so reading it says why.
+        """
 
     def read(self, path: str) -> bytes: ...
 
 
-class Directory:
+class DirectoryTree:
+    """The files on disk. It refuses a symbolic link that leaves the catalog."""
+
     def __init__(self, root: Path) -> None:
         self._root = Path(os.path.realpath(root))
 
@@ -37,7 +42,7 @@ class Directory:
                 yield current
                 continue
             for name, is_folder in entries:
-                if is_passed_over(name, is_folder):
+                if is_ignored(name, is_folder):
                     continue
                 if is_folder:
                     waiting.append(f"{current}/{name}")
@@ -54,7 +59,7 @@ class Directory:
         return real
 
 
-class Memory:
+class MemoryTree:
     def __init__(self, contents: Mapping[str, bytes]) -> None:
         self._contents = contents
 
@@ -77,7 +82,7 @@ class ChangedTree:
 
     def files(self, folder: str) -> set[str]:
         added = (
-            path for path in Memory(self._written).files(folder) if not is_passed_over(posixpath.basename(path), False)
+            path for path in MemoryTree(self._written).files(folder) if not is_ignored(posixpath.basename(path), False)
         )
         return {*self._base.files(folder), *added}.difference(self._removed)
 
@@ -85,11 +90,11 @@ class ChangedTree:
         return self._written[path] if path in self._written else self._base.read(path)
 
 
-class Around:
+class LooseFileTree:
     """The folder of a file that is in no catalog. `path` is how that file was named."""
 
     def __init__(self, path: Path) -> None:
-        self._folder = Directory(path.parent)
+        self._folder = DirectoryTree(path.parent)
         self._prefix = path.parent.as_posix()
 
     def files(self, folder: str) -> Iterator[str]:
@@ -100,14 +105,15 @@ class Around:
         return self._folder.read(posixpath.relpath(path, self._prefix))
 
 
-def is_passed_over(name: str, is_folder: bool) -> bool:
+def is_ignored(name: str, is_folder: bool) -> bool:
+    """Returns whether a file or folder is hidden, a backup or a cache, and so no part of the catalog."""
     if name.startswith("."):
         return True
     return name in _CACHE_FOLDERS if is_folder else name.endswith(_BACKUP_ENDINGS) or name in _SYSTEM_FILES
 
 
 def read_file(file: Path, shown_as: str) -> bytes:
-    """A regular file's bytes, up to one past the limit, which `decode_text` then refuses."""
+    """Returns a regular file's bytes, up to one past the limit, so that `decode_text` can refuse a larger file."""
     try:
         status = file.stat()
         if not stat.S_ISREG(status.st_mode):

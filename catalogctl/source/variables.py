@@ -1,4 +1,4 @@
-"""Values for a prompt's variables, from a file or from NAME=VALUE."""
+"""Reads the values for a prompt's variables from a file or from `--var NAME=VALUE`."""
 
 from pathlib import Path
 from typing import Any
@@ -16,16 +16,19 @@ def variables_in(path: Path, declared: dict[str, JsonSchema]) -> dict[str, Any]:
         raise InvalidInput("the file is not a mapping", path=str(path), hint="Write NAME: VALUE for each variable.")
     for name in document.value or ():
         if name not in declared:
-            raise InvalidInput(_unknown(name), path=str(path), line=document.line([name]), hint=_known(name, declared))
+            raise InvalidInput(
+                _no_such_variable(name), path=str(path), line=document.line([name]), hint=_hint_at_known(name, declared)
+            )
     return dict(document.value or {})
 
 
 def parse_variable(pair: str, declared: dict[str, JsonSchema]) -> tuple[str, Any]:
+    """Parses NAME=VALUE. The value stays text if the variable's schema takes text, and is read as YAML otherwise."""
     name, equals, text = pair.partition("=")
     if not equals:
         raise UsageError(f"--var {shown(pair)} has no '='", hint="Write --var NAME=VALUE.")
     if name not in declared:
-        raise UsageError(_unknown(name), hint=_known(name, declared))
+        raise UsageError(_no_such_variable(name), hint=_hint_at_known(name, declared))
     if _takes_text(declared[name], text):
         return name, text
     # Text that is no other value stays text, so that the variable's schema says what was wanted.
@@ -44,9 +47,9 @@ def _takes_text(schema: Any, text: str) -> bool:
     return "string" in (types if isinstance(types, list) else [types])
 
 
-def _unknown(name: str) -> str:
+def _no_such_variable(name: str) -> str:
     return f"the prompt has no variable {shown(name)}"
 
 
-def _known(name: str, declared: dict[str, JsonSchema]) -> str:
+def _hint_at_known(name: str, declared: dict[str, JsonSchema]) -> str:
     return suggestion(name, declared) or (f"It has {', '.join(map(shown, declared))}." if declared else "It has none.")

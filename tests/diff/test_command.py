@@ -7,7 +7,7 @@ import pytest
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.revision import Revision
-from catalogctl.source.tree import Directory
+from catalogctl.source.tree import DirectoryTree
 from tests.support.cli import Cli
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, PROMPT
@@ -174,7 +174,7 @@ def test_a_revision_reads_like_its_checkout(saved):
 
     with closing(Revision(saved.cwd, "HEAD")) as revision:
         ours = dict(contents(revision))
-    assert ours == dict(contents(Directory(saved.cwd)))
+    assert ours == dict(contents(DirectoryTree(saved.cwd)))
     assert (ours["prompts/round.md"], ours["prompts/out.md"]) == ((saved.cwd / PROMPT).read_bytes(), None)
 
 

@@ -1,14 +1,16 @@
 """Prompts read from memory."""
 
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.native import prompt_file
-from catalogctl.source.tree import Memory
+from catalogctl.source.prompt_formats.write_prompt import prompt_file
+from catalogctl.source.tree import MemoryTree
 from catalogctl.templates.renderer import Renderer
 
 
 def read(name, text, beside=None):
     files = {f"prompts/{path}": data for path, data in {name: text, **(beside or {})}.items()}
-    loader = Loader(Memory({path: data.encode() if isinstance(data, str) else data for path, data in files.items()}))
+    loader = Loader(
+        MemoryTree({path: data.encode() if isinstance(data, str) else data for path, data in files.items()})
+    )
     return loader.load(next(entry for entry in loader.entries("prompt") if entry.path == f"prompts/{name}"))
 
 

@@ -155,7 +155,7 @@ def test_a_file_with_nothing_but_the_old_version_leaves_no_copy(tmp_path):
     assert list(pull(tmp_path, {"prompts/p.md": "Hello.\n"}, {"prompts/p.yaml": MESSAGES})) == ["prompts/p.yaml"]
 
 
-@pytest.mark.parametrize("broken", [TOOLS + "unknown: 1\n", "tools: [ 'unclosed # Mine.\n"])
+@pytest.mark.parametrize("broken", [TOOLS + "unknown: 1\n", "tools: [ 'unclosed # Mine.\n", "#" * 5_000_000], ids=len)
 def test_a_broken_file_that_is_overwritten_is_kept(tmp_path, broken):
     files = pull(tmp_path, {"tools/t.yaml": broken}, {"tools/t.yaml": TOOLS})
     assert (sorted(files), files["tools/t.yaml.orig"]) == (["tools/t.yaml", "tools/t.yaml.orig"], broken)

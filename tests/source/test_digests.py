@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from catalogctl.model.definitions import Prompt, Schema
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import Memory
+from catalogctl.source.tree import MemoryTree
 from tests.source.values import (
     BUNDLE,
     BUNDLE_FILE,
@@ -30,7 +30,7 @@ def bundle(root):
 
 
 def member(kind, path, text):
-    loader = Loader(Memory({path: text.encode()}))
+    loader = Loader(MemoryTree({path: text.encode()}))
     return loader.load(loader.entries(kind)[0]).member()
 
 

@@ -10,7 +10,7 @@ from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.export import bundle_files
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import Memory
+from catalogctl.source.tree import MemoryTree
 from tests.source.values import BUNDLE, SHOP, json_values, texts, write
 
 prompt_texts = (
@@ -26,7 +26,7 @@ def bundle_of(prompt, toolset=EMPTY_TOOLSET, serving=EMPTY_SERVING, *others):
 
 
 def read_back(bundle):
-    return Loader(Memory(bundle_files(bundle))).by_id("bundle", "p").draft().bundle
+    return Loader(MemoryTree(bundle_files(bundle))).by_id("bundle", "p").draft().bundle
 
 
 def test_the_example_comes_back_whole_and_lints_clean(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Malformed, TagRefused, Tampered, Unreachable
 from catalogctl.model.manifest import MANIFEST_TYPE
-from catalogctl.store import paging, transport
+from catalogctl.store import response, transport
 from catalogctl.store.connections import MAX_CONNECTIONS, Connections
 from catalogctl.store.content import MissingContent
 from catalogctl.store.open import open_store
@@ -119,7 +119,7 @@ def test_endless_lists_are_refused(fake_registry, client, monkeypatch):
         fake_registry.reset()
         fake_registry.inject(lambda each: Answer(200, body, {"Link": f"<{link(each)}>; rel=next"}), times=None)
 
-    monkeypatch.setattr(paging, "MAX_PAGES", 20)
+    monkeypatch.setattr(response, "MAX_PAGES", 20)
     serve(b'{"tags":null}', lambda _: "?again")
     with pytest.raises(Malformed, match="leads back"):
         client.tags()

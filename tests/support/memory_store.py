@@ -117,7 +117,7 @@ class MemoryRepository:
         self.blobs[digest_of(data)] = data
 
     def put_manifest(self, data, tag=None):
-        manifest, digest = content.storable(data, tag), digest_of(data)
+        manifest, digest = content.check_manifest_to_store(data, tag), digest_of(data)
         self._note("put_manifest", tag or digest)
         missing = [blob for blob in content.blobs_of(manifest) if blob not in self.blobs]
         missing += [child.digest for child in manifest.manifests or () if child.digest not in self.manifests]

@@ -1,4 +1,4 @@
-"""The controller's Deployment, locked down."""
+"""Builds the spec of the controller's Deployment, with the least privileges that it can run with."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ REGISTRY_SECRET = f"{CONTROLLER}-registry"
 # Where the controller looks for a registry that is a directory.
 REGISTRY_FOLDER = "/srv/catalog"
 WEBHOOK_PORT, METRICS_PORT = 8443, 8471
-# The same as in the Dockerfile.
+# This must match the user in the Dockerfile.
 USER = 65532
 
 _CONFIG = "/etc/catalogctl"
@@ -52,7 +52,7 @@ def deployment_spec(settings: Settings) -> dict[str, Any]:
         ],
         "containers": [_container(settings)],
         "volumes": [
-            *({"name": name, **source} for name, source in _configuration(settings).items()),
+            *({"name": name, **source} for name, source in _config_volumes(settings).items()),
             {"name": "state", "emptyDir": {"sizeLimit": "1Gi"}},
             {"name": "tmp", "emptyDir": {"sizeLimit": "64Mi"}},
         ],
@@ -98,9 +98,9 @@ def _container(settings: Settings) -> dict[str, Any]:
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        # Whole folders: a file mounted by subPath is never updated, so a revocation would not arrive.
+        # Whole folders are mounted. A file mounted by subPath is never updated, so a revocation would not arrive.
         "volumeMounts": [
-            *({"name": name, "mountPath": f"{_CONFIG}/{name}", "readOnly": True} for name in _configuration(settings)),
+            *({"name": name, "mountPath": f"{_CONFIG}/{name}", "readOnly": True} for name in _config_volumes(settings)),
             {"name": "state", "mountPath": _STATE},
             {"name": "tmp", "mountPath": "/tmp"},
         ],
@@ -116,8 +116,8 @@ def _probe(path: str, period: int, failures: int) -> dict[str, Any]:
     }
 
 
-def _configuration(settings: Settings) -> dict[str, dict[str, Any]]:
-    """The read-only volumes, by name."""
+def _config_volumes(settings: Settings) -> dict[str, dict[str, Any]]:
+    """Returns the read-only volumes, by name."""
     credentials = {
         "secretName": settings.registry_secret or REGISTRY_SECRET,
         "optional": settings.registry_secret is None,

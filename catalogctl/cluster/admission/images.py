@@ -1,11 +1,11 @@
-"""Image references, and the images other than engines that a namespace allows."""
+"""Parses container image references, and reads which other images a namespace allows beside the engine."""
 
 from collections.abc import Mapping
 
 from catalogctl.cluster.placement import GROUP
 from catalogctl.model.value import Value
 
-# On a namespace, as an annotation: images separated by commas or white space.
+# This annotation of a namespace lists images, separated by commas or white space.
 OTHER_IMAGES = f"{GROUP}/other-images"
 
 
@@ -22,7 +22,10 @@ class Image(Value):
         return cls(repository, tag, digest) if colon and "/" not in tag else cls(name, "", digest)
 
     def covers(self, other: "Image") -> bool:
-        """A repository alone covers all of its images. Beside a digest a tag means nothing, as in a pull."""
+        """Returns whether allowing this image allows `other`.
+
+        A bare repository covers all of its images. A tag beside a digest is ignored, as it is in a pull.
+        """
         if self.repository != other.repository:
             return False
         if self.digest:

@@ -1,8 +1,7 @@
-"""All that a cluster needs for admission, in the order to apply it."""
+"""Exports every manifest that a cluster needs for admission, in the order in which to apply them."""
 
 from typing import Any
 
-from catalogctl.cluster.admission.configuration import SERVICE_PORT, webhook_configuration
 from catalogctl.cluster.admission.deployment import (
     LABELS,
     METRICS_PORT,
@@ -12,6 +11,7 @@ from catalogctl.cluster.admission.deployment import (
     Settings,
     deployment_spec,
 )
+from catalogctl.cluster.admission.webhook_configuration import SERVICE_PORT, webhook_configuration
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
 from catalogctl.cluster.placement import CONTROLLER
 from catalogctl.cluster.rbac import controller_access
@@ -22,12 +22,14 @@ _CERT_MANAGER = "cert-manager.io"
 
 
 def outside_cluster(namespace: str, url: str, ca_bundle: str | None) -> list[Manifest]:
+    """Returns the manifests for a controller that runs elsewhere and answers at `url`."""
     return [*_account(namespace), webhook_configuration(namespace, url, ca_bundle)]
 
 
 def inside_cluster(
     namespace: str, settings: Settings, policy: str, ca_bundle: str | None, cert_manager: bool
 ) -> list[Manifest]:
+    """Returns the manifests that run the controller in the cluster, with `policy` as its trust policy."""
     if len(policy.encode()) > MIB:
         raise InvalidInput("the trust policy is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
     configuration = webhook_configuration(namespace, None, ca_bundle)
@@ -59,7 +61,7 @@ def _account(namespace: str) -> list[Manifest]:
 
 
 def _certificates(namespace: str, secret: str) -> list[Manifest]:
-    """An authority of its own, so that renewing the certificate does not change what the API server trusts."""
+    """Returns cert-manager resources with their own authority, so that a renewal keeps the API server's trust."""
     version, root, authority = f"{_CERT_MANAGER}/v1", f"{CONTROLLER}-root", f"{CONTROLLER}-ca"
     own = {"isCA": True, "commonName": authority, "duration": "87600h", "secretName": authority}
     served = {"dnsNames": [f"{CONTROLLER}.{namespace}.svc"], "secretName": secret, "issuerRef": {"name": authority}}

@@ -1,1 +1,1 @@
-"""Other tools' files to source files of a catalog."""
+"""Converts other tools' files to source files of a catalog, for `catalogctl import`."""

@@ -1,4 +1,4 @@
-"""A file to import, as values that know their place. Unlike a catalog's own, it may hold any number."""
+"""Parses a file to import into values that know their line. Unlike a catalog's own files, it may hold any number."""
 
 import json
 import math
@@ -23,7 +23,7 @@ _EVENT_STREAM = re.compile(r"\s*(?:(?:event|id|retry|):.*\n)*data: ?\{\s*\"(?:js
 
 
 @dataclass(frozen=True)
-class Inexact:
+class InexactNumber:
     """A number that JSON cannot hold. One that only has too many digits has a `nearest`."""
 
     text: str
@@ -31,30 +31,33 @@ class Inexact:
 
 
 @dataclass(frozen=True)
-class Node:
+class InputNode:
+    """A value in an input file, with its key path, so that an error can name its line."""
+
     document: Document
     at: KeyPath
     value: Any
 
-    def __getitem__(self, key: str) -> "Node":
-        """What a mapping has under `key`; its value is None if there is nothing."""
-        return Node(self.document, (*self.at, key), self.value.get(key) if isinstance(self.value, dict) else None)
+    def __getitem__(self, key: str) -> "InputNode":
+        """Returns the node under `key`. Its value is None if there is no such key, or if this is no mapping."""
+        return InputNode(self.document, (*self.at, key), self.value.get(key) if isinstance(self.value, dict) else None)
 
-    def first(self, *keys: str) -> "Node":
+    def first(self, *keys: str) -> "InputNode":
+        """Returns the node under the first of `keys` that has a value."""
         return next((self[key] for key in keys if self[key].value is not None), self[keys[0]])
 
-    def children(self) -> Iterator["Node"]:
-        return (Node(self.document, (*self.at, key), value) for key, value in children(self.value))
+    def children(self) -> Iterator["InputNode"]:
+        return (InputNode(self.document, (*self.at, key), value) for key, value in children(self.value))
 
-    def holding(self, value: Any) -> "Node":
-        return Node(self.document, self.at, value)
+    def with_value(self, value: Any) -> "InputNode":
+        return InputNode(self.document, self.at, value)
 
-    def unpacked(self) -> "Node":
-        """The JSON that an export keeps inside a string."""
+    def unpacked(self) -> "InputNode":
+        """Parses the JSON that an export keeps inside a string. Any other value is returned as it is."""
         if not isinstance(self.value, str):
             return self
         try:
-            return self.holding(parse_text(self.value, ".json", _AnyNumber(".json")).value)
+            return self.with_value(parse_text(self.value, ".json", _AnyNumberBuilder(".json")).value)
         except InvalidInput as error:
             raise self.error(f"in the text of this value: {error.message}", error.hint) from None
 
@@ -66,26 +69,26 @@ class Node:
         return InvalidInput(message, path=self.document.path, line=self.document.line(self.at), hint=hint)
 
 
-class _AnyNumber(DocumentBuilder):
+class _AnyNumberBuilder(DocumentBuilder):
     def plain(self, text: str) -> Any:
         try:
             return super().plain(text)
         except InvalidInput:
             number = float(text) if re.fullmatch(r"[-+.\deE]+", text) else math.inf
-            return Inexact(text, number if 0 < abs(number) <= MAX_EXACT_INTEGER else None)
+            return InexactNumber(text, number if 0 < abs(number) <= MAX_EXACT_INTEGER else None)
 
 
-def read_input(data: bytes, path: str) -> Node:
-    """JSON, YAML, a run of JSON values such as JSON Lines, or an MCP server's event stream."""
+def read_input(data: bytes, path: str) -> InputNode:
+    """Parses JSON, YAML, a series of JSON values such as JSON Lines, or an MCP server's event stream."""
     text = decode_text(data, path)
     if _EVENT_STREAM.match(text):
         text = "\n".join(line[5:] if line.startswith("data:") else "" for line in text.split("\n"))
-    document = parse_text(_as_one_value(text, path), path, _AnyNumber(path))
-    return Node(document, (), document.value)
+    document = parse_text(_as_one_value(text, path), path, _AnyNumberBuilder(path))
+    return InputNode(document, (), document.value)
 
 
 def _as_one_value(text: str, path: str) -> str:
-    """Several JSON values as one array, each on the line where it was."""
+    """Joins several JSON values into one array, and keeps each on its line."""
     decoder = json.JSONDecoder(parse_int=len, parse_float=len)
     values: list[str] = []
     position = 0

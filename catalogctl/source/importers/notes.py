@@ -1,4 +1,4 @@
-"""What an import changed or left out."""
+"""Collects the notes that tell the user what an import changed, left out or wants reviewed."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple
 from catalogctl.model.document import is_showable
 
 Action = Literal["changed", "left-out", "review"]
-_MOST_NAMES = 12
+_MAX_LISTED_NAMES = 12
 
 
-class Note(NamedTuple):
+class ImportNote(NamedTuple):
     action: Action
     # The tool or prompt, or "" for the whole input.
     subject: str
@@ -31,12 +31,12 @@ class Notes:
     def review(self, message: str) -> None:
         self._found["review", message] = None
 
-    def about(self, subject: str) -> list[Note]:
-        return [Note(action, subject, message) for action, message in self._found]
+    def about(self, subject: str) -> list[ImportNote]:
+        return [ImportNote(action, subject, message) for action, message in self._found]
 
 
-def listed(names: Iterable[str]) -> str:
-    """Keys or names from an input, without any that could be a secret."""
+def safe_list(names: Iterable[str]) -> str:
+    """Joins keys or names from an input with commas, and hides any that could be a secret."""
     shown = [name if is_showable(name) else "(a long name)" for name in names]
-    more = f" and {len(shown) - _MOST_NAMES:,} more" if len(shown) > _MOST_NAMES else ""
-    return ", ".join(shown[:_MOST_NAMES]) + more
+    more = f" and {len(shown) - _MAX_LISTED_NAMES:,} more" if len(shown) > _MAX_LISTED_NAMES else ""
+    return ", ".join(shown[:_MAX_LISTED_NAMES]) + more

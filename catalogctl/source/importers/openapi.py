@@ -1,4 +1,4 @@
-"""The operations of an OpenAPI 3 description, each as a tool with one schema for its parameters and its body."""
+"""Turns each operation of an OpenAPI 3 description into a tool, with one schema for its parameters and its body."""
 
 import re
 from collections import Counter
@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from catalogctl.source.importers.inputs import Node
-from catalogctl.source.importers.naming import argument_name, checked_name, distinct
-from catalogctl.source.importers.notes import Notes, listed
-from catalogctl.source.importers.openapi_schemas import Description, OperationSchemas
-from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable
+from catalogctl.model.definitions import JsonSchema
+from catalogctl.source.importers.inputs import InputNode
+from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.openapi_schemas import OpenApiDocument, OperationSchemas
+from catalogctl.source.importers.safe_names import argument_name, checked_name, unique_names
+from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.toolsets import FoundTool, ToolParts
 
 _SAFE_METHODS = ("get", "head", "options", "trace", "query")
@@ -20,25 +21,25 @@ _RESERVED_HEADERS = ("accept", "content-type", "authorization")
 _FLAT_BODY = frozenset({"type", "properties", "required", "title", "description", "examples"})
 
 
-class _Argument(NamedTuple):
+class _OperationArgument(NamedTuple):
     name: str
     place: str
     schema: Any
     required: bool
 
 
-def is_openapi(root: Node) -> bool:
+def is_openapi(root: InputNode) -> bool:
     return isinstance(root.first("openapi", "swagger").value, str | int | float)
 
 
-def find_operations(root: Node, notes: Notes) -> Iterator[FoundTool]:
+def find_operations(root: InputNode, notes: Notes) -> Iterator[FoundTool]:
     if not re.match(r"3(\.[012](\.|$)|$)", str(root["openapi"].value)):
         raise root.first("openapi", "swagger").error(
             "this is not OpenAPI 3.0, 3.1 or 3.2", "Convert it first; swagger2openapi converts Swagger 2.0."
         )
     if not isinstance(root["paths"].value, dict | None):
         raise root["paths"].error("paths is not a mapping", "Write each path as a key.")
-    description = Description(root)
+    description = OpenApiDocument(root)
     if root["webhooks"].value:
         notes.left_out("webhooks, which are calls that the API makes")
     if root["paths"].value:
@@ -50,21 +51,25 @@ def find_operations(root: Node, notes: Notes) -> Iterator[FoundTool]:
         try:
             item = description.followed(written)
         except NotImportable as reason:
-            notes.left_out(f"the path {listed([path])}: {reason}")
+            notes.left_out(f"the path {safe_list([path])}: {reason}")
             continue
         operations = [each for each in item.children() if each.at[-1] in _METHODS]
         for operation in (*operations, *item["additionalOperations"].children()):
             if not isinstance(operation.value, dict):
                 raise operation.error("this operation is not a mapping", "Correct or remove it.")
             route = f"{str(operation.at[-1]).upper()} {path}"
-            made_up = "_".join(re.findall(r"\w+", f"{str(operation.at[-1]).lower()} {path}"))
-            checked_name(operation.holding(route), "path")
-            name = checked_name(operation.holding(operation["operationId"].text.strip() or made_up), "operation")
+            default_name = "_".join(re.findall(r"\w+", f"{str(operation.at[-1]).lower()} {path}"))
+            checked_name(operation.with_value(route), "path")
+            name = checked_name(
+                operation.with_value(operation["operationId"].text.strip() or default_name), "operation"
+            )
             tags = (f"tag:{tag.text}" for tag in operation["tags"].children())
-            yield FoundTool(name, operation, partial(_parts, description, item, operation, route), (route, *tags))
+            yield FoundTool(name, operation, partial(_tool_parts, description, item, operation, route), (route, *tags))
 
 
-def _parts(description: Description, item: Node, operation: Node, route: str, notes: Notes) -> ToolParts:
+def _tool_parts(
+    description: OpenApiDocument, item: InputNode, operation: InputNode, route: str, notes: Notes
+) -> ToolParts:
     if not operation["operationId"].text.strip():
         notes.changed("it has no operationId, so it is named after its method and path")
     if operation["deprecated"].value:
@@ -75,16 +80,16 @@ def _parts(description: Description, item: Node, operation: Node, route: str, no
     body = description.followed(operation["requestBody"])
     media_type, body_schema = _content(description, body, notes)
     if body_schema["$ref"].value and len(body_schema.value) == 1:
-        # Written in place even if it is circular, so that its fields can be arguments.
+        # The body is inlined even if it is circular, so that its fields can be arguments.
         body_schema = description.target(body_schema["$ref"].value, body_schema)
     roots = [_schema_of(description, parameter, notes) for parameter in parameters]
     schemas = OperationSchemas(description, operation, [*roots, body_schema], notes)
 
     arguments = [
-        _Argument(
+        _OperationArgument(
             parameter["name"].text,
             parameter["in"].text,
-            _described(schemas.schema(root.value), parameter),
+            _with_description(schemas.schema(root.value), parameter),
             parameter["required"].value is True or parameter["in"].text == "path",
         )
         for parameter, root in zip(parameters, roots, strict=True)
@@ -92,17 +97,19 @@ def _parts(description: Description, item: Node, operation: Node, route: str, no
     named = {argument.name for argument in arguments if argument.place == "path"}
     for name in dict.fromkeys(re.findall(r"\{([^{}]+)\}", route)):
         if name not in named:
-            arguments.append(_Argument(name, "path", {"type": "string"}, True))
-            notes.changed(f"{listed([name])} is in the path but was not declared, so it is a string")
+            arguments.append(_OperationArgument(name, "path", {"type": "string"}, True))
+            notes.changed(f"{safe_list([name])} is in the path but was not declared, so it is a string")
     closed = False
     if media_type:
         converted = schemas.schema(body_schema.value)
         fields = _body_arguments(converted, body, arguments)
         closed = fields is not None and converted.get("additionalProperties") is False
-        whole = _Argument("body", "request", _described(converted, body), body["required"].value is True)
+        whole = _OperationArgument(
+            "body", "request", _with_description(converted, body), body["required"].value is True
+        )
         arguments += [whole] if fields is None else fields
 
-    names = _names(arguments, notes)
+    names = _argument_names(arguments, notes)
     schema: JsonSchema = {
         "type": "object",
         "properties": dict(zip(names, (each.schema for each in arguments), strict=True)),
@@ -116,58 +123,63 @@ def _parts(description: Description, item: Node, operation: Node, route: str, no
     method = route.partition(" ")[0]
     suggestion = f"the method {method} suggests {'read' if method.lower() in _SAFE_METHODS else 'write or higher'}"
     return ToolParts(
-        _summary(operation) or _summary(item) or route, schema, suggestion, _remark(route, media_type, names, arguments)
+        _summary(operation) or _summary(item) or route,
+        schema,
+        suggestion,
+        _handler_comment(route, media_type, names, arguments),
     )
 
 
-def _parameters(description: Description, item: Node, operation: Node, notes: Notes) -> list[Node]:
-    """The path's, replaced by the operation's own, without credentials: a model must never be asked for one."""
+def _parameters(description: OpenApiDocument, item: InputNode, operation: InputNode, notes: Notes) -> list[InputNode]:
+    """Returns the parameters of the path and the operation. It drops credentials, which a model must never send."""
     schemes = description.root["components"]["securitySchemes"].children()
-    reserved = {_identity(scheme) for scheme in schemes if scheme["type"].text == "apiKey"}
+    reserved = {_parameter_key(scheme) for scheme in schemes if scheme["type"].text == "apiKey"}
     reserved |= {("header", name) for name in _RESERVED_HEADERS}
     parameters = {}
     for written in (*item["parameters"].children(), *operation["parameters"].children()):
-        description.spend(8, written)
+        description.count_steps(8, written)
         parameter = description.followed(written)
         if not (parameter["name"].text and parameter["in"].text):
             raise parameter.error("this parameter lacks its name or its in", "Add it, or use --skip.")
-        if _identity(parameter) in reserved:
-            notes.left_out(f"the parameter {listed([parameter['name'].text])}, which is the handler's to send")
+        if _parameter_key(parameter) in reserved:
+            notes.left_out(f"the parameter {safe_list([parameter['name'].text])}, which is the handler's to send")
         else:
-            parameters[_identity(parameter)] = parameter
+            parameters[_parameter_key(parameter)] = parameter
     return list(parameters.values())
 
 
-def _identity(parameter: Node) -> tuple[str, str]:
+def _parameter_key(parameter: InputNode) -> tuple[str, str]:
     place, name = parameter["in"].text, parameter["name"].text
     return place, name.lower() if place == "header" else name
 
 
-def _schema_of(description: Description, parameter: Node, notes: Notes) -> Node:
+def _schema_of(description: OpenApiDocument, parameter: InputNode, notes: Notes) -> InputNode:
     return parameter["schema"] if "schema" in parameter.value else _content(description, parameter, notes)[1]
 
 
-def _content(description: Description, holder: Node, notes: Notes) -> tuple[str | None, Node]:
-    """The media type that suits a model best, and its schema."""
+def _content(description: OpenApiDocument, holder: InputNode, notes: Notes) -> tuple[str | None, InputNode]:
+    """Returns the media type that suits a model best, and its schema."""
     offered = {str(each.at[-1]): each for each in holder["content"].children()}
     if not offered:
-        return None, holder["content"].holding(None)
+        return None, holder["content"].with_value(None)
     chosen = min(offered, key=lambda name: (not re.search(r"[/+]json\b", name), "form" not in name))
     if len(offered) > 1:
-        notes.left_out(f"the media types other than {listed([chosen])}")
+        notes.left_out(f"the media types other than {safe_list([chosen])}")
     media = description.followed(offered[chosen])
     if media["schema"].value is not None:
         return chosen, media["schema"]
-    # Held by the media type's own mapping: references are remembered by the identity of their schema.
+    # The new schema is stored in the media type's mapping, because references are cached by their schema's `id()`.
     if media["itemSchema"].value is not None:
-        return chosen, media.holding(
+        return chosen, media.with_value(
             media.value.setdefault("schema", {"type": "array", "items": media["itemSchema"].value})
         )
-    return chosen, media.holding(None if "json" in chosen or "form" in chosen else "string")
+    return chosen, media.with_value(None if "json" in chosen or "form" in chosen else "string")
 
 
-def _body_arguments(schema: Any, body: Node, parameters: list[_Argument]) -> list[_Argument] | None:
-    """The body's fields, if they can stand beside the parameters and mean the same."""
+def _body_arguments(
+    schema: Any, body: InputNode, parameters: list[_OperationArgument]
+) -> list[_OperationArgument] | None:
+    """Returns the body's fields as arguments, or None if they would clash or change their meaning."""
     if not isinstance(schema, dict) or schema.get("type", "object") != "object":
         return None
     properties, required = schema.get("properties"), schema.get("required", [])
@@ -180,31 +192,37 @@ def _body_arguments(schema: Any, body: Node, parameters: list[_Argument]) -> lis
         and all(str(name) in properties for name in required)
         and (body["required"].value is True or not required)
     )
-    return [_Argument(name, "body", item, name in required) for name, item in properties.items()] if fits else None
+    return (
+        [_OperationArgument(name, "body", item, name in required) for name, item in properties.items()]
+        if fits
+        else None
+    )
 
 
-def _names(arguments: list[_Argument], notes: Notes) -> list[str]:
+def _argument_names(arguments: list[_OperationArgument], notes: Notes) -> list[str]:
     counts = Counter(argument.name for argument in arguments)
     wanted = [f"{each.place}_{each.name}" if counts[each.name] > 1 else each.name for each in arguments]
-    names = distinct(wanted, argument_name, "_")
+    names = unique_names(wanted, argument_name, "_")
     for name, argument in zip(names, arguments, strict=True):
         if name != argument.name:
-            notes.changed(f"{listed([argument.name])} in the {listed([argument.place])} is now {listed([name])}")
+            notes.changed(
+                f"{safe_list([argument.name])} in the {safe_list([argument.place])} is now {safe_list([name])}"
+            )
     return names
 
 
-def _described(schema: Any, holder: Node) -> Any:
+def _with_description(schema: Any, holder: InputNode) -> Any:
     text = holder["description"].text.strip()
     return schema | {"description": text} if text and isinstance(schema, dict) else schema
 
 
-def _summary(node: Node) -> str:
+def _summary(node: InputNode) -> str:
     texts = (node[key].text.strip() for key in ("summary", "description"))
     return "\n\n".join(dict.fromkeys(filter(None, texts)))
 
 
-def _remark(route: str, media_type: str | None, names: list[str], arguments: list[_Argument]) -> str:
-    """Where the handler sends each argument."""
+def _handler_comment(route: str, media_type: str | None, names: list[str], arguments: list[_OperationArgument]) -> str:
+    """Returns the comment that tells a handler's author where each argument goes in the HTTP request."""
     places: dict[str, list[str]] = {}
     for name, argument in zip(names, arguments, strict=True):
         place = {"body": f"fields of the {media_type} body", "request": f"the {media_type} body"}.get(argument.place)

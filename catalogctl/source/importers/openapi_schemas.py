@@ -1,94 +1,98 @@
-"""The schemas of an OpenAPI description to one self-contained JSON Schema an operation."""
+"""Turns the schemas of an OpenAPI description into one self-contained JSON Schema for each operation."""
 
 from collections import Counter
 from functools import cached_property
 from typing import Any
 
 from catalogctl.model.canonical import subschemas
+from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import children, shown
 from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
-from catalogctl.source.importers.inputs import Node
-from catalogctl.source.importers.naming import argument_name
+from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import Notes
+from catalogctl.source.importers.safe_names import argument_name
 from catalogctl.source.importers.schema_repair import (
     ONE_SCHEMA,
     SCHEMA_LISTS,
     SCHEMA_MAPS,
-    JsonSchema,
-    Repair,
-    local,
-    pointed_at,
+    SchemaRepair,
+    follow_pointer,
+    local_reference,
 )
 
 _OPENAPI_ONLY = ("discriminator", "xml", "externalDocs")
 # References are resolved here, so nothing needs these any more.
-_ADDRESSES = ("$id", "$schema", "$anchor", "$defs", "definitions")
+_REFERENCE_KEYWORDS = ("$id", "$schema", "$anchor", "$defs", "definitions")
 _ANNOTATIONS = frozenset({"description", "title", "default", "examples", "deprecated", "nullable"})
 # Deeper than this, a schema goes to $defs, so that a long chain of references stays within the limit of nesting.
 _DEEPEST_INLINE = 8
 
 
-class Description:
-    """An OpenAPI document, for following its references."""
+class OpenApiDocument:
+    """Follows the references of an OpenAPI document, and bounds the work that expanding them takes."""
 
-    def __init__(self, root: Node) -> None:
+    def __init__(self, root: InputNode) -> None:
         self.root = root
         self.is_3_0 = str(root["openapi"].value).split(".")[1:2] in ([], ["0"])
-        self._targets: dict[str, Node] = {}
+        self._targets: dict[str, InputNode] = {}
         self._references: dict[int, list[str]] = {}
         self._steps = 0
 
-    def target(self, reference: Any, blamed: Node) -> Node:
+    def target(self, reference: Any, error_node: InputNode) -> InputNode:
         if not isinstance(reference, str) or reference not in self._targets:
             if isinstance(reference, str) and reference.startswith("#/"):
-                self._targets[reference] = pointed_at(self.root, reference, blamed)
+                self._targets[reference] = follow_pointer(self.root, reference, error_node)
             elif isinstance(reference, str) and reference in self._named:
                 self._targets[reference] = self._named[reference]
             else:
-                raise blamed.error(f"a $ref names {shown(local(reference))}, which is not there", "Correct it.")
+                raise error_node.error(
+                    f"a $ref names {shown(local_reference(reference))}, which is not there", "Correct it."
+                )
         return self._targets[reference]
 
-    def followed(self, node: Node) -> Node:
-        """The object that `node` is, or refers to. What stands beside a reference wins."""
+    def followed(self, node: InputNode) -> InputNode:
+        """Returns the object that `node` is or refers to. Keys beside a reference override the target's."""
         for _ in range(MAX_DEPTH):
             if node["$ref"].value is None:
                 return node
             beside = {key: value for key, value in node.value.items() if key != "$ref"}
             node = self.target(node["$ref"].value, node)
             if beside and isinstance(node.value, dict):
-                node = node.holding(node.value | beside)
+                node = node.with_value(node.value | beside)
         raise node.error("this $ref leads only to other references", "Point it at a definition.")
 
-    def references_in(self, node: Node) -> list[str]:
-        """Those that name a place in this document."""
+    def references_in(self, node: InputNode) -> list[str]:
+        """Returns the references in a schema that point into this document."""
         if id(node.value) not in self._references:
             self._references[id(node.value)] = _references(node.value)
-        self.spend(len(self._references[id(node.value)]), node)
+        self.count_steps(len(self._references[id(node.value)]), node)
         return self._references[id(node.value)]
 
-    def spend(self, steps: int, blamed: Node) -> None:
+    def count_steps(self, steps: int, error_node: InputNode) -> None:
         self._steps += steps
         if self._steps > MAX_NODES:
-            raise blamed.error(
+            raise error_node.error(
                 f"the operations are past the limit of {MAX_NODES:,} nodes after references expand",
                 "Choose the operations that you need with --only.",
             )
 
     @cached_property
-    def _named(self) -> dict[str, Node]:
+    def _named(self) -> dict[str, InputNode]:
         named = {}
         for component in self.root["components"]["schemas"].children():
             for at, schema in subschemas(component.value, component.at):
                 for keyword, prefix in (("$anchor", "#"), ("$id", "")):
                     if isinstance(schema.get(keyword), str):
-                        named[prefix + schema[keyword]] = Node(self.root.document, at, schema)
+                        named[prefix + schema[keyword]] = InputNode(self.root.document, at, schema)
         return named
 
 
-class OperationSchemas(Repair):
-    """A schema that an operation uses once is written in place. The others, and so all circular ones, go to $defs."""
+class OperationSchemas(SchemaRepair):
+    """Converts one operation's schemas. One that is used once is inlined, and the others go to `$defs`."""
 
-    def __init__(self, description: Description, operation: Node, roots: list[Node], notes: Notes) -> None:
+    def __init__(
+        self, description: OpenApiDocument, operation: InputNode, roots: list[InputNode], notes: Notes
+    ) -> None:
         super().__init__(operation, notes)
         self._description = description
         self._uses: Counter[str] = Counter()
@@ -96,14 +100,15 @@ class OperationSchemas(Repair):
         self._taken: set[str] = set()
         self._waiting: list[str] = []
         self._depth = 0
-        for node in (nodes := list(roots)):
+        nodes = list(roots)
+        for node in nodes:  # The loop adds the schemas that these reference.
             for reference in description.references_in(node):
                 self._uses[reference] += 1
                 if self._uses[reference] == 1:
                     nodes.append(description.target(reference, node))
 
     def definitions(self) -> JsonSchema:
-        """Call this last."""
+        """Returns the `$defs`. Call it after converting every other schema of the operation."""
         # Converting one may add others to the list.
         return {self._names[each]: self.schema(self._target(each)) for each in self._waiting}
 
@@ -121,9 +126,11 @@ class OperationSchemas(Repair):
             return (inlined if isinstance(inlined, dict) else {"allOf": [inlined]}) | schema
         if reference not in self._names:
             name = argument_name(reference.rpartition("/")[2])
-            self._names[reference] = name = f"{name}_{len(self._names) + 1}" if name in self._taken else name
+            if name in self._taken:
+                name = f"{name}_{len(self._names) + 1}"
             while name in self._taken:
-                self._names[reference] = name = f"{name}_"
+                name = f"{name}_"
+            self._names[reference] = name
             self._taken.add(name)
             self._waiting.append(reference)
         return {"$ref": f"#/$defs/{self._names[reference]}"} | schema
@@ -132,26 +139,28 @@ class OperationSchemas(Repair):
         return self._description.target(reference, self.node).value
 
     def _for_requests(self, written: JsonSchema) -> JsonSchema:
-        self._description.spend(1 + sum(1 + _length(value) for value in written.values()), self.node)
+        """Returns a schema without OpenAPI's own keywords, and without what only responses have."""
+        self._description.count_steps(1 + sum(1 + _length(value) for value in written.values()), self.node)
         schema = {}
         for keyword, value in written.items():
             if keyword.startswith("x-") or keyword in _OPENAPI_ONLY:
                 self.notes.left_out("x- extensions" if keyword.startswith("x-") else f"the keyword {keyword}")
             elif keyword == "example":
                 schema["examples"] = written.get("examples", [value])
-            elif keyword not in _ADDRESSES:
+            elif keyword not in _REFERENCE_KEYWORDS:
                 schema[keyword] = value
         if "$ref" in schema and self._description.is_3_0 and not _ANNOTATIONS.issuperset(schema.keys() - {"$ref"}):
             self.notes.left_out("keywords beside a $ref, which OpenAPI 3.0 ignores")
             schema = {key: value for key, value in schema.items() if key == "$ref" or key in _ANNOTATIONS}
-        return _without(schema, hidden) if (hidden := self._read_only(schema, set())) else schema
+        hidden = self._read_only(schema, set())
+        return _without(schema, hidden) if hidden else schema
 
     def _read_only(self, schema: Any, seen: set[int]) -> set[str]:
-        """The properties that only responses have, with those of the schemas that this one extends."""
+        """Returns the properties that only responses have, in this schema and in those that it extends."""
         if not isinstance(schema, dict) or id(schema) in seen or len(seen) > MAX_DEPTH:
             return set()
         seen.add(id(schema))
-        self._description.spend(_length(schema.get("properties")) // 8, self.node)
+        self._description.count_steps(_length(schema.get("properties")) // 8, self.node)
         names = {str(name) for name, item in children(schema.get("properties")) if self._is_read_only(item)}
         if names:
             self.notes.left_out("readOnly properties, which a request does not send")
@@ -187,7 +196,7 @@ def _references(schema: Any) -> list[str]:
     for keyword, value in schema.items():
         if keyword in ONE_SCHEMA:
             found += _references(value)
-        elif (keyword in SCHEMA_LISTS or keyword in SCHEMA_MAPS) and keyword not in _ADDRESSES:
+        elif (keyword in SCHEMA_LISTS or keyword in SCHEMA_MAPS) and keyword not in _REFERENCE_KEYWORDS:
             found += [reference for _, item in children(value) for reference in _references(item)]
     return found
 

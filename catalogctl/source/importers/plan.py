@@ -1,4 +1,4 @@
-"""From inputs to the files that an import would write. Nothing here touches the disk."""
+"""Plans which files an import would write. Nothing here touches the disk."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,25 +12,25 @@ from catalogctl.model.member import Member
 from catalogctl.model.names import is_id
 from catalogctl.model.validation import suggestion
 from catalogctl.source.editor import with_pointer
-from catalogctl.source.importers import openapi, prompt_exports, sampling, tool_lists
-from catalogctl.source.importers.inputs import Node, read_input
-from catalogctl.source.importers.naming import distinct, file_id, product_name, tool_name
-from catalogctl.source.importers.notes import Note, Notes, listed
-from catalogctl.source.importers.prompt_versions import Versions
-from catalogctl.source.importers.prompts import Converted, convert
+from catalogctl.source.importers import openapi, prompt_exports, sampling_settings, tool_lists
+from catalogctl.source.importers.convert_prompt import ConvertedPrompt, convert_prompt
+from catalogctl.source.importers.inputs import InputNode, read_input
+from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
+from catalogctl.source.importers.prompt_exports import PromptVersions
+from catalogctl.source.importers.safe_names import file_id, product_name, tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.toolsets import FoundTool, toolset_text
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.native import prompt_file
-from catalogctl.source.tree import Memory
+from catalogctl.source.prompt_formats.write_prompt import prompt_file
+from catalogctl.source.tree import MemoryTree
 from catalogctl.source.yaml_text import yaml_text
 
 _FORMATS = "OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, generation_config.json, Langfuse and MLflow"
 
 
 class Input(NamedTuple):
-    # As the user named it.
+    # The path is as the user gave it.
     path: str
     data: bytes
     # What its toolset or serving config is called without --id.
@@ -39,6 +39,8 @@ class Input(NamedTuple):
 
 @dataclass(frozen=True)
 class Choices:
+    """The options of `catalogctl import`."""
+
     id: str | None = None
     side_effect: str | None = None
     egress: str = "none"
@@ -64,37 +66,37 @@ class NewTool(NamedTuple):
 
 
 @dataclass
-class Plan:
+class ImportPlan:
     files: dict[str, NewFile] = field(default_factory=dict)
     tools: list[NewTool] = field(default_factory=list)
     # The names of the JSON Schemas that the files point at.
     schemas: set[str] = field(default_factory=set)
-    # By the path of the file that they are about, or of the input.
-    notes: list[tuple[str, Note]] = field(default_factory=list)
+    # Each note comes with the path of the file or input that it is about.
+    notes: list[tuple[str, ImportNote]] = field(default_factory=list)
 
 
-def plan_import(inputs: Sequence[Input], choices: Choices) -> Plan:
+def plan_import(inputs: Sequence[Input], choices: Choices) -> ImportPlan:
     if choices.id is not None and not is_id(choices.id):
         raise UsageError(
             f"{shown(choices.id)} is not a valid id", hint="Use a name such as billing or team/billing, with no '..'."
         )
     try:
-        return _Planner(choices).plan(inputs)
+        return _ImportPlanner(choices).plan(inputs)
     except InvalidInput as error:
         error.message, error.hint = mask_secrets(error.message), error.hint and mask_secrets(error.hint)
         raise
 
 
-class _Planner:
+class _ImportPlanner:
     def __init__(self, choices: Choices) -> None:
         self._choices = choices
-        self._plan = Plan()
-        self._origins: dict[str, Node] = {}
+        self._plan = ImportPlan()
+        self._origins: dict[str, InputNode] = {}
         self._seen_names: list[str] = []
         self._matched: set[str] = set()
 
-    def plan(self, inputs: Sequence[Input]) -> Plan:
-        toolsets: dict[str, tuple[Node, list[FoundTool]]] = {}
+    def plan(self, inputs: Sequence[Input]) -> ImportPlan:
+        toolsets: dict[str, tuple[InputNode, list[FoundTool]]] = {}
         prompts: list[prompt_exports.PromptVersion] = []
         for each in inputs:
             root, notes = read_input(each.data, each.path), Notes()
@@ -103,15 +105,15 @@ class _Planner:
             elif openapi.is_openapi(root) or tool_lists.holds_tools(root):
                 find = openapi.find_operations if openapi.is_openapi(root) else tool_lists.find_tools
                 tools = toolsets.setdefault(self._id(each), (root, []))[1]
-                tools += (tool for tool in find(root, notes) if self._wanted(tool.name, *tool.aliases))
-            elif sampling.is_generation_config(root):
-                self._add("serving", self._id(each), yaml_text(sampling.serving_config(root, notes)), root)
+                tools += (tool for tool in find(root, notes) if self._is_selected(tool.name, *tool.aliases))
+            elif sampling_settings.is_generation_config(root):
+                self._add("serving", self._id(each), yaml_text(sampling_settings.serving_config(root, notes)), root)
             else:
                 what = "the file is empty" if root.value is None else "this is in no format that can be imported"
                 raise root.error(what, f"Import reads {_FORMATS}. A prompt in a file of its own goes in prompts/.")
             self._note(each.path, notes.about(""))
-        versions = Versions(prompts)
-        names = [name for name in versions.by_name if self._wanted(name)]
+        versions = PromptVersions(prompts)
+        names = [name for name in versions.by_name if self._is_selected(name)]
         self._check_patterns()
         for id, (root, tools) in toolsets.items():
             if tools or not (self._choices.only or self._choices.skip):
@@ -119,7 +121,7 @@ class _Planner:
         self._add_prompts(versions, names)
         if not self._plan.files:
             raise NotFound("nothing is left to import", hint="Check --only, --skip and --label.")
-        self._read_back()
+        self._check_files_load()
         return self._plan
 
     def _id(self, source: Input) -> str:
@@ -127,7 +129,7 @@ class _Planner:
             raise UsageError("standard input has no name to take an id from", hint="Add --id NAME.")
         return self._choices.id or file_id(source.name or "")
 
-    def _wanted(self, name: str, *aliases: str) -> bool:
+    def _is_selected(self, name: str, *aliases: str) -> bool:
         self._seen_names.append(name)
         only, skip = self._choices.only, self._choices.skip
         names = (name, tool_name(name), *aliases)
@@ -141,51 +143,57 @@ class _Planner:
             if pattern not in self._matched:
                 raise NotFound(
                     f"no tool, operation or prompt matches {shown(pattern)}",
-                    hint=suggestion(pattern, self._seen_names) or f"The input has {listed(self._seen_names)}.",
+                    hint=suggestion(pattern, self._seen_names) or f"The input has {safe_list(self._seen_names)}.",
                 )
 
-    def _add_toolset(self, id: str, tools: list[FoundTool], origin: Node) -> None:
+    def _add_toolset(self, id: str, tools: list[FoundTool], origin: InputNode) -> None:
         toolset = toolset_text(tools, self._choices.side_effect, self._choices.egress)
         path = self._add("toolset", id, toolset.text, origin)
         self._plan.tools += [NewTool(name, original, path) for name, original in toolset.names]
         self._note(path, toolset.notes)
 
-    def _add_prompts(self, versions: Versions, names: list[str]) -> None:
+    def _add_prompts(self, versions: PromptVersions, names: list[str]) -> None:
         if self._choices.id and len(names) > 1:
             raise UsageError(
                 f"--id names one prompt, and the input has {len(names):,}", hint="Drop --id, or choose one with --only."
             )
-        ids = [self._choices.id] * len(names) if self._choices.id else distinct(names, file_id, "-", any_case=True)
-        refusal = None
-        for name, id, product in zip(names, ids, distinct(ids, product_name, "-"), strict=True):
+        ids = [self._choices.id] * len(names) if self._choices.id else unique_names(names, file_id, "-", any_case=True)
+        first_error = None
+        for name, id, product in zip(names, ids, unique_names(ids, product_name, "-"), strict=True):
             notes = Notes()
             exported = versions.choose(name, self._choices.label, notes)
             path = versions.by_name[name][0].template.document.path
             try:
                 if exported:
-                    converted = convert(exported, versions, notes)
+                    converted = convert_prompt(exported, versions, notes)
                     suffix, text = prompt_file(Member.of(id, converted.prompt))
                     path = self._add("prompt", id, text, exported.template, suffix)
                     if id != name and not self._choices.id:
-                        notes.changed(f"it was called {listed([name])}")
-                    self._add_companions(id, product, converted, exported.template, notes)
+                        notes.changed(f"it was called {safe_list([name])}")
+                    self._add_toolset_and_bundle(id, product, converted, exported.template, notes)
             except NotImportable as reason:
                 notes = Notes()
                 notes.left_out(f"the whole prompt: {reason}")
                 template = versions.by_name[name][0].template
-                refusal = refusal or template.error(f"no prompt can be imported: {reason}", "Write it in prompts/.")
+                first_error = first_error or template.error(
+                    f"no prompt can be imported: {reason}", "Write it in prompts/."
+                )
             self._note(path, notes.about(id))
-        if refusal and not self._plan.files:
-            raise refusal
+        if first_error and not self._plan.files:
+            raise first_error
 
-    def _add_companions(self, id: str, product: str, converted: Converted, origin: Node, notes: Notes) -> None:
+    def _add_toolset_and_bundle(
+        self, id: str, product: str, converted: ConvertedPrompt, origin: InputNode, notes: Notes
+    ) -> None:
         spec: dict[str, Any] = {"prompt": id}
         if converted.tools:
             self._add_toolset(id, converted.tools, origin)
             spec["toolset"] = id
         if not self._choices.bundle:
             if converted.model:
-                notes.left_out(f"the model {listed([converted.model])}: it belongs in a bundle, which --bundle writes")
+                notes.left_out(
+                    f"the model {safe_list([converted.model])}: it belongs in a bundle, which --bundle writes"
+                )
             return
         if converted.model and converted.provider:
             spec["model"] = file_id(f"{converted.provider}/{converted.model.replace('/', '-')}")
@@ -193,7 +201,9 @@ class _Planner:
             self._add("model", spec["model"], yaml_text(model), origin)
         elif self._choices.default_model:
             spec["model"] = self._choices.default_model
-            why = f"the provider of {listed([converted.model])} is unknown" if converted.model else "it names no model"
+            why = (
+                f"the provider of {safe_list([converted.model])} is unknown" if converted.model else "it names no model"
+            )
             notes.review(f"{why}, so its bundle has the model {spec['model']}")
         else:
             lacks = f"no provider for its model {shown(converted.model)}" if converted.model else "no model"
@@ -204,7 +214,7 @@ class _Planner:
         bundle = {"apiVersion": "catalog.corp/v1", "kind": "CatalogBundle", "metadata": {"name": product}, "spec": spec}
         self._add("bundle", product, yaml_text(bundle), origin)
 
-    def _add(self, kind: str, id: str, text: str, origin: Node, suffix: str = ".yaml") -> str:
+    def _add(self, kind: str, id: str, text: str, origin: InputNode, suffix: str = ".yaml") -> str:
         path = f"{KINDS[kind].folder}/{id}{suffix}"
         if suffix == ".yaml":
             schema = KINDS[kind].formats[suffix].schema
@@ -215,16 +225,16 @@ class _Planner:
         self._origins[path] = origin
         for secret in find_secrets(text):
             line = text.count("\n", 0, secret.start) + 1
-            self._note(path, [Note("review", "", f"line {line} looks like {secret.kind}; do not commit it")])
+            self._note(path, [ImportNote("review", "", f"line {line} looks like {secret.kind}; do not commit it")])
         return path
 
-    def _note(self, path: str, notes: Iterable[Note]) -> None:
+    def _note(self, path: str, notes: Iterable[ImportNote]) -> None:
         self._plan.notes += [(path, note._replace(message=mask_secrets(note.message))) for note in notes]
 
-    def _read_back(self) -> None:
-        """Nothing is written that the catalog could not read, but for the side effects that are left to a person."""
+    def _check_files_load(self) -> None:
+        """Raises unless the catalog could load every planned file. Only `side_effect` may be left for a person."""
         files = [each for each in self._plan.files.values() if each.kind != "bundle"]
-        loader = Loader(Memory({each.path: each.text.encode() for each in files}))
+        loader = Loader(MemoryTree({each.path: each.text.encode() for each in files}))
         for each in files:
             origin = self._origins[each.path]
             source = loader.by_id(each.kind, each.id)

@@ -1,4 +1,4 @@
-"""The dialects and common slips of tool schemas to valid JSON Schema. A valid schema is left as it is."""
+"""Repairs the dialects and common mistakes of tool schemas into valid JSON Schema. A valid schema is not changed."""
 
 import json
 import re
@@ -9,12 +9,11 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from catalogctl.lint.secrets.scan import find_secrets
+from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import children, shown
 from catalogctl.model.validation import refuse_to_fetch
-from catalogctl.source.importers.inputs import Inexact, Node
-from catalogctl.source.importers.notes import Notes, listed
-
-JsonSchema = dict[str, Any]
+from catalogctl.source.importers.inputs import InexactNumber, InputNode
+from catalogctl.source.importers.notes import Notes, safe_list
 
 ONE_SCHEMA = frozenset(
     {"items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames", "contains"}
@@ -35,27 +34,28 @@ _SPELLINGS = {
 _TYPES = {spelling: name for name, spellings in _SPELLINGS.items() for spelling in spellings.split()}
 _COUNTS = ("minItems", "maxItems", "minLength", "maxLength", "minProperties", "maxProperties")
 _NUMERIC = frozenset({*_COUNTS, "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})
-# As the Gemini SDK for Python saves them.
+# The Gemini SDK for Python saves these keywords in snake case.
 _SNAKE_CASE = {re.sub("([A-Z])", r"_\1", name).lower(): name for name in (*_COUNTS, "anyOf", "additionalProperties")}
 _SAMPLES = ("default", "example", "examples")
 _TEXTS = ("title", "description", "format")
 _KEPT_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[67]|draft/2019-09|draft/2020-12)/schema#?")
-_OTHERS_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
+_KEYWORDS_THAT_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
 
 
 class NotImportable(Exception):
     """A valid tool or prompt that a catalog cannot hold. It is left out, and the message says why."""
 
 
-class Repair:
+class SchemaRepair:
     """Repairs the schema at `node`, and notes each change."""
 
-    def __init__(self, node: Node, notes: Notes) -> None:
+    def __init__(self, node: InputNode, notes: Notes) -> None:
         self.node = node
         self.notes = notes
         self._upgraded = False
 
     def whole(self) -> JsonSchema:
+        """Returns the repaired schema at `node`."""
         schema: JsonSchema = self.schema(self.node.value)
         if "$schema" in schema and (self._upgraded or not _KEPT_DRAFT.fullmatch(str(schema["$schema"]))):
             del schema["$schema"]
@@ -63,6 +63,7 @@ class Repair:
         return schema
 
     def schema(self, written: Any) -> Any:
+        """Returns one schema or subschema, repaired."""
         if written is None or written == []:
             return {}
         if isinstance(written, str):
@@ -70,7 +71,7 @@ class Repair:
             written = {"type": written}
         if not isinstance(written, dict):
             return written
-        schema = self._own_keywords(written)
+        schema = self._cleaned_keywords(written)
         self._lift_required(schema)
         self._upgrade(schema)
         for keyword, value in schema.items():
@@ -84,23 +85,23 @@ class Repair:
             self._type(schema)
         if "$ref" in schema:
             schema = self.reference(schema)
-        return self._or_null(schema) if schema.pop("nullable", None) is True else schema
+        return self._allow_null(schema) if schema.pop("nullable", None) is True else schema
 
     def reference(self, schema: JsonSchema) -> JsonSchema:
-        target = local(schema["$ref"])
+        target = local_reference(schema["$ref"])
         if target.startswith("#/"):
-            pointed_at(self.node, target, self.node)
+            follow_pointer(self.node, target, self.node)
         return schema | {"$ref": re.sub(r"/items/(?=\d+(/|$))", "/prefixItems/", target)}
 
-    def _own_keywords(self, written: JsonSchema) -> JsonSchema:
+    def _cleaned_keywords(self, written: JsonSchema) -> JsonSchema:
         schema = {}
         for spelling, value in written.items():
             keyword = _SNAKE_CASE.get(spelling, spelling)
             if keyword in ONE_SCHEMA or keyword in SCHEMA_LISTS or keyword in SCHEMA_MAPS or keyword == "dependencies":
                 if value is not None:
                     schema[keyword] = value
-            elif reason := self._unusable(keyword, value):
-                self.notes.left_out(f"{listed([keyword])}: {reason}")
+            elif reason := self._reason_to_drop(keyword, value):
+                self.notes.left_out(f"{safe_list([keyword])}: {reason}")
             elif keyword in _NUMERIC and isinstance(value, str) and re.fullmatch(r"-?\d{1,9}(\.\d{1,6})?", value):
                 schema[keyword] = float(value) if "." in value else int(value)
                 self.notes.changed(f"{keyword} is now a number, not text")
@@ -110,7 +111,7 @@ class Repair:
                 schema[keyword] = self._rounded(value)
         return schema
 
-    def _unusable(self, keyword: str, value: Any) -> str | None:
+    def _reason_to_drop(self, keyword: str, value: Any) -> str | None:
         if value is None:
             return None if keyword in ("const", "default") else "it is null"
         if _too_large(value):
@@ -126,7 +127,7 @@ class Repair:
         return None
 
     def _rounded(self, value: Any) -> Any:
-        if isinstance(value, Inexact):
+        if isinstance(value, InexactNumber):
             self.notes.changed("a number with too many digits is rounded to the nearest one that JSON holds")
             return value.nearest
         if isinstance(value, dict):
@@ -134,7 +135,7 @@ class Repair:
         return [self._rounded(item) for item in value] if isinstance(value, list) else value
 
     def _lift_required(self, schema: JsonSchema) -> None:
-        """`required: true` on a property is draft 3, and still common."""
+        """Moves `required: true` from each property into the `required` list. It is from draft 3, and still common."""
         if isinstance(schema.get("required"), bool):
             del schema["required"]
         flagged = [
@@ -150,29 +151,31 @@ class Repair:
                 self.notes.changed("required is now one list, with each name once")
 
     def _upgrade(self, schema: JsonSchema) -> None:
+        """Rewrites the keywords of older drafts for draft 2020-12."""
         if isinstance(schema.get("items"), list):
             if positions := schema["items"]:
                 schema["prefixItems"] = positions
             schema["items"] = schema.pop("additionalItems", {})
-            self._older("a list of items is now prefixItems")
+            self._note_upgrade("a list of items is now prefixItems")
         for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
             if isinstance(schema.get(flag), bool):
                 if schema.pop(flag) and bound in schema:
                     schema[flag] = schema.pop(bound)
-                self._older(f"{flag} is now the bound itself, not a flag")
+                self._note_upgrade(f"{flag} is now the bound itself, not a flag")
         if isinstance(schema.get("dependencies"), dict):
             for name, need in schema.pop("dependencies").items():
                 keyword = "dependentRequired" if isinstance(need, list) else "dependentSchemas"
                 schema[keyword] = dict(children(schema.get(keyword))) | {name: need}
-            self._older("dependencies is now dependentRequired or dependentSchemas")
+            self._note_upgrade("dependencies is now dependentRequired or dependentSchemas")
 
-    def _older(self, change: str) -> None:
+    def _note_upgrade(self, change: str) -> None:
         self._upgraded = True
         self.notes.changed(change)
 
     def _type(self, schema: JsonSchema) -> None:
         written = schema["type"]
-        spellings = ["null" if each is None else each for each in (written if isinstance(written, list) else [written])]
+        as_list = written if isinstance(written, list) else [written]
+        spellings = ["null" if each is None else each for each in as_list]
         types = [_TYPES.get(str(each).strip().lower()) for each in spellings]
         if None in types or not types:
             del schema["type"]
@@ -187,9 +190,9 @@ class Repair:
             schema["items"] = {}
             self.notes.changed("an array without items now has items: {}, which OpenAI and Gemini need")
 
-    def _or_null(self, schema: JsonSchema) -> JsonSchema:
+    def _allow_null(self, schema: JsonSchema) -> JsonSchema:
         self.notes.changed("nullable is now the type null")
-        if any(keyword in schema for keyword in _OTHERS_REFUSE_NULL):
+        if any(keyword in schema for keyword in _KEYWORDS_THAT_REFUSE_NULL):
             about = {key: schema.pop(key) for key in ("title", "description", "$defs", "definitions") if key in schema}
             return about | {"anyOf": [schema, {"type": "null"}]}
         if "type" in schema:
@@ -200,35 +203,35 @@ class Repair:
         return schema
 
 
-def local(reference: Any) -> str:
+def local_reference(reference: Any) -> str:
     if not isinstance(reference, str) or not reference.startswith("#"):
         raise NotImportable("a $ref points to another file or a URL, which is never fetched")
     return reference
 
 
-def pointed_at(root: Node, reference: str, blamed: Node) -> Node:
-    """What a `#/…` reference names."""
+def follow_pointer(root: InputNode, reference: str, error_node: InputNode) -> InputNode:
+    """Returns the node that a `#/…` reference names."""
     node = root
     for escaped in unquote(reference).split("/")[1:]:
         step = escaped.replace("~1", "/").replace("~0", "~")
         if isinstance(node.value, list) and re.fullmatch(r"[0-9]{1,9}", step) and int(step) < len(node.value):
-            node = Node(node.document, (*node.at, int(step)), node.value[int(step)])
+            node = InputNode(node.document, (*node.at, int(step)), node.value[int(step)])
         elif isinstance(node.value, dict) and step in node.value:
             node = node[step]
         else:
-            raise blamed.error(
+            raise error_node.error(
                 f"a $ref points at {shown(reference)}, which is not there", "Correct it, or leave this out with --skip."
             )
     return node
 
 
-def checked(schema: JsonSchema, blamed: Node) -> JsonSchema:
-    """`schema`, if it is valid after all repairs."""
+def checked_schema(schema: JsonSchema, error_node: InputNode) -> JsonSchema:
+    """Returns `schema` if it is valid JSON Schema, and else raises an error at `error_node`."""
     try:
         jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
-        where = listed(map(str, getattr(error, "instance_path", ()))).replace(", ", ".")
-        raise blamed.error(
+        where = safe_list(map(str, getattr(error, "instance_path", ()))).replace(", ", ".")
+        raise error_node.error(
             f"this is not a valid JSON Schema{f' at {where}' if where else ''}",
             "Correct it, or leave this out with --skip.",
         ) from None
@@ -236,7 +239,11 @@ def checked(schema: JsonSchema, blamed: Node) -> JsonSchema:
 
 
 def _too_large(value: Any) -> bool:
-    return value.nearest is None if isinstance(value, Inexact) else any(_too_large(item) for _, item in children(value))
+    return (
+        value.nearest is None
+        if isinstance(value, InexactNumber)
+        else any(_too_large(item) for _, item in children(value))
+    )
 
 
 @lru_cache(maxsize=1024)

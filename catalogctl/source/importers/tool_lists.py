@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import shown
-from catalogctl.source.importers.inputs import Node
-from catalogctl.source.importers.naming import checked_name
-from catalogctl.source.importers.notes import Notes, listed
-from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable, Repair
+from catalogctl.source.importers.inputs import InputNode
+from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.safe_names import checked_name
+from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair
 from catalogctl.source.importers.toolsets import FoundTool, ToolParts
 
 _WRAPPERS = (
@@ -22,19 +23,19 @@ _READ_KEYS = frozenset({"name", "description", "type", "annotations", "required"
 _HINT = "Correct it, or leave this tool out with --skip."
 
 
-def holds_tools(node: Node) -> bool:
+def holds_tools(node: InputNode) -> bool:
     if isinstance(node.value, list):
         return not node.value or any(map(holds_tools, node.children()))
     if _wrapped(node) or (node["jsonrpc"].value and node["error"].value):
         return True
-    # Much that is no tool has a name and a description.
+    # Many things have a name and a description, so a tool must have a schema or no unknown key.
     return bool(node["name"].text) and (
         node.first(*SCHEMA_KEYS).value is not None
         or ("description" in node.value and _READ_KEYS.issuperset(node.value.keys() - {"title", "strict"}))
     )
 
 
-def find_tools(node: Node, notes: Notes) -> Iterator[FoundTool]:
+def find_tools(node: InputNode, notes: Notes) -> Iterator[FoundTool]:
     if isinstance(node.value, list):
         for item in node.children():
             yield from find_tools(item, notes)
@@ -42,26 +43,26 @@ def find_tools(node: Node, notes: Notes) -> Iterator[FoundTool]:
         if node["nextCursor"].value:
             notes.review("the list has a nextCursor: import all of its pages together, with one --id")
         if others := [key for key in node.value if key not in (*_WRAPPERS, "type", "jsonrpc", "id", "nextCursor")]:
-            notes.left_out(f"what is around the tools: {listed(others)}")
+            notes.left_out(f"what is around the tools: {safe_list(others)}")
         for inner in wrapped:
             yield from find_tools(inner, notes)
     elif not isinstance(node.value, dict):
         raise node.error("this is not a tool", "A tool is a mapping with a name, a description and a schema.")
     elif node["jsonrpc"].value and node["error"].value:
         raise node.error("this is a JSON-RPC error, not a list of tools", "Call tools/list again, and save its result.")
-    elif kind := _built_in(node):
-        notes.left_out(f"{listed([kind])}: it is a provider's own kind of tool, with no JSON Schema")
+    elif kind := _built_in_tool_name(node):
+        notes.left_out(f"{safe_list([kind])}: it is a provider's own kind of tool, with no JSON Schema")
     else:
-        yield FoundTool(checked_name(node["name"], "tool"), node, partial(_parts, node))
+        yield FoundTool(checked_name(node["name"], "tool"), node, partial(_tool_parts, node))
 
 
-def _wrapped(node: Node) -> list[Node]:
+def _wrapped(node: InputNode) -> list[InputNode]:
     if node["name"].text and node.first(*SCHEMA_KEYS).value is not None:
         return []
     return [node[key] for key in _WRAPPERS if isinstance(node[key].value, dict | list)]
 
 
-def _built_in(node: Node) -> str | None:
+def _built_in_tool_name(node: InputNode) -> str | None:
     if node.first(*SCHEMA_KEYS).value is not None:
         return None
     if node["type"].text not in ("", "function"):
@@ -71,16 +72,16 @@ def _built_in(node: Node) -> str | None:
     return str(keys[0]) if len(keys) == 1 and isinstance(node.value[keys[0]], dict) else None
 
 
-def _parts(node: Node, notes: Notes) -> ToolParts:
+def _tool_parts(node: InputNode, notes: Notes) -> ToolParts:
     if others := [key for key, value in node.value.items() if key not in _READ_KEYS and value is not None]:
-        notes.left_out(f"what a catalog's tool has no field for: {listed(others)}")
+        notes.left_out(f"what a catalog's tool has no field for: {safe_list(others)}")
     description = node.first("description", "title")
     if not isinstance(description.value, str | None):
         raise description.error("the description is not text", _HINT)
-    return ToolParts(description.text, _parameters(node, notes), _suggestion(node["annotations"]))
+    return ToolParts(description.text, _parameters(node, notes), _side_effect_hint(node["annotations"]))
 
 
-def _parameters(tool: Node, notes: Notes) -> JsonSchema:
+def _parameters(tool: InputNode, notes: Notes) -> JsonSchema:
     node = tool.first(*SCHEMA_KEYS)
     if node["json"].value is not None and len(node.value) == 1:
         node = node["json"]
@@ -88,19 +89,19 @@ def _parameters(tool: Node, notes: Notes) -> JsonSchema:
     if node.value is None:
         notes.review("the input gives no schema, so the tool names no arguments")
     if not node.value:
-        node = node.holding({"type": "object", "properties": {}})
+        node = node.with_value({"type": "object", "properties": {}})
     elif isinstance(node.value, list):
-        node = node.holding(_from_arguments(node))
+        node = node.with_value(_from_arguments(node))
         notes.changed("the list of arguments is now a JSON Schema")
     elif not isinstance(node.value, dict):
         raise node.error("the tool's schema is not a mapping", _HINT)
     elif _is_bare_properties(node.value):
-        node = node.holding({"type": "object", "properties": node.value})
+        node = node.with_value({"type": "object", "properties": node.value})
         notes.changed("the mapping of arguments is now a JSON Schema")
     if isinstance(tool["required"].value, list) and tool["required"].value and "required" not in node.value:
-        node = node.holding(node.value | {"required": tool["required"].value})
+        node = node.with_value(node.value | {"required": tool["required"].value})
         notes.changed("required is moved into the schema")
-    schema = Repair(node, notes).whole()
+    schema = SchemaRepair(node, notes).whole()
     if schema.get("type") != "object":
         types = schema.pop("type", ["object"])
         if not isinstance(types, list) or "object" not in types:
@@ -114,7 +115,7 @@ def _parameters(tool: Node, notes: Notes) -> JsonSchema:
 
 
 def _is_bare_properties(written: dict[str, Any]) -> bool:
-    """`{city: {type: string}}`, without the object around it."""
+    """Returns whether a schema is like `{city: {type: string}}`, with no object around the properties."""
     keywords = ("properties", "additionalProperties", "propertyNames", "not", "if")
     return not any(key in written for key in keywords) and all(
         isinstance(value, dict) and any(isinstance(value.get(key), str) for key in ("type", "description"))
@@ -122,8 +123,8 @@ def _is_bare_properties(written: dict[str, Any]) -> bool:
     )
 
 
-def _from_arguments(arguments: Node) -> JsonSchema:
-    """Docker's MCP catalog marks the optional arguments. Other lists mark the required ones."""
+def _from_arguments(arguments: InputNode) -> JsonSchema:
+    """Turns a list of arguments into a schema. Docker's MCP catalog marks the optional ones, others the required."""
     marks_optional = any(each.first("desc", "optional").value is not None for each in arguments.children())
     by_default = marks_optional or all(each["required"].value is None for each in arguments.children())
     properties: JsonSchema = {}
@@ -142,10 +143,11 @@ def _from_arguments(arguments: Node) -> JsonSchema:
     return {"type": "object", "properties": properties} | ({"required": required} if required else {})
 
 
-def _suggestion(annotations: Node) -> str | None:
+def _side_effect_hint(annotations: InputNode) -> str | None:
     if annotations["readOnlyHint"].value is True:
         return "the server's hints suggest read"
     if annotations.first("readOnlyHint", "destructiveHint").value is None:
         return None
-    destructive = annotations["destructiveHint"].value is not False
-    return "the server's hints suggest write" + " or higher: it may destroy data" * destructive
+    if annotations["destructiveHint"].value is False:
+        return "the server's hints suggest write"
+    return "the server's hints suggest write or higher: it may destroy data"

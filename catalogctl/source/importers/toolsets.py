@@ -1,4 +1,4 @@
-"""Tools from any format to the text of a toolset."""
+"""Writes the YAML of a toolset from the tools that were found in any format."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import msgspec
 
 from catalogctl.lint.secrets.scan import mask_secrets
+from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
-from catalogctl.source.importers.inputs import Node
-from catalogctl.source.importers.naming import distinct, tool_name
-from catalogctl.source.importers.notes import Note, Notes, listed
-from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable, checked
+from catalogctl.source.importers.inputs import InputNode
+from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
+from catalogctl.source.importers.safe_names import tool_name, unique_names
+from catalogctl.source.importers.schema_repair import NotImportable, checked_schema
 from catalogctl.source.yaml_text import yaml_text
 
 _UNCLASSIFIED = "# Give each tool a side_effect: read, write, money or admin. Until then, lint refuses this file.\n"
@@ -24,17 +25,17 @@ class ToolParts(NamedTuple):
     parameters: JsonSchema
     # What the input says of its side effect. Nobody has checked that, so it is only ever a comment.
     suggestion: str | None = None
-    # For whoever writes its handler.
+    # A comment for whoever writes the tool's handler.
     remark: str | None = None
 
 
 @dataclass(frozen=True)
 class FoundTool:
     name: str
-    node: Node
-    # Called only for the tools that are chosen, so that one which is skipped cannot fail the import.
+    node: InputNode
+    # This is called only for the tools that are chosen, so that one which is skipped cannot fail the import.
     read: Callable[[Notes], ToolParts]
-    # What else --only and --skip know it by.
+    # --only and --skip also match these names.
     aliases: tuple[str, ...] = ()
 
 
@@ -42,14 +43,14 @@ class ToolsetText(NamedTuple):
     text: str
     # Each tool's name, and the one that it had.
     names: list[tuple[str, str]]
-    notes: list[Note]
+    notes: list[ImportNote]
 
 
 def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: str) -> ToolsetText:
-    notes: list[Note] = []
+    notes: list[ImportNote] = []
     tools = _read_all(found, notes)
     originals = [tool.name for tool, _, _ in tools]
-    names = distinct(originals, tool_name, "_")
+    names = unique_names(originals, tool_name, "_")
     entries = []
     for name, (tool, parts, own) in zip(names, tools, strict=True):
         entry: dict[str, Any] = {"name": name, "description": parts.description}
@@ -59,7 +60,7 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
         if name != tool.name:
             entry["handler"] = tool.name
             why = "providers refuse that name" if name == tool_name(tool.name) else "another tool has that name"
-            own.changed(f"it was {listed([tool.name])}, which is now its handler: {why}")
+            own.changed(f"it was {safe_list([tool.name])}, which is now its handler: {why}")
         entry["parameters"] = parts.parameters
         if any(keyword in parts.parameters for keyword in ("oneOf", "anyOf", "allOf")):
             own.review("OpenAI and Anthropic refuse oneOf, anyOf and allOf at the top of a tool's schema")
@@ -72,23 +73,27 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
         entries.append("".join(_comment(each) for each in comments if each) + _indented(yaml_text([entry])))
         notes += own.about(name)
     if len(tools) > _MANY_TOOLS:
-        notes.append(Note("review", "", f"OpenAI takes at most {_MANY_TOOLS} tools in a request; choose with --only"))
+        notes.append(
+            ImportNote("review", "", f"OpenAI takes at most {_MANY_TOOLS} tools in a request; choose with --only")
+        )
     if not tools:
-        return ToolsetText("tools: []\n", [], [*notes, Note("review", "", "the input has no tools")])
+        return ToolsetText("tools: []\n", [], [*notes, ImportNote("review", "", "the input has no tools")])
     text = ("" if side_effect else _UNCLASSIFIED) + "tools:\n" + "\n".join(entries)
     return ToolsetText(text, list(zip(names, originals, strict=True)), notes)
 
 
-def _read_all(found: Sequence[FoundTool], notes: list[Note]) -> list[tuple[FoundTool, ToolParts, Notes]]:
+def _read_all(found: Sequence[FoundTool], notes: list[ImportNote]) -> list[tuple[FoundTool, ToolParts, Notes]]:
     tools: dict[bytes, tuple[FoundTool, ToolParts, Notes]] = {}
-    size, refusal = 0, None
+    size, first_error = 0, None
     for tool in found:
         own = Notes()
         try:
             parts = tool.read(own)
         except NotImportable as reason:
-            notes.append(Note("left-out", tool_name(tool.name), f"the whole tool: {reason}"))
-            refusal = refusal or tool.node.error(f"no tool can be imported: {reason}", "Make it self-contained JSON.")
+            notes.append(ImportNote("left-out", tool_name(tool.name), f"the whole tool: {reason}"))
+            first_error = first_error or tool.node.error(
+                f"no tool can be imported: {reason}", "Make it self-contained JSON."
+            )
             continue
         content = msgspec.json.encode([tool.name, parts], enc_hook=str)
         if content in tools:
@@ -100,10 +105,10 @@ def _read_all(found: Sequence[FoundTool], notes: list[Note]) -> list[tuple[Found
                 f"the toolset would be past the limit of {MAX_FILE_BYTES // MIB} MiB a file",
                 "Choose the tools that you need with --only.",
             )
-        checked(parts.parameters, tool.node)
+        checked_schema(parts.parameters, tool.node)
         tools[content] = tool, parts, own
-    if refusal and not tools:
-        raise refusal
+    if first_error and not tools:
+        raise first_error
     return list(tools.values())
 
 

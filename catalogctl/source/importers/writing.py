@@ -1,4 +1,4 @@
-"""Puts a plan's files into a catalog: all of them, or none."""
+"""Writes an import's files into a catalog: all of them, or none."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from catalogctl.model.errors import Conflict, InvalidInput
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.importers.notes import listed
+from catalogctl.source.importers.notes import safe_list
 from catalogctl.source.importers.plan import NewFile
 from catalogctl.util.files import disk_errors, write_atomically
 
 
 def changed_files(catalog: Catalog, files: Iterable[NewFile], force: bool) -> list[NewFile]:
-    """Those of `files` that are not there yet as they are."""
+    """Returns the files that are new or differ. Raises Conflict if one would overwrite a file without `force`."""
     changed, in_the_way = [], []
     for file in files:
         target = catalog.root / file.path
@@ -38,7 +38,7 @@ def changed_files(catalog: Catalog, files: Iterable[NewFile], force: bool) -> li
                 in_the_way.append(file.path)
         changed.append(file)
     if in_the_way and not force:
-        others = f", as do {listed(in_the_way[1:])}" if in_the_way[1:] else ""
+        others = f", as do {safe_list(in_the_way[1:])}" if in_the_way[1:] else ""
         raise Conflict(
             f"the file exists with other content{others}",
             place=in_the_way[0],

@@ -1,1 +1,1 @@
-"""The formats that a prompt file may have."""
+"""Reads each format that a prompt file may have, and writes the catalog's own."""

@@ -1,19 +1,19 @@
-"""Dotprompt's .prompt files: Handlebars below front matter."""
+"""Reads Dotprompt's .prompt files, which have a Handlebars template below front matter."""
 
 import re
 
 from catalogctl.model.definitions import Message
 from catalogctl.model.document import children, shown
 from catalogctl.model.member import Member
-from catalogctl.source.prompt_formats.header import Header, with_definitions
+from catalogctl.source.front_matter import parse_text_prompt, trim_start
+from catalogctl.source.prompt_formats.compile import read_templates
+from catalogctl.source.prompt_formats.header import PromptHeader, with_definitions
 from catalogctl.source.prompt_formats.picoschema import Picoschema
-from catalogctl.source.prompt_formats.templates import read_templates
-from catalogctl.source.prompts import parse_text_prompt, trim_start
 from catalogctl.source.source_file import SourceFile
 
 _LICENCE = re.compile(r"(?:(?:#[^\n]*+|[ \t]*+)\n)*+")
-_READ = ("model", "config", "input", "output", "tools", "toolDefs", "toolChoice")
-_DESCRIPTIVE = ("name", "description", "variant", "version", "metadata")
+_USED_KEYS = ("model", "config", "input", "output", "tools", "toolDefs", "toolChoice")
+_DESCRIPTIVE_KEYS = ("name", "description", "variant", "version", "metadata")
 
 
 def parse_dotprompt(source: SourceFile, text: str) -> None:
@@ -26,22 +26,22 @@ def parse_dotprompt(source: SourceFile, text: str) -> None:
 
 
 def build_dotprompt(source: SourceFile) -> Member:
-    header = Header(source)
-    header.wish("model", "model")
-    header.wish("toolChoice", "toolChoice")
-    header.wish_tools("tools")
-    header.wish_tools("toolDefs")
-    header.take_options("config")
-    header.report_others((*_READ, *_DESCRIPTIVE))
+    header = PromptHeader(source)
+    header.request("model", "model")
+    header.request("toolChoice", "toolChoice")
+    header.request_tools("tools")
+    header.request_tools("toolDefs")
+    header.read_options("config")
+    header.report_unknown_keys((*_USED_KEYS, *_DESCRIPTIVE_KEYS))
     _read_input(header)
     _read_output(header)
     header.check_text()
     return header.member((Message("user", source.passages[0].text),))
 
 
-def _read_input(header: Header) -> None:
+def _read_input(header: PromptHeader) -> None:
     get, at = header.source.document.get, ("input", "schema")
-    header.report_others(("schema", "default"), "input")
+    header.report_unknown_keys(("schema", "default"), "input")
     if get(*at) is not None:
         reader = Picoschema(header.source)
         schema = reader.read(*at)
@@ -50,33 +50,40 @@ def _read_input(header: Header) -> None:
             message = f"only an application defines the schema {shown(get(*where))}, so values are not checked by it"
             header.note(where, message, "Write its fields out.")
         for name, each in schema.get("properties", {}).items():
-            own = with_definitions(each, schema) if isinstance(each, dict) else {} if each else {"not": {}}
+            if isinstance(each, dict):
+                own = with_definitions(each, schema)
+            elif each:  # The schema `true` allows every value, and `false` allows none.
+                own = {}
+            else:
+                own = {"not": {}}
             header.declare(name, own, name in schema.get("required", ()), at)
         if "properties" in schema and schema.get("additionalProperties") is False:
             header.reading.undeclared = "warning"
         elif "properties" not in schema and not reader.unknown:
-            header.report(at, "List the variables as its fields.")
-    header.declare_the_rest()
+            header.report_no_effect(at, "List the variables as its fields.")
+    header.declare_used_variables()
     for key, default in children(get("input", "default")):
         header.variables[str(key)] = header.variables.get(str(key), {}) | {"default": default}
         header.reading.declared.add(str(key))
 
 
-def _read_output(header: Header) -> None:
+def _read_output(header: PromptHeader) -> None:
     get, at = header.source.document.get, ("output", "schema")
-    header.report_others(("schema", "format"), "output")
+    header.report_unknown_keys(("schema", "format"), "output")
     format = get("output", "format")
     if get(*at) is None:
         if format == "json":
-            header.wish("structuredOutput", "output", "format")
+            header.request("structuredOutput", "output", "format")
         elif format not in (None, "text"):
-            header.report(("output", "format"), "Ask for that form in the prompt's text.")
+            header.report_no_effect(("output", "format"), "Ask for that form in the prompt's text.")
         return
     reader = Picoschema(header.source)
     schema = reader.read(*at)
     if format not in (None, "json"):
-        header.report(("output",), "A schema is enforced only as JSON: set format to json, or ask in the text.")
+        header.report_no_effect(
+            ("output",), "A schema is enforced only as JSON: set format to json, or ask in the text."
+        )
     elif reader.unknown:
-        header.wish("structuredOutput", *at)
+        header.request("structuredOutput", *at)
     else:
-        header.take_output_schema(schema, at)
+        header.set_output_schema(schema, at)

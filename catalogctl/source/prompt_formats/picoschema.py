@@ -1,4 +1,4 @@
-"""Picoschema, dotprompt's short form of JSON Schema."""
+"""Converts Picoschema, which is Dotprompt's short form of JSON Schema."""
 
 import re
 from typing import Any
@@ -35,26 +35,29 @@ _HINT = "The types are string, number, integer, boolean, null and any. Write a l
 class Picoschema:
     def __init__(self, source: SourceFile) -> None:
         self._source = source
-        # Where the schema names one that only an application defines. Each stands for any value.
+        # These key paths name a schema that only an application defines. Each of them allows any value.
         self.unknown: list[KeyPath] = []
 
     def read(self, *at: str) -> JsonSchema:
+        """Returns the JSON Schema for the value at a key path, which is Picoschema or JSON Schema."""
         value = self._source.document.get(*at)
         if not isinstance(value, dict) or not _is_json_schema(value):
             return self._schema(value, at)
-        return dict(self._mixed({"type": "object"} | value if "properties" in value else value, at))
+        return dict(self._json_schema({"type": "object"} | value if "properties" in value else value, at))
 
-    def _mixed(self, value: Any, at: KeyPath) -> Any:
-        """JSON Schema, in which people also write a bare type for a property."""
+    def _json_schema(self, value: Any, at: KeyPath) -> Any:
+        """Returns JSON Schema as it is, but expands a bare type name that stands for a property's schema."""
         if isinstance(value, str):
             return self._scalar(value, at)
         if not isinstance(value, dict):
             return value
         schema = dict(value)
         if isinstance(properties := value.get("properties"), dict):
-            schema["properties"] = {k: self._mixed(each, (*at, "properties", k)) for k, each in properties.items()}
+            schema["properties"] = {
+                k: self._json_schema(each, (*at, "properties", k)) for k, each in properties.items()
+            }
         if "items" in value:
-            schema["items"] = self._mixed(value["items"], (*at, "items"))
+            schema["items"] = self._json_schema(value["items"], (*at, "items"))
         return schema
 
     def _schema(self, value: Any, at: KeyPath) -> JsonSchema:
@@ -74,7 +77,8 @@ class Picoschema:
                 hint = "Write each field once, as `name`, `name?` or `name(array, about it)`."
                 raise self._source.error((*at, key), f"{shown(key)} is not a Picoschema field", hint)
             properties[field["name"]] = self._field(field, item, (*at, key))
-            required += [] if field["optional"] else [field["name"]]
+            if not field["optional"]:
+                required.append(field["name"])
         listed = {"required": required} if required else {}
         return {"type": "object", "properties": properties, **listed, "additionalProperties": others}
 
@@ -92,22 +96,22 @@ class Picoschema:
             raise self._source.error(at, f"{shown(kind)} does not fit the field {shown(field['name'])}", hint)
         if field["optional"] and schema.get("type", "null") != "null":
             schema["type"] = [schema["type"], "null"]
-        return schema | _described(field["about"])
+        return schema | _description(field["about"])
 
     def _scalar(self, text: str, at: KeyPath) -> JsonSchema:
         name, _, about = text.partition(",")
         name = name.strip()
         if name in _SCALARS:
-            return {"type": name} | _described(about)
+            return {"type": name} | _description(about)
         if not re.fullmatch(r"[\w./-]+", name):
             raise self._source.error(at, f"{shown(name)} is not a Picoschema type", _HINT)
         if name != "any":
             self.unknown.append(at)
-        return _described(about)
+        return _description(about)
 
 
 def _is_json_schema(value: dict[str, Any]) -> bool:
-    """Fields may be named `type` and `properties` too."""
+    """Tells JSON Schema from Picoschema, whose fields may also be named `type` and `properties`."""
     kind = value.get("type")
     if kind in ("object", "array") or isinstance(kind, list) or isinstance(value.get("properties"), dict):
         return True
@@ -115,5 +119,5 @@ def _is_json_schema(value: dict[str, Any]) -> bool:
     return has_choices or "$ref" in value or "$schema" in value or (kind in _SCALARS and value.keys() <= _KEYWORDS)
 
 
-def _described(about: str | None) -> JsonSchema:
+def _description(about: str | None) -> JsonSchema:
     return {"description": about.strip()} if about and about.strip() else {}

@@ -1,4 +1,4 @@
-"""What reading a prompt file finds besides its value. Building and lint both use it."""
+"""Keeps what reading a prompt file finds besides its value, for building the prompt and for lint."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -12,7 +12,7 @@ from catalogctl.templates.engine import Outline
 
 
 class Wish(NamedTuple):
-    """Something in a header that only a bundle can grant."""
+    """A setting in a prompt's header that only its bundle can supply, such as a model or a tool."""
 
     topic: Literal["model", "tool", "toolChoice", "structuredOutput", "strict"]
     value: Any
@@ -20,7 +20,7 @@ class Wish(NamedTuple):
 
 
 @dataclass
-class Reading:
+class PromptDetails:
     syntax: str = "plain"
     # How an undeclared variable is reported, if the format has a rule against one.
     undeclared: Literal["error", "warning"] | None = None
@@ -33,15 +33,16 @@ class Reading:
     places: dict[str, KeyPath] = field(default_factory=dict)
 
 
-_READINGS: WeakKeyDictionary[SourceFile, Reading] = WeakKeyDictionary()
+_DETAILS: WeakKeyDictionary[SourceFile, PromptDetails] = WeakKeyDictionary()
 
 
-def reading_of(source: SourceFile) -> Reading:
-    return _READINGS.setdefault(source, Reading())
+def reading_of(source: SourceFile) -> PromptDetails:
+    """Returns the details of a prompt file, which are empty until its format's reader fills them in."""
+    return _DETAILS.setdefault(source, PromptDetails())
 
 
 def error_in(source: SourceFile, part: Part, line: int, message: str, hint: str | None) -> InvalidInput:
-    """An error at a line of one of the prompt's templates."""
+    """Returns an error at a line of one of the prompt's templates or partials."""
     if isinstance(part, int):
         last = (source.text or "").count("\n") + 1
         return InvalidInput(message, path=source.path, line=min(source.passages[part].line + line - 1, last), hint=hint)

@@ -1,19 +1,18 @@
-"""One version of an exported prompt to a catalog's prompt, with the model and tools that its config names."""
+"""Converts one version of an exported prompt to a catalog's prompt, with the model and tools in its config."""
 
 import re
 from typing import Literal, NamedTuple
 
 import msgspec
 
-from catalogctl.model.definitions import Message, Prompt, Sampling
+from catalogctl.model.definitions import JsonSchema, Message, Prompt, Sampling
 from catalogctl.model.errors import InvalidInput
-from catalogctl.source.importers.inputs import Node
-from catalogctl.source.importers.naming import checked_name
-from catalogctl.source.importers.notes import Notes, listed
-from catalogctl.source.importers.prompt_exports import PromptVersion
-from catalogctl.source.importers.prompt_versions import Versions
-from catalogctl.source.importers.sampling import split_settings
-from catalogctl.source.importers.schema_repair import JsonSchema, NotImportable, Repair, checked
+from catalogctl.source.importers.inputs import InputNode
+from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.prompt_exports import PromptVersion, PromptVersions
+from catalogctl.source.importers.safe_names import checked_name
+from catalogctl.source.importers.sampling_settings import split_settings
+from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair, checked_schema
 from catalogctl.source.importers.tool_lists import find_tools, holds_tools
 from catalogctl.source.importers.toolsets import FoundTool
 from catalogctl.templates.engine import compile_templates
@@ -28,15 +27,15 @@ _CONVERSATION = re.compile(r"history|conversation|messages", re.IGNORECASE)
 _PROVIDERS = {"openai": r"gpt-|chatgpt-|o\d", "anthropic": r"claude-", "gemini": r"gemini-"}
 
 
-class Converted(NamedTuple):
+class ConvertedPrompt(NamedTuple):
     prompt: Prompt
     tools: list[FoundTool]
-    # The name of its model, and its provider where that is plain.
+    # The provider is None if neither the config nor the model's name reveals it.
     model: str | None
     provider: str | None
 
 
-def convert(exported: PromptVersion, versions: Versions, notes: Notes) -> Converted:
+def convert_prompt(exported: PromptVersion, versions: PromptVersions, notes: Notes) -> ConvertedPrompt:
     messages, conversation_at = _messages(exported, versions, notes)
     if not any(message.content.strip() for message in messages):
         raise NotImportable("it has no text")
@@ -44,7 +43,7 @@ def convert(exported: PromptVersion, versions: Versions, notes: Notes) -> Conver
     config = exported.config
     if not isinstance(config.value, dict | None):
         notes.left_out("the config, which is not a mapping")
-        config = config.holding(None)
+        config = config.with_value(None)
     sampling, stop, others = split_settings(config, notes)
     output_schema = _output_schema(others, notes)
     tools = [
@@ -55,9 +54,9 @@ def convert(exported: PromptVersion, versions: Versions, notes: Notes) -> Conver
     ]
     model, provider = _model(others)
     if others:
-        notes.left_out(f"from its config: {listed(others)}")
+        notes.left_out(f"from its config: {safe_list(others)}")
     if exported.extras:
-        notes.left_out(f"what {exported.origin} keeps about it: {listed(exported.extras)}")
+        notes.left_out(f"what {exported.origin} keeps about it: {safe_list(exported.extras)}")
     prompt = Prompt(
         messages=tuple(messages),
         variables={name: {} for name in variables},
@@ -67,10 +66,10 @@ def convert(exported: PromptVersion, versions: Versions, notes: Notes) -> Conver
         stop=tuple(stop),
         output_schema=output_schema,
     )
-    return Converted(prompt, tools, model, provider)
+    return ConvertedPrompt(prompt, tools, model, provider)
 
 
-def _messages(exported: PromptVersion, versions: Versions, notes: Notes) -> tuple[list[Message], int | None]:
+def _messages(exported: PromptVersion, versions: PromptVersions, notes: Notes) -> tuple[list[Message], int | None]:
     if isinstance(exported.template.value, str):
         notes.changed("the text is now a system message")
         return [Message("system", versions.resolved(exported.template, notes))], None
@@ -88,7 +87,7 @@ def _messages(exported: PromptVersion, versions: Versions, notes: Notes) -> tupl
         if role != item["role"].text:
             notes.changed(f"the role {item['role'].text} is now {role}")
         if others := [key for key, value in item.value.items() if value and key not in ("role", "content", "type")]:
-            notes.left_out(f"from a message: {listed(others)}")
+            notes.left_out(f"from a message: {safe_list(others)}")
         text = versions.resolved(_content(item["content"], notes), notes)
         if text.strip():
             messages.append(Message(role, text))
@@ -96,20 +95,21 @@ def _messages(exported: PromptVersion, versions: Versions, notes: Notes) -> tupl
             notes.left_out("an empty message")
     if not placeholders:
         return messages, None
-    name, index = kept = next((each for each in placeholders if _CONVERSATION.search(each[0])), placeholders[0])
-    notes.changed(f"the placeholder {listed([name])} is now the place of the conversation")
+    kept = next((each for each in placeholders if _CONVERSATION.search(each[0])), placeholders[0])
+    name, index = kept
+    notes.changed(f"the placeholder {safe_list([name])} is now the place of the conversation")
     if lost := [each[0] for each in placeholders if each is not kept]:
-        notes.left_out(f"the placeholder {listed(lost)}: a prompt has one place for messages")
+        notes.left_out(f"the placeholder {safe_list(lost)}: a prompt has one place for messages")
     return messages, None if index == len(messages) else index
 
 
-def _content(content: Node, notes: Notes) -> Node:
+def _content(content: InputNode, notes: Notes) -> InputNode:
     if isinstance(content.value, str):
         return content
     if not isinstance(content.value, list) or any(part["type"].text != "text" for part in content.children()):
         raise NotImportable("it has a message that is not text")
     notes.changed("the parts of a message are joined by line breaks")
-    return content.holding("\n".join(part["text"].text for part in content.children()))
+    return content.with_value("\n".join(part["text"].text for part in content.children()))
 
 
 def _variables(exported: PromptVersion, texts: list[str], notes: Notes) -> tuple[Literal["plain", "jinja"], list[str]]:
@@ -126,31 +126,31 @@ def _variables(exported: PromptVersion, texts: list[str], notes: Notes) -> tuple
         placed = {each.name for text in texts for each in find_placeholders(text)}
         names = [name for name in names if name in placed or _MLFLOW_VARIABLE.fullmatch(name)]
         if new := [name for name in names if not _MLFLOW_VARIABLE.fullmatch(name)]:
-            notes.review(f"what was text in MLflow is a variable here: {listed(new)}")
+            notes.review(f"what was text in MLflow is a variable here: {safe_list(new)}")
     elif others := [name for name in written if name and not is_variable_name(name)]:
-        notes.review(f"these braces stay text, since they cannot name a variable: {listed(others)}")
+        notes.review(f"these braces stay text, since they cannot name a variable: {safe_list(others)}")
     return "plain", names
 
 
-def _jinja_variables(template: Node, texts: list[str]) -> list[str]:
+def _jinja_variables(template: InputNode, texts: list[str]) -> list[str]:
     try:
         return list(compile_templates("jinja", texts, lambda name: None, Markers(prompty=False)).outline.uses)
     except InvalidInput as error:
         raise template.error(error.message, "Correct the template, or leave it out with --skip.") from None
 
 
-def _output_schema(config: dict[str, Node], notes: Notes) -> JsonSchema | None:
+def _output_schema(config: dict[str, InputNode], notes: Notes) -> JsonSchema | None:
     for key in ("response_format", "responseFormat", "json_schema", "schema", "output_schema"):
         if key in config:
             node = config[key]["json_schema"] if config[key]["json_schema"].value else config[key]
             node = node["schema"] if node["schema"].value else node
             if node["type"].text in ("object", "array") or node.first("properties", "$ref").value:
                 del config[key]
-                return checked(Repair(node, notes).whole(), node)
+                return checked_schema(SchemaRepair(node, notes).whole(), node)
     return None
 
 
-def _model(config: dict[str, Node]) -> tuple[str | None, str | None]:
+def _model(config: dict[str, InputNode]) -> tuple[str | None, str | None]:
     key = next((key for key in ("model", "model_name", "modelName") if key in config and config[key].text), None)
     if key is None:
         return None, None

@@ -1,4 +1,4 @@
-"""Compiles a prompt's templates, takes in their partials, and tries them against the limits."""
+"""Compiles a prompt's templates with their partials, and checks that they render within the limits."""
 
 import posixpath
 import re
@@ -29,18 +29,20 @@ def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inlin
     try:
         engine = compile_templates(syntax, [passage.text for passage in source.passages], load, Markers(prompty))
         reading.outline = engine.outline
-        _try_out(engine, len(source.passages))
+        _check_limits(engine, len(source.passages))
     except TemplateError as error:
-        source.problems.append(Problem("syntax", located(source, error)))
-    source.notes += [Problem("unknown-helper", located(source, each)) for each in reading.outline.warnings[:100]]
+        source.problems.append(Problem("syntax", error_at_template(source, error)))
+    source.notes += [
+        Problem("unknown-helper", error_at_template(source, each)) for each in reading.outline.warnings[:100]
+    ]
 
 
-def located(source: SourceFile, error: TemplateError) -> InvalidInput:
+def error_at_template(source: SourceFile, error: TemplateError) -> InvalidInput:
     return error_in(source, error.part, error.line or 1, error.message, error.hint)
 
 
-def _try_out(engine: Engine, count: int) -> None:
-    """Made-up values cause all sorts of errors, so only a limit counts."""
+def _check_limits(engine: Engine, count: int) -> None:
+    """Renders the templates with made-up values. Those cause all sorts of errors, so only passing a limit counts."""
     names = engine.outline.uses
     trials = [dict.fromkeys(names, sample) for sample in ("x", 1, ["x"])] if names else []
     for values in (*trials, {}):
@@ -58,18 +60,18 @@ def _try_out(engine: Engine, count: int) -> None:
 def _read_partial(source: SourceFile, syntax: str, name: str) -> str | None:
     folder, base = posixpath.split(name)
     file = name if syntax == "jinja" else posixpath.join(folder, f"_{base}.prompt")
-    for relative in _places(source, file, anywhere=syntax == "handlebars"):
+    for relative in _partial_locations(source, file, anywhere=syntax == "handlebars"):
         if (data := read_if_there(source, relative)) is not None:
             path = posixpath.normpath(posixpath.join(posixpath.dirname(source.path), relative))
             reading_of(source).paths[name] = path
             text = decode_text(data, path).rstrip("\n")
-            # However many newlines were saved: a Handlebars partial ends its line, unless it has just begun a message.
+            # A Handlebars partial ends in exactly one newline, unless its last tag starts a message.
             return text if syntax == "jinja" or _FINAL_ROLE.search(text[-100:]) else text + "\n"
     return None
 
 
-def _places(source: SourceFile, file: str, anywhere: bool) -> Iterator[str]:
-    """Beside the prompt, then in the folders above it; Genkit also finds a partial in any other folder."""
+def _partial_locations(source: SourceFile, file: str, anywhere: bool) -> Iterator[str]:
+    """Yields where to look: beside the prompt, in the folders above it, and for Genkit in any other folder."""
     yield file
     if source.path.startswith(f"{_FOLDER}/"):
         yield from ("../" * up + file for up in range(1, source.path.count("/")))

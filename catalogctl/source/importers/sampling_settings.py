@@ -1,10 +1,10 @@
-"""Sampling settings under the names that other tools give them, and a model's generation_config.json."""
+"""Reads sampling settings under other tools' names, and converts a model's generation_config.json."""
 
 import re
 from typing import Any
 
-from catalogctl.source.importers.inputs import Inexact, Node
-from catalogctl.source.importers.notes import Notes, listed
+from catalogctl.source.importers.inputs import InexactNumber, InputNode
+from catalogctl.source.importers.notes import Notes, safe_list
 
 # By the name in lower case, without underscores.
 _SAMPLING = {
@@ -13,14 +13,21 @@ _SAMPLING = {
     **dict.fromkeys(("maxtokens", "maxnewtokens", "maxcompletiontokens", "maxoutputtokens"), "maxTokens"),
 }
 _STOP = ("stop", "stopsequences", "stopstrings")
-_WHOLE = ("topK", "seed", "maxTokens")
-_SIGNS = ("do_sample", "eos_token_id", "bos_token_id", "pad_token_id", "transformers_version", "_from_model_config")
+_WHOLE_NUMBERS = ("topK", "seed", "maxTokens")
+_GENERATION_CONFIG_KEYS = (
+    "do_sample",
+    "eos_token_id",
+    "bos_token_id",
+    "pad_token_id",
+    "transformers_version",
+    "_from_model_config",
+)
 _GENERATION_SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "repetition_penalty")
-_OTHER_FILES = ("model_type", "architectures", "tokenizer_class", "messages", "prompt")
+_KEYS_OF_OTHER_FILES = ("model_type", "architectures", "tokenizer_class", "messages", "prompt")
 
 
-def split_settings(config: Node, notes: Notes) -> tuple[dict[str, Any], list[str], dict[str, Node]]:
-    """The sampling fields, the stop strings, and all else."""
+def split_settings(config: InputNode, notes: Notes) -> tuple[dict[str, Any], list[str], dict[str, InputNode]]:
+    """Splits a config into its sampling fields, its stop strings and all other keys."""
     sampling: dict[str, Any] = {}
     stop: list[str] = []
     others = {}
@@ -34,7 +41,7 @@ def split_settings(config: Node, notes: Notes) -> tuple[dict[str, Any], list[str
             if not all(isinstance(each, str) and each for each in stop):
                 raise setting.error(f"{key} is not text or a list of text", "Correct or remove it.")
         elif name in _SAMPLING:
-            number = _number(setting, _SAMPLING[name] in _WHOLE, notes)
+            number = _number(setting, _SAMPLING[name] in _WHOLE_NUMBERS, notes)
             if sampling.setdefault(_SAMPLING[name], number) != number:
                 raise setting.error(f"{key} differs from another spelling of the same setting", "Remove one.")
         else:
@@ -42,36 +49,41 @@ def split_settings(config: Node, notes: Notes) -> tuple[dict[str, Any], list[str
     return sampling, stop, others
 
 
-def _number(setting: Node, whole: bool, notes: Notes) -> int | float:
+def _number(setting: InputNode, whole: bool, notes: Notes) -> int | float:
     value, key = setting.value, setting.at[-1]
-    if isinstance(value, Inexact) and value.nearest is not None:
+    if isinstance(value, InexactNumber) and value.nearest is not None:
         value = value.nearest
         notes.changed(f"{key} is rounded to the nearest number that JSON holds")
     elif isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,9}(\.[0-9]{1,6})?", value):
         value = float(value) if "." in value else int(value)
         notes.changed(f"{key} is now a number, not text")
     if isinstance(value, bool) or not isinstance(value, int if whole else int | float):
-        raise setting.error(f"{key} is not a {'whole ' * whole}number that JSON holds exactly", "Correct or remove it.")
+        expected = "a whole number" if whole else "a number"
+        raise setting.error(f"{key} is not {expected} that JSON holds exactly", "Correct or remove it.")
     return value
 
 
-def is_generation_config(root: Node) -> bool:
-    return root.first(*_SIGNS, *_GENERATION_SETTINGS).value is not None and root.first(*_OTHER_FILES).value is None
+def is_generation_config(root: InputNode) -> bool:
+    return (
+        root.first(*_GENERATION_CONFIG_KEYS, *_GENERATION_SETTINGS).value is not None
+        and root.first(*_KEYS_OF_OTHER_FILES).value is None
+    )
 
 
-def serving_config(root: Node, notes: Notes) -> dict[str, Any]:
+def serving_config(root: InputNode, notes: Notes) -> dict[str, Any]:
     sampling, stop, others = split_settings(root, notes)
     samples = others.pop("do_sample", root["do_sample"]).value
     if samples is False:
         unused = [name for name in ("temperature", "topP", "topK") if sampling.pop(name, None) is not None]
         sampling = {"temperature": 0} | sampling
-        notes.changed("do_sample: false is now temperature: 0" + f", in place of its {listed(unused)}" * bool(unused))
+        replaced = f", in place of its {safe_list(unused)}" if unused else ""
+        notes.changed(f"do_sample: false is now temperature: 0{replaced}")
     elif samples is None and sampling.keys() & {"temperature", "topP", "topK"}:
         notes.review("without do_sample, transformers ignores these sampling settings and vLLM applies them")
     if others.pop("max_length", None):
         notes.left_out("max_length, which counts the prompt too; set maxTokens to limit the answer")
     if others:
-        notes.left_out(f"what a serving config has no field for: {listed(others)}")
+        notes.left_out(f"what a serving config has no field for: {safe_list(others)}")
     if not (sampling or stop):
         notes.review("the input has no sampling settings, so the serving config is empty")
     spec = {key: value for key, value in (("sampling", sampling), ("stop", stop)) if value}

@@ -1,4 +1,4 @@
-"""The ValidatingWebhookConfiguration: which requests the API server must ask about."""
+"""Exports the ValidatingWebhookConfiguration, which tells the API server what to send to the admission webhook."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,12 +14,12 @@ _TEMPLATES = {POD: (), **{kind: workload.template_at for kind, workload in WORKL
 
 
 def webhook_configuration(namespace: str, url: str | None, ca_bundle: str | None) -> Manifest:
-    """`namespace` is the controller's. `url` has no PATH yet, and `ca_bundle` is in base64."""
+    """Returns the configuration. `namespace` is the controller's, `url` has no path, and `ca_bundle` is base64."""
 
     def webhook(name: str, path: str, product_label: str, conditions: dict[str, str]) -> dict[str, Any]:
         service = {"namespace": namespace, "name": CONTROLLER, "port": SERVICE_PORT, "path": path}
         client: dict[str, Any] = {"url": url + path} if url else {"service": service}
-        spared = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", namespace]}
+        excluded = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["kube-system", namespace]}
         return {
             "name": f"{name}.admission.{GROUP}",
             "admissionReviewVersions": ["v1"],
@@ -28,7 +28,7 @@ def webhook_configuration(namespace: str, url: str | None, ca_bundle: str | None
             "matchPolicy": "Equivalent",
             "timeoutSeconds": 5,
             "clientConfig": client | ({"caBundle": ca_bundle} if ca_bundle else {}),
-            "namespaceSelector": {"matchExpressions": [{"key": PRODUCT_LABEL, "operator": product_label}, spared]},
+            "namespaceSelector": {"matchExpressions": [{"key": PRODUCT_LABEL, "operator": product_label}, excluded]},
             "rules": list(_rules()),
             "matchConditions": [{"name": name, "expression": text} for name, text in conditions.items()],
         }
@@ -59,7 +59,10 @@ def _rules() -> Iterator[dict[str, Any]]:
 
 
 def _changes_a_claim() -> dict[str, str]:
-    """Spares the webhook what it would always allow. So while it is down, pods still schedule, report and end."""
+    """Returns CEL conditions that skip the requests that the webhook would always allow.
+
+    So pods still get scheduled, report their status and end while the webhook is down.
+    """
     binding = " || ".join(f"{claim}.hasValue()" for claim in _metadata_claims("object"))
     conditions = {"binding": f"request.kind.kind != '{BINDING}' || {binding}"}
     for path, kinds in _kinds_by_template().items():
@@ -70,7 +73,7 @@ def _changes_a_claim() -> dict[str, str]:
 
 
 def _is_inference() -> str:
-    """An objectSelector would see a workload's own labels, not those of its template."""
+    """Returns CEL that matches inference pods. An objectSelector would not see the labels of a pod template."""
     kinds = _kinds_by_template()
     kinds[""].append(BINDING)
     return " || ".join(
@@ -87,7 +90,7 @@ def _kinds_by_template() -> dict[str, list[str]]:
 
 
 def _claims(pod: str) -> list[str]:
-    """In CEL, all that `Claims` holds."""
+    """Returns a CEL expression for each field of `Claims`."""
     images = [f"{pod}.?spec.?{key}.orValue([]).map(c, c.?image)" for key in CONTAINER_LISTS]
     return [*_metadata_claims(pod), *images, f"{pod}.?spec.?volumes.orValue([]).map(v, v.?image)"]
 

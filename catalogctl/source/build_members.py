@@ -1,4 +1,7 @@
-"""Valid structured files to members. Whatever is only spelling is dropped or normalised here."""
+"""Builds toolsets, serving configs, schemas, guardrails, models and agents from their valid YAML or JSON files.
+
+Differences that are only spelling are dropped here, so that they change no digest.
+"""
 
 from typing import Any
 
@@ -99,5 +102,5 @@ def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
 
 
 def _roles(written: dict[str, Any]) -> tuple[str, ...] | None:
-    """No list means no restriction; an empty one means nobody."""
+    """Returns the sorted roles. None means that anyone may call, and an empty list that nobody may."""
     return tuple(sorted(set(written["roles"]))) if "roles" in written else None

@@ -1,11 +1,11 @@
-"""Any stored prompt as a source file with the same digest."""
+"""Writes any stored prompt as a file in the catalog's own format, with the same digest."""
 
 import json
 from typing import Any
 
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
-from catalogctl.source.prompts import could_be_front_matter
+from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.yaml_text import yaml_text
 
 
@@ -24,7 +24,7 @@ def prompt_file(member: Member) -> tuple[str, str]:
     """Returns a suffix and a text: Markdown where that can hold the prompt exactly, else YAML."""
     header = prompt_document(member)
     messages = header.pop("messages")
-    if len(messages) == 1 and messages[0].get("role") == "system" and _is_body(messages[0]["content"]):
+    if len(messages) == 1 and messages[0].get("role") == "system" and _fits_a_body(messages[0]["content"]):
         suffix, text = _with_front_matter(header, messages[0]["content"])
     else:
         suffix, text = ".yaml", yaml_text(header | {"messages": messages})
@@ -33,7 +33,7 @@ def prompt_file(member: Member) -> tuple[str, str]:
     return suffix, text
 
 
-def _is_body(text: str) -> bool:
+def _fits_a_body(text: str) -> bool:
     return bool(text.strip()) and not text.endswith("\n") and "\0" not in text
 
 
@@ -41,5 +41,5 @@ def _with_front_matter(header: dict[str, Any], text: str) -> tuple[str, str]:
     needs_fence = header or could_be_front_matter(text) or text.startswith("\ufeff")
     front_matter = f"---\n{yaml_text(header) if header else ''}---\n" if needs_fence else ""
     suffix = ".jinja" if header.get("syntax") == "chat-template" else ".md"
-    # Reading takes one CR from before each LF.
+    # Reading turns CRLF into LF, so a CR that belongs to the text is doubled.
     return suffix, front_matter + f"{text}\n".replace("\r\n", "\r\r\n")

@@ -1,11 +1,11 @@
-"""Names from other tools to tool names, ids and products."""
+"""Turns names from other tools into valid tool names, ids and product names."""
 
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
 
 from catalogctl.lint.secrets.scan import find_secrets
-from catalogctl.source.importers.inputs import Node
+from catalogctl.source.importers.inputs import InputNode
 
 _MAX_NAME = 63
 _MAX_TOOL_NAME = 64
@@ -15,8 +15,8 @@ _MAX_ID = 190
 _DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 
 
-def checked_name(node: Node, what: str) -> str:
-    """Names are printed and become paths, so one that is a secret goes no further."""
+def checked_name(node: InputNode, what: str) -> str:
+    """Returns a node's text, unless it is empty or looks like a secret: names are printed and become paths."""
     if not node.text.strip():
         raise node.error(f"the {what} has no name", "Give it a name that is text.")
     if find_secrets(node.text):
@@ -25,21 +25,21 @@ def checked_name(node: Node, what: str) -> str:
 
 
 def tool_name(name: str) -> str:
-    """A name that every provider takes."""
+    """Returns a form of the name that every provider accepts."""
     if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
         name = re.sub(r"[^A-Za-z0-9_-]+", "_", _without_accents(name)).strip("_") or "tool"
     return (name if re.match(r"[A-Za-z_]", name) else f"_{name}")[:_MAX_TOOL_NAME]
 
 
 def argument_name(name: str) -> str:
-    """Anthropic takes no other characters in the name of an argument."""
+    """Returns a form of the name with only the characters that Anthropic accepts in an argument."""
     if re.fullmatch(r"[A-Za-z0-9_.-]+", name):
         return name[:_MAX_TOOL_NAME]
     return re.sub(r"[^A-Za-z0-9_.-]+", "_", _without_accents(name)).strip("_")[:_MAX_TOOL_NAME] or "argument"
 
 
 def file_id(name: str) -> str:
-    """An id that stays in its folder on every system. Slashes make subfolders."""
+    """Returns an id that stays in its folder on every system. Slashes make subfolders."""
     parts = [re.sub(r"[^\w.-]+", "-", part)[:_MAX_ID_PART].strip(".-") for part in name.split("/")]
     id = "/".join(f"{part}_" if _DEVICE.fullmatch(part) else part for part in parts if part)[:_MAX_ID].rstrip("/")
     # NAME.prompt.yaml would be read as another format.
@@ -50,23 +50,25 @@ def product_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", _without_accents(name).lower())[:_MAX_NAME].strip("-") or "imported"
 
 
-def distinct(names: Sequence[str], fitted: Callable[[str], str], mark: str, any_case: bool = False) -> list[str]:
-    """Each name fitted, and numbered where two would be the same. One that fits as it is has the first claim."""
+def unique_names(
+    names: Sequence[str], make_valid: Callable[[str], str], separator: str, any_case: bool = False
+) -> list[str]:
+    """Makes each name valid, and numbers those that would then be equal. A name that was valid already keeps it."""
     fold: Callable[[str], str] = str.casefold if any_case else str
-    results = [fitted(name) for name in names]
+    results = [make_valid(name) for name in names]
     taken: set[str] = set()
-    later = []
+    duplicates = []
     for index in sorted(range(len(names)), key=lambda index: results[index] != names[index]):
         if fold(results[index]) in taken:
-            later.append(index)
+            duplicates.append(index)
         taken.add(fold(results[index]))
     numbers: dict[str, int] = {}
-    for index in sorted(later):
+    for index in sorted(duplicates):
         folder, slash, last = results[index].rpartition("/")
         stem = folder + slash + last[: _MAX_ID_PART - 6]
         while fold(results[index]) in taken:
             numbers[stem] = numbers.get(stem, 1) + 1
-            results[index] = f"{stem}{mark}{numbers[stem]}"
+            results[index] = f"{stem}{separator}{numbers[stem]}"
         taken.add(fold(results[index]))
     return results
 

@@ -1,4 +1,4 @@
-"""Front matter and the text below it."""
+"""Splits a prompt or skill file into its front matter and its text."""
 
 import re
 from typing import Any
@@ -17,7 +17,10 @@ def could_be_front_matter(text: str) -> bool:
 
 
 def parse_text_prompt(source: SourceFile, text: str, preamble: re.Pattern[str] | None = None) -> bool:
-    """Whether there is front matter. `preamble` is what the format allows above it."""
+    """Fills in the source's front matter and text, and returns whether it has front matter.
+
+    `preamble` matches what the format allows above the front matter.
+    """
     start = 0
     source.document = Document(None, source.path)
     above = preamble.match(text) if preamble else None
@@ -44,24 +47,25 @@ def parse_text_prompt(source: SourceFile, text: str, preamble: re.Pattern[str] |
 
 
 def parse_messages(source: SourceFile, text: str) -> None:
-    """A structured prompt, with a passage for each message."""
+    """Parses a YAML or JSON prompt, and gives the source a passage for each message."""
     source.document = document = parse_text(text, source.path)
     lines = text.split("\n")
     for at, content in document.select("messages", "*", "content"):
         if isinstance(content, str):
             line = document.line(at)
             is_block = re.search(r": +[|>][-+\d]{,2}( |$)", "".join(lines[line - 1 : line])[:200]) is not None
-            source.passages.append(Passage(content, line + is_block))
+            source.passages.append(Passage(content, line + 1 if is_block else line))
 
 
 def trim_start(source: SourceFile) -> None:
+    """Removes the white space at the start of the prompt's text, and keeps its line number right."""
     text, line = source.passages[0]
     trimmed = text.lstrip()
     source.passages[0] = Passage(trimmed, line + text.count("\n", 0, len(text) - len(trimmed)))
 
 
 def declared_variables(document: Document) -> dict[str, Any]:
-    """Each variable's JSON Schema. A name alone allows any value."""
+    """Returns each variable's JSON Schema. A variable that has only a name allows any value."""
     written = document.get("variables")
     if isinstance(written, dict):
         return {name: schema or {} for name, schema in written.items()}

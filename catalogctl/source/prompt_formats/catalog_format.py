@@ -1,4 +1,4 @@
-"""The catalog's own prompts: one message below front matter (.md, .txt, .jinja), or `messages` (.yaml, .json)."""
+"""Reads the catalog's own prompt files: one message below front matter, or `messages` in YAML or JSON."""
 
 from difflib import get_close_matches
 
@@ -6,10 +6,10 @@ from catalogctl.model.definitions import Message
 from catalogctl.model.document import shown
 from catalogctl.model.member import Member
 from catalogctl.model.validation import suggestion
-from catalogctl.source.prompt_formats.header import SAMPLING, Header, plain_key
+from catalogctl.source.front_matter import declared_variables, parse_messages, parse_text_prompt
+from catalogctl.source.prompt_formats.compile import error_at_template, read_templates
+from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key
 from catalogctl.source.prompt_formats.reading import reading_of
-from catalogctl.source.prompt_formats.templates import located, read_templates
-from catalogctl.source.prompts import declared_variables, parse_messages, parse_text_prompt
 from catalogctl.source.source_file import SourceFile
 from catalogctl.templates.bounds import TemplateError
 from catalogctl.templates.placeholders import is_variable_name
@@ -27,7 +27,8 @@ _FOREIGN_SETTINGS = (
 )
 # Front matter may hold other tools' keys, so only a near miss of one of these is reported.
 _OWN_KEYS = {
-    plain_key(key): key for key in ("variables", "optional", "syntax", "sampling", "stop", "outputSchema", "partials")
+    normalised_key(key): key
+    for key in ("variables", "optional", "syntax", "sampling", "stop", "outputSchema", "partials")
 }
 
 
@@ -49,7 +50,7 @@ def parse_jinja(source: SourceFile, text: str) -> None:
     try:
         by_content = not declares and not source.document.get("syntax") and is_chat_template(source.passages[0].text)
     except TemplateError as error:
-        raise located(source, error) from None
+        raise error_at_template(source, error) from None
     _read_templates(source, "chat-template" if by_content else "jinja")
     reading = reading_of(source)
     if not declares and reading.syntax == "jinja":
@@ -61,17 +62,21 @@ def build_text(source: SourceFile) -> Member:
     if not text.strip():
         raise source.error((), "the prompt has no text", "Write the system message, below any front matter.")
     header = _header(source)
-    header.wish("model", "model")
-    header.wish_tools("tools")
+    header.request("model", "model")
+    header.request_tools("tools")
     for key in source.document.value or ():
-        if plain_key(key) in SAMPLING:
-            header.report((key,), "Move it under `sampling`.")
-        elif plain_key(key) in _FOREIGN_SETTINGS:
-            header.report((key,), "Write it as `sampling`, `stop` or `outputSchema`, or in the serving config.")
+        if normalised_key(key) in SAMPLING:
+            header.report_no_effect((key,), "Move it under `sampling`.")
+        elif normalised_key(key) in _FOREIGN_SETTINGS:
+            header.report_no_effect(
+                (key,), "Write it as `sampling`, `stop` or `outputSchema`, or in the serving config."
+            )
         elif key == "messages":
-            header.report((key,), "Write a prompt with several messages as a .yaml file.")
-        elif key not in _OWN_KEYS.values() and (near := get_close_matches(plain_key(key)[:50], _OWN_KEYS, 1, 0.85)):
-            header.report((key,), f"Did you mean {_OWN_KEYS[near[0]]!r}?")
+            header.report_no_effect((key,), "Write a prompt with several messages as a .yaml file.")
+        elif key not in _OWN_KEYS.values():
+            near = get_close_matches(normalised_key(key)[:50], _OWN_KEYS, n=1, cutoff=0.85)
+            if near:
+                header.report_no_effect((key,), f"Did you mean {_OWN_KEYS[near[0]]!r}?")
     return _member(header, (Message("system", text),), None)
 
 
@@ -95,8 +100,8 @@ def _read_templates(source: SourceFile, default_syntax: str) -> None:
     reading.outline.partials |= inline
 
 
-def _header(source: SourceFile) -> Header:
-    header, document = Header(source), source.document
+def _header(source: SourceFile) -> PromptHeader:
+    header, document = PromptHeader(source), source.document
     header.variables = declared_variables(document)
     for name in header.variables:
         if header.reading.syntax in ("plain", "literal") and not is_variable_name(name):
@@ -104,23 +109,23 @@ def _header(source: SourceFile) -> Header:
                 ("variables", name), f"{shown(name)} cannot name a variable", "Use letters, digits, '_', '-' and '.'."
             )
     if header.reading.undeclared is None:
-        header.declare_the_rest()
+        header.declare_used_variables()
     for at, name in document.select("optional", "*"):
         if name not in header.variables:
             hint = suggestion(name, header.variables) or "List it under variables too."
             raise source.error(at, f"the optional variable {shown(name)} is not declared", hint)
         header.optional.add(name)
-    header.take_options("sampling")
-    header.take_stop(("stop",))
+    header.read_options("sampling")
+    header.read_stop(("stop",))
     if (schema := document.get("outputSchema")) is not None:
-        header.take_output_schema(schema, ("outputSchema",))
+        header.set_output_schema(schema, ("outputSchema",))
     return header
 
 
-def _member(header: Header, messages: tuple[Message, ...], conversation_at: int | None) -> Member:
+def _member(header: PromptHeader, messages: tuple[Message, ...], conversation_at: int | None) -> Member:
     get = header.source.document.get
     if header.reading.syntax not in ("jinja", "handlebars"):
         for key in ("partials", "dialect", "thread"):
             if get(key):
-                header.report((key,), "Set `syntax` to jinja or handlebars, or remove it.")
+                header.report_no_effect((key,), "Set `syntax` to jinja or handlebars, or remove it.")
     return header.member(messages, conversation_at=conversation_at, dialect=get("dialect"), thread=get("thread"))
