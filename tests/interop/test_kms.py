@@ -133,10 +133,11 @@ def test_wrong_usage(uri, cause):
 
 
 @pytest.mark.parametrize(
-    ("extra", "library", "uri"), [("vault", "hvac", "hashivault://"), ("aws", "botocore", "awskms://")]
+    ("extra", "module", "library", "uri"),
+    [("vault", "vault", "hvac", "hashivault://"), ("aws", "aws_kms", "botocore", "awskms://")],
 )
-def test_the_missing_extra_is_named(monkeypatch, extra, library, uri):
-    monkeypatch.delitem(sys.modules, f"catalogctl.signing.{extra}", raising=False)
+def test_the_missing_extra_is_named(monkeypatch, extra, module, library, uri):
+    monkeypatch.delitem(sys.modules, f"catalogctl.signing.{module}", raising=False)
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(UsageError, match=f"`{extra}`"):
         open_signer(uri)
