@@ -4,13 +4,13 @@ from hypothesis import strategies as st
 
 from catalogctl.lint.run import lint
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.definitions import Guardrail, Message, Model, Prompt, Sandbox, Schema, Serving, Tool, Toolset
+from catalogctl.model.definitions import Guardrail, Message, Model, Prompt, Schema, Serving, Tool, ToolSandbox, Toolset
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.export import bundle_files
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import Memory
+from catalogctl.source.tree import MemoryTree
 from tests.source.values import BUNDLE, SHOP, json_values, texts, write
 
 prompt_texts = (
@@ -26,7 +26,7 @@ def bundle_of(prompt, toolset=EMPTY_TOOLSET, serving=EMPTY_SERVING, *others):
 
 
 def read_back(bundle):
-    return Loader(Memory(bundle_files(bundle))).by_id("bundle", "p").draft().bundle
+    return Loader(MemoryTree(bundle_files(bundle))).by_id("bundle", "p").draft().bundle
 
 
 def test_the_example_comes_back_whole_and_lints_clean(tmp_path):
@@ -48,8 +48,8 @@ def test_any_bundle_comes_back(text, value, words, with_variables):
     shape = {"properties": {"z": {}, words: {"default": value}, "a": {}}}
     schema, guardrail = Member.of("s", Schema(shape)), Member.of("g", Guardrail([value]))
     tools = (
-        Tool("t", words, "read", Sandbox("none"), shape, roles=()),
-        Tool("u", "", "money", Sandbox("x"), schema=schema.link),
+        Tool("t", words, "read", ToolSandbox("none"), shape, roles=()),
+        Tool("u", "", "money", ToolSandbox("x"), schema=schema.link),
     )
     serving = Serving(stop=(words or "x",), structured_output=schema.link, guardrails=guardrail.link)
     prompt = Prompt((Message("system", text),), {"a": shape} if with_variables else {})

@@ -1,4 +1,7 @@
-"""Valid structured files to members. Whatever is only spelling is dropped or normalised here."""
+"""Builds toolsets, serving configs, schemas, guardrails, models and agents from their valid YAML or JSON files.
+
+Differences that are only spelling are dropped here, so that they change no digest.
+"""
 
 from typing import Any
 
@@ -7,17 +10,17 @@ import msgspec
 from catalogctl.model.definitions import (
     Agent,
     Allowlist,
-    Engine,
+    EngineSettings,
     Guardrail,
     Link,
     Model,
     Router,
     Sampling,
-    Sandbox,
     Schema,
     Serving,
     Tool,
     ToolChoice,
+    ToolSandbox,
     Toolset,
 )
 from catalogctl.model.member import Member
@@ -67,7 +70,7 @@ def build_serving(source: SourceFile) -> Member:
         tool_choice=msgspec.convert(spec.get("toolChoice", "auto"), ToolChoice),
         strict=spec.get("strict"),
         chat_template=source.link("spec", "chatTemplate"),
-        engine=msgspec.convert(spec.get("engine") or None, Engine | None),
+        engine=msgspec.convert(spec.get("engine") or None, EngineSettings | None),
     )
     return Member.of(source.id, serving)
 
@@ -88,7 +91,7 @@ def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
         name=written["name"],
         description=written["description"],
         side_effect=written["side_effect"],
-        sandbox=msgspec.convert(written["sandbox"], Sandbox),
+        sandbox=msgspec.convert(written["sandbox"], ToolSandbox),
         parameters=written.get("parameters"),
         schema=schema,
         handler=None if written.get("handler") == written["name"] else written.get("handler"),
@@ -99,5 +102,5 @@ def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
 
 
 def _roles(written: dict[str, Any]) -> tuple[str, ...] | None:
-    """No list means no restriction; an empty one means nobody."""
+    """Returns the sorted roles. None means that anyone may call, and an empty list that nobody may."""
     return tuple(sorted(set(written["roles"]))) if "roles" in written else None
