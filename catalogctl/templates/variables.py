@@ -1,7 +1,7 @@
-"""A prompt's variables: which must be given, their defaults and their types."""
+"""Checks a caller's values against a prompt's variables, and fills in defaults."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, Prompt
@@ -20,12 +20,12 @@ class Variable:
     def __init__(self, name: str, schema: JsonSchema, required: bool) -> None:
         self.name = name
         self.default = schema.get("default", ABSENT)
-        self.required = required and self.default is ABSENT
+        self.required = required
         self._validator = None if schema.keys() <= _ANNOTATIONS else _validator(name, schema)
         self.fits: Callable[[Any], bool] | None = self._validator.is_valid if self._validator else None
 
     def checked(self, value: Any) -> Any:
-        """The value to render: the caller's, the default, or ABSENT."""
+        """Returns the value to render: the caller's, the default, or ABSENT. It raises for a missing or unfit one."""
         if value is ABSENT:
             if self.required:
                 raise InvalidInput(f"the variable {shown(self.name)} is missing", hint="Give it a value.")
@@ -44,14 +44,25 @@ class Variable:
         )
 
 
+def is_required(name: str, schema: JsonSchema, optional: Container[str]) -> bool:
+    """Returns whether a caller must supply a declared variable."""
+    return name not in optional and "default" not in schema
+
+
 def variables_of(prompt: Prompt, used: Mapping[str, bool]) -> list[Variable]:
-    """Those declared, and those only used (each with whether it is needed), as in a draft that fails lint."""
+    """Returns the prompt's declared variables, and then those that it only uses, as a draft that fails lint may.
+
+    `used` says of each variable in the templates whether they need it.
+    """
     optional = set(prompt.optional)
-    declared = [Variable(name, schema, name not in optional) for name, schema in prompt.variables.items()]
+    declared = [
+        Variable(name, schema, is_required(name, schema, optional)) for name, schema in prompt.variables.items()
+    ]
     return declared + [Variable(name, {}, needed) for name, needed in used.items() if name not in prompt.variables]
 
 
 def as_text(name: str, value: Any) -> str:
+    """Returns a value as a plain prompt prints it: text as it is, and anything else as JSON."""
     if isinstance(value, str):
         return value
     try:

@@ -1,9 +1,10 @@
-"""A credential that was found: where it is and what it is, but never its value."""
+"""Defines a credential that was found: its place, kind and fingerprint, but never its value."""
 
 import hashlib
 import re
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 # Catalogs store fingerprints in their exceptions, so every constant in this file is part of the format.
 _SALT = b"catalogctl secret fingerprint v1\0"
@@ -14,12 +15,20 @@ _RUN = re.compile(rb"[0-9]+|[A-Z]+|[a-z]+")
 _GENERATED_LENGTH, _GENERATED_RUNS = 20, 12
 
 
+class SecretSpan(NamedTuple):
+    """A place where one finder sees a credential. The scan joins those that overlap into one `Secret`."""
+
+    start: int
+    end: int
+    kind: str
+
+
 @dataclass(frozen=True, slots=True)
 class Secret:
     start: int
     end: int
     kind: str
-    # Equal for equal values. Never shown: unlike the fingerprint, it is quick to test a guess against.
+    # A hash of the value. It is never shown, since a guess is quicker to test against it than against the fingerprint.
     identity: bytes = field(repr=False)
     guessable: bool = field(repr=False)
 
@@ -32,9 +41,9 @@ class Secret:
 
     @property
     def fingerprint(self) -> str:
-        """Sixteen hex digits that name the value. Slow on purpose, when first read, if the value could be guessed."""
+        """Returns sixteen hex digits that name the value. It is slow on purpose if the value could be guessed."""
         digest = _stretch(self.identity) if self.guessable else self.identity[:_FINGERPRINT_BYTES]
-        # Starting with a letter, it is never a number in YAML.
+        # The leading letter keeps YAML from reading a fingerprint as a number.
         return "f" + digest.hex()[1:]
 
 

@@ -1,0 +1,70 @@
+"""Lists every command with its summary, so that `--help` need not import any of them."""
+
+SECTIONS = {
+    "Write": {
+        "init": "Make a working catalog, with a key and a trust policy.",
+        "keygen": "Make a key pair that cosign can use too.",
+        "lint": "Check source files, and report every finding.",
+        "digest": "Print the digests of source files, offline.",
+        "import": "Bring in tools, prompts and sampling settings from other formats.",
+        "diff": "Show what a change means, and what it needs.",
+        "render": "Show the request that a bundle or prompt makes.",
+        "push": "Lint, publish, sign and attest bundles.",
+    },
+    "Release": {
+        "attest": "Sign and store the result of an eval of a bundle.",
+        "approve": "Show what a bundle changes, and sign an approval of it.",
+        "apply": "Bring the labels to what releases.yaml wants.",
+        "promote": "Point a label at a bundle, if its gates hold.",
+        "rollback": "Go back to the bundle that a scope held before.",
+        "abort": "End a canary, and hold its bundle.",
+        "retire": "Drop a scope's entry from a label.",
+        "renew": "Sign a label afresh, changing no entry.",
+    },
+    "Run": {
+        "serve": "Resolve releases over HTTP, for applications in any language.",
+        "controller": "In a cluster: keep the resources, admit pods and watch for drift.",
+        "drift": "Show what is wanted beside what each worker runs.",
+    },
+    "Operate": {
+        "status": "Show what is published, who owns it, what runs, and the next action.",
+        "own": "Hand a definition to operators, or back to code.",
+        "rollout": "Promote wave by wave, with canaries, soaks and checks.",
+        "console": "Open a local web page for status, history, drafts and moves.",
+    },
+    "Read and audit": {
+        "verify": "Check labels or bundles, and list every check.",
+        "resolve": "Show what a request gets, verified.",
+        "log": "Show a label's history, newest first.",
+        "list": "Show what is published, and what each label holds.",
+        "pull": "Write a verified bundle out as source files.",
+        "copy": "Mirror the registry, with its history and all evidence.",
+        "export": "Print files for other tools, made from the catalog and the policy.",
+        "forget": "Drop what this machine remembers of a label.",
+    },
+}
+
+GROUPS = {
+    "export": {
+        "trust": "The policy as one self-contained file.",
+        "promptfoo": "A promptfoo provider that sends exactly a bundle's request.",
+        "crds": "The custom resource definitions.",
+        "resources": "The custom resources for the verified labels.",
+        "admission": "The controller's deployment and its webhook configuration.",
+        "kyverno": "Kyverno policies that check signatures and attestations.",
+        "network-policy": "Network policies that hold tool runners to their egress class.",
+        "rbac": "Kubernetes roles: only the controller writes, and no product reads another's.",
+        "iam": "AWS policies for ECR, and for a copy in S3.",
+        "alerts": "Prometheus alert rules, or a Grafana dashboard.",
+        "vllm": "The engine's arguments, and a pod template pinned by digest.",
+    },
+}
+
+TOP_LEVEL = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}
+
+# The keys are the words that run each command, such as "export trust".
+SUMMARIES = {
+    f"{name} {member}".strip(): summary
+    for name in TOP_LEVEL
+    for member, summary in GROUPS.get(name, {"": TOP_LEVEL[name]}).items()
+}

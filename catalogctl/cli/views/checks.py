@@ -1,0 +1,43 @@
+"""Shows the checks of a verification, as JSON and as text."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from catalogctl.cli.terminal import FAILED, OK, Terminal
+from catalogctl.session.documents import JsonDocument
+
+if TYPE_CHECKING:
+    from catalogctl.verify.facts import Check
+
+
+class CheckDocument(JsonDocument):
+    name: str
+    ok: bool
+    detail: str
+    code: str | None
+    hint: str | None
+
+
+def check_documents(checks: "Sequence[Check]") -> list[CheckDocument]:
+    return [
+        CheckDocument(
+            name=check.name,
+            ok=check.ok,
+            detail=check.detail,
+            code=check.error.code if check.error else None,
+            hint=check.error.hint if check.error else None,
+        )
+        for check in checks
+    ]
+
+
+def show_checks(out: Terminal, checks: "Sequence[Check]") -> None:
+    rows = [
+        (
+            OK if check.ok else FAILED,
+            check.name,
+            (check.detail.removeprefix(f"{check.name}: "), "dim" if check.ok else "red"),
+        )
+        for check in checks
+    ]
+    out.table(rows, indent=4)

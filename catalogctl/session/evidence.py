@@ -1,0 +1,112 @@
+"""The JSON documents that say why a scope has its bundle: the record that moved it, and the evidence it names."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec.structs import replace
+
+from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
+from catalogctl.model.times import format_instant
+from catalogctl.session.documents import JsonDocument
+from catalogctl.verify.facts import Case, Evidence, SignedRecord
+from catalogctl.verify.gates import approval_refusal, eval_refusal
+from catalogctl.verify.policy import BUILDER, OPERATOR, PUBLISHER, Policy
+
+
+class PromotionDocument(JsonDocument):
+    seq: int
+    record_digest: str
+    action: str
+    signer: str
+    time: str
+    reason: str | None
+    commit: str | None
+    policy_digest: str
+    expires: str | None
+
+
+class EvidenceDocument(JsonDocument):
+    kind: Literal["signature", "eval", "approval", "other"]
+    # The policy's `revoked` list takes this digest.
+    statement_digest: str
+    signer: str
+    summary: str
+    time: str | None = None
+    role: str | None = None
+    label: str | None = None
+    score: float | None = None
+    dataset: str | None = None
+    result_digest: str | None = None
+    # If the policy does not count the statement, this says why.
+    not_counted: str | None = None
+
+
+def promotion_document(signed: SignedRecord, expires: datetime | None = None) -> PromotionDocument:
+    record = signed.record
+    header = record.header
+    return PromotionDocument(
+        seq=record.seq,
+        record_digest=record.digest,
+        action=header.action,
+        signer=str(signed.signature.party),
+        time=format_instant(header.time),
+        reason=header.reason,
+        commit=header.commit,
+        policy_digest=header.policy,
+        expires=format_instant(expires) if expires else None,
+    )
+
+
+def evidence_documents(policy: Policy, case: Case) -> list[EvidenceDocument]:
+    """Returns the statements of signers whom the policy lists, oldest first, and marks those that do not count."""
+    documents = [
+        replace(_evidence(item, case), not_counted=_not_counted(policy, case, item))
+        for item in case.evidence
+        if item.party.names
+    ]
+    return sorted(documents, key=lambda item: (item.time or "", item.signer))
+
+
+def _not_counted(policy: Policy, case: Case, item: Evidence) -> str | None:
+    bundle, product = case.bundle, case.bundle.product
+    run = item.readable(EvalPredicate, bundle.digest)
+    approval = item.readable(ApprovalPredicate, bundle.spec.toolset.digest)
+    if (claim := run or approval) and (claim.domain, claim.product) != (policy.domain, product):
+        return "it is for another domain or product"
+    if run:
+        return eval_refusal(policy, product, item, run)
+    if approval:
+        return approval_refusal(policy, case, item, approval.role, may_be_mover=approval.bundle != bundle.digest)
+    if item.statement.about(bundle.digest, SIGNATURE):
+        if case.edit and item.party.names & case.edit.editors:
+            return item.refusal(policy, product, OPERATOR)
+        return item.refusal(policy, product, PUBLISHER)
+    if any(item.statement.about(digest, SIGNATURE) for digest in bundle.outside_digests.values()):
+        return item.refusal(policy, product, BUILDER)
+    return "it says nothing of this bundle that a gate asks for"
+
+
+def _evidence(item: Evidence, case: Case) -> EvidenceDocument:
+    bundle, digest, signer = case.bundle, item.statement.digest, str(item.party)
+    if run := item.readable(EvalPredicate, bundle.digest):
+        summary = f"attested an eval: {run.passed} of {run.total} passed"
+        if run.dataset:
+            summary += f", on {run.dataset}"
+        time = format_instant(run.time)
+        return EvidenceDocument(
+            "eval", digest, signer, summary, time, score=run.score, dataset=run.dataset, result_digest=run.result
+        )
+    if approval := item.readable(ApprovalPredicate, bundle.spec.toolset.digest):
+        what = f"approved it for {approval.label}" if approval.bundle == bundle.digest else "reviewed its tools"
+        summary = f"{what}, as {approval.role}"
+        if approval.reason:
+            summary += f": {approval.reason}"
+        time = format_instant(approval.time)
+        return EvidenceDocument("approval", digest, signer, summary, time, role=approval.role, label=approval.label)
+    if item.statement.predicate_type == SIGNATURE:
+        parts = {"bundle": bundle.digest, **bundle.outside_digests}
+        signed = " and ".join(what for what, part in parts.items() if part in item.statement.subjects)
+        return EvidenceDocument(
+            "signature", digest, signer, f"signed the {signed}" if signed else "signed something else"
+        )
+    return EvidenceDocument("other", digest, signer, item.statement.predicate_type)

@@ -1,0 +1,72 @@
+"""Splits a prompt or skill file into its front matter and its text."""
+
+import re
+from typing import Any
+
+from catalogctl.model.document import Document, parse_text
+from catalogctl.model.errors import InvalidInput
+from catalogctl.source.source_file import Passage, SourceFile
+
+_FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
+# Front matter that is not quite where or what it should be, and would otherwise reach the model as text.
+_STRAY_FRONT_MATTER = re.compile(r"[\s\ufeff]*+---[^\S\r\n]*+(?:\r|\n\s*+[\w.-]++:)")
+
+
+def could_be_front_matter(text: str) -> bool:
+    return bool(_FENCE.match(text) or _STRAY_FRONT_MATTER.match(text))
+
+
+def parse_text_prompt(source: SourceFile, text: str, preamble: re.Pattern[str] | None = None) -> bool:
+    """Fills in the source's front matter and text, and returns whether it has front matter.
+
+    `preamble` matches what the format allows above the front matter.
+    """
+    start = 0
+    source.document = Document(None, source.path)
+    above = preamble.match(text) if preamble else None
+    if opening := _FENCE.match(text, above.end() if above else 0):
+        closing = _FENCE.search(text, opening.end())
+        if closing is None:
+            raise source.error(
+                (),
+                "the front matter is never closed",
+                "End it with a line of '---'. If the prompt itself starts with '---', put two more such lines above.",
+            )
+        lines_above = "\n" * text.count("\n", 0, opening.start())
+        source.document = parse_text(lines_above + text[opening.end() : closing.start()], source.path)
+        start = closing.end() + 1
+    elif _STRAY_FRONT_MATTER.match(text, above.end() if above else 0):
+        raise InvalidInput(
+            "the front matter does not start on the first line, or its lines end in a lone CR",
+            path=source.path,
+            line=1,
+            hint="Make '---' the whole first line, and save the file with LF or CRLF line ends.",
+        )
+    source.passages.append(Passage(text[start:].rstrip("\n"), text.count("\n", 0, start) + 1))
+    return opening is not None
+
+
+def parse_messages(source: SourceFile, text: str) -> None:
+    """Parses a YAML or JSON prompt, and gives the source a passage for each message."""
+    source.document = document = parse_text(text, source.path)
+    lines = text.split("\n")
+    for at, content in document.select("messages", "*", "content"):
+        if isinstance(content, str):
+            line = document.line(at)
+            is_block = re.search(r": +[|>][-+\d]{,2}( |$)", "".join(lines[line - 1 : line])[:200]) is not None
+            source.passages.append(Passage(content, line + 1 if is_block else line))
+
+
+def trim_start(source: SourceFile) -> None:
+    """Removes the white space at the start of the prompt's text, and keeps its line number right."""
+    text, line = source.passages[0]
+    trimmed = text.lstrip()
+    source.passages[0] = Passage(trimmed, line + text.count("\n", 0, len(text) - len(trimmed)))
+
+
+def declared_variables(document: Document) -> dict[str, Any]:
+    """Returns each variable's JSON Schema. A variable that has only a name allows any value."""
+    written = document.get("variables")
+    if isinstance(written, dict):
+        return {name: schema or {} for name, schema in written.items()}
+    return {name: {} for _, name in document.select("variables", "*") if isinstance(name, str)}

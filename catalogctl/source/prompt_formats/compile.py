@@ -1,0 +1,89 @@
+"""Compiles a prompt's templates with their partials, and checks that they render within the limits."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Mapping
+
+from catalogctl.model.document import decode_text
+from catalogctl.model.errors import InvalidInput
+from catalogctl.source.prompt_formats.reading import error_in, reading_of
+from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.templates.engine import TemplateEngine, compile_templates
+from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError
+from catalogctl.templates.role_markers import Markers
+
+_FOLDER = "prompts"
+_FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
+
+
+def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inline: Mapping[str, str] = {}) -> None:
+    """Fills in the source's outline, or adds a problem. `inline` has the partials that the file itself holds."""
+    reading = reading_of(source)
+    reading.syntax = syntax
+    if syntax not in ("jinja", "handlebars"):
+        return
+
+    def load(name: str) -> str | None:
+        return inline[name] if name in inline else _read_partial(source, syntax, name)
+
+    try:
+        engine = compile_templates(syntax, [passage.text for passage in source.passages], load, Markers(prompty))
+        reading.outline = engine.outline
+        _check_limits(engine, len(source.passages))
+    except TemplateError as error:
+        source.problems.append(Problem("syntax", error_at_template(source, error)))
+    source.notes += [
+        Problem("unknown-helper", error_at_template(source, each)) for each in reading.outline.warnings[:100]
+    ]
+
+
+def error_at_template(source: SourceFile, error: TemplateError) -> InvalidInput:
+    return error_in(source, error.part, error.line or 1, error.message, error.hint)
+
+
+def _check_limits(engine: TemplateEngine, count: int) -> None:
+    """Renders the templates with made-up values. Those cause all sorts of errors, so only passing a limit counts."""
+    names = engine.outline.uses
+    trials = [dict.fromkeys(names, sample) for sample in ("x", 1, ["x"])] if names else []
+    for values in (*trials, {}):
+        budget = Budget()
+        for index in range(count):
+            try:
+                engine.render(index, values, budget)
+            except TemplateLimitError as error:
+                error.part = index
+                raise
+            except TemplateError:
+                continue
+
+
+def _read_partial(source: SourceFile, syntax: str, name: str) -> str | None:
+    folder, base = posixpath.split(name)
+    file = name if syntax == "jinja" else posixpath.join(folder, f"_{base}.prompt")
+    for relative in _partial_locations(source, file, anywhere=syntax == "handlebars"):
+        if (data := read_if_there(source, relative)) is not None:
+            path = posixpath.normpath(posixpath.join(posixpath.dirname(source.path), relative))
+            reading_of(source).paths[name] = path
+            text = decode_text(data, path).rstrip("\n")
+            # A Handlebars partial ends in exactly one newline, unless its last tag starts a message.
+            return text if syntax == "jinja" or _FINAL_ROLE.search(text[-100:]) else text + "\n"
+    return None
+
+
+def _partial_locations(source: SourceFile, file: str, anywhere: bool) -> Iterator[str]:
+    """Yields where to look: beside the prompt, in the folders above it, and for Genkit in any other folder."""
+    yield file
+    if source.path.startswith(f"{_FOLDER}/"):
+        yield from ("../" * up + file for up in range(1, source.path.count("/")))
+        others = [path for path in source.tree.files(_FOLDER) if path.endswith(f"/{file}")] if anywhere else []
+        if len(others) == 1:
+            yield posixpath.relpath(others[0], posixpath.dirname(source.path))
+
+
+def read_if_there(source: SourceFile, relative: str) -> bytes | None:
+    try:
+        return source.read_beside(relative)
+    except InvalidInput as error:
+        if "no such file" in error.message:
+            return None
+        raise
