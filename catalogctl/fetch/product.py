@@ -156,18 +156,22 @@ class ProductReader:
         options = options or ViewOptions()
         return self.run_with(partial(label_view, label=label, options=options), now=now, expecting=options)
 
-    def head(self, label: str, expecting: ViewOptions = _NO_SCOPES) -> Head:
+    def head(self, label: str, expecting: ViewOptions | None = None) -> Head:
         if label != OWNERS:
             self.policy.gates(self.name, label)  # This raises unless the policy lists the label.
-        return self.verify_head(label, self._find_once(label, expecting))
+        return self.verify_head(label, self._find_once(label, expecting or _NO_SCOPES))
 
-    def heads_read(self) -> dict[str, Head]:
-        """Returns the heads that have been read so far, and that pass."""
-        heads = {}
-        for label, found in self._found.copy().items():
+    def passing_heads(self, labels: Collection[str] | None = None) -> dict[str, Head]:
+        """Returns the heads of these labels, or else of those read so far. A label that fails is left out."""
+
+        def head(label: str) -> Head | None:
             with suppress(VerificationError):
-                heads[label] = self.verify_head(label, found)
-        return heads
+                return self.head(label)
+            return None
+
+        names = list(self._found.copy() if labels is None else labels)
+        heads = self.downloads.gather(partial(head, name) for name in names) if labels else map(head, names)
+        return {name: found for name, found in zip(names, heads, strict=True) if found}
 
     def verify_head(self, label: str, found: UnverifiedHead) -> Head:
         record = self.run_with(partial(chain.head, label=label), tips=lambda name: found.tip)

@@ -1,7 +1,7 @@
 """Says what calling a bundle takes: a provider, and values for its variables."""
 
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Model, Prompt
+from catalogctl.model.definitions import Agent, Model, Prompt
 from catalogctl.templates.renderer import Renderer
 
 # The provider of a bundle that has weights and no model file.
@@ -18,10 +18,26 @@ def provider_of(bundle: Bundle, agent_model: Model | None = None) -> str | None:
     return SELF_HOSTED if bundle.weight_digest else None
 
 
-def required_variables(bundle: Bundle) -> set[str]:
-    """Returns the variables without which some prompt or agent of the bundle cannot be rendered.
+def added_variables(served: Bundle, candidate: Bundle) -> set[str]:
+    """Returns the variables that a call which works with `served` would have to start supplying for `candidate`.
 
-    It compiles the prompts, and so raises `InvalidInput` for a template or a variable's schema that is not valid.
+    A prompt or an agent that is new adds none, since no caller asks for it yet.
     """
-    prompts = (member.definition for member in bundle.members)
-    return {name for prompt in prompts if isinstance(prompt, Prompt) for name in Renderer(prompt).required}
+    before, added = _prompts_by_caller(served), set()
+    for name, prompt in _prompts_by_caller(candidate).items():
+        if name in before and prompt != before[name]:
+            added |= set(Renderer(prompt).required) - set(Renderer(before[name]).required)
+    return added
+
+
+def required_variables(bundle: Bundle) -> set[str]:
+    """Returns the variables without which some prompt or agent of the bundle cannot be rendered."""
+    return {name for prompt in _prompts_by_caller(bundle).values() for name in Renderer(prompt).required}
+
+
+def _prompts_by_caller(bundle: Bundle) -> dict[tuple[str, str], Prompt]:
+    """Returns each prompt under every name by which a caller can ask for it."""
+    spec = bundle.spec
+    links = {("default", ""): spec.prompt} | {("prompt", link.id): link for link in (spec.prompt, *spec.prompts)}
+    links |= {("agent", link.id): bundle.follow(Agent, link).prompt for link in spec.agents}
+    return {name: bundle.follow(Prompt, link) for name, link in links.items()}

@@ -11,7 +11,7 @@ from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now
-from catalogctl.signing.envelope import Envelope
+from catalogctl.model.envelope import Envelope
 from catalogctl.signing.oidc_token import TOKEN_HINT, find_token, without_token
 from catalogctl.util.concurrency import SingleFlight
 
@@ -56,7 +56,7 @@ class KeylessSigner:
         raise UsageError("only a key makes legacy signatures", hint="Sign with --key.")
 
     def sign(self, statement: bytes) -> bytes:
-        from catalogctl.signing.certificate import verified_identity
+        from catalogctl.verify.certificates import verified_identity
 
         signer = self._current().signer
         try:
@@ -101,7 +101,7 @@ class KeylessSigner:
         from sigstore.sign import Signer
         from urllib3.exceptions import HTTPError
 
-        from catalogctl.signing.certificate import identity_in
+        from catalogctl.verify.certificates import identity_in
 
         try:
             signer = Signer(IdentityToken(token), self._context)

@@ -15,11 +15,12 @@ from catalogctl.model.record import Entry, Hold, Record, ScopeMap, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
 from catalogctl.verify.chain import Freshness, entries_of, head
-from catalogctl.verify.checks import CheckName, failed_checks
+from catalogctl.verify.checks import Check, CheckName, failed_checks
 from catalogctl.verify.entries import Verdict, judge_entry
 from catalogctl.verify.gates import break_glass_start
 from catalogctl.verify.holds import Holds, lifted_by
 from catalogctl.verify.inputs import Inputs, remembered, together
+from catalogctl.verify.policy import Policy
 
 # After a run of entries that fail, the last bundle that workers could take is sought this far back.
 _MAX_FAILING_ENTRIES = 16
@@ -131,9 +132,9 @@ def label_view(inputs: Inputs, label: str, options: ViewOptions) -> LabelView:
     )
 
 
-def labels_that_hold(inputs: Inputs, label: str) -> list[str]:
+def labels_that_hold(policy: Policy, label: str) -> list[str]:
     """Returns the labels whose holds count in `label`: any label's for canary and production, else only its own."""
-    return inputs.policy.labels if label in (CANARY, PRODUCTION) else [label]
+    return policy.labels if label in (CANARY, PRODUCTION) else [label]
 
 
 def holds_for(inputs: Inputs, label: str) -> Holds:
@@ -145,7 +146,7 @@ def holds_for(inputs: Inputs, label: str) -> Holds:
         return ScopeMap()
 
     def find() -> Holds:
-        maps = together(partial(map_of, name) for name in labels_that_hold(inputs, label))
+        maps = together(partial(map_of, name) for name in labels_that_hold(inputs.policy, label))
         return Holds.of([*maps, ScopeMap(holds=inputs.saved_holds)])
 
     return remembered(inputs.verdict_cache, (Holds, label), find)
@@ -280,13 +281,15 @@ class _Viewer:
         return view
 
     def _after_break_glass(self, view: ScopeView) -> Verdict | None:
-        for entry in earlier_entries(self._inputs, self._label, view.ref.scope or "", [view.digest]):
-            if entry:
-                verdict: Verdict | None = judge_entry(self._inputs, view.ref, entry, restoring=True)
-            else:
-                verdict = self._following_cell(view).served
-            if verdict and self._passes(verdict):
-                return verdict
+        # If the history is damaged, this scope fails on its break-glass, and the others are not affected.
+        with suppress(VerificationError):
+            for entry in earlier_entries(self._inputs, self._label, view.ref.scope or "", [view.digest]):
+                if entry:
+                    verdict: Verdict | None = judge_entry(self._inputs, view.ref, entry, restoring=True)
+                else:
+                    verdict = self._following_cell(view).served
+                if verdict and self._passes(verdict):
+                    return verdict
         return None
 
     def _following_cell(self, tenant: ScopeView) -> ScopeView:
@@ -295,19 +298,29 @@ class _Viewer:
         cell = split_scope(scope)[0]
         of_cell, held = self._without_canary(cell), self._own_holds.bundles(scope)
         view = replace(of_cell, ref=tenant.ref, holds=tenant.holds)
-        if of_cell.digest not in held:
+        if of_cell.served is None or of_cell.digest not in held:
             return view
-        # What was taken out of the cell is better for this tenant than what was taken out of the tenant itself.
-        for barred in (held | self._own_holds.bundles(cell), held):
+        try:
+            earlier = self._earlier_of_cell(cell, held)
+        except VerificationError as error:
+            failed = Verdict(tenant.ref, of_cell.served.entry, (Check.failed(CheckName.SCOPE, error),))
+            return replace(view, served=failed, cause="held")
+        if earlier is None:
+            return view
+        note = (
+            f"{short(of_cell.digest or '')} is held out of {tenant.ref}, "
+            f"so it gets its cell's earlier bundle {short(earlier.entry.bundle or '')}."
+        )
+        return replace(view, served=earlier, cause="held", notes=(note,))
+
+    def _earlier_of_cell(self, cell: str, held_for_tenant: set[str]) -> Verdict | None:
+        # What was taken out of the cell is still better for this tenant than what was taken out of the tenant itself.
+        for barred in (held_for_tenant | self._own_holds.bundles(cell), held_for_tenant):
             for entry in filter(None, past_promotions(self._inputs, self.record, cell, barred)):
                 verdict = judge_entry(self._inputs, self._ref(cell), entry, restoring=True)
                 if self._passes(verdict):
-                    note = (
-                        f"{short(of_cell.digest or '')} is held out of {tenant.ref}, "
-                        f"so it gets its cell's earlier bundle {short(entry.bundle or '')}."
-                    )
-                    return replace(view, served=verdict, cause="held", notes=(note,))
-        return view
+                    return verdict
+        return None
 
     def _canary_beside(self, scope: str) -> ScopeView:
         """Returns a view that has only the canary of a production scope, or why it is not served."""

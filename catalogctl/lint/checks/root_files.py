@@ -103,7 +103,7 @@ def policy_problems(document: Document, folder: Path) -> Iterator[InvalidInput]:
     policy, problems = inspect_policy(document, folder)
     yield from problems
     if policy.trusted_root and find_spec("sigstore"):
-        from catalogctl.signing.certificate import check_root_is_usable
+        from catalogctl.verify.certificates import check_root_is_usable
 
         try:
             check_root_is_usable(policy.trusted_root, document.path)

@@ -1,0 +1,87 @@
+"""Pushes the working tree's bundles, as a publisher or as an operator, and promotes them for `push --to`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from catalogctl.fetch.reader import Reader
+from catalogctl.lint.bundles import require_clean
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import Conflict, NotFound, Untrusted, VerificationError
+from catalogctl.model.refs import DigestRef
+from catalogctl.model.tags import content_tag
+from catalogctl.model.value import replace
+from catalogctl.publish.push import Publisher, Pushed, push
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import write_moves
+from catalogctl.release.operator_edits import push_as_operator
+from catalogctl.release.ownership import with_operator_versions
+from catalogctl.release.plan import ScopeResult
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import PromoteRequest
+from catalogctl.release.simulation import Simulation
+from catalogctl.source.catalog import Catalog
+from catalogctl.source.draft import Draft
+from catalogctl.store.content import ReadsLag
+from catalogctl.verify.policy import OPERATOR, PUBLISHER
+
+
+def push_drafts(
+    publisher: Publisher, reader: Reader, catalog: Catalog, drafts: Sequence[Draft], reason: str | None
+) -> list[Pushed]:
+    """Pushes drafts that have passed lint. A publisher's bundles keep the operators' versions of what those own."""
+    if _only_operates(publisher, drafts):
+        context = WriteContext(reader=reader, signer=publisher.signer, dry_run=publisher.dry_run, reason=reason)
+        return [push_as_operator(context, catalog, draft) for draft in drafts]
+    try:
+        merged = with_operator_versions(reader, drafts)
+    except Conflict as error:
+        error.hint = f"Nothing was pushed. {error.hint}"
+        raise
+    except VerificationError:
+        if publisher.policy:
+            raise
+        raise Untrusted(
+            "operators own definitions here, and without a policy their versions cannot be verified",
+            hint="Nothing was pushed. Name the policy with --trust or CATALOG_TRUST.",
+        ) from None
+    for draft in merged:
+        if draft.kept:
+            require_clean(draft.bundle, catalog.settings.exceptions)
+    return push(publisher, merged)
+
+
+def promote_pushed(context: WriteContext, requests: Sequence[PromoteRequest], pushed: Sequence[Bundle]) -> list[ScopeResult]:
+    """Makes one record for each product and label. Every precondition is checked before any label moves."""
+    merged: dict[tuple[str, str], PromoteRequest] = {}
+    for request in requests:
+        first = merged.get((request.product, request.label))
+        assignments = (*first.assignments, *request.assignments) if first else request.assignments
+        merged[request.product, request.label] = replace(request, assignments=assignments)
+    if context.dry_run and pushed:
+        simulation = Simulation(context)
+        for bundle in pushed:
+            simulation.assume_pushed(bundle)
+        context, pushed = simulation.context, ()
+    reader = context.reader
+    for bundle in pushed:
+        reader.product(bundle.product).downloads.add_artifact(bundle.artifact)
+    if pushed and reader.settle:
+        reader.sleep(reader.settle)
+    try:
+        plans = reader.store.gather(partial(plan_promotion, context, request) for request in merged.values())
+    except (NotFound, VerificationError):
+        # A bundle's tag is the last thing that a push writes.
+        for bundle in pushed:
+            if not reader.store.repository(bundle.product).has_manifest(content_tag("bundle", bundle.digest)):
+                raise ReadsLag("the bundle", place=str(DigestRef(bundle.product, bundle.digest))) from None
+        raise
+    return write_moves(context, plans)
+
+
+def _only_operates(publisher: Publisher, drafts: Sequence[Draft]) -> bool:
+    policy, products = publisher.policy, {draft.bundle.product for draft in drafts}
+    # Asking who signs waits for the key to be decrypted, which most pushes can overlap with their first reads.
+    if not (policy and publisher.signer and all(policy.members(product, OPERATOR) for product in products)):
+        return False
+    signer = policy.identify(publisher.signer.principal)
+    return all(policy.has_role(signer, name, OPERATOR) and not policy.has_role(signer, name, PUBLISHER) for name in products)

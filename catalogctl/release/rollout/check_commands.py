@@ -1,0 +1,122 @@
+"""Runs a user's check command."""
+
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from typing import IO
+
+from catalogctl.model.errors import CatalogError
+from catalogctl.model.times import format_duration
+from catalogctl.model.value import Value
+from catalogctl.release.rollout.plan import cells_of
+
+# The beginnings of the names of variables that sign, or that get an identity to sign with.
+_WITHHELD = (
+    "COSIGN_",
+    "CATALOG_KEY",
+    "CATALOG_SERVE_TOKEN",
+    "SIGSTORE_ID_TOKEN",
+    "VAULT_TOKEN",
+    "ACTIONS_ID_TOKEN_REQUEST_",
+    "BUILDKITE_AGENT_ACCESS_TOKEN",
+    "CIRCLE_OIDC_TOKEN",
+)
+_WITHHELD_FOR_AWS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_",
+    "AWS_SESSION_TOKEN",
+    "AWS_SECURITY_TOKEN",
+    "AWS_WEB_IDENTITY_",
+    "AWS_CONTAINER_",
+)
+_LONGEST_LINE = 16_384
+_DRAIN_SECONDS = 2
+
+
+class CheckFailed(CatalogError):
+    code = "check-failed"
+
+
+class CheckSubject(Value):
+    """What a check is asked about."""
+
+    product: str
+    wave: int
+    scopes: Sequence[str]
+    label: str
+    digest: str
+
+
+class CheckCommand(Value):
+    """A check command. Messages name it by its number, since its text may hold a credential."""
+
+    number: int
+    text: str
+    environment: Mapping[str, str]
+    timeout: timedelta
+    output: Callable[[str], None]
+
+    def __call__(self, subject: CheckSubject) -> None:
+        environment = {
+            **self.environment,
+            "CATALOG_PRODUCT": subject.product,
+            "CATALOG_WAVE": str(subject.wave),
+            "CATALOG_CELLS": " ".join(cells_of(subject.scopes)),
+            # A tenant's name may have spaces.
+            "CATALOG_SCOPES": "\n".join(subject.scopes),
+            "CATALOG_LABEL": subject.label,
+            "CATALOG_DIGEST": subject.digest,
+        }
+        try:
+            code = self._run(environment)
+        except subprocess.TimeoutExpired:
+            cause = f"check {self.number} did not end in {format_duration(self.timeout)}"
+            raise CheckFailed(cause, hint="If it needs longer, raise --timeout.") from None
+        except OSError as error:
+            raise CheckFailed(f"check {self.number} could not be started: {error.strerror}") from None
+        if code:
+            how = f"exited {code}" if code > 0 else f"was ended by signal {-code}"
+            raise CheckFailed(f"check {self.number} {how}", hint="Its output is on stderr.")
+
+    def _run(self, environment: Mapping[str, str]) -> int:
+        process = subprocess.Popen(
+            ["/bin/sh", "-c", self.text],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        relay = threading.Thread(target=self._relay, args=[process.stdout], daemon=True)
+        try:
+            relay.start()
+            return process.wait(self.timeout.total_seconds())
+        finally:
+            # This also ends all that the check started.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            relay.join(_DRAIN_SECONDS)
+
+    def _relay(self, stream: IO[bytes]) -> None:
+        with stream:
+            while line := stream.readline(_LONGEST_LINE):
+                self.output(line.decode(errors="replace").rstrip("\r\n"))
+
+
+def without_secrets(environment: Mapping[str, str], places: Iterable[str | None]) -> dict[str, str]:
+    """Returns the environment without what could sign.
+
+    `places` are keys and identity tokens, as options and settings name them.
+    """
+    named = [place for place in places if place]
+    prefixes = _WITHHELD + (_WITHHELD_FOR_AWS if any(place.startswith("awskms:") for place in named) else ())
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (name.startswith(prefixes) or f"env://{name}" in named or value in named)
+    }

@@ -1,0 +1,148 @@
+"""Waits on the clock and on workers, while making sure that nobody else moves the rollout's scopes."""
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, Conflict, Unreachable
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.record import Entry
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.times import format_duration
+from catalogctl.model.value import Value, replace
+from catalogctl.release.context import WriteContext
+from catalogctl.release.preconditions import undo_obstacles
+from catalogctl.release.proposal import propose
+from catalogctl.release.rollout.plan import RolloutPlan, cells_of
+from catalogctl.release.rollout.quality_gate import WorkerScores
+
+_SOAK_POLL_SECONDS = 10.0
+_FIRST_POLL_SECONDS = 0.1
+_LONGEST_POLL_SECONDS = 5.0
+_MAX_OBSTACLES_NAMED = 3
+
+
+class NotConverged(CatalogError):
+    code = "not-converged"
+
+
+class FleetState(Value, kw_only=True):
+    """What a rollout needs to know from one look at a product's workers."""
+
+    # These describe the workers, named by URL, that gave no status at all, and those that named no cell.
+    silent: Sequence[str]
+    unplaced: Sequence[str]
+    # The digests that the workers of each cell serve. A cell with no worker is left out.
+    serving: Mapping[str, Collection[str]]
+    # Why a cell's workers do not follow the labels yet.
+    behind: Mapping[str, str]
+    scores: Sequence[WorkerScores]
+
+
+# Looks at the workers of a product, and compares them with the labels as this reader has them.
+LookAtFleet = Callable[[Reader, str], FleetState]
+
+
+def check_no_undo_is_undone(context: WriteContext, plan: RolloutPlan) -> None:
+    """Raises for a hold or a break-glass in any wave, so that a rollout never goes on around what an on-call did."""
+    production = context.reader.head(plan.product, PRODUCTION).state
+    due = [scope for scope, digest in plan.bundles.items() if production.bundle(scope) != digest]
+    if due and (obstacle := next(undo_obstacles(propose(context, plan.request(PRODUCTION, due))), None)):
+        raise obstacle.error
+
+
+class RolloutMonitor:
+    def __init__(
+        self, context: WriteContext, fresh: Callable[[], Reader], plan: RolloutPlan, fleet: LookAtFleet | None, timeout: timedelta
+    ) -> None:
+        start = context.reader
+        self._context, self._fresh, self._plan, self._fleet, self._timeout = context, fresh, plan, fleet, timeout
+        self._clock, self._sleep = start.clock, start.sleep
+        self._entries: dict[tuple[str, str], Entry | None] = {}
+        # The cells that have had a worker. If its pods stop being ready, such a cell has not converged.
+        self.staffed: set[str] = set()
+        for label in (PRODUCTION, CANARY):
+            if label in start.policy.labels:
+                self.accept(start, label, plan.bundles)
+        # This counts how often the workers were found not to have converged.
+        self.waits = 0
+        self._at_start = self._look_at_fleet(start, fleet) if fleet else None
+
+    def require_workers(self) -> None:
+        """A mistyped address must neither get a good bundle held, nor let every wave pass unwatched."""
+        found, product, scopes = self._at_start, self._plan.product, self._plan.bundles
+        if found is None:
+            return
+        hint = f"Nothing was changed. See `catalogctl drift {product}`, and check which workers are named."
+        if found.silent:
+            raise NotConverged(found.silent[0], hint=hint)
+        in_use = any(self._entries[PRODUCTION, scope] for scope in scopes)
+        if in_use and not found.unplaced and self.staffed.isdisjoint(cells_of(scopes)):
+            raise NotConverged(f"no named worker serves {product} in any cell of the rollout", hint=hint)
+
+    def accept(self, reader: Reader, label: str, scopes: Iterable[str]) -> None:
+        """Notes that these scopes should stay as `reader` has them."""
+        entries = reader.head(self._plan.product, label).state.entries
+        self._entries |= {(label, scope): entries.get(scope) for scope in scopes}
+
+    def is_untouched(self, reader: Reader, label: str, scope: str) -> bool:
+        return reader.head(self._plan.product, label).state.entries.get(scope) == self._entries[label, scope]
+
+    def look(self) -> WriteContext:
+        """Reads the labels afresh, and returns a context on them if all is as the rollout left it."""
+        reader, product = self._fresh(), self._plan.product
+        for label, scope in self._entries:
+            if not self.is_untouched(reader, label, scope):
+                has = reader.head(product, label).state.bundle(scope)
+                raise Conflict(
+                    f"someone else moved it during the rollout, and it now has {short(has) if has else 'nothing'}",
+                    place=str(LabelRef(product, label, scope)),
+                    hint=f"See `catalogctl log {product}:{label}`.",
+                )
+        context = replace(self._context, reader=reader)
+        check_no_undo_is_undone(context, self._plan)
+        return context
+
+    def soak(self, until: datetime) -> None:
+        while (left := (until - self._clock()).total_seconds()) > 0:
+            self._sleep(min(left, _SOAK_POLL_SECONDS))
+            # Nothing moves before a later look has succeeded.
+            with suppress(Unreachable):
+                self.look()
+
+    def converge(self, bundles: Mapping[str, str]) -> FleetState | None:
+        """Waits until these scopes' workers follow the labels and serve these bundles. Returns None if none are named."""
+        if self._fleet is None:
+            return None
+        deadline, pause = self._clock() + self._timeout, _FIRST_POLL_SECONDS
+        while True:
+            found = self._look_at_fleet(self.look().reader, self._fleet)
+            obstacles = self._obstacles(found, bundles)
+            if not obstacles:
+                return found
+            left = (deadline - self._clock()).total_seconds()
+            if left <= 0:
+                named, more = obstacles[:_MAX_OBSTACLES_NAMED], obstacles[_MAX_OBSTACLES_NAMED:]
+                causes = "; ".join([*named, f"and {len(more):,} more"] if more else named)
+                message = f"the workers did not converge in {format_duration(self._timeout)}: {causes}"
+                raise NotConverged(message, hint=f"See `catalogctl drift {self._plan.product}`.")
+            self.waits += 1
+            self._sleep(min(pause, left))
+            pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+
+    def _look_at_fleet(self, reader: Reader, fleet: LookAtFleet) -> FleetState:
+        found = fleet(reader, self._plan.product)
+        self.staffed.update(found.serving)
+        return found
+
+    def _obstacles(self, found: FleetState, bundles: Mapping[str, str]) -> list[str]:
+        obstacles = list(found.unplaced)
+        for scope, digest in sorted(bundles.items()):
+            cell = split_scope(scope)[0]
+            if cell in self.staffed and cell in found.behind:
+                obstacles.append(found.behind[cell])
+            elif cell in self.staffed and digest not in found.serving.get(cell, ()):
+                obstacles.append(f"no worker of {scope} serves {short(digest)}")
+        return list(dict.fromkeys(obstacles))

@@ -1,0 +1,288 @@
+"""Carries out a rollout, and takes back the wave that fails."""
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import cache
+from typing import Literal
+
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, Conflict, Unreachable
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.statement import RolloutPredicate
+from catalogctl.model.times import format_instant
+from catalogctl.model.value import Value, replace
+from catalogctl.release.abort_retire_renew import plan_renew
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import plan_undo, write_moves
+from catalogctl.release.plan import MovePlan, ScopeResult
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.rollout.check_commands import CheckSubject
+from catalogctl.release.rollout.monitor import LookAtFleet, RolloutMonitor, check_no_undo_is_undone
+from catalogctl.release.rollout.pending import PendingWave, Unmeasured, pending_waves
+from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan, cells_of
+from catalogctl.release.rollout.quality_gate import PooledDelta, QualityFloor, pool
+from catalogctl.release.simulation import Simulation
+from catalogctl.runtime.comparison import Pairing
+from catalogctl.verify.view import ScopeView, ViewOptions
+
+DEFAULT_TIMEOUT = timedelta(minutes=10)
+
+WaveState = Literal["planned", "done", "already-done", "failed", "stopped", "not-started"]
+
+
+class WaveConditions(Value):
+    """What a wave must meet, beside its soak."""
+
+    # Each raises to fail the wave.
+    checks: Sequence[Callable[[CheckSubject], None]] = ()
+    floor: QualityFloor | None = None
+    fleet: LookAtFleet | None = None
+    timeout: timedelta = DEFAULT_TIMEOUT
+
+
+class WaveResult(Value):
+    wave: PlannedWave
+    state: WaveState
+    canary_scopes: Sequence[str]
+    deltas: Sequence[PooledDelta] = ()
+
+
+class RolloutResult(Value):
+    waves: Sequence[WaveResult]
+    moves: Sequence[ScopeResult]
+    # What each scope of the waves gets afterwards. It is empty if the labels could not be read.
+    scopes: Sequence[ScopeView]
+    error: CatalogError | None = None
+
+
+def roll_out(
+    context: WriteContext,
+    plan: RolloutPlan,
+    conditions: WaveConditions,
+    *,
+    fresh: Callable[[], Reader] | None = None,
+    say: Callable[[str], None] = lambda progress: None,
+) -> RolloutResult:
+    """Raises if it cannot begin. After that a failure is part of the result. `fresh` makes a new reader."""
+    product = context.reader.product(plan.product)
+    if not any(head.record for head in product.passing_heads(context.reader.policy.labels).values()):
+        # In a product's first release every cell is new, also those of the later waves.
+        plan = replace(plan, overrides=replace(plan.overrides, new_cell=True))
+    check_no_undo_is_undone(context, plan)
+    if conditions.floor and conditions.fleet is None:
+        hint = "Nothing was changed. Name them with --worker URL or --cluster."
+        raise Unmeasured("the quality delta comes from workers, and none are named", hint=hint)
+    pending = pending_waves(product, plan, checks=bool(conditions.checks), floor=conditions.floor is not None)
+    planned = _rehearse(context, plan, pending)
+    if context.dry_run:
+        waves = [WaveResult(each.wave, "planned" if each.scopes else "already-done", each.canary) for each in pending]
+        return RolloutResult(waves, planned, _scope_views(context.reader, plan))
+    return _Rollout(context, plan, conditions, fresh or context.reader.fresh, say).run(pending)
+
+
+def _rehearse(context: WriteContext, plan: RolloutPlan, waves: Sequence[PendingWave]) -> list[ScopeResult]:
+    """Tries each move at the earliest time that it could be made, and raises what a move of any wave would."""
+    simulation = Simulation(replace(context, ask_workers=context.ask_workers and cache(context.ask_workers)))
+    results: list[ScopeResult] = []
+
+    def assume(label: str, scopes: Sequence[str]) -> None:
+        move = plan_promotion(simulation.context, plan.request(label, scopes))
+        simulation.assume_written(move)
+        results.extend(move.all_results)
+
+    for pending in waves:
+        for label, scopes in pending.scopes.items():
+            assume(label, scopes)
+        if pending.scopes:
+            simulation.wait_until(pending.soaked_at(simulation.reader.product(plan.product)))
+        if rest := [scope for scope in pending.wave.bundles if scope not in pending.direct]:
+            assume(PRODUCTION, rest)
+    for result in results:
+        if result.ref.label == CANARY and result.previous_digest not in (None, result.bundle_digest):
+            number = next(each.wave.number for each in waves if result.ref.scope in each.wave.bundles)
+            context.reader.warn(f"Wave {number} replaces a canary of {short(result.previous_digest or '')}.")
+    return results
+
+
+def _scope_views(reader: Reader, plan: RolloutPlan) -> list[ScopeView]:
+    view = reader.product(plan.product).view(PRODUCTION, ViewOptions(scopes=plan.bundles, all_holds=True))
+    return list(view.scopes.values())
+
+
+class _Rollout:
+    def __init__(
+        self,
+        context: WriteContext,
+        plan: RolloutPlan,
+        conditions: WaveConditions,
+        fresh: Callable[[], Reader],
+        say: Callable[[str], None],
+    ) -> None:
+        self._context, self._plan, self._conditions, self._fresh, self._say = context, plan, conditions, fresh, say
+        self._monitor = RolloutMonitor(context, fresh, plan, conditions.fleet, conditions.timeout)
+        self._warn = context.reader.warn
+        self._moves: list[ScopeResult] = []
+        self._deltas: dict[int, list[PooledDelta]] = {}
+
+    def run(self, waves: Sequence[PendingWave]) -> RolloutResult:
+        product = self._context.reader.product(self._plan.product)
+        # A bundle that is being tried may be what silenced the workers. Its wave then goes on, and fails.
+        if any(each.scopes for each in waves) and not any(each.has_begun(product) for each in waves):
+            self._monitor.require_workers()
+        results: list[WaveResult] = []
+        error: CatalogError | None = None
+        for pending in waves:
+            state: WaveState = "not-started" if pending.scopes else "already-done"
+            if error is None:
+                state, error = self._run_wave(pending)
+            results.append(WaveResult(pending.wave, state, pending.canary, self._deltas.get(pending.wave.number, ())))
+        try:
+            scopes = _scope_views(self._fresh(), self._plan)
+        except CatalogError as unread:
+            self._warn(f"The labels could not be read at the end: {unread}")
+            scopes = []
+        return RolloutResult(results, self._moves, scopes, error)
+
+    def _run_wave(self, pending: PendingWave) -> tuple[WaveState, CatalogError | None]:
+        wave, passed = pending.wave, False
+        try:
+            if pending.scopes and not self._is_unconditional(pending):
+                self._try(pending)
+            self._finish(pending)
+            passed = True
+            self._converge(wave, list(wave.bundles))
+        except CatalogError as error:
+            error.place = error.place or f"wave {wave.number}"
+            if passed or isinstance(error, Unreachable):
+                error.hint = f"{error.hint or ''} Run the rollout again to resume it.".lstrip()
+                return "stopped", error
+            self._undo(pending, error)
+            return "stopped" if isinstance(error, Conflict) else "failed", error
+        unseen = [cell for cell in cells_of(wave.bundles) if cell not in self._monitor.staffed]
+        if self._conditions.fleet and unseen:
+            self._warn(f"No named worker serves {', '.join(unseen)}, so nothing was waited for there.")
+        self._tell(wave, "done")
+        return "done" if pending.scopes else "already-done", None
+
+    def _is_unconditional(self, pending: PendingWave) -> bool:
+        return not (pending.canary or pending.wave.soak or self._conditions.checks or self._conditions.fleet)
+
+    def _try(self, pending: PendingWave) -> None:
+        wave, checks = pending.wave, self._conditions.checks
+        for label, scopes in pending.scopes.items():
+            self._promote(wave, label, scopes, "began")
+        self._soak(pending)
+        for label, scopes in pending.scopes.items():
+            for digest, own in wave.by_bundle(scopes).items():
+                for number, check in enumerate(checks, 1):
+                    self._verify(pending)
+                    self._tell(wave, f"check {number} of {len(checks)}")
+                    check(CheckSubject(self._plan.product, wave.number, own, label, digest))
+        if self._conditions.floor and pending.canary:
+            self._check_floor(pending, self._conditions.floor)
+        self._verify(pending)
+
+    def _soak(self, pending: PendingWave) -> None:
+        wave, scopes = pending.wave, [*pending.canary, *pending.direct]
+        clock, waits_before = self._context.reader.clock, self._monitor.waits
+        self._converge(wave, scopes)
+        # Time in which workers did not serve the bundle is no soak.
+        earliest = clock() + wave.soak if self._monitor.waits > waits_before else clock()
+        while True:
+            # The policy may come to ask for a longer soak meanwhile.
+            until = max(earliest, pending.soaked_at(self._monitor.look().reader.product(self._plan.product)))
+            if until <= clock():
+                return
+            self._tell(wave, f"soaking until {format_instant(until)}")
+            self._monitor.soak(until)
+            self._converge(wave, scopes)
+
+    def _check_floor(self, pending: PendingWave, floor: QualityFloor) -> None:
+        wave, product = pending.wave, self._plan.product
+        found = self._monitor.converge({scope: wave.bundles[scope] for scope in pending.canary})
+        views = self._monitor.look().reader.product(product).view(PRODUCTION, ViewOptions(scopes=pending.canary)).scopes
+        pairings = {scope: Pairing(product, view.digest or "", wave.bundles[scope]) for scope, view in views.items()}
+        self._deltas[wave.number] = pool(pairings, found.scores if found else ())
+        for pooled in self._deltas[wave.number]:
+            floor.check(pooled)
+
+    def _verify(self, pending: PendingWave) -> None:
+        """Workers do not serve an entry that fails, so a check would be judging another bundle."""
+        product = self._monitor.look().reader.product(self._plan.product)
+        for label, scopes in pending.scopes.items():
+            for view in product.view(label, ViewOptions(scopes=scopes)).scopes.values():
+                if error := view.error:
+                    raise error
+
+    def _finish(self, pending: PendingWave) -> None:
+        """Moves what is not in production yet, and signs that the wave passed."""
+        wave = pending.wave
+        there = () if self._is_unconditional(pending) else pending.direct
+        if there:
+            context = self._monitor.look()
+            renewal = replace(plan_renew(context, LabelRef(self._plan.product, PRODUCTION)), watched=frozenset(there))
+            write_moves(context, [self._with_progress(renewal, wave, "passed", there)])
+        if rest := [scope for scope in wave.bundles if scope not in there]:
+            self._promote(wave, PRODUCTION, rest, "passed")
+
+    def _promote(self, wave: PlannedWave, label: str, scopes: Sequence[str], stage: Literal["began", "passed"]) -> None:
+        context = self._monitor.look()
+        move = plan_promotion(context, self._plan.request(label, scopes))
+        moving = [scope for scope in scopes if scope in move.changes]
+        if moving:
+            self._tell(wave, f"moving {label} in {', '.join(scopes)}")
+        results = write_moves(context, [self._with_progress(move, wave, stage, moving)])
+        self._moves += results
+        # Another writer's record may already lie on top of this one.
+        entries = context.reader.head(self._plan.product, label).state.entries
+        written = {each.ref.scope: each.seq for each in results if each.ref.label == label}
+        self._monitor.accept(context.reader, label, [scope for scope in scopes if entries[scope].seq == written[scope]])
+
+    def _with_progress(self, move: MovePlan, wave: PlannedWave, stage: Literal["began", "passed"], scopes: Sequence[str]) -> MovePlan:
+        progress = RolloutPredicate(
+            domain=self._context.reader.policy.domain,
+            product=self._plan.product,
+            wave=wave.number,
+            stage=stage,
+            scopes=tuple(sorted(scopes)),
+            checks=bool(self._conditions.checks),
+            floor=self._conditions.floor is not None,
+        )
+        return replace(move, progress=progress, default_reason=f"rollout: wave {wave.number} {stage}")
+
+    def _converge(self, wave: PlannedWave, scopes: Sequence[str]) -> None:
+        if self._conditions.fleet:
+            self._tell(wave, "waiting for the workers")
+            self._monitor.converge({scope: wave.bundles[scope] for scope in scopes})
+
+    def _undo(self, pending: PendingWave, error: CatalogError) -> None:
+        """Undoes production first, as it has all of the traffic. It is left to whoever else has begun to move it."""
+        for label in (PRODUCTION, CANARY):
+            if label not in pending.scopes or (label == PRODUCTION and isinstance(error, Conflict)):
+                continue
+            try:
+                problem = self._take_out(pending, label, f"rollout: wave {pending.wave.number} stopped ({error.code})")
+            except CatalogError as failure:
+                problem = failure
+            if problem:
+                error.message += f"; not all of the wave was taken out of {label} ({problem.message})"
+                error.steps += problem.steps
+
+    def _take_out(self, pending: PendingWave, label: str, reason: str) -> CatalogError | None:
+        context = replace(self._context, reader=self._fresh(), reason=reason)
+        ref = LabelRef(self._plan.product, label)
+        state = context.reader.head(ref.product, label).state
+        own = [
+            scope
+            for scope in pending.scopes[label]
+            if state.bundle(scope) == pending.wave.bundles[scope] and self._monitor.is_untouched(context.reader, label, scope)
+        ]
+        results = write_moves(context, [plan_undo(context, UndoRequest(ref=ref, scopes=own))]) if own else []
+        self._moves += results
+        return next((result.problem for result in results if result.problem), None)
+
+    def _tell(self, wave: PlannedWave, progress: str) -> None:
+        self._say(f"Wave {wave.number}: {progress}")

@@ -1,0 +1,176 @@
+"""Rolls back or aborts, and says what else that changes and where the bundle is still served."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.digests import is_digest, short
+from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.refs import LabelRef, digest_prefix
+from catalogctl.model.text import some_of
+from catalogctl.model.value import replace
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import plan_undo, write_moves
+from catalogctl.release.plan import MovePlan, ScopeResult
+from catalogctl.release.preconditions import missing_handlers
+from catalogctl.release.rollback import UndoRequest
+from catalogctl.util.concurrency import both
+from catalogctl.verify.view import LabelView, ViewOptions
+
+
+def undo(context: WriteContext, request: UndoRequest) -> list[ScopeResult]:
+    """Rolls back a scope or a label. Rolling a canary back aborts it."""
+    if request.only_from and request.expect:
+        raise UsageError("--from already says which bundle to expect", hint="Leave --expect out.")
+    if request.only_from:
+        return undo_everywhere(context, request.ref.product, request.only_from, [request.ref], to=request.to)
+    product = context.reader.product(request.ref.product)
+    others = [label for label in context.reader.policy.labels if label != request.ref.label]
+    plan, _ = both(context.reader.store, partial(plan_undo, context, request), partial(product.passing_heads, others))
+    return _write_and_report(context, [plan])
+
+
+def undo_everywhere(
+    context: WriteContext, product: str, prefix: str, refs: Iterable[LabelRef] | None = None, *, to: str | None = None
+) -> list[ScopeResult]:
+    """Takes one bundle out of every scope that has it: canaries first, then production, then the other labels."""
+    reader, prefix = context.reader, digest_prefix(prefix)
+    digest = prefix if is_digest(prefix) else reader.product(product).published(prefix)
+    refs = refs or [LabelRef(product, label) for label in reader.policy.labels]
+    refs = sorted(refs, key=lambda ref: (ref.label != CANARY, ref.label != PRODUCTION))
+
+    def plan(ref: LabelRef) -> MovePlan | ScopeResult:
+        try:
+            return plan_undo(context, UndoRequest(ref=ref, only_from=digest, to=None if ref.label == CANARY else to))
+        except VerificationError as error:
+            # One label that fails must not keep the bundle in the others.
+            return ScopeResult(ref=ref, action="rollback", changed=False, problem=error)
+
+    context.signer_for(product, PRODUCTION, "rollback")
+    planned = reader.store.gather(partial(plan, ref) for ref in refs)
+    failed = [each for each in planned if isinstance(each, ScopeResult)]
+    plans = [each for each in planned if isinstance(each, MovePlan) and each.results]
+    if not (plans or failed):
+        hint = "See `catalogctl list` for what each holds."
+        raise NotFound(f"no scope of {product} holds {short(digest)}", hint=hint)
+    return [*_write_and_report(context, plans), *failed] if plans else failed
+
+
+def _write_and_report(context: WriteContext, plans: Sequence[MovePlan]) -> list[ScopeResult]:
+    """Nothing that only informs may delay an undo or stop it, so that is read beside the writes."""
+    reader = context.reader
+    before = reader.under(reader.policy)
+    before.product(plans[0].ref.product)  # From here on it keeps the heads that the plans were made on.
+
+    def write() -> list[ScopeResult]:
+        return [result for plan in plans for result in write_moves(context, [plan])]
+
+    def consequences() -> list[str]:
+        found: list[str] = []
+        for describe in (_describe_labels, _describe_workers):
+            try:
+                found += describe(replace(context, reader=before), plans)
+            except CatalogError as error:
+                found.append(f"Not all that this undo affects could be checked: {error}")
+        return found
+
+    results, warnings = both(reader.store, write, consequences)
+    for warning in warnings:
+        reader.warn(warning)
+    return results
+
+
+def _describe_labels(context: WriteContext, plans: Sequence[MovePlan]) -> list[str]:
+    reader, name = context.reader, plans[0].ref.product
+    labels = reader.product(name).passing_heads(reader.policy.labels)
+    found = reader.store.gather(partial(_view, reader, name, label) for label in labels)
+    views = {view.ref.label: view for view in found if view}
+    moved = {(plan.ref.label, scope): change.bundle for plan in plans for scope, change in plan.changes.items()}
+    undone = {each.previous_digest for plan in plans for each in plan.results if each.changed}
+    # An abort of a canary that has ended changes nothing, perhaps because its bundle has gone to production.
+    undone.update(plan.start.state.bundle(scope) for plan in plans if plan.action == "abort" for scope in plan.watched)
+    return [
+        *_ended_canaries(views, plans, moved),
+        *(note for plan in plans if plan.ref.label in views for note in _held_targets(views[plan.ref.label], plan)),
+        *(note for digest in sorted(filter(None, undone)) for note in _still_served(views, moved, digest)),
+    ]
+
+
+def _view(reader: Reader, product: str, label: str) -> LabelView | None:
+    try:
+        return reader.product(product).view(label, ViewOptions(all_holds=True))
+    except VerificationError:
+        return None
+
+
+def _ended_canaries(
+    views: Mapping[str, LabelView], plans: Sequence[MovePlan], moved: Mapping[tuple[str, str], str | None]
+) -> Iterable[str]:
+    held = {(each.ref.scope, each.previous_digest) for plan in plans for each in plan.results if each.changed}
+    for scope, view in views[PRODUCTION].scopes.items() if PRODUCTION in views else ():
+        if view.canary is None or not view.has_own_entry or (CANARY, scope) in moved:
+            continue
+        name = short(view.canary.entry.bundle or "")
+        if (PRODUCTION, scope) in moved:
+            yield f"This ends the canary {name} in {scope}, which is not held."
+        elif (scope, view.canary.entry.bundle) in held:
+            yield (
+                f"This also stops the canary {name} in {scope}, but not on workers of release 0.1. To end it for all, "
+                f"run `catalogctl abort {view.canary.ref}`."
+            )
+
+
+def _held_targets(view: LabelView, plan: MovePlan) -> Iterable[str]:
+    """Describes the scopes that the undo leaves with a bundle which is held for them."""
+    if plan.action != "rollback":
+        return
+    restored = [scope for scope, change in plan.changes.items() if change.bundle in view.holds.bundles(scope)]
+    if restored:
+        yield f"The bundle that {some_of(restored)} goes back to is held by an undo in another label."
+
+    def after(scope: str) -> str | None:
+        if scope in plan.changes:
+            return plan.changes[scope].bundle
+        return view.scopes[scope].digest if view.state.bundle(scope) else None
+
+    undone = {each.ref.scope: each.previous_digest for each in plan.results if each.changed}
+    diverted = [
+        scope
+        for scope in sorted({*view.holds.by_scope, *plan.changes})
+        if (cell := split_scope(scope)[0]) != scope
+        and (scope in plan.changes or cell in plan.changes)
+        and after(scope) is None
+        and after(cell) in {undone.get(scope), *view.holds.bundles(scope)} - {None}
+    ]
+    if diverted:
+        yield (
+            f"The cell's bundle is held for {some_of(diverted)}, which gets the cell's newest earlier one if there is "
+            "one. Workers of release 0.1 do not know that rule: upgrade them, or promote a bundle to the tenant."
+        )
+
+
+def _still_served(views: Mapping[str, LabelView], moved: Mapping[tuple[str, str], str | None], digest: str) -> Iterable[str]:
+    for label, view in views.items():
+        scopes = [
+            scope
+            for scope, each in view.scopes.items()
+            if each.digest == digest and (each.has_own_entry or each.cause == "held") and (label, scope) not in moved
+            if label != CANARY or (PRODUCTION, scope) not in moved
+        ]
+        if scopes:
+            yield (
+                f"{short(digest)} is still {label} in {some_of(scopes)}. To take it out everywhere, run "
+                f"`catalogctl rollback {view.ref.product} --from {short(digest)}`."
+            )
+
+
+def _describe_workers(context: WriteContext, plans: Sequence[MovePlan]) -> Iterable[str]:
+    for plan in plans:
+        scopes_by_digest: dict[str, list[str]] = {}
+        for scope, change in plan.changes.items():
+            if change.bundle:
+                scopes_by_digest.setdefault(change.bundle, []).append(scope)
+        for digest, scopes in scopes_by_digest.items():
+            if error := missing_handlers(context, plan.ref, scopes, digest):
+                yield f"{error.place}: {error.message}. They cannot load it until an image has them."

@@ -1,0 +1,272 @@
+"""Writes one planned record: takes rounds, until a settled record descends from its own."""
+
+import os
+from collections.abc import Callable
+from functools import partial
+
+from catalogctl.fetch.evidence import signed_artifact
+from catalogctl.fetch.product import Head
+from catalogctl.model.digests import short
+from catalogctl.model.envelope import index_entry, referrer
+from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable
+from catalogctl.model.manifest import EMPTY_BLOB, Artifact, parse_manifest
+from catalogctl.model.record import Header, Record
+from catalogctl.model.statement import Predicate, RecordPredicate, build_statement
+from catalogctl.model.tags import record_signature_tag, record_tag, rollout_progress_tag
+from catalogctl.model.value import replace
+from catalogctl.publish.attach import attach
+from catalogctl.release.context import WriteContext
+from catalogctl.release.plan import EXPIRY_MOVE, MovePlan, ScopeResult
+from catalogctl.release.races import raced_undo, reread_labels
+from catalogctl.release.repair import RepairedHead, writers_head
+from catalogctl.release.round_lock import close_gaps, take_round
+from catalogctl.signing.signer import Signer
+from catalogctl.store.content import ReadsLag
+from catalogctl.store.referrers import index_referrers
+from catalogctl.store.transfer import put_artifact
+from catalogctl.verify.chain import check_record, descends
+
+MAX_ATTEMPTS = 60
+_POLLS_FOR_ANOTHER_WRITER = 7
+_MAX_UNSEEN_CLAIMS = 2
+_FIRST_PAUSE_SECONDS = 0.025
+_MAX_PAUSE_SECONDS = 0.5
+# A move uploads the record's two layers, its signature and the empty config.
+_BLOBS_OF_A_MOVE = 4
+
+
+def signed_statements(signer: Signer, record: Record, plan: MovePlan | None) -> dict[str, Artifact]:
+    """Returns a record's signature, and the statement of a rollout's progress if the plan has one, by their tags."""
+    header = record.header
+    signature = RecordPredicate(header.domain, header.product, header.label, header.seq)
+    predicates: dict[str, Predicate] = {record_signature_tag(record.digest): signature}
+    if plan and plan.progress:
+        predicates[rollout_progress_tag(record.digest)] = plan.progress
+    return {
+        tag: referrer(signer.sign(build_statement([record.digest], each.type, each)), each.type, record.artifact.descriptor)
+        for tag, each in predicates.items()
+    }
+
+
+class RecordWriter:
+    def __init__(self, context: WriteContext, plan: MovePlan, head: Head | None = None) -> None:
+        """`head` is the label's head now, if the caller knows of a later one than the plan's."""
+        self._context, self._plan = context, plan
+        self._reader, self._label = context.reader, plan.ref.label
+        self._product = context.reader.product(plan.ref.product)
+        self._repository = context.reader.store.repository(plan.ref.product)
+        self._rounds = self._product.rounds(self._label)
+        self._id = (EXPIRY_MOVE if plan.ends_expired_break_glass else "") + os.urandom(16).hex()
+        self.head = head or plan.start
+        # The records that make this move. Whichever lands, the others never can: each is built on a head without them.
+        self._written: list[Record] = []
+        self._contended = False
+        self._unseen_claims = 0
+        self._unkept = plan.kept
+        # This is set once an undo is found to have raced the move. The writer then only settles its round.
+        self._refusal: CatalogError | None = None
+
+    def write(self) -> Record | None:
+        """Returns the record that made the move, or None if none was needed."""
+        try:
+            self._take_rounds()
+        except Unreachable as error:
+            error.place = error.place or str(self._plan.ref)
+            if self._written:
+                error.hint = f"The move may or may not land. {error.hint or 'Run it again.'}"
+            raise
+        if self.head.record:
+            self._product.remember(self.head.record)
+        self._product.set_head(self._label, replace(self.head, hinted=True))
+        own = self._landed(self.head)
+        if self._refusal and own is None:
+            self.move_label_tag()
+            raise self._refusal
+        return own
+
+    def results(self) -> list[ScopeResult]:
+        own = self._landed(self.head)
+        return [replace(each, seq=own.seq) if each.changed and own else each for each in self._plan.results]
+
+    def move_label_tag(self) -> None:
+        """Moves the tag LABEL, for other tools and as a place for readers to start. The move is done either way."""
+        head = self.head
+        try:
+            for _ in range(MAX_ATTEMPTS):
+                if head.hinted or not head.settled or not head.record:
+                    return
+                if head.record not in self._written:
+                    self._index_signature(head.record)
+                self._repository.put_manifest(head.record.artifact.manifest, self._label)
+                if not self._contended:
+                    return
+                # That may have overwritten the work of a faster writer.
+                head = self._read()
+        except CatalogError as error:
+            self._reader.warn(
+                f"The tag {self._plan.ref} was not moved ({error.message}). catalogctl reads the newest record "
+                "all the same; other tools do not."
+            )
+
+    def _take_rounds(self) -> None:
+        for attempt in range(MAX_ATTEMPTS):
+            self._wait_for_others(attempt)
+            if not self._is_pending(self.head) and self.head.settled:
+                return
+            seq = self.head.top + 1
+            steps: list[Callable[[], object]] = [partial(self._take_round, seq), self._keep_content]
+            if self._plan.holds_seen is not None:
+                steps.append(partial(reread_labels, self._reader, self._plan))
+            won = self._repository.gather(steps)[0]
+            if won and (settled := self._write_round(seq)):
+                self.head = settled
+                continue
+            self._contended = True
+            self._pause(min(attempt, 4))
+            self.head = self._read()
+        cause, place = f"other writers took {MAX_ATTEMPTS} rounds in a row", str(self._plan.ref)
+        # A conflict promises that the move never lands.
+        if self._written:
+            raise Unreachable(cause, place=place, hint="Run it again.")
+        raise Conflict(cause, place=place, hint="Nothing was changed. Run it again.")
+
+    def _read(self) -> Head:
+        return writers_head(self._context, self._product, self._label, self._product.find_head_again(self._label))
+
+    def _wait_for_others(self, attempt: int) -> None:
+        """Entering the next round would orphan the record of a winner who is still at work. One who died is left."""
+        polls = 0
+        for _ in range(MAX_ATTEMPTS):
+            if self.head.settled or polls >= _POLLS_FOR_ANOTHER_WRITER + attempt:
+                return
+            self._contended = True
+            self._pause(polls)
+            top, self.head = self.head.top, self._read()
+            polls = polls + 1 if self.head.top == top else 0
+
+    def _pause(self, step: int) -> None:
+        seconds = min(_FIRST_PAUSE_SECONDS * 1.5**step, _MAX_PAUSE_SECONDS)
+        self._reader.sleep(seconds * self._context.jitter.uniform(0.5, 1.5))
+
+    def _landed(self, head: Head) -> Record | None:
+        record = head.record
+        return next((own for own in self._written if record and self._product.run(descends, record, own.pointer)), None)
+
+    def _is_pending(self, head: Head) -> bool:
+        """Returns whether a record on `head` must make the move. Raises if the move can no longer be made."""
+        if self._landed(head) or self._refusal:
+            return False
+        plan, before, now = self._plan, self._plan.start.state, head.state
+        changed = sorted(scope for scope in plan.watched if now.entries.get(scope) != before.entries.get(scope))
+        if not changed:
+            return bool(plan.changes) or plan.renews or isinstance(head, RepairedHead)
+        # An orphaned record comes back if a slow writer builds on it, so only a settled head says that it never will.
+        if self._written and not head.settled:
+            return False
+        holding = ", ".join(f"{scope} now has {short(now.bundle(scope) or 'nothing')}" for scope in changed[:5])
+        raise Conflict(
+            f"someone else moved it meanwhile: {holding}",
+            place=str(plan.ref),
+            hint=f"This move was not made. See `catalogctl log {plan.ref}`, and run it again if you still want it.",
+        )
+
+    def _take_round(self, seq: int) -> bool:
+        if not self._plan.kept:
+            # A claim names the empty blob, which is there wherever a bundle is.
+            self._repository.put_blob(EMPTY_BLOB)
+        try:
+            return take_round(self._repository, self._rounds, seq)
+        except ReadsLag:
+            self._unseen_claims += 1
+            if self._unseen_claims == _MAX_UNSEEN_CLAIMS:
+                raise
+            return False
+
+    def _keep_content(self) -> None:
+        """Gives each manifest that the record relies on its tag, and copies those that came from other registries."""
+
+        def keep(tag: str, digest: str) -> None:
+            if self._repository.has_manifest(tag):
+                return
+            manifest = self._product.manifest(digest, "the artifact")
+            subject = parse_manifest(manifest).subject
+            if subject and not self._repository.has_manifest(digest):
+                attach(self._repository, [(subject.digest, self._product.run(signed_artifact, digest))])
+            else:
+                self._repository.put_manifest(manifest, tag)
+
+        open_uploads = partial(self._repository.expect_blobs, _BLOBS_OF_A_MOVE)
+        self._repository.gather([open_uploads, *(partial(keep, *item) for item in self._unkept.items())])
+        self._unkept = {}
+
+    def _write_round(self, seq: int) -> Head | None:
+        """Writes the record of a round that this writer has won. Returns the new head if it is settled at once."""
+        base = self._base_below(seq)
+        pending = self._is_pending(base)
+        if pending:
+            self._product.set_head(self._label, base)
+            self._refusal = raced_undo(self._reader, self._plan)[0]
+            pending = self._refusal is None
+        record = self._record(seq, base, pending)
+        assert self._context.signer
+        statements = signed_statements(self._context.signer, record, self._plan if pending else None)
+        self._product.downloads.add_artifact(record.artifact)
+        for tag, statement in statements.items():
+            self._product.downloads.add_artifact(statement, tag)
+        # A record that readers refuse would stop the label, so it passes their checks before it goes up.
+        self._product.run(check_record, self._label, record, seq)
+        if pending:
+            self._written.append(record)
+        repository = self._repository
+        repository.gather(
+            [
+                *(partial(put_artifact, repository, statement, tag) for tag, statement in statements.items()),
+                *(partial(repository.put_blob, blob) for blob in record.artifact.blobs[1:]),
+            ]
+        )
+        calls: list[Callable[[], bool]] = [partial(self._put_record, record), partial(self._index_signature, record)]
+        return Head(record, seq, settled=True) if repository.gather(calls)[0] else None
+
+    def _base_below(self, seq: int) -> Head:
+        """Returns the highest record below round `seq`. That is the head, unless a later round has one by now."""
+        later = range(self.head.seq + 1, seq)
+        close_gaps(self._repository, self._label, later[:-1])
+        if highest := self._rounds.highest_record(seq - 1, later.start):
+            found = self._product.unverified_head(self._label, *highest, top=seq - 1, settled=False)
+            return writers_head(self._context, self._product, self._label, found)
+        return self.head
+
+    def _record(self, seq: int, base: Head, pending: bool) -> Record:
+        """Builds the record with the move's changes, or else one that changes nothing and settles those before it."""
+        plan, policy = self._plan, self._reader.policy
+        acts = pending and (bool(plan.changes) or plan.action == "renew")
+        header = Header(
+            domain=policy.domain,
+            product=plan.ref.product,
+            label=self._label,
+            seq=seq,
+            move=self._id,
+            action=plan.action if acts else "confirm",
+            time=plan.time,
+            policy=policy.digest,
+            reason=self._context.reason if self._context.has_reason else plan.default_reason,
+            commit=self._context.commit(),
+            repairs=base.failed if isinstance(base, RepairedHead) else None,
+        )
+        return Record.build(header, base.record, plan.changes if acts else {}, plan.lifts if acts else frozenset())
+
+    def _put_record(self, record: Record) -> bool:
+        """Stores the record, and returns whether it is settled."""
+        try:
+            self._repository.put_manifest(record.artifact.manifest, record_tag(self._label, record.seq))
+        except TagRefused:
+            raise Malformed(
+                f"this writer won round {record.seq}, but someone else has already stored a record for it",
+                place=str(self._plan.ref),
+                hint="Someone writes outside the protocol, or this registry's reads lag: set `settle` in catalog.yaml.",
+            ) from None
+        return not self._rounds.has_door(record.seq + 1)
+
+    def _index_signature(self, record: Record) -> bool:
+        signature = self._product.downloads.find_manifest(record_signature_tag(record.digest))
+        return bool(signature and index_referrers(self._repository, record.digest, [index_entry(signature)]))
