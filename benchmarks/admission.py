@@ -11,6 +11,7 @@ from catalogctl.cluster.admission.images import OTHER_IMAGES
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import Placement
+from catalogctl.server.webhook import webhook_app
 from tests.support.admission import CANARY, CURRENT, EXEMPT, GATEWAY, PREVIOUS, UNSIGNED, all_digests, pod
 from tests.support.world import World
 
@@ -48,7 +49,7 @@ def _webhook(trust):
     places = {cell: Placement("shop", cell, "production") for cell in CELLS}
     labels = Labels(world.store, trust, None)
     labels.refresh(places.values())
-    return Webhook(labels, places.get, lambda namespace: {OTHER_IMAGES: EXEMPT})
+    return webhook_app(Webhook(labels, places.get, lambda namespace: {OTHER_IMAGES: EXEMPT}))
 
 
 def _review(number, item, update):
@@ -74,7 +75,7 @@ async def _timed(webhook, bodies, allowed):
 
     for _ in bodies:
         start = time.perf_counter()
-        await webhook.app(scope, receive, send)
+        await webhook(dict(scope), receive, send)
         seconds.append(time.perf_counter() - start)
         require(json.loads(sent[-1]["body"])["response"]["allowed"] is allowed, f"allowed is {allowed}")
         sent.clear()

@@ -23,8 +23,8 @@ CONNECTIONS = 16
 SECONDS = 1
 WANTED = 0.5
 BARE_APP = """
-import socket
-from catalogctl.server.api.server import run
+from catalogctl.server.address import Address
+from catalogctl.server.listener import Listener
 
 async def app(scope, receive, send):
     while scope["method"] == "POST" and (await receive()).get("more_body"):
@@ -33,9 +33,8 @@ async def app(scope, receive, send):
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": b"{}"})
 
-listener = socket.create_server(("127.0.0.1", 0))
-listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-run(app, listener, lambda: print(listener.getsockname()[1], flush=True))
+listener = Listener(app, Address("127.0.0.1", 0))
+listener.run_until_signal(lambda: print(listener.url.rpartition(":")[2], flush=True))
 """
 
 

@@ -1,4 +1,4 @@
-"""The controller's parts, each in a thread of its own, so that a slow one holds up no other."""
+"""Runs the controller's tasks, each in a thread of its own, so that a slow one holds up no other."""
 
 import logging
 import threading
@@ -20,12 +20,12 @@ from catalogctl.model.errors import CatalogError, Unreachable
 
 log = logging.getLogger("catalogctl")
 
-# Between two passes of one part, however often it is woken. Its own writes come back in this time, too.
+# A task rests this long between passes, however often it is woken. The watches see its own writes in that time.
 _REST_SECONDS = 0.2
 _LONGEST_DRIFT_INTERVAL = 15
 
 
-class Loop:
+class PeriodicTask:
     """Runs `work` every `interval` seconds, and when woken."""
 
     def __init__(self, name: str, work: Callable[[], object], interval: float) -> None:
@@ -62,16 +62,16 @@ class Loop:
 
 
 class Controller(Collector):
-    """Its watches begin when it is made, and its passes at `start`."""
+    """Reads labels, reconciles resources and measures drift. Its watches begin at once, and its tasks at `start`."""
 
     def __init__(self, client: Client, labels: Labels, ttl: float, worker_token: str | None) -> None:
         self._labels = labels
         self._refreshing = threading.Lock()
         self._was_ready = False
-        self._reading = Loop("labels", self._read_labels, ttl)
-        self._reconciling = Loop("resources", self._reconcile, ttl)
-        self._monitoring = Loop("drift", self._monitor, min(ttl, _LONGEST_DRIFT_INTERVAL))
-        self._loops = (self._reading, self._reconciling, self._monitoring)
+        self._reading = PeriodicTask("labels", self._read_labels, ttl)
+        self._reconciling = PeriodicTask("resources", self._reconcile, ttl)
+        self._monitoring = PeriodicTask("drift", self._monitor, min(ttl, _LONGEST_DRIFT_INTERVAL))
+        self._tasks = (self._reading, self._reconciling, self._monitoring)
         self._namespaces = Informer(client, Namespace, labels=PRODUCT_LABEL, on_change=self._reading.wake)
         self._pods = Informer(client, Pod)
         self._reconciler = Reconciler(client, labels, self.placements, self._refresh, self._reconciling.wake)
@@ -83,12 +83,12 @@ class Controller(Collector):
             self.metrics.register(collector)
 
     def start(self) -> None:
-        for loop in self._loops:
-            loop.start()
+        for task in self._tasks:
+            task.start()
 
     def stop(self) -> None:
-        for loop in self._loops:
-            loop.stop()
+        for task in self._tasks:
+            task.stop()
         for informer in self._informers:
             informer.stop()
 
@@ -97,7 +97,7 @@ class Controller(Collector):
         return self._namespaces.synced
 
     def why_not_ready(self) -> str | None:
-        """Once ready, it stays so: it answers from memory through any outage."""
+        """Returns None when it is ready. It then stays ready, because it answers from memory through any outage."""
         if self._was_ready:
             return None
         if not self._namespaces.synced:
@@ -105,15 +105,16 @@ class Controller(Collector):
         placements = self.placements().values()
         if not all(map(self._labels.is_read, placements)):
             return "The labels are not read yet."
-        # It would refuse every pod, and a rolling update would put it in the place of a replica that remembers.
-        errors = [self._labels.error(placement) for placement in placements]
-        if any(isinstance(error, Unreachable) for error in errors) and not any(map(self._labels.get, placements)):
-            return f"No label could be read. {next(error for error in errors if isinstance(error, Unreachable))}"
+        # A replica with no labels refuses every pod, so a rolling update must not replace a working one with it.
+        if not any(map(self._labels.get, placements)):
+            for error in map(self._labels.error, placements):
+                if isinstance(error, Unreachable):
+                    return f"No label could be read. {error}"
         self._was_ready = True
         return None
 
     def placements(self) -> dict[str, Placement]:
-        """By the namespace's name."""
+        """Returns what each labelled namespace serves, by the namespace's name."""
         found = (namespace["metadata"] for namespace in self._namespaces.items())
         return {each["name"]: placement for each in found if (placement := placement_of(each.get("labels")))}
 
@@ -125,9 +126,9 @@ class Controller(Collector):
             "catalog_controller_pass_timestamp_seconds", "When a part last finished a pass.", labels=["part"]
         )
         failures = CounterMetricFamily("catalog_controller_pass_failures", "Passes that failed.", labels=["part"])
-        for loop in self._loops:
-            finished.add_metric([loop.name], loop.finished_at)
-            failures.add_metric([loop.name], loop.failures)
+        for task in self._tasks:
+            finished.add_metric([task.name], task.finished_at)
+            failures.add_metric([task.name], task.failures)
         return iter((watches, finished, failures))
 
     def _metadata(self, name: str, part: str) -> Mapping[str, str] | None:

@@ -1,4 +1,4 @@
-"""Talking to the Kubernetes API: a client, its failures, and a cache that follows one kind of object."""
+"""Talks to the Kubernetes API: makes a client, maps its failures, and keeps a watched cache of one kind of object."""
 
 import logging
 import random
@@ -34,7 +34,7 @@ _GONE = 410
 
 
 def connect(kubeconfig: Path | None, context: str | None = None) -> Client:
-    """With no file it uses the pod's service account. It sends nothing yet."""
+    """Returns a client without sending anything. With no kubeconfig it uses the pod's service account."""
     if kubeconfig is None and context:
         raise UsageError("--context needs a kubeconfig", hint="Name one with --kubeconfig.")
     try:
@@ -42,7 +42,7 @@ def connect(kubeconfig: Path | None, context: str | None = None) -> Client:
         return Client(config.get(context), timeout=httpx2.Timeout(_TIMEOUT_SECONDS))
     except (ConfigError, OSError) as error:
         cause = str(error)
-    # The parser's own words could quote a credential.
+    # These errors are not quoted, because the parser's message could include a credential.
     except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError, AssertionError):
         cause = "it is not a kubeconfig with a cluster and a user"
     if kubeconfig is None:
@@ -54,6 +54,7 @@ def connect(kubeconfig: Path | None, context: str | None = None) -> Client:
 
 @contextmanager
 def kube_errors() -> Iterator[None]:
+    """Turns the errors of lightkube and httpx into Denied or Unreachable."""
     try:
         yield
     except ApiError as error:
@@ -69,7 +70,7 @@ def kube_errors() -> Iterator[None]:
 
 
 class Informer:
-    """Every object of one lightkube resource class, in all namespaces, as plain dicts that nobody may change.
+    """Caches every object of one lightkube resource class, in all namespaces, as dicts that callers must not change.
 
     It starts at once. While the server is away it keeps what it has, and `error` says why.
     `labels` is a selector, or a map in which None means any value. `on_change` takes no arguments.
@@ -144,7 +145,7 @@ class Informer:
         return str(page["metadata"]["resourceVersion"])
 
     def _watch(self, version: str) -> str | None:
-        """The version to go on from, or None if only a new list can say what happened."""
+        """Applies one watch's events. Returns the version to watch from next, or None if a new list is needed."""
         query = {"watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": str(_WATCH_SECONDS)}
         query |= {**self._selector, "resourceVersion": version}
         timeout = httpx2.Timeout(_TIMEOUT_SECONDS, read=_WATCH_SECONDS * 1.2)
@@ -173,7 +174,7 @@ def _checked(response: httpx2.Response) -> httpx2.Response:
 
 
 def _events(chunks: Iterable[bytes]) -> Iterator[Any]:
-    """httpx would also end a line at U+0085, which may stand in a JSON string."""
+    """Yields one event for each line. httpx's `iter_lines` would also split at U+0085, which JSON strings may hold."""
     rest = b""
     for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
@@ -182,6 +183,6 @@ def _events(chunks: Iterable[bytes]) -> Iterator[Any]:
 
 def _entry(item: Manifest) -> tuple[tuple[str, str], Manifest]:
     metadata = item["metadata"]
-    # Often half of an object's size.
+    # This field is unused here, and is often half of an object's size.
     metadata.pop("managedFields", None)
     return (metadata.get("namespace", ""), metadata["name"]), item

@@ -16,6 +16,7 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Model
 from catalogctl.model.member import Member
 from catalogctl.model.value import replace
+from catalogctl.server.webhook import webhook_app
 from tests.support.admission import (
     CANARY,
     CASES,
@@ -52,7 +53,7 @@ class Admission:
         async def send(message):
             sent.append(message)
 
-        asyncio.run(self.webhook.app({"type": "http", "path": path, "method": method}, receive, send))
+        asyncio.run(webhook_app(self.webhook)({"type": "http", "path": path, "method": method}, receive, send))
         return sent[0]["status"], json.loads(sent[1]["body"])
 
     def denial(self, new, old=None, namespace="serve", kind=None, path="/validate"):

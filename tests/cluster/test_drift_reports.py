@@ -9,10 +9,10 @@ import msgspec
 import pytest
 
 from catalogctl import Resolver
-from catalogctl.cluster.drift.asking import MAX_STATUS_BYTES, ask
 from catalogctl.cluster.drift.compare import compare
 from catalogctl.cluster.drift.pods import pod_target
-from catalogctl.cluster.drift.report import Target, WorkerReport
+from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
+from catalogctl.cluster.drift.worker_client import MAX_STATUS_BYTES, ask
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable
@@ -46,7 +46,7 @@ def shop(tmp_path):
 
 def report(status, **changes):
     cells = [replace(cell, **changes) for cell in status.cells]
-    return WorkerReport(Target("w", None, HERE), replace(status, cells=cells))
+    return WorkerReport(WorkerTarget("w", None, HERE), replace(status, cells=cells))
 
 
 def test_each_report_has_its_verdict(shop):
@@ -140,12 +140,13 @@ def answering(*pieces, pause=0):
         pytest.param(OK + b'{"ready": true}', "not a worker's status", id="other JSON"),
         pytest.param(OK + b'{"x":' + b"[" * 500_000, "not a worker's status", id="deep"),
         pytest.param(OK + b" " * MAX_STATUS_BYTES, "past the limit", id="large"),
+        pytest.param(b"HTTP/1.1 200 OK\r\nContent-Length: 999999999999\r\n\r\n{", "not a worker's", id="cut short"),
         pytest.param(b"HTTP/1.1 401 No\r\n\r\n", "token", id="unauthorized"),
     ],
 )
 def test_a_bad_answer_is_silence(reply, cause):
     with answering(reply) as (url, _):
-        [found] = ask([Target(url, url)], None, timeout=20)
+        [found] = ask([WorkerTarget(url, url)], None, timeout=20)
     assert found.status is None
     assert cause in found.silence
 
@@ -155,13 +156,14 @@ def test_a_redirect_is_not_followed():
         answering(OK) as (elsewhere, asked),
         answering(f"HTTP/1.1 302 F\r\nLocation: {elsewhere}\r\n\r\n".encode()) as (url, _),
     ):
-        [found] = ask([Target(url, url)], None, timeout=20)
+        [found] = ask([WorkerTarget(url, url)], None, timeout=20)
     assert (found.silence, asked) == ("it answered HTTP 302", [])
 
 
-def test_a_trickle_ends_at_the_deadline():
-    with answering(OK, *[b" "] * 1000, pause=0.02) as (url, _):
-        assert ask([Target(url, url)], None, timeout=0.2)[0].silence == "no answer in 0.2 s"
+@pytest.mark.parametrize("start", [OK, b"HTTP/1.1 200 OK\r\nX-Slow:"], ids=["body", "headers"])
+def test_a_trickle_ends_at_the_deadline(start):
+    with answering(start, *[b" "] * 1000, pause=0.02) as (url, _):
+        assert ask([WorkerTarget(url, url)], None, timeout=0.2)[0].silence == "no answer in 0.2 s"
 
 
 def test_a_workers_text_stays_text(shop):

@@ -1,5 +1,6 @@
 import json
 import secrets
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -74,15 +75,24 @@ def test_token_host_and_origin_are_checked_and_bad_input_is_named(shop):
         assert "default-src 'none'" in urllib3.request("GET", running.origin).headers["Content-Security-Policy"]
         assert urllib3.request("GET", f"{running.origin}/server.py").status == 404
         about = {"definition": TOOLSET, "bundle": shop.first}
-        for route, body in (
-            ("history", {"product": "../up"}),
-            ("history", {"label": "nothing"}),
-            ("source", about | {"bundle": "latest"}),
-            ("save", about | {"version": 1, "files": {"../other.yaml": "a: 1"}}),
-            ("confirm", {"action": "rollback"}),
-            ("confirm", {"action": "abort", "scope": "a:b"}),
+        for route, body, status in (
+            ("history", {"product": "../up"}, 400),
+            ("history", {"label": "nothing"}, 404),
+            ("source", about | {"bundle": "latest"}, 400),
+            ("save", about | {"version": 1, "files": {"../other.yaml": "a: 1"}}, 422),
+            ("confirm", {"action": "rollback"}, 400),
+            ("confirm", {"action": "abort", "scope": "a:b"}, 400),
         ):
-            assert running.post(route, **body).status == 422, body
+            assert running.post(route, **body).status == status, body
+        repeated = b'{"product": "a", "product": "b"}'
+        assert b"twice" in urllib3.request("POST", f"{running.origin}/api/overview", body=repeated, headers=good).data
+
+
+def test_the_missing_extra_is_named(shop, monkeypatch):
+    monkeypatch.setitem(sys.modules, "uvicorn", None)
+    for name in ("console.server", "listener"):
+        monkeypatch.delitem(sys.modules, f"catalogctl.server.{name}", raising=False)
+    assert "the console needs the extra `serve`" in shop("console", "--no-browser", code=2).err
 
 
 def test_it_listens_only_on_loopback(shop):

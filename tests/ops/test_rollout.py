@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from catalogctl.cluster.drift.fleet import Roll
-from catalogctl.cluster.drift.report import Target, WorkerReport
+from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
 from catalogctl.ops.rollout.checks import CheckFailed
@@ -213,7 +213,7 @@ def test_a_new_cell_follows_the_canary_and_alone_cannot_go_back():
     assert states(estate.roll()) == ["already-done", "failed", "not-started"]
 
 
-SILENT = SimpleNamespace(roll=lambda products: Roll([WorkerReport(Target("w", None), None, "no answer")]))
+SILENT = SimpleNamespace(roll=lambda products: Roll([WorkerReport(WorkerTarget("w", None), None, "no answer")]))
 
 
 def test_a_silent_worker_fails_the_wave():
@@ -234,7 +234,7 @@ def test_a_floor_that_cannot_be_measured_is_refused():
 def test_the_floor_weighs_each_pair_alike():
     def report(cell, count, delta, candidate=B):
         status = SimpleNamespace(comparisons=[Comparison("shop", A.digest, candidate.digest, count, delta, None, None)])
-        return WorkerReport(Target(cell, None, Placement("shop", cell, "production")), status)
+        return WorkerReport(WorkerTarget(cell, None, Placement("shop", cell, "production")), status)
 
     reports = [report("c00", 90, -0.1), report("c01", 10, 0.5), report("c01", 50, 1, C), report("c39", 50, 1)]
     [pooled] = pool(Trial("shop", CANARIES[0], FIRST, []), Estate().head().state, reports)

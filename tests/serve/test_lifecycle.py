@@ -168,5 +168,6 @@ def test_a_port_in_use_is_named(shop):
 
 def test_the_missing_extra_is_named(shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
-    monkeypatch.delitem(sys.modules, "catalogctl.server.api.server", raising=False)
+    for name in ("api.server", "listener"):
+        monkeypatch.delitem(sys.modules, f"catalogctl.server.{name}", raising=False)
     assert "the extra `serve`" in shop("serve", code=2).err

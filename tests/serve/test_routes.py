@@ -4,7 +4,7 @@ import pytest
 
 from catalogctl import Resolver
 from catalogctl.model.canary import bucket
-from catalogctl.server.api.reading import MAX_BODY_BYTES
+from catalogctl.server.guards import MAX_BODY_BYTES
 from tests.support.shop import PRODUCT
 
 SCOPE = {"product": PRODUCT, "cell": "us-east"}

@@ -66,7 +66,7 @@ def command(
     """
     from catalogctl.server.console.endpoint import Endpoint
     from catalogctl.server.console.routes import answer
-    from catalogctl.server.console.server import Server, loopback_address
+    from catalogctl.server.console.server import ConsoleServer, loopback_address
     from catalogctl.server.console.visit import Launch
 
     workspace, address = Workspace(ctx), loopback_address(listen)
@@ -79,7 +79,7 @@ def command(
     who = f"signs as {workspace.policy.party(signer.principal)}" if signer else "is read-only"
     launch = Launch(workspace, signer, endpoint, products or [])
 
-    with Server(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
+    with ConsoleServer(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
@@ -88,9 +88,9 @@ def command(
             print(server.link, file=stream, flush=True)
             if not no_browser:
                 _open_browser(server.link, Path(private, "console.html"))
-            server.serve_forever()
+            server.run_until_signal()
         signal.signal(signal.SIGTERM, before)
-    return Report(Output(server.origin, signer is None), lambda out: out.line(OK, " Stopped."))
+    return Report(Output(server.url, signer is None), lambda out: out.line(OK, " Stopped."))
 
 
 def _open_browser(link: str, page: Path) -> None:

@@ -51,14 +51,14 @@ def command(
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
     from catalogctl.cluster.labels import Labels
-    from catalogctl.server.api.access import Address, is_loopback
+    from catalogctl.server.address import Address, is_loopback
 
     workspace = Workspace(ctx)
     try:
         from catalogctl.cluster.controller import Controller
-        from catalogctl.cluster.drift.asking import checked_token
+        from catalogctl.cluster.drift.worker_client import checked_token
         from catalogctl.cluster.kube import connect
-        from catalogctl.cluster.listeners import Certificate, serve
+        from catalogctl.server.controller import Certificate, serve
     except ImportError:
         raise missing_extra("cluster", "the controller") from None
 

@@ -60,9 +60,10 @@ def command(
       catalogctl serve --trust trust.yaml --preload support-agent/us-east --ttl 5
     """
     from catalogctl.runtime.resolver import Resolver
-    from catalogctl.server.api.access import Access, Address
+    from catalogctl.server.address import Address
+    from catalogctl.server.api.preload import Preloader
     from catalogctl.server.api.server import serve
-    from catalogctl.server.api.startup import Startup
+    from catalogctl.server.guards import Access
 
     workspace = Workspace(ctx)
     address = Address.parse(listen)
@@ -88,7 +89,7 @@ def command(
     ) as resolver:
         known = () if preload else _known_products(workspace, fallback)
         url = serve(
-            resolver, Startup(resolver, preload or (), known, workspace.store.products), address, access, announce
+            resolver, Preloader(resolver, preload or (), known, workspace.store.products), address, access, announce
         )
     return Report(Output(url), lambda out: out.line(OK, " Stopped."))
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
-from catalogctl.cluster.admission.review import BINDING, Claims, Request, claims_of
+from catalogctl.cluster.admission.review import BINDING, AdmissionRequest, Claims, claims_of
 from catalogctl.cluster.placement import (
     BUNDLE_DIGEST,
     PRODUCT_LABEL,
@@ -67,7 +67,7 @@ class _Way(Value):
         return all(digest in self.digests[key] for key, digest in digests.items())
 
 
-def decide(request: Request, namespace: Namespace) -> Denial | None:
+def decide(request: AdmissionRequest, namespace: Namespace) -> Denial | None:
     kind = request.kind.kind
     try:
         claims = claims_of(kind, request.object)

@@ -1,4 +1,4 @@
-"""An AdmissionReview, reduced to what admission judges."""
+"""Parses an AdmissionReview, and reduces its object to what admission judges."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -43,9 +43,9 @@ class Claims(Value):
     """What a pod, a pod template or a binding says that it runs."""
 
     role: str | None = None
-    # By annotation.
+    # The keys are the names of annotations.
     digests: Mapping[str, str] = {}
-    # By the name of the container, of any kind, and of the image volume.
+    # The keys are the names of containers, of any kind, and of image volumes.
     images: Mapping[str, str] = {}
     volumes: Mapping[str, str] = {}
 
@@ -54,13 +54,13 @@ class Claims(Value):
         return self.role == INFERENCE
 
 
-class Kind(msgspec.Struct):
+class GroupVersionKind(msgspec.Struct):
     kind: str
 
 
-class Request(msgspec.Struct, rename="camel"):
+class AdmissionRequest(msgspec.Struct, rename="camel"):
     uid: str
-    kind: Kind
+    kind: GroupVersionKind
     operation: str
     namespace: str = ""
     name: str = ""
@@ -68,8 +68,8 @@ class Request(msgspec.Struct, rename="camel"):
     old_object: Any = None
 
 
-class Review(msgspec.Struct):
-    request: Request
+class AdmissionReview(msgspec.Struct):
+    request: AdmissionRequest
 
 
 class _Metadata(msgspec.Struct):
@@ -108,13 +108,14 @@ class _Binding(msgspec.Struct):
 
 
 def claims_of(kind: str, value: Any) -> Claims:
-    """Raises ValueError for an object that is not of that kind, or a kind that is not known."""
+    """Returns what an object says that it runs. Raises ValueError if the kind is unknown or does not fit."""
     if kind == BINDING:
         return _claims(msgspec.convert(value, _Binding).metadata, _Spec([]))
-    if kind != POD and kind not in WORKLOADS:
+    if kind in WORKLOADS:
+        for key in WORKLOADS[kind].template_at:
+            value = msgspec.convert(value, dict).get(key)
+    elif kind != POD:
         raise ValueError("no pod or pod template is known in this kind")
-    for key in WORKLOADS[kind].template_at if kind != POD else ():
-        value = msgspec.convert(value, dict).get(key)
     pod = msgspec.convert(value, _Pod)
     return _claims(pod.metadata or _Metadata(), pod.spec)
 
@@ -126,8 +127,8 @@ def _claims(metadata: _Metadata, spec: _Spec) -> Claims:
     if len(images) != len(containers):
         raise ValueError("two containers have one name")
     return Claims(
-        (metadata.labels or {}).get(ROLE_LABEL),
-        {key: annotations[key] for key in DIGESTS if key in annotations},
-        images,
-        {volume.name: volume.image.reference for volume in spec.volumes or () if volume.image},
+        role=(metadata.labels or {}).get(ROLE_LABEL),
+        digests={key: annotations[key] for key in DIGESTS if key in annotations},
+        images=images,
+        volumes={volume.name: volume.image.reference for volume in spec.volumes or () if volume.image},
     )

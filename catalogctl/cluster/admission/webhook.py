@@ -1,25 +1,18 @@
-"""The validating webhook: an ASGI application that answers from memory."""
+"""Answers admission requests from memory, and counts the denials. `server.webhook` puts this on HTTP."""
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from catalogctl.cluster.admission.decision import Denial, Namespace, Reason, decide, shown
 from catalogctl.cluster.admission.images import other_images
-from catalogctl.cluster.admission.review import Request, Review
+from catalogctl.cluster.admission.review import AdmissionRequest
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import Placement
-from catalogctl.model.errors import UsageError
-from catalogctl.server.api.reading import Receive, read_body
-from catalogctl.server.api.refusals import Refusal
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
     from prometheus_client.registry import Collector
-
-    from catalogctl.server.api.app import Send
 
 log = logging.getLogger("catalogctl")
 
@@ -28,11 +21,9 @@ PATH = "/validate"
 # where at PATH it would take the namespace for an ordinary one.
 LABELLED_PATH = f"{PATH}/labelled"
 
-_decode = msgspec.json.Decoder(Review).decode
-
 
 class Webhook:
-    """`placement_in` and `annotations_in` take a namespace's name, and do no I/O.
+    """Judges objects against the labels. `placement_in` and `annotations_in` take a namespace's name, and do no I/O.
 
     Without `annotations_in`, no namespace can allow a gateway, a sidecar or a tool runner.
     """
@@ -48,22 +39,20 @@ class Webhook:
         self._annotations_in = annotations_in
         self._denials = dict.fromkeys(Reason, 0)
 
-    async def app(self, scope: Mapping[str, Any], receive: Receive, send: "Send") -> None:
-        """Any status but 200 is a refusal too, under `failurePolicy: Fail`."""
-        if scope["type"] != "http":
-            return
-        headers = [(b"content-type", b"application/json")]
-        try:
-            request = await self._read(scope, receive)
-            status, body = 200, _answer(request, self._judge(request, scope["path"] == LABELLED_PATH))
-        except Refusal as refusal:
-            status, body = refusal.status, refusal.body
-            headers += refusal.headers
-        headers.append((b"content-length", b"%d" % len(body)))
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+    def review(self, request: AdmissionRequest, labelled: bool) -> dict[str, Any]:
+        """Returns the AdmissionReview that answers `request`. `labelled` says that it came to LABELLED_PATH."""
+        response: dict[str, Any] = {"uid": request.uid, "allowed": True}
+        if denial := self._judge(request, labelled):
+            response["allowed"] = False
+            response["status"] = {"code": 403, "reason": "Forbidden", "message": f"[{denial.reason}] {denial.message}"}
+        return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+    def count_unreadable(self) -> None:
+        """Counts a denial for a body that could not be read as an AdmissionReview."""
+        self._denials[Reason.UNREADABLE] += 1
 
     def collector(self) -> "Collector":
+        # `export admission` imports this module, and must work without the extra.
         from prometheus_client.metrics_core import CounterMetricFamily
         from prometheus_client.registry import Collector
 
@@ -78,22 +67,7 @@ class Webhook:
 
         return Denials()
 
-    async def _read(self, scope: Mapping[str, Any], receive: Receive) -> Request:
-        hint = f"Post an admission.k8s.io/v1 AdmissionReview to {PATH}."
-        if scope["path"] not in (PATH, LABELLED_PATH):
-            raise Refusal(404, "no-route", "there is no such route", hint)
-        if scope["method"] != "POST":
-            raise Refusal(405, "wrong-method", f"{PATH} takes POST", hint, (b"allow", b"POST"))
-        try:
-            return _decode(await read_body(receive)).request
-        except Refusal as refusal:
-            status, cause = refusal.status, refusal.failure.message
-        except (UsageError, ValueError, RecursionError):
-            status, cause = 400, "the body is not a whole AdmissionReview"
-        self._denials[Reason.UNREADABLE] += 1
-        raise Refusal(status, "unreadable", cause, hint)
-
-    def _judge(self, request: Request, labelled: bool) -> Denial | None:
+    def _judge(self, request: AdmissionRequest, labelled: bool) -> Denial | None:
         try:
             denial = decide(request, self._namespace(request.namespace, labelled))
         except Exception:
@@ -111,10 +85,3 @@ class Webhook:
         exempt = other_images(self._annotations_in(name))
         wanted, error = self._labels.get(placement), self._labels.error(placement)
         return Namespace(placement, wanted, exempt, error, revoked=self._labels.policy.revoked)
-
-
-def _answer(request: Request, denial: Denial | None) -> bytes:
-    response: dict[str, Any] = {"uid": request.uid, "allowed": denial is None}
-    if denial:
-        response["status"] = {"code": 403, "reason": "Forbidden", "message": f"[{denial.reason}] {denial.message}"}
-    return msgspec.json.encode({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})

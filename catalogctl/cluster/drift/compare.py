@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.drift.report import Engine, WorkerReport, clipped
+from catalogctl.cluster.drift.report import EngineSpec, WorkerReport, clipped
 from catalogctl.cluster.placement import Placement
 from catalogctl.cluster.wanted import Wanted, engines_of
 from catalogctl.model.bundle import Bundle
@@ -132,7 +132,7 @@ def _worker(
     )
 
 
-def _is_wanted(engine: Engine, wanted: Wanted | None) -> bool:
+def _is_wanted(engine: EngineSpec, wanted: Wanted | None) -> bool:
     digests = {Image.parse(image).digest for image in engine.images}
     return any(
         image and weights == engine.weight_digest and Image.parse(image).digest in digests

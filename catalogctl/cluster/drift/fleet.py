@@ -1,13 +1,13 @@
-"""The workers that a command was pointed at: URLs, the pods of a cluster, or both."""
+"""Finds and asks the workers that a command was pointed at: URLs, the pods of a cluster, or both."""
 
 import re
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from catalogctl.cluster.drift.asking import TIMEOUT_SECONDS, ask
 from catalogctl.cluster.drift.pods import pod_target
-from catalogctl.cluster.drift.report import Target, WorkerReport
+from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
+from catalogctl.cluster.drift.worker_client import TIMEOUT_SECONDS, ask
 from catalogctl.cluster.placement import PRODUCT_LABEL, Placement, placement_of
 from catalogctl.model.errors import UsageError
 from catalogctl.model.value import Value
@@ -20,10 +20,10 @@ _URL = re.compile(r"https?://(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,
 
 
 class Roll(Value):
-    """One round of asking."""
+    """The reports from asking every worker once."""
 
     reports: Sequence[WorkerReport]
-    # What the cluster's namespaces serve, whether or not they have pods.
+    # These are what the cluster's namespaces serve, whether or not they have pods.
     placements: frozenset[Placement] = frozenset()
 
 
@@ -41,9 +41,10 @@ class Fleet:
         self._timeout = timeout
 
     def roll(self, products: Collection[str] | None = None) -> Roll:
-        """Asks anew each time. In a cluster, only the pods of `products` are asked."""
+        """Asks every worker for its status now. In a cluster, only the pods of `products` are asked."""
         placements, pods = _in_cluster(self._cluster, products) if self._cluster else (frozenset(), [])
-        return Roll(ask([*(Target(url, url) for url in self._urls), *pods], self._token, self._timeout), placements)
+        named = [WorkerTarget(name=url, url=url) for url in self._urls]
+        return Roll(ask([*named, *pods], self._token, self._timeout), placements)
 
 
 def _worker_url(text: str) -> str:
@@ -56,13 +57,13 @@ def _worker_url(text: str) -> str:
     return text.rstrip("/").removesuffix("/v1/status")
 
 
-def _in_cluster(client: "Client", products: Collection[str] | None) -> tuple[frozenset[Placement], list[Target]]:
+def _in_cluster(client: "Client", products: Collection[str] | None) -> tuple[frozenset[Placement], list[WorkerTarget]]:
     from lightkube.operators import exists
     from lightkube.resources.core_v1 import Namespace, Pod
 
     from catalogctl.cluster.kube import kube_errors
 
-    def targets(namespace: str) -> list[Target]:
+    def targets(namespace: str) -> list[WorkerTarget]:
         pods = (pod.to_dict() for pod in client.list(Pod, namespace=namespace, chunk_size=500))
         return [target for pod in pods if (target := pod_target(pod, placements))]
 
@@ -74,6 +75,6 @@ def _in_cluster(client: "Client", products: Collection[str] | None) -> tuple[fro
             if (placement := placement_of(metadata.get("labels")))
             and (products is None or placement.product in products)
         }
-        # By namespace, so that a product's team needs no right to list anyone else's pods.
+        # Pods are listed by namespace, so that a product's team needs no right to list anyone else's pods.
         found = gather(partial(targets, namespace) for namespace in placements)
     return frozenset(placements.values()), [target for some in found for target in some]

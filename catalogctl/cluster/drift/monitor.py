@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from catalogctl.cluster.drift.asking import ask, checked_token
 from catalogctl.cluster.drift.compare import CellDrift, compare
 from catalogctl.cluster.drift.metrics import DriftCollector
 from catalogctl.cluster.drift.pods import Pod, pod_name, pod_target
 from catalogctl.cluster.drift.report import WorkerReport
+from catalogctl.cluster.drift.worker_client import ask, checked_token
 from catalogctl.cluster.kube import kube_errors
 from catalogctl.cluster.labels import Labels
 from catalogctl.cluster.placement import REPORTED_PREFIX, Placement

@@ -1,11 +1,11 @@
-"""Which pods are workers, and where each is asked."""
+"""Decides which pods are workers, and at which URL each is asked."""
 
 import ipaddress
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from catalogctl.cluster.drift.report import Engine, Target
+from catalogctl.cluster.drift.report import EngineSpec, WorkerTarget
 from catalogctl.cluster.placement import (
     CLASS_LABEL,
     INFERENCE,
@@ -27,13 +27,16 @@ def pod_name(pod: Pod) -> str:
     return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
 
 
-def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> Target | None:
-    """None unless it is a ready pod of a configured namespace. Its author chooses a port, and never a host or path."""
+def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> WorkerTarget | None:
+    """Returns the target for a ready worker in a configured namespace, and None for any other pod.
+
+    A pod's author can choose the port that is asked, but never the host or the path.
+    """
     metadata, status = pod["metadata"], pod.get("status") or {}
     placement = placements.get(metadata["namespace"])
-    usual = NO_PORT if _is_tool_runner(metadata.get("labels") or {}) else str(DEFAULT_PORT)
+    default_port = NO_PORT if _is_tool_runner(metadata.get("labels") or {}) else str(DEFAULT_PORT)
     annotations = metadata.get("annotations") or {}
-    port = annotations.get(STATUS_PORT, usual)
+    port = annotations.get(STATUS_PORT, default_port)
     ready = any((item.get("type"), item.get("status")) == ("Ready", "True") for item in status.get("conditions") or ())
     if not (placement and ready) or metadata.get("deletionTimestamp"):
         return None
@@ -41,12 +44,12 @@ def pod_target(pod: Pod, placements: Mapping[str, Placement]) -> Target | None:
         if WEIGHT_DIGEST not in annotations or metadata.get("labels", {}).get(ROLE_LABEL) != INFERENCE:
             return None
         images = tuple(container.get("image", "") for container in pod["spec"]["containers"])
-        return Target(pod_name(pod), None, placement, engine=Engine(annotations[WEIGHT_DIGEST], images))
+        return WorkerTarget(pod_name(pod), None, placement, engine=EngineSpec(annotations[WEIGHT_DIGEST], images))
     if not (re.fullmatch(r"[1-9][0-9]{0,4}", port) and int(port) <= 65_535):
-        return Target(pod_name(pod), None, placement, f"its annotation {STATUS_PORT} is not a port")
+        return WorkerTarget(pod_name(pod), None, placement, fault=f"its annotation {STATUS_PORT} is not a port")
     if not (host := _host(status.get("podIP") or "")):
-        return Target(pod_name(pod), None, placement, "it has no pod IP that may be asked")
-    return Target(pod_name(pod), f"http://{host}:{port}", placement)
+        return WorkerTarget(pod_name(pod), None, placement, fault="it has no pod IP that may be asked")
+    return WorkerTarget(pod_name(pod), f"http://{host}:{port}", placement)
 
 
 def _is_tool_runner(labels: Mapping[str, str]) -> bool:
@@ -55,6 +58,7 @@ def _is_tool_runner(labels: Mapping[str, str]) -> bool:
 
 
 def _host(pod_ip: str) -> str | None:
+    """Returns the address as a URL's host, or None if it is one that no pod has, such as a link-local one."""
     try:
         address = ipaddress.ip_address(pod_ip)
     except ValueError:

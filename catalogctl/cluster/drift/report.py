@@ -1,4 +1,4 @@
-"""A worker to ask, and what it said."""
+"""Defines a worker to ask for its status, and the report of what it said."""
 
 from functools import cached_property
 
@@ -10,31 +10,31 @@ from catalogctl.runtime.status import CellStatus, Status
 _LONGEST_TEXT = 300
 
 
-class Engine(Value):
+class EngineSpec(Value):
     """What the spec of an engine's pod says that it runs."""
 
     weight_digest: str
     images: tuple[str, ...]
 
 
-class Target(Value):
-    # NAMESPACE/POD, or the URL.
+class WorkerTarget(Value):
+    # The name is NAMESPACE/POD, or the URL.
     name: str
-    # None if it cannot be asked, and then `fault` says why.
+    # The URL is None if the worker cannot be asked, and then `fault` says why.
     url: str | None
-    # What its namespace serves. A worker that is named by URL serves whatever it reports.
+    # This is what its namespace serves. A worker that is named by URL serves whatever it reports.
     placement: Placement | None = None
     fault: str | None = None
-    # Set for an engine in a pod of its own, which has no status to ask for.
-    engine: Engine | None = None
+    # This is set for an engine in a pod of its own, which has no status to ask for.
+    engine: EngineSpec | None = None
 
 
 class WorkerReport(Value):
-    """All in `status` is the worker's own word: of the right types, and no more to be trusted than that."""
+    """One worker's answer. The types in `status` are checked, but its values are only what the worker claims."""
 
-    target: Target
+    target: WorkerTarget
     status: Status | None
-    # Why there is no status.
+    # This says why there is no status.
     silence: str | None = None
 
     @cached_property
@@ -44,11 +44,12 @@ class WorkerReport(Value):
 
     @cached_property
     def placements(self) -> list[Placement]:
-        """Where it counts as a worker."""
+        """Returns the placements for which this worker is counted."""
         if self.target.placement:
             return [self.target.placement]
         return [place for place in self.cells if all(map(is_dns_label, (place.product, place.cell, place.label)))]
 
 
 def clipped(text: str) -> str:
+    """Shortens a text that a worker sent, so that it can be shown."""
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"

@@ -1,4 +1,4 @@
-"""The OpenAPI description of the routes."""
+"""Builds the OpenAPI description of the API from its table of routes."""
 
 import json
 from functools import cache
@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.server.api.routes import JSON, ROUTES, Route
-from catalogctl.server.api.shapes import Failed, ResolveQuery
+from catalogctl.server.api.routes import ROUTES, ApiRoute
+from catalogctl.server.api.schemas import Failed, ResolveQuery
 
 _FAILURES = {
     400: "The query or body is malformed.",
@@ -25,14 +25,14 @@ _NAMES_A_RELEASE = [
 
 @cache
 def openapi_text() -> str:
-    """The content of schemas/openapi.json."""
-    shapes = [Failed, *(shape for route in ROUTES for shape in (route.question, route.answer) if shape)]
-    references, components = msgspec.json.schema_components(shapes, ref_template="#/components/schemas/{name}")
-    schemas = dict(zip(shapes, references, strict=True))
+    """Returns the content of schemas/openapi.json."""
+    types = [Failed, *(kind for route in ROUTES for kind in (route.input, route.output) if kind)]
+    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, references, strict=True))
     schemas[ResolveQuery] = components.pop(ResolveQuery.__name__)
     for route in ROUTES:
-        if route.question and route.method == "POST":
-            components[route.question.__name__]["anyOf"] = _NAMES_A_RELEASE
+        if route.input and route.method == "POST":
+            components[route.input.__name__]["anyOf"] = _NAMES_A_RELEASE
     document = {
         "openapi": "3.1.0",
         "info": {"title": "catalogctl serve", "version": "1", "description": "Verified releases, over HTTP."},
@@ -43,25 +43,25 @@ def openapi_text() -> str:
     return json.dumps(document, indent=2) + "\n"
 
 
-def _operation(route: Route, schemas: dict[Any, dict[str, Any]]) -> dict[str, Any]:
-    def content(shape: Any, media_type: str = JSON) -> dict[str, Any]:
-        return {"content": {media_type.partition(";")[0]: {"schema": schemas[shape]}}}
+def _operation(route: ApiRoute, schemas: dict[Any, dict[str, Any]]) -> dict[str, Any]:
+    def content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:
+        return {"content": {media_type.partition(";")[0]: {"schema": schemas[kind]}}}
 
     operation: dict[str, Any] = {"operationId": route.name, "summary": route.summary}
     if route.is_probe:
         operation["security"] = []
-    if route.question and route.method == "GET":
-        query = schemas[route.question]
+    if route.input and route.method == "GET":
+        query = schemas[route.input]
         operation["description"] = query["description"]
         operation["parameters"] = [
             {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
             for name, schema in query["properties"].items()
         ]
-    elif route.question:
-        operation["requestBody"] = {"required": True, **content(route.question)}
+    elif route.input:
+        operation["requestBody"] = {"required": True, **content(route.input)}
     failures = sorted((*route.failures, 403) if route.is_probe else (*route.failures, 401, 403))
     operation["responses"] = {
-        "200": {"description": "Done.", **content(route.answer, route.media_type)},
+        "200": {"description": "Done.", **content(route.output, route.media_type)},
         **{str(status): {"description": _FAILURES[status], **content(Failed)} for status in failures},
     }
     return operation

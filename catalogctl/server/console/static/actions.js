@@ -39,7 +39,7 @@ function planned(app, { title, verb, about, form, question, done, kind = "primar
     const answer = await ask("confirm", { ...agreed, reason: reason.value });
     writing = body.inert = reason.readOnly = cancel.disabled = false;
     if (answer.error) {
-      const unsure = ["gone", "unreachable", "bug"].includes(answer.error.code);
+      const unsure = ["gone", "unreachable", "internal", "stopping"].includes(answer.error.code);
       fill(outcome, failure(answer.error), unsure && warnings(["The change may have been made. Check the history."]));
       cancel.focus();
       app.refresh();

@@ -1,4 +1,7 @@
-"""What the routes take and give. The OpenAPI file is made from these."""
+"""Defines what the API's routes take and return.
+
+The class names and docstrings here are published in schemas/openapi.json, so they are part of the API.
+"""
 
 from typing import Annotated, Any, dataclass_transform
 
@@ -17,11 +20,11 @@ Key = Annotated[str, Meta(max_length=1024)]
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(msgspec.field,))
-class Question(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class ApiInput(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """An unknown field is refused: a misspelt `tenant` or `shadow` would give a wrong answer."""
 
 
-class ResolveQuery(Question, frozen=True, kw_only=True):
+class ResolveQuery(ApiInput, frozen=True, kw_only=True):
     """An empty value is the same as none."""
 
     product: Name
@@ -32,7 +35,7 @@ class ResolveQuery(Question, frozen=True, kw_only=True):
     request_id: Key = ""
 
 
-class AboutRelease(Question, frozen=True, kw_only=True):
+class AboutRelease(ApiInput, frozen=True, kw_only=True):
     bundle_digest: Digest | None = None
     product: Name | None = None
     cell: NameOrEmpty | None = None

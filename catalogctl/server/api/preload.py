@@ -1,4 +1,4 @@
-"""Loading releases while the server already answers, until it is ready."""
+"""Loads releases in the background while the server already answers, and decides when it is ready."""
 
 import logging
 import threading
@@ -17,8 +17,11 @@ log = logging.getLogger("catalogctl")
 _MAX_RETRY_SECONDS = 2
 
 
-class Startup:
-    """With no `preload`, it loads production for the products that are `known` here and those that are `listed`."""
+class Preloader:
+    """Loads the references in `preload`, and keeps trying those that fail.
+
+    With no `preload`, it loads production for the products in `known` and for those that `listed` returns.
+    """
 
     def __init__(
         self,
@@ -27,8 +30,8 @@ class Startup:
         known: Collection[str],
         listed: Callable[[], Iterable[str] | None],
     ) -> None:
-        preloaded(preload)  # A misspelt one is refused now, not tried for ever.
-        # The products, cells and labels that resolve without I/O.
+        preloaded(preload)  # This raises for a malformed reference, which would otherwise be tried for ever.
+        # Each (product, cell, label) in this set resolves without I/O.
         self.loaded: set[tuple[str, str, str]] = set()
         self._resolver = resolver
         self._preload = preload
@@ -40,12 +43,13 @@ class Startup:
         self._stop = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._keep_trying, name="catalogctl-startup", daemon=True).start()
+        threading.Thread(target=self._keep_trying, name="catalogctl-preload", daemon=True).start()
 
     def stop(self) -> None:
         self._stop.set()
 
     def status(self) -> Status:
+        """Returns the resolver's status, which is ready only once the preloading is far enough."""
         status = self._resolver.status()
         serving = [cell for cell in status.cells if cell.bundle_digest or cell.tenants]
         if self._preload:
@@ -79,7 +83,7 @@ class Startup:
         return all(gather([partial(self._load_one, ref) for ref in sorted({*refs} - self._done)]))
 
     def _load_one(self, ref: str) -> bool:
-        """False if it is worth another try."""
+        """Loads one reference. Returns False if it failed and should be tried again."""
         try:
             self._resolver.load(ref)
         except CatalogError as error:

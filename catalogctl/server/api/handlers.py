@@ -1,0 +1,205 @@
+"""Answers each route of the API from a Resolver."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from time import perf_counter
+
+import msgspec
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, UsageError
+from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
+from catalogctl.model.value import replace
+from catalogctl.runtime.release import Release
+from catalogctl.runtime.resolver import Resolver
+from catalogctl.server.api import schemas
+from catalogctl.server.api.openapi import openapi_text
+from catalogctl.server.api.preload import Preloader
+from catalogctl.server.api.routes import ROUTES, ApiRoute
+from catalogctl.server.application import JSON, PROMETHEUS_TEXT, Application, in_daemon_thread
+from catalogctl.server.errors import HttpError, error_fields, status_of
+from catalogctl.server.guards import Access, BodyReader, parse_body, parse_query
+
+_MAX_FIRST_LOADS = 16
+_LATENCY_BUCKETS = (1e-5, 1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
+
+_encode = msgspec.json.Encoder().encode
+
+
+def api_app(resolver: Resolver, preloader: Preloader, access: Access) -> Application:
+    handlers, bodies = ApiHandlers(resolver, preloader), BodyReader()
+    probes = {route.path for route in ROUTES if route.is_probe}
+
+    def guard(scope: Scope) -> None:
+        access.check(dict(scope["headers"]), is_probe=scope["path"] in probes)
+
+    routes = [
+        Route(route.path, _ApiEndpoint(route, getattr(handlers, route.name), bodies), methods=[route.method])
+        for route in ROUTES
+    ]
+    return Application(routes, _describe, guard)
+
+
+class _ApiEndpoint:
+    """Parses a route's input, calls its handler and sends the response.
+
+    It is an ASGI application because Starlette's wrapper for functions adds a tenth to the time of /v1/resolve.
+    """
+
+    def __init__(self, route: ApiRoute, handler: Callable[..., Awaitable[Response]], bodies: BodyReader) -> None:
+        self._route = route
+        self._handler = handler
+        self._bodies = bodies
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        schema, query = self._route.input, scope["query_string"]
+        if schema is None:
+            response = await self._handler()
+        elif self._route.method == "GET":
+            response = await self._handler(parse_query(query, schema))
+        elif query:
+            raise UsageError(f"{self._route.path} takes no query", hint="Put the fields in the body.")
+        else:
+            response = await self._bodies.handle(receive, lambda body: self._handler(parse_body(body, schema)))
+        await response(scope, receive, send)
+
+
+def _describe(error: CatalogError) -> object:
+    if status_of(error) == 503:
+        return error_fields(error, "See /v1/status and the server's log.")
+    return error_fields(error, "/openapi.json describes each route.")
+
+
+class ApiHandlers:
+    """Has one method for each route in ROUTES."""
+
+    def __init__(self, resolver: Resolver, preloader: Preloader) -> None:
+        self._resolver = resolver
+        self._preloader = preloader
+        self._first_loads = asyncio.Semaphore(_MAX_FIRST_LOADS)
+        self._reloading = asyncio.Lock()
+        self._metrics = CollectorRegistry()
+        self._metrics.register(resolver.collector())
+        self._latency = Histogram(
+            "catalog_resolve_latency_seconds",
+            "The time to resolve a release, first loads included.",
+            buckets=_LATENCY_BUCKETS,
+            registry=self._metrics,
+        )
+
+    async def resolve(self, query: schemas.ResolveQuery) -> Response:
+        release = await self._resolve(query.product, query)
+        shadow = self._resolver.shadow(release, query.request_id) if query.request_id else None
+        return _resolve_response(release, shadow.bundle_digest if shadow else None)
+
+    async def request(self, body: schemas.RequestQuestion) -> Response:
+        release = await self._release(body)
+        try:
+            request = release.request(
+                body.provider,
+                body.conversation,
+                variables=body.variables,
+                prompt=body.prompt,
+                agent=body.agent,
+                model=body.model,
+            )
+        except (UsageError, NotFound) as error:
+            # 404 tells a client to resolve again, which would not help here.
+            raise InvalidInput(error.message, path=error.place, hint=error.hint) from None
+        return _json(schemas.Assembled(release.bundle_digest, request))
+
+    async def authorize(self, body: schemas.AuthorizeQuestion) -> Response:
+        release = await self._release(body)
+        if body.shadow:
+            release = replace(release, is_shadow=True)
+        decision = release.authorize(body.tool, body.arguments, role=body.role, agent=body.agent)
+        return _json(
+            schemas.Authorized(
+                bundle_digest=release.bundle_digest,
+                outcome=decision.outcome,
+                cause=decision.cause,
+                reason=decision.reason,
+                side_effect=decision.side_effect,
+                handler=decision.handler,
+                egress=decision.egress,
+                identity=decision.identity,
+            )
+        )
+
+    async def score(self, body: schemas.ScoreQuestion) -> Response:
+        release = await self._release(body)
+        paired = self._resolver.score(release, body.request_id, body.score)
+        return _json(schemas.Scored(release.bundle_digest, paired))
+
+    async def reload(self) -> Response:
+        async with self._reloading:
+            await in_daemon_thread(self._resolver.reload)
+        return await self.status()
+
+    async def status(self) -> Response:
+        return _json(self._preloader.status())
+
+    async def metrics(self) -> Response:
+        return Response(generate_latest(self._metrics), media_type=PROMETHEUS_TEXT)
+
+    async def openapi(self) -> Response:
+        return Response(openapi_text(), media_type=JSON)
+
+    async def healthz(self) -> Response:
+        return _json(schemas.Health(ok=True))
+
+    async def readyz(self) -> Response:
+        if not self._preloader.status().ready:
+            raise HttpError(503, "not-ready", "a release is not loaded yet", "The server's log says why.")
+        return _json(schemas.Health(ok=True))
+
+    async def _release(self, body: schemas.AboutRelease) -> Release:
+        """Returns the release that a body names by its digest, or else resolves the body's product."""
+        if body.bundle_digest is None:
+            if body.product is None:
+                hint = "Send the `bundle_digest` that /v1/resolve gave, or a `product`."
+                raise UsageError("the body names no release", hint=hint)
+            return await self._resolve(body.product, body)
+        release = self._resolver.held(body.bundle_digest)
+        if body.product not in (None, release.product):
+            hint = "Send the `bundle_digest` that was resolved for this product."
+            raise InvalidInput(f"that digest is a release of {release.product}, not of {body.product}", hint=hint)
+        return release
+
+    async def _resolve(self, product: str, scope: schemas.ResolveQuery | schemas.AboutRelease) -> Release:
+        """Resolves a release. A first load reads the registry, so it runs off the event loop."""
+        cell, label, started = scope.cell or DEFAULT_CELL, scope.label or PRODUCTION, perf_counter()
+        arguments = (product, cell, scope.tenant or None, scope.sticky, label)
+        try:
+            if (product, cell, label) in self._preloader.loaded:
+                return self._resolver.resolve(*arguments)
+            async with self._first_loads:
+                release = await in_daemon_thread(partial(self._resolver.resolve, *arguments))
+            self._preloader.loaded.add((product, cell, label))
+            return release
+        finally:
+            self._latency.observe(perf_counter() - started)
+
+
+@lru_cache(maxsize=256)
+def _resolve_response(release: Release, shadow_digest: str | None) -> Response:
+    """Returns the answer of /v1/resolve. The cache is safe: a new `source` or `seq` makes a new Release object."""
+    return _json(
+        schemas.Resolved(
+            **release.replay,
+            provider=release.provider,
+            span_attributes=release.span_attributes,
+            judge_cache_key=release.judge_cache_key,
+            guardrails=release.guardrails,
+            router=release.router,
+            shadow_bundle_digest=shadow_digest,
+        )
+    )
+
+
+def _json(value: object) -> Response:
+    return Response(_encode(value), media_type=JSON)

@@ -1,0 +1,85 @@
+"""The ASGI application that every front end is built from: a guard, Starlette's router, and errors as JSON."""
+
+import asyncio
+import json
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import TypeVar
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.routing import Route, Router
+from starlette.types import Receive, Scope, Send
+
+from catalogctl.model.errors import CatalogError
+from catalogctl.server.errors import HttpError, status_of
+
+log = logging.getLogger("catalogctl")
+
+JSON = "application/json"
+PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+T = TypeVar("T")
+
+
+class Application:
+    """Calls `guard`, then the route's handler. Either may raise a CatalogError, which becomes the response.
+
+    `describe` returns the document that a client gets under the key `error`.
+    """
+
+    def __init__(
+        self,
+        routes: Sequence[Route],
+        describe: Callable[[CatalogError], object],
+        guard: Callable[[Scope], None] = lambda scope: None,
+    ) -> None:
+        self._router = Router(routes, redirect_slashes=False)
+        self._describe = describe
+        self._guard = guard
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # With this key set, the router raises for an unknown path or method, and does not answer in plain text.
+        scope["app"] = self
+        try:
+            self._guard(scope)
+            await self._router.app(scope, receive, send)
+        except (Exception, asyncio.CancelledError) as raised:
+            await self._error_response(_as_catalog_error(raised, scope["path"]))(scope, receive, send)
+
+    def _error_response(self, error: CatalogError) -> Response:
+        # A message may quote a lone surrogate from a file name, which only an ASCII encoding can carry.
+        body = json.dumps({"error": msgspec.to_builtins(self._describe(error))}, separators=(",", ":"))
+        return Response(body, status_of(error), error.headers if isinstance(error, HttpError) else None, JSON)
+
+
+def _as_catalog_error(raised: BaseException, path: str) -> CatalogError:
+    if isinstance(raised, CatalogError):
+        return raised
+    if isinstance(raised, HTTPException):
+        if raised.status_code == 405 and raised.headers:
+            method = raised.headers["Allow"].removesuffix(", HEAD")
+            return HttpError(405, "wrong-method", f"{path} takes {method}", headers={"Allow": method})
+        return HttpError(404, "no-route", "there is no such route")
+    if isinstance(raised, asyncio.CancelledError):
+        return HttpError(503, "stopping", "the server is stopping", "Ask again.")
+    log.error("A request failed", exc_info=raised)
+    return HttpError(500, "internal", "the server failed", "This is a bug. Report it with the server's log.")
+
+
+async def in_daemon_thread(call: Callable[[], T]) -> T:
+    """Runs a blocking call off the event loop. In a pool's thread, a silent registry would hold up the exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+
+    threading.Thread(target=run, name="catalogctl-request", daemon=True).start()
+    return await asyncio.wrap_future(future)
