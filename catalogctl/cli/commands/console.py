@@ -50,7 +50,7 @@ def command(
     from catalogctl.server.console.context import ConsoleConfig
     from catalogctl.server.console.endpoint import Endpoint
     from catalogctl.server.console.routes import answer
-    from catalogctl.server.console.server import Server, loopback_address
+    from catalogctl.server.console.server import ConsoleServer, loopback_address
 
     session, address = invocation.open_session(locations, signing, workers), loopback_address(listen)
     if endpoint:
@@ -61,7 +61,7 @@ def command(
     who = f"signs as {session.policy.party(signer.principal)}" if signer else "is read-only"
     launch = ConsoleConfig(session, signer, endpoint, products or [])
 
-    with Server(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
+    with ConsoleServer(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
@@ -70,9 +70,9 @@ def command(
             print(server.link, file=stream, flush=True)
             if not no_browser:
                 _open_browser(server.link, Path(private, "console.html"))
-            server.serve_forever()
+            server.run_until_signal()
         signal.signal(signal.SIGTERM, before)
-    return Report(ConsoleOutput(server.origin, signer is None), lambda out: out.line(OK, " Stopped."))
+    return Report(ConsoleOutput(server.url, signer is None), lambda out: out.line(OK, " Stopped."))
 
 
 def _open_browser(link: str, page: Path) -> None:
