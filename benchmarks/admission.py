@@ -9,7 +9,7 @@ import time
 from benchmarks.harness import require, table
 from catalogctl.cluster.admission.images import OTHER_IMAGES
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import Placement
 from catalogctl.server.webhook import webhook_app
 from tests.support.admission import CANARY, CURRENT, EXEMPT, GATEWAY, PREVIOUS, UNSIGNED, all_digests, pod
@@ -47,7 +47,7 @@ def _webhook(trust):
     world.release(CANARY, ref="shop/us:canary", scopes=CELLS, percent=5)
     trust.write_text(json.dumps(world.document))
     places = {cell: Placement("shop", cell, "production") for cell in CELLS}
-    labels = Labels(world.store, trust, None)
+    labels = LabelCache(world.store, trust, None)
     labels.refresh(places.values())
     return webhook_app(Webhook(labels, places.get, lambda namespace: {OTHER_IMAGES: EXEMPT}))
 

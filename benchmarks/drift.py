@@ -17,7 +17,7 @@ from benchmarks.harness import CATALOGCTL, require, table
 from benchmarks.workload import CELLS
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.kube import Informer
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.store.open import open_store
 from catalogctl.util.concurrency import gather
@@ -48,7 +48,7 @@ def run(bench):
         stack.callback(pods.stop)
         wait_until(lambda: pods.synced)
         store = stack.enter_context(closing(open_store(".catalog/registry", base=shop.cwd)))
-        labels = Labels(store, shop.cwd / "trust.yaml", None)
+        labels = LabelCache(store, shop.cwd / "trust.yaml", None)
         labels.refresh(placements.values())
         monitor = Monitor(cluster.client, labels, lambda: placements, pods.items, None)
 

@@ -7,9 +7,10 @@ from benchmarks.harness import CATALOGCTL, DELAY_SECONDS, require, table
 from benchmarks.workload import CELLS, bundle_digests, make_catalog, make_keys
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.move import Mover
-from catalogctl.publish.promote import Promotion, Wish, plan_promotion
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import write_moves
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import Assignment
 from catalogctl.signing.signer import open_signer
 from tests.support.fake_registry import FakeRegistry
 from tests.support.memory_store import MemoryStore
@@ -43,9 +44,9 @@ def run(bench):
             )
     store.repositories[PRODUCT] = store.repository_at(f"{_PREFIX}/{PRODUCT}")
     for moves in range(1, max(LENGTHS) + 1):
-        wish = Wish(digests[(moves - 1) % 2], tuple(CELLS) if moves == 1 else (_BUSY,))
-        mover = Mover(Reader(store, policy), signer)
-        carry_out(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
+        wish = Assignment(digests[(moves - 1) % 2], tuple(CELLS) if moves == 1 else (_BUSY,))
+        mover = WriteContext(Reader(store, policy), signer)
+        write_moves(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
         store.requests.clear()
         if moves in LENGTHS:
             columns[f"{moves:,} moves"] = list(_costs(bench, keys, catalogs[1], _copy(store), moves))

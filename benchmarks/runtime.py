@@ -17,9 +17,10 @@ from benchmarks.harness import Failed, Run, median, require, table
 from catalogctl import Resolver
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.move import Mover
-from catalogctl.publish.promote import Promotion, Wish, plan_promotion
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import write_moves
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import Assignment
 from catalogctl.signing.signer import open_signer
 from catalogctl.store.open import open_store
 from tests.support.http_server import Answer, LoopbackServer
@@ -181,8 +182,11 @@ def with_tenants(bench, entries):
         location = proxy.in_front_of(store.location)
 
         def promote(digest, tenants):
-            mover, wish = Mover(Reader(store, policy), signer), Wish(digest, tuple(f"{CELL}/{t}" for t in tenants))
-            carry_out(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
+            mover, wish = (
+                WriteContext(Reader(store, policy), signer),
+                Assignment(digest, tuple(f"{CELL}/{t}" for t in tenants)),
+            )
+            write_moves(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
 
         promote(own, tenant_names(entries))
         loads = []

@@ -69,7 +69,7 @@ def test_values_and_decisions_do_no_io():
     [
         ("import catalogctl.verify.decision, catalogctl.verify.records", "urllib3 http typer rich git detect_secrets"),
         (
-            "import catalogctl.fetch.verify, catalogctl.fetch.resolve",
+            "import catalogctl.audit.verify, catalogctl.fetch.resolve",
             "urllib3 typer rich git detect_secrets sigstore",
         ),
         (

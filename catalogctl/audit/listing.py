@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from functools import partial
 
-from catalogctl.fetch.reader import Reader
 from catalogctl.audit.verify import VerifyResult, verify_all
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import NotFound
 from catalogctl.model.tags import content_tag

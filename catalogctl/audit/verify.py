@@ -58,7 +58,9 @@ class VerifyResult(Value):
 _DEFAULTS = VerifyOptions()
 
 
-def verify(reader: Reader, refs: Sequence[DigestRef | LabelRef], options: VerifyOptions = _DEFAULTS) -> list[VerifyResult]:
+def verify(
+    reader: Reader, refs: Sequence[DigestRef | LabelRef], options: VerifyOptions = _DEFAULTS
+) -> list[VerifyResult]:
     """Returns at least one result for each reference. A store that does not answer raises, as that proves nothing."""
 
     def verify_one(ref: DigestRef | LabelRef) -> list[VerifyResult]:
@@ -94,7 +96,9 @@ def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> Ve
         digest = product.published(ref.digest)
         if options.for_label:
             bundle = product.bundle(digest)
-            checks = judge_candidate(reader, bundle, options.for_label, Change(digest), SignerIdentity(), reader.clock())[1]
+            checks = judge_candidate(
+                reader, bundle, options.for_label, Change(digest), SignerIdentity(), reader.clock()
+            )[1]
         else:
             bundle, checks = judge_bundle(product, digest)
     except VerificationError as error:

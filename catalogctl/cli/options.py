@@ -8,6 +8,7 @@ import typer
 from catalogctl.cli.binding import OptionGroup
 from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import LabelRef, parse_ref
+from catalogctl.release.request import Overrides
 from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
 
 Directory = Annotated[
@@ -101,12 +102,28 @@ def _worker_options(
     return WorkerSettings(tuple(urls or ()), cluster, kubeconfig, context)
 
 
+def _override_options(
+    lift_hold: Annotated[
+        bool, typer.Option("--lift-hold", help="Go past a hold or a running break-glass. It needs --reason.")
+    ] = False,
+    keep_tenants: Annotated[
+        bool, typer.Option("--keep-tenants", help="Pin the tenants for which the bundle is held to what they have.")
+    ] = False,
+    allow_breaking: Annotated[
+        bool, typer.Option("--allow-breaking", help="Promote although the bundle requires a new variable.")
+    ] = False,
+    new_cell: Annotated[bool, typer.Option("--new-cell", help="Move to a cell that no label has had yet.")] = False,
+) -> Overrides:
+    return Overrides(lift_hold=lift_hold, keep_tenants=keep_tenants, allow_breaking=allow_breaking, new_cell=new_cell)
+
+
 CatalogOptions = Annotated[Locations, OptionGroup(_catalog_options)]
 PolicyOptions = Annotated[Locations, OptionGroup(_policy_options)]
 StoreOptions = Annotated[Locations, OptionGroup(_store_options)]
 ServiceOptions = Annotated[Locations, OptionGroup(_service_options)]
 SigningOptions = Annotated[SigningSettings, OptionGroup(_signing_options)]
 WorkerOptions = Annotated[WorkerSettings, OptionGroup(_worker_options)]
+OverrideOptions = Annotated[Overrides, OptionGroup(_override_options)]
 
 
 def label_ref(text: str) -> LabelRef:

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector, CollectorRegistry
 from catalogctl.cluster.admission.webhook import Webhook
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.kube import Informer
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import PRODUCT_LABEL, Placement, placement_of
 from catalogctl.cluster.reconcile import Reconciler
 from catalogctl.model.errors import CatalogError, Unreachable
@@ -64,7 +64,7 @@ class PeriodicTask:
 class Controller(Collector):
     """Reads labels, reconciles resources and measures drift. Its watches begin at once, and its tasks at `start`."""
 
-    def __init__(self, client: Client, labels: Labels, ttl: float, worker_token: str | None) -> None:
+    def __init__(self, client: Client, labels: LabelCache, ttl: float, worker_token: str | None) -> None:
         self._labels = labels
         self._refreshing = threading.Lock()
         self._was_ready = False

@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from catalogctl.cluster.crds import PLURALS
 from catalogctl.cluster.kube import Informer, kube_errors
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import Manifest
 from catalogctl.cluster.placement import GROUP, Placement, placement_of
 from catalogctl.cluster.resources import resources
@@ -43,7 +43,7 @@ class Reconciler(Collector):
     def __init__(
         self,
         client: Client,
-        labels: Labels,
+        labels: LabelCache,
         placements: Callable[[], Mapping[str, Placement]],
         refresh: Callable[[], None],
         on_change: Callable[[], None],

@@ -7,9 +7,9 @@ from datetime import UTC
 from typing import Any
 
 from catalogctl.cluster.crds import BUNDLE, PLURALS, PROMPTS, SERVING, TOOLS
+from catalogctl.cluster.desired import AllowedBundle, DesiredCell
 from catalogctl.cluster.manifests import MANAGED_BY, Manifest
 from catalogctl.cluster.placement import API_VERSION, BUNDLE_DIGEST, CELL_LABEL, LABEL_LABEL, PRODUCT_LABEL
-from catalogctl.cluster.wanted import Gated, Wanted
 from catalogctl.model.definitions import Prompt
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import UsageError
@@ -22,7 +22,7 @@ from catalogctl.verify.policy import OPERATOR, PUBLISHER, Policy
 _STANDINGS = ("current", "canary", "previous")
 
 
-def resources(cells: Iterable[Wanted], policy: Policy, registry: str) -> list[Manifest]:
+def resources(cells: Iterable[DesiredCell], policy: Policy, registry: str) -> list[Manifest]:
     """With their status and no namespace, in a fixed order."""
     cells = sorted(cells, key=lambda cell: str(cell.placement))
     made: dict[tuple[str, str], Manifest] = {}
@@ -35,7 +35,7 @@ def resources(cells: Iterable[Wanted], policy: Policy, registry: str) -> list[Ma
                 )
     allowed = (gated for cell in cells for gated in cell.allowed.values())
     prefix = _uri_prefix(registry)
-    for gated in sorted(allowed, key=lambda gated: _STANDINGS.index(gated.standing)):
+    for gated in sorted(allowed, key=lambda gated: _STANDINGS.index(gated.role)):
         publisher = _publisher(gated, policy)
         for member in gated.bundle.members:
             if isinstance(prompt := member.definition, Prompt):
@@ -49,7 +49,7 @@ def resources(cells: Iterable[Wanted], policy: Policy, registry: str) -> list[Ma
                 kind, spec = (TOOLS, _tools(member)) if member.kind == "toolset" else (SERVING, _serving(member))
                 name = f"{_name(member.id)}-{_short(member.digest)}"
                 spec = {"id": member.id, "digest": member.digest} | spec
-                made.setdefault((kind, name), _resource(kind, name, spec, standing=gated.standing))
+                made.setdefault((kind, name), _resource(kind, name, spec, standing=gated.role))
     for current in filter(None, (cell.current for cell in cells)):
         for id, digest in current.bundle.digests_of("prompt").items():
             made[PROMPTS, _name(id)]["status"].setdefault("current", digest)
@@ -62,11 +62,11 @@ def to_apply(resource: Manifest, namespace: str | None) -> Manifest:
     return {key: value for key, value in resource.items() if key != "status"} | {"metadata": metadata}
 
 
-def _bundles(cell: Wanted) -> Iterator[Manifest]:
+def _bundles(cell: DesiredCell) -> Iterator[Manifest]:
     place = cell.placement
     name = f"{place.product}-{place.cell}" + ("" if place.label == PRODUCTION else f"-{place.label}")
     if cell.current:
-        allowed = [{"digest": digest, "standing": gated.standing} for digest, gated in cell.allowed.items()]
+        allowed = [{"digest": digest, "standing": gated.role} for digest, gated in cell.allowed.items()]
         yield _bundle(name, cell, cell.current, allowed=allowed)
     if cell.canary:
         yield _bundle(f"{name}-{CANARY}", cell, cell.canary)
@@ -75,7 +75,7 @@ def _bundles(cell: Wanted) -> Iterator[Manifest]:
         yield _bundle(f"{name}-{_short(digest)}", cell, cell.allowed[digest], tenants=tenants)
 
 
-def _bundle(name: str, cell: Wanted, gated: Gated, **status: Any) -> Manifest:
+def _bundle(name: str, cell: DesiredCell, gated: AllowedBundle, **status: Any) -> Manifest:
     bundle, change = gated.bundle, gated.verdict.change
     spec = json.loads(bundle.content)
     del spec["product"]
@@ -87,7 +87,7 @@ def _bundle(name: str, cell: Wanted, gated: Gated, **status: Any) -> Manifest:
         given = {"percent": canary.percent, "stickyBy": canary.sticky_by, "shadowCompare": shadow}
         spec["canary"] = {key: value for key, value in given.items() if value}
     changed_at = f"{cell.changed_at.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
-    status = {"bundleDigest": bundle.digest, "standing": gated.standing, "seq": cell.seq, **status}
+    status = {"bundleDigest": bundle.digest, "standing": gated.role, "seq": cell.seq, **status}
     resource = _resource(BUNDLE, name, spec, changedAt=changed_at, **status)
     resource["metadata"]["labels"] |= {PRODUCT_LABEL: bundle.product, CELL_LABEL: cell.placement.cell}
     resource["metadata"]["annotations"] = {BUNDLE_DIGEST: bundle.digest, LABEL_LABEL: gated.verdict.ref.label}
@@ -114,12 +114,12 @@ def _resource(kind: str, name: str, spec: dict[str, Any], **status: Any) -> Mani
     return {"apiVersion": API_VERSION, "kind": kind, "metadata": metadata, "spec": spec, "status": status}
 
 
-def _publisher(gated: Gated, policy: Policy) -> str:
-    assert gated.verdict.case
+def _publisher(gated: AllowedBundle, policy: Policy) -> str:
+    assert gated.verdict.facts
     bundle = gated.bundle
-    signatures = (item for item in gated.verdict.case.evidence if item.statement.about(bundle.digest, SIGNATURE))
-    role = OPERATOR if gated.verdict.case.edit else PUBLISHER
-    names = {str(item.party) for item in signatures if item.refusal(policy, bundle.product, role) is None}
+    signatures = (item for item in gated.verdict.facts.evidence if item.statement.about(bundle.digest, SIGNATURE))
+    role = OPERATOR if gated.verdict.facts.edit else PUBLISHER
+    names = {str(item.signer) for item in signatures if item.rejection(policy, bundle.product, role) is None}
     return ", ".join(sorted(names))
 
 

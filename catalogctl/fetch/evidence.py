@@ -21,7 +21,6 @@ from catalogctl.model.record import Change
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.tags import evidence_tag_prefix
 from catalogctl.model.value import replace
-from catalogctl.store.images import open_image_repository
 from catalogctl.util.concurrency import both
 from catalogctl.verify.bundles import bundle_checks, signatures_of
 from catalogctl.verify.chain import evidence_for
@@ -38,7 +37,9 @@ _NO_GATE_ASKS_FOR = (PROVENANCE, BUNDLE_ATTESTATION)
 _NEED_NO_EVIDENCE = {CheckName.AFTER, CheckName.FREEZE, CheckName.REVOKED, CheckName.EGRESS}
 
 
-def discover(product: ProductReader, subjects: Sequence[str], enough: Callable[[list[Evidence]], bool]) -> list[Evidence]:
+def discover(
+    product: ProductReader, subjects: Sequence[str], enough: Callable[[list[Evidence]], bool]
+) -> list[Evidence]:
     """Returns the statements about `subjects`, trusted or not."""
     found = listed(product, subjects)
     return found if enough(found) else _distinct([*found, *tagged(product, subjects)])
@@ -81,7 +82,7 @@ def judge_bundle(product: ProductReader, digest: str) -> tuple[Bundle, list[Chec
 
     found = discover(product, [digest], lambda found: not failed_checks(checks(found)))
     if failed_checks(checks(found)):
-        found += _named_before_retirement(product, bundle, found)
+        found = [named_in_history(product, bundle, item) for item in signatures_of(digest, found)]
     return bundle, checks(found)
 
 
@@ -133,20 +134,19 @@ def _bears_on(bundle: Bundle, item: Evidence) -> bool:
     return item.statement.predicate_type in (EvalPredicate.type, ApprovalPredicate.type)
 
 
-def _named_before_retirement(product: ProductReader, bundle: Bundle, found: Sequence[Evidence]) -> list[Evidence]:
-    """A retired key's signature counts if the key's last record of some label, or one before it, names it."""
-    last_records = {pair for item in found for pair in (item.signer.retired_at or {}).items()}
-    for place, digest in sorted(last_records):
+def named_in_history(product: ProductReader, bundle: Bundle, item: Evidence) -> Evidence:
+    """A retired key's statement counts if the key's last record of some label, or one before it, names it."""
+    for place, digest in sorted((item.signer.retired_at or {}).items()):
         name, _, label = place.partition(":")
         if name != product.name or label not in product.policy.labels:
             continue
         for record in walk(product, product.record(digest)):
             changes = (change for change in record.changes.values() if change.bundle == bundle.digest)
-            named = sorted({digest for change in changes for digest in change.evidence})
-            evidence = [product.run(evidence_for, record, digest) for digest in named]
-            if any(item.before_retirement for item in signatures_of(bundle.digest, evidence)):
-                return evidence
-    return []
+            for named in sorted({digest for change in changes for digest in change.evidence}):
+                evidence = product.run(evidence_for, record, named)
+                if evidence.before_retirement and evidence.statement.digest == item.statement.digest:
+                    return evidence
+    return item
 
 
 def _builder_signatures(reader: Reader, bundle: Bundle) -> list[Evidence]:
@@ -160,6 +160,9 @@ def _builder_signatures(reader: Reader, bundle: Bundle) -> list[Evidence]:
 
 
 def _signatures_in(reader: Reader, bundle: Bundle, name: str) -> list[Evidence]:
+    # This loads the HTTP client, which a reader of a directory does not otherwise need.
+    from catalogctl.store.images import open_image_repository
+
     try:
         store, repository = open_image_repository(name, reader.store.location)
         with closing(store):

@@ -1,18 +1,21 @@
 """Walks a label's records, newest first, without keeping them all in memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from functools import partial
 
 from catalogctl.fetch.product import ProductReader
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import BrokenHistory, VerificationError
+from catalogctl.model.names import OWNERS, split_scope
 from catalogctl.model.record import Record, RecordSummary
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag, record_tag
 from catalogctl.model.times import format_instant
 from catalogctl.store.transfer import read_blob
 from catalogctl.verify.chain import MAX_CLOCK_SKEW, check_names, check_step
+from catalogctl.verify.inputs import Tip
+from catalogctl.verify.view import ViewOptions, label_view
 
 _FIRST_WINDOW = 8
 _MAX_WINDOW = 64
@@ -64,6 +67,23 @@ def record_at_time(
         place=str(ref),
         hint=f"One mover's clock was wrong. See `catalogctl log {ref}`.",
     )
+
+
+def served_at(product: ProductReader, record: Record, scopes: Collection[str], time: datetime) -> dict[str, str | None]:
+    """Returns the digest that each scope was served at `time`, while `record` was its label's newest."""
+    label = record.header.label
+
+    def tip_then(name: str) -> Tip | None:
+        return None if name == OWNERS else Tip(record.digest if name == label else None)
+
+    view_then = partial(label_view, label=label, options=ViewOptions(scopes=scopes, past=True))
+    try:
+        return {
+            name: scope.digest for name, scope in product.run_with(view_then, now=time, tips=tip_then).scopes.items()
+        }
+    except VerificationError:
+        # Its signer may have left since. A later record still fixes its bytes.
+        return {scope: record.state.bundle(scope) or record.state.bundle(split_scope(scope)[0]) for scope in scopes}
 
 
 def _fetch_round(product: ProductReader, label: str, seq: int) -> Record | None:

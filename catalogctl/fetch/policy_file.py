@@ -12,9 +12,9 @@ from catalogctl.model.key_text import holds_key_text, refuse_key_text
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity, PublicKey
 from catalogctl.model.times import parse_instant
+from catalogctl.model.trusted_root import ROOT_HINT, root_problem
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.signing.keys import load_public_key, public_pem
-from catalogctl.model.trusted_root import ROOT_HINT, root_problem
 from catalogctl.verify.policy import Credential, IdentityPattern, Policy
 
 

@@ -72,6 +72,10 @@ class UnverifiedHead(Value):
     settled: bool
     hinted: bool = False
 
+    @property
+    def seq(self) -> int:
+        return self.tip.seq or 0
+
 
 class ProductReader:
     """Keeps all that it reads, so that one command sees one state. Safe to share between threads.
@@ -185,6 +189,10 @@ class ProductReader:
             tip = Tip(head.record.digest if head.record else None)
             self._found[label] = UnverifiedHead(tip, head.top, head.settled, head.hinted)
 
+    def start_from(self, label: str, manifest: bytes) -> None:
+        """Takes a saved record for the label's newest. It is verified like any other."""
+        self._found[label] = UnverifiedHead(Tip(self.downloads.add_manifest(manifest)), 0, settled=False)
+
     def refresh_head(self, label: str) -> Head:
         """Returns the label's head as it is now. That takes one request if it has not moved."""
         head = self.head(label)
@@ -282,7 +290,9 @@ class ProductReader:
 
         def look(seq: int) -> tuple[RawRecord, bool]:
             """Returns the record of a round and whether the next has a door, in one round trip."""
-            return both(self.repository, lambda: rounds.record_at(seq) if seq else None, partial(rounds.has_door, seq + 1))
+            return both(
+                self.repository, lambda: rounds.record_at(seq) if seq else None, partial(rounds.has_door, seq + 1)
+            )
 
         floor = seen.seq if seen else 0
         trusted = None

@@ -92,7 +92,9 @@ def _resolution(view: LabelView, scope: ScopeView, sticky: str | None, *, past: 
     )
 
 
-def _past_view(reader: Reader, ref: LabelRef, options: ViewOptions, at: datetime) -> tuple[LabelView, CatalogError | None]:
+def _past_view(
+    reader: Reader, ref: LabelRef, options: ViewOptions, at: datetime
+) -> tuple[LabelView, CatalogError | None]:
     product = reader.product(ref.product)
     doubts: list[CatalogError] = []
 

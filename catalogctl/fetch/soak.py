@@ -26,7 +26,7 @@ class _Period(NamedTuple):
 def soaked_promotion(
     product: ProductReader, digest: str, label: str, soak: timedelta, now: datetime
 ) -> RecordSummary | None:
-    """Returns a promotion after which a scope of `label` had the bundle for `soak`, or else the oldest still soaking."""
+    """Returns a promotion after which a scope of `label` had the bundle for `soak`, else the oldest still soaking."""
     entries = product.head(label).state.entries
     # A canary ends with its production entry, so scopes that moved together may still have ended apart.
     beside = product.head(PRODUCTION).state.entries if label == CANARY and entries else {}
@@ -42,7 +42,9 @@ def soaked_promotion(
     return min(soaking, key=lambda record: record.seq, default=None)
 
 
-def _periods(product: ProductReader, label: str, scope: str, digest: str, depth: int, now: datetime) -> Iterator[_Period]:
+def _periods(
+    product: ProductReader, label: str, scope: str, digest: str, depth: int, now: datetime
+) -> Iterator[_Period]:
     replaced_at: datetime | None = None
     for entry in islice(product.entries_of(product.head(label).record, scope), depth):
         since = product.summary(entry.last_change).time

@@ -6,10 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import InvalidInput, NotFound, Tampered
+from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.util.concurrency import gather
-from catalogctl.verify.facts import Check
 
 _SKIPPED_AT_THE_TOP = frozenset({".git", ".gitattributes", ".github", ".gitignore"})
 
@@ -29,16 +27,6 @@ def weights_digest(path: Path) -> str:
     except OSError as error:
         place = os.fsdecode(error.filename or path)
         raise InvalidInput(f"cannot read it: {error.strerror}", path=place, hint="Check its permissions.") from None
-
-
-def weights_check(bundle: Bundle, digest: str) -> Check:
-    if digest == bundle.weight_digest:
-        return Check("weights", "the folder has the bundle's weightDigest")
-    wanted = bundle.weight_digest or "none, as its model is hosted"
-    hint = "Remove files that are not part of the model, such as .cache, or download the weights again."
-    return Check.failed(
-        "weights", Tampered(f"the folder's digest is {digest}, and the bundle's is {wanted}", hint=hint)
-    )
 
 
 def _files(folder: Path, skipped: frozenset[str] = frozenset()) -> Iterator[Path]:

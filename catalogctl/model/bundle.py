@@ -150,6 +150,11 @@ class Bundle:
         return {member.id: member.digest for member in self.members if member.kind == kind}
 
     @property
+    def definition_names(self) -> list[tuple[str, str]]:
+        """The kind and id of each definition that the bundle's file references. An edit of one leaves these alike."""
+        return [(kind, link.id) for kind, link in self.spec.links()]
+
+    @property
     def handlers(self) -> frozenset[str]:
         """Returns the names of the handlers that an application needs to run the tools."""
         return frozenset(tool.handler or tool.name for tool in self.toolset.tools)

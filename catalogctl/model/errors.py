@@ -39,6 +39,12 @@ class CatalogError(Exception):
         self.message = message
         self.place = place
         self.steps = (NextStep(hint), *steps) if hint else tuple(steps)
+        # An error that sums up several lists their messages here.
+        self.combined: tuple[str, ...] = ()
+
+    @property
+    def causes(self) -> tuple[str, ...]:
+        return self.combined or (self.message,)
 
     @property
     def hint(self) -> str | None:

@@ -24,7 +24,9 @@ from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
 from catalogctl.model.value import Value, cached_property, field, replace
 
-RecordAction = Literal["promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm", "own", "edit", "return"]
+RecordAction = Literal[
+    "promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm", "own", "edit", "return"
+]
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
 V = TypeVar("V", bound=Hashable)
 

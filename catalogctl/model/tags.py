@@ -1,6 +1,7 @@
 """Every tag that catalogctl writes. A label has no dot or underscore, so no two of these can meet."""
 
 from catalogctl.model.digests import hex_of
+from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
 
 
 def record_tag(label: str, seq: int) -> str:
@@ -34,3 +35,9 @@ def evidence_tag_prefix(subject: str) -> str:
 
 def evidence_tag(subject: str, evidence: str) -> str:
     return evidence_tag_prefix(subject) + hex_of(evidence)[:32]
+
+
+def round_marker(tag: str, writer: str | None = None) -> bytes:
+    """Returns the manifest of a claim or a door. Each has its own, since some registries limit the tags on one."""
+    annotations = {"catalog.corp/round": tag, **({"catalog.corp/writer": writer} if writer else {})}
+    return build_manifest(media_type("round"), [describe(EMPTY_BLOB, EMPTY_TYPE)], annotations=annotations)

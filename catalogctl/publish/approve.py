@@ -1,71 +1,74 @@
 """Approving a bundle for a label. The same statement is that role's review of its toolset."""
 
-from catalogctl.fetch.content import Content
-from catalogctl.fetch.discovery import discover
+from catalogctl.fetch.evidence import discover
+from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.envelope import Envelope, referrer
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
-from catalogctl.publish.move import Mover
-from catalogctl.model.envelope import Envelope, referrer
+from catalogctl.publish.signers import signer_in_role
+from catalogctl.signing.signer import Signer
 from catalogctl.store.transfer import read_blob
-from catalogctl.verify.facts import Evidence
 from catalogctl.verify.gates import tools_to_review
-from catalogctl.verify.policy import Party
+from catalogctl.verify.policy import SignerIdentity
+from catalogctl.verify.signatures import Evidence
 
 
 class Approval(Value):
-    approver: Party
+    approver: SignerIdentity
     # The digest that `revoked` takes. A dry run of a new approval has none.
     statement_digest: str | None
     changed: bool
 
 
-class Replaced(Value):
-    """What the bundle would take the place of. None where a label is empty, or what it holds cannot be read."""
+class ReplacedBundle(Value):
+    """What a bundle would take the place of. It is None where a label is empty, or what it has cannot be read."""
 
     label: str
     scopes: list[str]
     bundle: Bundle | None
 
 
-def replaced_by_promotion(reader: Reader, product: str, label: str) -> list[Replaced]:
-    """Each bundle that the label holds now. A canary takes its share from production."""
+def replaced_by_promotion(reader: Reader, product: str, label: str) -> list[ReplacedBundle]:
+    """Returns each bundle that the label serves now. A canary takes its share from production."""
     label = PRODUCTION if label == CANARY and PRODUCTION in reader.policy.labels else label
-    view = reader.label(product, label)
-    groups: dict[str | None, Replaced] = {}
-    for scope, verdict in sorted(view.verdicts(view.state.live_scopes).items()):
-        if error := verdict.error:
+    groups: dict[str | None, ReplacedBundle] = {}
+    for name, scope in reader.product(product).view(label).scopes.items():
+        if error := scope.error:
             reader.warn(f"What is there now fails verification. {error}")
-        bundle = verdict.case.bundle if verdict.case else None
-        groups.setdefault(bundle.digest if bundle else None, Replaced(label, [], bundle)).scopes.append(scope)
-    return list(groups.values()) or [Replaced(label, [], None)]
+        if scope.served:
+            bundle = scope.served.facts.bundle if scope.served.facts else None
+            groups.setdefault(bundle.digest if bundle else None, ReplacedBundle(label, [], bundle)).scopes.append(name)
+    return list(groups.values()) or [ReplacedBundle(label, [], None)]
 
 
-def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
-    """`bundle` is published and signed."""
-    reader, product = mover.reader, bundle.product
-    policy, approver = reader.policy, mover.party(product, role)
+def approve(
+    reader: Reader, signer: Signer | None, bundle: Bundle, role: str, label: str, *, reason: str | None, dry_run: bool
+) -> Approval:
+    """Signs an approval of a bundle that has been verified. Only a dry run may have no signer."""
+    policy, product = reader.policy, bundle.product
+    approver = signer_in_role(policy, signer, product, role)
     toolset = bundle.member("toolset", bundle.spec.toolset.id)
     assert toolset
     wanted = ApprovalPredicate(
-        policy.domain, product, reader.clock(), label, role, bundle.digest, toolset.digest, mover.reason
+        policy.domain, product, reader.clock(), label, role, bundle.digest, toolset.digest, reason
     )
 
     def own(item: Evidence, subject: str) -> ApprovalPredicate | None:
-        said = item.readable(ApprovalPredicate, subject) if item.party.aliases & approver.aliases else None
+        said = item.predicate(ApprovalPredicate, subject) if item.signer.aliases & approver.aliases else None
         fits = said and (said.domain, said.product, said.role) == (policy.domain, product, role)
-        return said if fits and not item.refusal(policy, product, role) else None
+        return said if fits and not item.rejection(policy, product, role) else None
 
     def same(item: Evidence) -> bool:
         said = own(item, bundle.digest)
         return said is not None and (said.label, said.bundle) == (label, bundle.digest)
 
     reviews = bool(tools_to_review(bundle))
-    content = reader.content(product)
+    content = reader.product(product)
     found = discover(content, [bundle.digest], lambda found: any(map(same, found)))
     _warn_if_idle(reader, bundle, role, label, approver, found)
 
@@ -76,11 +79,11 @@ def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
     reviewed = review_in(discover(content, [toolset.digest], lambda items: bool(review_in(items)))) if reviews else None
     earlier, repository = next(filter(same, found), None), reader.store.repository(product)
     for subject, item in ((bundle.digest, earlier), (toolset.digest, reviewed)):
-        if item and not mover.dry_run:
+        if item and not dry_run:
             list_again(repository, content, subject, item)
     if earlier and (reviewed or not reviews):
         return Approval(approver, earlier.statement.digest, changed=False)
-    if mover.dry_run or mover.signer is None:
+    if dry_run or signer is None:
         return Approval(approver, None, changed=True)
     subjects = [bundle.artifact.descriptor, toolset.artifact.descriptor]
     # A stopped run can attach it to the bundle alone. A second statement would outlive the revocation of that one.
@@ -89,7 +92,7 @@ def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
         attachments = [(toolset.digest, review)]
     else:
         # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
-        attachments = signed_attachments(mover.signer, subjects, wanted.type, wanted)
+        attachments = signed_attachments(signer, subjects, wanted.type, wanted)
         attachments = attachments if reviews and not reviewed else attachments[:1]
     if not attach(repository, attachments):
         reader.warn(unlisted_warning(product, "approval"))
@@ -97,16 +100,16 @@ def approve(mover: Mover, bundle: Bundle, role: str, label: str) -> Approval:
     return Approval(approver, statement.digest, changed=True)
 
 
-def _attached_to(content: Content, approval: Evidence, subject: Descriptor) -> Artifact:
+def _attached_to(content: ProductReader, approval: Evidence, subject: Descriptor) -> Artifact:
     layer = parse_manifest(content.manifest(approval.digest, "the approval")).layers[0]
     return referrer(read_blob(content.repository, layer), ApprovalPredicate.type, subject)
 
 
 def _warn_if_idle(
-    reader: Reader, bundle: Bundle, role: str, label: str, approver: Party, found: list[Evidence]
+    reader: Reader, bundle: Bundle, role: str, label: str, approver: SignerIdentity, found: list[Evidence]
 ) -> None:
     gates = reader.policy.gates(bundle.product, label)
     if role != gates.tool_review and role not in gates.approvals:
         reader.warn(f"No gate of {label} asks for the role {role} today.")
-    if any(item.statement.about(bundle.digest, SIGNATURE) and item.party.aliases & approver.aliases for item in found):
+    if any(item.statement.about(bundle.digest, SIGNATURE) and item.signer.aliases & approver.aliases for item in found):
         reader.warn(f"{approver} is an author of this bundle, so no gate counts this approval. Ask someone else.")

@@ -4,16 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from catalogctl.fetch.content import Content
+from catalogctl.fetch.product import ProductReader
+from catalogctl.model.envelope import index_entry, referrer
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, build_statement
 from catalogctl.model.tags import evidence_tag
-from catalogctl.model.envelope import index_entry, referrer
 from catalogctl.signing.signer import Signer
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.store import Repository
 from catalogctl.store.transfer import put_artifact
-from catalogctl.verify.facts import Evidence
+from catalogctl.verify.signatures import Evidence
 
 # A subject's digest, and the artifact that attaches a statement to it.
 Attachment = tuple[str, Artifact]
@@ -33,9 +33,9 @@ def signed_attachments(
     return attachments
 
 
-def list_again(repository: Repository, content: Content, subject: str, earlier: Evidence) -> bool:
+def list_again(repository: Repository, content: ProductReader, subject: str, earlier: Evidence) -> bool:
     """A run that was stopped can leave a statement with its tag, but out of the list that other tools read."""
-    if any(entry.digest == earlier.digest for entry in content.referrers(subject)):
+    if any(entry.digest == earlier.digest for entry in content.downloads.referrers(subject)):
         return True
     entry = index_entry(content.manifest(earlier.digest, "the evidence"))
     return index_referrers(repository, subject, [entry])

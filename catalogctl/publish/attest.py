@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from catalogctl.fetch.content import Content
-from catalogctl.fetch.discovery import discover
+from catalogctl.fetch.evidence import discover
+from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.bundle import Bundle
@@ -18,11 +18,11 @@ from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
 from catalogctl.publish.evals.run import Run, Tally
-from catalogctl.publish.move import party_in_role
+from catalogctl.publish.signers import signer_in_role
 from catalogctl.signing.signer import Signer
 from catalogctl.store.transfer import put_artifact
-from catalogctl.verify.facts import Evidence
-from catalogctl.verify.policy import EVALUATOR, Party
+from catalogctl.verify.policy import EVALUATOR, SignerIdentity
+from catalogctl.verify.signatures import Evidence
 
 MAX_DATASET_LENGTH = 500
 
@@ -57,7 +57,7 @@ def attest(
 ) -> Attested:
     """The bundle has been verified. Only a dry run may have no signer."""
     policy, product = reader.policy, bundle.product
-    party = party_in_role(policy, signer, product, EVALUATOR) if signer else None
+    party = signer_in_role(policy, signer, product, EVALUATOR) if signer else None
     result = result_artifact(run, dataset)
     predicate = EvalPredicate(
         domain=policy.domain,
@@ -70,7 +70,7 @@ def attest(
         stamped=tally.stamped,
         dataset=dataset,
     )
-    content, repository = reader.content(product), reader.store.repository(product)
+    content, repository = reader.product(product), reader.store.repository(product)
     earlier = _earlier(content, bundle, predicate, party)
     stored = _is_stored(content, result)
     if not (stored or dry_run):
@@ -87,7 +87,9 @@ def attest(
     return Attested(predicate, Statement.read(build_statement([bundle.digest], predicate.type, predicate)).digest, True)
 
 
-def _earlier(content: Content, bundle: Bundle, predicate: EvalPredicate, party: Party | None) -> Evidence | None:
+def _earlier(
+    content: ProductReader, bundle: Bundle, predicate: EvalPredicate, party: SignerIdentity | None
+) -> Evidence | None:
     """This signer's statement of the same; without a signer, any evaluator's."""
     policy, same = content.policy, None
     # The lists of referrers may be incomplete, so the search never stops at them.
@@ -98,17 +100,21 @@ def _earlier(content: Content, bundle: Bundle, predicate: EvalPredicate, party: 
         if said is None or said.result != predicate.result:
             continue
         # Signing afresh would give a new digest, and so undo the revocation at the pipeline's next run.
-        if {item.digest, item.statement.digest} & policy.revoked and item.party.names:
+        if item.is_revoked(policy) and item.signer.names:
             raise Revoked(
                 f"the statement {item.statement.digest} of this result is revoked", hint="Run the eval again."
             )
-        counts = not item.refusal(policy, bundle.product, EVALUATOR)
-        if counts and replace(said, time=predicate.time) == predicate and (not party or party.names & item.party.names):
+        counts = not item.rejection(policy, bundle.product, EVALUATOR)
+        if (
+            counts
+            and replace(said, time=predicate.time) == predicate
+            and (not party or party.names & item.signer.names)
+        ):
             same = same or item
     return same
 
 
-def _is_stored(content: Content, result: Artifact) -> bool:
+def _is_stored(content: ProductReader, result: Artifact) -> bool:
     """Read in full, so that attesting again mends what was lost."""
     try:
         tagged = content.repository.get_manifest(content_tag(KIND, result.digest))

@@ -42,4 +42,4 @@ def ignore_in_git(folder: Path, patterns: list[str]) -> None:
     missing = [pattern.encode() for pattern in patterns if pattern.encode() not in present.splitlines()]
     if missing:
         separator = b"\n" if present and not present.endswith(b"\n") else b""
-        write_atomically(path.resolve(), present + separator + b"\n".join(missing) + b"\n")
+        write_atomically(Path(os.path.realpath(path)), present + separator + b"\n".join(missing) + b"\n")

@@ -5,30 +5,32 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from catalogctl.fetch.content import Content
-from catalogctl.fetch.discovery import discover
+from catalogctl.fetch.evidence import discover, named_in_history
+from catalogctl.fetch.product import ProductReader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import hex_of
 from catalogctl.model.errors import Conflict
 from catalogctl.model.statement import EvalPredicate
 from catalogctl.util.files import disk_errors, make_folder, write_atomically
-from catalogctl.verify.policy import EVALUATOR
+from catalogctl.verify.gates import eval_rejection, predicate_here
 
 
-def eval_files(content: Content, bundle: Bundle) -> dict[str, bytes]:
-    """The stored result of each eval that an evaluator attested for the bundle, named by its digest."""
+def eval_files(product: ProductReader, bundle: Bundle) -> dict[str, bytes]:
+    """Returns the stored result of each eval that counts for the bundle's gate, named by its digest."""
+    # This loads the parsers of result files, which only --evals needs.
     from catalogctl.publish.evals.results import read_eval_result
 
-    found = discover(content, [bundle.digest], lambda found: False)
-    trusted = (item for item in found if item.party.names & content.policy.members(bundle.product, EVALUATOR))
-    runs = filter(None, (item.readable(EvalPredicate, bundle.digest) for item in trusted))
-    return {
-        f"evals/{hex_of(run.result)}.{'xml' if run.format == 'junit' else 'json'}": read_eval_result(
-            content, run.result
-        )
-        for run in runs
-        if run.domain == content.policy.domain
-    }
+    files = {}
+    for item in discover(product, [bundle.digest], lambda found: False):
+        run = predicate_here(product.policy, product.name, item, EvalPredicate, bundle.digest)
+        if run is None or not item.signer.names:
+            continue
+        name = f"evals/{hex_of(run.result)}.{'xml' if run.format == 'junit' else 'json'}"
+        if rejection := eval_rejection(product.policy, product.name, named_in_history(product, bundle, item), run):
+            product.settings.warn(f"{name} was left out: {rejection}.")
+        else:
+            files[name] = read_eval_result(product, run.result)
+    return files
 
 
 def check_destination(folder: Path, files: Mapping[str, bytes]) -> None:

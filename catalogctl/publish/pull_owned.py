@@ -17,7 +17,6 @@ from ruamel.yaml.resolver import VersionedResolver
 from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString, PlainScalarString
 from ruamel.yaml.tokens import CommentToken, ScalarToken
 
-from catalogctl.fetch.owners import Owned
 from catalogctl.model.definitions import Prompt, Skill
 from catalogctl.model.errors import Conflict, InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
@@ -33,6 +32,7 @@ from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import ChangedTree, Tree
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically
+from catalogctl.verify.ownership import OwnedDefinition
 
 _STRUCTURED = (".yaml", ".yml", ".json")
 _FRONT_MATTER = re.compile(r"(.*?^---[ \t]*\n)(.*?)(^---[ \t]*\n.*)", re.MULTILINE | re.DOTALL)
@@ -48,7 +48,7 @@ class Update(Value):
     removed: list[str]
 
 
-def plan_updates(catalog: Catalog, owned: Iterable[Owned], *, force: bool = False) -> list[Update]:
+def plan_updates(catalog: Catalog, owned: Iterable[OwnedDefinition], *, force: bool = False) -> list[Update]:
     """Returns an update for each definition whose file is behind, and checks that the new files load to its version.
 
     Raises Conflict if such a file has changes of its own, unless `force` is set.

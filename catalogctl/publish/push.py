@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from catalogctl.fetch.content import Content
-from catalogctl.fetch.discovery import listed, tagged
-from catalogctl.fetch.parallel import both
+from catalogctl.fetch.evidence import listed, tagged
+from catalogctl.fetch.product import ProductReader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of
+from catalogctl.model.envelope import index_entry
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
@@ -18,8 +18,7 @@ from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
 from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
-from catalogctl.publish.move import party_in_role
-from catalogctl.model.envelope import index_entry
+from catalogctl.publish.signers import signer_in_role
 from catalogctl.signing.legacy import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft
@@ -27,7 +26,9 @@ from catalogctl.source.git import GitState
 from catalogctl.store.referrers import index_referrers, too_many_referrers
 from catalogctl.store.store import Repository, Store
 from catalogctl.store.transfer import put_artifact, read_blob
-from catalogctl.verify.decision import not_revoked, refusal
+from catalogctl.util.concurrency import both
+from catalogctl.verify.bundles import not_revoked
+from catalogctl.verify.checks import combined_error
 from catalogctl.verify.policy import PUBLISHER, Policy
 
 
@@ -128,7 +129,7 @@ class _ProductPush:
         self._product = product
         self._drafts = drafts
         self._repository: Repository = publisher.store.repository(product)
-        self._stored = Content(self._repository, product, Policy.trusting_nobody())
+        self._stored = ProductReader(product, self._repository, Policy.trusting_nobody())
         self._tagged_before = False
 
     def missing(self) -> list[Bundle]:
@@ -143,9 +144,9 @@ class _ProductPush:
         self._tagged_before = any(stored)
         if policy:
             if publisher.signer:
-                party_in_role(policy, publisher.signer, self._product, publisher.role)
+                signer_in_role(policy, publisher.signer, self._product, publisher.role)
             for bundle in bundles:
-                if error := refusal([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
+                if error := combined_error([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
                     raise error
         signed = self._repository.gather(
             partial(self._is_signed, bundle.digest, thorough=True) if there else bool
@@ -211,7 +212,9 @@ class _ProductPush:
         """Read in full, so that a push mends what was lost or altered."""
         try:
             manifest = self._repository.get_manifest(content_tag("bundle", bundle.digest))
-            return manifest == bundle.artifact.manifest and bool(self._stored.keep_bundle(bundle.artifact.manifest))
+            return manifest == bundle.artifact.manifest and bool(
+                self._stored.bundle(self._stored.downloads.add_manifest(bundle.artifact.manifest))
+            )
         except VerificationError:
             return False
 
@@ -225,7 +228,7 @@ class _ProductPush:
         content = self._stored.under(policy)
         for search in (listed, tagged) if thorough else (listed,):
             found = search(content, [digest])
-            if any(item.statement.about(digest, SIGNATURE) and item.party.names for item in found):
+            if any(item.statement.about(digest, SIGNATURE) and item.signer.names for item in found):
                 if search is tagged and not publisher.dry_run:
                     entries = [index_entry(content.manifest(item.digest, "the evidence")) for item in found]
                     index_referrers(self._repository, digest, entries)

@@ -21,9 +21,6 @@ from catalogctl.verify.view import LabelView, ViewOptions
 def plan_abort(context: WriteContext, request: UndoRequest) -> MovePlan:
     """Ends canaries and holds their bundles. With `only_from` there may be none, and the plan is then empty."""
     ref = request.ref
-    if ref.label != CANARY:
-        hint = f"Run `catalogctl rollback {ref}`."
-        raise UsageError(f"only a canary can be aborted, and {ref} is not one", hint=hint)
     if request.to:
         raise UsageError("a canary has nothing to go back to", hint=f"End it with `catalogctl abort {ref}`.")
     start = starting_head(context, ref.product, ref.label)
@@ -88,7 +85,9 @@ def _check_tenant_may_follow_cell(context: WriteContext, plan: MovePlan, tenant:
     if digest in (None, plan.start.state.bundle(tenant)):
         return
     assert digest
-    if matches := [match for match in matching_holds(context.reader, name, view.holds, {tenant: digest}) if match.blocks]:
+    if matches := [
+        match for match in matching_holds(context.reader, name, view.holds, {tenant: digest}) if match.blocks
+    ]:
         advice = "The tenant would get it from its cell. Promote that bundle to the tenant with --lift-hold first."
         raise held_error(plan.ref, matches, advice)
 

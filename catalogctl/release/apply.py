@@ -31,7 +31,10 @@ class ApplyResult(Value):
 
 
 def apply_releases(
-    context: WriteContext, releases: Sequence[Release], overrides: Overrides | None = None, listed_cells: tuple[str, ...] = ()
+    context: WriteContext,
+    releases: Sequence[Release],
+    overrides: Overrides | None = None,
+    listed_cells: tuple[str, ...] = (),
 ) -> ApplyResult:
     if context.ask_workers:
         # One answer from the workers serves the whole file.
@@ -59,7 +62,9 @@ def _with_operator_versions(context: WriteContext, releases: Sequence[Release]) 
     drafts = with_operator_versions(context.reader, [release.draft for release in releases if release.draft])
     by_id = {draft.id: draft for draft in drafts}
     return [
-        replace(release, draft=by_id[release.draft.id], digest=by_id[release.draft.id].bundle.digest) if release.draft else release
+        replace(release, draft=by_id[release.draft.id], digest=by_id[release.draft.id].bundle.digest)
+        if release.draft
+        else release
         for release in releases
     ]
 

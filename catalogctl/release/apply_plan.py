@@ -109,7 +109,8 @@ class _ProductPlanner:
         self._wanted: dict[str, list[Assignment]] = {}
         self._unpushed: set[str] = set()
         for release in releases:
-            canary = canary_terms_of(release.draft and release.draft.canary, release.percent) if release.percent else None
+            written = release.draft.canary if release.draft else None
+            canary = canary_terms_of(written, release.percent) if release.percent else None
             self._wanted.setdefault(release.label, []).append(Assignment(release.digest, release.scopes, canary))
             if context.dry_run and release.draft and not self._is_stored(release.digest):
                 self._simulation.assume_pushed(release.draft.bundle)
@@ -190,10 +191,10 @@ class _ProductPlanner:
                 return
             for obstacle in blocked:
                 for wanted in assignments:
-                    error = obstacle.error
+                    problem = obstacle.error
                     if set(obstacle.failed) == {CheckName.AFTER} and self._after(label, wanted):
-                        error = Waiting(error.message, place=error.place, steps=error.steps)
-                    self._stay(label, wanted, [scope for scope in wanted.scopes if scope in obstacle.scopes], error)
+                        problem = Waiting(problem.message, place=problem.place, steps=problem.steps)
+                    self._stay(label, wanted, [scope for scope in wanted.scopes if scope in obstacle.scopes], problem)
 
     def _remaining(self, label: str) -> tuple[Assignment, ...]:
         narrowed = (
@@ -216,7 +217,10 @@ class _ProductPlanner:
             elif not running and is_stuck and beside != wanted.digest:
                 self._stay(CANARY, wanted, [scope], Waiting("it waits for its production entry", place=place))
             elif not running:
-                cause, hint = "a canary runs beside a production entry, and there is none", "Add a production entry for its scopes."
+                cause, hint = (
+                    "a canary runs beside a production entry, and there is none",
+                    "Add a production entry for its scopes.",
+                )
                 self._stay(CANARY, wanted, [scope], NotFound(cause, place=place, hint=hint))
 
     def _why_canary_is_over(self, wanted: Assignment, scope: str) -> str | None:
@@ -237,7 +241,12 @@ class _ProductPlanner:
         return None
 
     def _stay(
-        self, label: str, wanted: Assignment, scopes: Collection[str], problem: CatalogError | None = None, note: str | None = None
+        self,
+        label: str,
+        wanted: Assignment,
+        scopes: Collection[str],
+        problem: CatalogError | None = None,
+        note: str | None = None,
     ) -> None:
         if problem and scopes:
             problem = self._problems.setdefault(str(problem), problem)

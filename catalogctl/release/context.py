@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Collection, Sequence
 
 from catalogctl.fetch.reader import Reader
+from catalogctl.model.errors import UsageError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import RecordAction
 from catalogctl.model.value import Value, field
@@ -47,6 +48,10 @@ class WriteContext(Value, kw_only=True):
     @property
     def has_reason(self) -> bool:
         return bool((self.reason or "").strip())
+
+    def require_reason(self) -> None:
+        if not self.has_reason:
+            raise UsageError("breaking glass or lifting a hold needs a reason", hint="Say why with --reason.")
 
     def signer_for(self, product: str, label: str, action: RecordAction) -> SignerIdentity:
         """Returns who signs, or raises unless readers would take this action from them."""

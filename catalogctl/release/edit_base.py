@@ -57,14 +57,16 @@ def is_behind(owned: OwnedDefinition, member: Member, base: int | None) -> bool:
 
 def behind_or_restored(owned: OwnedDefinition, path: str) -> Conflict:
     return Conflict(
-        f"the file has an earlier text of {owned.kind}/{owned.id}, and operators have published version {owned.seq} since",
+        f"the file has an earlier text of {owned.kind}/{owned.id}, which is at version {owned.seq} by now",
         place=path,
         hint="Nothing was pushed. Run `catalogctl pull --owned`. If you meant to bring the earlier text back, put it "
         "into the file again afterwards, and push.",
     )
 
 
-def check_no_edit_is_lost(owned: OwnedDefinition, member: Member, base: int | None, me: SignerIdentity, path: str) -> None:
+def check_no_edit_is_lost(
+    owned: OwnedDefinition, member: Member, base: int | None, me: SignerIdentity, path: str
+) -> None:
     """Raises if the file lacks an edit that this checkout has not seen, or changes the same lines."""
     newest = owned.versions[-1]
     for position in range((base or 0) + 1, len(owned.versions)):

@@ -6,25 +6,23 @@ in which the held bundle differs from what the scope was served after the undo.
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
 
+from catalogctl.fetch.history import served_at
 from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import BrokenHistory, Held, VerificationError
-from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, split_scope
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Hold, Record, ScopeHolds, ScopeMap, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.text import some_of
 from catalogctl.release.plan import only_ended_a_break_glass
 from catalogctl.verify.chain import ancestor_in_round, previous_record
 from catalogctl.verify.holds import Holds, lifted_by
-from catalogctl.verify.inputs import Tip
-from catalogctl.verify.view import ViewOptions, label_view
 
 _MAX_ENTRIES_SEARCHED = 16
 
@@ -156,21 +154,7 @@ def _served_after(product: ProductReader, undo: Record, scope: str) -> str | Non
         if not (change and change.canary):
             return None
         record = _record_in_round(product, PRODUCTION, change.canary.baseline)
-    return _served_at(product, record, scope, undo.time)
-
-
-def _served_at(product: ProductReader, record: Record, scope: str, time: datetime) -> str | None:
-    label = record.header.label
-
-    def tip_then(name: str) -> Tip | None:
-        return None if name == OWNERS else Tip(record.digest if name == label else None)
-
-    view_then = partial(label_view, label=label, options=ViewOptions(scopes=[scope], past=True))
-    try:
-        return product.run_with(view_then, now=time, tips=tip_then).scopes[scope].digest
-    except VerificationError:
-        # Its signer may have left since. A later record fixes its bytes, and this answer only narrows what may move.
-        return record.state.bundle(scope) or record.state.bundle(split_scope(scope)[0])
+    return served_at(product, record, [scope], undo.time)[scope]
 
 
 def _record_in_round(product: ProductReader, label: str, seq: int) -> Record:

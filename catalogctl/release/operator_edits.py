@@ -87,7 +87,9 @@ def publish_edit(
         action="edit",
         start=product.head(OWNERS),
         time=reader.clock(),
-        changes={definition_scope(*name): replace(change, set_by=owned[name].records[0].record.digest) for name in names},
+        changes={
+            definition_scope(*name): replace(change, set_by=owned[name].records[0].record.digest) for name in names
+        },
         watched=frozenset(definition_scope(*name) for name in owned),
         kept=tags_to_keep(base, signatures),
     )
@@ -113,7 +115,9 @@ def push_as_operator(context: WriteContext, catalog: Catalog, draft: Draft) -> P
     if in_doubt and not edits:
         raise behind_or_restored(in_doubt[0], draft.path)
     settings = catalog.settings
-    edit = publish_edit(context, base, edits, exceptions=settings.exceptions, legacy_signatures=settings.legacy_signatures)
+    edit = publish_edit(
+        context, base, edits, exceptions=settings.exceptions, legacy_signatures=settings.legacy_signatures
+    )
     if not context.dry_run:
         now = owned_by_operators(reader, name)
         files = {(item.kind, item.id): member.version for item, member in in_files}
@@ -122,7 +126,9 @@ def push_as_operator(context: WriteContext, catalog: Catalog, draft: Draft) -> P
     return Pushed(replace(draft, bundle=edit.bundle, kept=kept), edit.changed)
 
 
-def _check_may_edit(bundle: Bundle, member: Member, owned: OwnedDefinition | None, expect: Mapping[DefinitionName, int]) -> None:
+def _check_may_edit(
+    bundle: Bundle, member: Member, owned: OwnedDefinition | None, expect: Mapping[DefinitionName, int]
+) -> None:
     name = f"{member.kind}/{member.id}"
     if owned is None:
         hint = f"A publisher hands it over with `catalogctl own {bundle.product} {name} --by operator`."

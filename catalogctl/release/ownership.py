@@ -32,7 +32,14 @@ class OwnershipChange(Value):
 
 
 def own(
-    context: WriteContext, product: str, kind: str, id: str, by: Owner, drafts: Sequence[Draft], *, discard: bool = False
+    context: WriteContext,
+    product: str,
+    kind: str,
+    id: str,
+    by: Owner,
+    drafts: Sequence[Draft],
+    *,
+    discard: bool = False,
 ) -> OwnershipChange:
     """Gives a definition to operators or to code. `drafts` are the product's bundles in the checkout, if any."""
     reader, scope = context.reader, definition_scope(kind, id)
@@ -97,7 +104,9 @@ def owned_by_operators(reader: Reader, product: str) -> dict[DefinitionName, Own
 def with_operator_versions(reader: Reader, drafts: Sequence[Draft]) -> list[Draft]:
     """Returns each draft as `push` publishes it. Raises Conflict if the working tree changed what operators own."""
     products = sorted({draft.bundle.product for draft in drafts})
-    found = dict(zip(products, reader.store.gather(partial(has_owners, reader, name) for name in products), strict=True))
+    found = dict(
+        zip(products, reader.store.gather(partial(has_owners, reader, name) for name in products), strict=True)
+    )
     return [_merged(reader, draft) if found[draft.bundle.product] else draft for draft in drafts]
 
 

@@ -27,6 +27,9 @@ class Obstacle(NamedTuple):
     scopes: Collection[str]
     # For closed gates and other checks of the bundle: which ones failed.
     failed: Collection[CheckName] = ()
+    # For a hold or a break-glass: the label whose history explains it, and the way past it in a few words.
+    label: str | None = None
+    remedy: str | None = None
 
 
 def obstacles(proposal: Proposal) -> Iterator[Obstacle]:
@@ -86,7 +89,8 @@ def _canary_has_its_baseline(proposal: Proposal) -> Iterator[Obstacle]:
 def _nothing_is_held(proposal: Proposal) -> Iterator[Obstacle]:
     matches = [match for match in proposal.own_holds if match.blocks]
     if matches and not proposal.request.overrides.lift_hold:
-        yield Obstacle(held_error(proposal.ref, matches), {match.scope for match in matches})
+        scopes, remedy = {match.scope for match in matches}, "change it, or promote it with --lift-hold --reason TEXT"
+        yield Obstacle(held_error(proposal.ref, matches), scopes, label=matches[0].hold.label, remedy=remedy)
 
 
 def _no_break_glass_is_running(proposal: Proposal) -> Iterator[Obstacle]:
@@ -102,7 +106,8 @@ def _no_break_glass_is_running(proposal: Proposal) -> Iterator[Obstacle]:
                     "Nothing was changed. Promote that bundle to keep it, or roll it back. To replace it with this "
                     "one, add --lift-hold --reason TEXT."
                 )
-                yield Obstacle(Conflict(message, place=str(running.ref), hint=hint), [scope])
+                error, remedy = Conflict(message, place=str(running.ref), hint=hint), "bring its fix into Git first"
+                yield Obstacle(error, [scope], label=running.ref.label, remedy=remedy)
                 break
 
 
@@ -113,7 +118,8 @@ def _no_tenant_gets_what_it_is_held_from(proposal: Proposal) -> Iterator[Obstacl
         return
     advice = "Add --keep-tenants to pin them to what they have"
     advice += "." if proposal.request.label == CANARY else ", or --lift-hold --reason TEXT if it is safe for them now."
-    yield Obstacle(held_error(proposal.ref, matches, advice), {split_scope(match.scope)[0] for match in matches})
+    error, remedy = held_error(proposal.ref, matches, advice), "promote it with --keep-tenants"
+    yield Obstacle(error, _cells_in(match.scope for match in matches), label=matches[0].hold.label, remedy=remedy)
 
 
 def _checks_pass(proposal: Proposal) -> Iterator[Obstacle]:
@@ -141,7 +147,9 @@ def _no_variable_is_added(proposal: Proposal) -> Iterator[Obstacle]:
                     "Give each a default, or ship the application first. Then name workers that report the variables, "
                     "or add --allow-breaking."
                 )
-                error = MissingVariable(f"{message}: {some_of(sorted(added))}", place=_place(proposal.ref, scopes), hint=hint)
+                error = MissingVariable(
+                    f"{message}: {some_of(sorted(added))}", place=_place(proposal.ref, scopes), hint=hint
+                )
                 yield Obstacle(error, scopes)
 
 
@@ -165,7 +173,7 @@ PRECONDITIONS: Sequence[Callable[[Proposal], Iterator[Obstacle]]] = (
 
 
 def unmet_expectation(view: LabelView, scopes: Collection[str], expect: str | None) -> Conflict | None:
-    """Compares `--expect` with what each scope is served. For a tenant, "none" means that it has no entry of its own."""
+    """Compares `--expect` with what each scope is served. For a tenant, "none" means no entry of its own."""
     if expect is None:
         return None
     prefix = None if expect == EXPECT_NOTHING else digest_prefix(expect)
@@ -187,7 +195,9 @@ def watched_scopes(view: LabelView, scopes: Collection[str], expect: str | None)
     return frozenset(scopes) | _cells_in(scope for scope in scopes if not view.state.bundle(scope))
 
 
-def missing_handlers(context: WriteContext, ref: LabelRef, scopes: Collection[str], digest: str) -> MissingHandler | None:
+def missing_handlers(
+    context: WriteContext, ref: LabelRef, scopes: Collection[str], digest: str
+) -> MissingHandler | None:
     """Returns an error if a named worker that would get the bundle says that it lacks one of its handlers."""
     if context.ask_workers is None:
         return None

@@ -38,7 +38,9 @@ def try_promotion(context: WriteContext, request: PromoteRequest) -> tuple[MoveP
     if lifted and request.action == "promote":
         # A record lifts a hold only in a scope that it changes. Those tenants then go back to following their cell.
         changes = dict.fromkeys(lifted, Change())
-        retire = MovePlan(ref=plan.ref, action="retire", start=plan.start, time=plan.time, changes=changes, watched=frozenset(lifted))
+        retire = MovePlan(
+            ref=plan.ref, action="retire", start=plan.start, time=plan.time, changes=changes, watched=frozenset(lifted)
+        )
         plan = replace(plan, after=retire)
     return replace(plan, before=_plan(pins) if pins else None), []
 

@@ -77,7 +77,9 @@ def propose(context: WriteContext, request: PromoteRequest) -> Proposal:
     repaired = starting_head(context, request.product, request.label) if context.repair else None
     view, serving, maps = _read(context, request)
     mover = context.signer_for(request.product, request.label, request.action)
-    changes = list(filter(None, (_change(context, request, each, view, serving, mover) for each in request.assignments)))
+    changes = list(
+        filter(None, (_change(context, request, each, view, serving, mover) for each in request.assignments))
+    )
     moving = _digests(changes)
     unnoted = _unnoted_holds(context, request, view, serving, moving)
     notes = frozenset((scope, hold_note("stands", hold, "")) for scope, hold in unnoted)
@@ -117,8 +119,8 @@ def canary_terms(assignment: Assignment, production: ScopeMap, scope: str) -> Ca
 
 def _check_usage(context: WriteContext, request: PromoteRequest) -> None:
     context.reader.policy.gates(request.product, request.label)
-    if (request.break_glass is not None or request.overrides.lift_hold) and not context.has_reason:
-        raise UsageError("breaking glass or lifting a hold needs a reason", hint="Say why with --reason.")
+    if request.break_glass is not None or request.overrides.lift_hold:
+        context.require_reason()
     if request.break_glass is not None and not 0 < request.break_glass / MAX_BREAK_GLASS <= 1:
         raise UsageError("--break-glass must be longer than 0s and at most 24h", hint="Use, say, --break-glass 1h.")
     claimed: dict[str, str] = {}
@@ -166,7 +168,10 @@ def _read(context: WriteContext, request: PromoteRequest) -> tuple[LabelView, La
         return product.bundle(product.published(digest))
 
     digests = [assignment.digest for assignment in request.assignments]
-    ahead: list[Callable[[], object]] = [*(partial(bundle, each) for each in digests), partial(listed, product, digests)]
+    ahead: list[Callable[[], object]] = [
+        *(partial(bundle, each) for each in digests),
+        partial(listed, product, digests),
+    ]
     return both(reader.store, partial(reader.store.gather, ahead), labels)[1]
 
 

@@ -50,7 +50,9 @@ def push_drafts(
     return push(publisher, merged)
 
 
-def promote_pushed(context: WriteContext, requests: Sequence[PromoteRequest], pushed: Sequence[Bundle]) -> list[ScopeResult]:
+def promote_pushed(
+    context: WriteContext, requests: Sequence[PromoteRequest], pushed: Sequence[Bundle]
+) -> list[ScopeResult]:
     """Makes one record for each product and label. Every precondition is checked before any label moves."""
     merged: dict[tuple[str, str], PromoteRequest] = {}
     for request in requests:
@@ -84,4 +86,6 @@ def _only_operates(publisher: Publisher, drafts: Sequence[Draft]) -> bool:
     if not (policy and publisher.signer and all(policy.members(product, OPERATOR) for product in products)):
         return False
     signer = policy.identify(publisher.signer.principal)
-    return all(policy.has_role(signer, name, OPERATOR) and not policy.has_role(signer, name, PUBLISHER) for name in products)
+    return all(
+        policy.has_role(signer, name, OPERATOR) and not policy.has_role(signer, name, PUBLISHER) for name in products
+    )

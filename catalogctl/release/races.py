@@ -72,7 +72,9 @@ def raced_promotions(reader: Reader, undo: Record, label: str, before: Head) -> 
     return _to_blame(matches, promoted)
 
 
-def _conflicts(reader: Reader, product: str, label: str, added: ScopeHolds, moving: Mapping[str, str]) -> list[HoldMatch]:
+def _conflicts(
+    reader: Reader, product: str, label: str, added: ScopeHolds, moving: Mapping[str, str]
+) -> list[HoldMatch]:
     if not (added and moving):
         return []
     holds, serving = Holds(added), reader.head(product, PRODUCTION if label == CANARY else label).state

@@ -35,7 +35,7 @@ def writers_head(context: WriteContext, product: ProductReader, label: str, foun
         if not context.repair or isinstance(error, Rewound):
             raise
     ref, failed = LabelRef(product.name, label), found.tip
-    base = _base(product, ref, context.repair, failed.seq or 0)
+    base = _base(product, ref, context.repair, found.seq)
     if failed.seen:
         product.run(check_memory, label, base, failed.seen)
     difference = _difference(product, failed.digest, base)
@@ -72,5 +72,7 @@ def _difference(product: ProductReader, digest: str | None, base: Record | None)
         for scope in sorted({*kept.entries, *failed.entries})
         if kept.bundle(scope) != failed.bundle(scope)
     ]
-    differences += [f"{short(hold.bundle)} is not held out of {scope}" for scope, hold in sorted(failed.holds - kept.holds)]
+    differences += [
+        f"{short(hold.bundle)} is not held out of {scope}" for scope, hold in sorted(failed.holds - kept.holds)
+    ]
     return f"There, {'; '.join(differences)}." if differences else "Its scopes and holds are the same."

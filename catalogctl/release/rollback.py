@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from catalogctl.fetch.evidence import collect_evidence, digests_of
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, NotFound
+from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, split_scope
 from catalogctl.model.record import Change, Entry
 from catalogctl.model.refs import LabelRef, digest_prefix
@@ -37,17 +37,25 @@ class UndoRequest(Value, kw_only=True):
     to: str | None = None
     expect: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.only_from and self.expect:
+            raise UsageError("--from already says which bundle to expect", hint="Leave --expect out.")
+
     def covers(self, scope: str) -> bool:
         """With `only_from`, a reference to a cell covers its tenants."""
         if self.scopes is not None:
             return scope in self.scopes
-        return self.ref.scope in (None, scope) or (self.only_from is not None and self.ref.scope == split_scope(scope)[0])
+        return self.ref.scope in (None, scope) or (
+            self.only_from is not None and self.ref.scope == split_scope(scope)[0]
+        )
 
     @property
     def view_options(self) -> ViewOptions:
         if self.scopes is not None or (self.ref.scope and not self.only_from):
             named = self.scopes or [self.ref.scope or ""]
-            return ViewOptions(scopes={name for scope in named for name in (scope, split_scope(scope)[0])}, all_holds=True)
+            return ViewOptions(
+                scopes={name for scope in named for name in (scope, split_scope(scope)[0])}, all_holds=True
+            )
         return ViewOptions(cells=[split_scope(self.ref.scope)[0]] if self.ref.scope else None, all_holds=True)
 
 
@@ -117,8 +125,8 @@ class _RollbackPlanner:
         if request.only_from:
             # Those that it was already taken out of are listed too, so that a second run says so.
             found = {scope for scope, hold in state.holds if hold.bundle == request.only_from}
-            for name, scope in view.scopes.items():
-                gets_it = scope.digest == request.only_from and (scope.has_own_entry or scope.cause == "held")
+            for name, each in view.scopes.items():
+                gets_it = each.digest == request.only_from and (each.has_own_entry or each.cause == "held")
                 if gets_it or state.bundle(name) == request.only_from:
                     found.add(name)
             return sorted(filter(request.covers, found))
@@ -183,10 +191,14 @@ class _RollbackPlanner:
         if any(digest.startswith(prefix) for digest in held_in_own_chain(record, scope)):
             holds = {*self._view.holds.on(scope), *(hold for name, hold in self._view.state.holds if name == scope)}
             matches = [HoldMatch(scope, hold, "the bundle") for hold in holds if hold.bundle.startswith(prefix)]
-            return _cannot(held_error(self._view.ref, matches, "If it is safe now, promote it with --lift-hold --reason TEXT."))
+            return _cannot(
+                held_error(self._view.ref, matches, "If it is safe now, promote it with --lift-hold --reason TEXT.")
+            )
 
         def is_restorable(inputs: Inputs, wanted: Entry) -> bool:
-            older = (entry for entry in past_promotions(inputs, record, scope, leaving) if entry and entry.seq <= wanted.seq)
+            older = (
+                entry for entry in past_promotions(inputs, record, scope, leaving) if entry and entry.seq <= wanted.seq
+            )
             return next(older, None) == wanted
 
         first_error = None
@@ -202,12 +214,12 @@ class _RollbackPlanner:
         """Returns the change that restores a past entry, and why readers would refuse it, if they would."""
         promotion = self._product.summary(past.promotion)
         # The new record names only the promotion, so what an earlier rollback to it named does not count.
-        judge = partial(self._product.run, judge_entry, ref, Entry(promotion.seq, past.bundle, promotion.digest), restoring=True)
-        verdict, more = judge(), []
+        entry = Entry(promotion.seq, past.bundle, promotion.digest)
+        verdict, more = self._product.run(judge_entry, ref, entry, restoring=True), []
         if verdict.facts and not verdict.ok:
             # If the policy has tightened since, evidence that has been attached since may still open its gates.
             more = collect_evidence(self._context.reader, verdict.facts)
-            verdict = judge(more_evidence=more)
+            verdict = self._product.run(judge_entry, ref, entry, restoring=True, more_evidence=more)
         if verdict.ok:
             self._kept.update(tags_to_keep(verdict.bundle, more))
         return Change(past.bundle, digests_of(more), promotion.digest), verdict.error
@@ -224,10 +236,10 @@ class _RollbackPlanner:
             of_cell = bundle.digest if bundle else None
         if of_cell is None or not state.bundle(scope):
             return False
-        if self._request.ref.scope is None and not self._names_a_bad_bundle:
-            # Rolling back a whole label leaves alone a tenant whose entry had no part in the latest release.
-            if state.entries[scope].seq < state.entries[cell].seq or of_cell in leaving:
-                return False
+        # Rolling back a whole label leaves alone a tenant whose entry had no part in the latest release.
+        is_named = self._request.ref.scope is not None or self._names_a_bad_bundle
+        if not is_named and (state.entries[scope].seq < state.entries[cell].seq or of_cell in leaving):
+            return False
         if of_cell not in leaving | self._view.holds.bundles(scope):
             return True
         simulation = Simulation(self._context)

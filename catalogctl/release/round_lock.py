@@ -5,8 +5,7 @@ from functools import partial
 
 from catalogctl.fetch.rounds import Rounds
 from catalogctl.model.errors import TagRefused
-from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
-from catalogctl.model.tags import claim_tag, door_tag
+from catalogctl.model.tags import claim_tag, door_tag, round_marker
 from catalogctl.store.content import ReadsLag
 from catalogctl.store.store import Repository
 
@@ -37,12 +36,6 @@ def close_gaps(repository: Repository, label: str, rounds: range) -> None:
             _put(repository, round_marker(door), door)
 
     repository.gather(partial(close, door_tag(label, seq)) for seq in rounds)
-
-
-def round_marker(tag: str, writer: str | None = None) -> bytes:
-    """Each round has a manifest of its own, since some registries limit the tags on one."""
-    annotations = {"catalog.corp/round": tag, **({"catalog.corp/writer": writer} if writer else {})}
-    return build_manifest(media_type("round"), [describe(EMPTY_BLOB, EMPTY_TYPE)], annotations=annotations)
 
 
 def _put(repository: Repository, manifest: bytes, tag: str) -> bool:

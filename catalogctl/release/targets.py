@@ -42,8 +42,8 @@ def request_for(
                 hint="Name the bundle as PRODUCT@sha256:..., or the catalog with -C DIR.",
             )
         drafts = [catalog.draft(ref.id)]
-        as_pushed = partial(with_operator_versions, reader, drafts)
-        [draft], _ = both(reader.store, as_pushed, partial(_read_ahead, reader, drafts[0]))
+        merged = partial(with_operator_versions, reader, drafts)
+        draft = both(reader.store, merged, partial(_read_ahead, reader, drafts[0]))[0][0]
         return request_for_draft(reader, catalog, draft, destination, overrides)
     if isinstance(ref, DigestRef):
         defaults = _Defaults(reader, catalog, ref.product, reader.product(ref.product).published(ref.digest))
@@ -122,8 +122,8 @@ class _Defaults:
             cells, tenant = [cell], own_tenant if tenant is None else tenant
         else:
             cells = list(self._cells(destination.all_cells))
-        tenants = [tenant] if tenant is not None else self._tenants()
-        return tuple(dict.fromkeys(scope_of(cell, each) for cell in cells for each in tenants or [None]))
+        tenants: Sequence[str | None] = [tenant] if tenant is not None else self._tenants() or (None,)
+        return tuple(dict.fromkeys(scope_of(cell, each) for cell in cells for each in tenants))
 
     def _tenants(self) -> tuple[str, ...]:
         """Returns the tenants that the bundle's file restricts it to. If that is in doubt, it raises."""
@@ -166,7 +166,9 @@ class _Defaults:
         values = {read(draft) for draft in self._drafts}
         if len(values) > 1:
             files = ", ".join(draft.path for draft in self._drafts)
-            raise UsageError(f"the bundle files of {self.product} name different {what}", place=files, hint=f"Use {instead}.")
+            raise UsageError(
+                f"the bundle files of {self.product} name different {what}", place=files, hint=f"Use {instead}."
+            )
         return values.pop() if values else None
 
     @cached_property
@@ -182,6 +184,5 @@ class _Defaults:
         """The files that have this digest or, if they have been edited since, that reference the same definitions."""
         if self._drafts[0].bundle.digest == self.digest:
             return self._drafts
-        names = [(kind, link.id) for kind, link in self.reader.product(self.product).bundle(self.digest).spec.links()]
-        same = [draft for draft in self._drafts if [(kind, link.id) for kind, link in draft.bundle.spec.links()] == names]
-        return same or self._drafts
+        names = self.reader.product(self.product).bundle(self.digest).definition_names
+        return [draft for draft in self._drafts if draft.bundle.definition_names == names] or self._drafts

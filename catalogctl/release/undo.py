@@ -19,10 +19,15 @@ from catalogctl.util.concurrency import both
 from catalogctl.verify.view import LabelView, ViewOptions
 
 
+def abort(context: WriteContext, request: UndoRequest) -> list[ScopeResult]:
+    if request.ref.label != CANARY:
+        hint = f"Run `catalogctl rollback {request.ref}`."
+        raise UsageError(f"only a canary can be aborted, and {request.ref} is not one", hint=hint)
+    return undo(context, request)
+
+
 def undo(context: WriteContext, request: UndoRequest) -> list[ScopeResult]:
     """Rolls back a scope or a label. Rolling a canary back aborts it."""
-    if request.only_from and request.expect:
-        raise UsageError("--from already says which bundle to expect", hint="Leave --expect out.")
     if request.only_from:
         return undo_everywhere(context, request.ref.product, request.only_from, [request.ref], to=request.to)
     product = context.reader.product(request.ref.product)
@@ -150,7 +155,9 @@ def _held_targets(view: LabelView, plan: MovePlan) -> Iterable[str]:
         )
 
 
-def _still_served(views: Mapping[str, LabelView], moved: Mapping[tuple[str, str], str | None], digest: str) -> Iterable[str]:
+def _still_served(
+    views: Mapping[str, LabelView], moved: Mapping[tuple[str, str], str | None], digest: str
+) -> Iterable[str]:
     for label, view in views.items():
         scopes = [
             scope

@@ -43,7 +43,9 @@ def signed_statements(signer: Signer, record: Record, plan: MovePlan | None) -> 
     if plan and plan.progress:
         predicates[rollout_progress_tag(record.digest)] = plan.progress
     return {
-        tag: referrer(signer.sign(build_statement([record.digest], each.type, each)), each.type, record.artifact.descriptor)
+        tag: referrer(
+            signer.sign(build_statement([record.digest], each.type, each)), each.type, record.artifact.descriptor
+        )
         for tag, each in predicates.items()
     }
 

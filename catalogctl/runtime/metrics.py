@@ -32,7 +32,7 @@ _CELL_GAUGES: dict[str, tuple[str, Callable[[CellStatus], float | None]]] = {
     ),
     "catalog_reload_failing": ("1 if the last refresh failed, in whole or in part.", lambda cell: bool(cell.problems)),
     "catalog_seconds_since_confirmed": (
-        "Since the registry last bore the release out.",
+        "Seconds since the registry last confirmed the release.",
         lambda cell: cell.seconds_since_confirmed,
     ),
     "catalog_break_glass_expiry_timestamp_seconds": (

@@ -40,7 +40,7 @@ _REPLAY_FIELDS = (
 )
 
 
-class Prepared:
+class PreparedBundle:
     """A bundle with all the work done that does not depend on a request. Its releases share it."""
 
     def __init__(self, bundle: Bundle, denials: Denials) -> None:
@@ -88,7 +88,7 @@ class Release(Value, eq=False):
     label: str | None
     seq: int | None
     source: Source
-    _prepared: Prepared
+    _prepared: PreparedBundle
     is_shadow: bool = False
     # The canary's shadow release, and the percent of requests that are compared with it.
     _shadow: "tuple[Release, float] | None" = None

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from catalogctl.model.errors import UsageError
+from catalogctl.model.key_text import refuse_key_text
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label, split_scope
 from catalogctl.model.refs import LabelRef, parse_ref
-from catalogctl.runtime.fetching import EVERY_CELL
+from catalogctl.runtime.refresh import EVERY_CELL
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 
@@ -16,6 +17,7 @@ Preload = str | Iterable[str | Sequence[str]]
 
 
 def named(given: Place | None, variable: str, what: str) -> str:
+    refuse_key_text(given or os.environ.get(variable), variable)
     if isinstance(given, os.PathLike):
         # A path is a folder, whatever its name looks like.
         return str(Path(given).absolute())
@@ -28,6 +30,7 @@ def open_fallback(fallback: Place | None) -> Store | None:
     """Checked at once: a wrong path must not first show during an outage."""
     if fallback is None:
         return None
+    refuse_key_text(fallback, "fallback")
     folder = Path(fallback).absolute()
     store = open_store(str(folder))
     if not (folder.is_dir() and store.products()):
@@ -37,7 +40,7 @@ def open_fallback(fallback: Place | None) -> Store | None:
 
 
 def preloaded(preload: Preload) -> list[tuple[str, str, str]]:
-    """Each as product, cell and label."""
+    """Returns each as product, cell and label."""
     return list(dict.fromkeys(map(_one, [preload] if isinstance(preload, str) else preload)))
 
 

@@ -1,127 +1,148 @@
-"""The signed bytes behind what is being served, so that it can be verified again without the registry."""
+"""Keeps on disk the signed bytes behind what is served, so that a worker can start without the registry."""
 
-import copy
-from collections.abc import Callable, Iterable
-from typing import Literal, TypeVar, cast
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
 
-from catalogctl.model.digests import digest_of, is_digest
-from catalogctl.model.errors import VerificationError
-from catalogctl.model.manifest import Descriptor
-from catalogctl.model.names import OWNERS
-from catalogctl.model.record import Hold
+import msgspec
+
+from catalogctl.fetch.memory import SeenRecords
+from catalogctl.model.digests import digest_of, hex_of
+from catalogctl.model.errors import Unreachable
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.record import Hold, Pointer, Record
 from catalogctl.model.stored import Stored
-from catalogctl.model.tags import record_signature_tag
-from catalogctl.store.store import ReadRepository, Repository, Store
+from catalogctl.model.value import replace
+from catalogctl.util.files import make_folder, write_atomically
 
-T = TypeVar("T")
+log = logging.getLogger("catalogctl")
 
-_SIGNATURE_TAGS = record_signature_tag("")
-_PRESENT = b"present"
+_LOCK_SECONDS = 5
 
 
-class Origin(Stored):
+class RecordSource(Stored):
     """A record that a scope is served from, and whether it came from the copy shipped with the code."""
 
     record: str
     from_code: bool = False
 
 
-class Basis(Stored):
+class ServedRecords(Stored):
     """The records from which one cell is served."""
 
-    head: Origin | None
+    head: RecordSource | None
     seq: int
     # The newest record of canary, for production; of production, for canary.
     other: str | None = None
     other_seq: int = 0
     # For a start without the registry: a newer record that is at hand, although this cell's content for it is not.
     later: str | None = None
-    # Scopes whose newest entry failed, and that stay on an earlier record.
-    kept: dict[str, Origin] = {}
-    # Read only where a break-glass can expire.
+    # The scopes whose newest entry failed, and that stay on an earlier record.
+    kept: dict[str, RecordSource] = {}
+    # The holds of further labels, if the view depended on those.
     holds: tuple[tuple[str, Hold], ...] | None = None
 
 
 class Snapshot(Stored):
     version: Literal[1]
-    cells: dict[str, Basis]
-    # By digest; a record's signature, by its tag.
+    cells: dict[str, ServedRecords]
+    # These are by digest. A record's signature is by its tag, and the newest record of `owners` by that name.
     objects: dict[str, bytes]
 
 
-class Recording:
-    """A store of one product, which reads from `known` before `live` and notes all that was used."""
+class StateFolder(SeenRecords):
+    """A worker's memory and snapshots. Workers may share the folder, and nothing in it can stop one from serving."""
 
-    def __init__(self, location: str, live: ReadRepository | None, known: dict[str, bytes]) -> None:
-        self.location = location
-        self.used: dict[str, bytes] = {}
-        self._live = live
-        self._known = known
-        self._failures: dict[str, VerificationError] = {}
+    def __init__(self, directory: Path, registry: str) -> None:
+        super().__init__(directory, registry)
+        self._unsaved: dict[tuple[str, str], Pointer] = {}
 
-    def disconnect(self) -> None:
-        """From here on, a read gives what it gave before, and does no I/O."""
-        self._live = None
+    def recall(self, product: str, label: str) -> Pointer | None:
+        pointers = [self._unsaved.get((product, label))]
+        with suppress(Unreachable):
+            pointers.append(super().recall(product, label))
+        return max(filter(None, pointers), key=lambda pointer: pointer.seq, default=None)
 
-    def also_knows(self, objects: dict[str, bytes]) -> None:
-        self._known = objects | self._known
+    def recall_holds(self, product: str, label: str) -> list[Hold]:
+        with suppress(Unreachable):
+            return super().recall_holds(product, label)
+        return []
 
-    @property
-    def store(self) -> Store:
-        """Readers use only the reading half of a store."""
-        return cast(Store, self)
+    def remember(self, record: Record) -> None:
+        """If the disk will not have it, this process still does not go back."""
+        key = (record.header.product, record.header.label)
+        self._unsaved[key] = record.pointer
+        super().remember(record)
+        self._unsaved.pop(key, None)
 
-    def repository(self, product: str) -> Repository:
-        return cast(Repository, self)
+    def last_known_good(self, product: str, label: str) -> tuple[dict[str, ServedRecords], dict[str, bytes]]:
+        """Returns the newest records of each cell, and the objects of all. None of it is verified.
 
-    def get_manifest(self, reference: str) -> bytes | None:
-        if is_digest(reference) or reference.startswith(_SIGNATURE_TAGS):
-            return self._get(reference, lambda live: live.get_manifest(reference))
-        manifest = self._tag(reference, lambda live: live.get_manifest(reference))
-        if manifest:
-            self.used[digest_of(manifest)] = manifest
-        return manifest
+        A canary is left out if its label or production has moved since, as it may have ended.
+        """
+        cells: dict[str, ServedRecords] = {}
+        objects: dict[str, bytes] = {}
+        for snapshot in sorted(filter(None, map(_read, self._files(product, label))), key=_newest_seq):
+            cells |= snapshot.cells
+            objects |= snapshot.objects
+        if label in (CANARY, PRODUCTION):
+            own, other = (self._seq(product, name) for name in (label, PRODUCTION if label == CANARY else CANARY))
+            for cell in [cell for cell, records in cells.items() if records.seq < own or records.other_seq < other]:
+                records = cells.pop(cell)
+                if label == PRODUCTION:
+                    cells[cell] = replace(records, other=None)
+        return cells, objects
 
-    def get_blob(self, digest: str, size: int) -> bytes | None:
-        return self._get(digest, lambda live: live.get_blob(digest, size), size)
+    def save(self, product: str, label: str, snapshot: Snapshot) -> None:
+        # This library is slow to import, and most refreshes save nothing.
+        from filelock import FileLock
 
-    def has_manifest(self, reference: str) -> bool:
-        return self._tag(reference, lambda live: _PRESENT if live.has_manifest(reference) else None) is not None
+        folder = self.snapshot_folder(product, label)
+        path = folder / f"{hex_of(digest_of(os.fsencode(' '.join(sorted(snapshot.cells)))))[:16]}.snapshot"
+        data = msgspec.msgpack.encode(snapshot, order="deterministic")
+        try:
+            if path.is_file() and path.read_bytes() == data:
+                return
+            make_folder(folder)
+            with FileLock(folder / ".lock", timeout=_LOCK_SECONDS):
+                # A slower worker must not put back what a rollback has replaced.
+                if self._seq(product, label) > _newest_seq(snapshot):
+                    return
+                write_atomically(path, data, mode=0o600)
+                for other in self._files(product, label):
+                    if other != path and (older := _read(other)) and older.cells.keys() <= snapshot.cells.keys():
+                        other.unlink()
+        except OSError as error:
+            log.warning("The last known good of %s:%s was not saved in %s: %s", product, label, folder, error)
+            if any(name == product for name, _ in self._unsaved.copy()):
+                self._delete_snapshots(product, label)
 
-    def tags(self) -> list[str]:
-        return self._live.tags() if self._live else []
+    def _delete_snapshots(self, product: str, label: str) -> None:
+        """A folder that took not even an empty file cannot tell the next start that these are out of date."""
+        for path in self._files(product, label):
+            with suppress(OSError):
+                path.unlink()
 
-    def referrers(self, digest: str) -> list[Descriptor] | None:
-        return self._live.referrers(digest) if self._live else None
+    def _seq(self, product: str, label: str) -> int:
+        pointer = self.recall(product, label)
+        return pointer.seq if pointer else 0
 
-    def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
-        return self._live.gather(calls) if self._live else [call() for call in calls]
-
-    def _tag(self, tag: str, fetch: Callable[[ReadRepository], bytes | None]) -> bytes | None:
-        """The tags of the chain of owners are kept too, as an operator's bundle is judged by its newest record."""
-        if tag.partition(".")[0] != OWNERS:
-            return fetch(self._live) if self._live else None
-        data = fetch(self._live) if self._live else self.used.get(tag) or self._known.get(tag)
-        if data is not None:
-            self.used[tag] = data
-        return data
-
-    def _get(self, name: str, fetch: Callable[[ReadRepository], bytes | None], size: int | None = None) -> bytes | None:
-        if name in self._failures:
-            raise copy.copy(self._failures[name])
-        data = self.used.get(name) or self._known.get(name)
-        # What was read back from a disk is no more trusted than a registry.
-        if data is None or (is_digest(name) and digest_of(data) != name) or size not in (None, len(data)):
-            try:
-                data = fetch(self._live) if self._live else None
-            except VerificationError as error:
-                self._failures[name] = copy.copy(error)
-                raise
-        if data is not None:
-            self.used[name] = data
-        return data
+    def _files(self, product: str, label: str) -> list[Path]:
+        try:
+            return [path for path in self.snapshot_folder(product, label).glob("*.snapshot") if path.is_file()]
+        except OSError:
+            return []
 
 
-def by_digest_only(objects: dict[str, bytes]) -> dict[str, bytes]:
-    """After a failure, a signature that was bad may have been put right."""
-    return {name: data for name, data in objects.items() if is_digest(name)}
+def _read(path: Path) -> Snapshot | None:
+    try:
+        return msgspec.msgpack.decode(path.read_bytes(), type=Snapshot)
+    except (OSError, msgspec.MsgspecError, ValueError, RecursionError) as error:
+        log.warning("The last known good in %s cannot be read: %s", path, error)
+        return None
+
+
+def _newest_seq(snapshot: Snapshot) -> int:
+    return max((records.seq for records in snapshot.cells.values()), default=0)

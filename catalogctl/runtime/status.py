@@ -7,15 +7,18 @@ from datetime import datetime
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import digest_of
-from catalogctl.model.errors import CatalogError
+from catalogctl.model.errors import CatalogError, OtherEngine
+from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
 from catalogctl.runtime.comparison import Comparison
+from catalogctl.runtime.refresh import LabelRefresher
 from catalogctl.runtime.release import Source
-from catalogctl.runtime.table import Table
-from catalogctl.runtime.watch import Watch
-from catalogctl.runtime.worker import OtherEngine, Worker
+from catalogctl.runtime.routes import CellRoutes
+from catalogctl.runtime.worker import Worker
 
 _MAX_PROBLEMS = 10
+# This stands among the settings in `engine_mismatch` when a bundle was refused for its weights or its image.
+OTHER_WEIGHTS_OR_IMAGE = "weights or image"
 
 
 class Problem(Value):
@@ -69,44 +72,52 @@ class Status(Value):
     serving_image: str | None
     cells: list[CellStatus]
     comparisons: list[Comparison]
+    # The variables that the application supplies, if it says so.
+    variables: list[str] | None = None
 
 
-def cell_status(watch: Watch, cell: str, table: Table, worker: Worker) -> CellStatus:
-    release, canary = table.cell.release, table.cell.canary
-    errors = [error for error in (watch.error, *table.failures.values(), table.canary_failure) if error]
+def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker: Worker) -> CellStatus:
+    release, canary, view, now = routes.cell.release, routes.cell.canary, routes.view, utc_now()
+    freshness = view.label.freshness if view else None
+    stale = freshness.check(now).error if freshness else None
+    errors = [error for error in (refresher.error, *routes.failures.values(), routes.canary_failure, stale) if error]
     mismatch = worker.engine_differences(release._prepared.bundle) if release else []
-    mismatch += ["weights or image"] * any(isinstance(error, OtherEngine) for error in errors)
+    if any(isinstance(error, OtherEngine) for error in errors):
+        mismatch.append(OTHER_WEIGHTS_OR_IMAGE)
+    confirmed_at = refresher.confirmed_at
     return CellStatus(
-        product=watch.ref.product,
+        product=refresher.ref.product,
         cell=cell,
-        label=watch.ref.label,
-        seq=table.basis.seq,
+        label=refresher.ref.label,
+        seq=routes.records.seq,
         source=release.source if release else None,
         bundle_digest=release.bundle_digest if release else None,
         catalog_ver=release.catalog_ver if release else None,
         prompt_digest=release.prompt_digest if release else None,
         toolset_digest=release.toolset_digest if release else None,
         serving_config_digest=release.serving_config_digest if release else None,
-        wanted_digest=table.wanted,
+        wanted_digest=view.scopes[cell].digest if view and cell in view.scopes else None,
         canary_digest=canary.bundle_digest if canary else None,
-        canary_percent=table.cell.percent if canary else None,
+        canary_percent=routes.cell.percent if canary else None,
         canary_seq=canary.seq if canary else None,
-        tenants=dict(Counter(slot.release.bundle_digest for slot in table.tenants.values() if slot.release)),
-        behind=len(table.failures),
-        seconds_since_confirmed=None if watch.confirmed_at is None else round(time.monotonic() - watch.confirmed_at, 3),
-        break_glass_until=table.expires,
-        max_age_until=table.stale_at,
+        tenants=dict(Counter(route.release.bundle_digest for route in routes.tenants.values() if route.release)),
+        behind=len(routes.failures),
+        seconds_since_confirmed=None if confirmed_at is None else round(time.monotonic() - confirmed_at, 3),
+        break_glass_until=view.break_glass_until if view else None,
+        max_age_until=freshness.until(now) if freshness else None,
         engine_mismatch=mismatch,
         problems=list(dict.fromkeys(map(_problem, errors[:_MAX_PROBLEMS]))),
-        notes=list(table.notes[:_MAX_PROBLEMS]),
+        notes=routes.notes[:_MAX_PROBLEMS],
         tenant_canaries=canary_summary(
-            (tenant, slot.canary.bundle_digest, slot.percent) for tenant, slot in table.tenants.items() if slot.canary
+            (tenant, route.canary.bundle_digest, route.percent)
+            for tenant, route in routes.tenants.items()
+            if route.canary
         ),
     )
 
 
 def canary_summary(canaries: Iterable[tuple[str, str, float]]) -> dict[str, str]:
-    """From each tenant, its canary and the percent. It stays small however many tenants there are."""
+    """Sums up each tenant's canary and percent. The result stays small however many tenants there are."""
     shares: dict[str, dict[str, float]] = {}
     for tenant, bundle, percent in canaries:
         shares.setdefault(bundle, {})[tenant] = percent

@@ -7,41 +7,35 @@ import msgspec
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError
-from catalogctl.model.value import Value
-from catalogctl.runtime.release import Release
+from catalogctl.model.errors import MissingHandler, MissingVariable, OtherEngine, Unfit
+from catalogctl.model.value import Value, field
+from catalogctl.request.requirements import required_variables
+from catalogctl.runtime.release import Denials, Release
 
 
-class Unfit(CatalogError):
-    """A verified bundle that this worker cannot serve."""
-
-    code = "unfit"
-
-
-class MissingHandler(Unfit):
-    code = "missing-handler"
-
-
-class OtherEngine(Unfit):
-    code = "other-engine"
-
-
-class Worker(Value):
-    """What is None is not checked."""
+class Worker(Value, kw_only=True):
+    """Describes this process. What is None is not checked."""
 
     handlers: frozenset[str] | None = None
+    # The variables that the application supplies.
+    variables: frozenset[str] | None = None
     weight_digest: str | None = None
     serving_image: str | None = None
     app_image: str | None = None
     # The engine's settings, by their keys in a serving config. A difference is reported, and stops nothing.
     engine: Mapping[str, Any] | None = None
     on_activate: Callable[[Release], object] | None = None
+    denials: Denials = field(default_factory=Denials)
 
     def check(self, bundle: Bundle) -> None:
+        """Raises Unfit if this worker cannot serve the bundle."""
         name = short(bundle.digest)
-        if missing := sorted(bundle.handlers - self.handlers) if self.handlers is not None else None:
+        if self.handlers is not None and (missing := sorted(bundle.handlers - self.handlers)):
             hint = "Ship an application image that has them first."
             raise MissingHandler(f"{name} needs handlers that this worker lacks: {', '.join(missing)}", hint=hint)
+        if self.variables is not None and (missing := sorted(required_variables(bundle) - self.variables)):
+            hint = "Ship an application that supplies them first."
+            raise MissingVariable(f"{name} needs variables that this worker lacks: {', '.join(missing)}", hint=hint)
         for what, wanted, running in (
             ("weights", bundle.weight_digest, self.weight_digest),
             ("serving image", bundle.serving_image, self.serving_image),
@@ -60,7 +54,7 @@ class Worker(Value):
                 raise Unfit(message, hint="It is tried again at each refresh.") from error
 
     def engine_differences(self, bundle: Bundle) -> list[str]:
-        """The settings that the bundle fixes and the engine has otherwise."""
+        """Returns the settings that the bundle fixes and the engine has otherwise."""
         serving = bundle.serving
         wanted = msgspec.to_builtins(serving.engine) or {}
         if serving.chat_template:

@@ -8,7 +8,7 @@ import msgspec
 from catalogctl.model.errors import CatalogError
 
 if TYPE_CHECKING:
-    from catalogctl.publish.move import Moved
+    from catalogctl.release.plan import ScopeResult
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
@@ -40,7 +40,7 @@ class MoveDocument(JsonDocument):
     error: Failure | None
 
 
-def move_documents(moves: "Sequence[Moved]") -> list[MoveDocument]:
+def move_documents(moves: "Sequence[ScopeResult]") -> list[MoveDocument]:
     return [
         MoveDocument(
             ref=str(move.ref),

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.times import format_instant
 from catalogctl.session.documents import JsonDocument
-from catalogctl.verify.facts import Case, Evidence, SignedRecord
-from catalogctl.verify.gates import approval_refusal, eval_refusal
+from catalogctl.verify.chain import SignedRecord
+from catalogctl.verify.gates import PromotionFacts, approval_rejection, eval_rejection
 from catalogctl.verify.policy import BUILDER, OPERATOR, PUBLISHER, Policy
+from catalogctl.verify.signatures import Evidence
 
 
 class PromotionDocument(JsonDocument):
@@ -48,7 +49,7 @@ def promotion_document(signed: SignedRecord, expires: datetime | None = None) ->
         seq=record.seq,
         record_digest=record.digest,
         action=header.action,
-        signer=str(signed.signature.party),
+        signer=str(signed.signer),
         time=format_instant(header.time),
         reason=header.reason,
         commit=header.commit,
@@ -57,38 +58,38 @@ def promotion_document(signed: SignedRecord, expires: datetime | None = None) ->
     )
 
 
-def evidence_documents(policy: Policy, case: Case) -> list[EvidenceDocument]:
+def evidence_documents(policy: Policy, facts: PromotionFacts) -> list[EvidenceDocument]:
     """Returns the statements of signers whom the policy lists, oldest first, and marks those that do not count."""
     documents = [
-        replace(_evidence(item, case), not_counted=_not_counted(policy, case, item))
-        for item in case.evidence
-        if item.party.names
+        replace(_evidence(item, facts), not_counted=_not_counted(policy, facts, item))
+        for item in facts.evidence
+        if item.signer.names
     ]
     return sorted(documents, key=lambda item: (item.time or "", item.signer))
 
 
-def _not_counted(policy: Policy, case: Case, item: Evidence) -> str | None:
-    bundle, product = case.bundle, case.bundle.product
-    run = item.readable(EvalPredicate, bundle.digest)
-    approval = item.readable(ApprovalPredicate, bundle.spec.toolset.digest)
+def _not_counted(policy: Policy, facts: PromotionFacts, item: Evidence) -> str | None:
+    bundle, product = facts.bundle, facts.bundle.product
+    run = item.predicate(EvalPredicate, bundle.digest)
+    approval = item.predicate(ApprovalPredicate, bundle.spec.toolset.digest)
     if (claim := run or approval) and (claim.domain, claim.product) != (policy.domain, product):
         return "it is for another domain or product"
     if run:
-        return eval_refusal(policy, product, item, run)
+        return eval_rejection(policy, product, item, run)
     if approval:
-        return approval_refusal(policy, case, item, approval.role, may_be_mover=approval.bundle != bundle.digest)
+        return approval_rejection(policy, facts, item, approval.role, may_be_mover=approval.bundle != bundle.digest)
     if item.statement.about(bundle.digest, SIGNATURE):
-        if case.edit and item.party.names & case.edit.editors:
-            return item.refusal(policy, product, OPERATOR)
-        return item.refusal(policy, product, PUBLISHER)
+        if facts.edit and item.signer.names & facts.edit.editors:
+            return item.rejection(policy, product, OPERATOR)
+        return item.rejection(policy, product, PUBLISHER)
     if any(item.statement.about(digest, SIGNATURE) for digest in bundle.outside_digests.values()):
-        return item.refusal(policy, product, BUILDER)
+        return item.rejection(policy, product, BUILDER)
     return "it says nothing of this bundle that a gate asks for"
 
 
-def _evidence(item: Evidence, case: Case) -> EvidenceDocument:
-    bundle, digest, signer = case.bundle, item.statement.digest, str(item.party)
-    if run := item.readable(EvalPredicate, bundle.digest):
+def _evidence(item: Evidence, facts: PromotionFacts) -> EvidenceDocument:
+    bundle, digest, signer = facts.bundle, item.statement.digest, str(item.signer)
+    if run := item.predicate(EvalPredicate, bundle.digest):
         summary = f"attested an eval: {run.passed} of {run.total} passed"
         if run.dataset:
             summary += f", on {run.dataset}"
@@ -96,7 +97,7 @@ def _evidence(item: Evidence, case: Case) -> EvidenceDocument:
         return EvidenceDocument(
             "eval", digest, signer, summary, time, score=run.score, dataset=run.dataset, result_digest=run.result
         )
-    if approval := item.readable(ApprovalPredicate, bundle.spec.toolset.digest):
+    if approval := item.predicate(ApprovalPredicate, bundle.spec.toolset.digest):
         what = f"approved it for {approval.label}" if approval.bundle == bundle.digest else "reviewed its tools"
         summary = f"{what}, as {approval.role}"
         if approval.reason:

@@ -12,11 +12,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from catalogctl.fetch.memory import Memory, state_dir
+from catalogctl.fetch.memory import SeenRecords, state_dir
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, UsageError
 from catalogctl.model.key_text import refuse_key_text
-from catalogctl.model.names import dns_label
+from catalogctl.model.names import CANARY, PRODUCTION, dns_label
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, parse_ref
 from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
 from catalogctl.source.catalog import Catalog
@@ -27,7 +27,7 @@ from catalogctl.util.concurrency import in_background
 if TYPE_CHECKING:
     from catalogctl.cluster.drift.fleet import Fleet
     from catalogctl.fetch.reader import Reader
-    from catalogctl.publish.move import Move, Mover
+    from catalogctl.release.context import NamedWorker, WriteContext
     from catalogctl.signing.signer import Signer
     from catalogctl.source.git import GitState
     from catalogctl.verify.policy import Policy
@@ -140,9 +140,9 @@ class Session:
         return load_policy(self.policy_path)
 
     @cached_property
-    def memory(self) -> Memory:
+    def memory(self) -> SeenRecords:
         refuse_key_text(state_dir(), "CATALOG_STATE_DIR")
-        return Memory(state_dir(), self.store.location)
+        return SeenRecords(state_dir(), self.store.location)
 
     @cached_property
     def reader(self) -> "Reader":
@@ -216,21 +216,21 @@ class Session:
             signer.readers = (self.policy.trusted_root, self.policy.origin)
         return signer
 
-    def mover(self, *, dry_run: bool, reason: str | None = None, repair: str | None = None) -> "Mover":
+    def write_context(self, *, dry_run: bool, reason: str | None = None, repair: str | None = None) -> "WriteContext":
         """Returns what a move is planned and written with. If workers are named, it checks each move with them."""
-        from catalogctl.publish.move import Mover
+        from catalogctl.release.context import WriteContext
 
         signer = self.require_signer(dry_run=dry_run)
         reason = checked_reason(reason)
         commit = in_background(lambda: self.git.commit if self.git else None)
-        return Mover(
+        return WriteContext(
             reader=self.reader,
             signer=signer,
             dry_run=dry_run,
             reason=reason,
             commit=commit,
             repair=repair,
-            check_workers=self._check_workers if self._names_workers else None,
+            ask_workers=self._ask_workers if self._names_workers else None,
         )
 
     @cached_property
@@ -257,10 +257,10 @@ class Session:
             return list(self._workers.urls)
         return os.environ.get("CATALOG_WORKERS", "").replace(",", " ").split()
 
-    def _check_workers(self, reader: "Reader", moves: Sequence["Move"]) -> None:
-        from catalogctl.cluster.drift.handlers import check_handlers
+    def _ask_workers(self, product: str) -> "list[NamedWorker]":
+        from catalogctl.cluster.drift.for_moves import named_workers
 
-        check_handlers(lambda: self.fleet, reader, moves)
+        return named_workers(self.fleet, product) if self.fleet else []
 
     def ref(self, text: str, *, as_written: bool = False) -> DigestRef | LabelRef:
         """Parses a reference, and turns a bundle's id into the digest that `push` would give the bundle.
@@ -272,11 +272,11 @@ class Session:
             return ref
         draft = self.catalog_for_id(text).draft(ref.id)
         if not as_written:
-            from catalogctl.publish.ownership import as_pushed, has_owners
+            from catalogctl.release.ownership import may_have_owners, with_operator_versions
             from catalogctl.verify.policy import Policy
 
-            if has_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):
-                [draft] = as_pushed(self.reader, [draft])
+            if may_have_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):
+                [draft] = with_operator_versions(self.reader, [draft])
         return DigestRef(draft.bundle.product, draft.bundle.digest)
 
     def catalog_for_id(self, text: str) -> Catalog:
@@ -296,15 +296,16 @@ class Session:
         """Starts to fetch these labels, so that the first round trip passes while the verifying code is imported."""
         for ref in map(parse_ref, refs[:_MAX_PREFETCHED_LABELS]):
             if isinstance(ref, LabelRef) and self.policy_path:
-                self.store.expect(ref.product, ref.label)
+                # What production serves also depends on canary.
+                for label in (PRODUCTION, CANARY) if ref.label == PRODUCTION else (ref.label,):
+                    self.store.expect(ref.product, label)
 
     def products(self, named: Sequence[str] | None) -> list[str]:
         """Returns the named products, or else all that the catalog and the registry have."""
-        from catalogctl.publish.targets import products_of
 
         if named:
             return sorted({dns_label(product, "product") for product in named})
-        return self.reader.products(products_of(self.catalog) if self.catalog else ())
+        return self.reader.products(self.catalog.products() if self.catalog else ())
 
 
 def checked_reason(text: str | None) -> str | None:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from catalogctl.model.document import parse_document
+from catalogctl.model.envelope import Envelope
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted, UsageError
 from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now
-from catalogctl.model.envelope import Envelope
 from catalogctl.signing.oidc_token import TOKEN_HINT, find_token, without_token
 from catalogctl.util.concurrency import SingleFlight
 

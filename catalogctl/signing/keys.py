@@ -8,14 +8,12 @@ import re
 from typing import Literal
 
 import msgspec
-from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from catalogctl.model.errors import Denied, InvalidInput
 from catalogctl.model.statement import PublicKey
-
-ALGORITHM = ec.ECDSA(hashes.SHA256())
 
 _ENCRYPTED_TITLE = "ENCRYPTED SIGSTORE PRIVATE KEY"
 _ENCRYPTED_PEM = re.compile(rb"-----BEGIN ENCRYPTED (?:SIGSTORE|COSIGN) PRIVATE KEY-----([^-]*)-----END")
@@ -73,17 +71,6 @@ def load_public_key(pem: bytes, place: str) -> PublicKey:
 
 def public_pem(key: PublicKey) -> str:
     return _pem("PUBLIC KEY", key.der)
-
-
-def verifies(key: PublicKey, signature: bytes, data: bytes) -> bool:
-    """Returns whether `signature` is this key's signature of `data`."""
-    loaded = serialization.load_der_public_key(key.der)
-    assert isinstance(loaded, ec.EllipticCurvePublicKey)
-    try:
-        loaded.verify(signature, data, ALGORITHM)
-    except InvalidSignature:
-        return False
-    return True
 
 
 def encrypted_pem(key: ec.EllipticCurvePrivateKey, password: bytes) -> str:

@@ -2,10 +2,10 @@
 
 from typing import Protocol
 
+from catalogctl.model.envelope import bytes_to_sign, key_envelope
 from catalogctl.model.errors import InvalidInput, Unreachable
 from catalogctl.model.statement import PublicKey
-from catalogctl.model.envelope import bytes_to_sign, key_envelope
-from catalogctl.signing.keys import verifies
+from catalogctl.verify.signatures import verifies
 
 CONNECT_SECONDS = 5
 READ_SECONDS = 20

@@ -11,12 +11,12 @@ import msgspec
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import hex_of
+from catalogctl.model.envelope import bytes_to_sign
 from catalogctl.model.manifest import MANIFEST_TYPE, Artifact, Descriptor, Manifest, describe
 from catalogctl.model.statement import PublicKey, build_statement
 from catalogctl.model.value import Value, replace
-from catalogctl.model.envelope import bytes_to_sign
-from catalogctl.signing.keys import verifies
 from catalogctl.signing.signer import Signer
+from catalogctl.verify.signatures import verifies
 
 _SIGNATURE = "dev.cosignproject.cosign/signature"
 

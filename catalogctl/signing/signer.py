@@ -6,12 +6,13 @@ from typing import Protocol
 
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from catalogctl.model.envelope import bytes_to_sign, key_envelope
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.statement import Principal, PublicKey
-from catalogctl.model.envelope import bytes_to_sign, key_envelope
-from catalogctl.signing.keys import ALGORITHM, load_private_key, public_key_of, public_pem
+from catalogctl.signing.keys import load_private_key, public_key_of, public_pem
 from catalogctl.signing.kms import KmsSigner, open_remote_key
 from catalogctl.util.concurrency import in_background
+from catalogctl.verify.signatures import ALGORITHM
 
 
 class Signer(Protocol):

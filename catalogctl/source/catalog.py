@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound
+from catalogctl.model.names import is_dns_label
 from catalogctl.model.validation import suggestion
 from catalogctl.source.draft import Draft
 from catalogctl.source.settings import SETTINGS_FILE, Settings, load_settings
@@ -61,6 +62,26 @@ class Catalog:
 
     def draft(self, bundle_id: str) -> Draft:
         return self.bundle_file(bundle_id).draft()
+
+    def products(self) -> list[str]:
+        """Returns the products as far as the bundle files can be read, since a broken draft must not stop an audit."""
+        names = (product for product, _ in self._bundle_files())
+        return sorted({name for name in names if isinstance(name, str) and is_dns_label(name)})
+
+    def drafts_of(self, product: str) -> list[Draft]:
+        self.bundle_ids()  # This raises for a stray file.
+        return [source.draft() for name, source in self._bundle_files() if name == product]
+
+    def lists_tenants(self, product: str) -> bool:
+        """Returns whether any of the product's bundle files has `tenants`. It builds no draft."""
+        return any(name == product and source.document.get("spec", "tenants") for name, source in self._bundle_files())
+
+    def _bundle_files(self) -> "list[tuple[object, SourceFile]]":
+        """Returns each bundle file with the product that it names."""
+        from catalogctl.source.bundles import product_of
+
+        sources = (self.loader.by_id("bundle", bundle_id) for bundle_id in sorted(self.loader.ids("bundle")))
+        return [(product_of(source), source) for source in sources if source]
 
     def relative(self, path: Path) -> str | None:
         """Returns `path` relative to the catalog, or None if it is outside. A link in the catalog is not followed."""

@@ -26,7 +26,9 @@ class OperatorEdit(Value):
     editors: frozenset[str]
 
 
-def bundle_checks(policy: Policy, bundle: Bundle, evidence: Sequence[Evidence], edit: OperatorEdit | None) -> list[Check]:
+def bundle_checks(
+    policy: Policy, bundle: Bundle, evidence: Sequence[Evidence], edit: OperatorEdit | None
+) -> list[Check]:
     """Runs checks 8 and 9. `edit` is given only for a bundle that no publisher signed."""
     signature = _operator_signature(policy, bundle, edit) if edit else publisher_signature(policy, bundle, evidence)
     return [signature, not_revoked(policy, bundle)]
@@ -91,7 +93,9 @@ def not_revoked(policy: Policy, bundle: Bundle) -> Check:
     parts[bundle.digest] = "bundle"
     found = [f"the {what} ({digest}) is revoked" for digest, what in parts.items() if digest in policy.revoked]
     if found:
-        return Check.failed(CheckName.REVOKED, Revoked("; ".join(found), hint="Promote or roll back to another bundle."))
+        return Check.failed(
+            CheckName.REVOKED, Revoked("; ".join(found), hint="Promote or roll back to another bundle.")
+        )
     return Check(CheckName.REVOKED, "nothing in the bundle is revoked")
 
 

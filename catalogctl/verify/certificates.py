@@ -7,10 +7,10 @@ from typing import Any
 
 from cryptography import x509
 
+from catalogctl.model.envelope import Envelope
 from catalogctl.model.errors import InvalidInput, Untrusted
 from catalogctl.model.extras import missing_extra
 from catalogctl.model.statement import Identity
-from catalogctl.model.envelope import Envelope
 from catalogctl.model.trusted_root import ROOT_HINT
 
 try:

@@ -239,7 +239,9 @@ def records_since(inputs: Inputs, newest: Record, seq: int) -> list[Record]:
     """Returns `newest` and its ancestors after round `seq`, newest first. Each has passed check 4."""
     # Following all of the ancestors' pointers at once reads a long history in few round trips.
     found, level = {newest.digest}, [newest]
-    while pointers := {step for each in level for step in each.ancestors if step.seq > seq and step.digest not in found}:
+    while pointers := {
+        step for each in level for step in each.ancestors if step.seq > seq and step.digest not in found
+    }:
         digests = sorted(pointer.digest for pointer in pointers)
         inputs.objects.require([*digests, *map(record_signature_tag, digests)])
         level = together(partial(inputs.objects.record, digest) for digest in digests)

@@ -51,7 +51,8 @@ def combined_error(checks: Iterable[Check], place: str) -> CatalogError | None:
     errors = list({str(check.error): check.error for check in checks if check.error}.values())
     if not errors:
         return None
-    combined = type(errors[0])("; ".join(error.message for error in errors))
-    combined.place = place
-    combined.steps = tuple(dict.fromkeys(step for error in errors for step in error.steps))
-    return combined
+    messages = tuple(error.message for error in errors)
+    summary = type(errors[0])("; ".join(messages))
+    summary.place, summary.combined = place, messages
+    summary.steps = tuple(dict.fromkeys(step for error in errors for step in error.steps))
+    return summary

@@ -1,6 +1,6 @@
 """Check 6, and the running of checks 6 to 17: whether a scope's entry may be served."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -87,7 +87,8 @@ def judge_entry(
         named_by = dict.fromkeys(latest.evidence, last_change.record) | dict.fromkeys(change.evidence, promotion.record)
         read_bundle = partial(inputs.objects.bundle, entry.bundle or "")
         try:
-            together([read_bundle, partial(inputs.objects.require, named_by)])
+            reads: list[Callable[[], object]] = [read_bundle, partial(inputs.objects.require, named_by)]
+            together(reads)
             evidence = together(partial(evidence_for, inputs, record, digest) for digest, record in named_by.items())
             facts = PromotionFacts(
                 label=ref.label,

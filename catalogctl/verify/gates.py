@@ -204,7 +204,9 @@ class _LabelGates(Value):
             if predicate := predicate_here(self.policy, self._product, item, shape, subject):
                 yield item, predicate
 
-    def _approvers(self, given: list[Evidence], role: str, may_be_mover: bool) -> tuple[list[SignerIdentity], list[str]]:
+    def _approvers(
+        self, given: list[Evidence], role: str, may_be_mover: bool
+    ) -> tuple[list[SignerIdentity], list[str]]:
         """Returns whose approvals count, and why the others do not."""
         approvers, rejections = [], []
         for item in given:
@@ -244,7 +246,9 @@ def _break_glass(expires: datetime, moved: datetime, now: datetime) -> Check:
         error = GateClosed(f"the break-glass lasts until {until}, more than 24h ahead", hint="Use 24h or less.")
         return Check.failed(CheckName.BREAK_GLASS, error)
     if now >= expires:
-        hint = "Promote its bundle through the gates to keep it, or end it with `catalogctl rollback REF --from DIGEST`."
+        hint = (
+            "Promote its bundle through the gates to keep it, or end it with `catalogctl rollback REF --from DIGEST`."
+        )
         return Check.failed(CheckName.BREAK_GLASS, Expired(f"the break-glass expired at {until}", hint=hint))
     return Check(CheckName.BREAK_GLASS, f"gates are skipped until {until}")
 

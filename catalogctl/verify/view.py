@@ -101,7 +101,7 @@ class LabelView(Value, kw_only=True):
     def nothing_at(self, scope: str | None) -> NotFound:
         """Returns the error for a scope, or a whole label, that is served nothing."""
         live, place = self.state.live_scopes, str(replace(self.ref, scope=scope))
-        if self.ref.label == CANARY and scope in self.scopes and self.scopes[scope].declared:
+        if self.ref.label == CANARY and scope and scope in self.scopes and self.scopes[scope].declared:
             hint = f"See `catalogctl log {replace(self.ref, label=PRODUCTION, scope=scope)}`."
             return NotFound(self.scopes[scope].notes[0], place=place, hint=hint)
         if scope in self.state.entries or (self.record and not live):

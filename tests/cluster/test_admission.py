@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
 from catalogctl.cluster.admission.review import WORKLOADS
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST, Placement
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Model
@@ -40,7 +40,7 @@ class Admission:
     def __init__(self, world, folder):
         self.world, self.trust, self.exempt = world, Path(folder, "trust.json"), EXEMPT
         self.trust.write_text(json.dumps(world.document))
-        self.labels = Labels(world.store, self.trust, None)
+        self.labels = LabelCache(world.store, self.trust, None)
         self.labels.refresh(PLACES.values())
         self.webhook = Webhook(self.labels, PLACES.get, lambda name: {OTHER_IMAGES: self.exempt})
 

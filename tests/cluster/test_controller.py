@@ -24,7 +24,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from catalogctl.cluster.controller import Controller
 from catalogctl.cluster.drift.monitor import Monitor
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.placement import (
     CELL_LABEL,
@@ -308,7 +308,7 @@ def test_a_stuck_drift_pass_holds_up_nothing_else(fleet, monkeypatch):
     stuck, free, shop = threading.Event(), threading.Event(), fleet.shop
     monkeypatch.setattr(Monitor, "run_pass", lambda _: (stuck.set(), free.wait()))
     shop.release()
-    labels = Labels(open_store(".catalog/registry", base=shop.cwd), shop.cwd / "trust.yaml", None)
+    labels = LabelCache(open_store(".catalog/registry", base=shop.cwd), shop.cwd / "trust.yaml", None)
     controller = Controller(fleet.client, labels, 0.3, None)
     controller.start()
     try:

@@ -11,7 +11,7 @@ from lightkube.types import PatchType
 from prometheus_client import CollectorRegistry
 
 from catalogctl.cluster.drift.monitor import Monitor
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.store.open import open_store
 from tests.support.kubernetes import free_ports
@@ -81,7 +81,7 @@ def test_three_pods_converge_stick_fall_silent_and_roll_back(shop, cluster):
         reported = partial(field, lambda metadata: metadata["annotations"].get(f"{REPORTED_PREFIX}bundle-digest"))
         versions = partial(field, lambda metadata: metadata["resourceVersion"])
         uids = partial(field, lambda metadata: metadata["uid"])
-        labels = Labels(store, shop.cwd / "trust.yaml", None)
+        labels = LabelCache(store, shop.cwd / "trust.yaml", None)
         replica = partial(Monitor, cluster.client, labels, lambda: {namespace: HERE}, token=token)
         monitor, metrics, born = replica(pods), CollectorRegistry(), uids()
         metrics.register(monitor.collector())

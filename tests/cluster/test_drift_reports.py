@@ -13,7 +13,7 @@ from catalogctl.cluster.drift.compare import compare
 from catalogctl.cluster.drift.pods import pod_target
 from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
 from catalogctl.cluster.drift.worker_client import MAX_STATUS_BYTES, ask
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.value import replace
@@ -30,7 +30,7 @@ def look(shop, **worker):
     """What the label wants, and the status of a real resolver."""
     trust = shop.cwd / "trust.yaml"
     with closing(open_store(".catalog/registry", base=shop.cwd)) as store:
-        labels = Labels(store, trust, None)
+        labels = LabelCache(store, trust, None)
         labels.refresh([HERE])
         with Resolver(store.location, trust=trust, **worker) as resolver:
             resolver.resolve(PRODUCT, "us-east")

@@ -11,8 +11,7 @@ from botocore.model import ServiceModel
 from botocore.validate import validate_parameters
 
 from catalogctl.model.errors import TagRefused
-from catalogctl.model.tags import claim_tag
-from catalogctl.publish.turns import round_marker
+from catalogctl.model.tags import claim_tag, round_marker
 from tests.support.memory_store import MemoryStore
 from tests.support.shop import Shop
 from tests.support.world import World, bundle

@@ -1,6 +1,6 @@
 import pytest
 
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.errors import Unreachable
 from catalogctl.store.open import open_store
@@ -16,12 +16,12 @@ def shop(tmp_path):
 
 
 def labels_of(shop, location=".catalog/registry"):
-    return Labels(open_store(location, base=shop.cwd), shop.cwd / "trust.yaml", None)
+    return LabelCache(open_store(location, base=shop.cwd), shop.cwd / "trust.yaml", None)
 
 
 def standings(labels):
     labels.refresh([HERE])
-    return {digest: gated.standing for digest, gated in labels.get(HERE).allowed.items()}
+    return {digest: gated.role for digest, gated in labels.get(HERE).allowed.items()}
 
 
 def test_current_canary_and_one_previous_are_allowed(shop):

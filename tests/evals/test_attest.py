@@ -3,7 +3,6 @@ import secrets
 
 import pytest
 
-from catalogctl.fetch.content import Content
 from catalogctl.publish.evals.results import MAX_RESULT_BYTES, read_eval_result
 from catalogctl.store.open import open_store
 from catalogctl.verify.policy import Policy

@@ -3,8 +3,7 @@
 import shutil
 from dataclasses import dataclass
 
-from catalogctl.model.tags import door_tag, record_tag
-from catalogctl.publish.turns import round_marker
+from catalogctl.model.tags import door_tag, record_tag, round_marker
 from catalogctl.store.open import open_store
 from tests.support.shop import BUNDLE, NO_GATES, PRODUCT, PRODUCTION, Shop
 

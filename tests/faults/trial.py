@@ -9,8 +9,8 @@ from contextlib import closing
 from functools import cache
 
 from catalogctl.model.digests import digest_of
-from catalogctl.model.manifest import parse_manifest
 from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION
+from catalogctl.model.manifest import parse_manifest
 from catalogctl.store.open import open_store
 from catalogctl.store.referrers import list_referrers
 from tests.faults.launcher import KILLED

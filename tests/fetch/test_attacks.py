@@ -194,7 +194,7 @@ def test_a_retired_key_cannot_rewrite_its_own_past(world, client):
 
 def test_a_removed_key_moves_nothing(world, client):
     world.set_policy(signers={"releaser": {"key": world.pem("new")}})
-    record = world.forge({"us": world.change(C)}, on=world.reader().content(PRODUCT).record(client.saved.digest))
+    record = world.forge({"us": world.change(C)}, on=world.reader().product(PRODUCT).record(client.saved.digest))
     client.refuses(Untrusted, untrusted(record, "its signature matches no signer in the policy"))
 
 
@@ -293,7 +293,7 @@ def test_a_rewritten_scope_map(world, client, edit):
 
 def test_a_rewritten_scope_map_under_a_clean_record(world, client):
     bad = world.forge(action="confirm", key="on-call", edit=EDITS["another bundle"])
-    world.forge(action="confirm", key="on-call", on=world.reader().content(PRODUCT).record(bad.digest))
+    world.forge(action="confirm", key="on-call", on=world.reader().product(PRODUCT).record(bad.digest))
     message = f"the scopes and holds in {named(bad)} are not the previous record's plus its declared changes"
     client.refuses(BrokenHistory, message, newcomers_too=False)
     setter = named(world.log()[0].record)

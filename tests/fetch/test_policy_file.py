@@ -32,7 +32,7 @@ def load(tmp_path, world):
 
 def test_spelling_does_not_change_a_policy(load, tmp_path, world):
     policy = load(POLICY)
-    assert policy.party(world.keys["ci"].principal).names == {"ci"}
+    assert policy.identify(world.keys["ci"].principal).names == {"ci"}
     (tmp_path / "ci.pub").write_bytes(world.pem("ci").replace("\n", "\r\n").encode("utf-8-sig"))
     assert load(POLICY.replace("\n", "\r\n"), "utf-8-sig").digest == policy.digest
     assert parse_policy(json.dumps(policy.document).encode(), "alone.json", tmp_path / "none").digest == policy.digest

@@ -2,9 +2,9 @@
 
 import pytest
 
-from catalogctl.fetch.log import log
+from catalogctl.audit.log import log
+from catalogctl.audit.verify import VerifyOptions, verify
 from catalogctl.fetch.resolve import resolve
-from catalogctl.fetch.verify import Asked, verify
 from catalogctl.model.refs import parse_ref
 from tests.support.world import START, US, A, B, C
 
@@ -12,7 +12,7 @@ WORK = {
     "log of a scope": lambda reader: list(log(reader, parse_ref(US))),
     "log of a label": lambda reader: list(log(reader, parse_ref("shop:production"))),
     "resolve --at": lambda reader: resolve(reader, parse_ref(US), at=START),
-    "verify --history": lambda reader: verify(reader, [parse_ref(US)], Asked(history=True)),
+    "verify --history": lambda reader: verify(reader, [parse_ref(US)], VerifyOptions(history=True)),
 }
 
 

@@ -3,9 +3,9 @@ from datetime import timedelta
 
 import pytest
 
-from catalogctl.fetch.listing import list_published
-from catalogctl.fetch.memory import Memory
-from catalogctl.fetch.verify import verify_all
+from catalogctl.audit.listing import list_published
+from catalogctl.audit.verify import verify_all
+from catalogctl.fetch.memory import SeenRecords
 from catalogctl.model.errors import NotFound, Revoked, Rewound, Unreachable
 from catalogctl.model.record import Pointer
 from tests.support.memory_store import MemoryStore
@@ -135,11 +135,11 @@ def test_a_product_that_has_vanished_fails_verify_all(world):
 
 
 def test_memory_never_goes_back_and_is_kept_by_registry(tmp_path):
-    memory = Memory(tmp_path, "one")
+    memory = SeenRecords(tmp_path, "one")
     for seq in (9, 10, 2):
         memory.remember(PRODUCT, "production", Pointer(seq, A.digest))
     assert memory.recall(PRODUCT, "production").seq == 10
-    assert Memory(tmp_path, "two").recall(PRODUCT, "production") is None
+    assert SeenRecords(tmp_path, "two").recall(PRODUCT, "production") is None
     assert memory.forget(PRODUCT, "production").seq == 10
     assert memory.products() == []
 
@@ -147,7 +147,7 @@ def test_memory_never_goes_back_and_is_kept_by_registry(tmp_path):
 def test_a_memory_that_cannot_be_written_is_a_warning(world, tmp_path):
     world.release(A)
     (tmp_path / "file").touch()
-    reader = world.reader(Memory(tmp_path / "file", "registry"))
+    reader = world.reader(SeenRecords(tmp_path / "file", "registry"))
     assert reader.head(PRODUCT, "production").record.seq == 1
     assert "cannot remember the label" in reader.warnings[0]
 

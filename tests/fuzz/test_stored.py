@@ -8,12 +8,12 @@ import pytest
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of, hex_of
+from catalogctl.model.envelope import ENVELOPE_TYPE, Envelope, referrer
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type, parse_manifest
 from catalogctl.model.record import Record
 from catalogctl.model.statement import RecordPredicate
 from catalogctl.model.tags import record_signature_tag
-from catalogctl.model.envelope import ENVELOPE_TYPE, Envelope, referrer
 from catalogctl.store.transfer import put_artifact
 from tests.fuzz.mutation import changed_json, fuzz, refusing
 from tests.support.world import US, A, B, C, World, bundle, tool

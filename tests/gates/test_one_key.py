@@ -207,7 +207,7 @@ def test_no_key_gets_a_trick_past_a_fresh_reader(trick, holder):
     record, kind, message = trick(scene, honest=False)
     if holder != mover_of(trick):
         what = f"record {record.seq} ({record.header.action}, {short(record.digest)})"
-        signer = scene.policy.party(scene.keys[holder].principal)
+        signer = scene.policy.identify(scene.keys[holder].principal)
         kind, message = (
             Untrusted,
             f"{what} is not trusted: its signer, {signer}, does not have the role {mover_of(trick)}",

@@ -4,18 +4,18 @@ import shutil
 import pytest
 
 from catalogctl import Resolver
-from catalogctl.fetch.discovery import tagged
-from catalogctl.fetch.owners import Owned
+from catalogctl.fetch.evidence import tagged
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.errors import BrokenHistory, Conflict, Untrusted
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change
 from catalogctl.model.value import replace
-from catalogctl.publish.edit import publish_edit
-from catalogctl.publish.ownership import own
 from catalogctl.publish.pull_owned import plan_updates
+from catalogctl.release.operator_edits import publish_edit
+from catalogctl.release.ownership import own
 from catalogctl.source.catalog import Catalog
+from catalogctl.verify.ownership import OwnedDefinition
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.world import PRODUCT as SHOP
 from tests.support.world import US, World, bundle, tool
@@ -151,14 +151,14 @@ def world():
     world = World()
     world.set_policy(signers={"operator": {"key": world.pem("operator")}}, roles={"operator": ["operator"]})
     world.release(BASE)
-    own(world.mover("publisher"), SHOP, "toolset", "tools", "operator", [])
+    own(world.context("publisher"), SHOP, "toolset", "tools", "operator", [])
     return world
 
 
 def forge_edit(world, edited, scope, taken=None, **fields):
     """Publishes and promotes `edited` as one who holds the operator's and the releaser's key, and checks nothing."""
     world.push(edited, key="operator", policy=None)
-    content = world.reader().content(SHOP)
+    content = world.reader().product(SHOP)
     signatures = {item: tuple(e.digest for e in tagged(content, [item.digest])) for item in (BASE, edited)}
     first = taken or world.reader().owners(SHOP)._history[-1]
     change = Change(edited.digest, signatures[BASE], first.digest, base=BASE.digest)
@@ -185,7 +185,7 @@ def test_readers_refuse_any_other_edit(world, edited, scope, fields, error, caus
 
 
 def test_readers_refuse_an_edit_after_the_return_and_a_hand_over_by_an_operator(world):
-    own(world.mover("publisher"), SHOP, "toolset", "tools", "code", [])
+    own(world.context("publisher"), SHOP, "toolset", "tools", "code", [])
     assert (
         "which no operator owned then" in forge_edit(world, bundle("A", tools=[tool("late")]), "toolset/tools").message
     )
@@ -199,7 +199,7 @@ def test_readers_refuse_an_edit_after_the_return_and_a_hand_over_by_an_operator(
 def test_an_edit_of_a_definition_that_code_owns_uploads_nothing(world):
     before = dict(world.repo.tag_map)
     with pytest.raises(Untrusted, match="code owns prompt/system"):
-        publish_edit(world.mover("operator"), BASE, [OTHER_PROMPT])
+        publish_edit(world.context("operator"), BASE, [OTHER_PROMPT])
     assert world.repo.tag_map == before
 
 
@@ -219,7 +219,7 @@ def test_a_push_from_files_that_are_behind_undoes_no_colleagues_edit(shop, desk)
 def test_pull_writes_no_products_version_over_anothers(shop):
     catalog = Catalog(shop.cwd)
     in_git = catalog.loader.by_id("prompt", "support-system").member()
-    untouched = Owned("prompt", in_git.id, (), (in_git,))
+    untouched = OwnedDefinition("prompt", in_git.id, (), (in_git,))
     edited = replace(untouched, versions=(in_git, Member("prompt", in_git.id, OTHER_PROMPT.content)))
     assert len(plan_updates(catalog, [edited])) == 1
     with pytest.raises(Conflict, match="two products"):

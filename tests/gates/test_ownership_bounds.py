@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace as altered
 
-from catalogctl.fetch.discovery import tagged
+from catalogctl.fetch.evidence import tagged
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import (
     Agent,
@@ -21,9 +21,9 @@ from catalogctl.model.errors import Conflict, Revoked, Untrusted, WrongName
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change
-from catalogctl.publish.edit import publish_edit
-from catalogctl.publish.ownership import as_pushed, own
-from catalogctl.publish.rotation import with_key_retired
+from catalogctl.release.key_rotation import with_key_retired
+from catalogctl.release.operator_edits import publish_edit
+from catalogctl.release.ownership import own, with_operator_versions
 from catalogctl.source.draft import Draft
 from catalogctl.store.open import open_store
 from tests.support.world import PRODUCT, World, bundle, tool
@@ -79,12 +79,12 @@ def world(tmp_path):
 
 def hand_over(world, member, base=BASE):
     world.release(base)
-    own(world.mover("publisher"), PRODUCT, member.kind, member.id, "operator", [])
+    own(world.context("publisher"), PRODUCT, member.kind, member.id, "operator", [])
     return world.head(OWNERS)
 
 
 def signatures(world, item):
-    return tuple(found.digest for found in tagged(world.reader().content(PRODUCT), [item.digest]))
+    return tuple(found.digest for found in tagged(world.reader().product(PRODUCT), [item.digest]))
 
 
 def serve(world, member, edited, taken=None, **header):
@@ -98,7 +98,7 @@ def serve(world, member, edited, taken=None, **header):
 
 
 def pushed(world, item=BASE):
-    return as_pushed(world.reader(), [Draft(PRODUCT, "bundles/shop.yaml", item)])[0]
+    return with_operator_versions(world.reader(), [Draft(PRODUCT, "bundles/shop.yaml", item)])[0]
 
 
 ALLOWED = {
@@ -170,7 +170,7 @@ def test_an_edit_undoes_no_revocation(world, revoked):
     world.set_policy(revoked=[revoked.digest])
     assert type(world.refusal()) is Revoked
     with pytest.raises(Revoked):
-        publish_edit(world.mover("operator"), BASE, [prompt("system", "Again.")])
+        publish_edit(world.context("operator"), BASE, [prompt("system", "Again.")])
 
 
 def test_an_edit_may_replace_a_revoked_version(world):
@@ -209,13 +209,13 @@ def test_a_removed_operator_does_not_stop_pushes_for_good(world):
     with pytest.raises(Untrusted) as refusal:
         pushed(world)
     assert "prompt/system --by code --discard" in refusal.value.hint
-    own(world.mover("publisher"), PRODUCT, "prompt", "system", "code", [], discard=True)
+    own(world.context("publisher"), PRODUCT, "prompt", "system", "code", [], discard=True)
     assert pushed(world).bundle == BASE
 
 
 def test_an_operator_stays_an_author_after_the_return(world):
     serve(world, SYSTEM, REWORDED)
-    own(world.mover("operator"), PRODUCT, "prompt", "system", "code", [], discard=True)
+    own(world.context("operator"), PRODUCT, "prompt", "system", "code", [], discard=True)
     assert pushed(world, REWORDED.with_members([Member.of("fast", Model("openai", "new"))])).editors == {"operator"}
     assert not pushed(world).editors
 

@@ -1,7 +1,7 @@
 import pytest
 
+from catalogctl.audit.verify import verify_all
 from catalogctl.fetch.reader import Reader
-from catalogctl.fetch.verify import verify_all
 from catalogctl.model.errors import Untrusted
 from catalogctl.model.names import OWNERS
 from catalogctl.publish.copy.mirror import copy

@@ -16,9 +16,9 @@ from moto.kms.utils import ECDSAPrivateKey
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_ssl_devcert
 
+from catalogctl.model.envelope import Envelope, bytes_to_sign
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
 from catalogctl.signing import kms
-from catalogctl.model.envelope import Envelope, bytes_to_sign
 from catalogctl.signing.signer import open_signer, read_key_material
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.record import Change, Header, Hold, Pointer, Record
 from catalogctl.store.transfer import put_artifact
-from catalogctl.verify.records import check_step
+from catalogctl.verify.chain import check_step
 from tests.support.world import DOMAIN, PRODUCT, START, A, B, World, record_artifact, record_json
 
 
@@ -79,7 +79,7 @@ def test_any_ancestor_is_a_logarithmic_number_of_reads_away(gaps, data):
 
     def descends(pointer):
         world.store.requests.clear()
-        found = world.reader().content(PRODUCT).descends(head, pointer)
+        found = world.reader().product(PRODUCT).descends(head, pointer)
         assert len(world.store.requests) <= 2 * bits
         return found
 

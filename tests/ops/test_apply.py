@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 
 from catalogctl.model.errors import Conflict, GateClosed, Held, NotFound, Unreachable
-from catalogctl.ops.apply import apply_releases
-from catalogctl.ops.plan import Waiting
+from catalogctl.release.apply import apply_releases
+from catalogctl.release.apply_plan import Waiting
 from catalogctl.source.releases import Release
 from tests.support.world import US, A, B, C, World, bundle
 
@@ -19,7 +19,7 @@ def want(item, label="production", cells=("us",), percent=None):
 
 
 def apply(world, *releases, **options):
-    return apply_releases(world.mover(**options), releases)
+    return apply_releases(world.context(**options), releases)
 
 
 def writes(world, *releases, **options):

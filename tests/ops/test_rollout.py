@@ -4,18 +4,18 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
-
-from catalogctl.cluster.drift.fleet import Roll
-from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
-from catalogctl.cluster.placement import Placement
-from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
 from catalogctl.ops.rollout.checks import CheckFailed
 from catalogctl.ops.rollout.floor import BelowFloor, Floor, Unmeasured, pool
 from catalogctl.ops.rollout.route import Leg, Route
 from catalogctl.ops.rollout.run import Conditions, roll_out
 from catalogctl.ops.rollout.trial import Trial
 from catalogctl.ops.rollout.watch import NotConverged, Watch
-from catalogctl.publish.promote import CanaryTerms
+
+from catalogctl.cluster.drift.fleet import WorkerReports
+from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
+from catalogctl.cluster.placement import Placement
+from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
+from catalogctl.release.request import CanaryTerms
 from catalogctl.runtime.comparison import Comparison
 from tests.support.world import START, A, B, C, Killed, World
 
@@ -50,8 +50,8 @@ class Estate(World):
         if self.asleep:
             self.asleep()
 
-    def roll(self, legs=CANARIES, dry_run=False, **conditions):
-        mover = self.mover(reader=self.reader(sleep=self.sleep), dry_run=dry_run)
+    def ask(self, legs=CANARIES, dry_run=False, **conditions):
+        mover = self.context(reader=self.reader(sleep=self.sleep), dry_run=dry_run)
         return roll_out(mover, Route("shop", legs), Conditions(**{"checks": [self.check], **conditions}))
 
     def having(self, item, label="production"):
@@ -77,11 +77,11 @@ def kill():
 
 def test_waves_go_in_order_and_a_rerun_does_nothing():
     estate = Estate()
-    assert states(estate.roll()) == ["done"] * 3
+    assert states(estate.ask()) == ["done"] * 3
     assert estate.checked == [(1, "canary"), (2, "canary"), (3, "production")]
     assert (estate.having(B), estate.now - START) == (CELLS, timedelta(minutes=1))
     head = estate.head().digest
-    again = estate.roll()
+    again = estate.ask()
     assert states(again) == ["already-done"] * 3
     assert (len(estate.checked), estate.head().digest) == (3, head)
     assert not any(move.changed for move in again.moves)
@@ -93,7 +93,7 @@ def test_a_failed_second_wave_is_taken_back_and_held(legs):
     estate = Estate()
     estate.promote(B, "shop/c02/acme:production")
     estate.failing = 2
-    done = estate.roll(legs)
+    done = estate.ask(legs)
     assert (states(done), done.error.exit_code) == (["done", "failed", "not-started"], 1)
     assert estate.having(B) == [*FIRST, "c02/acme"]
     assert [(each.production, each.canary, each.held) for each in done.cells] == (
@@ -101,7 +101,7 @@ def test_a_failed_second_wave_is_taken_back_and_held(legs):
     )
     assert not any(move.ref.scope in THIRD for move in done.moves)
     with pytest.raises(Held):
-        estate.roll(legs)
+        estate.ask(legs)
 
 
 @pytest.mark.parametrize("failing", [None, 2])
@@ -117,16 +117,16 @@ def test_killed_at_any_request_it_resumes(failing):
         steps.setdefault(left, next(numbers))
 
     estate.store.before_request = note
-    estate.roll(DIRECT)
+    estate.ask(DIRECT)
     assert len(steps) > 30
     for step in steps.values():
         vars(repo).update(copy.deepcopy(pristine))
         estate.now, estate.checked = START, []
-        assert estate.killed_at(step, lambda: estate.roll(DIRECT))
+        assert estate.killed_at(step, lambda: estate.ask(DIRECT))
         had = estate.having(B)
         before, estate.checked = estate.checked, []
         try:
-            error = estate.roll(DIRECT).error
+            error = estate.ask(DIRECT).error
         except Held as held:
             error = held
         waves = [wave for wave, _ in estate.checked]
@@ -140,8 +140,8 @@ def test_the_soak_counts_from_the_record():
     estate = Estate()
     estate.once_at(20, kill)
     with pytest.raises(Killed):
-        estate.roll(CANARIES[:1])
-    assert estate.roll(CANARIES[:1]).error is None
+        estate.ask(CANARIES[:1])
+    assert estate.ask(CANARIES[:1]).error is None
     assert (estate.now - START, estate.head("canary").seq) == (timedelta(seconds=30), 1)
 
 
@@ -149,7 +149,7 @@ def test_a_promotion_by_hand_is_no_pass():
     estate = Estate()
     estate.promote(B, "shop:canary", scopes=FIRST, percent=5)
     estate.promote(B, scopes=FIRST + THIRD)
-    assert estate.roll().error is None
+    assert estate.ask().error is None
     assert estate.checked == [(1, "production"), (2, "canary"), (3, "production")]
 
 
@@ -165,7 +165,7 @@ def test_a_promotion_by_hand_is_no_pass():
 def test_someone_elses_move_stops_the_soak(meddle):
     estate = Estate()
     estate.once_at(40, lambda: meddle(estate))
-    done = estate.roll()
+    done = estate.ask()
     assert isinstance(done.error, Conflict)
     assert (states(done), estate.now - START) == (["done", "stopped", "not-started"], timedelta(seconds=40))
     assert set(estate.having(B)) <= set(FIRST)
@@ -178,17 +178,17 @@ def test_an_outage_takes_nothing_back():
 
     estate = Estate()
     estate.once_at(10, lambda: setattr(estate.store, "before_request", down))
-    assert estate.roll().error.exit_code == 5
+    assert estate.ask().error.exit_code == 5
     estate.store.before_request = None
-    assert states(estate.roll()) == ["done"] * 3
+    assert states(estate.ask()) == ["done"] * 3
 
 
 def test_a_gate_that_its_own_canary_opens_lengthens_the_soak():
     estate = Estate(labels={"production": {"after": {"label": "canary", "soak": "2m"}}})
     with pytest.raises(GateClosed):
-        estate.roll([leg(1, FIRST), leg(2, SECOND, 5)])
-    assert (states(estate.roll(dry_run=True)), estate.head("canary")) == (["planned"] * 3, None)
-    assert estate.roll().error is None
+        estate.ask([leg(1, FIRST), leg(2, SECOND, 5)])
+    assert (states(estate.ask(dry_run=True)), estate.head("canary")) == (["planned"] * 3, None)
+    assert estate.ask().error is None
     assert estate.now - START == timedelta(seconds=150)
 
 
@@ -196,39 +196,41 @@ def test_a_later_waves_gate_or_hold_stops_it_before_any_move():
     window = {"from": "2030-01-01T00:00:50Z", "to": "2030-01-02T00:00:00Z"}
     estate = Estate(labels={"production": {"freeze": [window]}})
     with pytest.raises(GateClosed, match="freeze"):
-        estate.roll()
+        estate.ask()
     estate.promote(B, "shop/c39:production")
     estate.rollback("shop/c39:production")
     with pytest.raises(Held):
-        estate.roll()
+        estate.ask()
     assert estate.head("canary") is None
 
 
 def test_a_new_cell_follows_the_canary_and_alone_cannot_go_back():
     estate = Estate(cells=["c00"])
     estate.failing = 2
-    done = estate.roll()
+    done = estate.ask()
     assert [move.ref.scope for move in done.moves if move.ref.label == "canary"] == ["c00"]
     assert "not all of the wave was taken out of production" in done.error.message
-    assert states(estate.roll()) == ["already-done", "failed", "not-started"]
+    assert states(estate.ask()) == ["already-done", "failed", "not-started"]
 
 
-SILENT = SimpleNamespace(roll=lambda products: Roll([WorkerReport(WorkerTarget("w", None), None, "no answer")]))
+SILENT = SimpleNamespace(
+    roll=lambda products: WorkerReports([WorkerReport(WorkerTarget("w", None), None, "no answer")])
+)
 
 
 def test_a_silent_worker_fails_the_wave():
     estate = Estate()
     estate.promote(B, "shop:canary", scopes=FIRST, percent=5)
-    done = estate.roll(fleet=SILENT, timeout=timedelta(seconds=5))
+    done = estate.ask(fleet=SILENT, timeout=timedelta(seconds=5))
     assert (done.error.code, estate.checked, estate.having(B, "canary")) == ("not-converged", [], [])
 
 
 def test_a_floor_that_cannot_be_measured_is_refused():
     estate = Estate()
     with pytest.raises(Unmeasured, match="none are named"):
-        estate.roll(floor=Floor(0))
+        estate.ask(floor=Floor(0))
     with pytest.raises(Unmeasured, match="no canary"):
-        estate.roll([leg(1, FIRST, 5), leg(2, SECOND, item=C)], floor=Floor(0), fleet=SILENT)
+        estate.ask([leg(1, FIRST, 5), leg(2, SECOND, item=C)], floor=Floor(0), fleet=SILENT)
 
 
 def test_the_floor_weighs_each_pair_alike():
@@ -246,49 +248,49 @@ def test_the_floor_weighs_each_pair_alike():
         Floor(-0.05, 101).check(pooled)
 
 
-@pytest.mark.parametrize("fleet", [SILENT, SimpleNamespace(roll=lambda products: Roll([]))])
+@pytest.mark.parametrize("fleet", [SILENT, SimpleNamespace(roll=lambda products: WorkerReports([]))])
 def test_the_wrong_workers_move_nothing(fleet):
     estate = Estate()
     with pytest.raises(NotConverged):
-        estate.roll(fleet=fleet)
+        estate.ask(fleet=fleet)
     assert estate.head("canary") is None
 
 
 def test_a_reason_copied_from_a_pass_is_no_pass():
     estate = Estate()
-    estate.roll(CANARIES[:1])
+    estate.ask(CANARIES[:1])
     estate.promote(B, scopes=SECOND, reason=estate.head().header.reason)
-    estate.roll(DIRECT[:2])
+    estate.ask(DIRECT[:2])
     renewal = estate.head().header.reason
     estate.wait(seconds=1)
     estate.promote(C, scopes=SECOND)
     estate.promote(B, scopes=SECOND)
     estate.renew(reason=renewal)
-    estate.roll(DIRECT[:2])
+    estate.ask(DIRECT[:2])
     assert estate.checked == [(1, "canary"), (2, "production"), (2, "production")]
 
 
 def test_a_pass_with_no_checks_does_not_stand_for_them():
     estate = Estate()
-    estate.roll(CANARIES[:1], checks=[])
-    assert states(estate.roll()) == ["done"] * 3
+    estate.ask(CANARIES[:1], checks=[])
+    assert states(estate.ask()) == ["done"] * 3
     assert estate.checked[0] == (1, "production")
-    assert states(estate.roll(checks=[])) == ["already-done"] * 3
+    assert states(estate.ask(checks=[])) == ["already-done"] * 3
 
 
 def test_a_pass_with_no_floor_does_not_stand_for_one():
     estate = Estate()
-    estate.roll(DIRECT[:1])
+    estate.ask(DIRECT[:1])
     with pytest.raises(Unmeasured, match="no canary"):
-        estate.roll(DIRECT, floor=Floor(0), fleet=SILENT)
+        estate.ask(DIRECT, floor=Floor(0), fleet=SILENT)
 
 
 def test_a_rerun_cannot_drop_the_checks_that_failed():
     estate = Estate(cells=THIRD)
     estate.failing = 1
-    assert states(estate.roll())[0] == "failed"
+    assert states(estate.ask())[0] == "failed"
     with pytest.raises(UsageError, match="began with checks"):
-        estate.roll(checks=[])
+        estate.ask(checks=[])
     assert estate.having(B) == FIRST
 
 
@@ -297,15 +299,15 @@ def test_a_rerun_cannot_drop_the_floor(monkeypatch):
     estate = Estate()
     estate.once_at(1, kill)
     with pytest.raises(Killed):
-        estate.roll(floor=Floor(0), fleet=SILENT)
+        estate.ask(floor=Floor(0), fleet=SILENT)
     with pytest.raises(UsageError, match="began with a quality floor"):
-        estate.roll()
+        estate.ask()
 
 
 def test_a_policy_that_asks_for_longer_during_the_soak_is_waited_for():
     estate = Estate()
     estate.once_at(10, lambda: estate.set_policy(labels={"production": {"after": {"label": "canary", "soak": "2m"}}}))
-    mover = estate.mover(reader=estate.reader(sleep=estate.sleep))
+    mover = estate.context(reader=estate.reader(sleep=estate.sleep))
     done = roll_out(mover, Route("shop", CANARIES[:1]), Conditions(), fresh=estate.reader)
     assert (done.error, estate.now - START) == (None, timedelta(minutes=2))
 
@@ -314,5 +316,5 @@ def test_the_soak_begins_once_workers_serve_the_bundle(monkeypatch):
     estate, ready = Estate(), START + timedelta(seconds=40)
     monkeypatch.setattr(Watch, "require_workers", lambda self: None)
     monkeypatch.setattr(Watch, "_obstacles", lambda *_: ["behind"] * (estate.now < ready))
-    assert estate.roll(CANARIES[:1], fleet=SILENT).error is None
+    assert estate.ask(CANARIES[:1], fleet=SILENT).error is None
     assert estate.now >= ready + timedelta(seconds=30)

@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from catalogctl.fetch.discovery import listed
+from catalogctl.fetch.evidence import listed
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.publish.attach import MAX_SUBJECTS
 from catalogctl.store.directory import DirectoryStore
@@ -14,7 +14,7 @@ from tests.support.world import PRODUCT, A, World, bundle
 def test_each_subject_gets_a_statement_of_bounded_size(world):
     bundles = [bundle(f"Text {number}") for number in range(MAX_SUBJECTS)]
     world.push(*bundles)
-    content = world.reader().content(PRODUCT)
+    content = world.reader().product(PRODUCT)
     for digest in {each.digest for item in bundles for each in (item, *item.members)}:
         [signature] = [found for found in listed(content, [digest]) if found.statement.about(digest, SIGNATURE)]
         assert signature.party.names == {"publisher"}

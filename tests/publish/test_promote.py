@@ -3,8 +3,9 @@ from datetime import timedelta
 import pytest
 
 from catalogctl.model.errors import Conflict, Expired, NotFound, Untrusted, UsageError
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.promote import Promotion, Wish, plan_promotion
+from catalogctl.release.moves import write_moves
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import Assignment
 from tests.support.memory_store import MemoryStore
 from tests.support.world import PRODUCT, US, A, B, C, World
 
@@ -46,15 +47,15 @@ def test_expect(world):
 
 def test_a_move_conflicts_only_if_its_own_scopes_changed(world):
     world.push(A, B, C)
-    movers = [world.mover(), world.mover()]
+    movers = [world.context(), world.context()]
     same, other = (
-        plan_promotion(mover, Promotion(PRODUCT, "production", (Wish(B.digest, (scope,)),)))
+        plan_promotion(mover, promote_request(Assignment(B.digest, (scope,))))
         for mover, scope in zip(movers, ("us", "eu"), strict=True)
     )
     world.promote(C)
     with pytest.raises(Conflict, match=f"someone else moved it meanwhile: us now has {C.digest[:19]}"):
-        carry_out(movers[0], [same])
-    carry_out(movers[1], [other])
+        write_moves(movers[0], [same])
+    write_moves(movers[1], [other])
     assert [result.bundle_digest for result in world.verify("shop:production")] == [B.digest, C.digest]
 
 
@@ -68,15 +69,15 @@ def test_a_tenant_follows_its_cell_unless_it_has_an_entry(world):
 
 def test_several_bundles_move_in_one_record(world):
     world.push(A, B)
-    mover = world.mover()
-    wishes = (Wish(A.digest, ("us", "eu")), Wish(B.digest, ("ap",)))
-    moved = carry_out(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", wishes))])
+    mover = world.context()
+    wishes = (Assignment(A.digest, ("us", "eu")), Assignment(B.digest, ("ap",)))
+    moved = write_moves(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", wishes))])
     assert [item.seq for item in moved] == [1, 1, 1]
     assert [result.bundle for result in world.verify("shop:production") if result.ok] == [B, A, A]
     with pytest.raises(UsageError, match="its scopes hold different bundles"):
         world.resolve("shop:production")
     with pytest.raises(UsageError, match="would go there"):
-        plan_promotion(mover, Promotion(PRODUCT, "production", (*wishes, Wish(B.digest, ("us",)))))
+        plan_promotion(mover, Promotion(PRODUCT, "production", (*wishes, Assignment(B.digest, ("us",)))))
 
 
 @pytest.mark.parametrize(

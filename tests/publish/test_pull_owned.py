@@ -2,10 +2,10 @@
 
 import pytest
 
-from catalogctl.fetch.owners import Owned
 from catalogctl.model.errors import InvalidInput
 from catalogctl.publish.pull_owned import apply_updates, plan_updates
 from catalogctl.source.catalog import Catalog
+from catalogctl.verify.ownership import OwnedDefinition
 from tests.source.values import write
 
 TOOLS = """\
@@ -93,7 +93,7 @@ def pull(tmp_path, ours, theirs):
     """Returns the files of a catalog that had `ours`, once it has pulled the version in `theirs`."""
     root, new = write(tmp_path / "ours", ours), only_member(write(tmp_path / "theirs", theirs))
     catalog = Catalog(root)
-    apply_updates(catalog, plan_updates(catalog, [Owned(new.kind, new.id, (), (new,))], force=True))
+    apply_updates(catalog, plan_updates(catalog, [OwnedDefinition(new.kind, new.id, (), (new,))], force=True))
     assert only_member(root).version == new.version
     return files_in(root)
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from catalogctl.fetch.discovery import listed, tagged
+from catalogctl.fetch.evidence import listed, tagged
 from catalogctl.model.errors import NotFound, Revoked, Tampered, Untrusted
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE
 from catalogctl.store.referrers import list_referrers
@@ -15,8 +15,8 @@ def uploads(requests):
 
 
 def statements_by(world, name, digest):
-    found = tagged(world.reader().content(PRODUCT), [digest])
-    return {item.statement.predicate_type for item in found if name in item.party.names}
+    found = tagged(world.reader().product(PRODUCT), [digest])
+    return {item.statement.predicate_type for item in found if name in item.signer.names}
 
 
 def assert_whole(world, name):
@@ -124,7 +124,7 @@ def test_eight_statements_attached_at_once_all_count(immutable_tags):
     world.store.before_request = let_the_next_overtake
     world.attest(waiting.pop(), None, A.artifact)
     assert not waiting
-    assert len(listed(world.reader().content(PRODUCT), [A.digest])) < 8
+    assert len(listed(world.reader().product(PRODUCT), [A.digest])) < 8
     for name in names:
         world.set_policy(roles={"publisher": [name]})
         assert world.refusal(A) is None

@@ -153,7 +153,7 @@ def test_an_orphan_that_a_slow_writer_builds_on_is_a_success_and_no_conflict(wor
             world.forge({"us": rivals_change}, on=first, seq=3)
             world.open_door("production", 4)
         elif (operation, reference) == ("put_manifest", "production.5.claim"):
-            orphan = world.reader().content("shop").record(world.repo.tag_map["production.2"])
+            orphan = world.reader().product("shop").record(world.repo.tag_map["production.2"])
             world.forge(action="confirm", on=orphan, seq=4)
 
     world.store.before_request = rivals

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from catalogctl import CatalogError, Resolver
 from catalogctl.model.errors import Unreachable
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
+from catalogctl.release.moves import write_moves
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import Assignment, CanaryTerms
 from catalogctl.store.open import open_store
 from tests.support.world import World
 
@@ -38,8 +39,8 @@ class Stage(World):
 
     def canary(self, item, percent=5, shadow=None):
         self.push(item)
-        mover, wish = self.mover(), Wish(item.digest, ("us",), CanaryTerms(percent, shadow_sample_rate=shadow))
-        carry_out(mover, [plan_promotion(mover, Promotion("shop", "canary", (wish,), None, None, False))])
+        mover, wish = self.context(), Assignment(item.digest, ("us",), CanaryTerms(percent, shadow_sample_rate=shadow))
+        write_moves(mover, [plan_promotion(mover, Promotion("shop", "canary", (wish,), None, None, False))])
 
     def down(self):
         def refuse(operation, reference):

@@ -9,7 +9,7 @@ import pytest
 
 from catalogctl import NotFound, Unreachable
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
-from catalogctl.runtime.watch import Loaded
+from catalogctl.runtime.refresh import LabelState
 from tests.resolver.stage import QUICK, gets, metric, problems, until
 from tests.support.world import A, B, C, bundle, tool
 
@@ -117,7 +117,7 @@ def test_it_recovers_by_itself(stage, fault):
 def test_failing_refreshes_keep_no_earlier_ones_alive(stage):
     def loaded():
         gc.collect()
-        return sum(type(item) is Loaded for item in gc.get_objects())
+        return sum(type(item) is LabelState for item in gc.get_objects())
 
     stage.release(A)
     resolver = stage.started(**WORKER)
@@ -143,7 +143,7 @@ def test_a_slow_registry_at_start(stage, gate):
 def test_a_first_load_that_hangs_ends_in_an_error(stage, gate):
     stage.store.before_request = lambda *request: gate.wait()
     resolver = stage.resolver(start_timeout=0.01)
-    resolver._around.patience = 0.05
+    resolver._config.hang_seconds = 0.05
     assert gets(resolver) == "unreachable"
 
 
@@ -156,7 +156,7 @@ def test_a_refresh_that_hangs_is_owned_up_to_and_then_replaced(stage, gate):
     assert metric(resolver, "catalog_seconds_since_confirmed") > 4 * QUICK
     stage.up()
     stage.release(B)
-    resolver._around.patience = 0.5
+    resolver._config.hang_seconds = 0.5
     until(lambda: gets(resolver) == ("B", "published"))
 
 
@@ -170,7 +170,7 @@ def test_an_activation_that_hangs_does_not_undo_a_later_move(stage, gate):
             gate.wait()
 
     resolver = stage.started(ttl=QUICK, on_activate=activate)
-    resolver._around.patience = 0.2
+    resolver._config.hang_seconds = 0.2
     stage.release(B)
     until(lambda: hung)
     stage.release(C)
@@ -310,7 +310,7 @@ def test_a_bundle_that_is_revoked_while_it_activates_is_never_served(stage):
     def activate(release):
         if release.bundle_digest == B.digest:
             stage.set_policy(revoked=[B.digest])
-            resolver._read_policy()
+            resolver._config.reload_policy()
 
     stage.release(A)
     resolver = stage.started(on_activate=activate)

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from catalogctl.runtime.board import MAX_REPLACED
-from catalogctl.runtime.release import Prepared
+from catalogctl.runtime.release import PreparedBundle
+from catalogctl.runtime.release_cache import MAX_REPLACED
 from tests.resolver.stage import QUICK, gets, until
 from tests.support.world import A, B, bundle, tool
 
@@ -53,7 +53,7 @@ def test_200_moves_under_load(stage):
     def alive():
         gc.collect()
         ours = [type(item) for item in gc.get_objects() if str(type(item).__module__).startswith("catalogctl.runtime")]
-        return len(ours), ours.count(Prepared)
+        return len(ours), ours.count(PreparedBundle)
 
     counts, elsewhere = {}, alive()[1]
     with ThreadPoolExecutor(8) as pool:
@@ -102,14 +102,14 @@ def test_children_see_the_next_rollback_whatever_was_locked_at_the_fork(stage_at
     stage = stage_at(registry_location)
     stage.release(A, B)
     resolver = stage.started(ttl=0.2)
-    watch = resolver._watches["shop", "production"]
+    watch = resolver._refreshers["shop", "production"]
 
     def child():
         until(lambda: gets(resolver) == ("A", "published"))
         assert resolver.reload().ready
 
     children = [multiprocessing.get_context("fork").Process(target=child, daemon=True) for _ in range(3)]
-    with resolver._reading_policy, watch._building, watch._starting, resolver._board._lock, resolver._lock:
+    with resolver._config.policy_lock, watch._building, watch._starting, resolver._cache._lock, resolver._lock:
         for process in children:
             process.start()
     stage.rollback()
@@ -132,7 +132,7 @@ def test_threads_share_a_first_load(stage):
 def test_an_idle_poll_is_one_request_a_label(stage):
     stage.release(A, scopes=["us", "eu", "us/acme"])
     resolver = stage.resolver(preload="shop")
-    requests = stage.requests_of(lambda: resolver._watches["shop", "production"].refresh().done.wait())
+    requests = stage.requests_of(lambda: resolver._refreshers["shop", "production"].refresh().done.wait())
     assert sorted(request.reference for request in requests) == ["canary.1.door", "production.2.door"]
 
 
@@ -152,7 +152,7 @@ def test_labels_that_hold_nothing_cost_no_memory(stage):
         with pytest.raises(Exception, match="nothing has been promoted"):
             resolver.resolve(f"typo-{number}")
     until(lambda: gc.collect() >= 0 and not resolver._loading)
-    assert (resolver._watches, resolver._board._posted, resolver._board._problems) == ({}, {}, {})
+    assert (resolver._refreshers, resolver._cache._posted, resolver._cache._problems) == ({}, {}, {})
 
 
 def test_the_timer_ends_with_its_resolver(stage):

@@ -7,12 +7,12 @@ from functools import partial
 import pytest
 from cryptography import x509
 
+from catalogctl.model.envelope import Envelope
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
 from catalogctl.model.statement import SIGNATURE, Identity, build_statement
-from catalogctl.verify.certificates import verified_identity
-from catalogctl.model.envelope import Envelope
 from catalogctl.signing.keyless import open_keyless_signer
 from catalogctl.util.concurrency import gather
+from catalogctl.verify.certificates import verified_identity
 from tests.support.sigstore import CERTIFICATES, ENTRIES, ISSUER, WORKFLOW, Sigstore
 
 STATEMENT = build_statement(["sha256:" + "a" * 64], SIGNATURE, {})

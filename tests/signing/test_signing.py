@@ -4,8 +4,8 @@ import pytest
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
 
-from catalogctl.model.errors import Denied, InvalidInput, Malformed, UsageError
 from catalogctl.model.envelope import Envelope
+from catalogctl.model.errors import Denied, InvalidInput, Malformed, UsageError
 from catalogctl.signing.keys import encrypted_pem, generate_key, load_private_key, load_public_key, public_pem
 from catalogctl.signing.signer import KeySigner, open_signer
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Denied, Malformed, Tampered, Unreachable
 from catalogctl.model.manifest import Artifact
-from catalogctl.publish.turns import round_marker
+from catalogctl.model.tags import round_marker
 from catalogctl.store import directory
 from catalogctl.store.layout_index import EMPTY_INDEX, LayoutIndex
 from catalogctl.store.open import open_store

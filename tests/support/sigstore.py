@@ -20,7 +20,8 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.serialization import Encoding
 from cryptography.x509.oid import ExtendedKeyUsageOID, ExtensionOID
 
-from catalogctl.signing.keys import ALGORITHM, generate_key, public_key_of
+from catalogctl.signing.keys import generate_key, public_key_of
+from catalogctl.verify.signatures import ALGORITHM
 from tests.support.http_server import Answer, LoopbackServer
 
 ISSUER = "https://oidc.example.com"

@@ -9,32 +9,33 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from catalogctl.fetch.discovery import tagged
-from catalogctl.fetch.log import log
-from catalogctl.fetch.memory import Memory, state_dir
+from catalogctl.audit.log import log
+from catalogctl.audit.verify import VerifyOptions, verify
+from catalogctl.fetch.evidence import tagged
+from catalogctl.fetch.memory import SeenRecords, state_dir
 from catalogctl.fetch.policy_file import parse_policy
 from catalogctl.fetch.reader import Reader
 from catalogctl.fetch.resolve import resolve
-from catalogctl.fetch.verify import Asked, verify
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.canonical import canonical
 from catalogctl.model.definitions import Message, Model, Prompt, Tool, ToolSandbox, Toolset
+from catalogctl.model.envelope import referrer
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.record import Change, Header, Record
 from catalogctl.model.refs import DigestRef, parse_ref
 from catalogctl.model.statement import SIGNATURE, RecordPredicate, build_statement
-from catalogctl.model.tags import door_tag, record_signature_tag, record_tag
+from catalogctl.model.tags import door_tag, record_signature_tag, record_tag, round_marker
 from catalogctl.model.value import replace
 from catalogctl.publish.attach import attach, signed_attachments
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.drop import plan_abort, plan_renew, plan_retire
-from catalogctl.publish.move import Mover
-from catalogctl.publish.promote import CanaryTerms, Promotion, Wish, plan_promotion
 from catalogctl.publish.push import Publisher, push
-from catalogctl.publish.rollback import rollback, rollback_from
-from catalogctl.publish.turns import round_marker
-from catalogctl.model.envelope import referrer
+from catalogctl.release.abort_retire_renew import plan_renew, plan_retire
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import write_moves
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
+from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.undo import abort, undo, undo_everywhere
 from catalogctl.signing.keys import generate_key, public_pem
 from catalogctl.signing.signer import KeySigner
 from catalogctl.source.draft import Draft
@@ -70,6 +71,20 @@ def bundle(text, *, product=PRODUCT, tools=(), **spec):
 A, B, C, D = (bundle(text) for text in "ABCD")
 
 
+_REQUEST_OPTIONS = ("scopes", "percent", "expect", "break_glass", *Overrides.__struct_fields__)
+
+
+def promote_request(*assignments, product=PRODUCT, label="production", expect=None, break_glass=None, **overrides):
+    return PromoteRequest(
+        product=product,
+        label=label,
+        assignments=assignments,
+        expect=expect,
+        break_glass=break_glass,
+        overrides=Overrides(**{"new_cell": True, **overrides}),
+    )
+
+
 class World:
     """References are text, as on the command line. `key` is a signer's name."""
 
@@ -103,23 +118,31 @@ class World:
 
     def memory(self):
         """A new, empty one. Pass it as `memory=` to each call of the same client."""
-        return Memory(state_dir() / uuid.uuid4().hex, self.store.location)
+        return SeenRecords(state_dir() / uuid.uuid4().hex, self.store.location)
 
     def reader(self, memory=None, settle=0, sleep=lambda seconds: None):
         return Reader(self.store, self.policy, memory, settle, lambda: self.now, sleep)
 
-    def mover(self, key="releaser", *, reader=None, memory=None, **options):
-        return Mover(reader or self.reader(memory), self.keys[key], **options)
+    def context(self, key="releaser", *, reader=None, memory=None, **options):
+        return WriteContext(reader=reader or self.reader(memory), signer=self.keys[key], **options)
 
     def push(self, *bundles, key="publisher", **options):
         publisher = Publisher(self.store, self.keys[key], **{"policy": self.policy, **options})
         return push(publisher, [Draft(item.product, f"bundles/{item.product}.yaml", item) for item in bundles])
 
-    def promote(self, item, ref=US, *, scopes=(), percent=None, expect=None, break_glass=None, lift_hold=False, **how):
-        ref, mover = parse_ref(ref), self.mover(**how)
-        wish = Wish(item.digest, tuple(scopes) or (ref.scope,), CanaryTerms(percent) if percent else None)
-        promotion = Promotion(ref.product, ref.label, (wish,), expect, break_glass, lift_hold)
-        return carry_out(mover, [plan_promotion(mover, promotion)])
+    def request(self, item, ref=US, *, scopes=(), percent=None, expect=None, break_glass=None, **overrides):
+        """Any cell may be new, unless `new_cell=False` is given."""
+        ref = parse_ref(ref)
+        assignment = Assignment(item.digest, tuple(scopes) or (ref.scope,), CanaryTerms(percent) if percent else None)
+        return promote_request(
+            assignment, product=ref.product, label=ref.label, expect=expect, break_glass=break_glass, **overrides
+        )
+
+    def promote(self, item, ref=US, **options):
+        """`options` are those of `request` and of `context`."""
+        asked = {name: options.pop(name) for name in _REQUEST_OPTIONS if name in options}
+        context = self.context(**options)
+        return write_moves(context, [plan_promotion(context, self.request(item, ref, **asked))])
 
     def release(self, *bundles, ref=US, **options):
         """Pushes each, and promotes them in turn."""
@@ -128,22 +151,22 @@ class World:
             self.promote(item, ref, **options)
 
     def rollback(self, ref=US, *, to=None, expect=None, **how):
-        return rollback(self.mover(**how), parse_ref(ref), to=to and to.digest, expect=expect)
+        return undo(self.context(**how), UndoRequest(ref=parse_ref(ref), to=to and to.digest, expect=expect))
 
     def rollback_from(self, item, **how):
-        return rollback_from(self.mover(**how), item.product, item.digest)
+        return undo_everywhere(self.context(**how), item.product, item.digest)
 
     def retire(self, ref=US, **how):
         return self._move(plan_retire, ref, how)
 
     def abort(self, ref="shop/us:canary", **how):
-        return self._move(plan_abort, ref, how)
+        return abort(self.context(**how), UndoRequest(ref=parse_ref(ref)))
 
     def renew(self, ref="shop:production", **how):
         return self._move(plan_renew, ref, how)
 
     def verify(self, ref=US, *, memory=None, **asked):
-        return verify(self.reader(memory), [_ref(ref)], Asked(**asked))
+        return verify(self.reader(memory), [_ref(ref)], VerifyOptions(**asked))
 
     def refusal(self, ref=US, **options):
         """The first error that `verify` reports, or None."""
@@ -170,7 +193,7 @@ class World:
 
     def change(self, item, **fields):
         """A promotion's change that names all the evidence that the bundle has."""
-        found = tagged(self.reader().content(item.product), [item.digest, item.spec.toolset.digest])
+        found = tagged(self.reader().product(item.product), [item.digest, item.spec.toolset.digest])
         return Change(item.digest, tuple(sorted(evidence.digest for evidence in found)), **fields)
 
     def forge(self, changes=None, *, key="releaser", on=..., lifts=(), edit=None, at=None, **header):
@@ -233,8 +256,8 @@ class World:
         return False
 
     def _move(self, plan, ref, how):
-        mover = self.mover(**how)
-        return carry_out(mover, [plan(mover, parse_ref(ref))])
+        context = self.context(**how)
+        return write_moves(context, [plan(context, parse_ref(ref))])
 
 
 def record_json(record):

@@ -13,7 +13,7 @@ from catalogctl.model.value import replace
 from catalogctl.publish.attach import attach, signed_attachments
 from catalogctl.store.transfer import put_artifact
 from catalogctl.verify.approvals import unfilled_slots
-from catalogctl.verify.policy import Party
+from catalogctl.verify.policy import SignerIdentity
 from tests.support.world import DOMAIN, PRODUCT, START, A, B, bundle, tool
 
 WRITES = bundle("writes", tools=[tool("refund", "money")])
@@ -154,7 +154,7 @@ def test_a_revoked_statement_stays_revoked_in_a_new_manifest(world):
     world.set_policy(labels={"production": {"eval": True}})
     world.push(A)
     run = world.attest("evaluator", evaluation(10), A.artifact)
-    statement = world.reader().content(PRODUCT).evidence(run.digest).statement.digest
+    statement = world.reader().product(PRODUCT).evidence(run.digest).statement.digest
     world.set_policy(revoked=[statement])
     attach(world.repo, [(A.digest, replace(run, manifest=run.manifest + b" "))])
     missing = "eval: no evaluator has attested an eval of this bundle"
@@ -217,7 +217,7 @@ def test_one_signer_is_never_counted_twice(world, second_key):
 
 
 def test_signers_are_placed_so_that_most_slots_are_filled():
-    both, one = (Party(frozenset({name}), frozenset({name})) for name in ("both", "one"))
+    both, one = (SignerIdentity(frozenset({name}), frozenset({name})) for name in ("both", "one"))
     wanted = {"security": 1, "legal": 1}
     assert unfilled_slots(wanted, [("security", both), ("legal", both)]) == {"legal": 1}
     assert unfilled_slots(wanted, [("security", both), ("legal", both), ("security", one)]) == {}

@@ -1,29 +1,18 @@
-"""Making next actions, and choosing among them."""
+"""Makes the next actions of a status, and chooses among them."""
 
-import re
-import shlex
 from collections.abc import Iterable
 from typing import get_args
 
-from catalogctl.audit.status.values import Action, Kind
+from catalogctl.audit.status.documents import Action, ActionKind
 from catalogctl.lint.secrets.scan import mask_secrets
-from catalogctl.model.errors import CatalogError
+from catalogctl.model.errors import CatalogError, command_line
 
 NOTHING = Action("nothing", "nothing to do")
 
 
-def command(*words: str) -> str:
-    return shlex.join(["catalogctl", *words])
-
-
-def commands_in(hint: str | None) -> list[str]:
-    """A gate names the commands that open it."""
-    return re.findall(r"`(catalogctl [^`]+)`", hint or "")
-
-
 def by_urgency(actions: Iterable[Action]) -> list[Action]:
     distinct = dict.fromkeys(action for action in actions if action.kind != "nothing")
-    return sorted(distinct, key=lambda action: get_args(Kind).index(action.kind))
+    return sorted(distinct, key=lambda action: get_args(ActionKind).index(action.kind))
 
 
 def most_urgent(actions: Iterable[Action]) -> Action:
@@ -35,9 +24,4 @@ def cause_of(error: CatalogError) -> str:
 
 
 def fix_draft(error: CatalogError) -> Action:
-    return Action("fix", mask_secrets(cause_of(error)), command("lint"))
-
-
-def some(names: Iterable[str]) -> str:
-    first, *rest = dict.fromkeys(names)
-    return ", ".join([first, *rest]) if len(rest) < 3 else f"{first} and {len(rest):,} more"
+    return Action("fix", mask_secrets(cause_of(error)), command_line("lint"))

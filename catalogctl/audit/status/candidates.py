@@ -3,16 +3,15 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 
-from catalogctl.audit.status.actions import cause_of, command
 from catalogctl.audit.status.checkout import Checkout, fault_of
-from catalogctl.audit.status.facts import Facts, LabelFacts
-from catalogctl.audit.status.values import Action
+from catalogctl.audit.status.documents import Action
+from catalogctl.audit.status.facts import LabelFacts, ProductFacts
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import Conflict, UsageError
+from catalogctl.model.errors import Conflict, UsageError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, definition_scope, split_scope
 from catalogctl.model.value import Value, replace
-from catalogctl.publish.ownership import as_pushed
-from catalogctl.publish.targets import Placement, target_of_draft
+from catalogctl.release.ownership import with_operator_versions
+from catalogctl.release.targets import Destination, request_for_draft
 from catalogctl.source.source_file import SourceFile
 
 
@@ -29,7 +28,7 @@ class Candidate(Value):
     fault: Action | None = None
 
 
-def candidates_of(facts: Facts, checkout: Checkout) -> list[Candidate]:
+def candidates_of(facts: ProductFacts, checkout: Checkout) -> list[Candidate]:
     """The furthest ahead come first. A bundle is named once for a scope."""
     found = [_draft(facts, checkout, source) for source in checkout.bundles_of(facts.product)]
     # A draft has the operators' versions in it.
@@ -43,26 +42,26 @@ def candidates_of(facts: Facts, checkout: Checkout) -> list[Candidate]:
     return [*found, *_grouped(facts.label, facts.target, sorted(ending))]
 
 
-def _draft(facts: Facts, checkout: Checkout, source: SourceFile) -> Candidate:
+def _draft(facts: ProductFacts, checkout: Checkout, source: SourceFile) -> Candidate:
     if fault := fault_of(source):
         return Candidate("draft", None, source=source, fault=fault)
     draft = source.draft()
     try:
-        [draft] = as_pushed(facts.reader, [draft]) if facts.ownership.owned else [draft]
+        [draft] = with_operator_versions(facts.reader, [draft]) if facts.ownership.owned else [draft]
     except Conflict as error:
-        summary = f"{cause_of(error)}. {(error.hint or '').removeprefix('Nothing was pushed. ')}"
-        fault = Action("resolve", summary, command("pull", "--owned", facts.product))
+        fault = Action("resolve", str(error), command_line("pull", "--owned", facts.product))
     assert checkout.catalog
     try:
-        all_cells, target = False, target_of_draft(facts.reader, checkout.catalog, draft, Placement(facts.label))
+        all_cells, request = False, request_for_draft(facts.reader, checkout.catalog, draft, Destination(facts.label))
     except UsageError:
-        everywhere = Placement(facts.label, all_cells=True)
-        all_cells, target = True, target_of_draft(facts.reader, checkout.catalog, draft, everywhere)
-    percent = target.wish.canary.percent if target.wish.canary else None
-    return Candidate("draft", draft.bundle, target.wish.scopes, source, all_cells, percent, fault)
+        everywhere = Destination(facts.label, all_cells=True)
+        all_cells, request = True, request_for_draft(facts.reader, checkout.catalog, draft, everywhere)
+    [assignment] = request.assignments
+    percent = assignment.canary.percent if assignment.canary else None
+    return Candidate("draft", draft.bundle, assignment.scopes, source, all_cells, percent, fault)
 
 
-def _edits(facts: Facts) -> Iterator[Candidate]:
+def _edits(facts: ProductFacts) -> Iterator[Candidate]:
     edited = [item for item in facts.ownership.owned.values() if len(item.records) > 1]
     if newest := max(edited, key=lambda item: item.seq, default=None):
         record = newest.records[-1].record
@@ -73,10 +72,10 @@ def _edits(facts: Facts) -> Iterator[Candidate]:
             if (member := bundle.member(newest.kind, newest.id)) and member.version != newest.versions[-1].version
         )
         cells = tuple(scope for scope in lacking if not split_scope(scope)[1])
-        yield Candidate("operator", facts.reader.content(facts.product).bundle(digest or ""), cells)
+        yield Candidate("operator", facts.reader.product(facts.product).bundle(digest or ""), cells)
 
 
-def _labelled(facts: Facts) -> Iterator[Candidate]:
+def _labelled(facts: ProductFacts) -> Iterator[Candidate]:
     """What a label got before the asked one last moved has been passed over, and is not on its way."""
     for name, other in facts.labels.items():
         if name in (facts.label, PRODUCTION):
@@ -98,7 +97,7 @@ def _grouped(name: str, label: LabelFacts, scopes: Iterable[str]) -> Iterator[Ca
 
 
 def _moved_at(label: LabelFacts, scope: str) -> datetime:
-    verdict = label.scopes[scope].verdict
-    signed = verdict.restorer or verdict.setter
+    verdict = label.scopes[scope].served
+    signed = verdict and (verdict.rollback or verdict.promotion)
     assert signed
     return signed.record.time

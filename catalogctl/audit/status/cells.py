@@ -1,24 +1,22 @@
-"""A product's cells and tenants, each with its bundle."""
+"""Lists a product's cells and tenants, each with what it is served."""
 
-from catalogctl.audit.status.facts import Facts, canaries_beside
-from catalogctl.audit.status.values import Canary, CellStatus, Hold, ScopeStatus, WorkerStatus
-from catalogctl.fetch.label import Verdict
+from catalogctl.audit.status.documents import Canary, CellStatus, Hold, ScopeStatus, WorkerStatus
+from catalogctl.audit.status.facts import ProductFacts
 from catalogctl.model.names import split_scope
 from catalogctl.model.times import format_instant
 
 
-def cells_of(facts: Facts) -> list[CellStatus]:
-    holds: dict[str, list[Hold]] = {}
-    for scope, hold in sorted(facts.holds):
-        holds.setdefault(scope, []).append(Hold(hold.bundle, hold.label, hold.seq))
-    drift = {cell.placement.cell: cell for cell in facts.survey.cells}
+def cells_of(facts: ProductFacts) -> list[CellStatus]:
+    drift = {cell.placement.cell: cell for cell in facts.scan.cells}
     tenants: dict[str, list[ScopeStatus]] = {}
-    for scope in sorted({*facts.target.scopes, *holds, *drift}):
+    for scope in sorted({*facts.target.scopes, *facts.holds.by_scope, *drift}):
         cell, tenant = split_scope(scope)
-        tenants.setdefault(cell, []).extend([_scope(facts, scope, holds.get(scope, []))] if tenant else [])
+        tenants.setdefault(cell, [])
+        if tenant:
+            tenants[cell].append(_scope(facts, scope))
     cells = []
     for cell in sorted(tenants):
-        own, found = _scope(facts, cell, holds.get(cell, [])), drift.get(cell)
+        own, found = _scope(facts, cell), drift.get(cell)
         cells.append(
             CellStatus(
                 **{name: getattr(own, name) for name in own.__struct_fields__},
@@ -30,22 +28,19 @@ def cells_of(facts: Facts) -> list[CellStatus]:
     return cells
 
 
-def _scope(facts: Facts, scope: str, holds: list[Hold]) -> ScopeStatus:
-    item, bundle = facts.target.scopes.get(scope), facts.target.bundles.get(scope)
-    beside = canaries_beside(facts).get(scope)
-    errors = [each.verdict.error for each in (item, beside) if each] if facts.target.label else [facts.target.error]
-    expires = item.verdict.change.expires if item and item.verdict.change else None
+def _scope(facts: ProductFacts, scope: str) -> ScopeStatus:
+    label = facts.target.view
+    # A tenant that is listed only for its holds gets just what its cell gets.
+    view = label and (label.scopes.get(scope) or label.scopes.get(split_scope(scope)[0]))
+    bundle, canary = (view.bundle, view.canary) if view else (None, None)
+    errors = [view.error, view.canary_error] if view else [None if label else facts.target.error]
+    expires = view.served.expires if view and view.served else None
     return ScopeStatus(
         scope=scope,
         bundle_digest=bundle.digest if bundle else None,
         catalog_ver=bundle.spec.catalog_ver if bundle else None,
-        canary=_canary(beside.verdict) if bundle and beside and not beside.verdict.error else None,
+        canary=Canary(canary.bundle.digest, canary.canary_terms.percent) if canary and canary.canary_terms else None,
         break_glass_until=format_instant(expires) if expires else None,
-        holds=holds,
+        holds=[Hold(hold.bundle, hold.label, hold.seq) for hold in facts.holds.on(scope)],
         failures=[str(error) for error in errors if error],
     )
-
-
-def _canary(verdict: Verdict) -> Canary:
-    terms = verdict.change.canary if verdict.change else None
-    return Canary(verdict.bundle.digest, terms.percent if terms else None)

@@ -3,10 +3,11 @@
 import threading
 
 from catalogctl.audit.status.actions import fix_draft
-from catalogctl.audit.status.values import Action
+from catalogctl.audit.status.documents import Action
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_dns_label
+from catalogctl.release.targets import listed_cells
 from catalogctl.source.bundles import product_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
@@ -18,6 +19,7 @@ class Checkout:
 
     def __init__(self, catalog: Catalog | None) -> None:
         self.catalog = catalog
+        self.listed_cells = listed_cells(catalog)
         self._linting = threading.Lock()
         loader = catalog.loader if catalog else None
         sources = (loader.by_id(kind, id) for kind in KINDS for id in loader.ids(kind)) if loader else ()

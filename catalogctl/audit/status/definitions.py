@@ -7,12 +7,12 @@ from functools import cached_property
 from catalogctl.audit.status.actions import most_urgent
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout, fault_of
-from catalogctl.audit.status.facts import Facts
-from catalogctl.audit.status.values import Action, DefinitionStatus, Pending, Running, Version
+from catalogctl.audit.status.documents import Action, DefinitionStatus, Pending, Running, Version
+from catalogctl.audit.status.facts import ProductFacts
 from catalogctl.audit.status.workers import Loaded, Remedy
-from catalogctl.fetch.owners import Name
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.names import split_scope
+from catalogctl.verify.edit_bounds import DefinitionName
 
 _ORDER = ("prompt", "toolset", "skill", "agent", "model", "serving", "schema", "guardrail")
 _UNBUNDLED = Action("nothing", "no bundle references it, so nothing serves it")
@@ -20,7 +20,7 @@ _UNBUNDLED = Action("nothing", "no bundle references it, so nothing serves it")
 
 @dataclass
 class Definitions:
-    facts: Facts
+    facts: ProductFacts
     checkout: Checkout
     # Each with what keeps it from the label, or None if it is there.
     candidates: Sequence[tuple[Candidate, Pending | None]]
@@ -34,7 +34,7 @@ class Definitions:
         return [self._one(name) for name in sorted(names, key=lambda name: (_ORDER.index(name[0]), name[1]))]
 
     @cached_property
-    def _drafted(self) -> set[Name]:
+    def _drafted(self) -> set[DefinitionName]:
         sources = (each for bundle in self.checkout.bundles_of(self.facts.product) for each in bundle.closure())
         return {(source.kind, source.id) for source in sources if source.kind != "bundle"}
 
@@ -46,7 +46,7 @@ class Definitions:
         bundles = (*ahead, *(bundle for label in labels for bundle in label.bundles.values()))
         return list({bundle.digest: bundle for bundle in bundles}.values())
 
-    def _one(self, name: Name) -> DefinitionStatus:
+    def _one(self, name: DefinitionName) -> DefinitionStatus:
         ownership, source, draft = self.facts.ownership, self.checkout.files.get(name), self.checkout.member(*name)
         owned = ownership.owned.get(name)
         published = next(filter(None, (_digest_in(bundle, name) for bundle in self._published)), None)
@@ -74,14 +74,14 @@ class Definitions:
             next=fault or (_UNBUNDLED if unbundled else most_urgent([*self._to_label(name), *self._to_run(name)])),
         )
 
-    def _versions(self, label: str, name: Name) -> list[Version]:
+    def _versions(self, label: str, name: DefinitionName) -> list[Version]:
         scopes: dict[str, list[str]] = {}
         for scope, bundle in self.facts.labels[label].bundles.items():
             if digest := _digest_in(bundle, name):
                 scopes.setdefault(digest, []).append(scope)
         return [Version(digest, sorted(found)) for digest, found in scopes.items()]
 
-    def _to_label(self, name: Name) -> Iterator[Action]:
+    def _to_label(self, name: DefinitionName) -> Iterator[Action]:
         """The action of each bundle that would change this definition."""
         there = self.facts.target.bundles
         draft = self.checkout.member(*name) if name in self._drafted else None
@@ -96,7 +96,7 @@ class Definitions:
             elif draft and all(_digest_in(bundle, name) != draft.digest for bundle in there.values()):
                 yield pending.next
 
-    def _to_run(self, name: Name) -> Iterator[Action]:
+    def _to_run(self, name: DefinitionName) -> Iterator[Action]:
         """The remedy of each worker, unless it is known to have just the versions that its cell should."""
         for remedy in self.remedies:
             for cell, worker in remedy.workers:
@@ -113,10 +113,8 @@ class Definitions:
         cells: dict[str, list[Bundle]] = {}
         for scope, bundle in self.facts.target.bundles.items():
             cells.setdefault(split_scope(scope)[0], []).append(bundle)
-        for cell in self.facts.survey.cells:
-            canaries = (
-                (each for each in cell.wanted.allowed.values() if each.standing == "canary") if cell.wanted else ()
-            )
+        for cell in self.facts.scan.cells:
+            canaries = (each for each in cell.wanted.allowed.values() if each.role == "canary") if cell.wanted else ()
             cells.setdefault(cell.placement.cell, []).extend(each.bundle for each in canaries)
         return cells
 
@@ -129,11 +127,11 @@ class Definitions:
         return found
 
 
-def _digest_in(bundle: Bundle | None, name: Name) -> str | None:
+def _digest_in(bundle: Bundle | None, name: DefinitionName) -> str | None:
     member = bundle.member(*name) if bundle else None
     return member.digest if member else None
 
 
-def _has_version(bundle: Bundle, name: Name, version: bytes) -> bool:
+def _has_version(bundle: Bundle, name: DefinitionName, version: bytes) -> bool:
     member = bundle.member(*name)
     return member is not None and member.version == version

@@ -1,116 +1,114 @@
-"""What the registry and the workers say of one product, read at once."""
+"""Reads what the registry and the workers say of one product, all at once."""
 
 from collections.abc import Collection, Mapping
 from functools import partial
 
-from catalogctl.cluster.drift.fleet import Fleet, Roll
-from catalogctl.cluster.drift.survey import Survey, survey
-from catalogctl.fetch.canary import scopes_named
-from catalogctl.fetch.label import Label, wanting
-from catalogctl.fetch.owners import Name, Owned
-from catalogctl.fetch.parallel import both
+from catalogctl.cluster.drift.fleet import Fleet, WorkerReports
+from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
 from catalogctl.fetch.reader import Reader
-from catalogctl.fetch.served import Served, served
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, VerificationError
-from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, definition_of
-from catalogctl.model.record import Holds
+from catalogctl.model.names import OWNERS, definition_of
 from catalogctl.model.value import Value, cached_property
-from catalogctl.publish.ownership import has_owners
-from catalogctl.verify.decision import freshness, refusal
+from catalogctl.release.ownership import has_owners
+from catalogctl.util.concurrency import both
+from catalogctl.verify.checks import combined_error
+from catalogctl.verify.edit_bounds import DefinitionName
+from catalogctl.verify.holds import Holds
+from catalogctl.verify.ownership import OwnedDefinition, owned_definitions
+from catalogctl.verify.view import LabelView, ScopeView, ViewOptions
 
 
-class AskedOnce(Fleet):
-    """So that every answer comes from the same round of asking."""
+class AnsweredFleet(Fleet):
+    """Gives the same reports at each call, so that every part of a status comes from one round of asking."""
 
-    def __init__(self, roll: Roll) -> None:
+    def __init__(self, reports: WorkerReports) -> None:
         super().__init__()
-        self._roll = roll
+        self._reports = reports
 
-    def roll(self, products: Collection[str] | None = None) -> Roll:
-        return self._roll
+    def ask(self, products: Collection[str] | None = None) -> WorkerReports:
+        return self._reports
 
 
 class LabelFacts(Value):
-    # None if its record fails.
-    label: Label | None
-    scopes: Mapping[str, Served]
-    # Of the label as a whole.
+    # None if the label's record fails.
+    view: LabelView | None
+    # What is wrong with the label as a whole.
     error: CatalogError | None
 
     @cached_property
+    def scopes(self) -> dict[str, ScopeView]:
+        """The scopes that are served something, or that fail."""
+        return {name: scope for name, scope in self.view.scopes.items() if scope.served} if self.view else {}
+
+    @cached_property
     def bundles(self) -> dict[str, Bundle]:
-        """By scope, for those that pass."""
-        return {scope: item.verdict.bundle for scope, item in self.scopes.items() if not item.verdict.error}
+        """The bundle of each scope that has an entry of its own, and passes."""
+        return {name: bundle for name, scope in self.scopes.items() if scope.has_own_entry and (bundle := scope.bundle)}
 
     @cached_property
     def on_break_glass(self) -> set[str]:
-        return {scope for scope in self.bundles if (change := self.scopes[scope].verdict.change) and change.expires}
+        return {name for name in self.bundles if (served := self.scopes[name].served) and served.expires}
 
     @property
     def errors(self) -> list[CatalogError]:
-        return list(filter(None, (self.error, *(item.verdict.error for item in self.scopes.values()))))
+        return list(filter(None, (self.error, *(scope.error for scope in self.scopes.values()))))
 
 
-class Ownership(Value):
-    owned: Mapping[Name, Owned]
-    # Also of those that have gone back to code.
-    versions: Mapping[Name, int]
+class OwnershipFacts(Value):
+    owned: Mapping[DefinitionName, OwnedDefinition]
+    # The record that last changed each definition, also of those that have gone back to code.
+    versions: Mapping[DefinitionName, int]
     error: CatalogError | None = None
 
 
-class Facts(Value):
+class ProductFacts(Value):
     reader: Reader
     product: str
+    # The label that was asked about.
     label: str
     labels: Mapping[str, LabelFacts]
-    ownership: Ownership
-    holds: Holds
-    survey: Survey
-    # None if none was named.
+    ownership: OwnershipFacts
+    scan: FleetScan
+    # None if no workers were named.
     fleet: Fleet | None
 
     @property
     def target(self) -> LabelFacts:
         return self.labels[self.label]
 
-
-def read_facts(reader: Reader, product: str, label: str, fleet: AskedOnce | None) -> Facts:
-    names = list(reader.policy.labels)
-    labels, ownership = both(
-        reader.store,
-        partial(reader.store.gather, [partial(_label, reader, product, name) for name in names]),
-        partial(_ownership, reader, product),
-    )
-    by_name = dict(zip(names, labels, strict=True))
-    found = survey(reader, fleet, [product], label) if fleet else Survey([], [], [], {})
-    holds = reader.holds(product, label, despite_failures=True) if by_name[label].label else frozenset()
-    return Facts(reader, product, label, by_name, ownership, holds, found, fleet)
+    @property
+    def holds(self) -> Holds:
+        return self.target.view.holds if self.target.view else Holds()
 
 
-def _label(reader: Reader, product: str, name: str) -> LabelFacts:
+def read_facts(reader: Reader, product: str, label: str, fleet: AnsweredFleet | None) -> ProductFacts:
+    names = reader.policy.labels
+    read_labels = partial(reader.store.gather, [partial(_label, reader, product, name) for name in names])
+    labels, ownership = both(reader.store, read_labels, partial(_ownership, reader, product))
+    scan = scan_fleet(reader, fleet, [product], label) if fleet else FleetScan([], [], [], {})
+    return ProductFacts(reader, product, label, dict(zip(names, labels, strict=True)), ownership, scan, fleet)
+
+
+def _label(reader: Reader, product: str, label: str) -> LabelFacts:
     try:
-        label = reader.label(product, name, wanting(None))
-        scopes = scopes_named(label, None, partial(reader.label, product, PRODUCTION))
-        found = served(label, scopes, None, partial(reader.holds, product, name, despite_failures=True))
+        # This comes first so that the label's own entries are prefetched, and not only what another label asks of it.
+        reader.product(product).head(label, ViewOptions())
+        view = reader.product(product).view(label, ViewOptions(all_holds=True))
     except VerificationError as error:
-        return LabelFacts(None, {}, error)
-    checks = freshness(reader.policy, label.record, label.now) if label.record and scopes else []
-    return LabelFacts(label, found, refusal(checks, str(label.chain.ref)))
+        return LabelFacts(None, error)
+    in_use = any(scope.served for scope in view.scopes.values())
+    checks = [view.freshness.check(view.now)] if view.freshness and in_use else []
+    return LabelFacts(view, combined_error(checks, str(view.ref)))
 
 
-def canaries_beside(facts: Facts) -> Mapping[str, Served]:
-    canaries = facts.labels.get(CANARY)
-    return canaries.scopes if canaries and facts.label == PRODUCTION else {}
-
-
-def _ownership(reader: Reader, product: str) -> Ownership:
+def _ownership(reader: Reader, product: str) -> OwnershipFacts:
     try:
         if not has_owners(reader, product):
-            return Ownership({}, {})
+            return OwnershipFacts({}, {})
         versions = {
             definition_of(scope): entry.seq for scope, entry in reader.head(product, OWNERS).state.entries.items()
         }
-        return Ownership(reader.owners(product).current, versions)
+        return OwnershipFacts(reader.product(product).run(owned_definitions), versions)
     except VerificationError as error:
-        return Ownership({}, {}, error)
+        return OwnershipFacts({}, {}, error)

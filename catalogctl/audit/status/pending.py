@@ -1,29 +1,29 @@
-"""What stands between a bundle and the label, judged by the functions that `promote` uses."""
+"""Finds what stands between a bundle and the label, by asking the preconditions that `promote` asks."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
-from catalogctl.audit.status.actions import cause_of, command, commands_in, some
+from catalogctl.audit.status.actions import cause_of
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout
-from catalogctl.audit.status.facts import Facts
+from catalogctl.audit.status.documents import Action, Gate, Pending
+from catalogctl.audit.status.facts import ProductFacts
 from catalogctl.audit.status.rollouts import goes_in_waves
-from catalogctl.audit.status.values import Action, Gate, Pending
 from catalogctl.cluster.drift.compare import unfit
-from catalogctl.cluster.drift.handlers import check_handlers
+from catalogctl.cluster.drift.for_moves import named_workers
+from catalogctl.diff.bundles import diff_bundles
 from catalogctl.diff.change import Needs, most_needed
-from catalogctl.fetch.claims import best_case
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import GateClosed, VerificationError
+from catalogctl.model.errors import Conflict, GateClosed, OtherEngine, Unfit, VerificationError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
-from catalogctl.model.record import Canary, Change
-from catalogctl.model.refs import LabelRef
-from catalogctl.publish.guards import held_error
-from catalogctl.publish.move import Move, Moved
-from catalogctl.runtime.worker import MissingHandler
-from catalogctl.verify.decision import decide
-from catalogctl.verify.facts import Check
-from catalogctl.verify.policy import Party
+from catalogctl.model.text import some_of
+from catalogctl.release.context import WriteContext
+from catalogctl.release.preconditions import Obstacle, obstacles
+from catalogctl.release.proposal import propose
+from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
+from catalogctl.verify.checks import Check, CheckName, failed_checks
+from catalogctl.verify.view import labels_that_hold
 
 _THEN: dict[Needs, str] = {
     "nothing": "",
@@ -31,12 +31,14 @@ _THEN: dict[Needs, str] = {
     "restart": "; the engine then needs a restart",
     "image": "; it has new handlers, so ship an image first unless workers have them",
 }
+# A canary whose file gives no percent is judged as one that is too small to need production's gates.
+_SMALL_PERCENT = 1e-9
 
 
 def pending_of(
-    facts: Facts, checkout: Checkout, candidate: Candidate, rollouts: Mapping[str, Action]
+    facts: ProductFacts, checkout: Checkout, candidate: Candidate, rollouts: Mapping[str, Action]
 ) -> Pending | None:
-    """None if the label has it wherever it is meant to go."""
+    """Returns None if the label has the bundle wherever it is meant to go."""
     bundle, id = candidate.bundle, candidate.source.id if candidate.source else None
     if bundle is None:
         assert candidate.fault
@@ -44,107 +46,149 @@ def pending_of(
     scopes = [scope for scope in candidate.scopes if not _stays(facts, scope, bundle)]
     if not (scopes or candidate.fault):
         return None
-    needs, checks = _needs(facts, bundle, scopes), _checks(facts, candidate, bundle)
-    published = checks is not None and all(check.ok for check in checks if check.name == "signature")
-    closed = [check for check in checks or () if check.error]
-    gates = [_gate(check) for check in closed if isinstance(check.error, GateClosed)]
+    needs = _needs(facts, bundle, scopes)
+    is_stored, checks, blocked = _judge(facts, candidate, bundle, scopes or candidate.scopes)
+    published = is_stored and CheckName.SIGNATURE not in failed_checks(checks)
+    gates = [_gate(check.name, check.detail, check.error) for check in checks if isinstance(check.error, GateClosed)]
     if candidate.fault:
         action = candidate.fault
     elif id and not published:
-        publish = Action("publish", f"the draft {id} is not published{_THEN[needs]}", command("push", id))
+        publish = Action("publish", f"the draft {id} is not published{_THEN[needs]}", command_line("push", id))
         action = checkout.lint_fault(id) or publish
     else:
-        onward = rollouts.get(bundle.digest) or _promote(facts, checkout, candidate, bundle, scopes, needs)
-        action = _obstacle(facts, bundle, scopes, closed, gates) or onward
-    needs = "image" if action.kind == "ship-image" else needs
-    return Pending(id, bundle.digest, candidate.origin, published, scopes, needs, gates, action)
-
-
-def _stays(facts: Facts, scope: str, bundle: Bundle) -> bool:
-    """A break-glass ends, so its bundle has yet to pass the gates."""
-    # A canary of what production has would try nothing.
-    names = (CANARY, PRODUCTION) if facts.label == CANARY else (facts.label,)
-    labels = [facts.labels[name] for name in names if name in facts.labels]
-    return any(
-        (there := label.bundles.get(scope)) and there.digest == bundle.digest and scope not in label.on_break_glass
-        for label in labels
+        action = (
+            _blocked_by(facts, bundle, checks, blocked, gates)
+            or rollouts.get(bundle.digest)
+            or _whose_is_it(facts, candidate, bundle)
+            or _promote(facts, checkout, candidate, bundle, scopes, needs)
+        )
+    return Pending(
+        id=id,
+        digest=bundle.digest,
+        origin=candidate.origin,
+        published=published,
+        scopes=scopes,
+        needs="image" if action.kind == "ship-image" else needs,
+        gates=gates,
+        next=action,
     )
 
 
-def _checks(facts: Facts, candidate: Candidate, bundle: Bundle) -> list[Check] | None:
-    """None if the registry does not have it."""
-    reader, now = facts.reader, facts.reader.clock()
-    content = reader.content(facts.product)
-    change = Change(bundle.digest, canary=Canary(candidate.percent, 1) if candidate.percent else None)
+def _stays(facts: ProductFacts, scope: str, bundle: Bundle) -> bool:
+    """Returns whether the scope has the bundle for good. The bundle of a break-glass has yet to pass the gates."""
+    # A canary of what production has would try nothing.
+    names = (CANARY, PRODUCTION) if facts.label == CANARY else (facts.label,)
+    labels = [facts.labels[name] for name in names if name in facts.labels]
+    return any(label.bundles.get(scope) == bundle and scope not in label.on_break_glass for label in labels)
+
+
+def _judge(
+    facts: ProductFacts, candidate: Candidate, bundle: Bundle, scopes: Sequence[str]
+) -> tuple[bool, Sequence[Check], list[Obstacle]]:
+    """Returns whether the registry has the bundle, its checks, and all that would block its promotion."""
+    terms = CanaryTerms(candidate.percent or _SMALL_PERCENT) if facts.label == CANARY else None
+    request = PromoteRequest(
+        product=facts.product,
+        label=facts.label,
+        assignments=(Assignment(bundle.digest, tuple(scopes), terms),),
+        # The advice gets --new-cell where that is needed.
+        overrides=Overrides(new_cell=True),
+    )
+    ask_workers = partial(named_workers, facts.fleet) if facts.fleet else None
+    context = WriteContext(reader=facts.reader, signer=None, dry_run=True, ask_workers=ask_workers)
     try:
-        if not content.find_manifest(bundle.digest):
-            return None
-        case = best_case(reader, content.bundle(bundle.digest), facts.label, change, Party(), now)
-        return decide(reader.policy, case, now)
+        if not facts.reader.product(facts.product).downloads.find_manifest(bundle.digest):
+            return False, [], []
+        proposal = propose(context, request)
+        return True, [check for change in proposal.changes for check in change.checks], list(obstacles(proposal))
     except VerificationError as error:
-        return [Check.failed("content", error)]
+        return True, [Check.failed(CheckName.CONTENT, error)], []
 
 
-def _gate(check: Check) -> Gate:
-    hint = check.error.hint if check.error else None
-    return Gate(check.name, check.detail.removeprefix(f"{check.name}: "), hint, commands_in(hint))
+def _gate(name: str, detail: str, error: GateClosed) -> Gate:
+    return Gate(name, detail, error.hint, [step.command for step in error.steps if step.command])
 
 
-def _obstacle(
-    facts: Facts, bundle: Bundle, scopes: Sequence[str], closed: Sequence[Check], gates: Sequence[Gate]
+def _blocked_by(
+    facts: ProductFacts, bundle: Bundle, checks: Sequence[Check], blocked: Sequence[Obstacle], gates: Sequence[Gate]
 ) -> Action | None:
-    name, label = short(bundle.digest), facts.target.label
-    if label is None:
-        return Action("fix", f"{name} waits until the label verifies", command("verify", _ref(facts)))
-    if error := next((check.error for check in closed if not isinstance(check.error, GateClosed)), None):
-        return Action("fix", cause_of(error), command("verify", f"{facts.product}@{bundle.digest}"))
-    holds = frozenset((scope, hold) for scope, hold in facts.holds if scope in scopes and hold.bundle == bundle.digest)
-    if holds:
-        summary = f"{held_error(label, holds).message}; change it, or promote it with --lift-hold --reason TEXT"
-        return Action("held", summary, command("log", f"{facts.product}:{min(holds)[1].label}"))
-    outcomes = tuple(Moved(label.ref(scope), "promote", bundle.digest, None, True, None) for scope in scopes)
-    move = Move(label.chain.ref, "promote", facts.reader.head(facts.product, facts.label), label.now, outcomes, {})
-    try:
-        check_handlers(lambda: facts.fleet, facts.reader, [move])
-    except MissingHandler as refusal:
-        return Action("ship-image", refusal.message)
+    name, product = short(bundle.digest), facts.product
+    for failing in labels_that_hold(facts.reader.policy, facts.label):
+        if facts.labels[failing].view is None:
+            return Action(
+                "fix", f"{name} waits until the label verifies", command_line("verify", f"{product}:{failing}")
+            )
+    if error := next(
+        (check.error for check in checks if check.error and not isinstance(check.error, GateClosed)), None
+    ):
+        return Action("fix", cause_of(error), command_line("verify", f"{product}@{bundle.digest}"))
+    for obstacle in (each for each in blocked if not each.failed):
+        error = obstacle.error
+        if isinstance(error, Unfit):
+            return Action("ship-image", error.message)
+        if isinstance(error, Conflict):
+            summary = f"{error.message}; {obstacle.remedy}" if obstacle.remedy else error.message
+            return Action("held", summary, command_line("log", f"{product}:{obstacle.label or facts.label}"))
+        return Action("check", cause_of(error))
     if gates:
-        first = next((text for gate in gates for text in gate.commands), None)
+        first = next((command for gate in gates for command in gate.commands), None)
         return Action("gate", f"{name} waits on {', '.join(dict.fromkeys(gate.name for gate in gates))}", first)
     return None
 
 
+def _whose_is_it(facts: ProductFacts, candidate: Candidate, bundle: Bundle) -> Action | None:
+    """A bundle that only tenants have had may be theirs alone, so giving it to everyone is never advised."""
+    if candidate.source is None or any(split_scope(scope)[1] for scope in candidate.scopes):
+        return None
+    served = [(split_scope(scope)[1], each) for label in facts.labels.values() for scope, each in label.bundles.items()]
+    having = [tenant for tenant, each in served if each == bundle]
+    # Once the file has been edited, a bundle with the same definitions stands for it.
+    having = having or [tenant for tenant, each in served if each.definition_names == bundle.definition_names]
+    if not having or None in having:
+        return None
+    tenants = sorted(set(filter(None, having)))
+    summary = (
+        f"only {some_of(tenants, 3)} {'has' if len(tenants) == 1 else 'have'} had {candidate.source.id}; if it is for "
+        f"no one else, list `tenants` in {candidate.source.path}, and if it is for everyone, promote it to the cell"
+    )
+    return Action("check", summary)
+
+
 def _promote(
-    facts: Facts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str], needs: Needs
+    facts: ProductFacts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str], needs: Needs
 ) -> Action:
     ref = candidate.source.id if candidate.source else f"{facts.product}@{bundle.digest}"
-    if candidate.source and len(scopes) == len(candidate.scopes):
-        where = ["--all-cells"] * candidate.all_cells
-    else:
-        where = [word for scope in scopes for word in ("--cell", split_scope(scope)[0])]
-        where += ["--tenant", tenant] if (tenant := split_scope(scopes[0])[1]) else []
-    where += ["--percent", "PERCENT"] if facts.label == CANARY and not candidate.percent else []
-    summary = f"{short(bundle.digest)} may go to {some(scopes)}{_THEN[needs]}"
+    cells = list(dict.fromkeys(split_scope(scope)[0] for scope in scopes))
+    tenants = {split_scope(scope)[1] for scope in scopes}
+    known = {
+        split_scope(scope)[0] for label in facts.labels.values() if label.view for scope in label.view.state.entries
+    }
+    known.update(checkout.listed_cells if known else cells)
+    new_cell = [] if known.issuperset(cells) else ["--new-cell"]
+    summary = f"{short(bundle.digest)} may go to {some_of(scopes, 3)}{_THEN[needs]}"
     if goes_in_waves(facts, checkout, candidate, scopes):
-        return Action("promote", summary, command("rollout", ref))
-    return Action("promote", summary, command("promote", ref, "--to", facts.label, *where))
+        return Action("promote", summary, command_line("rollout", ref, *new_cell))
+    if candidate.source and len(scopes) == len(candidate.scopes):
+        where = ["--all-cells"] if candidate.all_cells else []
+    else:
+        where = [word for cell in cells for word in ("--cell", cell)]
+        if len(tenants) == 1 and (tenant := tenants.pop()):
+            where += ["--tenant", tenant]
+    if facts.label == CANARY and not candidate.percent:
+        where += ["--percent", "PERCENT"]
+    return Action("promote", summary, command_line("promote", ref, "--to", facts.label, *where, *new_cell))
 
 
-def _needs(facts: Facts, bundle: Bundle, scopes: Sequence[str]) -> Needs:
-    """What `diff` says, except that workers who report their handlers know better whether an image is needed."""
-    from catalogctl.diff.bundles import diff_bundles
-
+def _needs(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -> Needs:
+    """Returns what `diff` says, except that workers who report their handlers know better if an image is needed."""
     present = {old.digest: old for scope in scopes if (old := facts.target.bundles.get(scope))}
     needs = {change.needs for old in present.values() for change in diff_bundles(old, bundle).changes}
-    needs |= {"reload"} if any(scope not in facts.target.bundles for scope in scopes) else set()
+    if any(scope not in facts.target.bundles for scope in scopes):
+        needs.add("reload")
     cells = {split_scope(scope)[0] for scope in scopes}
-    names = {worker.name for cell in facts.survey.cells if cell.placement.cell in cells for worker in cell.workers}
-    statuses = [report.status for report in facts.survey.reports if report.target.name in names]
+    names = {worker.name for cell in facts.scan.cells if cell.placement.cell in cells for worker in cell.workers}
+    statuses = [report.status for report in facts.scan.reports if report.target.name in names]
     refusals = [refusal for status in statuses if status and (refusal := unfit(status, bundle))]
     if "image" in needs and statuses and all(status and status.handlers is not None for status in statuses):
         needs = needs - {"image"} | {"reload"}
-    return most_needed([*needs, *("image" if isinstance(each, MissingHandler) else "restart" for each in refusals)])
-
-
-def _ref(facts: Facts) -> str:
-    return str(LabelRef(facts.product, facts.label))
+    return most_needed([*needs, *("restart" if isinstance(each, OtherEngine) else "image" for each in refusals)])

@@ -1,5 +1,4 @@
 import os
-import re
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from pathlib import Path
@@ -10,6 +9,7 @@ import typer
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
+    OverrideOptions,
     Reason,
     SigningOptions,
     StoreOptions,
@@ -22,11 +22,14 @@ from catalogctl.cli.views.grouping import group_by_result
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
+from catalogctl.model.refs import LabelRef
 from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import replace
-from catalogctl.ops.apply import Applied, apply_releases
-from catalogctl.ops.plan import Waiting, plan_releases
-from catalogctl.publish.move import Moved, Mover
+from catalogctl.release.apply import ApplyResult, apply_releases
+from catalogctl.release.apply_plan import Waiting
+from catalogctl.release.context import WriteContext
+from catalogctl.release.plan import ScopeResult
+from catalogctl.release.targets import listed_cells
 from catalogctl.session.documents import Failure, JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session
 from catalogctl.source.git import git_state
@@ -52,6 +55,7 @@ def command(
     invocation: Invocation,
     locations: StoreOptions,
     signing: SigningOptions,
+    overrides: OverrideOptions,
     workers: WorkerOptions,
     file: Annotated[
         Path | None, typer.Option("-f", "--file", metavar="FILE", help="Else the catalog's releases.yaml.")
@@ -69,15 +73,15 @@ def command(
     session = invocation.open_session(locations, signing, workers)
     wanted = _load(session, file)
     if wanted.problems:
-        applied = Applied((), wanted.problems, blocked=True, unpushed=frozenset())
+        applied = ApplyResult((), wanted.problems, blocked=True, unpushed=frozenset())
     else:
-        mover = _with_commit(session.mover(dry_run=dry_run, reason=reason), session, wanted)
+        context = session.write_context(dry_run=dry_run, reason=reason)
+        if overrides.lift_hold:
+            # The remark on uncommitted files must not pass for a person's reason.
+            context.require_reason()
+        context = _with_commit(context, session, wanted)
         invocation.show_progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
-        if mover.check_workers and not (plan := plan_releases(mover, wanted.releases)).blocked:
-            # The workers are asked about the whole file at once, so that one refusal changes nothing anywhere.
-            mover.check_workers(mover.reader, [step.move for step in plan.steps])
-            mover = replace(mover, check_workers=None)
-        applied = apply_releases(mover, wanted.releases)
+        applied = apply_releases(context, wanted.releases, overrides, listed_cells(session.catalog))
     moves, summary = _annotated(applied, wanted), _summary(applied, dry_run)
 
     def show(out: Terminal) -> None:
@@ -104,26 +108,28 @@ def _load(session: Session, file: Path | None) -> ReleasesFile:
     return load_releases(path, shown_as, session.catalog)
 
 
-def _with_commit(mover: Mover, session: Session, wanted: ReleasesFile) -> Mover:
-    """Returns a mover whose records name the Git commit, and say in their reason which files differ from it."""
+def _with_commit(context: WriteContext, session: Session, wanted: ReleasesFile) -> WriteContext:
+    """Returns a context whose records name the Git commit, and say in their reason which files differ from it."""
     catalog = session.catalog
-    if mover.dry_run:
-        return mover
+    if context.dry_run:
+        return context
     git = session.git if catalog else git_state(wanted.path.absolute().parent)
     if git is None:
-        return mover
-    reason = mover.reason
+        return context
+    reason = context.reason
     if differing := list(uncommitted(wanted, catalog, git)):
         remark = f"not as committed: {some_of(differing)}"
         reason = f"{reason} ({remark})" if reason else remark
         session.warn(f"Commit {git.commit[:12]} differs in {some_of(differing)}. Any record of this run says so.")
-    return replace(mover, reason=reason, commit=lambda: git.commit)
+    return replace(context, reason=reason, commit=lambda: git.commit)
 
 
-def _annotated(applied: Applied, wanted: ReleasesFile) -> list[Moved]:
-    percents = [release.percent for release in wanted.releases for _ in release.scopes]
+def _annotated(applied: ApplyResult, wanted: ReleasesFile) -> list[ScopeResult]:
+    percents = {
+        LabelRef(each.product, each.label, scope): each.percent for each in wanted.releases for scope in each.scopes
+    }
 
-    def notes(move: Moved, percent: float | None) -> Iterator[str]:
+    def notes(move: ScopeResult, percent: float | None) -> Iterator[str]:
         if move.problem:
             yield "waiting" if isinstance(move.problem, Waiting) else f"blocked: {move.problem.code}"
         elif move.note:
@@ -133,11 +139,10 @@ def _annotated(applied: Applied, wanted: ReleasesFile) -> list[Moved]:
         if move.bundle_digest in applied.unpushed:
             yield "not pushed yet"
 
-    pairs = zip(applied.moves, percents, strict=False)
-    return [replace(move, note="; ".join(notes(move, percent)) or None) for move, percent in pairs]
+    return [replace(move, note="; ".join(notes(move, percents.get(move.ref))) or None) for move in applied.moves]
 
 
-def _summary(applied: Applied, dry_run: bool) -> str:
+def _summary(applied: ApplyResult, dry_run: bool) -> str:
     moved = counted(sum(move.changed for move in applied.moves), "scope")
     if applied.blocked:
         outcome = "would keep the run from changing anything" if dry_run else "kept the run from changing anything"
@@ -147,14 +152,14 @@ def _summary(applied: Applied, dry_run: bool) -> str:
     return f"Dry run: {moved} would move{rest}." if dry_run else f"{moved} moved{rest}."
 
 
-def _markdown(moves: Sequence[Moved], problems: Sequence[CatalogError], summary: str, dry_run: bool) -> str:
+def _markdown(moves: Sequence[ScopeResult], problems: Sequence[CatalogError], summary: str, dry_run: bool) -> str:
     """Returns the outcome as Markdown. Users' text is set as code, so it can add no link, image, mention or markup."""
     blocks = [f"**{summary}**"]
     for problem in problems:
         kind = "Waiting" if isinstance(problem, Waiting) else "Blocked"
         lines = [f"- **{kind}** {code(problem.place) if problem.place else ''}".rstrip()]
-        lines += [f"  - {code(cause)}" for cause in problem.message.split("; ")]
-        lines += [f"  - Next: {code(step)}" for step in re.split(r"(?<=\.) (?=Run `)", problem.hint or "") if step]
+        lines += [f"  - {code(cause)}" for cause in problem.causes]
+        lines += [f"  - Next: {code(step.text)}" for step in problem.steps]
         blocks.append("\n".join(lines))
     groups = group_by_result(moves, lambda move: str(move.ref), lambda move: _item(move, dry_run))
     for name, move in sorted(groups, key=lambda group: not (group[1].changed or group[1].problem)):
@@ -168,7 +173,7 @@ def _markdown(moves: Sequence[Moved], problems: Sequence[CatalogError], summary:
     return "\n\n".join(blocks) + "\n"
 
 
-def _item(move: Moved, dry_run: bool) -> str:
+def _item(move: ScopeResult, dry_run: bool) -> str:
     before, after = (
         code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
     )

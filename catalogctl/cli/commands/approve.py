@@ -14,6 +14,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.text import some_of
 from catalogctl.publish.approve import approve, replaced_by_promotion
+from catalogctl.publish.signers import signer_in_role
 from catalogctl.session.diffs import ChangeDocument, change_documents
 from catalogctl.session.documents import JsonDocument
 
@@ -59,12 +60,12 @@ def command(
     """
     session = invocation.open_session(locations, signing)
     parsed = session.ref(ref)
-    mover = session.mover(dry_run=dry_run, reason=reason)
-    mover.reader.policy.gates(parsed.product, label)
-    bundle = resolve(mover.reader, parsed).bundle
-    mover.party(bundle.product, role)
+    context = session.write_context(dry_run=dry_run, reason=reason)
+    context.reader.policy.gates(parsed.product, label)
+    bundle = resolve(context.reader, parsed).bundle
+    signer_in_role(session.policy, context.signer, bundle.product, role)
     diffs = [
-        (old, diff_bundles(old.bundle, bundle)) for old in replaced_by_promotion(mover.reader, bundle.product, label)
+        (old, diff_bundles(old.bundle, bundle)) for old in replaced_by_promotion(context.reader, bundle.product, label)
     ]
     name = f"{bundle.product}@{bundle.digest}"
 
@@ -81,7 +82,7 @@ def command(
         show_diffs(Terminal(sys.stdout))
         if not typer.confirm(f"Approve {short(bundle.digest)} for {label}?"):
             raise CatalogError("not approved", hint="Nothing was signed.")
-    approval = approve(mover, bundle, role, label)
+    approval = approve(context.reader, context.signer, bundle, role, label, reason=context.reason, dry_run=dry_run)
 
     def show(out: Terminal) -> None:
         if not asks:

@@ -58,7 +58,7 @@ def command(
     # The policy, store and workers are opened now, so that a mistake shows in the terminal and not in the page.
     _ = session.reader, session.fleet
     signer = None if read_only else session.signer
-    who = f"signs as {session.policy.party(signer.principal)}" if signer else "is read-only"
+    who = f"signs as {session.policy.identify(signer.principal)}" if signer else "is read-only"
     launch = ConsoleConfig(session, signer, endpoint, products or [])
 
     with ConsoleServer(address, partial(answer, launch)) as server, TemporaryDirectory() as private:

@@ -46,7 +46,7 @@ def command(
     Example:
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
-    from catalogctl.cluster.labels import Labels
+    from catalogctl.cluster.label_cache import LabelCache
     from catalogctl.server.address import Address, is_loopback
 
     session = invocation.open_session(locations)
@@ -66,7 +66,7 @@ def command(
         raise UsageError(f"{address} is not on loopback, so it needs TLS", hint="Give --tls-cert and --tls-key.")
     token = checked_token(worker_token_file.read_text("utf-8-sig", "replace").strip() if worker_token_file else None)
     certificate = Certificate(tls_cert, tls_key) if tls_cert and tls_key else None
-    labels = Labels(session.store, trust, session.memory, session.reader.settle)
+    labels = LabelCache(session.store, trust, session.memory, session.reader.settle)
     client = connect(kubeconfig, context)
 
     def announce(webhook: str, metrics: str) -> None:

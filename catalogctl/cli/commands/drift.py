@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.audit.status.values import WorkerStatus
+from catalogctl.audit.status.documents import WorkerStatus
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions, WorkerOptions, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cluster.drift.compare import CellDrift, State, WorkerDrift
-from catalogctl.cluster.drift.survey import Survey, survey
+from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
@@ -75,8 +75,12 @@ def command(
     invocation.show_progress("Asking the workers")
     labels = {ref.label for ref in asked}
     products = {ref.product for ref in asked} or None
-    found = survey(session.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
+    found = scan_fleet(session.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
     cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
+
+    for cell in cells:
+        for note in cell.wanted.notes if cell.wanted else ():
+            session.warn(note)
 
     def show(out: Terminal) -> None:
         for name in dict.fromkeys((cell.placement.product, cell.placement.label) for cell in cells):
@@ -99,7 +103,7 @@ def _covers(ref: LabelRef, cell: CellDrift) -> bool:
     return same_cell and (ref.product, ref.label) == (place.product, place.label)
 
 
-def _failure(found: Survey, cells: Sequence[CellDrift], asked: Sequence[LabelRef]) -> CatalogError | None:
+def _failure(found: FleetScan, cells: Sequence[CellDrift], asked: Sequence[LabelRef]) -> CatalogError | None:
     named = {(ref.product, ref.label) for ref in asked}
     errors = [error for label, error in found.errors.items() if not asked or label in named]
     if error := next(iter(errors + [cell.error for cell in cells if cell.error]), None):

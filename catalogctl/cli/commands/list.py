@@ -2,13 +2,13 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.audit.listing import Listing, list_published
+from catalogctl.audit.verify import VerifyResult
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.grouping import group_by_result
-from catalogctl.fetch.listing import Listing, list_published
-from catalogctl.fetch.verify import Result
 from catalogctl.model.digests import short
 from catalogctl.model.text import counted
 from catalogctl.session.documents import Failure, JsonDocument
@@ -64,7 +64,7 @@ def command(
     return Report(ListOutput([listing.product for listing in listings], labels, bundles), show)
 
 
-def _label(result: Result) -> ListedLabelDocument:
+def _label(result: VerifyResult) -> ListedLabelDocument:
     version = result.bundle.spec.catalog_ver if result.bundle and result.ok else None
     return ListedLabelDocument(
         ref=result.ref,

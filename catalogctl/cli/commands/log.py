@@ -3,11 +3,11 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.audit.log import LogEntry, log
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Span, Terminal
-from catalogctl.fetch.log import LogEntry, log
 from catalogctl.model.digests import short
 from catalogctl.model.record import Change
 from catalogctl.model.text import some_of

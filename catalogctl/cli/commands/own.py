@@ -9,8 +9,7 @@ from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label, is_id
-from catalogctl.publish.ownership import Owner, own
-from catalogctl.publish.targets import drafts_of
+from catalogctl.release.ownership import Owner, own
 from catalogctl.session.documents import JsonDocument
 
 
@@ -49,9 +48,9 @@ def command(
     if by not in ("code", "operator") or (discard and by != "code"):
         raise UsageError("--by is code or operator, and --discard goes with code", hint="Correct the options.")
     owner: Owner = "code" if by == "code" else "operator"
-    drafts = drafts_of(session.catalog, dns_label(product, "product")) if session.catalog else []
-    mover = session.mover(dry_run=dry_run, reason=reason)
-    handed = own(mover, dns_label(product, "product"), kind, id, owner, drafts, discard=discard)
+    drafts = session.catalog.drafts_of(dns_label(product, "product")) if session.catalog else []
+    context = session.write_context(dry_run=dry_run, reason=reason)
+    handed = own(context, dns_label(product, "product"), kind, id, owner, drafts, discard=discard)
 
     def show(out: Terminal) -> None:
         verb = "is still" if not handed.changed else "would be" if dry_run else "is now"

@@ -8,6 +8,7 @@ from catalogctl.cli.options import (
     Cells,
     DryRun,
     Expect,
+    OverrideOptions,
     Percent,
     Reason,
     Repair,
@@ -20,12 +21,14 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.views.moves import MovesOutput, moves_report
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import parse_duration
+from catalogctl.model.value import replace
 
 
 def command(
     invocation: Invocation,
     locations: StoreOptions,
     signing: SigningOptions,
+    overrides: OverrideOptions,
     workers: WorkerOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that holds it.")],
     to: Annotated[
@@ -40,7 +43,6 @@ def command(
     break_glass: Annotated[
         str | None, typer.Option(metavar="DURATION", help="As on-call, skip the gates for this long; 24h at most.")
     ] = None,
-    lift_hold: Annotated[bool, typer.Option("--lift-hold", help="Promote a bundle that was rolled back.")] = False,
     repair: Repair = None,
     dry_run: DryRun = False,
 ) -> Report[MovesOutput]:
@@ -55,12 +57,13 @@ def command(
     duration = None if break_glass is None else parse_duration(break_glass)
     # Decrypting a key is slow by design, so it starts now and runs while the code below is imported.
     session.require_signer(dry_run=dry_run)
-    from catalogctl.publish.commit import carry_out
-    from catalogctl.publish.promote import Promotion, plan_promotion
-    from catalogctl.publish.targets import Placement, target_of
+    from catalogctl.release.moves import write_moves
+    from catalogctl.release.promote import plan_promotion
+    from catalogctl.release.targets import Destination, request_for
 
-    mover = session.mover(dry_run=dry_run, reason=reason, repair=repair)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
     invocation.show_progress(f"Promoting {ref}")
-    target = target_of(mover.reader, session.catalog, parsed, Placement(to, cells or (), all_cells, tenant, percent))
-    promotion = Promotion(target.product, target.label, (target.wish,), expect, duration, lift_hold)
-    return moves_report(carry_out(mover, [plan_promotion(mover, promotion)]), dry_run)
+    destination = Destination(to, cells or (), all_cells, tenant, percent)
+    request = request_for(context.reader, session.catalog, parsed, destination, overrides)
+    plan = plan_promotion(context, replace(request, expect=expect, break_glass=duration))
+    return moves_report(write_moves(context, [plan]), dry_run)

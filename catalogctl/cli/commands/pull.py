@@ -66,7 +66,7 @@ def command(
     bundle = resolution.bundle
     files, pulled = bundle_files(bundle), f"{bundle.product}@{bundle.digest}"
     if evals:
-        files = eval_files(session.reader.content(bundle.product), bundle) | files
+        files = eval_files(session.reader.product(bundle.product), bundle) | files
     if dry_run:
         check_destination(output, files)
     else:
@@ -81,19 +81,18 @@ def command(
 
 def _pull_owned(session: Session, name: str | None, *, force: bool, dry_run: bool) -> Report[PullOutput]:
     from catalogctl.publish.pull_owned import apply_updates, plan_updates
-    from catalogctl.publish.targets import products_of
+    from catalogctl.release.edit_base import SyncedVersions
+    from catalogctl.release.ownership import owned_by_operators
 
     catalog = session.require_catalog()
-    products = products_of(catalog)
+    products = catalog.products()
     if name:
         products = [name if name in products else session.ref(name, as_written=True).product]
-    updates = plan_updates(
-        catalog,
-        [item for product in products for item in session.reader.owners(product).current.values()],
-        force=force,
-    )
+    owned = [item for product in products for item in owned_by_operators(session.reader, product).values()]
+    updates = plan_updates(catalog, owned, force=force)
     if not dry_run:
         apply_updates(catalog, updates)
+        SyncedVersions(catalog.root).note(owned)
 
     def show(out: Terminal) -> None:
         verb = "would write" if dry_run else "wrote"

@@ -7,11 +7,13 @@ from catalogctl.cli.options import (
     AllCells,
     Cells,
     DryRun,
+    OverrideOptions,
     Percent,
     Reason,
     SigningOptions,
     StoreOptions,
     Tenant,
+    WorkerOptions,
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
@@ -20,11 +22,11 @@ from catalogctl.cli.views.moves import show_moves
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.text import counted
-from catalogctl.publish.drafts import push_drafts
-from catalogctl.publish.move import Moved
 from catalogctl.publish.push import Publisher, Pushed
-from catalogctl.publish.release import promote_all
-from catalogctl.publish.targets import Placement, target_of_draft
+from catalogctl.release.plan import ScopeResult
+from catalogctl.release.push import promote_pushed, push_drafts
+from catalogctl.release.request import Overrides
+from catalogctl.release.targets import Destination, request_for_draft
 from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session, checked_reason
 from catalogctl.verify.policy import Policy
@@ -51,6 +53,8 @@ def command(
     invocation: Invocation,
     locations: StoreOptions,
     signing: SigningOptions,
+    workers: WorkerOptions,
+    overrides: OverrideOptions,
     bundles: Annotated[list[str] | None, typer.Argument(metavar="BUNDLE", help="Ids; else all of them.")] = None,
     to: Annotated[str | None, typer.Option(metavar="LABEL", help="Then promote each to this label.")] = None,
     cells: Cells = None,
@@ -66,10 +70,10 @@ def command(
     Example:
       catalogctl push support-agent --to staging
     """
-    session = invocation.open_session(locations, signing)
-    placement = Placement(to, cells or (), all_cells, tenant, percent)
-    if not to and placement != Placement():
-        raise UsageError("--cell, --all-cells, --tenant and --percent say where to promote", hint="Add --to LABEL.")
+    session = invocation.open_session(locations, signing, workers)
+    destination = Destination(to, cells or (), all_cells, tenant, percent)
+    if not to and (destination != Destination() or overrides != Overrides()):
+        raise UsageError("options such as --cell, --tenant and --lift-hold are for a promotion", hint="Add --to LABEL.")
     catalog = session.require_catalog()
     ids = list(dict.fromkeys(bundles or catalog.bundle_ids()))
     if not ids:
@@ -78,26 +82,27 @@ def command(
     no_key = _signer_error(session, dry_run)
     findings = lint_drafts(catalog, ids)
     pushed: list[Pushed] = []
-    moves: list[Moved] = []
+    moves: list[ScopeResult] = []
     error: CatalogError | None = lint_error(findings, "Nothing was uploaded. Fix them, and push again.") or no_key
     if not error:
         drafts = [catalog.draft(bundle_id) for bundle_id in ids]
         # Wrong usage is refused before anything is uploaded.
         if to:
             for draft in drafts:
-                target_of_draft(session.reader, catalog, draft, placement)
-        mover = session.mover(dry_run=dry_run, reason=reason) if to else None
+                request_for_draft(session.reader, catalog, draft, destination)
+        context = session.write_context(dry_run=dry_run, reason=reason) if to else None
         policy = session.policy if session.policy_path else None
         invocation.show_progress(f"Pushing {counted(len(drafts), 'bundle')}")
         legacy = catalog.settings.legacy_signatures
         publisher = Publisher(session.store, session.signer, policy, dry_run, lambda: session.git, session.warn, legacy)
         reader = session.reader_with(policy or Policy.trusting_nobody()) if not to else session.reader
-        pushed = push_drafts(publisher, reader, drafts, catalog.settings.exceptions, checked_reason(reason))
-        targets = [target_of_draft(reader, catalog, item.draft, placement) for item in pushed] if to else []
-        try:
-            moves = promote_all(mover, targets, [item.draft.bundle for item in pushed if item.changed]) if mover else []
-        except CatalogError as failure:
-            error = failure
+        pushed = push_drafts(publisher, reader, catalog, drafts, checked_reason(reason))
+        if context:
+            requests = [request_for_draft(reader, catalog, item.draft, destination, overrides) for item in pushed]
+            try:
+                moves = promote_pushed(context, requests, [item.draft.bundle for item in pushed if item.changed])
+            except CatalogError as failure:
+                error = failure
 
     def show(out: Terminal) -> None:
         show_findings(out, findings)

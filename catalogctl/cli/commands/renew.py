@@ -13,8 +13,8 @@ from catalogctl.cli.options import (
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.moves import MovesOutput, moves_report
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.drop import plan_renew
+from catalogctl.release.abort_retire_renew import plan_renew
+from catalogctl.release.moves import write_moves
 
 
 def command(
@@ -33,5 +33,5 @@ def command(
     """
     label = label_ref(ref)
     session = invocation.open_session(locations, signing)
-    mover = session.mover(dry_run=dry_run, reason=reason, repair=repair)
-    return moves_report(carry_out(mover, [plan_renew(mover, label)]), dry_run)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
+    return moves_report(write_moves(context, [plan_renew(context, label)]), dry_run)

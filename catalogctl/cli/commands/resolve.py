@@ -8,13 +8,14 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents
 from catalogctl.cli.views.evidence import show_evidence
-from catalogctl.fetch.label import Verdict
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.digests import short
 from catalogctl.model.replay import bundle_fields
 from catalogctl.model.times import parse_instant
+from catalogctl.request.requirements import provider_of
 from catalogctl.session.documents import JsonDocument
 from catalogctl.session.evidence import EvidenceDocument, PromotionDocument, evidence_documents, promotion_document
+from catalogctl.verify.entries import Verdict
 from catalogctl.verify.policy import Policy
 
 _NOT_IN_THE_TABLE = {"ref", "product", "canary", "promotion", "rollback", "evidence", "checks"}
@@ -97,31 +98,32 @@ def command(
 
 
 def _canary(policy: Policy, verdict: Verdict | None) -> CanaryDocument | None:
-    if not (verdict and verdict.setter and verdict.case and (terms := verdict.case.change.canary)):
+    if not (verdict and verdict.promotion and verdict.facts and (terms := verdict.canary_terms)):
         return None
-    case = verdict.case
-    promotion, evidence = promotion_document(verdict.setter, case.change.expires), evidence_documents(policy, case)
-    return CanaryDocument(case.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
+    promotion, evidence = (
+        promotion_document(verdict.promotion, verdict.expires),
+        evidence_documents(policy, verdict.facts),
+    )
+    return CanaryDocument(verdict.facts.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
 
 
 def _output(policy: Policy, resolution: Resolution) -> ResolveOutput:
     bundle = resolution.bundle
     verdict = resolution.verdict
-    setter, case = (verdict.setter, verdict.case) if verdict else (None, None)
     return ResolveOutput(
         ref=str(resolution.verdict.ref) if resolution.verdict else f"{bundle.product}@{bundle.digest}",
         **bundle_fields(bundle),
         agent_digests=bundle.digests_of("agent"),
         skill_digests=bundle.digests_of("skill"),
-        provider=bundle.model.provider if bundle.model else None,
+        provider=provider_of(bundle),
         app_image=None,
         label=resolution.label,
         seq=resolution.seq,
         source="published",
         canary=_canary(policy, resolution.canary),
-        promotion=promotion_document(setter, case.change.expires) if setter and case else None,
-        rollback=promotion_document(verdict.restorer) if verdict and verdict.restorer else None,
-        evidence=evidence_documents(policy, case) if case else [],
+        promotion=promotion_document(verdict.promotion, verdict.expires) if verdict and verdict.promotion else None,
+        rollback=promotion_document(verdict.rollback) if verdict and verdict.rollback else None,
+        evidence=evidence_documents(policy, verdict.facts) if verdict and verdict.facts else [],
         checks=check_documents(verdict.checks if verdict else ()),
     )
 

@@ -1,4 +1,3 @@
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
@@ -16,14 +15,10 @@ from catalogctl.cli.options import (
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.moves import MovesOutput, moves_report
-from catalogctl.model.digests import short
-from catalogctl.model.errors import UsageError
-from catalogctl.model.names import is_dns_label
+from catalogctl.model.names import PRODUCTION, is_dns_label
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.text import some_of
-from catalogctl.publish.move import Moved
-from catalogctl.publish.rollback import rollback, rollback_from
-from catalogctl.session.session import Session
+from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.undo import undo, undo_everywhere
 
 
 def command(
@@ -51,28 +46,10 @@ def command(
       catalogctl rollback support-agent --from sha256:4f1c09aa27d3
     """
     session = invocation.open_session(locations, signing, workers)
-    if only_from and expect:
-        raise UsageError("--from already says which bundle to expect", hint="Leave --expect out.")
-    label = None if only_from and is_dns_label(ref) else label_ref(ref)
-    mover = session.mover(dry_run=dry_run, reason=reason, repair=repair)
+    is_product = only_from and is_dns_label(ref)
+    label = LabelRef(ref, PRODUCTION) if is_product else label_ref(ref)
+    request = UndoRequest(ref=label, only_from=only_from, to=to, expect=expect)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
     invocation.show_progress(f"Rolling back {ref}")
-    if label:
-        moves = rollback(mover, label, to=to, only_from=only_from, expect=expect)
-        _warn_of_other_scopes(session, label, moves)
-        return moves_report(moves, dry_run)
-    return moves_report(rollback_from(mover, ref, only_from or "", to=to), dry_run)
-
-
-def _warn_of_other_scopes(session: Session, label: LabelRef, moves: Sequence[Moved]) -> None:
-    """Warns if other scopes still hold the bundle. It uses the record that is already read, so it cannot fail."""
-    head = session.reader.heads_read(label.product).get(label.label)
-    if head is None:
-        return
-    moved = [move for move in moves if move.changed]
-    others = sorted(set(head.state.live_scopes) - {move.ref.scope for move in moved})
-    for digest in sorted({move.previous_digest for move in moved if move.previous_digest}):
-        if holding := [scope for scope in others if head.state.bundle(scope) == digest]:
-            session.warn(
-                f"{short(digest)} is still {label.label} in {some_of(holding)}. To take it out everywhere, run "
-                f"`catalogctl rollback {label.product} --from {short(digest)}`."
-            )
+    results = undo_everywhere(context, ref, only_from or "", to=to) if is_product else undo(context, request)
+    return moves_report(results, dry_run)

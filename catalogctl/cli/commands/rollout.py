@@ -3,6 +3,7 @@ import os
 import sys
 from collections.abc import Mapping
 from datetime import timedelta
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
+    OverrideOptions,
     Reason,
     SigningOptions,
     StoreOptions,
@@ -18,6 +20,7 @@ from catalogctl.cli.options import (
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
 from catalogctl.cli.views.moves import show_moves
+from catalogctl.cluster.drift.for_moves import fleet_state
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
@@ -25,17 +28,18 @@ from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.text import counted, some_of
 from catalogctl.model.times import format_duration, parse_duration
-from catalogctl.ops.rollout.checks import Command, without_secrets
-from catalogctl.ops.rollout.floor import DEFAULT_MIN_PAIRS, Floor
-from catalogctl.ops.rollout.route import route_of
-from catalogctl.ops.rollout.run import DEFAULT_TIMEOUT, Conditions, WaveOutcome, WaveState, roll_out
-from catalogctl.ops.rollout.whereabouts import Where
+from catalogctl.release.rollout.check_commands import CheckCommand, without_secrets
+from catalogctl.release.rollout.plan import plan_rollout
+from catalogctl.release.rollout.quality_gate import DEFAULT_MIN_PAIRS, QualityFloor
+from catalogctl.release.rollout.run import DEFAULT_TIMEOUT, WaveConditions, WaveResult, WaveState, roll_out
 from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
+from catalogctl.verify.view import ScopeView
 
 _MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed": FAILED, "stopped": FAILED}
 
 
 class RolloutCellDocument(JsonDocument):
+    # A cell, or CELL/TENANT for a bundle that lists tenants.
     cell: str
     # The rollout's bundle for it.
     bundle_digest: str
@@ -73,6 +77,7 @@ def command(
     invocation: Invocation,
     locations: StoreOptions,
     signing: SigningOptions,
+    overrides: OverrideOptions,
     workers: WorkerOptions,
     refs: Annotated[
         list[str], typer.Argument(metavar="REF...", help="A bundle, or one for each group of cells of a product.")
@@ -96,7 +101,7 @@ def command(
 ) -> Report[RolloutOutput]:
     """Each wave of catalog.yaml gets its canary, soak and checks, then production. The first failure takes that wave
     back and leaves later ones untouched. After a kill, the same command resumes. A check gets CATALOG_PRODUCT,
-    CATALOG_WAVE, CATALOG_CELLS, CATALOG_LABEL and CATALOG_DIGEST.
+    CATALOG_WAVE, CATALOG_CELLS, CATALOG_SCOPES, CATALOG_LABEL and CATALOG_DIGEST.
 
     Example:
       catalogctl rollout support-agent-us-east --check ./smoke.sh --min-delta -0.02 --cluster
@@ -109,14 +114,16 @@ def command(
     if not all(text.strip() for text in checks or ()):
         raise UsageError("--check is empty", hint="Give it a command. In a script, a variable may be unset.")
     catalog = session.require_catalog(", so there are no waves")
-    mover = session.mover(dry_run=dry_run, reason=reason)
+    context = session.write_context(dry_run=dry_run, reason=reason)
     stderr = Terminal(sys.stderr)
     secret_places = [signing.key, signing.identity_token, catalog.settings.key, os.getenv("CATALOG_KEY")]
     environment = without_secrets(os.environ, secret_places)
-    commands = [Command(number, text, environment, limit, stderr.text) for number, text in enumerate(checks or (), 1)]
-    route = route_of(mover.reader, catalog, parsed, own_soak)
-    if route.uncovered:
-        session.warn(f"No wave covers {', '.join(route.uncovered)}, so nothing moves there.")
+    commands = [
+        CheckCommand(number, text, environment, limit, stderr.text) for number, text in enumerate(checks or (), 1)
+    ]
+    plan = plan_rollout(context.reader, catalog, parsed, own_soak, overrides)
+    if plan.uncovered:
+        session.warn(f"No wave covers {', '.join(plan.uncovered)}, so nothing moves there.")
 
     def fresh() -> Reader:
         """Returns a new reader, with the policy read again, as a bundle may be revoked while it soaks."""
@@ -131,8 +138,9 @@ def command(
     def say(progress: str) -> None:
         stderr.line((progress, "dim"))
 
-    done = roll_out(mover, route, Conditions(commands, floor, session.fleet, limit), fresh=fresh, say=say)
-    where = {each.cell: each for each in done.cells}
+    conditions = WaveConditions(commands, floor, partial(fleet_state, session.fleet) if session.fleet else None, limit)
+    done = roll_out(context, plan, conditions, fresh=fresh, say=say)
+    where = {each.ref.scope or "": each for each in done.scopes}
 
     def show(out: Terminal) -> None:
         show_moves(out, done.moves)
@@ -143,10 +151,10 @@ def command(
             out.line(("Dry run: nothing was written, and no check was run.", "dim"))
 
     waves = [_wave_document(wave, where) for wave in done.waves]
-    return Report(RolloutOutput(move_documents(done.moves), waves, list(route.uncovered), dry_run), show, done.error)
+    return Report(RolloutOutput(move_documents(done.moves), waves, list(plan.uncovered), dry_run), show, done.error)
 
 
-def _floor(min_delta: float | None, min_pairs: int | None) -> Floor | None:
+def _floor(min_delta: float | None, min_pairs: int | None) -> QualityFloor | None:
     if min_delta is None:
         if min_pairs is not None:
             raise UsageError("--min-pairs is for --min-delta", hint="Add --min-delta X.")
@@ -155,21 +163,21 @@ def _floor(min_delta: float | None, min_pairs: int | None) -> Floor | None:
         raise UsageError("--min-delta is not a finite number", hint="Write it like -0.02.")
     if min_pairs is not None and min_pairs < 1:
         raise UsageError("--min-pairs is below 1", hint="A delta needs at least one pair.")
-    return Floor(min_delta, min_pairs or DEFAULT_MIN_PAIRS)
+    return QualityFloor(min_delta, min_pairs or DEFAULT_MIN_PAIRS)
 
 
-def _show_wave(out: Terminal, wave: WaveOutcome, where: Mapping[str, Where]) -> None:
-    leg = wave.leg
-    terms = [counted(len(leg.bundles), "cell")]
-    if wave.canary_cells:
-        terms.append(f"canary at {leg.percent:g}%")
-    if leg.soak:
-        terms.append(f"soak {format_duration(leg.soak)}")
+def _show_wave(out: Terminal, wave: WaveResult, where: Mapping[str, ScopeView]) -> None:
+    planned = wave.wave
+    terms = [counted(len(planned.bundles), "cell")]
+    if wave.canary_scopes:
+        terms.append(f"canary at {planned.percent:g}%")
+    if planned.soak:
+        terms.append(f"soak {format_duration(planned.soak)}")
     out.line()
-    title = f" Wave {leg.number}: {wave.state.replace('-', ' ')}"
+    title = f" Wave {planned.number}: {wave.state.replace('-', ' ')}"
     out.line(_MARKS.get(wave.state, ("·", "dim")), (title, "bold"), (f"  {', '.join(terms)}", "dim"))
     cells_by_state: dict[str, list[str]] = {}
-    for cell, digest in leg.bundles.items():
+    for cell, digest in planned.bundles.items():
         cells_by_state.setdefault(_cell_state(where.get(cell), digest), []).append(cell)
     out.table([(some_of(cells, 4), has) for has, cells in cells_by_state.items()], indent=4)
     for pooled in wave.deltas:
@@ -178,7 +186,7 @@ def _show_wave(out: Terminal, wave: WaveOutcome, where: Mapping[str, Where]) -> 
             out.line(f"    delta {pooled.delta:+.4g} against {against}, over {counted(pooled.pairs, 'pair')}")
 
 
-def _cell_state(where: Where | None, digest: str) -> str:
+def _cell_state(where: ScopeView | None, digest: str) -> str:
     def name(found: str | None) -> str:
         if not found:
             return "nothing"
@@ -186,21 +194,23 @@ def _cell_state(where: Where | None, digest: str) -> str:
 
     if where is None:
         return "unknown"
-    parts = [f"production has {name(where.production)}"]
+    parts = [f"production has {name(where.digest)}"]
     if where.canary:
-        parts.append(f"canary has {name(where.canary)}")
-    if where.held:
+        parts.append(f"canary has {name(where.canary.entry.bundle)}")
+    if any(hold.bundle == digest for hold in where.holds):
         parts.append(f"{short(digest)} is held")
     return ", ".join(parts)
 
 
-def _wave_document(wave: WaveOutcome, where: Mapping[str, Where]) -> WaveDocument:
-    leg = wave.leg
-    cells = [
-        RolloutCellDocument(cell, digest, at.production, at.canary, at.held)
-        if (at := where.get(cell))
-        else RolloutCellDocument(cell, digest, None, None, None)
-        for cell, digest in leg.bundles.items()
-    ]
+def _wave_document(wave: WaveResult, where: Mapping[str, ScopeView]) -> WaveDocument:
+    planned = wave.wave
+    cells = [_cell_document(scope, digest, where.get(scope)) for scope, digest in planned.bundles.items()]
     deltas = [DeltaDocument(d.pairing.baseline, d.pairing.candidate, d.pairs, d.delta) for d in wave.deltas]
-    return WaveDocument(leg.number, wave.state, leg.percent, int(leg.soak.total_seconds()), cells, deltas)
+    return WaveDocument(planned.number, wave.state, planned.percent, int(planned.soak.total_seconds()), cells, deltas)
+
+
+def _cell_document(scope: str, digest: str, view: ScopeView | None) -> RolloutCellDocument:
+    if view is None:
+        return RolloutCellDocument(scope, digest, None, None, None)
+    canary = view.canary.entry.bundle if view.canary else None
+    return RolloutCellDocument(scope, digest, view.digest, canary, any(hold.bundle == digest for hold in view.holds))

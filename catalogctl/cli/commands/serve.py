@@ -33,6 +33,10 @@ def command(
         list[str] | None,
         typer.Option("--handler", metavar="NAME", help="A tool handler that the application has. May be repeated."),
     ] = None,
+    variables: Annotated[
+        list[str] | None,
+        typer.Option("--variable", metavar="NAME", help="A variable that the application supplies. May be repeated."),
+    ] = None,
     weight_digest: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="The weights that the engine has.")
     ] = None,
@@ -77,6 +81,7 @@ def command(
         trust=trust,
         ttl=ttl,
         handlers=handlers or None,
+        variables=variables or None,
         weight_digest=weight_digest,
         serving_image=serving_image,
         app_image=app_image,

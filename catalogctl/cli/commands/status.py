@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
+from catalogctl.audit.listing import list_published
+from catalogctl.audit.status.documents import ProductStatus
 from catalogctl.audit.status.read import read_status
-from catalogctl.audit.status.values import ProductStatus
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions, WorkerOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.status import show_status
-from catalogctl.fetch.listing import list_published
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.text import some_of

@@ -17,7 +17,7 @@ from catalogctl.session.documents import JsonDocument
 from catalogctl.session.session import Session
 
 if TYPE_CHECKING:
-    from catalogctl.fetch.verify import Result
+    from catalogctl.audit.verify import VerifyResult
     from catalogctl.verify.policy import Policy
 
 
@@ -80,7 +80,7 @@ def command(
         raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
     # The imports below run while the first requests to the registry are under way.
     session.prefetch_labels(refs or ())
-    from catalogctl.fetch.verify import Asked, verify, verify_all
+    from catalogctl.audit.verify import VerifyOptions, verify, verify_all
     from catalogctl.fetch.weights import weights_digest
 
     parsed = [session.ref(text) for text in refs or ()]
@@ -97,7 +97,9 @@ def command(
     policy = given_policy or session.policy
     invocation.show_progress("Verifying")
     reader = session.reader_with(policy)
-    asked = Asked(history, min_seq, for_label, weights_digest(weights) if weights else None)
+    asked = VerifyOptions(
+        history=history, min_seq=min_seq, for_label=for_label, weights=weights_digest(weights) if weights else None
+    )
     results = verify_all(reader, session.products(products), asked) if everything else verify(reader, parsed, asked)
 
     def show(out: Terminal) -> None:
@@ -144,11 +146,11 @@ def _policy_from_options(
     return Policy.trusting(Identity(identity, issuer), identity, trusted)
 
 
-def _outcome_key(result: "Result") -> tuple[object, ...]:
+def _outcome_key(result: "VerifyResult") -> tuple[object, ...]:
     return result.bundle_digest, *((check.name, check.detail) for check in result.checks)
 
 
-def _error(results: "list[Result]") -> CatalogError | None:
+def _error(results: "list[VerifyResult]") -> CatalogError | None:
     """Returns the error to exit with. A failed verification comes before something that was not found."""
     errors = sorted((error for result in results if (error := result.error)), key=lambda error: error.exit_code)
     if len(errors) > 1:

@@ -7,7 +7,7 @@ from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.session.documents import JsonDocument
 
 if TYPE_CHECKING:
-    from catalogctl.verify.facts import Check
+    from catalogctl.verify.checks import Check
 
 
 class CheckDocument(JsonDocument):
@@ -23,7 +23,7 @@ def check_documents(checks: "Sequence[Check]") -> list[CheckDocument]:
         CheckDocument(
             name=check.name,
             ok=check.ok,
-            detail=check.detail,
+            detail=check.error.message if check.error else check.detail,
             code=check.error.code if check.error else None,
             hint=check.error.hint if check.error else None,
         )
@@ -36,7 +36,7 @@ def show_checks(out: Terminal, checks: "Sequence[Check]") -> None:
         (
             OK if check.ok else FAILED,
             check.name,
-            (check.detail.removeprefix(f"{check.name}: "), "dim" if check.ok else "red"),
+            (check.detail, "dim" if check.ok else "red"),
         )
         for check in checks
     ]

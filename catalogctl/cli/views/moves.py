@@ -10,7 +10,7 @@ from catalogctl.model.digests import short
 from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 
 if TYPE_CHECKING:
-    from catalogctl.publish.move import Moved
+    from catalogctl.release.plan import ScopeResult
 
 
 class MovesOutput(JsonDocument):
@@ -18,7 +18,7 @@ class MovesOutput(JsonDocument):
     dry_run: bool
 
 
-def moves_report(moves: "Sequence[Moved]", dry_run: bool) -> Report[MovesOutput]:
+def moves_report(moves: "Sequence[ScopeResult]", dry_run: bool) -> Report[MovesOutput]:
     def show(out: Terminal) -> None:
         show_moves(out, moves)
         if dry_run:
@@ -28,7 +28,7 @@ def moves_report(moves: "Sequence[Moved]", dry_run: bool) -> Report[MovesOutput]
     return Report(MovesOutput(move_documents(moves), dry_run), show, problem)
 
 
-def show_moves(out: Terminal, moves: "Sequence[Moved]") -> None:
+def show_moves(out: Terminal, moves: "Sequence[ScopeResult]") -> None:
     groups = group_by_result(moves, lambda move: str(move.ref), lambda move: tuple(_row(move)))
     rows = []
     for name, move in groups:
@@ -37,7 +37,7 @@ def show_moves(out: Terminal, moves: "Sequence[Moved]") -> None:
     out.table(rows)
 
 
-def _row(move: "Moved") -> list[Span]:
+def _row(move: "ScopeResult") -> list[Span]:
     now = short(move.bundle_digest) if move.bundle_digest else "nothing"
     if not move.changed:
         return [FAILED if move.problem else UNCHANGED, now, (move.note or "unchanged", "dim")]

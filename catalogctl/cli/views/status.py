@@ -3,12 +3,19 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from catalogctl.audit.status.actions import by_urgency
-from catalogctl.audit.status.values import Action, CellStatus, DefinitionStatus, Kind, ProductStatus, ScopeStatus
+from catalogctl.audit.status.documents import (
+    Action,
+    ActionKind,
+    CellStatus,
+    DefinitionStatus,
+    ProductStatus,
+    ScopeStatus,
+)
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.model.digests import short
 from catalogctl.model.text import counted, some_of
 
-_VERBS: dict[Kind, Span] = {
+_VERBS: dict[ActionKind, Span] = {
     "fix": ("fix", "bold red"),
     "resolve": ("resolve a conflict", "bold red"),
     "ship-image": ("ship an image first", "bold red"),

@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
 from catalogctl.cluster.admission.review import BINDING, AdmissionRequest, Claims, claims_of
+from catalogctl.cluster.desired import DesiredCell, engines_of
 from catalogctl.cluster.placement import (
     BUNDLE_DIGEST,
     PRODUCT_LABEL,
@@ -15,7 +16,6 @@ from catalogctl.cluster.placement import (
     WEIGHT_DIGEST,
     Placement,
 )
-from catalogctl.cluster.wanted import Wanted, engines_of
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
@@ -44,7 +44,7 @@ class Namespace(Value):
     """All that is known of the request's namespace."""
 
     placement: Placement | None = None
-    wanted: Wanted | None = None
+    wanted: DesiredCell | None = None
     other_images: Sequence[Image] = ()
     # Why the label's last refresh failed.
     error: CatalogError | None = None
@@ -191,7 +191,8 @@ def _not_exempt(named: Mapping[str, str], namespace: Namespace, ways: list[_Way]
 
 
 def _unverified(claims: Claims, namespace: Namespace) -> Denial:
-    failure = next(iter(namespace.wanted.failures.values()), None) if namespace.wanted else None
+    wanted = namespace.wanted
+    failure = next(iter({**wanted.failures, **wanted.canary_failures}.values()), None) if wanted else None
     error = failure or namespace.error
     cause = shown(error.message) if error else "nothing is promoted there, or the label has not been read yet"
     return Denial(

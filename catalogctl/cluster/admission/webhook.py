@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from catalogctl.cluster.admission.decision import Denial, Namespace, Reason, decide, shown
 from catalogctl.cluster.admission.images import other_images
 from catalogctl.cluster.admission.review import AdmissionRequest
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import Placement
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Webhook:
 
     def __init__(
         self,
-        labels: Labels,
+        labels: LabelCache,
         placement_in: Callable[[str], Placement | None],
         annotations_in: Callable[[str], Mapping[str, str] | None] = lambda namespace: None,
     ) -> None:

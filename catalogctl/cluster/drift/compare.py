@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from typing import Literal
 
 from catalogctl.cluster.admission.images import Image
+from catalogctl.cluster.desired import DesiredCell, engines_of
 from catalogctl.cluster.drift.report import EngineSpec, WorkerReport, clipped
 from catalogctl.cluster.placement import Placement
-from catalogctl.cluster.wanted import Wanted, engines_of
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
-from catalogctl.model.errors import CatalogError
+from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariable, OtherEngine, Unfit
 from catalogctl.model.names import CANARY
 from catalogctl.model.value import Value, replace
-from catalogctl.runtime.status import CellStatus, Status
-from catalogctl.runtime.worker import MissingHandler, OtherEngine, Unfit, Worker
+from catalogctl.runtime.status import OTHER_WEIGHTS_OR_IMAGE, CellStatus, Status
+from catalogctl.runtime.worker import Worker
 
 State = Literal["converged", "drifted", "unknown"]
 Why = Literal["behind", "missing-handler", "other-engine", "last-known-good", "silent", "stale", "unverified"]
@@ -43,7 +43,7 @@ class WorkerDrift(Value):
 
 class CellDrift(Value):
     placement: Placement
-    wanted: Wanted | None
+    wanted: DesiredCell | None
     workers: Sequence[WorkerDrift]
     # Why it is not certain what the label wants here.
     error: CatalogError | None = None
@@ -66,7 +66,7 @@ class CellDrift(Value):
 
 def compare(
     placement: Placement,
-    wanted: Wanted | None,
+    wanted: DesiredCell | None,
     reports: Sequence[WorkerReport],
     *,
     error: CatalogError | None = None,
@@ -75,9 +75,7 @@ def compare(
     """`error` says why the label could not be read. `tenants_since` is the record from which the cell's tenants have
     been as they are, else the newest: workers only count their tenants, so a swap shows in nothing else."""
     if wanted:
-        error = error or next(
-            (why for ref, why in wanted.failures.items() if ref.endswith(f":{placement.label}")), None
-        )
+        error = error or next(iter(wanted.failures.values()), None)
     since = (wanted.seq if tenants_since is None else tenants_since) if wanted and wanted.tenants else 0
     workers = [_worker(placement, wanted, each, error, since) for each in reports if not each.target.engine]
     # An engine that fits is not counted: alone, it serves no bundle.
@@ -91,16 +89,21 @@ def compare(
 
 def unfit(status: Status, bundle: Bundle) -> Unfit | None:
     """Why that worker would refuse the bundle."""
-    handlers = None if status.handlers is None else frozenset(status.handlers)
+    worker = Worker(
+        handlers=None if status.handlers is None else frozenset(status.handlers),
+        variables=None if status.variables is None else frozenset(status.variables),
+        weight_digest=status.weight_digest,
+        serving_image=status.serving_image,
+    )
     try:
-        Worker(handlers, status.weight_digest, status.serving_image).check(bundle)
+        worker.check(bundle)
     except Unfit as refusal:
         return refusal
     return None
 
 
 def _worker(
-    placement: Placement, wanted: Wanted | None, report: WorkerReport, error: CatalogError | None, since: int
+    placement: Placement, wanted: DesiredCell | None, report: WorkerReport, error: CatalogError | None, since: int
 ) -> WorkerDrift:
     name, status, cell = report.target.name, report.status, report.cells.get(placement)
     if status is None:
@@ -120,7 +123,7 @@ def _worker(
         why, detail = _cause(wanted, status, cell, difference)
     # A worker also reports an engine that does not fit a canary, which is then for other pods to serve.
     fits = wanted and wanted.current and not isinstance(unfit(status, wanted.current.bundle), OtherEngine)
-    settings = [key for key in cell.engine_mismatch if not (key == "weights or image" and fits and not cell.behind)]
+    settings = [key for key in cell.engine_mismatch if not (key == OTHER_WEIGHTS_OR_IMAGE and fits and not cell.behind)]
     return WorkerDrift(
         name,
         why,
@@ -132,17 +135,17 @@ def _worker(
     )
 
 
-def _is_wanted(engine: EngineSpec, wanted: Wanted | None) -> bool:
+def _is_wanted(engine: EngineSpec, wanted: DesiredCell | None) -> bool:
     digests = {Image.parse(image).digest for image in engine.images}
     return any(
         image and weights == engine.weight_digest and Image.parse(image).digest in digests
         for gated in (wanted.allowed.values() if wanted else ())
-        if gated.standing != "previous"
+        if gated.role != "previous"
         for image, weights in engines_of(gated.bundle)
     )
 
 
-def _canary_only(wanted: Wanted, status: Status, report: WorkerReport) -> CellStatus | None:
+def _canary_only(wanted: DesiredCell, status: Status, report: WorkerReport) -> CellStatus | None:
     """A canary with other weights has pods of its own, which serve the canary label and cannot serve the cell's."""
     cell = report.cells.get(replace(wanted.placement, label=CANARY))
     if cell and wanted.canary and wanted.current and cell.bundle_digest == wanted.canary.bundle.digest:
@@ -150,7 +153,7 @@ def _canary_only(wanted: Wanted, status: Status, report: WorkerReport) -> CellSt
     return None
 
 
-def _difference(wanted: Wanted | None, status: Status, cell: CellStatus, since: int) -> str | None:
+def _difference(wanted: DesiredCell | None, status: Status, cell: CellStatus, since: int) -> str | None:
     if wanted is None:
         return "the label gives this cell nothing" if cell.bundle_digest or cell.tenants else None
     if cell.bundle_digest != (wanted.current.bundle.digest if wanted.current else None):
@@ -173,12 +176,12 @@ def _difference(wanted: Wanted | None, status: Status, cell: CellStatus, since: 
     return None
 
 
-def _cause(wanted: Wanted | None, status: Status, cell: CellStatus, difference: str) -> tuple[Why, str]:
+def _cause(wanted: DesiredCell | None, status: Status, cell: CellStatus, difference: str) -> tuple[Why, str]:
     for gated in wanted.allowed.values() if wanted else ():
-        refusal = unfit(status, gated.bundle) if gated.standing != "previous" else None
-        if isinstance(refusal, MissingHandler):
+        refusal = unfit(status, gated.bundle) if gated.role != "previous" else None
+        if isinstance(refusal, MissingHandler | MissingVariable):
             return "missing-handler", refusal.message
-        if refusal and gated.standing == "current":
+        if refusal and gated.role == "current":
             return "other-engine", refusal.message
     detail = f"{difference}: {cell.problems[0].message}" if cell.problems else difference
     return "last-known-good" if cell.source in ("last-known-good", "code") else "behind", detail

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _URL = re.compile(r"https?://(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,5}))?(?:/[A-Za-z0-9._~%:/-]*)?")
 
 
-class Roll(Value):
+class WorkerReports(Value):
     """The reports from asking every worker once."""
 
     reports: Sequence[WorkerReport]
@@ -40,11 +40,11 @@ class Fleet:
         self._token = token
         self._timeout = timeout
 
-    def roll(self, products: Collection[str] | None = None) -> Roll:
+    def ask(self, products: Collection[str] | None = None) -> WorkerReports:
         """Asks every worker for its status now. In a cluster, only the pods of `products` are asked."""
         placements, pods = _in_cluster(self._cluster, products) if self._cluster else (frozenset(), [])
         named = [WorkerTarget(name=url, url=url) for url in self._urls]
-        return Roll(ask([*named, *pods], self._token, self._timeout), placements)
+        return WorkerReports(ask([*named, *pods], self._token, self._timeout), placements)
 
 
 def _worker_url(text: str) -> str:

@@ -12,7 +12,7 @@ from catalogctl.cluster.drift.pods import Pod, pod_name, pod_target
 from catalogctl.cluster.drift.report import WorkerReport
 from catalogctl.cluster.drift.worker_client import ask, checked_token
 from catalogctl.cluster.kube import kube_errors
-from catalogctl.cluster.labels import Labels
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import REPORTED_PREFIX, Placement
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError
@@ -36,7 +36,7 @@ class Monitor:
     def __init__(
         self,
         client: "Client",
-        labels: Labels,
+        labels: LabelCache,
         placements: Callable[[], dict[str, Placement]],
         pods: Callable[[], list[Pod]],
         token: str | None,

@@ -2,14 +2,14 @@
 
 from functools import partial
 
-from catalogctl.fetch.content import Content
-from catalogctl.fetch.once import Once
+from catalogctl.fetch.product import ProductReader
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.manifest import Descriptor, parse_manifest
 from catalogctl.store.store import Repository, Store
 from catalogctl.store.transfer import read_blob
+from catalogctl.util.concurrency import Memo
 
 _MAX_INDEX_DEPTH = 4
 
@@ -17,12 +17,12 @@ _MAX_INDEX_DEPTH = 4
 class Graph:
     """The one walk: children first, every byte checked, each blob once."""
 
-    def __init__(self, source: Content, target: Repository, store: Store, dry_run: bool) -> None:
+    def __init__(self, source: ProductReader, target: Repository, store: Store, dry_run: bool) -> None:
         self._source = source
         self._target = target
         self._gather = store.gather
         self._dry_run = dry_run
-        self._blobs: Once[bool] = Once()
+        self._blobs: Memo[bool] = Memo()
 
     def children(self, manifest: bytes, depth: int = 0) -> None:
         parsed = parse_manifest(manifest)

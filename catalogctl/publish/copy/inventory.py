@@ -8,7 +8,7 @@ from catalogctl.model.tags import record_signature_tag
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _ROUND = re.compile(rf"({_LABEL})\.([1-9][0-9]{{0,15}})(\.door|\.claim)?")
-_CONTENT = re.compile(r"([a-z-]+)_([0-9a-f]{64})")
+_CONTENT = re.compile(r"([a-z-]+|rollout_progress)_([0-9a-f]{64})")
 _EVIDENCE = re.compile(r"evidence_([0-9a-f]{64})_([0-9a-f]{32})")
 # A list of referrers, or what cosign attached before version 3.
 _ATTACHED = re.compile(r"sha256-([0-9a-f]{64})(\.sig|\.att|\.sbom)?")
@@ -34,7 +34,7 @@ class Inventory:
             elif match := _EVIDENCE.fullmatch(tag):
                 self.evidence[f"sha256:{match[1]}"].append(tag)
             elif match := _CONTENT.fullmatch(tag):
-                if match[1] != "signature":
+                if match[1] not in ("signature", "rollout_progress"):
                     self.content[tag] = f"sha256:{match[2]}"
             elif match := _ATTACHED.fullmatch(tag):
                 if match[2]:

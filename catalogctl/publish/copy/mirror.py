@@ -4,27 +4,32 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from catalogctl.fetch.chain import Chain, Head
-from catalogctl.fetch.content import Content
 from catalogctl.fetch.history import walk
-from catalogctl.fetch.once import Once
-from catalogctl.fetch.parallel import both
+from catalogctl.fetch.product import Head, ProductReader, ReadSettings
 from catalogctl.fetch.reader import Reader
-from catalogctl.fetch.rounds import Rounds
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Conflict, TagRefused, Tampered, UsageError, VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Descriptor, checked, parse_manifest
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Record
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.tags import content_tag, door_tag, evidence_tag, record_signature_tag, record_tag
+from catalogctl.model.tags import (
+    content_tag,
+    door_tag,
+    evidence_tag,
+    record_signature_tag,
+    record_tag,
+    rollout_progress_tag,
+    round_marker,
+)
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.copy.graph import Graph
 from catalogctl.publish.copy.inventory import Inventory
-from catalogctl.publish.turns import round_marker
 from catalogctl.store.content import RESTORE_HINT, ReadsLag, media_type_of
 from catalogctl.store.referrers import index_referrers, list_referrers
 from catalogctl.store.store import Store
+from catalogctl.util.concurrency import Memo, both
+from catalogctl.verify.chain import descends
 
 
 class CopiedLabel(Value):
@@ -62,7 +67,7 @@ def _concurrent(source: Store, mirror: Store) -> Store:
 class _Rounds(Value):
     """What the mirror lacks of one label."""
 
-    chain: Chain
+    ref: LabelRef
     head: Record
     settled: bool
     # The last door that the mirror gets. Above a record that is not settled there is one, so that it stays so.
@@ -80,12 +85,12 @@ class _ProductCopy:
         self._dry_run = dry_run
         self._place = mirror.location
         self._store = _concurrent(reader.store, mirror)
-        self._source = reader.content(product)
+        self._source = reader.product(product)
         self._target = mirror.repository(product)
         self._graph = Graph(self._source, self._target, self._store, dry_run)
         self._theirs = self._ours = Inventory()
         self._labels: list[_Rounds] = []
-        self._sent: Once[bool] = Once()
+        self._sent: Memo[bool] = Memo()
         self._counted: set[str] = set()
 
     def survey(self) -> None:
@@ -97,7 +102,7 @@ class _ProductCopy:
         # After the labels, so that it has every edit that they name.
         listed, heads = [*listed, OWNERS], [*heads, reader.head(self._product, OWNERS)]
         self._ours = Inventory(self._source.repository.tags())
-        calls = [partial(self._compare, reader.chain(self._product, a), b) for a, b in zip(listed, heads, strict=True)]
+        calls = [partial(self._compare, label, head) for label, head in zip(listed, heads, strict=True)]
         unlisted = sorted({*self._ours.records, *self._theirs.records} - {*listed})
         found = self._store.gather([*calls, *(partial(self._compare_unlisted, label) for label in unlisted)])
         self._labels = [rounds for rounds in found if rounds]
@@ -111,40 +116,39 @@ class _ProductCopy:
         with self._target.batch():
             self._copy_content()
             # A label that names an operator's bundle fails until the mirror has the edit.
-            owners = [rounds for rounds in self._labels if rounds.chain.label == OWNERS]
-            for group in (owners, [rounds for rounds in self._labels if rounds.chain.label != OWNERS]):
+            owners = [rounds for rounds in self._labels if rounds.ref.label == OWNERS]
+            for group in (owners, [rounds for rounds in self._labels if rounds.ref.label != OWNERS]):
                 self._store.gather(partial(self._copy_rounds, rounds) for rounds in group)
         labels = [
-            CopiedLabel(each.chain.ref, each.head.seq, each.head.digest, len(self._lacking(each)))
-            for each in self._labels
+            CopiedLabel(each.ref, each.head.seq, each.head.digest, len(self._lacking(each))) for each in self._labels
         ]
         return Copied(self._product, labels, len(self._counted), empty=not (self._ours.all or labels))
 
     def _compare_unlisted(self, label: str) -> _Rounds | None:
-        reader = self._reader
-        rounds = Rounds(self._source.repository, label, reader.settle, reader.sleep)
-        chain = Chain(self._source, rounds, None, reader.warn)
+        # This reader has no memory, so that a label which the policy does not list leaves no trace in it.
+        settings = ReadSettings(settle=self._reader.settle, sleep=self._reader.sleep)
+        source = ProductReader(self._product, self._source.repository, self._reader.policy, settings)
         try:
-            return self._compare(chain, chain.head())
+            return self._compare(label, source.verify_head(label, source.find_head_again(label)))
         except VerificationError as error:
-            reader.warn(f"{chain.ref} was not copied: the policy does not list it, and {error.message}.")
+            ref = LabelRef(self._product, label)
+            self._reader.warn(f"{ref} was not copied: the policy does not list it, and {error.message}.")
             return None
 
-    def _mirrored(self, label: str) -> Chain:
-        content = Content(self._target, self._product, self._reader.policy)
-        return Chain(content, Rounds(self._target, label), None, self._reader.warn)
+    def _mirror_reader(self) -> ProductReader:
+        return ProductReader(self._product, self._target, self._reader.policy)
 
-    def _compare(self, chain: Chain, head: Head) -> _Rounds | None:
-        label, record, mirrored = chain.label, head.record, self._mirrored(chain.label)
+    def _compare(self, label: str, head: Head) -> _Rounds | None:
+        ref, record, mirrored = LabelRef(self._product, label), head.record, self._mirror_reader()
         top = max(head.top, record.seq + 1 if record and not head.settled else 0)
         records, doors = self._theirs.records[label], self._theirs.doors[label]
-        found = mirrored.find()
+        found = mirrored.find_head_again(label)
         if max([found.top, *doors]) > top or max([found.seq, *records]) > (record.seq if record else 0):
-            raise self._refusal(chain, "is ahead of the source")
+            raise self._refusal(ref, "is ahead of the source")
         if record is None:
             return None
         history = []
-        for ancestor in walk(chain, record) if record.seq > found.seq else [record]:
+        for ancestor in walk(self._source, record) if record.seq > found.seq else [record]:
             if ancestor.seq < found.seq:
                 break
             history.append(ancestor)
@@ -152,34 +156,34 @@ class _ProductCopy:
                 break
         ours = {each.seq: each.artifact.manifest for each in history}
         # What was not settled may have lost its race since. What was, the source's head must descend from.
-        if found.seq and found.settled and found.manifest != ours.get(found.seq):
-            raise self._refusal(chain, f"has forked from the source by record {found.seq}")
+        if found.seq and found.settled and found.tip.digest != digest_of(ours.get(found.seq, b"")):
+            raise self._refusal(ref, f"has forked from the source by record {found.seq}")
 
         def check(seq: int) -> None:
-            if mirrored.rounds.record_at(seq) != (ours.get(seq) or chain.rounds.record_at(seq)):
-                raise self._refusal(chain, f"has forked from the source by record {seq}")
+            if mirrored.rounds(label).record_at(seq) != (ours.get(seq) or self._source.rounds(label).record_at(seq)):
+                raise self._refusal(ref, f"has forked from the source by record {seq}")
 
         self._store.gather(partial(check, seq) for seq in sorted(records) if seq >= found.seq + found.settled)
         reached = 0
-        while reached + 1 in doors or (reached < found.top and mirrored.rounds.has_door(reached + 1)):
+        while reached + 1 in doors or (reached < found.top and mirrored.rounds(label).has_door(reached + 1)):
             reached += 1
-        return _Rounds(chain, record, head.settled, top, reached, history)
+        return _Rounds(ref, record, head.settled, top, reached, history)
 
-    def _refusal(self, chain: Chain, cause: str) -> Conflict:
+    def _refusal(self, ref: LabelRef, cause: str) -> Conflict:
         return Conflict(
-            f"{chain.ref} {cause}",
+            f"{ref} {cause}",
             place=self._place,
-            hint=f"Nothing was copied. Compare `catalogctl log {chain.ref}` on both, or copy to an empty place.",
+            hint=f"Nothing was copied. Compare `catalogctl log {ref}` on both, or copy to an empty place.",
         )
 
     def _lacking(self, rounds: _Rounds) -> list[Record]:
-        return [record for record in rounds.history if record.seq not in self._theirs.records[rounds.chain.label]]
+        return [record for record in rounds.history if record.seq not in self._theirs.records[rounds.ref.label]]
 
     def _send(self, tag: str, reference: str | None = None, digest: str | None = None) -> bool:
         """Gives the mirror the tag, unless it has it. False if the source lacks the artifact."""
 
         def send() -> bool:
-            manifest = self._source.find_manifest(reference or tag)
+            manifest = self._source.downloads.find_manifest(reference or tag)
             if manifest is None:
                 return False
             self._graph.put(checked(manifest, digest) if digest else manifest, tag)
@@ -224,12 +228,12 @@ class _ProductCopy:
                 setters = (self._source.record(name) for name in (entry.changed_in, entry.set_by) if name)
                 evidence = (named for record in setters for named in record.changes[scope].evidence)
                 if entry.bundle and (digest == entry.bundle or digest in evidence):
-                    place = str(replace(rounds.chain.ref, scope=scope))
+                    place = str(replace(rounds.ref, scope=scope))
                     raise Tampered(f"the source lacks {digest}, which it needs", place=place, hint=RESTORE_HINT)
         self._reader.warn(f"The history of {self._product} names {digest}, which the source no longer has.")
 
     def _copy_named(self, digest: str) -> None:
-        manifest = self._source.find_manifest(digest)
+        manifest = self._source.downloads.find_manifest(digest)
         if manifest is None:
             self._gone(digest)
         elif subject := parse_manifest(manifest).subject:
@@ -243,13 +247,17 @@ class _ProductCopy:
 
     def _copy_signature(self, record: str) -> None:
         tag = record_signature_tag(record)
-        if self._send(tag) and (manifest := self._source.find_manifest(tag)):
+        if self._send(tag) and (manifest := self._source.downloads.find_manifest(tag)):
             self._index(record, [manifest])
+        if rollout_progress_tag(record) in self._ours.all:
+            self._send(rollout_progress_tag(record))
 
     def _copy_attached(self, subject: str) -> None:
         """Each gets a tag of its own, cosign's too, so that garbage collection and immutable tags lose none."""
         listed, indexed = both(
-            self._store, partial(self._source.referrers, subject), partial(list_referrers, self._target, subject)
+            self._store,
+            partial(self._source.downloads.referrers, subject),
+            partial(list_referrers, self._target, subject),
         )
         references = {evidence_tag(subject, entry.digest): entry.digest for entry in listed}
         references |= {tag: references.get(tag, tag) for tag in self._ours.evidence.get(subject, ())}
@@ -257,7 +265,7 @@ class _ProductCopy:
 
         def one(tag: str, reference: str) -> bytes | None:
             try:
-                manifest = self._source.find_manifest(reference)
+                manifest = self._source.downloads.find_manifest(reference)
                 if manifest and evidence_tag(subject, digest_of(manifest)) != tag:
                     raise Tampered(f"the tag {tag} names another artifact", place=self._product, hint=RESTORE_HINT)
                 return manifest if manifest and self._send(tag, reference) and tag not in done else None
@@ -291,7 +299,7 @@ class _ProductCopy:
             )
 
     def _copy_rounds(self, rounds: _Rounds) -> None:
-        label, target, gather = rounds.chain.label, self._target, self._store.gather
+        label, target, gather = rounds.ref.label, self._target, self._store.gather
         records = {record.seq: record.artifact.manifest for record in self._lacking(rounds)}
         records |= self._other_records(rounds, records)
         for manifest in records.values():
@@ -326,11 +334,11 @@ class _ProductCopy:
 
     def _other_records(self, rounds: _Rounds, known: Iterable[int]) -> dict[int, bytes]:
         """Records that lost their race, and any that a killed copy left without a tag below the mirror's head."""
-        label = rounds.chain.label
+        label = rounds.ref.label
         lacking = self._ours.records[label] - self._theirs.records[label] - {*known}
 
         def one(seq: int) -> tuple[int, bytes] | None:
-            manifest = rounds.chain.rounds.record_at(seq)
+            manifest = self._source.rounds(label).record_at(seq)
             try:
                 if not isinstance(manifest, bytes):
                     return None
@@ -343,23 +351,23 @@ class _ProductCopy:
         return dict(filter(None, self._store.gather(partial(one, seq) for seq in lacking if seq < rounds.head.seq)))
 
     def _finish(self, rounds: _Rounds) -> None:
-        mirrored, head = self._mirrored(rounds.chain.label), rounds.head
-        seen = mirrored.find()
+        mirrored, head = self._mirror_reader(), rounds.head
+        seen = mirrored.find_head_again(rounds.ref.label)
         if seen.seq < head.seq:
-            raise ReadsLag(f"record {head.seq} of {mirrored.ref}", place=self._place)
-        found = mirrored.verified(seen)
-        if not (found.record and mirrored.content.descends(found.record, head.pointer)):
+            raise ReadsLag(f"record {head.seq} of {rounds.ref}", place=self._place)
+        found = mirrored.verify_head(rounds.ref.label, seen)
+        if not (found.record and mirrored.run(descends, found.record, head.pointer)):
             raise Conflict(
-                f"{mirrored.ref} does not read back as record {head.seq}",
+                f"{rounds.ref} does not read back as record {head.seq}",
                 place=self._place,
                 hint="Someone else writes there. Run the copy again.",
             )
         if rounds.settled and found.record.digest == head.digest and not found.hinted:
             try:
-                self._target.put_manifest(head.artifact.manifest, mirrored.label)
+                self._target.put_manifest(head.artifact.manifest, rounds.ref.label)
             except TagRefused:
                 self._reader.warn(
-                    f"The mirror would not move the tag {mirrored.ref}. catalogctl reads the newest record all the "
+                    f"The mirror would not move the tag {rounds.ref}. catalogctl reads the newest record all the "
                     "same; other tools do not."
                 )
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from catalogctl.fetch.content import Content
+from catalogctl.fetch.product import ProductReader
 from catalogctl.model.errors import InvalidInput, Malformed
 from catalogctl.model.limits import MIB
 from catalogctl.model.manifest import Artifact, build_manifest, describe, media_type, parse_manifest
@@ -48,7 +48,7 @@ def result_artifact(run: Run, dataset: str | None) -> Artifact:
     return Artifact(build_manifest(media_type(KIND), [layer], annotations=annotations), (run.stored,))
 
 
-def read_eval_result(content: Content, digest: str) -> bytes:
+def read_eval_result(content: ProductReader, digest: str) -> bytes:
     """The stored file that an eval statement names as its `result`, checked against that digest."""
     layers = parse_manifest(content.manifest(digest, "the eval result"), KIND).layers
     if len(layers) != 1 or not 0 <= layers[0].size <= MAX_RESULT_BYTES:

@@ -55,7 +55,12 @@ def check_no_undo_is_undone(context: WriteContext, plan: RolloutPlan) -> None:
 
 class RolloutMonitor:
     def __init__(
-        self, context: WriteContext, fresh: Callable[[], Reader], plan: RolloutPlan, fleet: LookAtFleet | None, timeout: timedelta
+        self,
+        context: WriteContext,
+        fresh: Callable[[], Reader],
+        plan: RolloutPlan,
+        fleet: LookAtFleet | None,
+        timeout: timedelta,
     ) -> None:
         start = context.reader
         self._context, self._fresh, self._plan, self._fleet, self._timeout = context, fresh, plan, fleet, timeout
@@ -113,7 +118,7 @@ class RolloutMonitor:
                 self.look()
 
     def converge(self, bundles: Mapping[str, str]) -> FleetState | None:
-        """Waits until these scopes' workers follow the labels and serve these bundles. Returns None if none are named."""
+        """Waits until these scopes' workers follow the labels and serve these bundles, if any workers are named."""
         if self._fleet is None:
             return None
         deadline, pause = self._clock() + self._timeout, _FIRST_POLL_SECONDS

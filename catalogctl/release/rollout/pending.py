@@ -42,7 +42,9 @@ class PendingWave(Value):
     def soaked_at(self, product: ProductReader) -> datetime:
         """Once the scopes have moved, returns when the wave's soak ends, and any that production asks of a canary."""
         records = {
-            product.head(label).state.entries[scope].last_change for label, scopes in self.scopes.items() for scope in scopes
+            product.head(label).state.entries[scope].last_change
+            for label, scopes in self.scopes.items()
+            for scope in scopes
         }
         ends = [product.summary(digest).time + self.wave.soak for digest in records]
         after = product.policy.gates(product.name, PRODUCTION).after
@@ -90,7 +92,8 @@ def _check_measurable(waves: Sequence[PendingWave], met_before: Collection[str])
         for digest in pending.wave.by_bundle(pending.direct):
             if digest not in measured:
                 raise Unmeasured(
-                    f"{short(digest)} has no canary in wave {pending.wave.number} or before it, so no delta can be measured",
+                    f"{short(digest)} has no canary in wave {pending.wave.number} or before it, "
+                    "so no delta can be measured",
                     hint="Nothing was changed. Start with a wave that has a `percent`, in a cell that serves "
                     "another bundle, or leave --min-delta out.",
                 )

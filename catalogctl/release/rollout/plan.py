@@ -89,7 +89,9 @@ def plan_rollout(
                 terms |= dict.fromkeys(own, canary)
         if scopes:
             bundles = {scope: requests[sources[scope]].assignments[0].digest for scope in scopes}
-            waves.append(PlannedWave(number, bundles, parse_duration(wave.soak or "0s") if soak is None else soak, terms))
+            waves.append(
+                PlannedWave(number, bundles, parse_duration(wave.soak or "0s") if soak is None else soak, terms)
+            )
     if not waves:
         message = f"no wave has any of the cells {', '.join(cells_of(sources))}"
         raise InvalidInput(message, path=SETTINGS_FILE, hint="Add them to `waves`.")
@@ -98,7 +100,7 @@ def plan_rollout(
 
 
 def _requests(reader: Reader, catalog: Catalog, refs: Sequence[Ref]) -> dict[Ref, PromoteRequest]:
-    """A bundle goes to its `cells`, else to all of the catalog's. Several that are for everyone must each have theirs."""
+    """A bundle goes to its `cells`, else to all of the catalog's. Several for everyone must each have their own."""
     widest = {ref: request_for(reader, catalog, ref, Destination(PRODUCTION, all_cells=True)) for ref in refs}
     for_everyone = [ref for ref in refs if cells_of(widest[ref].scopes) == widest[ref].scopes]
     for ref in for_everyone if len(for_everyone) > 1 else ():

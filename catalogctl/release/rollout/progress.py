@@ -36,7 +36,9 @@ def progress_of(product: ProductReader, record: RecordSummary) -> RolloutPredica
 def progress_of_entries(product: ProductReader, label: str, bundles: Mapping[str, str]) -> dict[str, RolloutPredicate]:
     """For each scope to which a rollout gave its bundle, returns what was signed with that move."""
     state = product.head(label).state
-    records = {scope: state.entries[scope].last_change for scope, digest in bundles.items() if state.bundle(scope) == digest}
+    records = {
+        scope: state.entries[scope].last_change for scope, digest in bundles.items() if state.bundle(scope) == digest
+    }
 
     def read(digest: str) -> RolloutPredicate | None:
         return progress_of(product, product.summary(digest))
@@ -49,7 +51,9 @@ def progress_of_entries(product: ProductReader, label: str, bundles: Mapping[str
 def passes(product: ProductReader, bundles: Mapping[str, str]) -> dict[str, RolloutPredicate]:
     """For each scope that has its bundle in production, returns the newest pass since its entry last changed."""
     head = product.head(PRODUCTION)
-    since = {scope: head.state.entries[scope].seq for scope, digest in bundles.items() if head.state.bundle(scope) == digest}
+    since = {
+        scope: head.state.entries[scope].seq for scope, digest in bundles.items() if head.state.bundle(scope) == digest
+    }
     passed: dict[str, RolloutPredicate] = {}
     record: RecordSummary | None = head.record
     while record and (waiting := {scope for scope, seq in since.items() if seq <= record.seq} - passed.keys()):

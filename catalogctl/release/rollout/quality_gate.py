@@ -66,7 +66,9 @@ def _pooled(pairing: Pairing, cells: set[str], workers: Sequence[WorkerScores]) 
     parts = [
         (each.count, each.delta)
         for each in comparisons
-        if (each.product, each.baseline_digest, each.candidate_digest) == pairing and each.count > 0 and each.delta is not None
+        if (each.product, each.baseline_digest, each.candidate_digest) == pairing
+        and each.count > 0
+        and each.delta is not None
     ]
     pairs = sum(count for count, _ in parts)
     return PooledDelta(pairing, pairs, math.fsum(count / pairs * delta for count, delta in parts) if pairs else None)

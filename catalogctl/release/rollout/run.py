@@ -241,7 +241,9 @@ class _Rollout:
         written = {each.ref.scope: each.seq for each in results if each.ref.label == label}
         self._monitor.accept(context.reader, label, [scope for scope in scopes if entries[scope].seq == written[scope]])
 
-    def _with_progress(self, move: MovePlan, wave: PlannedWave, stage: Literal["began", "passed"], scopes: Sequence[str]) -> MovePlan:
+    def _with_progress(
+        self, move: MovePlan, wave: PlannedWave, stage: Literal["began", "passed"], scopes: Sequence[str]
+    ) -> MovePlan:
         progress = RolloutPredicate(
             domain=self._context.reader.policy.domain,
             product=self._plan.product,
@@ -278,7 +280,8 @@ class _Rollout:
         own = [
             scope
             for scope in pending.scopes[label]
-            if state.bundle(scope) == pending.wave.bundles[scope] and self._monitor.is_untouched(context.reader, label, scope)
+            if state.bundle(scope) == pending.wave.bundles[scope]
+            and self._monitor.is_untouched(context.reader, label, scope)
         ]
         results = write_moves(context, [plan_undo(context, UndoRequest(ref=ref, scopes=own))]) if own else []
         self._moves += results

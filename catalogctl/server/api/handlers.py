@@ -164,7 +164,7 @@ class ApiHandlers:
                 hint = "Send the `bundle_digest` that /v1/resolve gave, or a `product`."
                 raise UsageError("the body names no release", hint=hint)
             return await self._resolve(body.product, body)
-        release = self._resolver.held(body.bundle_digest)
+        release = self._resolver.held(body.bundle_digest, body.cell or None, body.tenant or None)
         if body.product not in (None, release.product):
             hint = "Send the `bundle_digest` that was resolved for this product."
             raise InvalidInput(f"that digest is a release of {release.product}, not of {body.product}", hint=hint)

@@ -8,7 +8,7 @@ from catalogctl.fetch.resolve import resolve
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.names import dns_label
 from catalogctl.model.refs import DigestRef
-from catalogctl.publish.move import Mover
+from catalogctl.release.context import WriteContext
 from catalogctl.session.session import Session
 from catalogctl.signing.signer import Signer
 
@@ -40,8 +40,8 @@ class RequestContext:
         self.session = config.session.for_request(config.signer)
         self._reason = reason
 
-    def dry_run_mover(self) -> Mover:
-        return self.session.mover(dry_run=True, reason=self._reason)
+    def dry_run_context(self) -> WriteContext:
+        return self.session.write_context(dry_run=True, reason=self._reason)
 
     def published(self, product: str, digest: str) -> Bundle:
         return resolve(self.session.reader, DigestRef(product, digest)).bundle

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from catalogctl.diff.bundles import diff_bundles
-from catalogctl.fetch.owners import Name
 from catalogctl.lint.bundles import catalog_of
 from catalogctl.lint.finding import Finding
 from catalogctl.lint.run import lint_drafts
@@ -13,6 +12,7 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.model.member import Member
 from catalogctl.model.times import utc_now
+from catalogctl.release.ownership import owned_by_operators
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.drafts import Drafts, SavedDraft
 from catalogctl.session.diffs import diff_document
@@ -39,10 +39,10 @@ class DefinitionEditor:
     def __init__(self, context: RequestContext, product: str, definition: str, digest: str) -> None:
         kind, _, id = definition.partition("/")
         self._context, self._definition = context, definition
-        self.name: Name = (kind, id)
+        self.name = (kind, id)
         self.drafts = Drafts(context.session.store.location, product)
         self.published = context.published(product, digest)
-        owned = context.session.reader.owners(product).current
+        owned = owned_by_operators(context.session.reader, product)
         self.owned = owned.get(self.name)
         self.newest = self.published.with_members(item.versions[-1] for item in owned.values())
         member = self.newest.member(kind, id)

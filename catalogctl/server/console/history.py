@@ -6,16 +6,19 @@ from typing import Annotated, Any
 
 import msgspec
 
-from catalogctl.fetch.log import LogEntry, log
-from catalogctl.fetch.reader import Reader
+from catalogctl.audit.log import LogEntry, log
+from catalogctl.fetch.history import served_at
+from catalogctl.fetch.product import ProductReader
 from catalogctl.model.errors import NotFound, VerificationError
-from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, split_scope
+from catalogctl.model.names import CANARY, OWNERS, PRODUCTION
 from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.server.console.context import ProductRequest, RequestContext
 from catalogctl.server.console.plans import comparisons
 from catalogctl.session.documents import Failure
 from catalogctl.session.evidence import EvidenceDocument, evidence_documents
+from catalogctl.verify.chain import previous_record
+from catalogctl.verify.entries import judge_entry
 
 
 class TimelineRequest(ProductRequest, frozen=True):
@@ -51,35 +54,42 @@ def details(context: RequestContext, request: RecordRequest) -> dict[str, Any]:
     record = next((entry.record for entry in entries if entry.record.seq == request.seq), None)
     if record is None:
         raise NotFound(f"{request.label} has no record {request.seq}", hint="Reload the history.")
-    before = state_of(reader.chain(product, request.label).previous(record))
+    source = reader.product(product)
+    previous = source.run(previous_record, record)
+    before = {scope: state_of(previous).bundle(scope) for scope in record.changes}
     if request.label == OWNERS:
-        edits = ((scope, change) for scope, change in record.changes.items() if change.base)
-        steps = [(scope, before.bundle(scope), change.bundle) for scope, change in edits]
-        return {"diffs": comparisons(reader, product, steps), "evidence": [], "failures": []}
-    steps = []
-    for scope, change in sorted(record.changes.items()):
-        old = before.bundle(scope) or before.bundle(split_scope(scope)[0])
-        if request.label == CANARY and change.canary:
-            old = _baseline(reader, product, scope, change.canary.baseline)
-        steps.append((scope, old, change.bundle))
-    return {"diffs": comparisons(reader, product, steps), **_evidence(reader, request, record)}
+        edits = [(scope, before[scope], change.bundle) for scope, change in record.changes.items() if change.base]
+        return {"diffs": comparisons(reader, product, edits), "evidence": [], "failures": []}
+    if request.label == CANARY:
+        before |= {
+            scope: _baseline(source, scope, each.canary.baseline)
+            for scope, each in record.changes.items()
+            if each.canary
+        }
+    elif previous:
+        before = served_at(source, previous, record.changes, record.time)
+    steps = [(scope, before[scope], change.bundle) for scope, change in sorted(record.changes.items())]
+    return {"diffs": comparisons(reader, product, steps), **_evidence(source, source.record(record.digest))}
 
 
-def _baseline(reader: Reader, product: str, scope: str, seq: int) -> str | None:
+def _baseline(product: ProductReader, scope: str, seq: int) -> str | None:
     """Returns the production bundle that a canary ran beside."""
-    entries = reader.label(product, PRODUCTION).entries_of(scope)
+    entries = product.entries_of(product.head(PRODUCTION).record, scope)
     return next((entry.bundle for entry in entries if entry.seq == seq), None)
 
 
-def _evidence(reader: Reader, request: RecordRequest, record: Record) -> dict[str, Any]:
-    label = reader.label_at(request.product, request.label, record, reader.clock())
-    verdicts = label.verdicts(scope for scope, change in record.changes.items() if change.bundle)
+def _evidence(product: ProductReader, record: Record) -> dict[str, Any]:
+    one_scope_of_each = {
+        record.state.entries[scope]: scope for scope, change in record.changes.items() if change.bundle
+    }
     evidence: dict[str, EvidenceDocument] = {}
     failures = []
-    for verdict in {verdict.entry: verdict for verdict in verdicts.values()}.values():
-        failures += [Failure.of(verdict.error)] if verdict.error else []
-        if verdict.case:
-            evidence |= {item.statement_digest: item for item in evidence_documents(reader.policy, verdict.case)}
+    for entry, scope in one_scope_of_each.items():
+        verdict = product.run(judge_entry, LabelRef(product.name, record.header.label, scope), entry)
+        if verdict.error:
+            failures.append(Failure.of(verdict.error))
+        if verdict.facts:
+            evidence |= {item.statement_digest: item for item in evidence_documents(product.policy, verdict.facts)}
     return {"evidence": list(evidence.values()), "failures": failures}
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
+from catalogctl.audit.status.documents import ProductStatus
 from catalogctl.audit.status.read import read_status
-from catalogctl.audit.status.values import ProductStatus
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_scope
 from catalogctl.model.text import counted
-from catalogctl.publish.ownership import labelled_bundles
+from catalogctl.release.ownership import owned_by_operators
 from catalogctl.server.console.context import RequestContext
 from catalogctl.server.console.drafts import Drafts
 from catalogctl.verify.policy import PUBLISHER
@@ -29,7 +29,7 @@ def overview(context: RequestContext, request: OverviewRequest) -> dict[str, Any
         "domain": policy.domain,
         "registry": context.session.store.location,
         "policy": policy.origin,
-        "signer": str(policy.party(context.session.signer.principal)) if context.session.signer else None,
+        "signer": str(policy.identify(context.session.signer.principal)) if context.session.signer else None,
         "endpoint": context.config.endpoint,
         "products": products,
         "product": _product(context, chosen) if chosen else None,
@@ -43,7 +43,7 @@ def _product(context: RequestContext, product: str) -> dict[str, Any]:
     [status] = read_status(session.reader, session.catalog, session.fleet, [product], label)
     gates = [policy.gates(product, name) for name in policy.labels]
     approving = sorted({role for each in gates for role in (*each.approvals, each.tool_review) if role})
-    names = policy.party(session.signer.principal).names if session.signer else frozenset()
+    names = policy.identify(session.signer.principal).names if session.signer else frozenset()
     roles = {*policy.document.get("roles", ()), *approving, PUBLISHER}
     cells = {cell.scope for cell in status.cells} | set(session.catalog.settings.cells if session.catalog else ())
     return {
@@ -90,12 +90,13 @@ def _bundles(context: RequestContext, status: ProductStatus) -> list[dict[str, A
     serving = Counter(scope.bundle_digest for scope in scopes if scope.bundle_digest)
     where = {digest: f"{status.label}, {counted(count, 'scope')}" for digest, count in serving.most_common()}
     try:
-        for bundle in labelled_bundles(reader, product):
-            # Where the status's label verifies it, it is named above.
-            states = {name: reader.head(product, name).state for name in reader.policy.labels if name != status.label}
-            holding = (name for name, state in states.items() if bundle.digest in map(state.bundle, state.live_scopes))
-            where.setdefault(bundle.digest, ", ".join(holding))
-        for name, owned in reader.owners(product).current.items():
+        labels_of: dict[str, list[str]] = {}
+        for label in reader.policy.labels:
+            for digest in {each.digest for each in reader.product(product).view(label).scopes.values() if each.bundle}:
+                labels_of.setdefault(digest or "", []).append(label)
+        for digest, labels in sorted(labels_of.items()):
+            where.setdefault(digest, ", ".join(labels))
+        for name, owned in owned_by_operators(reader, product).items():
             change = owned.records[-1].record.changes[definition_scope(*name)]
             if change.base and change.bundle and change.bundle not in reader.policy.revoked:
                 where.setdefault(change.bundle, f"newest edit of {'/'.join(name)}")
@@ -104,7 +105,7 @@ def _bundles(context: RequestContext, status: ProductStatus) -> list[dict[str, A
     for pending in status.pending:
         if pending.published and pending.digest and pending.next.kind != "fix":
             where.setdefault(pending.digest, "waiting")
-    bundles = map(reader.content(product).bundle, where)
+    bundles = map(reader.product(product).bundle, where)
     return [
         {
             "digest": bundle.digest,

@@ -15,18 +15,21 @@ from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import DigestRef, LabelRef, parse_ref
 from catalogctl.model.value import replace
 from catalogctl.publish.approve import approve, replaced_by_promotion
-from catalogctl.publish.commit import carry_out
-from catalogctl.publish.drop import plan_abort
-from catalogctl.publish.edit import publish_edit
-from catalogctl.publish.move import Moved, Mover
-from catalogctl.publish.ownership import own
-from catalogctl.publish.promote import Promotion, plan_promotion
-from catalogctl.publish.rollback import rollback, rollback_from
-from catalogctl.publish.targets import Placement, drafts_of, target_of
+from catalogctl.release.context import WriteContext
+from catalogctl.release.moves import write_moves
+from catalogctl.release.operator_edits import publish_edit
+from catalogctl.release.ownership import own
+from catalogctl.release.plan import ScopeResult
+from catalogctl.release.promote import plan_promotion
+from catalogctl.release.request import Overrides
+from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.targets import Destination, request_for
+from catalogctl.release.undo import undo, undo_everywhere
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
 from catalogctl.session.diffs import DiffDocument, diff_document
 from catalogctl.session.documents import Failure, MoveDocument, move_documents
+from catalogctl.verify.view import ViewOptions
 
 
 class ScopeDiff(msgspec.Struct):
@@ -54,34 +57,34 @@ class _Action(ProductRequest, frozen=True, kw_only=True, tag_field="action"):
     # The fingerprint of the plan that was shown.
     plan: str = ""
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
         raise NotImplementedError
 
 
 class TakeOver(_Action, frozen=True, tag="own"):
     definition: str
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
         kind, _, id = self.definition.partition("/")
-        drafts = drafts_of(context.session.catalog, self.product) if context.session.catalog else []
-        plan.changed = own(mover, self.product, kind, id, "operator", drafts).changed
+        drafts = context.session.catalog.drafts_of(self.product) if context.session.catalog else []
+        plan.changed = own(writing, self.product, kind, id, "operator", drafts).changed
 
 
 class Publish(_Action, frozen=True, tag="publish"):
     definition: str
     bundle: Digest
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
         editor = DefinitionEditor(context, self.product, self.definition, self.bundle)
         draft = editor.saved()
         member, expect = editor.clean_member(draft), {editor.name: draft.version}
-        if not mover.dry_run and plan.bundle != _edited(context, mover, editor, member):
+        if not writing.dry_run and plan.bundle != _edited(context, writing, editor, member):
             raise _moved_since()
-        edited = publish_edit(mover, editor.published, [member], expect=expect, exceptions=context.lint_exceptions)
+        edited = publish_edit(writing, editor.published, [member], expect=expect, exceptions=context.lint_exceptions)
         plan.changed, plan.bundle, plan.versions = edited.changed, edited.bundle.digest, [draft.version]
         diff = diff_document(diff_bundles(editor.published, edited.bundle))
         plan.diffs = [ScopeDiff([], self.bundle, edited.bundle.digest, diff)]
-        if not mover.dry_run and editor.drafts.get(self.definition) == draft:
+        if not writing.dry_run and editor.drafts.get(self.definition) == draft:
             editor.drafts.remove(self.definition)
 
 
@@ -90,8 +93,8 @@ class Approve(_Action, frozen=True, tag="approve"):
     role: str
     label: str
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
-        mover.reader.policy.gates(self.product, self.label)
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
+        writing.reader.policy.gates(self.product, self.label)
         bundle = context.published(self.product, self.bundle)
         plan.bundle = bundle.digest
         plan.diffs = [
@@ -101,9 +104,18 @@ class Approve(_Action, frozen=True, tag="approve"):
                 bundle.digest,
                 diff_document(diff_bundles(old.bundle, bundle)),
             )
-            for old in replaced_by_promotion(mover.reader, self.product, self.label)
+            for old in replaced_by_promotion(writing.reader, self.product, self.label)
         ]
-        plan.changed = approve(mover, bundle, self.role, self.label).changed
+        approval = approve(
+            writing.reader,
+            writing.signer,
+            bundle,
+            self.role,
+            self.label,
+            reason=writing.reason,
+            dry_run=writing.dry_run,
+        )
+        plan.changed = approval.changed
 
 
 class Promote(_Action, frozen=True, tag="promote"):
@@ -113,26 +125,31 @@ class Promote(_Action, frozen=True, tag="promote"):
     tenant: str | None = None
     percent: float | None = None
     lift_hold: bool = False
+    keep_tenants: bool = False
+    allow_breaking: bool = False
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
         if not self.cells:
             raise UsageError("no cell is chosen", hint="Choose the cells that should move.")
-        reader, placement = mover.reader, Placement(self.label, self.cells, False, self.tenant, self.percent)
-        target = target_of(reader, context.session.catalog, DigestRef(self.product, self.bundle), placement)
+        reader, ref = writing.reader, DigestRef(self.product, self.bundle)
+        destination = Destination(self.label, self.cells, tenant=self.tenant, percent=self.percent)
+        overrides = Overrides(
+            lift_hold=self.lift_hold, keep_tenants=self.keep_tenants, allow_breaking=self.allow_breaking
+        )
+        request = request_for(reader, context.session.catalog, ref, destination, overrides)
         plan.bundle = self.bundle
         beside = PRODUCTION if self.label == CANARY else self.label
-        steps = ((scope, _served(reader, self.product, beside, scope), self.bundle) for scope in target.wish.scopes)
+        steps = ((scope, _served(reader, self.product, beside, scope), self.bundle) for scope in request.scopes)
         plan.diffs = comparisons(reader, self.product, steps)
-        promotion = Promotion(self.product, target.label, (target.wish,), lift_hold=self.lift_hold)
-        _note_moves(reader, plan, carry_out(mover, [plan_promotion(mover, promotion)]))
+        _note_moves(reader, plan, write_moves(writing, [plan_promotion(writing, request)]))
 
 
 class Abort(_Action, frozen=True, tag="abort"):
     scope: str | None = None
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
-        moves = carry_out(mover, [plan_abort(mover, _label_ref(self.product, CANARY, self.scope))])
-        _note_retreat(mover.reader, self.product, plan, moves)
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
+        moves = undo(writing, UndoRequest(ref=_label_ref(self.product, CANARY, self.scope)))
+        _note_retreat(writing.reader, self.product, plan, moves)
 
 
 class RollBack(_Action, frozen=True, tag="rollback"):
@@ -142,21 +159,23 @@ class RollBack(_Action, frozen=True, tag="rollback"):
     scope: str | None = None
     bundle: Digest | None = None
 
-    def run(self, context: RequestContext, mover: Mover, plan: ActionPlan) -> None:
+    def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
         if self.label:
-            moves = rollback(mover, _label_ref(self.product, self.label, self.scope), only_from=self.bundle)
+            moves = undo(
+                writing, UndoRequest(ref=_label_ref(self.product, self.label, self.scope), only_from=self.bundle)
+            )
         else:
-            moves = rollback_from(mover, self.product, self.bundle or "")
-        _note_retreat(mover.reader, self.product, plan, moves)
+            moves = undo_everywhere(writing, self.product, self.bundle or "")
+        _note_retreat(writing.reader, self.product, plan, moves)
 
 
 ConsoleAction = TakeOver | Publish | Approve | Promote | Abort | RollBack
 
 
 def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
-    planned, mover = ActionPlan(), context.dry_run_mover()
+    planned, writing = ActionPlan(), context.dry_run_context()
     try:
-        action.run(context, mover, planned)
+        action.run(context, writing, planned)
     except Unreachable:
         raise
     except CatalogError as error:
@@ -164,7 +183,7 @@ def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
         if isinstance(error, Untrusted):
             # A key without the role still sees what the change would do, and which gates are closed.
             try:
-                action.run(context, replace(mover, signer=None), planned)
+                action.run(context, replace(writing, signer=None), planned)
             except CatalogError as also:
                 if str(also) != str(error):
                     planned.refusals.append(Failure.of(also))
@@ -173,11 +192,11 @@ def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
 
 def confirm(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
     """Both runs share one reader, so the writer starts from the heads that were compared, and exits on a change."""
-    planned, mover = ActionPlan(), context.dry_run_mover()
-    action.run(context, mover, planned)
+    planned, writing = ActionPlan(), context.dry_run_context()
+    action.run(context, writing, planned)
     if _fingerprint(context, action, planned) != action.plan:
         raise _moved_since()
-    action.run(context, replace(mover, dry_run=False), planned)
+    action.run(context, replace(writing, dry_run=False), planned)
     return {"plan": planned}
 
 
@@ -187,7 +206,7 @@ def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | N
     for scope, old, new in steps:
         if new and new != old:
             groups.setdefault((old, new), []).append(scope)
-    bundle, found = reader.content(product).bundle, []
+    bundle, found = reader.product(product).bundle, []
     for (old, new), scopes in groups.items():
         try:
             diff = diff_bundles(bundle(old) if old else None, bundle(new))
@@ -199,9 +218,9 @@ def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | N
     return found
 
 
-def _edited(context: RequestContext, mover: Mover, editor: DefinitionEditor, member: Member) -> str:
+def _edited(context: RequestContext, writing: WriteContext, editor: DefinitionEditor, member: Member) -> str:
     """Another tab may save the draft between the check of the plan and the publishing."""
-    dry = replace(mover, dry_run=True)
+    dry = replace(writing, dry_run=True)
     return publish_edit(dry, editor.published, [member], exceptions=context.lint_exceptions).bundle.digest
 
 
@@ -228,12 +247,11 @@ def _label_ref(product: str, label: str, scope: str | None) -> LabelRef:
 
 def _served(reader: Reader, product: str, label: str, scope: str) -> str | None:
     with suppress(CatalogError):
-        state = reader.head(product, label).state
-        return state.bundle(scope) or state.bundle(split_scope(scope)[0])
+        return reader.product(product).view(label, ViewOptions(scopes=[scope])).scopes[scope].digest
     return None
 
 
-def _note_moves(reader: Reader, plan: ActionPlan, moves: Sequence[Moved]) -> None:
+def _note_moves(reader: Reader, plan: ActionPlan, moves: Sequence[ScopeResult]) -> None:
     plan.moves, plan.changed = move_documents(moves), any(move.changed for move in moves)
     plan.passed = list(dict.fromkeys(f"{check.name}: {check.detail}" for move in moves for check in move.checks))
     moving = (move.ref for move in moves if move.changed)
@@ -241,7 +259,7 @@ def _note_moves(reader: Reader, plan: ActionPlan, moves: Sequence[Moved]) -> Non
     plan.versions = [entry.seq if entry else None for entry in entries]
 
 
-def _note_retreat(reader: Reader, product: str, plan: ActionPlan, moves: Sequence[Moved]) -> None:
+def _note_retreat(reader: Reader, product: str, plan: ActionPlan, moves: Sequence[ScopeResult]) -> None:
     """Where an entry goes, its requests get production's bundle, or the cell's."""
     _note_moves(reader, plan, moves)
     landing = {(move.ref.label, move.ref.scope): move.bundle_digest for move in moves}

@@ -20,11 +20,9 @@ def registry_of(session: Session) -> RegistryLocation | None:
 
 def products_named(session: Session, named: Sequence[str] | None) -> list[str]:
     """Returns the named products, or else the catalog's. What a registry holds must not decide who gets access."""
-    from catalogctl.publish.targets import products_of
-
     if named:
         return session.products(named)
-    if found := products_of(session.require_catalog(", and no --product")):
+    if found := session.require_catalog(", and no --product").products():
         return found
     raise NotFound("the catalog has no product", hint="Add a CatalogBundle to bundles/, or use --product.")
 

@@ -6,9 +6,9 @@ from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
+from catalogctl.cluster.desired import read_desired
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.resources import resources, to_apply
-from catalogctl.cluster.wanted import read_wanted
 from catalogctl.model.errors import NotFound
 from catalogctl.model.names import PRODUCTION, dns_label
 
@@ -34,7 +34,7 @@ def command(
     chosen = [
         wanted
         for product in session.products(products)
-        for cell, wanted in read_wanted(session.reader, product, dns_label(label, "label")).items()
+        for cell, wanted in read_desired(session.reader, product, dns_label(label, "label")).items()
         if not cells or cell in cells
     ]
     for wanted in chosen:

@@ -6,8 +6,7 @@ from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.publish.rotation import with_key_retired
-from catalogctl.publish.targets import products_of
+from catalogctl.release.key_rotation import with_key_retired
 from catalogctl.signing.keys import load_public_key
 from catalogctl.signing.signer import read_key_material
 from catalogctl.source.yaml_text import yaml_text
@@ -34,7 +33,7 @@ def command(
         key = load_public_key(*read_key_material(retire))
         named = [
             *(session.products(products) if products else ()),
-            *(products_of(session.catalog) if session.catalog else ()),
+            *(session.catalog.products() if session.catalog else ()),
         ]
         document = with_key_retired(session.reader, key, named)
     return exported(yaml_text(document), output)

@@ -130,7 +130,7 @@ export function promote(app, bundle, chosen = []) {
   const label = select(labels, status.label, () => (percentField.hidden = label.value !== "canary"));
   percentField.hidden = label.value !== "canary";
   const tenant = h("input", { placeholder: "none: the whole cell", autocomplete: "off" });
-  const lift = h("input", { type: "checkbox" });
+  const [lift, keep, breaking] = [1, 2, 3].map(() => h("input", { type: "checkbox" }));
   const everywhere = () => (all.checked = boxes.every((box) => box.checked));
   const boxOf = (value) => h("input", { type: "checkbox", value, checked: chosen.includes(value), oninput: everywhere });
   const boxes = cells.toSorted(byName).map(boxOf);
@@ -144,6 +144,8 @@ export function promote(app, bundle, chosen = []) {
       percentField,
       field("Only this tenant", tenant),
       h("label.check", lift, "Lift a hold"),
+      h("label.check", keep, "Pin tenants for which it is held"),
+      h("label.check", breaking, "Allow a new required variable"),
       h(
         "fieldset",
         h("legend", "Cells"),
@@ -159,6 +161,8 @@ export function promote(app, bundle, chosen = []) {
       tenant: tenant.value.trim() || null,
       percent: label.value === "canary" ? Number(percent.value) : null,
       lift_hold: lift.checked,
+      keep_tenants: keep.checked,
+      allow_breaking: breaking.checked,
     }),
     done: moved("Promoted in"),
   });

@@ -7,13 +7,13 @@ from catalogctl.diff.change import Needs
 from catalogctl.model.value import Value
 
 # The most pressing first. `resolve` is for an ownership conflict, and `check` for what could not be found out.
-Kind = Literal[
+ActionKind = Literal[
     "fix", "resolve", "ship-image", "restart", "reload", "held", "publish", "gate", "promote", "check", "nothing"
 ]
 
 
 class Action(Value):
-    kind: Kind
+    kind: ActionKind
     summary: str
     command: str | None = None
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
+from catalogctl.cluster.desired import read_desired
 from catalogctl.cluster.drift.compare import CellDrift, WorkerDrift, compare
 from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.cluster.drift.report import WorkerReport
 from catalogctl.cluster.placement import Placement
-from catalogctl.cluster.wanted import read_wanted
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
@@ -16,7 +16,7 @@ from catalogctl.model.value import Value, replace
 Workers = Mapping[Placement, Sequence[WorkerReport]]
 
 
-class Survey(Value):
+class FleetScan(Value):
     # By product, label and cell: those that a label names, that a namespace is for, or that a worker serves.
     cells: Sequence[CellDrift]
     # Workers, named by URL, that said nothing of any cell. While there is one, no cell has converged.
@@ -26,17 +26,17 @@ class Survey(Value):
     errors: Mapping[tuple[str, str], CatalogError]
 
 
-def survey(
+def scan_fleet(
     reader: Reader, fleet: Fleet, products: Collection[str] | None = None, label: str | None = PRODUCTION
-) -> Survey:
+) -> FleetScan:
     """With no `products`, those of the registry and of the fleet. With `label=None`, production and all that is served.
 
     A reader keeps each head that it has read, so to see a later move, survey with a new one.
     """
-    roll = fleet.roll(products)
+    answers = fleet.ask(products)
     workers: dict[Placement, list[WorkerReport]] = {}
-    serving = set(roll.placements)
-    for report in roll.reports:
+    serving = set(answers.placements)
+    for report in answers.reports:
         for placement in report.placements:
             workers.setdefault(placement, []).append(report)
             if report.target.placement or _serves(report, placement):
@@ -49,12 +49,12 @@ def survey(
     found = reader.store.gather(partial(_label, reader, *key, serving, workers) for key in sorted(labels))
     unplaced = [
         WorkerDrift(report.target.name, "silent", report.silence or "it has loaded nothing")
-        for report in roll.reports
+        for report in answers.reports
         if not report.placements
     ]
     cells = [replace(cell, in_doubt=bool(unplaced)) for some, _ in found for cell in some]
     errors = {key: error for key, (_, error) in zip(sorted(labels), found, strict=True) if error}
-    return Survey(cells, unplaced, roll.reports, errors)
+    return FleetScan(cells, unplaced, answers.reports, errors)
 
 
 def _serves(report: WorkerReport, placement: Placement) -> bool:
@@ -68,7 +68,7 @@ def _label(
 ) -> tuple[list[CellDrift], CatalogError | None]:
     placements = {place for place in serving if (place.product, place.label) == (product, label)}
     try:
-        wanted = read_wanted(reader, product, label)
+        wanted = read_desired(reader, product, label)
     except (VerificationError, NotFound) as error:
         ordered = sorted(placements, key=str)
         return [compare(place, None, workers.get(place, ()), error=error) for place in ordered], error

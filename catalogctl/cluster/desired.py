@@ -1,0 +1,114 @@
+"""Says, from a cell's view, which bundles may run there and which of them should."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+from catalogctl.cluster.placement import Placement
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Model
+from catalogctl.model.errors import CatalogError
+from catalogctl.model.names import CANARY
+from catalogctl.model.value import Value, replace
+from catalogctl.runtime.cells import CellView, read_cells
+from catalogctl.runtime.status import canary_summary
+from catalogctl.verify.entries import Verdict
+from catalogctl.verify.view import ViewOptions
+
+BundleRole = Literal["current", "canary", "previous"]
+
+
+class AllowedBundle(Value):
+    """A bundle that passes today's checks for some scope of the cell. `verdict` is that of the first such scope."""
+
+    role: BundleRole
+    verdict: Verdict
+
+    @property
+    def bundle(self) -> Bundle:
+        return self.verdict.bundle
+
+
+class DesiredCell(Value, kw_only=True):
+    placement: Placement
+    # The label's newest record, and when this cell or one of its tenants or canaries last changed.
+    seq: int
+    changed_at: datetime
+    # What a request with no tenant gets. None if the cell has no entry, or it fails.
+    current: AllowedBundle | None
+    canary: AllowedBundle | None
+    canary_percent: float | None
+    # The bundle of each tenant that does not simply follow the cell, if it passes.
+    tenants: Mapping[str, str]
+    # The tenants' canaries, in the form in which workers report them.
+    tenant_canaries: Mapping[str, str]
+    # Every bundle that may run, tenants' too, by digest: current ones first, then canaries, then previous ones.
+    allowed: Mapping[str, AllowedBundle]
+    # Why a scope is left out, and why a canary is.
+    failures: Mapping[str, CatalogError]
+    canary_failures: Mapping[str, CatalogError]
+    # Where a hold or an expired break-glass decides what is served.
+    notes: Sequence[str]
+    # When the first break-glass ends, and when the label passes its maxAge.
+    break_glass_until: datetime | None
+    max_age_until: datetime | None
+
+
+def read_desired(reader: Reader, product: str, label: str) -> dict[str, DesiredCell]:
+    """Returns the label's cells by name. Raises if its own record fails."""
+    return desired_cells(read_cells(reader.product(product), label, ViewOptions(previous=True)))
+
+
+def desired_cells(views: Mapping[str, CellView]) -> dict[str, DesiredCell]:
+    in_use = {cell: view for cell, view in views.items() if any(scope.served for scope in view.scopes.values())}
+    return {cell: _desired(cell, view) for cell, view in in_use.items()}
+
+
+def engines_of(bundle: Bundle) -> list[tuple[str | None, str | None]]:
+    """Returns the serving image and the weight digest of each of a bundle's models. A hosted one has neither."""
+    links = (member.link for member in bundle.members if member.kind == Model.kind and member.link != bundle.spec.model)
+    others = [bundle.follow(Model, link) for link in links]
+    return [
+        (bundle.serving_image, bundle.weight_digest),
+        *((each.serving_image, each.weight_digest) for each in others),
+    ]
+
+
+def _desired(cell: str, view: CellView) -> DesiredCell:
+    label, scopes = view.label, view.scopes
+    current = {name: scope.served for name, scope in scopes.items() if scope.served and scope.served.ok}
+    canaries = {name: scope.canary for name, scope in scopes.items() if scope.canary}
+    previous = {name: scope.previous for name, scope in scopes.items() if scope.previous}
+    by_role: dict[BundleRole, Mapping[str, Verdict]] = {"current": current, "canary": canaries, "previous": previous}
+    allowed: dict[str, AllowedBundle] = {}
+    for role, verdicts in by_role.items():
+        for verdict in verdicts.values():
+            allowed.setdefault(verdict.bundle.digest, AllowedBundle(role, verdict))
+    canary_failures = {
+        str(replace(each.ref, label=CANARY)): each.canary_error for each in scopes.values() if each.canary_error
+    }
+    if label.canary_error:
+        canary_failures[str(replace(label.ref, label=CANARY))] = label.canary_error
+    percents = {name: verdict.canary_terms.percent for name, verdict in canaries.items() if verdict.canary_terms}
+    assert label.record
+    return DesiredCell(
+        placement=Placement(label.ref.product, cell, label.ref.label),
+        seq=label.record.seq,
+        changed_at=view.changed_at or label.record.time,
+        current=AllowedBundle("current", current[cell]) if cell in current else None,
+        canary=AllowedBundle("canary", canaries[cell]) if cell in canaries else None,
+        canary_percent=percents.get(cell),
+        tenants={name.partition("/")[2]: verdict.bundle.digest for name, verdict in current.items() if name != cell},
+        tenant_canaries=canary_summary(
+            (name.partition("/")[2], canaries[name].bundle.digest, percent)
+            for name, percent in percents.items()
+            if name != cell
+        ),
+        allowed=allowed,
+        failures={str(scope.ref): error for scope in scopes.values() if (error := scope.error)},
+        canary_failures=canary_failures,
+        notes=view.notes,
+        break_glass_until=view.break_glass_until,
+        max_age_until=label.freshness.until(label.now) if label.freshness else None,
+    )

@@ -1,0 +1,60 @@
+"""Answers what a move asks about the fleet: what the workers can run, and whether they have converged."""
+
+from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.cluster.drift.report import WorkerReport
+from catalogctl.cluster.drift.scan import scan_fleet
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.release.context import NamedWorker
+from catalogctl.release.rollout.monitor import FleetState
+from catalogctl.release.rollout.quality_gate import WorkerScores
+
+
+def named_workers(fleet: Fleet, product: str) -> list[NamedWorker]:
+    """Asks the product's workers now. An engine in a pod of its own runs no application, and is left out."""
+    return [_named_worker(report, product) for report in fleet.ask({product}).reports if not report.target.engine]
+
+
+def fleet_state(fleet: Fleet, reader: Reader, product: str) -> FleetState:
+    found = scan_fleet(reader, fleet, {product})
+    if found.errors:
+        raise next(iter(found.errors.values()))
+    serving: dict[str, set[str]] = {each.placement.cell: set() for each in found.cells if each.workers}
+    for report in found.reports:
+        for place, status in report.cells.items():
+            if place.product == product and place.label in (CANARY, PRODUCTION) and place.cell in serving:
+                digests = [status.bundle_digest, status.canary_digest, *status.tenants, *status.tenant_canaries]
+                serving[place.cell].update(filter(None, digests))
+    behind = {}
+    for cell in found.cells:
+        late = next((worker for worker in cell.workers if worker.why), None)
+        if cell.error:
+            behind[cell.placement.cell] = str(cell.error)
+        elif late:
+            behind[cell.placement.cell] = f"{cell.placement.cell} has {late.name} ({late.detail})"
+    silent = [report for report in found.reports if report.status is None and not report.placements]
+    return FleetState(
+        silent=[f"{report.target.name} is silent ({report.silence})" for report in silent],
+        unplaced=[f"{worker.name} is silent ({worker.detail})" for worker in found.unplaced],
+        serving=serving,
+        behind=behind,
+        scores=[
+            WorkerScores(
+                {place.cell for place in report.placements if place.product == product}, report.status.comparisons
+            )
+            for report in found.reports
+            if report.status
+        ],
+    )
+
+
+def _named_worker(report: WorkerReport, product: str) -> NamedWorker:
+    status = report.status
+    places = frozenset((place.cell, place.label) for place in report.placements if place.product == product)
+    return NamedWorker(
+        name=report.target.name,
+        is_silent=status is None,
+        places=places if status or report.placements else None,
+        handlers=frozenset(status.handlers) if status and status.handlers is not None else None,
+        variables=frozenset(status.variables) if status and status.variables is not None else None,
+    )

@@ -1,0 +1,100 @@
+"""Keeps the verified labels in memory for the controller, which must answer whether or not the registry does."""
+
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from catalogctl.cluster.desired import DesiredCell, desired_cells
+from catalogctl.cluster.placement import Placement
+from catalogctl.fetch.memory import SeenRecords
+from catalogctl.fetch.policy_file import load_policy
+from catalogctl.model.errors import CatalogError, Unreachable
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import Value
+from catalogctl.runtime.refresh import LabelRefresher, LabelState, RefreshConfig
+from catalogctl.store.store import Store
+from catalogctl.verify.policy import Policy
+
+log = logging.getLogger("catalogctl")
+
+_HANG_SECONDS = 120
+
+
+class _CachedLabel(Value):
+    state: LabelState
+    cells: Mapping[str, DesiredCell]
+    error: CatalogError | None
+
+
+class LabelCache:
+    """Only `refresh` does I/O. The other methods are safe beside it in other threads."""
+
+    def __init__(self, store: Store, trust: Path, memory: SeenRecords | None, settle: float = 0) -> None:
+        self.store = store
+        self._config = RefreshConfig(
+            store=store,
+            trust=trust,
+            policy=load_policy(trust),
+            memory=memory,
+            settle=settle,
+            hang_seconds=_HANG_SECONDS,
+        )
+        self._refreshers: dict[LabelRef, LabelRefresher] = {}
+        self._labels: dict[LabelRef, _CachedLabel] = {}
+
+    @property
+    def policy(self) -> Policy:
+        return self._config.policy
+
+    def get(self, placement: Placement) -> DesiredCell | None:
+        cached = self._labels.get(_label_of(placement))
+        return cached.cells.get(placement.cell) if cached else None
+
+    def is_read(self, placement: Placement) -> bool:
+        """Returns whether a refresh has tried the label, with any result."""
+        return _label_of(placement) in self._labels
+
+    def is_current(self, placement: Placement) -> bool:
+        """Returns whether the last refresh found and verified the label's record. An empty registry proves nothing."""
+        cached = self._labels.get(_label_of(placement))
+        return bool(cached and cached.state.cells and not cached.error)
+
+    def error(self, placement: Placement) -> CatalogError | None:
+        """Returns why the label's last refresh failed. `get` then gives the last known good, judged again."""
+        cached = self._labels.get(_label_of(placement))
+        return cached.error if cached else None
+
+    def refresh(self, placements: Collection[Placement]) -> None:
+        """Reads the policy and these labels again, and forgets all others."""
+        self._config.reload_policy()
+        refs = set(map(_label_of, placements))
+        self._refreshers = {ref: self._refreshers.get(ref) or self._start(ref) for ref in refs}
+        self._labels = {ref: cached for ref, cached in self._labels.items() if ref in refs}
+        for refresher in self._refreshers.values():
+            # A revocation must not wait for a registry that is slow to fail.
+            refresher.verify_again()
+        running = {ref: refresher.refresh() for ref, refresher in self._refreshers.items()}
+        for ref, refresh in running.items():
+            if not refresh.done.wait(_HANG_SECONDS):
+                self._post(self._refreshers[ref], Unreachable("the refresh has not ended", place=str(ref)))
+
+    def _start(self, ref: LabelRef) -> LabelRefresher:
+        refresher = LabelRefresher(ref, self._config, self._post)
+        refresher.follows_every_cell = True
+        return refresher
+
+    def _post(self, refresher: LabelRefresher, error: CatalogError | None = None) -> None:
+        ref, state, before = refresher.ref, refresher.state, self._labels.get(refresher.ref)
+        if self._refreshers.get(ref) is not refresher:
+            return
+        views = {cell: routes.view for cell, routes in state.cells.items() if routes.view}
+        label_errors = (routes.cell.error for routes in state.cells.values() if routes.view is None)
+        error = error or refresher.error or next(label_errors, None)
+        if error and str(error) != str(before.error if before else None):
+            log.warning("%s was not read again: %s", ref, error)
+        cells = before.cells if before and before.state is state else desired_cells(views)
+        self._labels[ref] = _CachedLabel(state, cells, error)
+
+
+def _label_of(placement: Placement) -> LabelRef:
+    return LabelRef(placement.product, placement.label)

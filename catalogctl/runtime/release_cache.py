@@ -1,0 +1,169 @@
+"""Holds what requests read. Each change of a refresher is posted here as a whole, and told to the log."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Collection
+from datetime import datetime
+from typing import NamedTuple
+
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, VerificationError
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.times import utc_now
+from catalogctl.runtime.comparison import Comparisons, Pairing
+from catalogctl.runtime.refresh import LabelRefresher, LabelState
+from catalogctl.runtime.release import Release
+from catalogctl.runtime.routes import CellRoutes
+
+log = logging.getLogger("catalogctl")
+
+# How many replaced releases can still be asked for by digest.
+MAX_REPLACED = 64
+_MAX_LOGGED = 10
+
+
+class CachedCell:
+    """One cell's routes as requests get them, until the monotonic time `good_until`."""
+
+    __slots__ = ("cell", "good_until", "routes", "tenants")
+
+    def __init__(self, routes: CellRoutes, good_until: float) -> None:
+        self.routes = routes
+        self.cell = routes.cell
+        self.tenants = routes.tenants
+        self.good_until = good_until
+
+
+class _Remembered(NamedTuple):
+    release: Release
+    # When it ends, if it was served only by a break-glass.
+    until: datetime | None
+
+
+class ReleaseCache:
+    def __init__(self, ttl: float) -> None:
+        # These are by product, cell and label.
+        self.cells: dict[tuple[str, str, str], CachedCell] = {}
+        self.comparisons = Comparisons()
+        # This counts the refreshes in which something failed verification, by product and the error's code.
+        self.rejections: Counter[tuple[str, str]] = Counter()
+        self._ttl = ttl
+        self._trusted_for = max(4 * ttl, 1)
+        self._posted: dict[LabelRef, tuple[LabelState, bool]] = {}
+        self._problems: dict[LabelRef, set[str]] = {}
+        # By digest: those that were replaced, oldest first, and then those that are served.
+        self._releases: dict[str, _Remembered] = {}
+        self.reset_after_fork()
+
+    def reset_after_fork(self) -> None:
+        self._lock = threading.RLock()
+        self.comparisons.reset_after_fork()
+
+    def post(self, refresher: LabelRefresher) -> None:
+        with self._lock:
+            # A refresher sets its state before it confirms it, so the state is read last.
+            confirmed_at, error, state = refresher.confirmed_at, refresher.error, refresher.state
+            ref, now = refresher.ref, time.monotonic()
+            if not state.cells:
+                return
+            good_until = (confirmed_at or 0) + self._trusted_for
+            confirmed = confirmed_at is not None and not (error or state.unconfirmed_cells) and now < good_until
+            if not confirmed:
+                good_until = now + self._ttl
+            posted, was_confirmed = self._posted.get(ref, (None, False))
+            if posted is state and was_confirmed == confirmed:
+                for cell in state.cells:
+                    self.cells[ref.product, cell, ref.label].good_until = good_until
+                return
+            before = self.cells.copy()
+            cells = {
+                (ref.product, cell, ref.label): CachedCell(routes if confirmed else routes.unconfirmed(), good_until)
+                for cell, routes in state.cells.items()
+            }
+            # This comes first, so that a digest which a request has got can be asked for at once.
+            policy_changed = posted is not None and posted.policy is not state.policy
+            self._index([each.routes for each in (before | cells).values()], policy_changed)
+            self.cells.update(cells)
+            # This comes last, so that a child which was forked halfway posts again.
+            self._posted[ref] = (state, confirmed)
+            for key, cached in cells.items():
+                _log_change(LabelRef(ref.product, ref.label, key[1]), before.get(key), cached)
+
+    def report(self, refresher: LabelRefresher) -> None:
+        """Counts a refresh's failures, and logs those that are new."""
+        ref, cells = refresher.ref, refresher.state.cells.values()
+        errors = [refresher.error, *(routes.canary_failure for routes in cells)]
+        errors += [error for routes in cells for error in list(routes.failures.values())[:_MAX_LOGGED]]
+        problems: dict[str, CatalogError] = {str(error): error for error in errors if error}
+        with self._lock:
+            if not cells and not isinstance(refresher.error, VerificationError):
+                return
+            codes = {error.code for error in problems.values() if isinstance(error, VerificationError)}
+            self.rejections.update((ref.product, code) for code in codes)
+            lines = {f"{ref} was not reloaded in full: {text}" for text in problems}
+            lines.update(note for routes in cells for note in routes.notes[:_MAX_LOGGED])
+            for line in sorted(lines - self._problems.get(ref, set())):
+                log.warning("%s", line)
+            self._problems[ref] = lines
+
+    def release(self, digest: str) -> Release | None:
+        """Returns a release that is served, or that was replaced a short while ago and has not been undone."""
+        found = self._releases.get(digest)
+        return found.release if found and (found.until is None or utc_now() < found.until) else None
+
+    def is_undone(self, release: Release, cell: str, tenant: str | None) -> bool:
+        """Returns whether the release is held out of this scope, which is served something else now."""
+        label = (
+            PRODUCTION
+            if release.label == CANARY and (release.product, cell, PRODUCTION) in self.cells
+            else release.label
+        )
+        cached = self.cells.get((release.product, cell, label or PRODUCTION))
+        if cached is None or cached.routes.view is None:
+            return False
+        route = cached.tenants.get(tenant or "", cached.cell)
+        if any(each.bundle_digest == release.bundle_digest for each in route.releases):
+            return False
+        holds = cached.routes.view.label.holds
+        return release.bundle_digest in holds.bundles(cell) | holds.bundles(f"{cell}/{tenant}" if tenant else cell)
+
+    def _index(self, cells: Collection[CellRoutes], policy_changed: bool) -> None:
+        routes = {route for cell in cells for route in cell.routes}
+        served = [
+            _Remembered(release, until)
+            for route in routes
+            for release, until in ((route.release, route.release_until), (route.canary, route.canary_until))
+            if release
+        ]
+        # Where a bundle is served twice, the one that lasts longer is kept.
+        served.sort(key=lambda each: (each.until is None, each.until))
+        current = {each.release.bundle_digest: each for each in served}
+        labels = {id(cell.view.label): cell.view.label for cell in cells if cell.view}.values()
+        gone = {*current, *(hold.bundle for label in labels for _, hold in label.holds.active)}
+        # Nothing judges a replaced release again, so none outlives the policy that let it through.
+        replaced = [] if policy_changed else [item for item in self._releases.items() if item[0] not in gone]
+        self._releases = dict(replaced[-MAX_REPLACED:]) | current
+        self.comparisons.follow(
+            {
+                Pairing(route.release.product, route.release.bundle_digest, route.canary.bundle_digest)
+                for route in routes
+                if route.release and route.canary and route.release.bundle_digest != route.canary.bundle_digest
+            }
+        )
+
+
+def _log_change(ref: LabelRef, before: CachedCell | None, after: CachedCell) -> None:
+    def describe(cached: CachedCell | None) -> str:
+        if cached is None or cached.cell.release is None:
+            return "nothing"
+        release, canary = cached.cell.release, cached.cell.canary
+        beside = f", with {short(canary.bundle_digest)} at {cached.cell.percent:g}%" if canary else ""
+        return f"{short(release.bundle_digest)} ({release.source}){beside}"
+
+    if describe(before) != describe(after):
+        release = after.cell.release
+        level = logging.INFO if release and release.source == "published" else logging.WARNING
+        log.log(level, "%s serves %s", ref, describe(after))

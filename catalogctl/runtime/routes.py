@@ -1,0 +1,250 @@
+"""Turns views into routes. Each scope's bundle is checked against the worker, or it stays on its last known good."""
+
+import copy
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime
+from functools import cache
+
+from catalogctl.fetch.product import ProductReader
+from catalogctl.model.digests import short
+from catalogctl.model.errors import CatalogError, Held, NotFound
+from catalogctl.model.names import CANARY, split_scope
+from catalogctl.model.record import Hold, ScopeMap
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.value import Value, replace
+from catalogctl.runtime.cells import CellView, read_view
+from catalogctl.runtime.release import PreparedBundle, Release, Source
+from catalogctl.runtime.snapshot import RecordSource, ServedRecords
+from catalogctl.runtime.worker import Worker
+from catalogctl.verify.chain import check_record
+from catalogctl.verify.entries import Verdict
+from catalogctl.verify.holds import Holds
+from catalogctl.verify.view import LabelView, ScopeView, ViewOptions
+
+
+class Route(Value, eq=False):
+    """What one scope's requests get: a release, perhaps with a canary; or the error that they raise."""
+
+    release: Release | None
+    error: CatalogError | None = None
+    canary: Release | None = None
+    percent: float = 0
+    # When the release and the canary end, if they are break-glasses.
+    release_until: datetime | None = None
+    canary_until: datetime | None = None
+
+    @property
+    def releases(self) -> list[Release]:
+        return [release for release in (self.release, self.canary) if release]
+
+
+class CellRoutes(Value, eq=False, kw_only=True):
+    """What every tenant of one cell gets. It is built whole, and then only read."""
+
+    records: ServedRecords
+    # None if the label's record fails.
+    view: CellView | None = None
+    cell: Route
+    tenants: Mapping[str, Route] = {}
+    # Why scopes are not on what the newest record gives them, by scope.
+    failures: Mapping[str, CatalogError] = {}
+    # Why the label's canary is not served.
+    canary_failure: CatalogError | None = None
+    # When time alone will next change these routes.
+    changes_at: datetime | None = None
+
+    @property
+    def routes(self) -> set[Route]:
+        return {self.cell, *self.tenants.values()}
+
+    @property
+    def releases(self) -> Iterator[Release]:
+        return (release for route in self.routes for release in route.releases)
+
+    @property
+    def notes(self) -> list[str]:
+        return self.view.notes if self.view else []
+
+    def unconfirmed(self) -> "CellRoutes":
+        """Returns the same routes as they are given while the registry has not said that they still hold."""
+
+        @cache
+        def marked(route: Route) -> Route:
+            release, canary = (each and _unconfirmed(each) for each in (route.release, route.canary))
+            return replace(route, release=release, canary=canary)
+
+        return replace(
+            self, cell=marked(self.cell), tenants={name: marked(each) for name, each in self.tenants.items()}
+        )
+
+
+def _unconfirmed(release: Release) -> Release:
+    if release.source != "published":
+        return release
+    shadow = release._shadow and (_unconfirmed(release._shadow[0]), release._shadow[1])
+    return replace(release, source="last-known-good", _shadow=shadow)
+
+
+class RouteBuilder:
+    """Builds routes once. Each bundle is prepared, checked and activated once, however many scopes get it.
+
+    Routes keep copies of errors: a traceback would keep this build alive, and through it every build before.
+    """
+
+    def __init__(
+        self,
+        ref: LabelRef,
+        worker: Worker | None,
+        serving: Mapping[str, CellRoutes],
+        at_hand: ProductReader,
+        live: ProductReader | None = None,
+    ) -> None:
+        """With no `worker` there are only views. `at_hand` reads without the registry, and `live` has just read it."""
+        self._ref, self._worker, self._at_hand, self._live = ref, worker, at_hand, live
+        self._active = {each.bundle_digest: each._prepared for cell in serving.values() for each in cell.releases}
+        self._refused: dict[str, CatalogError] = {}
+        self._routes: dict[tuple[object, ...], tuple[Route, CatalogError | None]] = {}
+
+    def build(self, cell: str, view: CellView, records: ServedRecords, earlier: ServedRecords | None) -> CellRoutes:
+        """A scope that fails goes back to the record that `earlier` served it from."""
+        routes: dict[str, Route] = {}
+        failures: dict[str, CatalogError] = {}
+        kept: dict[str, RecordSource] = {}
+        canary_failure = view.label.canary_error
+        source: Source = "code" if records.head and records.head.from_code else "published"
+        for name, scope in view.scopes.items():
+            routes[name], problem = self._route(view.label, scope, source)
+            if routes[name].release or (scope.bundle and self._worker is None):
+                canary_failure = canary_failure or problem or scope.canary_error
+            elif problem:
+                failures[name] = problem
+                origin = earlier.kept.get(name, earlier.head) if earlier else None
+                if origin and (route := self._last_known_good(origin, scope, records)):
+                    routes[name], kept[name] = route, origin
+        ends = [view.changes_at, *(routes[name].release_until for name in kept)]
+        return CellRoutes(
+            records=replace(records, kept=kept),
+            view=view,
+            cell=routes.pop(cell) if cell in routes else Route(None, view.label.nothing_at(cell)),
+            tenants={scope.partition("/")[2]: route for scope, route in routes.items()},
+            failures=failures,
+            canary_failure=copy.copy(canary_failure),
+            changes_at=min(filter(None, ends), default=None),
+        )
+
+    def without_withdrawn(self, cell: str, routes: CellRoutes, marked: Collection[Hold]) -> CellRoutes:
+        """Takes out of routes from an old copy what the state folder knows to have been retired or rolled back.
+
+        It knows that from a later record or, where none could be saved, from the `marked` holds.
+        """
+        if routes.view is None:
+            return routes
+        later, seq = self._later_map(routes.records)
+        holds, anywhere = Holds.of([later]), {hold.bundle for hold in marked if hold.seq > seq}
+        by_scope = {cell: routes.cell} | {f"{cell}/{tenant}": route for tenant, route in routes.tenants.items()}
+        following = {scope: routes.cell for scope in holds.by_scope if split_scope(scope)[0] == cell}
+        withdrawn: dict[str, CatalogError] = {}
+        for scope, route in (following | by_scope).items():
+            place, had_entry = str(replace(self._ref, scope=scope)), routes.view.label.state.bundle(scope)
+            if had_entry and scope in later.entries and not later.bundle(scope):
+                withdrawn[scope] = NotFound("its entry was dropped", place=place, hint="Check the registry.")
+            elif route.release and route.release.bundle_digest in holds.bundles(scope) | anywhere:
+                message = f"the only copy at hand is {short(route.release.bundle_digest)}, which was rolled back"
+                withdrawn[scope] = Held(message, place=place, hint="Check the registry.")
+        by_scope |= {scope: Route(None, error) for scope, error in withdrawn.items()}
+        return replace(
+            routes,
+            cell=by_scope.pop(cell),
+            tenants={scope.partition("/")[2]: route for scope, route in by_scope.items()},
+            failures={**routes.failures, **withdrawn},
+        )
+
+    def _later_map(self, records: ServedRecords) -> tuple[ScopeMap, int]:
+        """Returns the map of a later record that is at hand, and the newest round that is known in full."""
+        if records.later:
+            with suppress(CatalogError):
+                record = self._at_hand.record(records.later)
+                self._at_hand.run(check_record, self._ref.label, record)
+                return record.state, record.seq
+        return ScopeMap(), records.seq
+
+    def _route(self, label: LabelView, scope: ScopeView, source: Source) -> tuple[Route, CatalogError | None]:
+        """Returns the route, with the error of its release or else of its canary. Scopes that fare alike share one."""
+        served, canary = scope.served, scope.canary
+        if served is None:
+            return Route(None, label.nothing_at(scope.ref.scope)), None
+        if error := served.error:
+            return Route(None, error), error
+        if self._worker is None:
+            return Route(None), None
+        beside = (canary.entry.bundle, canary.canary_terms, canary.expires) if canary else None
+        key = (label.record, scope.digest, served.expires, beside, source)
+        if key not in self._routes:
+            route = Route(None)
+            try:
+                assert label.record
+                release = self._release(served, label.record.seq, source)
+                route = Route(release, release_until=served.expires)
+                if canary and canary.canary_terms and label.canary_record:
+                    other, terms = self._release(canary, label.canary_record.seq, source), canary.canary_terms
+                    if terms.shadow_sample_rate:
+                        release = replace(
+                            release, _shadow=(replace(other, is_shadow=True), terms.shadow_sample_rate * 100)
+                        )
+                    route = replace(
+                        route, release=release, canary=other, percent=terms.percent, canary_until=canary.expires
+                    )
+                self._routes[key] = route, None
+            except CatalogError as raised:
+                refusal = copy.copy(raised)
+                self._routes[key] = route if route.release else Route(None, refusal), refusal
+        return self._routes[key]
+
+    def _release(self, verdict: Verdict, seq: int, source: Source) -> Release:
+        bundle, worker = verdict.bundle, self._worker
+        assert worker
+        if bundle.digest in self._refused:
+            raise self._refused[bundle.digest]
+        try:
+            prepared = self._active.get(bundle.digest)
+            if prepared is None:
+                worker.check(bundle)
+                prepared = PreparedBundle(bundle, worker.denials)
+            release = prepared.release(verdict.ref.label, seq, source, worker.app_image)
+            if bundle.digest not in self._active:
+                worker.activate(release if self._live else _unconfirmed(release))
+        except CatalogError as error:
+            self._refused[bundle.digest] = error
+            raise
+        self._active[bundle.digest] = prepared
+        return release
+
+    def _last_known_good(self, origin: RecordSource, scope: ScopeView, records: ServedRecords) -> Route | None:
+        """Returns the route from an earlier record, if today's policy and clock allow it. A canary has none."""
+        if self._ref.label == CANARY or self._worker is None:
+            return None
+        name = scope.ref.scope or ""
+        try:
+            then = read_view(self._at_hand, self._ref.label, ViewOptions(scopes=[name]), ServedRecords(origin, 0))
+        except CatalogError:
+            return None
+        # A tenant whose own entry fails never gets its cell's bundle.
+        if scope.has_own_entry and not then.scopes[name].has_own_entry:
+            return None
+        is_held = any(hold.bundle == then.scopes[name].digest for hold in scope.holds)
+        if is_held and (previous := self._previous(name, records)):
+            return previous
+        route, _ = self._route(then, then.scopes[name], "code" if origin.from_code else "last-known-good")
+        return route if route.release else None
+
+    def _previous(self, scope: str, records: ServedRecords) -> Route | None:
+        """A worker that missed a rollback, and cannot run what came after it, goes to what the rollback restored."""
+        with suppress(CatalogError):
+            view = read_view(
+                self._live or self._at_hand, self._ref.label, ViewOptions(scopes=[scope], previous=True), records
+            )
+            previous = ScopeView(ref=view.scopes[scope].ref, served=view.scopes[scope].previous)
+            route, _ = self._route(view, previous, "last-known-good")
+            return route if route.release else None
+        return None
