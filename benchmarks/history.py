@@ -15,6 +15,7 @@ from catalogctl.signing.signer import open_signer
 from tests.support.fake_registry import FakeRegistry
 from tests.support.memory_store import MemoryStore
 from tests.support.proxy import Proxy
+from tests.support.world import promote_request
 
 LENGTHS = (10, 10_000)
 _PREFIX = "history"
@@ -44,9 +45,9 @@ def run(bench):
             )
     store.repositories[PRODUCT] = store.repository_at(f"{_PREFIX}/{PRODUCT}")
     for moves in range(1, max(LENGTHS) + 1):
-        wish = Assignment(digests[(moves - 1) % 2], tuple(CELLS) if moves == 1 else (_BUSY,))
-        mover = WriteContext(Reader(store, policy), signer)
-        write_moves(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
+        assignment = Assignment(digests[(moves - 1) % 2], tuple(CELLS) if moves == 1 else (_BUSY,))
+        context = WriteContext(reader=Reader(store, policy), signer=signer)
+        write_moves(context, [plan_promotion(context, promote_request(assignment, product=PRODUCT))])
         store.requests.clear()
         if moves in LENGTHS:
             columns[f"{moves:,} moves"] = list(_costs(bench, keys, catalogs[1], _copy(store), moves))

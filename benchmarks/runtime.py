@@ -25,6 +25,7 @@ from catalogctl.signing.signer import open_signer
 from catalogctl.store.open import open_store
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import PRODUCT, Shop
+from tests.support.world import promote_request
 
 CELL = "us-east"
 VARIABLES = {"locale": "de", "product_tier": "pro"}
@@ -182,11 +183,11 @@ def with_tenants(bench, entries):
         location = proxy.in_front_of(store.location)
 
         def promote(digest, tenants):
-            mover, wish = (
-                WriteContext(Reader(store, policy), signer),
+            context, assignment = (
+                WriteContext(reader=Reader(store, policy), signer=signer),
                 Assignment(digest, tuple(f"{CELL}/{t}" for t in tenants)),
             )
-            write_moves(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", (wish,)))])
+            write_moves(context, [plan_promotion(context, promote_request(assignment, product=PRODUCT))])
 
         promote(own, tenant_names(entries))
         loads = []

@@ -10,6 +10,7 @@ from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.record import Record
 from catalogctl.store.open import open_store
+from catalogctl.verify.chain import previous_record
 from tests.support.cli import Cli
 
 STORES = sorted(path.parent for path in (Path(__file__).parent / "golden").glob("*/expected.json"))
@@ -45,9 +46,12 @@ def test_records_are_still_written_byte_for_byte(golden):
     cli, expected = golden
     reader = Reader(open_store(str(cli.cwd / "registry")), load_policy(cli.cwd / "trust.yaml"))
     for ref, records in expected["records"].items():
-        chain = reader.chain(*ref.split(":"))
-        stored = list(walk(chain, chain.head().record))
-        rebuilt = [Record.build(item.header, chain.previous(item), item.changes, item.lifts) for item in stored]
+        name, label = ref.split(":")
+        product = reader.product(name)
+        stored = list(walk(product, product.head(label).record))
+        rebuilt = [
+            Record.build(item.header, product.run(previous_record, item), item.changes, item.lifts) for item in stored
+        ]
         assert [item.digest for item in rebuilt] == [digest for _, _, digest in records]
 
 

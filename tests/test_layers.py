@@ -18,7 +18,7 @@ ROWS = [
     {"runtime"},
     {"source", "lint", "diff"},
     {"publish", "release"},
-    {"cluster", "ops", "audit"},
+    {"cluster", "audit"},
     {"session"},
     {"server"},
     {"cli"},
@@ -67,7 +67,7 @@ def test_values_and_decisions_do_no_io():
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import catalogctl.verify.decision, catalogctl.verify.records", "urllib3 http typer rich git detect_secrets"),
+        ("import catalogctl.verify.view", "urllib3 http typer rich git detect_secrets"),
         (
             "import catalogctl.audit.verify, catalogctl.fetch.resolve",
             "urllib3 typer rich git detect_secrets sigstore",

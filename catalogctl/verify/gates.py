@@ -242,8 +242,13 @@ class _LabelGates(Value):
 def _break_glass(expires: datetime, moved: datetime, now: datetime) -> Check:
     """Check 17."""
     until = format_instant(expires)
-    if expires - moved > MAX_BREAK_GLASS or now < break_glass_start(expires):
-        error = GateClosed(f"the break-glass lasts until {until}, more than 24h ahead", hint="Use 24h or less.")
+    if expires - moved > MAX_BREAK_GLASS:
+        message = f"the break-glass lasts until {until}, more than 24h ahead"
+        return Check.failed(CheckName.BREAK_GLASS, GateClosed(message, hint="Use 24h or less."))
+    if now < break_glass_start(expires):
+        error = Expired(
+            f"the break-glass lasts until {until}, more than 24h ahead of this clock", hint="Check both clocks."
+        )
         return Check.failed(CheckName.BREAK_GLASS, error)
     if now >= expires:
         hint = (

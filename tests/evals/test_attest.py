@@ -3,6 +3,7 @@ import secrets
 
 import pytest
 
+from catalogctl.fetch.product import ProductReader
 from catalogctl.publish.evals.results import MAX_RESULT_BYTES, read_eval_result
 from catalogctl.store.open import open_store
 from catalogctl.verify.policy import Policy
@@ -26,7 +27,7 @@ def saved(shop, content):
 
 def stored_result(shop, document):
     repository = open_store(".catalog/registry", base=shop.cwd).repository(PRODUCT)
-    return read_eval_result(Content(repository, PRODUCT, Policy.trusting_nobody()), document["result_digest"])
+    return read_eval_result(ProductReader(PRODUCT, repository, Policy.trusting_nobody()), document["result_digest"])
 
 
 @both_formats

@@ -157,7 +157,7 @@ def test_endless_blob(world, client):
 
 def test_endless_doors(world, client, monkeypatch):
     monkeypatch.setattr(world.repo, "has_manifest", lambda reference: True)
-    client.refuses(Malformed, "the store has a door for every round of production, without end")
+    client.refuses(Malformed, "the registry says that every tag production.N.door exists, however large N is")
 
 
 def test_endless_empty_rounds(world, client):
@@ -188,7 +188,7 @@ def test_a_retired_key_moves_nothing_new(world, client):
 
 def test_a_retired_key_cannot_rewrite_its_own_past(world, client):
     rotate(world, "releaser")
-    record = world.forge({"us": world.change(C)}, on=world.log()[-1].record)
+    record = world.forge({"us": world.change(C)}, on=world.record(world.log()[-1].record.digest))
     client.refuses(Untrusted, untrusted(record, "it is signed with a retired key of releaser, which signs nothing new"))
 
 
@@ -318,7 +318,7 @@ def test_a_rollback_restores_only_what_was_promoted_there(world, client, source)
     else:
         world.promote(C, "shop/eu:production" if source == "another scope" else "shop/us:staging")
     setter = world.head("staging" if source == "another label" else "production")
-    world.promote(A)
+    world.promote(A, lift_hold=True, reason="over")
     world.forge({"us": Change(C.digest, set_by=setter.digest)}, action="rollback", key="on-call")
     with pytest.raises(WrongName) as caught:
         world.resolve()

@@ -7,7 +7,6 @@ from catalogctl.audit.listing import list_published
 from catalogctl.audit.verify import verify_all
 from catalogctl.fetch.memory import SeenRecords
 from catalogctl.model.errors import NotFound, Revoked, Rewound, Unreachable
-from catalogctl.model.record import Pointer
 from tests.support.memory_store import MemoryStore
 from tests.support.world import PRODUCT, START, A, B, C, World
 
@@ -134,10 +133,10 @@ def test_a_product_that_has_vanished_fails_verify_all(world):
     assert [type(result.error) for result in verify_all(reader, reader.products())] == [Rewound]
 
 
-def test_memory_never_goes_back_and_is_kept_by_registry(tmp_path):
+def test_memory_never_goes_back_and_is_kept_by_registry(world, tmp_path):
     memory = SeenRecords(tmp_path, "one")
     for seq in (9, 10, 2):
-        memory.remember(PRODUCT, "production", Pointer(seq, A.digest))
+        memory.remember(world.forge(action="renew", on=None, seq=seq))
     assert memory.recall(PRODUCT, "production").seq == 10
     assert SeenRecords(tmp_path, "two").recall(PRODUCT, "production") is None
     assert memory.forget(PRODUCT, "production").seq == 10

@@ -160,7 +160,7 @@ def forge_edit(world, edited, scope, taken=None, **fields):
     world.push(edited, key="operator", policy=None)
     content = world.reader().product(SHOP)
     signatures = {item: tuple(e.digest for e in tagged(content, [item.digest])) for item in (BASE, edited)}
-    first = taken or world.reader().owners(SHOP)._history[-1]
+    first = taken or world.log(f"{SHOP}:{OWNERS}")[-1].record
     change = Change(edited.digest, signatures[BASE], first.digest, base=BASE.digest)
     world.forge({scope: replace(change, **fields)}, key="operator", label=OWNERS, action="edit", on=taken or ...)
     world.forge({"us": Change(edited.digest, signatures[edited])})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.record import Change, Header, Hold, Pointer, Record
 from catalogctl.store.transfer import put_artifact
-from catalogctl.verify.chain import check_step
+from catalogctl.verify.chain import check_step, descends
 from tests.support.world import DOMAIN, PRODUCT, START, A, B, World, record_artifact, record_json
 
 
@@ -17,9 +17,13 @@ def record(seq, previous=None, changes=None, action="promote"):
     return Record.build(header, previous, changes or {}, frozenset())
 
 
+def parsed(artifact):
+    return Record.parse(artifact.manifest, artifact.blobs[1]).with_map(artifact.blobs[2])
+
+
 def read(value):
     artifact = record_artifact(value)
-    return Record.read(artifact.manifest, *artifact.blobs[1:])
+    return parsed(artifact)
 
 
 FIRST = record(1, None, {"us": Change(A.digest), "eu": Change(A.digest)})
@@ -37,7 +41,7 @@ def test_each_entry_names_the_record_that_made_it():
 def test_a_large_record_is_a_blob_and_reads_back():
     large = record(1, None, {f"us/tenant-{number}": Change(A.digest) for number in range(10_000)})
     assert len(large.artifact.manifest) < 1000
-    assert len(Record.read(large.artifact.manifest, *large.artifact.blobs[1:]).state.live_scopes) == 10_000
+    assert len(parsed(large.artifact).state.live_scopes) == 10_000
 
 
 @pytest.mark.parametrize("scopes", [["us", "us"], ["US"], ["us/"], ["us/a/b"], [""]])
@@ -77,14 +81,14 @@ def test_any_ancestor_is_a_logarithmic_number_of_reads_away(gaps, data):
     head, bits = chain[-1], chain[-1].seq.bit_length()
     assert len(head.ancestors) <= bits + 1
 
-    def descends(pointer):
+    def is_ancestor(pointer):
         world.store.requests.clear()
-        found = world.reader().product(PRODUCT).descends(head, pointer)
+        found = world.reader().product(PRODUCT).run(descends, head, pointer)
         assert len(world.store.requests) <= 2 * bits
         return found
 
-    assert all(descends(ancestor.pointer) for ancestor in chain[1:])
-    assert not descends(Pointer(data.draw(st.integers(1, head.seq + 1)), A.digest))
+    assert all(is_ancestor(ancestor.pointer) for ancestor in chain[1:])
+    assert not is_ancestor(Pointer(data.draw(st.integers(1, head.seq + 1)), A.digest))
 
 
 def test_tenants_that_moved_one_by_one_are_verified_without_their_records_maps():

@@ -5,6 +5,7 @@ import pytest
 from catalogctl.model.errors import Conflict, GateClosed, Held, NotFound, Unreachable
 from catalogctl.release.apply import apply_releases
 from catalogctl.release.apply_plan import Waiting
+from catalogctl.release.request import Overrides
 from catalogctl.source.releases import Release
 from tests.support.world import US, A, B, C, World, bundle
 
@@ -19,7 +20,7 @@ def want(item, label="production", cells=("us",), percent=None):
 
 
 def apply(world, *releases, **options):
-    return apply_releases(world.context(**options), releases)
+    return apply_releases(world.context(**options), releases, Overrides(new_cell=True))
 
 
 def writes(world, *releases, **options):
@@ -147,7 +148,7 @@ def test_a_file_that_stood_still_does_not_undo_a_break_glass(world):
     converges(world, want(A))
     world.promote(B, US, break_glass=timedelta(hours=1), key="on-call", reason="outage")
     assert [type(problem) for problem in apply(world, want(A)).problems] == [Conflict]
-    assert apply(world, want(C), dry_run=True).moves[0].changed
+    assert [type(problem) for problem in apply(world, want(C)).problems] == [Conflict]
     world.wait(hours=1)
     assert converges(world, want(A)) == [True]
 

@@ -1,35 +1,36 @@
 import copy
 import itertools
 from datetime import timedelta
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from catalogctl.ops.rollout.checks import CheckFailed
-from catalogctl.ops.rollout.floor import BelowFloor, Floor, Unmeasured, pool
-from catalogctl.ops.rollout.route import Leg, Route
-from catalogctl.ops.rollout.run import Conditions, roll_out
-from catalogctl.ops.rollout.trial import Trial
-from catalogctl.ops.rollout.watch import NotConverged, Watch
 
 from catalogctl.cluster.drift.fleet import WorkerReports
+from catalogctl.cluster.drift.for_moves import fleet_state
 from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
-from catalogctl.cluster.placement import Placement
 from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
 from catalogctl.release.request import CanaryTerms
-from catalogctl.runtime.comparison import Comparison
+from catalogctl.release.rollout.check_commands import CheckFailed
+from catalogctl.release.rollout.monitor import NotConverged, RolloutMonitor
+from catalogctl.release.rollout.pending import Unmeasured
+from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan
+from catalogctl.release.rollout.quality_gate import BelowFloor, QualityFloor, WorkerScores, pool
+from catalogctl.release.rollout.run import WaveConditions, roll_out
+from catalogctl.runtime.comparison import Comparison, Pairing
 from tests.support.world import START, A, B, C, Killed, World
 
 CELLS = [f"c{number:02}" for number in range(40)]
 FIRST, SECOND, THIRD = CELLS[:2], CELLS[2:12], CELLS[12:]
 
 
-def leg(number, cells, percent=None, soak=0, item=B):
+def wave(number, cells, percent=None, soak=0, item=B):
     terms = dict.fromkeys(cells, CanaryTerms(percent)) if percent else {}
-    return Leg(number, dict.fromkeys(cells, item.digest), timedelta(seconds=soak), terms)
+    return PlannedWave(number, dict.fromkeys(cells, item.digest), timedelta(seconds=soak), terms)
 
 
-CANARIES = [leg(1, FIRST, 5, 30), leg(2, SECOND, 5, 30), leg(3, THIRD)]
-DIRECT = [leg(1, FIRST, 5, 10), leg(2, SECOND, soak=10), leg(3, THIRD)]
+CANARIES = [wave(1, FIRST, 5, 30), wave(2, SECOND, 5, 30), wave(3, THIRD)]
+DIRECT = [wave(1, FIRST, 5, 10), wave(2, SECOND, soak=10), wave(3, THIRD)]
 
 
 class Estate(World):
@@ -50,9 +51,13 @@ class Estate(World):
         if self.asleep:
             self.asleep()
 
-    def ask(self, legs=CANARIES, dry_run=False, **conditions):
-        mover = self.context(reader=self.reader(sleep=self.sleep), dry_run=dry_run)
-        return roll_out(mover, Route("shop", legs), Conditions(**{"checks": [self.check], **conditions}))
+    def roll_out(self, waves=CANARIES, dry_run=False, **conditions):
+        context = self.context(reader=self.reader(sleep=self.sleep), dry_run=dry_run)
+        return roll_out(
+            context,
+            RolloutPlan("shop", waves, listed_cells=tuple(CELLS)),
+            WaveConditions(**{"checks": [self.check], **conditions}),
+        )
 
     def having(self, item, label="production"):
         state = self.reader().head("shop", label).state
@@ -77,31 +82,31 @@ def kill():
 
 def test_waves_go_in_order_and_a_rerun_does_nothing():
     estate = Estate()
-    assert states(estate.ask()) == ["done"] * 3
+    assert states(estate.roll_out()) == ["done"] * 3
     assert estate.checked == [(1, "canary"), (2, "canary"), (3, "production")]
     assert (estate.having(B), estate.now - START) == (CELLS, timedelta(minutes=1))
     head = estate.head().digest
-    again = estate.ask()
+    again = estate.roll_out()
     assert states(again) == ["already-done"] * 3
     assert (len(estate.checked), estate.head().digest) == (3, head)
     assert not any(move.changed for move in again.moves)
     assert estate.refusal("shop:production", history=True) is None
 
 
-@pytest.mark.parametrize("legs", [CANARIES, DIRECT])
-def test_a_failed_second_wave_is_taken_back_and_held(legs):
+@pytest.mark.parametrize("waves", [CANARIES, DIRECT])
+def test_a_failed_second_wave_is_taken_back_and_held(waves):
     estate = Estate()
     estate.promote(B, "shop/c02/acme:production")
     estate.failing = 2
-    done = estate.ask(legs)
+    done = estate.roll_out(waves)
     assert (states(done), done.error.exit_code) == (["done", "failed", "not-started"], 1)
     assert estate.having(B) == [*FIRST, "c02/acme"]
-    assert [(each.production, each.canary, each.held) for each in done.cells] == (
+    assert [(each.digest, each.canary, bool(each.holds)) for each in done.scopes] == (
         [(B.digest, None, False)] * 2 + [(A.digest, None, True)] * 10 + [(A.digest, None, False)] * 28
     )
     assert not any(move.ref.scope in THIRD for move in done.moves)
     with pytest.raises(Held):
-        estate.ask(legs)
+        estate.roll_out(waves)
 
 
 @pytest.mark.parametrize("failing", [None, 2])
@@ -117,21 +122,21 @@ def test_killed_at_any_request_it_resumes(failing):
         steps.setdefault(left, next(numbers))
 
     estate.store.before_request = note
-    estate.ask(DIRECT)
+    estate.roll_out(DIRECT)
     assert len(steps) > 30
     for step in steps.values():
         vars(repo).update(copy.deepcopy(pristine))
         estate.now, estate.checked = START, []
-        assert estate.killed_at(step, lambda: estate.ask(DIRECT))
+        assert estate.killed_at(step, lambda: estate.roll_out(DIRECT))
         had = estate.having(B)
         before, estate.checked = estate.checked, []
         try:
-            error = estate.ask(DIRECT).error
+            error = estate.roll_out(DIRECT).error
         except Held as held:
             error = held
-        waves = [wave for wave, _ in estate.checked]
+        waves = [number for number, _ in estate.checked]
         assert (estate.having(B), bool(error)) == (FIRST if failing else CELLS, bool(failing)), step
-        assert {wave for wave, _ in before}.union(waves) == ({1} if failing else {1, 2, 3}), step
+        assert {number for number, _ in before}.union(waves) == ({1} if failing else {1, 2, 3}), step
         assert not (had and 1 in waves), step
         assert not (had == CELLS and 2 in waves), step
 
@@ -140,8 +145,8 @@ def test_the_soak_counts_from_the_record():
     estate = Estate()
     estate.once_at(20, kill)
     with pytest.raises(Killed):
-        estate.ask(CANARIES[:1])
-    assert estate.ask(CANARIES[:1]).error is None
+        estate.roll_out(CANARIES[:1])
+    assert estate.roll_out(CANARIES[:1]).error is None
     assert (estate.now - START, estate.head("canary").seq) == (timedelta(seconds=30), 1)
 
 
@@ -149,7 +154,7 @@ def test_a_promotion_by_hand_is_no_pass():
     estate = Estate()
     estate.promote(B, "shop:canary", scopes=FIRST, percent=5)
     estate.promote(B, scopes=FIRST + THIRD)
-    assert estate.ask().error is None
+    assert estate.roll_out().error is None
     assert estate.checked == [(1, "production"), (2, "canary"), (3, "production")]
 
 
@@ -165,11 +170,11 @@ def test_a_promotion_by_hand_is_no_pass():
 def test_someone_elses_move_stops_the_soak(meddle):
     estate = Estate()
     estate.once_at(40, lambda: meddle(estate))
-    done = estate.ask()
+    done = estate.roll_out()
     assert isinstance(done.error, Conflict)
     assert (states(done), estate.now - START) == (["done", "stopped", "not-started"], timedelta(seconds=40))
     assert set(estate.having(B)) <= set(FIRST)
-    assert not any(each.canary for each in done.cells)
+    assert not any(each.canary for each in done.scopes)
 
 
 def test_an_outage_takes_nothing_back():
@@ -178,17 +183,17 @@ def test_an_outage_takes_nothing_back():
 
     estate = Estate()
     estate.once_at(10, lambda: setattr(estate.store, "before_request", down))
-    assert estate.ask().error.exit_code == 5
+    assert estate.roll_out().error.exit_code == 5
     estate.store.before_request = None
-    assert states(estate.ask()) == ["done"] * 3
+    assert states(estate.roll_out()) == ["done"] * 3
 
 
 def test_a_gate_that_its_own_canary_opens_lengthens_the_soak():
     estate = Estate(labels={"production": {"after": {"label": "canary", "soak": "2m"}}})
     with pytest.raises(GateClosed):
-        estate.ask([leg(1, FIRST), leg(2, SECOND, 5)])
-    assert (states(estate.ask(dry_run=True)), estate.head("canary")) == (["planned"] * 3, None)
-    assert estate.ask().error is None
+        estate.roll_out([wave(1, FIRST), wave(2, SECOND, 5)])
+    assert (states(estate.roll_out(dry_run=True)), estate.head("canary")) == (["planned"] * 3, None)
+    assert estate.roll_out().error is None
     assert estate.now - START == timedelta(seconds=150)
 
 
@@ -196,125 +201,128 @@ def test_a_later_waves_gate_or_hold_stops_it_before_any_move():
     window = {"from": "2030-01-01T00:00:50Z", "to": "2030-01-02T00:00:00Z"}
     estate = Estate(labels={"production": {"freeze": [window]}})
     with pytest.raises(GateClosed, match="freeze"):
-        estate.ask()
+        estate.roll_out()
     estate.promote(B, "shop/c39:production")
     estate.rollback("shop/c39:production")
     with pytest.raises(Held):
-        estate.ask()
+        estate.roll_out()
     assert estate.head("canary") is None
 
 
 def test_a_new_cell_follows_the_canary_and_alone_cannot_go_back():
     estate = Estate(cells=["c00"])
     estate.failing = 2
-    done = estate.ask()
+    done = estate.roll_out()
     assert [move.ref.scope for move in done.moves if move.ref.label == "canary"] == ["c00"]
     assert "not all of the wave was taken out of production" in done.error.message
-    assert states(estate.ask()) == ["already-done", "failed", "not-started"]
+    assert states(estate.roll_out()) == ["already-done", "failed", "not-started"]
 
 
-SILENT = SimpleNamespace(
-    roll=lambda products: WorkerReports([WorkerReport(WorkerTarget("w", None), None, "no answer")])
-)
+def fleet_of(*reports):
+    return partial(fleet_state, SimpleNamespace(ask=lambda products: WorkerReports(reports)))
+
+
+SILENT = fleet_of(WorkerReport(WorkerTarget("w", None), None, "no answer"))
 
 
 def test_a_silent_worker_fails_the_wave():
     estate = Estate()
     estate.promote(B, "shop:canary", scopes=FIRST, percent=5)
-    done = estate.ask(fleet=SILENT, timeout=timedelta(seconds=5))
+    done = estate.roll_out(fleet=SILENT, timeout=timedelta(seconds=5))
     assert (done.error.code, estate.checked, estate.having(B, "canary")) == ("not-converged", [], [])
 
 
 def test_a_floor_that_cannot_be_measured_is_refused():
     estate = Estate()
     with pytest.raises(Unmeasured, match="none are named"):
-        estate.ask(floor=Floor(0))
+        estate.roll_out(floor=QualityFloor(0))
     with pytest.raises(Unmeasured, match="no canary"):
-        estate.ask([leg(1, FIRST, 5), leg(2, SECOND, item=C)], floor=Floor(0), fleet=SILENT)
+        estate.roll_out([wave(1, FIRST, 5), wave(2, SECOND, item=C)], floor=QualityFloor(0), fleet=SILENT)
 
 
 def test_the_floor_weighs_each_pair_alike():
     def report(cell, count, delta, candidate=B):
-        status = SimpleNamespace(comparisons=[Comparison("shop", A.digest, candidate.digest, count, delta, None, None)])
-        return WorkerReport(WorkerTarget(cell, None, Placement("shop", cell, "production")), status)
+        return WorkerScores([cell], [Comparison("shop", A.digest, candidate.digest, count, delta, None, None)])
 
     reports = [report("c00", 90, -0.1), report("c01", 10, 0.5), report("c01", 50, 1, C), report("c39", 50, 1)]
-    [pooled] = pool(Trial("shop", CANARIES[0], FIRST, []), Estate().head().state, reports)
+    [pooled] = pool(dict.fromkeys(FIRST, Pairing("shop", A.digest, B.digest)), reports)
     assert (pooled.pairs, pooled.delta) == (100, pytest.approx(-0.04))
-    Floor(-0.05, 100).check(pooled)
+    QualityFloor(-0.05, 100).check(pooled)
     with pytest.raises(BelowFloor):
-        Floor(0).check(pooled)
+        QualityFloor(0).check(pooled)
     with pytest.raises(Unmeasured):
-        Floor(-0.05, 101).check(pooled)
+        QualityFloor(-0.05, 101).check(pooled)
 
 
-@pytest.mark.parametrize("fleet", [SILENT, SimpleNamespace(roll=lambda products: WorkerReports([]))])
+@pytest.mark.parametrize("fleet", [SILENT, fleet_of()])
 def test_the_wrong_workers_move_nothing(fleet):
     estate = Estate()
     with pytest.raises(NotConverged):
-        estate.ask(fleet=fleet)
+        estate.roll_out(fleet=fleet)
     assert estate.head("canary") is None
 
 
 def test_a_reason_copied_from_a_pass_is_no_pass():
     estate = Estate()
-    estate.ask(CANARIES[:1])
+    estate.roll_out(CANARIES[:1])
     estate.promote(B, scopes=SECOND, reason=estate.head().header.reason)
-    estate.ask(DIRECT[:2])
+    estate.roll_out(DIRECT[:2])
     renewal = estate.head().header.reason
     estate.wait(seconds=1)
     estate.promote(C, scopes=SECOND)
     estate.promote(B, scopes=SECOND)
     estate.renew(reason=renewal)
-    estate.ask(DIRECT[:2])
+    estate.roll_out(DIRECT[:2])
     assert estate.checked == [(1, "canary"), (2, "production"), (2, "production")]
 
 
 def test_a_pass_with_no_checks_does_not_stand_for_them():
     estate = Estate()
-    estate.ask(CANARIES[:1], checks=[])
-    assert states(estate.ask()) == ["done"] * 3
+    estate.roll_out(CANARIES[:1], checks=[])
+    assert states(estate.roll_out()) == ["done"] * 3
     assert estate.checked[0] == (1, "production")
-    assert states(estate.ask(checks=[])) == ["already-done"] * 3
+    assert states(estate.roll_out(checks=[])) == ["already-done"] * 3
 
 
 def test_a_pass_with_no_floor_does_not_stand_for_one():
     estate = Estate()
-    estate.ask(DIRECT[:1])
+    estate.roll_out(DIRECT[:1])
     with pytest.raises(Unmeasured, match="no canary"):
-        estate.ask(DIRECT, floor=Floor(0), fleet=SILENT)
+        estate.roll_out(DIRECT, floor=QualityFloor(0), fleet=SILENT)
 
 
 def test_a_rerun_cannot_drop_the_checks_that_failed():
     estate = Estate(cells=THIRD)
     estate.failing = 1
-    assert states(estate.ask())[0] == "failed"
+    assert states(estate.roll_out())[0] == "failed"
     with pytest.raises(UsageError, match="began with checks"):
-        estate.ask(checks=[])
+        estate.roll_out(checks=[])
     assert estate.having(B) == FIRST
 
 
 def test_a_rerun_cannot_drop_the_floor(monkeypatch):
-    monkeypatch.setattr(Watch, "require_workers", lambda self: None)
+    monkeypatch.setattr(RolloutMonitor, "require_workers", lambda self: None)
     estate = Estate()
     estate.once_at(1, kill)
     with pytest.raises(Killed):
-        estate.ask(floor=Floor(0), fleet=SILENT)
+        estate.roll_out(floor=QualityFloor(0), fleet=SILENT)
     with pytest.raises(UsageError, match="began with a quality floor"):
-        estate.ask()
+        estate.roll_out()
 
 
 def test_a_policy_that_asks_for_longer_during_the_soak_is_waited_for():
     estate = Estate()
     estate.once_at(10, lambda: estate.set_policy(labels={"production": {"after": {"label": "canary", "soak": "2m"}}}))
-    mover = estate.context(reader=estate.reader(sleep=estate.sleep))
-    done = roll_out(mover, Route("shop", CANARIES[:1]), Conditions(), fresh=estate.reader)
+    context = estate.context(reader=estate.reader(sleep=estate.sleep))
+    done = roll_out(
+        context, RolloutPlan("shop", CANARIES[:1], listed_cells=tuple(CELLS)), WaveConditions(), fresh=estate.reader
+    )
     assert (done.error, estate.now - START) == (None, timedelta(minutes=2))
 
 
 def test_the_soak_begins_once_workers_serve_the_bundle(monkeypatch):
     estate, ready = Estate(), START + timedelta(seconds=40)
-    monkeypatch.setattr(Watch, "require_workers", lambda self: None)
-    monkeypatch.setattr(Watch, "_obstacles", lambda *_: ["behind"] * (estate.now < ready))
-    assert estate.ask(CANARIES[:1], fleet=SILENT).error is None
+    monkeypatch.setattr(RolloutMonitor, "require_workers", lambda self: None)
+    monkeypatch.setattr(RolloutMonitor, "_obstacles", lambda *_: ["behind"] * (estate.now < ready))
+    assert estate.roll_out(CANARIES[:1], fleet=SILENT).error is None
     assert estate.now >= ready + timedelta(seconds=30)

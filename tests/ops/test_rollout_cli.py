@@ -33,7 +33,7 @@ def test_with_real_workers_and_a_floor(shop):
 
     with Worker(shop, *preload("us-east")) as east, Worker(shop, *preload("us-west", "eu-west")) as west:
 
-        def ask(baseline, score, code):
+        def roll(baseline, score, code):
             check = shlex.join([sys.executable, "-c", SCORE, str(east.port), baseline, str(score)])
             floor = ["--min-delta", "-0.02", "--min-pairs", "3", "--worker", east.url, "--worker", west.url]
             return shop.json("rollout", BUNDLE, "--soak", "0s", "--timeout", "20s", "--check", check, *floor, code=code)

@@ -17,7 +17,7 @@ def test_each_subject_gets_a_statement_of_bounded_size(world):
     content = world.reader().product(PRODUCT)
     for digest in {each.digest for item in bundles for each in (item, *item.members)}:
         [signature] = [found for found in listed(content, [digest]) if found.statement.about(digest, SIGNATURE)]
-        assert signature.party.names == {"publisher"}
+        assert signature.signer.names == {"publisher"}
         assert len(signature.statement.subjects) <= MAX_SUBJECTS
 
 

@@ -7,7 +7,7 @@ from catalogctl.release.moves import write_moves
 from catalogctl.release.promote import plan_promotion
 from catalogctl.release.request import Assignment
 from tests.support.memory_store import MemoryStore
-from tests.support.world import PRODUCT, US, A, B, C, World
+from tests.support.world import US, A, B, C, World, promote_request
 
 ACME = "shop/us/acme:production"
 CANARY = "shop/us:canary"
@@ -71,13 +71,13 @@ def test_several_bundles_move_in_one_record(world):
     world.push(A, B)
     mover = world.context()
     wishes = (Assignment(A.digest, ("us", "eu")), Assignment(B.digest, ("ap",)))
-    moved = write_moves(mover, [plan_promotion(mover, Promotion(PRODUCT, "production", wishes))])
+    moved = write_moves(mover, [plan_promotion(mover, promote_request(*wishes))])
     assert [item.seq for item in moved] == [1, 1, 1]
     assert [result.bundle for result in world.verify("shop:production") if result.ok] == [B, A, A]
     with pytest.raises(UsageError, match="its scopes hold different bundles"):
         world.resolve("shop:production")
     with pytest.raises(UsageError, match="would go there"):
-        plan_promotion(mover, Promotion(PRODUCT, "production", (*wishes, Assignment(B.digest, ("us",)))))
+        plan_promotion(mover, promote_request(*wishes, Assignment(B.digest, ("us",))))
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 from datetime import timedelta
 
 import pytest
-from catalogctl.publish.rollback import rollback
 
 from catalogctl.model.errors import Conflict, Held, NotFound, Revoked, UsageError
 from catalogctl.model.refs import parse_ref
+from catalogctl.release.rollback import UndoRequest
 from tests.support.world import US, A, B, C, D
 
 ACME = "shop/us/acme:production"
@@ -31,8 +31,8 @@ def test_what_a_rollback_refuses(world):
         world.rollback(to=D)
     with pytest.raises(Conflict, match="was expected"):
         world.rollback(expect=B.digest)
-    with pytest.raises(UsageError, match="--from and --expect exclude each other"):
-        rollback(world.context(), parse_ref(US), only_from=C.digest, expect=B.digest)
+    with pytest.raises(UsageError, match="--from already says which bundle to expect"):
+        UndoRequest(ref=parse_ref(US), only_from=C.digest, expect=B.digest)
     world.set_policy(revoked=[A.digest])
     with pytest.raises(Revoked):
         world.rollback(to=A)

@@ -58,7 +58,7 @@ def test_settle_is_waited_before_a_missing_tag_is_believed(hidden):
             world.repo.tag_map.update(late)
 
     assert world.verify()[0].bundle != B
-    assert world.reader(settle=3, sleep=sleep).label("shop", "production").verdict("us").bundle == B
+    assert world.reader(settle=3, sleep=sleep).product("shop").view("production").scopes["us"].bundle == B
     assert set(waits) == {3}
 
 

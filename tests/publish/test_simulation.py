@@ -1,6 +1,6 @@
 import pytest
 
-from catalogctl.publish import commit
+from catalogctl.release import writer
 from tests.publish.simulation import simulate
 
 
@@ -14,13 +14,13 @@ def test_a_seed_repeats_exactly():
 
 
 def everyone_wins(patch):
-    take_round = commit.take_round
-    patch.setattr(commit, "take_round", lambda *arguments: take_round(*arguments) or True)
+    take_round = writer.take_round
+    patch.setattr(writer, "take_round", lambda *arguments: take_round(*arguments) or True)
 
 
 def every_record_is_settled(patch):
-    put_record = commit._Writer._put_record
-    patch.setattr(commit._Writer, "_put_record", lambda *arguments: put_record(*arguments) or True)
+    put_record = writer.RecordWriter._put_record
+    patch.setattr(writer.RecordWriter, "_put_record", lambda *arguments: put_record(*arguments) or True)
 
 
 @pytest.mark.parametrize("flaw", [everyone_wins, every_record_is_settled])

@@ -10,7 +10,7 @@ from catalogctl.release.moves import write_moves
 from catalogctl.release.promote import plan_promotion
 from catalogctl.release.request import Assignment, CanaryTerms
 from catalogctl.store.open import open_store
-from tests.support.world import World
+from tests.support.world import World, promote_request
 
 NEVER = 3600  # A TTL at which only `reload` refreshes.
 QUICK = 0.05
@@ -40,7 +40,7 @@ class Stage(World):
     def canary(self, item, percent=5, shadow=None):
         self.push(item)
         mover, wish = self.context(), Assignment(item.digest, ("us",), CanaryTerms(percent, shadow_sample_rate=shadow))
-        write_moves(mover, [plan_promotion(mover, Promotion("shop", "canary", (wish,), None, None, False))])
+        write_moves(mover, [plan_promotion(mover, promote_request(wish, label="canary"))])
 
     def down(self):
         def refuse(operation, reference):

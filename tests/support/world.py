@@ -184,6 +184,9 @@ class World:
     def head(self, label="production", product=PRODUCT):
         return self.reader().head(product, label).record
 
+    def record(self, digest):
+        return self.reader().product(PRODUCT).record(digest)
+
     def attest(self, key, predicate, *subjects):
         """Attaches a predicate, or a plain signature for None, to artifacts of the product."""
         kind, body = (predicate.type, predicate) if predicate else (SIGNATURE, {})

@@ -14,6 +14,7 @@ from catalogctl.publish.attach import attach, signed_attachments
 from catalogctl.store.transfer import put_artifact
 from catalogctl.verify.approvals import unfilled_slots
 from catalogctl.verify.policy import SignerIdentity
+from catalogctl.verify.signatures import read_evidence
 from tests.support.world import DOMAIN, PRODUCT, START, A, B, bundle, tool
 
 WRITES = bundle("writes", tools=[tool("refund", "money")])
@@ -154,7 +155,7 @@ def test_a_revoked_statement_stays_revoked_in_a_new_manifest(world):
     world.set_policy(labels={"production": {"eval": True}})
     world.push(A)
     run = world.attest("evaluator", evaluation(10), A.artifact)
-    statement = world.reader().product(PRODUCT).evidence(run.digest).statement.digest
+    statement = world.reader().product(PRODUCT).run(read_evidence, run.digest).statement.digest
     world.set_policy(revoked=[statement])
     attach(world.repo, [(A.digest, replace(run, manifest=run.manifest + b" "))])
     missing = "eval: no evaluator has attested an eval of this bundle"
