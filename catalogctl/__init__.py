@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, Unreachable, VerificationError
-    from catalogctl.request.guard import Decision
+    from catalogctl.request.tool_guard import Decision
     from catalogctl.runtime.release import Release
     from catalogctl.runtime.resolver import Resolver
     from catalogctl.runtime.status import Status

@@ -10,8 +10,8 @@ from typing import Annotated, Any, get_args
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from catalogctl.cli.binding import bind
 from catalogctl.cli.command_list import GROUPS, SECTIONS, SUMMARIES, TOP_LEVEL
+from catalogctl.cli.typer_binding import bind
 from catalogctl.cli.typer_shortcut import take_plain_values, with_plain_flags
 
 _HELP = """Release prompts, tool schemas and serving configs as signed OCI artifacts.

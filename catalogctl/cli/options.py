@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.binding import OptionGroup
+from catalogctl.cli.typer_binding import OptionGroup
 from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import LabelRef, parse_ref
 from catalogctl.release.request import Overrides

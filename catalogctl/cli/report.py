@@ -13,7 +13,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.terminal import Terminal
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
-from catalogctl.session.documents import Failure, JsonDocument
+from catalogctl.session.documents import CommandFailure, JsonDocument
 
 OUTPUT_VERSION = 1
 
@@ -26,7 +26,7 @@ class OutputHeader(JsonDocument):
     output_version: int
     ok: bool
     warnings: list[str]
-    error: Failure | None
+    error: CommandFailure | None
 
 
 class Report(Value, Generic[OutputT]):
@@ -44,7 +44,7 @@ def print_outcome(invocation: Invocation, report: Report[Any] | None, error: Cat
     """Prints the result to stdout, and warnings and the error to stderr. With --json, the document has them too."""
     stderr = Terminal(sys.stderr)
     if invocation.as_json:
-        header = OutputHeader(OUTPUT_VERSION, error is None, invocation.warnings, Failure.of(error))
+        header = OutputHeader(OUTPUT_VERSION, error is None, invocation.warnings, CommandFailure.of(error))
         fields = msgspec.to_builtins(report.document) if report else _empty_lists(invocation.command)
         # The JSON is escaped to ASCII, so that no text in it can act on a terminal.
         print(json.dumps(msgspec.to_builtins(header) | fields, indent=2), flush=True)

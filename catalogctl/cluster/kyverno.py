@@ -57,7 +57,7 @@ class Tuf(Value):
     root: bytes
 
 
-class Kyverno(Value):
+class KyvernoExport(Value):
     """The settings of one export."""
 
     policy: Policy
@@ -101,7 +101,7 @@ class Kyverno(Value):
         return any(authority.get("uri") != _PUBLIC_AUTHORITY for authority in authorities)
 
 
-def image_validating_policies(export: Kyverno) -> list[Manifest]:
+def image_validating_policies(export: KyvernoExport) -> list[Manifest]:
     """Returns the policies as ImageValidatingPolicy resources, which use CEL."""
     policies = [_image_validating_policy(export, product) for product in export.products]
     if export.complete:
@@ -110,7 +110,7 @@ def image_validating_policies(export: Kyverno) -> list[Manifest]:
     return policies
 
 
-def cluster_policies(export: Kyverno) -> list[Manifest]:
+def cluster_policies(export: KyvernoExport) -> list[Manifest]:
     """Returns the policies as the older ClusterPolicy resources, which use JMESPath."""
     policies = [_cluster_policy(f"catalog-bundle-{product}", _rules(export, product)) for product in export.products]
     if export.complete:
@@ -120,7 +120,7 @@ def cluster_policies(export: Kyverno) -> list[Manifest]:
     return policies
 
 
-def _image_validating_policy(export: Kyverno, product: str) -> Manifest:
+def _image_validating_policy(export: KyvernoExport, product: str) -> Manifest:
     repository = export.repository(product)
     attestors = [
         {"name": f"publisher{number}", "cosign": _cosign(export, publisher)}
@@ -202,7 +202,7 @@ def _match_spec(namespaces: Manifest) -> Manifest:
     }
 
 
-def _cosign(export: Kyverno, publisher: Publisher) -> Manifest:
+def _cosign(export: KyvernoExport, publisher: Publisher) -> Manifest:
     tuf = export.tuf
     source = {"tuf": {"mirror": tuf.mirror, "root": {"data": base64.b64encode(tuf.root).decode()}}} if tuf else {}
     if isinstance(publisher, PublicKey):
@@ -222,7 +222,7 @@ def _cosign(export: Kyverno, publisher: Publisher) -> Manifest:
     return {"keyless": {"identities": [_identity(export, publisher)]}, "ctlog": {"url": log}} | source
 
 
-def _identity(export: Kyverno, publisher: Identity | IdentityPattern) -> dict[str, str]:
+def _identity(export: KyvernoExport, publisher: Identity | IdentityPattern) -> dict[str, str]:
     """Returns an identity as regular expressions, so that Kyverno reads no character as a wildcard or variable."""
     subject = re.escape(publisher.name) if isinstance(publisher, Identity) else publisher.pattern.pattern
     if isinstance(publisher, IdentityPattern) and (_NOT_IN_GO.search(subject) or "{{" in subject or "$(" in subject):
@@ -243,7 +243,7 @@ def _cluster_policy(name: str, rules: list[Manifest]) -> Manifest:
     return manifest
 
 
-def _rules(export: Kyverno, product: str) -> list[Manifest]:
+def _rules(export: KyvernoExport, product: str) -> list[Manifest]:
     repository, namespaces = export.repository(product), _namespaces_of(product)
     form, entries = _attestor_entries(export, product)
     attestors = [{"count": 1, "entries": entries}]
@@ -315,7 +315,7 @@ def _rules(export: Kyverno, product: str) -> list[Manifest]:
     ]
 
 
-def _attestor_entries(export: Kyverno, product: str) -> tuple[str, list[Manifest]]:
+def _attestor_entries(export: KyvernoExport, product: str) -> tuple[str, list[Manifest]]:
     """Returns the form of signature that a ClusterPolicy reads, and the entries for who may have made it."""
     publishers = export.publishers(product)
     keys = [public_pem(publisher) for publisher in publishers if isinstance(publisher, PublicKey)]
@@ -359,7 +359,7 @@ def _namespaces_of(product: str) -> Manifest:
     return {"matchLabels": {PRODUCT_LABEL: product}}
 
 
-def _other_namespaces(export: Kyverno) -> Manifest:
+def _other_namespaces(export: KyvernoExport) -> Manifest:
     return {"matchExpressions": [{"key": PRODUCT_LABEL, "operator": "NotIn", "values": list(export.products)}]}
 
 

@@ -19,7 +19,7 @@ _KEY = re.compile(rf"(?:(?=[^/]{{1,253}}/){_PART}(?:\.{_PART})*/)?{_NAME}")
 _VALUE = re.compile(f"(?:{_NAME})?")
 
 
-class Destination(Value):
+class EgressDestination(Value):
     """The pods, address ranges and ports that an egress class may reach."""
 
     namespaces: Mapping[str, str]
@@ -44,7 +44,7 @@ class Destination(Value):
         peer = {key: {"matchLabels": dict(sorted(labels.items()))} for key, labels in selectors.items() if labels}
         return [*([peer] if peer else []), *({"ipBlock": {"cidr": str(network)}} for network in self.networks)]
 
-    def may_overlap(self, other: "Destination") -> bool:
+    def may_overlap(self, other: "EgressDestination") -> bool:
         """Returns False only if no address and port can be in both destinations. Any range may contain pods."""
         if self.ports and other.ports and self.ports.isdisjoint(other.ports):
             return False
@@ -58,7 +58,7 @@ class Destination(Value):
 
 
 def network_policies(
-    policy: Policy, dns: Destination, namespace: str | None, warn: Callable[[str], None]
+    policy: Policy, dns: EgressDestination, namespace: str | None, warn: Callable[[str], None]
 ) -> list[Manifest]:
     classes = {name: written for name, written in sorted((policy.egress or {}).items()) if name != NO_EGRESS}
     destinations = {name: _destination(name, written, policy.origin) for name, written in classes.items()}
@@ -106,13 +106,13 @@ def network_policies(
     return policies
 
 
-def _destination(name: str, written: Mapping[str, Any], origin: str) -> Destination:
+def _destination(name: str, written: Mapping[str, Any], origin: str) -> EgressDestination:
     try:
         networks = [_network(text) for text in written.get("cidrs", ())]
         ports = frozenset(map(int, written.get("ports", ())))
         if "ports" in written and not ports:
             raise ValueError("an empty list of ports would open every port")
-        return Destination(written.get("namespaceLabels", {}), written.get("podLabels", {}), networks, ports)
+        return EgressDestination(written.get("namespaceLabels", {}), written.get("podLabels", {}), networks, ports)
     except ValueError as error:
         raise InvalidInput(f"in the egress class {name}, {error}", path=origin, hint="Correct it.") from None
 

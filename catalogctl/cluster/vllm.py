@@ -19,7 +19,7 @@ _PORT = 8000
 _MAX_ARGUMENT_BYTES = 128 * 1024 - 1
 
 
-class Placing(Value):
+class DeploymentOptions(Value):
     """The settings of a Deployment that are no part of a bundle. `claim` is the volume claim with the weights."""
 
     name: str
@@ -39,7 +39,7 @@ def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
     return ["vllm", "serve", *_arguments(bundle, weights, gpus), *template]
 
 
-def engine_manifests(bundle: Bundle, placing: Placing) -> list[Manifest]:
+def engine_manifests(bundle: Bundle, placing: DeploymentOptions) -> list[Manifest]:
     weights, image = _weights_and_image(bundle)
     arguments = [*_arguments(bundle, WEIGHTS_PATH, placing.gpus), "--port", str(_PORT)]
     claim = {"claimName": placing.claim or f"weights-{hex_of(weights)}", "readOnly": True}

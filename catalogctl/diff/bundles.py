@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from catalogctl.diff.change import Change, Diff, child_path
+from catalogctl.diff.change import Diff, DiffChange, child_path
 from catalogctl.diff.json_schema.changes import SchemaUse
+from catalogctl.diff.json_values import show_change
 from catalogctl.diff.members import MemberComparison, Members, by_key, diff_fields, object_path, with_final_paths
-from catalogctl.diff.values import show_change
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.member import Member
 
@@ -32,20 +32,20 @@ def diff_members(
     return Diff.of(with_final_paths(changes), agents=comparison.agents)
 
 
-def bundle_changes(comparison: MemberComparison, name: str, old: Bundle | None, new: Bundle) -> list[Change]:
+def bundle_changes(comparison: MemberComparison, name: str, old: Bundle | None, new: Bundle) -> list[DiffChange]:
     if old and old.digest == new.digest:
         return []
     path = object_path("bundle", name)
-    return list(_changes(comparison, path, old, new)) or [Change(path, "compatible", "written differently")]
+    return list(_changes(comparison, path, old, new)) or [DiffChange(path, "compatible", "written differently")]
 
 
-def _changes(comparison: MemberComparison, path: str, old: Bundle | None, new: Bundle) -> Iterator[Change]:
+def _changes(comparison: MemberComparison, path: str, old: Bundle | None, new: Bundle) -> Iterator[DiffChange]:
     was, now = msgspec.json.decode(old.content) if old else {}, msgspec.json.decode(new.content)
     products = was.pop("product", None), now.pop("product")
     if old is None:
-        yield Change(path, "compatible", f"new bundle of {new.product}")
+        yield DiffChange(path, "compatible", f"new bundle of {new.product}")
     elif products[0] != products[1]:
-        yield Change(child_path(path, "product"), "breaking", show_change(*products))
+        yield DiffChange(child_path(path, "product"), "breaking", show_change(*products))
     for key, kind in (("prompt", "prompt"), ("toolset", "toolset"), ("servingConfig", "serving")):
         yield from comparison.link(child_path(path, key), kind, was.pop(key, None), now.pop(key))
     yield from comparison.model(child_path(path, "model"), was.pop("model", None), now.pop("model", None))

@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from catalogctl.diff.bundles import bundle_changes
-from catalogctl.diff.change import Change, Class, Diff, child_path
+from catalogctl.diff.change import ChangeClass, Diff, DiffChange, child_path
 from catalogctl.diff.json_schema.changes import SchemaUse
+from catalogctl.diff.json_values import changed_keys, diff_values
 from catalogctl.diff.members import MemberComparison, MemberKey, Members, object_path, with_final_paths
-from catalogctl.diff.values import changed_keys, diff_values
 from catalogctl.model.definitions import Serving, Toolset
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.source.draft import Draft
@@ -62,7 +62,7 @@ def diff_catalogs(old: CatalogContents, new: CatalogContents, picked: Container[
     changed = [key for key in keys if key in old.invalid or _content(old, key) != _content(new, key)]
     wanted = [key for key in changed if picked is None or key in picked]
     comparison = MemberComparison(old.members, new.members)
-    changes: list[Change] = []
+    changes: list[DiffChange] = []
     # These objects have already been compared as part of one that references them.
     compared_old: set[MemberKey] = set()
     compared_new: set[MemberKey] = set()
@@ -72,14 +72,14 @@ def diff_catalogs(old: CatalogContents, new: CatalogContents, picked: Container[
         if key in old.invalid:
             if after:
                 changes.append(
-                    Change(path, "breaking", f"cannot be compared, as the old side is invalid: {old.invalid[key]}")
+                    DiffChange(path, "breaking", f"cannot be compared, as the old side is invalid: {old.invalid[key]}")
                 )
             elif key not in compared_old:
-                changes.append(Change(path, "compatible", f"invalid {key[0]} removed", "nothing"))
+                changes.append(DiffChange(path, "compatible", f"invalid {key[0]} removed", "nothing"))
         if after is None:
             if before and key not in compared_old:
                 is_served = key[0] in ("bundle", "toolset")
-                changes.append(Change(path, "breaking" if is_served else "compatible", f"{key[0]} removed"))
+                changes.append(DiffChange(path, "breaking" if is_served else "compatible", f"{key[0]} removed"))
         elif isinstance(after, Draft):
             assert not isinstance(before, Member)
             changes += _drafts(comparison, before, after)
@@ -121,18 +121,18 @@ def uses_of(schema_id: str, members: Iterable[Member]) -> list[SchemaUse]:
     return sorted(found) or ["input"]
 
 
-def diff_policies(name: str, old: Any, new: Any) -> Iterator[Change]:
+def diff_policies(name: str, old: Any, new: Any) -> Iterator[DiffChange]:
     """Yields the changes to a trust policy. Each is a privilege, since it changes who may release what."""
     return with_final_paths(diff_values(f"{name}:", old, new, _always("privilege"), "nothing"))
 
 
-def diff_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Change]:
+def diff_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[DiffChange]:
     for key, before, after in changed_keys(old, new):
         classify = _always("privilege" if key in _SETTINGS_THAT_GUARD else "compatible")
         yield from diff_values(child_path(f"{SETTINGS_FILE}:", key), before, after, classify, "nothing")
 
 
-def _drafts(comparison: MemberComparison, old: Draft | None, new: Draft) -> list[Change]:
+def _drafts(comparison: MemberComparison, old: Draft | None, new: Draft) -> list[DiffChange]:
     if old:
         return bundle_changes(comparison, new.id, old.bundle, new.bundle)
     # A new bundle is new in all of its members, also in those that other bundles had before.
@@ -140,7 +140,7 @@ def _drafts(comparison: MemberComparison, old: Draft | None, new: Draft) -> list
     return bundle_changes(MemberComparison({}, members), new.id, None, new.bundle)
 
 
-def _promotion_defaults(old: Member | Draft | None, new: Member | Draft | None) -> Iterator[Change]:
+def _promotion_defaults(old: Member | Draft | None, new: Member | Draft | None) -> Iterator[DiffChange]:
     """Compares the defaults that a bundle's file gives to `promote`, which are in no digest."""
     if isinstance(old, Draft) and isinstance(new, Draft):
         was, now = (
@@ -164,5 +164,5 @@ def _in_order(key: MemberKey) -> tuple[int, MemberKey]:
     return _ORDER.index(key[0]) if key[0] in _ORDER else len(_ORDER), key
 
 
-def _always(class_: Class) -> Callable[[Any, Any], Class]:
+def _always(class_: ChangeClass) -> Callable[[Any, Any], ChangeClass]:
     return lambda _old, _new: class_

@@ -1,4 +1,4 @@
-"""Defines the result of a comparison: a `Diff` of `Change`s. Every text in them has its secrets masked."""
+"""Defines the result of a comparison: a `Diff` of `DiffChange`s. Every text in them has its secrets masked."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple, get_args
 from catalogctl.lint.secrets.scan import mask_secrets
 
 # Both lists go from the mildest to the gravest.
-Class = Literal["wording", "compatible", "privilege", "breaking"]
+ChangeClass = Literal["wording", "compatible", "privilege", "breaking"]
 Needs = Literal["nothing", "reload", "restart", "image"]
 
 _LONGEST_DETAIL = 2_000
 _MAX_EDITS_SHOWN = 100
 
 
-class Edit(NamedTuple):
+class WordEdit(NamedTuple):
     """One changed place in a text, with a few unchanged words on each side. `line` counts in the new text."""
 
     line: int
@@ -29,13 +29,13 @@ class Edit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Change:
+class DiffChange:
     # KIND/ID, then ":" and the place inside it.
     path: str
-    class_: Class
+    class_: ChangeClass
     summary: str
     needs: Needs = "reload"
-    edits: tuple[Edit, ...] = ()
+    edits: tuple[WordEdit, ...] = ()
 
     def __post_init__(self) -> None:
         # The two halves of the path are masked separately, since `password:name` would read as an assignment.
@@ -53,13 +53,13 @@ class Change:
 
 @dataclass(frozen=True)
 class Diff:
-    changes: tuple[Change, ...] = ()
+    changes: tuple[DiffChange, ...] = ()
     # The ids of the affected bundles and agents. A published bundle has no id, so its product is listed.
     bundles: tuple[str, ...] = ()
     agents: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, changes: Iterable[Change], bundles: Iterable[str] = (), agents: Iterable[str] = ()) -> "Diff":
+    def of(cls, changes: Iterable[DiffChange], bundles: Iterable[str] = (), agents: Iterable[str] = ()) -> "Diff":
         """Returns a diff that lists each change once, the gravest first."""
         ordered = sorted(dict.fromkeys(changes), key=lambda change: -_CLASS_RANK[change.class_])
         return cls(tuple(ordered), tuple(sorted(set(bundles))), tuple(sorted(set(agents))))
@@ -77,7 +77,7 @@ class Diff:
         return most_needed(change.needs for change in self.changes)
 
 
-_CLASS_RANK = {name: rank for rank, name in enumerate(get_args(Class))}
+_CLASS_RANK = {name: rank for rank, name in enumerate(get_args(ChangeClass))}
 
 
 def most_needed(needs: Iterable[Needs]) -> Needs:

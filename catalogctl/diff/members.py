@@ -11,11 +11,9 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.diff.change import Change, Class, child_path
+from catalogctl.diff.change import ChangeClass, DiffChange, child_path
 from catalogctl.diff.json_schema.changes import SchemaUse, diff_schemas
-from catalogctl.diff.prompts import diff_outputs, diff_prompts
-from catalogctl.diff.toolsets import diff_grants, diff_toolsets
-from catalogctl.diff.values import (
+from catalogctl.diff.json_values import (
     ABSENT,
     changed_keys,
     diff_values,
@@ -25,6 +23,8 @@ from catalogctl.diff.values import (
     show_value,
     without,
 )
+from catalogctl.diff.prompts import diff_outputs, diff_prompts
+from catalogctl.diff.toolsets import diff_grants, diff_toolsets
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.member import Member
 
@@ -46,12 +46,12 @@ def object_path(kind: str, id: str) -> str:
     return f"{kind}/{id}:" if id else f"{kind}:"
 
 
-def with_final_paths(changes: Iterable[Change]) -> Iterator[Change]:
+def with_final_paths(changes: Iterable[DiffChange]) -> Iterator[DiffChange]:
     """Drops the ':' from the path of each change that concerns an object as a whole."""
     return (replace(change, path=change.path[:-1]) if change.path.endswith(":") else change for change in changes)
 
 
-def diff_fields(path: str, old: Json, new: Json) -> Iterator[Change]:
+def diff_fields(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     """Compares the fields that have no rule of their own."""
     for key, before, after in changed_keys(old, new):
         yield from diff_values(
@@ -64,11 +64,11 @@ class MemberComparison:
 
     def __init__(self, old: Members, new: Members) -> None:
         self._sides = (old, new)
-        self._done: dict[tuple[str, str | None, str], list[Change]] = {}
+        self._done: dict[tuple[str, str | None, str], list[DiffChange]] = {}
         # The ids of the agents that changed.
         self.agents: set[str] = set()
 
-    def members(self, old: Member | None, new: Member, uses: Iterable[SchemaUse] = ("input",)) -> list[Change]:
+    def members(self, old: Member | None, new: Member, uses: Iterable[SchemaUse] = ("input",)) -> list[DiffChange]:
         """Returns the changes between two members. For a schema, `uses` says whether it is an input or an output."""
         if old and old.content == new.content:
             return []
@@ -79,51 +79,53 @@ class MemberComparison:
             if new.kind == "schema" and old:
                 changes = [each for use in uses for each in diff_schemas(path, was["schema"], now["schema"], use)]
             elif new.kind == "schema":
-                changes = [Change(path, "compatible", f"new schema: {show_value(now['schema'])}")]
+                changes = [DiffChange(path, "compatible", f"new schema: {show_value(now['schema'])}")]
             else:
                 changes = list(self._rules(new.kind, is_new=old is None)(path, was, now))
             if new.kind == "agent":
                 self.agents.add(new.id)
             if old is None and new.id and new.kind != "schema":
-                changes.insert(0, Change(path, "compatible", f"new {new.kind}"))
+                changes.insert(0, DiffChange(path, "compatible", f"new {new.kind}"))
             if old and not changes:
-                changes = [Change(path, "compatible", "written differently")]
+                changes = [DiffChange(path, "compatible", "written differently")]
             self._done[key] = changes
         return self._done[key]
 
-    def link(self, path: str, kind: str, old: Json | None, new: Json | None) -> Iterator[Change]:
+    def link(self, path: str, kind: str, old: Json | None, new: Json | None) -> Iterator[DiffChange]:
         """Compares one reference. Its targets are compared whatever their ids, so a rename hides nothing."""
         if old and new and old["id"] != new["id"]:
-            yield Change(path, "compatible", show_change(old["id"] or ABSENT, new["id"] or ABSENT))
+            yield DiffChange(path, "compatible", show_change(old["id"] or ABSENT, new["id"] or ABSENT))
         if new:
             yield from self.members(
                 self._sides[_OLD][kind, old["id"]] if old else None, self._sides[_NEW][kind, new["id"]]
             )
         elif old:
-            yield Change(path, "compatible", show_change(old["id"], ABSENT))
+            yield DiffChange(path, "compatible", show_change(old["id"], ABSENT))
 
-    def links(self, path: str, kind: str, old: list[Json], new: list[Json], removal: Class) -> Iterator[Change]:
+    def links(
+        self, path: str, kind: str, old: list[Json], new: list[Json], removal: ChangeClass
+    ) -> Iterator[DiffChange]:
         """Compares two lists of references. A reference that is gone is a change of the class `removal`."""
         was, now = ({link["id"]: link for link in links} for links in (old, new))
-        yield from (Change(path, removal, f"loses the {kind} {show_value(id)}") for id in was if id not in now)
+        yield from (DiffChange(path, removal, f"loses the {kind} {show_value(id)}") for id in was if id not in now)
         for id, link in now.items():
             if id not in was:
-                yield Change(path, "compatible", f"gains the {kind} {show_value(id)}")
+                yield DiffChange(path, "compatible", f"gains the {kind} {show_value(id)}")
             yield from self.link(path, kind, was.get(id), link)
         if is_reordered(was, now):
-            yield Change(path, "compatible", f"reordered: {show_value(list(now))}")
+            yield DiffChange(path, "compatible", f"reordered: {show_value(list(now))}")
         if kind == "agent":
             self.agents |= was.keys() ^ now.keys()
 
-    def model(self, path: str, old: Json | None, new: Json | None) -> Iterator[Change]:
+    def model(self, path: str, old: Json | None, new: Json | None) -> Iterator[DiffChange]:
         """Compares a reference to a model, and also reports the engine settings that go with a removed one."""
         yield from self.link(path, "model", old, new)
         if old and not new:
             gone = self._target(_OLD, "model", old)
             yield from diff_fields(path, {key: gone[key] for key in _ENGINE_FIELDS if key in gone}, {})
 
-    def _rules(self, kind: str, *, is_new: bool) -> Callable[[str, Json, Json], Iterable[Change]]:
-        rules: dict[str, Callable[[str, Json, Json], Iterable[Change]]] = {
+    def _rules(self, kind: str, *, is_new: bool) -> Callable[[str, Json, Json], Iterable[DiffChange]]:
+        rules: dict[str, Callable[[str, Json, Json], Iterable[DiffChange]]] = {
             "prompt": diff_prompts,
             "toolset": self._toolset,
             "serving": lambda *sides: self._serving(*sides, is_new=is_new),
@@ -136,19 +138,19 @@ class MemberComparison:
     def _target(self, side: int, kind: str, link: Json) -> Json:
         return _json(self._sides[side][kind, link["id"]])
 
-    def _toolset(self, path: str, old: Json, new: Json) -> Iterator[Change]:
+    def _toolset(self, path: str, old: Json, new: Json) -> Iterator[DiffChange]:
         for side, toolset in enumerate((old, new)):
             for tool in toolset.get("tools", ()):
                 if "schema" in tool:
                     tool["parameters"] = self._target(side, "schema", tool.pop("schema"))["schema"]
         return diff_toolsets(path, old, new)
 
-    def _serving(self, path: str, old: Json, new: Json, *, is_new: bool) -> Iterator[Change]:
+    def _serving(self, path: str, old: Json, new: Json, *, is_new: bool) -> Iterator[DiffChange]:
         was, now = (side.pop("structuredOutput", None) for side in (old, new))
         schemas = (link and self._target(side, "schema", link)["schema"] for side, link in enumerate((was, now)))
         yield from diff_outputs(child_path(path, "structuredOutput"), *schemas, is_new=is_new)
         if was and now and was["id"] != now["id"]:
-            yield Change(child_path(path, "structuredOutput"), "compatible", show_change(was["id"], now["id"]))
+            yield DiffChange(child_path(path, "structuredOutput"), "compatible", show_change(was["id"], now["id"]))
 
         was, now = (side.pop("guardrails", None) for side in (old, new))
         for change in self.link(child_path(path, "guardrails"), "guardrail", was, now):
@@ -162,7 +164,7 @@ class MemberComparison:
             yield from (replace(change, needs="restart") for change in changes)
         yield from diff_fields(path, old, new)
 
-    def _skill(self, path: str, old: Json, new: Json) -> Iterator[Change]:
+    def _skill(self, path: str, old: Json, new: Json) -> Iterator[DiffChange]:
         yield from diff_grants(child_path(path, "tools"), old.pop("tools", []), new.pop("tools", []))
         yield from diff_grants(child_path(path, "allowed-tools"), _take_allowed_tools(old), _take_allowed_tools(new))
         was, now = (side.pop("prompts", []) for side in (old, new))
@@ -171,7 +173,7 @@ class MemberComparison:
             yield from _resource(child_path(path, f"resources.{name}"), before, after)
         yield from diff_fields(path, old, new)
 
-    def _agent(self, path: str, old: Json, new: Json) -> Iterator[Change]:
+    def _agent(self, path: str, old: Json, new: Json) -> Iterator[DiffChange]:
         yield from diff_grants(child_path(path, "tools"), self._tools_of(_OLD, old), self._tools_of(_NEW, new))
         yield from self.link(child_path(path, "prompt"), "prompt", old.pop("prompt", None), new.pop("prompt"))
         yield from self.model(child_path(path, "model"), old.pop("model", None), new.pop("model", None))
@@ -190,10 +192,10 @@ def _json(member: Member) -> Json:
     return value
 
 
-def _guardrail(path: str, old: Json, new: Json) -> Iterator[Change]:
+def _guardrail(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     """Compares two guardrails. Their config is free-form, so only removing or switching off counts as a privilege."""
 
-    def classify(before: Any, after: Any) -> Class:
+    def classify(before: Any, after: Any) -> ChangeClass:
         if isinstance(before, list) and isinstance(after, list):
             is_removed = bool(missing_from(after, before))
         else:
@@ -215,11 +217,11 @@ def _take_allowed_tools(skill: Json) -> list[str]:
     return list(map(str, written if isinstance(written, list) else [written]))
 
 
-def _resource(path: str, old: Any, new: Any) -> Iterator[Change]:
+def _resource(path: str, old: Any, new: Any) -> Iterator[DiffChange]:
     if ABSENT in (old, new):
-        yield Change(path, "compatible", "file added" if old is ABSENT else "file removed")
+        yield DiffChange(path, "compatible", "file added" if old is ABSENT else "file removed")
     was, now = (dict[str, str]() if side is ABSENT else side for side in (old, new))
     if new is not ABSENT:
         yield from diff_text(path, was.get("text", ""), now.get("text", ""))
     if ABSENT not in (old, new) and was.get("data") != now.get("data"):
-        yield Change(path, "compatible", "binary file changed")
+        yield DiffChange(path, "compatible", "binary file changed")

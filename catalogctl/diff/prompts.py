@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from catalogctl.diff.change import Change, child_path
+from catalogctl.diff.change import DiffChange, child_path
 from catalogctl.diff.json_schema.changes import diff_schemas
-from catalogctl.diff.values import ABSENT, changed_keys, diff_values, show_change, show_value, without
+from catalogctl.diff.json_values import ABSENT, changed_keys, diff_values, show_change, show_value, without
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.templates.variables import is_required
 
@@ -15,7 +15,7 @@ Json = dict[str, Any]
 _OWN_RULES = ("messages", "variables", "optional", "outputSchema", "partials")
 
 
-def diff_prompts(path: str, old: Json, new: Json) -> Iterator[Change]:
+def diff_prompts(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     """Yields the changes between two prompts. An empty `old` means a new prompt, which has no callers to break."""
     changes = [
         *_messages(child_path(path, "messages"), old.get("messages", []), new["messages"]),
@@ -31,23 +31,23 @@ def diff_prompts(path: str, old: Json, new: Json) -> Iterator[Change]:
     if old and was_for_the_engine != is_for_the_engine:
         detail = "now a chat template, which cannot be rendered" if is_for_the_engine else "no longer a chat template"
         at = child_path(path, "syntax")
-        changes = [Change(at, "breaking", detail), *(change for change in changes if change.path != at)]
+        changes = [DiffChange(at, "breaking", detail), *(change for change in changes if change.path != at)]
     restarts = was_for_the_engine or is_for_the_engine
     return (replace(change, needs="restart") if restarts else change for change in changes)
 
 
-def diff_outputs(path: str, old: Json | None, new: Json | None, *, is_new: bool) -> list[Change]:
+def diff_outputs(path: str, old: Json | None, new: Json | None, *, is_new: bool) -> list[DiffChange]:
     """Returns the changes between two output schemas. None means an answer in free text."""
     if old is not None and new is not None:
         return diff_schemas(path, old, new, "output")
     if old is not None:
-        return [Change(path, "breaking", "removed, so the answer is free text")]
+        return [DiffChange(path, "breaking", "removed, so the answer is free text")]
     if new is not None:
-        return [Change(path, "compatible" if is_new else "breaking", f"the answer is now JSON: {show_value(new)}")]
+        return [DiffChange(path, "compatible" if is_new else "breaking", f"the answer is now JSON: {show_value(new)}")]
     return []
 
 
-def _messages(path: str, old: list[Json], new: list[Json]) -> Iterator[Change]:
+def _messages(path: str, old: list[Json], new: list[Json]) -> Iterator[DiffChange]:
     if not old:
         old = [{**message, "content": ""} for message in new]
     if [without(message, ("content",)) for message in old] == [without(message, ("content",)) for message in new]:
@@ -55,7 +55,7 @@ def _messages(path: str, old: list[Json], new: list[Json]) -> Iterator[Change]:
             yield from diff_text(f"{path}[{index}]", before["content"], after["content"])
     else:
         was, now = ([message["role"] for message in side] for side in (old, new))
-        yield Change(path, "wording", f"roles {show_change(was, now)}")
+        yield DiffChange(path, "wording", f"roles {show_change(was, now)}")
         yield from diff_text(path, _transcript(old), _transcript(new))
 
 
@@ -64,22 +64,22 @@ def _transcript(messages: list[Json]) -> str:
     return "".join(f"[{head}]\n{message['content']}\n" for head, message in zip(heads, messages, strict=True))
 
 
-def _variables(path: str, old: Json, new: Json) -> Iterator[Change]:
+def _variables(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     was, now = old.get("variables", {}), new.get("variables", {})
     needed, needs = _required(old), _required(new)
     for name in {**was, **now}:
         at = child_path(path, name)
         if name not in now:
-            yield Change(at, "compatible", "variable removed")
+            yield DiffChange(at, "compatible", "variable removed")
         elif name not in was:
             summary = f"new {'required' if name in needs else 'optional'} variable"
             summary += f": {show_value({name: now[name]})}" if now[name] else ""
-            yield Change(at, "breaking" if old and name in needs else "compatible", summary)
+            yield DiffChange(at, "breaking" if old and name in needs else "compatible", summary)
         else:
             if name in needs - needed:
-                yield Change(at, "breaking", "now required")
+                yield DiffChange(at, "breaking", "now required")
             elif name in needed - needs:
-                yield Change(at, "compatible", "no longer required")
+                yield DiffChange(at, "compatible", "no longer required")
             yield from diff_schemas(at, was[name], now[name])
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.diff.values import without
+from catalogctl.diff.json_values import without
 from catalogctl.model.canonical import canonical, keep_property_order, subschemas
 from catalogctl.model.definitions import Tool
 from catalogctl.model.member import Member

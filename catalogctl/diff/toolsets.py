@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, get_args
 
-from catalogctl.diff.change import Change, Class, Needs, child_path
+from catalogctl.diff.change import ChangeClass, DiffChange, Needs, child_path
 from catalogctl.diff.json_schema.changes import diff_schemas
-from catalogctl.diff.values import (
+from catalogctl.diff.json_values import (
     ABSENT,
     changed_keys,
     diff_values,
@@ -27,7 +27,7 @@ _NO_ARGUMENTS = {"type": "object"}
 _STRONGER_HINTS = {"readOnlyHint": False, "destructiveHint": True, "openWorldHint": True}
 
 
-def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[Change]:
+def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     if old.get("tools") and new.get("tools") and _is_provider_list(old) != _is_provider_list(new):
         old, new = (_as_the_model_sees_it(side) for side in (old, new))
     was, now = _by_name(old), _by_name(new)
@@ -36,7 +36,7 @@ def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[Change]:
     for name, tool in {**was, **now}.items():
         at = child_path(path, f"tools.{name}")
         if name not in now:
-            yield Change(at, "breaking", "tool removed")
+            yield DiffChange(at, "breaking", "tool removed")
         elif name not in was:
             yield from _new_tool(at, tool, handlers)
         else:
@@ -45,19 +45,19 @@ def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[Change]:
                 roles = (side.get("roles", _allowlist_roles(whole)) for side, whole in ((was[name], old), (tool, new)))
                 yield from _roles(child_path(at, "roles"), *roles)
     if is_reordered(was, now):
-        yield Change(child_path(path, "tools"), "compatible", f"reordered: {show_value(list(now))}")
+        yield DiffChange(child_path(path, "tools"), "compatible", f"reordered: {show_value(list(now))}")
     if old:
         yield from _allowlist(child_path(path, "allowlist"), old.get("allowlist", {}), new.get("allowlist", {}))
     known = ("tools", "allowlist") if old else ("tools",)
     yield from diff_values(path, without(old, known), without(new, known))
 
 
-def diff_grants(path: str, old: list[str], new: list[str]) -> Iterator[Change]:
+def diff_grants(path: str, old: list[str], new: list[str]) -> Iterator[DiffChange]:
     """Compares two lists of what is allowed. An addition is a privilege, and a removal breaks calls that worked."""
     if gained := sorted(set(new) - set(old)):
-        yield Change(path, "privilege", f"gains {show_items(gained)}")
+        yield DiffChange(path, "privilege", f"gains {show_items(gained)}")
     if lost := sorted(set(old) - set(new)):
-        yield Change(path, "breaking", f"loses {show_items(lost)}")
+        yield DiffChange(path, "breaking", f"loses {show_items(lost)}")
 
 
 def _is_provider_list(toolset: Json) -> bool:
@@ -81,18 +81,18 @@ def _by_name(toolset: Json) -> dict[str, Json]:
     return named
 
 
-def _new_tool(path: str, tool: Json, handlers: dict[str, int]) -> Iterator[Change]:
+def _new_tool(path: str, tool: Json, handlers: dict[str, int]) -> Iterator[DiffChange]:
     is_plain_read = _side_effect_rank(tool) == 0 and tool.get("sandbox", {}).get("egress") == _NO_EGRESS
     is_plain_read &= handlers.get(_handler(tool), 0) == 0
     terms = {"side_effect": "unclassified", **without(tool, ("name", "description", "parameters"))}
     summary = "new tool: " + ", ".join(f"{key} {show_value(value, key)}" for key, value in terms.items())
-    yield Change(path, "compatible" if is_plain_read else "privilege", summary, _needs(tool, handlers))
+    yield DiffChange(path, "compatible" if is_plain_read else "privilege", summary, _needs(tool, handlers))
     yield from diff_values(child_path(path, "description"), ABSENT, tool.get("description", ABSENT))
     if "parameters" in tool:
-        yield Change(child_path(path, "parameters"), "compatible", show_change(ABSENT, tool["parameters"]))
+        yield DiffChange(child_path(path, "parameters"), "compatible", show_change(ABSENT, tool["parameters"]))
 
 
-def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Iterator[Change]:
+def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Iterator[DiffChange]:
     schemas = (tool.get("parameters", _NO_ARGUMENTS) for tool in (old, new))
     yield from diff_schemas(child_path(path, "parameters"), *schemas)
     if _handler(old) != _handler(new):
@@ -100,21 +100,23 @@ def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Ite
         summary = show_change(_handler(old), _handler(new))
         if is_stronger:
             summary += ", which has a higher side effect"
-        yield Change(child_path(path, "handler"), _privilege_if(is_stronger), summary, _needs(new, handlers))
+        yield DiffChange(child_path(path, "handler"), _privilege_if(is_stronger), summary, _needs(new, handlers))
     for key, before, after in changed_keys(*(without(tool, ("parameters", "handler", "roles")) for tool in (old, new))):
         at = child_path(path, key)
         if key == "side_effect":
-            yield Change(at, _privilege_if(_side_effect_rank(new) > _side_effect_rank(old)), show_change(before, after))
+            yield DiffChange(
+                at, _privilege_if(_side_effect_rank(new) > _side_effect_rank(old)), show_change(before, after)
+            )
         elif key == "sandbox":
             for name, *sides in changed_keys(old.get(key, {}), new.get(key, {})):
                 is_closed = (name, sides[1]) == ("egress", _NO_EGRESS)
-                yield Change(child_path(at, name), _privilege_if(not is_closed), show_change(*sides))
+                yield DiffChange(child_path(at, name), _privilege_if(not is_closed), show_change(*sides))
         elif key == _THRESHOLD:
             is_looser = after is ABSENT or (before is not ABSENT and after > before)
-            yield Change(at, _privilege_if(is_looser), show_change(before, after))
+            yield DiffChange(at, _privilege_if(is_looser), show_change(before, after))
         elif key == "amount_argument":
             is_looser = after is not ABSENT and (before is not ABSENT or _THRESHOLD in old)
-            yield Change(at, _privilege_if(is_looser), show_change(before, after))
+            yield DiffChange(at, _privilege_if(is_looser), show_change(before, after))
         elif key == "outputSchema" and before is not ABSENT:
             yield from diff_schemas(at, before, {} if after is ABSENT else after, "output")
         elif key == "annotations" and all(isinstance(tool.get(key, {}), dict) for tool in (old, new)):
@@ -123,31 +125,33 @@ def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Ite
             yield from diff_values(at, before, after)
 
 
-def _hints(path: str, old: Json, new: Json) -> Iterator[Change]:
+def _hints(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     for name, before, after in changed_keys(old, new):
         if name in _STRONGER_HINTS and before is (not _STRONGER_HINTS[name]):
-            yield Change(child_path(path, name), "privilege", show_change(before, after))
+            yield DiffChange(child_path(path, name), "privilege", show_change(before, after))
         else:
             yield from diff_values(child_path(path, name), before, after)
 
 
-def _allowlist(path: str, old: Json, new: Json) -> Iterator[Change]:
+def _allowlist(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
     for key, before, after in changed_keys(old, new):
         if key == "roles":
             yield from _roles(child_path(path, key), old.get(key), new.get(key))
         else:
             is_narrower = key == "product" and before is ABSENT
-            yield Change(child_path(path, key), _privilege_if(not is_narrower), show_change(before, after))
+            yield DiffChange(child_path(path, key), _privilege_if(not is_narrower), show_change(before, after))
 
 
-def _roles(path: str, old: list[str] | None, new: list[str] | None) -> Iterator[Change]:
+def _roles(path: str, old: list[str] | None, new: list[str] | None) -> Iterator[DiffChange]:
     """Compares two lists of roles. None means every role."""
     if old is None:
-        yield Change(path, "breaking", f"was open to every role, and is now for {show_items(new or []) or 'nobody'}")
+        yield DiffChange(
+            path, "breaking", f"was open to every role, and is now for {show_items(new or []) or 'nobody'}"
+        )
     elif new is None:
-        yield Change(path, "privilege", f"was for {show_items(old) or 'nobody'}, and is now open to every role")
+        yield DiffChange(path, "privilege", f"was for {show_items(old) or 'nobody'}, and is now open to every role")
     else:
-        yield from list(diff_grants(path, old, new)) or [Change(path, "compatible", "same roles as the allowlist")]
+        yield from list(diff_grants(path, old, new)) or [DiffChange(path, "compatible", "same roles as the allowlist")]
 
 
 def _allowlist_roles(toolset: Json) -> Any:
@@ -168,5 +172,5 @@ def _side_effect_rank(tool: Json) -> int:
     return get_args(SideEffect).index(tool.get("side_effect", "admin"))
 
 
-def _privilege_if(is_wider: bool) -> Class:
+def _privilege_if(is_wider: bool) -> ChangeClass:
     return "privilege" if is_wider else "compatible"

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from catalogctl.diff.change import Change, Edit
+from catalogctl.diff.change import DiffChange, WordEdit
 from catalogctl.lint.secrets.scan import MASK, find_secrets, mask_secrets
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -25,13 +25,13 @@ class _Region(NamedTuple):
     new_end: int
 
 
-def diff_text(path: str, old: str, new: str) -> list[Change]:
+def diff_text(path: str, old: str, new: str) -> list[DiffChange]:
     """Returns one `wording` change with the edits between the texts, or none if they are equal."""
     if old == new:
         return []
     edits = word_edits(*_masked(old, new))
     if not edits:
-        return [Change(path, "wording", "a secret's value changed")]
+        return [DiffChange(path, "wording", "a secret's value changed")]
     removed = sum(len(edit.removed.split()) for edit in edits)
     added = sum(len(edit.added.split()) for edit in edits)
     counts = [
@@ -39,10 +39,10 @@ def diff_text(path: str, old: str, new: str) -> list[Change]:
         for count, verb in ((removed, "removed"), (added, "added"))
         if count
     ]
-    return [Change(path, "wording", ", ".join(counts) or "only white space changed", edits=edits)]
+    return [DiffChange(path, "wording", ", ".join(counts) or "only white space changed", edits=edits)]
 
 
-def word_edits(old: str, new: str) -> tuple[Edit, ...]:
+def word_edits(old: str, new: str) -> tuple[WordEdit, ...]:
     """Returns the edits from `old` to `new`. Lines are aligned first, and then the words of those that differ."""
     if old == new:
         return ()
@@ -57,7 +57,7 @@ def word_edits(old: str, new: str) -> tuple[Edit, ...]:
     return tuple(_with_context(old, new, spans))
 
 
-def _with_context(old: str, new: str, spans: list[_Region]) -> Iterator[Edit]:
+def _with_context(old: str, new: str, spans: list[_Region]) -> Iterator[WordEdit]:
     """Yields each changed region with the unchanged words on its line, none of which is shown twice."""
     line, counted, shown = 1, 0, 0
     for index, (old_start, old_end, start, end) in enumerate(spans):
@@ -70,7 +70,7 @@ def _with_context(old: str, new: str, spans: list[_Region]) -> Iterator[Edit]:
         after = "" if new.endswith("\n", start, end) else new[end : min(following, end + _CONTEXT)].partition("\n")[0]
         if len(after) == _CONTEXT:
             after = after.rpartition(" ")[0] or after
-        yield Edit(line, before=before, removed=old[old_start:old_end], added=new[start:end], after=after)
+        yield WordEdit(line, before=before, removed=old[old_start:old_end], added=new[start:end], after=after)
         shown = end + len(after)
 
 

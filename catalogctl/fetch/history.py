@@ -12,7 +12,7 @@ from catalogctl.model.record import Record, RecordSummary
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag, record_tag
 from catalogctl.model.times import format_instant
-from catalogctl.store.transfer import read_blob
+from catalogctl.store.artifacts import read_blob
 from catalogctl.verify.chain import MAX_CLOCK_SKEW, check_names, check_step
 from catalogctl.verify.inputs import Tip
 from catalogctl.verify.view import ViewOptions, label_view

@@ -8,7 +8,7 @@ from catalogctl.fetch.history import record_at_time
 from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.canary import bucket
+from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import OWNERS
 from catalogctl.model.refs import DigestRef, LabelRef

@@ -8,8 +8,8 @@ from itertools import groupby
 
 from catalogctl.lint.checks.hidden_text import with_visible_code_points
 from catalogctl.lint.finding import Finding
-from catalogctl.lint.leaks import SecretCheck, TextSpan, masked
 from catalogctl.lint.scanned_text import ScannedText, unescaped
+from catalogctl.lint.secret_findings import SecretCheck, TextSpan, masked
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.document import is_showable
 

@@ -13,16 +13,16 @@ from catalogctl.lint.checks.json_schemas import check_json_schemas
 from catalogctl.lint.checks.secret_references import check_secret_refs
 from catalogctl.lint.excerpts import with_excerpts
 from catalogctl.lint.finding import Finding
-from catalogctl.lint.leaks import SecretCheck
 from catalogctl.lint.load_problems import load_findings, referrers
 from catalogctl.lint.scanned_text import ScannedText, texts_of
+from catalogctl.lint.secret_findings import SecretCheck
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.find_sources import check_kind
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.objects import check_kind
-from catalogctl.source.settings import Settings, settings_of
+from catalogctl.source.settings import CatalogSettings, settings_of
 from catalogctl.source.source_file import SourceFile
 
 # The checks of each kind of file. They also get files that are invalid, so that one run finds all there is to find.
@@ -102,14 +102,14 @@ class _LintRun:
         # The paths of files that nothing reads or publishes, but that Git may hold.
         self.unpublished: list[str] = []
         self.findings: list[Finding] = []
-        self.settings = Settings()
+        self.settings = CatalogSettings()
         self._catalog = catalog
         self._checks = dict(_CHECKS)
         self._texts: dict[str, ScannedText] = {}
         if catalog:
             source = root_files.read_settings(catalog)
             self.sources.append(source)
-            self.settings = Settings() if source.problems else settings_of(source.document)
+            self.settings = CatalogSettings() if source.problems else settings_of(source.document)
             self._checks["catalog"] = [partial(root_files.check_settings, catalog)]
             self._checks["trust"] = [partial(root_files.check_policy, catalog)]
             self._checks["releases"] = [partial(root_files.check_releases, catalog, self.settings)]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from catalogctl.lint.scanned_text import ScannedText
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
-from catalogctl.source import objects
+from catalogctl.source import find_sources
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.source.tree import read_file
 
 
@@ -30,9 +30,9 @@ def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceF
     if catalog and Path.cwd() != catalog.root:
         path = path.parent.resolve() / path.name
     try:
-        return objects.loose_file(catalog, path, kind)
+        return find_sources.loose_file(catalog, path, kind)
     except InvalidInput as error:
-        source = SourceFile(kind or "", "", str(path), problems=[Problem("syntax", error)])
+        source = SourceFile(kind or "", "", str(path), problems=[SourceProblem("syntax", error)])
         with suppress(InvalidInput):
             source.text = ScannedText.of(source.path, read_file(path, source.path)).content
         return source

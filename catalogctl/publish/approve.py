@@ -10,9 +10,9 @@ from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
-from catalogctl.publish.signers import signer_in_role
+from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.signing.signer import Signer
-from catalogctl.store.transfer import read_blob
+from catalogctl.store.artifacts import read_blob
 from catalogctl.verify.gates import tools_to_review
 from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.signatures import Evidence

@@ -10,9 +10,9 @@ from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, build_statement
 from catalogctl.model.tags import evidence_tag
 from catalogctl.signing.signer import Signer
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.store import Repository
-from catalogctl.store.transfer import put_artifact
 from catalogctl.verify.signatures import Evidence
 
 # A subject's digest, and the artifact that attaches a statement to it.

@@ -16,11 +16,11 @@ from catalogctl.model.statement import EvalPredicate, Statement, build_statement
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
+from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
 from catalogctl.publish.evals.run import Run, Tally
-from catalogctl.publish.signers import signer_in_role
 from catalogctl.signing.signer import Signer
-from catalogctl.store.transfer import put_artifact
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.verify.policy import EVALUATOR, SignerIdentity
 from catalogctl.verify.signatures import Evidence
 

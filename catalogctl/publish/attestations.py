@@ -7,7 +7,7 @@ from typing import Any
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.times import format_instant
-from catalogctl.source.git import GitState
+from catalogctl.source.git_provenance import GitState
 
 BUILD_TYPE = "https://corp.example/buildtypes/catalogctl-push/v1"
 LOCAL_BUILDER = "https://corp.example/builders/catalogctl/local"

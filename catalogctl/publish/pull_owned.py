@@ -23,13 +23,13 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.export import member_document, member_files
 from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.reading import reading_of
+from catalogctl.source.prompt_formats.prompt_details import details_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import ChangedTree, Tree
+from catalogctl.source.write_bundle import member_document, member_files
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically
 from catalogctl.verify.ownership import OwnedDefinition
@@ -176,7 +176,7 @@ def _with_text_and_sampling(source: SourceFile, prompt: Prompt, after: dict[str,
     document = json.loads(json.dumps(source.document.value or {}))  # Unlike deepcopy, this separates aliases.
     if "messages" in after:
         document["messages"] = _merged(document["messages"], document["messages"], after["messages"])
-    for setting, (*parents, key) in reading_of(source).places.items():
+    for setting, (*parents, key) in details_of(source).places.items():
         if (value := getattr(prompt.sampling, setting, None)) is not None:
             holder = document
             for step in parents:

@@ -18,14 +18,14 @@ from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
 from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
-from catalogctl.publish.signers import signer_in_role
-from catalogctl.signing.legacy import Layer, LegacyAttestation, LegacySignature, legacy_artifact
+from catalogctl.publish.check_signer import signer_in_role
+from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft
-from catalogctl.source.git import GitState
+from catalogctl.source.git_provenance import GitState
+from catalogctl.store.artifacts import put_artifact, read_blob
 from catalogctl.store.referrers import index_referrers, too_many_referrers
 from catalogctl.store.store import Repository, Store
-from catalogctl.store.transfer import put_artifact, read_blob
 from catalogctl.util.concurrency import both
 from catalogctl.verify.bundles import not_revoked
 from catalogctl.verify.checks import combined_error

@@ -13,7 +13,7 @@ from catalogctl.release.ownership import with_operator_versions
 from catalogctl.release.plan import ScopeResult
 from catalogctl.release.promote import plan_promotion
 from catalogctl.release.request import Overrides
-from catalogctl.source.releases import Release
+from catalogctl.source.releases_file import ReleaseEntry
 
 # Of a run's problems, the first of these kinds gives the exit code.
 _GRAVEST_FIRST = (Unreachable, Held, Conflict, NotFound)
@@ -32,7 +32,7 @@ class ApplyResult(Value):
 
 def apply_releases(
     context: WriteContext,
-    releases: Sequence[Release],
+    releases: Sequence[ReleaseEntry],
     overrides: Overrides | None = None,
     listed_cells: tuple[str, ...] = (),
 ) -> ApplyResult:
@@ -58,7 +58,7 @@ def apply_releases(
     return ApplyResult(ordered, sorted(problems, key=_gravity), plan.blocked, plan.unpushed)
 
 
-def _with_operator_versions(context: WriteContext, releases: Sequence[Release]) -> list[Release]:
+def _with_operator_versions(context: WriteContext, releases: Sequence[ReleaseEntry]) -> list[ReleaseEntry]:
     drafts = with_operator_versions(context.reader, [release.draft for release in releases if release.draft])
     by_id = {draft.id: draft for draft in drafts}
     return [

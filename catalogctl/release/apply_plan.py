@@ -18,7 +18,7 @@ from catalogctl.release.promote import try_promotion
 from catalogctl.release.request import Assignment, Overrides, PromoteRequest
 from catalogctl.release.simulation import Simulation
 from catalogctl.release.targets import canary_terms_of
-from catalogctl.source.releases import Release
+from catalogctl.source.releases_file import ReleaseEntry
 from catalogctl.verify.checks import CheckName
 from catalogctl.verify.view import ViewOptions
 
@@ -52,13 +52,13 @@ class ApplyPlan(Value):
 
 
 def plan_releases(
-    context: WriteContext, releases: Sequence[Release], overrides: Overrides, listed_cells: tuple[str, ...]
+    context: WriteContext, releases: Sequence[ReleaseEntry], overrides: Overrides, listed_cells: tuple[str, ...]
 ) -> ApplyPlan:
-    by_product: dict[str, list[Release]] = {}
+    by_product: dict[str, list[ReleaseEntry]] = {}
     for release in releases:
         by_product.setdefault(release.product, []).append(release)
 
-    def plan(product: str, own: Sequence[Release]) -> ApplyPlan:
+    def plan(product: str, own: Sequence[ReleaseEntry]) -> ApplyPlan:
         _read_ahead(context, product, own)
         # If this is the product's first run, all of its cells are new, also to the labels that move second.
         heads = context.reader.product(product).passing_heads().values()
@@ -81,7 +81,7 @@ def plan_releases(
     )
 
 
-def _read_ahead(context: WriteContext, product_name: str, releases: Sequence[Release]) -> None:
+def _read_ahead(context: WriteContext, product_name: str, releases: Sequence[ReleaseEntry]) -> None:
     """Reads the labels, the bundles and their evidence at once. What is wrong with any shows when it is used."""
     product = context.reader.product(product_name)
     digests = list(dict.fromkeys(release.digest for release in releases))
@@ -102,7 +102,7 @@ def _read_ahead(context: WriteContext, product_name: str, releases: Sequence[Rel
 class _ProductPlanner:
     """Plans one product's labels, each as it will be once those before it have moved."""
 
-    def __init__(self, context: WriteContext, template: PromoteRequest, releases: Sequence[Release]) -> None:
+    def __init__(self, context: WriteContext, template: PromoteRequest, releases: Sequence[ReleaseEntry]) -> None:
         self._simulation = Simulation(context)
         self._product = self._simulation.reader.product(template.product)
         self._template = template

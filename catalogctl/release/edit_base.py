@@ -15,7 +15,7 @@ import msgspec
 
 from catalogctl.model.errors import Conflict
 from catalogctl.model.member import Member
-from catalogctl.source.export import member_files
+from catalogctl.source.write_bundle import member_files
 from catalogctl.util.files import disk_errors, write_atomically
 from catalogctl.verify.ownership import OwnedDefinition
 from catalogctl.verify.policy import SignerIdentity

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from catalogctl.fetch.evidence import digests_of, discover
 from catalogctl.fetch.product import ProductReader
-from catalogctl.lint.bundles import require_clean
+from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, NotFound, Untrusted
 from catalogctl.model.member import Member

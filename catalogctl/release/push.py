@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from catalogctl.fetch.reader import Reader
-from catalogctl.lint.bundles import require_clean
+from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, NotFound, Untrusted, VerificationError
 from catalogctl.model.refs import DigestRef
@@ -21,7 +21,7 @@ from catalogctl.release.request import PromoteRequest
 from catalogctl.release.simulation import Simulation
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
-from catalogctl.store.content import ReadsLag
+from catalogctl.store.content_checks import ReadsLag
 from catalogctl.verify.policy import OPERATOR, PUBLISHER
 
 

@@ -6,7 +6,7 @@ from functools import partial
 from catalogctl.fetch.rounds import Rounds
 from catalogctl.model.errors import TagRefused
 from catalogctl.model.tags import claim_tag, door_tag, round_marker
-from catalogctl.store.content import ReadsLag
+from catalogctl.store.content_checks import ReadsLag
 from catalogctl.store.store import Repository
 
 

@@ -21,9 +21,9 @@ from catalogctl.release.races import raced_undo, reread_labels
 from catalogctl.release.repair import RepairedHead, writers_head
 from catalogctl.release.round_lock import close_gaps, take_round
 from catalogctl.signing.signer import Signer
-from catalogctl.store.content import ReadsLag
+from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.content_checks import ReadsLag
 from catalogctl.store.referrers import index_referrers
-from catalogctl.store.transfer import put_artifact
 from catalogctl.verify.chain import check_record, descends
 
 MAX_ATTEMPTS = 60

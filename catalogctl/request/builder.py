@@ -45,7 +45,7 @@ class _PreparedRequest(NamedTuple):
     fixed: bytes
 
 
-class Assembly:
+class RequestBuilder:
     """Builds the requests of one bundle. Threads may share it, and the caller may change whatever a method returns."""
 
     def __init__(self, bundle: Bundle) -> None:

@@ -25,7 +25,7 @@ from catalogctl.model.value import Value, replace
 from catalogctl.runtime.cells import CellView, read_cells, records_read
 from catalogctl.runtime.routes import CellRoutes, Route, RouteBuilder
 from catalogctl.runtime.snapshot import ServedRecords, Snapshot, StateFolder
-from catalogctl.runtime.worker import Worker
+from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.store.store import Store
 from catalogctl.verify.policy import Policy
 from catalogctl.verify.view import ViewOptions

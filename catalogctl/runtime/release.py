@@ -10,10 +10,10 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.canonical import canonical
 from catalogctl.model.definitions import Guardrail, Skill, Tool
 from catalogctl.model.digests import digest_of
-from catalogctl.model.replay import bundle_fields
+from catalogctl.model.replay_attributes import bundle_fields
 from catalogctl.model.value import Value
-from catalogctl.request.builder import Assembly
-from catalogctl.request.guard import Decision, Guard
+from catalogctl.request.builder import RequestBuilder
+from catalogctl.request.tool_guard import Decision, ToolGuard
 
 Source = Literal["published", "last-known-good", "code"]
 
@@ -45,11 +45,11 @@ class PreparedBundle:
 
     def __init__(self, bundle: Bundle, denials: Denials) -> None:
         self.bundle = bundle
-        self.assembly = Assembly(bundle)
-        self.guard = Guard(self.assembly.tools(), bundle.toolset.allowlist)
+        self.builder = RequestBuilder(bundle)
+        self.guard = ToolGuard(self.builder.tools(), bundle.toolset.allowlist)
         self.denials = denials
         self.agent_tools = {
-            link.id: frozenset(tool.name for tool in self.assembly.tools(link.id)) for link in bundle.spec.agents
+            link.id: frozenset(tool.name for tool in self.builder.tools(link.id)) for link in bundle.spec.agents
         }
 
     def release(self, label: str | None, seq: int | None, source: Source, app_image: str | None) -> "Release":
@@ -58,7 +58,7 @@ class PreparedBundle:
             **bundle_fields(bundle),
             agent_digests=MappingProxyType(bundle.digests_of("agent")),
             skill_digests=MappingProxyType(bundle.digests_of("skill")),
-            provider=self.assembly.provider(),
+            provider=self.builder.provider(),
             app_image=app_image,
             label=label,
             seq=seq,
@@ -102,7 +102,7 @@ class Release(Value, eq=False):
         agent: str | None = None,
     ) -> list[dict[str, Any]]:
         """The messages of the bundle's prompt, or of another prompt or an agent in it."""
-        return self._prepared.assembly.render(variables, conversation, prompt=prompt, agent=agent)
+        return self._prepared.builder.render(variables, conversation, prompt=prompt, agent=agent)
 
     def request(
         self,
@@ -115,8 +115,8 @@ class Release(Value, eq=False):
         model: str | None = None,
     ) -> dict[str, Any]:
         """The body of the provider's API call. With no `provider`, it is the model's own."""
-        assembly = self._prepared.assembly
-        return assembly.request(provider, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
+        builder = self._prepared.builder
+        return builder.request(provider, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
 
     def authorize(self, tool: str, arguments: Any, *, role: str | None = None, agent: str | None = None) -> Decision:
         """Whether a tool call may run. `arguments` is a mapping or JSON text; with `agent`, only its tools exist."""
@@ -129,7 +129,7 @@ class Release(Value, eq=False):
 
     @property
     def tools(self) -> list[Tool]:
-        return self._prepared.assembly.tools()
+        return self._prepared.builder.tools()
 
     @property
     def skills(self) -> dict[str, Skill]:

@@ -13,7 +13,7 @@ from catalogctl.model.errors import CatalogError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
-from catalogctl.runtime.comparison import Comparisons, Pairing
+from catalogctl.runtime.paired_scores import Comparisons, Pairing
 from catalogctl.runtime.refresh import LabelRefresher, LabelState
 from catalogctl.runtime.release import Release
 from catalogctl.runtime.routes import CellRoutes

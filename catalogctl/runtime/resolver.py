@@ -17,18 +17,18 @@ from catalogctl.fetch.memory import state_dir as default_state_dir
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.resolve import signed_bundle
-from catalogctl.model.canary import bucket
+from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import NotFound, Unreachable, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
 from catalogctl.model.refs import LabelRef, digest_prefix
-from catalogctl.runtime.comparison import Comparison
+from catalogctl.runtime.paired_scores import Comparison
 from catalogctl.runtime.refresh import EVERY_CELL, LabelRefresher, RefreshConfig
 from catalogctl.runtime.release import PreparedBundle, Release
 from catalogctl.runtime.release_cache import CachedCell, ReleaseCache
 from catalogctl.runtime.settings import Place, Preload, named, open_fallback, preloaded
 from catalogctl.runtime.snapshot import StateFolder
 from catalogctl.runtime.status import Status, cell_status
-from catalogctl.runtime.worker import Worker
+from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 from catalogctl.verify.policy import Policy

@@ -16,7 +16,7 @@ from catalogctl.model.value import Value, replace
 from catalogctl.runtime.cells import CellView, read_view
 from catalogctl.runtime.release import PreparedBundle, Release, Source
 from catalogctl.runtime.snapshot import RecordSource, ServedRecords
-from catalogctl.runtime.worker import Worker
+from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.verify.chain import check_record
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.holds import Holds

@@ -10,11 +10,11 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import CatalogError, OtherEngine
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
-from catalogctl.runtime.comparison import Comparison
+from catalogctl.runtime.paired_scores import Comparison
 from catalogctl.runtime.refresh import LabelRefresher
 from catalogctl.runtime.release import Source
 from catalogctl.runtime.routes import CellRoutes
-from catalogctl.runtime.worker import Worker
+from catalogctl.runtime.worker_requirements import Worker
 
 _MAX_PROBLEMS = 10
 # This stands among the settings in `engine_mismatch` when a bundle was refused for its weights or its image.

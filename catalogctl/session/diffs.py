@@ -2,7 +2,7 @@
 
 import msgspec
 
-from catalogctl.diff.change import Class, Diff, Needs
+from catalogctl.diff.change import ChangeClass, Diff, Needs
 from catalogctl.session.documents import JsonDocument
 
 
@@ -16,7 +16,7 @@ class EditDocument(JsonDocument):
 
 class ChangeDocument(JsonDocument):
     path: str
-    class_: Class = msgspec.field(name="class")
+    class_: ChangeClass = msgspec.field(name="class")
     detail: str
     needs: Needs
     edits: list[EditDocument]

@@ -16,7 +16,7 @@ class JsonDocument(msgspec.Struct, frozen=True):
     """The base of all that --json prints. Scripts rely on these shapes, so they are kept apart from inner classes."""
 
 
-class Failure(JsonDocument):
+class CommandFailure(JsonDocument):
     code: str
     message: str
     place: str | None
@@ -24,7 +24,7 @@ class Failure(JsonDocument):
     exit_code: int
 
     @classmethod
-    def of(cls, error: CatalogError | None) -> "Failure | None":
+    def of(cls, error: CatalogError | None) -> "CommandFailure | None":
         return cls(error.code, error.message, error.place, error.hint, error.exit_code) if error else None
 
 
@@ -37,7 +37,7 @@ class MoveDocument(JsonDocument):
     previous_digest: str | None
     changed: bool
     note: str | None
-    error: Failure | None
+    error: CommandFailure | None
 
 
 def move_documents(moves: "Sequence[ScopeResult]") -> list[MoveDocument]:
@@ -50,7 +50,7 @@ def move_documents(moves: "Sequence[ScopeResult]") -> list[MoveDocument]:
             previous_digest=move.previous_digest,
             changed=move.changed,
             note=move.note,
-            error=Failure.of(move.problem),
+            error=CommandFailure.of(move.problem),
         )
         for move in moves
     ]

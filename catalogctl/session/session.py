@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from catalogctl.fetch.reader import Reader
     from catalogctl.release.context import NamedWorker, WriteContext
     from catalogctl.signing.signer import Signer
-    from catalogctl.source.git import GitState
+    from catalogctl.source.git_provenance import GitState
     from catalogctl.verify.policy import Policy
 
 MAX_REASON_LENGTH = 2_000
@@ -103,7 +103,7 @@ class Session:
 
     @cached_property
     def git(self) -> "GitState | None":
-        from catalogctl.source.git import git_state
+        from catalogctl.source.git_provenance import git_state
 
         return git_state(self.catalog.root) if self.catalog else None
 

@@ -10,7 +10,7 @@ from catalogctl.model.errors import NotFound
 from catalogctl.model.names import is_dns_label
 from catalogctl.model.validation import suggestion
 from catalogctl.source.draft import Draft
-from catalogctl.source.settings import SETTINGS_FILE, Settings, load_settings
+from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, load_settings
 from catalogctl.source.tree import DirectoryTree
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Catalog:
         return next((cls(each) for each in (start, *start.parents) if os.path.lexists(each / SETTINGS_FILE)), None)
 
     @cached_property
-    def settings(self) -> Settings:
+    def settings(self) -> CatalogSettings:
         return load_settings(self.root)
 
     @cached_property
@@ -78,7 +78,7 @@ class Catalog:
 
     def _bundle_files(self) -> "list[tuple[object, SourceFile]]":
         """Returns each bundle file with the product that it names."""
-        from catalogctl.source.bundles import product_of
+        from catalogctl.source.build_draft import product_of
 
         sources = (self.loader.by_id("bundle", bundle_id) for bundle_id in sorted(self.loader.ids("bundle")))
         return [(product_of(source), source) for source in sources if source]

@@ -6,8 +6,8 @@ from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.errors import UsageError
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.find_sources import sources_at
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.objects import sources_at
 from catalogctl.source.source_file import SourceFile
 
 

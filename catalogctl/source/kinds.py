@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from catalogctl.model.document import parse_text
 from catalogctl.model.member import Member
-from catalogctl.source import build_members, bundles, skills
+from catalogctl.source import build_draft, build_members, skills
 from catalogctl.source.draft import Draft
 from catalogctl.source.front_matter import parse_messages
 from catalogctl.source.prompt_formats import catalog_format, dotprompt, github_models, prompty
@@ -108,7 +108,7 @@ KINDS = {
     ),
     "bundle": SourceKind(
         "bundles",
-        _structured("bundle", bundles.build_draft),
+        _structured("bundle", build_draft.build_draft),
         (
             ReferenceSite(("spec", "prompt"), "prompt"),
             ReferenceSite(("spec", "prompts", "*"), "prompt"),

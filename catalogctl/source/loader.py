@@ -13,7 +13,7 @@ from catalogctl.model.names import is_id
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.source.kinds import KINDS, FileFormat, ReferenceSite
 from catalogctl.source.skills import names_at, without_resources
-from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.source.tree import Tree
 
 _EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
@@ -102,7 +102,7 @@ class Loader:
             if entry in same_id and len(same_id) > 1:
                 other = next(each.path for each in same_id if each != entry)
                 error = source.error((), f"{other} has the same id, {shown(source.id)}", "Rename or remove one.")
-                source.problems.append(Problem("duplicate-id", error))
+                source.problems.append(SourceProblem("duplicate-id", error))
             try:
                 data = self.tree.read(entry.path)
                 if entry.is_partial:
@@ -110,27 +110,29 @@ class Loader:
                 else:
                     self.read(source, data)
             except InvalidInput as error:
-                source.problems.append(Problem("syntax", error))
+                source.problems.append(SourceProblem("syntax", error))
             self._loaded[entry] = source
         return self._loaded[entry]
 
     def read(self, source: SourceFile, data: bytes) -> None:
         """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
         format = _format_of(source)
-        if isinstance(format, Problem):
+        if isinstance(format, SourceProblem):
             source.problems.append(format)
             source.text = data.decode(errors="replace")
             return
         source.text = decode_text(data, source.path)
         format.parse(source, source.text)
         if not _is_bare_prompt(source):
-            source.problems += [Problem("schema", error) for error in schema_problems(format.schema, source.document)]
+            source.problems += [
+                SourceProblem("schema", error) for error in schema_problems(format.schema, source.document)
+            ]
         self._follow_references(source)
         if not source.problems and all(target.value for target in source.targets.values()):
             try:
                 source.value = format.build(source)
             except InvalidInput as error:
-                source.problems.append(Problem("schema", error))
+                source.problems.append(SourceProblem("schema", error))
 
     def _follow_references(self, source: SourceFile) -> None:
         counted: set[str] = set()
@@ -151,7 +153,7 @@ class Loader:
                 if total > MAX_BUNDLE_BYTES:
                     message = f"its references are past the limit of {MAX_BUNDLE_BYTES // MIB} MiB a bundle"
                     error = source.error(reference.at, message, "Reference fewer or smaller files.")
-                    source.problems.append(Problem("schema", error))
+                    source.problems.append(SourceProblem("schema", error))
                     return
 
     def _target(self, source: SourceFile, reference: Reference) -> SourceFile | None:
@@ -176,7 +178,7 @@ class Loader:
             else:
                 message = f"no valid {kind} in the catalog has the digest {digest}"
                 hint = f"Run `catalogctl digest {folder}` to see today's digests."
-        source.problems.append(Problem("missing-reference", source.error(at, message, hint)))
+        source.problems.append(SourceProblem("missing-reference", source.error(at, message, hint)))
         return None
 
     def _by_digest(self, kind: str) -> dict[str, list[SourceFile]]:
@@ -222,10 +224,10 @@ def _read_partial(source: SourceFile, data: bytes) -> None:
     error = source.error(
         (), "no prompt includes this file", "A name that starts with '_' is for includes and partials."
     )
-    source.notes.append(Problem("stray-file", error))
+    source.notes.append(SourceProblem("stray-file", error))
 
 
-def _format_of(source: SourceFile) -> FileFormat | Problem:
+def _format_of(source: SourceFile) -> FileFormat | SourceProblem:
     kind = KINDS[source.kind]
     suffix = kind.suffix(f"/{source.path}")
     source.document = Document(None, source.path)
@@ -239,7 +241,7 @@ def _format_of(source: SourceFile) -> FileFormat | Problem:
         extensions = f"Give it one of the extensions {', '.join(kind.formats)}"
         fix = "Put it in a folder with a SKILL.md" if source.kind == "skill" else extensions
         hint = f"{fix}, or move it out of {kind.folder}/."
-    return Problem("stray-file", source.error((), message, hint))
+    return SourceProblem("stray-file", source.error((), message, hint))
 
 
 def _is_bare_prompt(source: SourceFile) -> bool:
@@ -252,4 +254,4 @@ def _check_pins(source: SourceFile, reference: Reference, target: SourceFile) ->
         if pin != target.digest:
             message = f"the pin is {pin}, but {target.path} has the digest {target.digest}"
             error = source.error(at, message, "If that file was meant to change, update the pin.")
-            source.problems.append(Problem("pin-mismatch", error))
+            source.problems.append(SourceProblem("pin-mismatch", error))

@@ -21,7 +21,7 @@ class Wave(Value):
     soak: str | None = None
 
 
-class Settings(Value):
+class CatalogSettings(Value):
     """The content of catalog.yaml. Paths are as written, and a relative one starts at the catalog's root."""
 
     registry: str = ".catalog/registry"
@@ -35,19 +35,19 @@ class Settings(Value):
     exceptions: Mapping[str, str] = field(default_factory=dict)
 
 
-def load_settings(root: Path) -> Settings:
+def load_settings(root: Path) -> CatalogSettings:
     if not os.path.lexists(root / SETTINGS_FILE):
-        return Settings()
+        return CatalogSettings()
     document = parse_document(DirectoryTree(root).read(SETTINGS_FILE), SETTINGS_FILE)
     if document.value and (problems := schema_problems("catalog", document)):
         raise problems[0]
     return settings_of(document)
 
 
-def settings_of(document: Document) -> Settings:
+def settings_of(document: Document) -> CatalogSettings:
     """Returns the settings in a document that fits catalog.schema.json."""
     written = document.value or {}
-    return Settings(
+    return CatalogSettings(
         **{key: written[key] for key in ("registry", "settle", "key", "trust") if key in written},
         legacy_signatures=written.get("legacySignatures", False),
         cells=tuple(written.get("cells") or (DEFAULT_CELL,)),

@@ -14,7 +14,7 @@ from catalogctl.source.draft import Draft
 from catalogctl.source.tree import MemoryTree, Tree
 
 
-class Problem(NamedTuple):
+class SourceProblem(NamedTuple):
     """An error in a source file, with the name of the lint rule that reports it."""
 
     rule: str
@@ -39,9 +39,9 @@ class SourceFile:
     passages: list[Passage] = field(default_factory=list)
     # The files that it references, by the key path of each reference.
     targets: dict[KeyPath, "SourceFile"] = field(default_factory=dict)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[SourceProblem] = field(default_factory=list)
     # Warnings, which do not keep the file from having a value.
-    notes: list[Problem] = field(default_factory=list)
+    notes: list[SourceProblem] = field(default_factory=list)
     # The other files whose content it takes in, by path: a prompt's partials, a skill's resources.
     included: dict[str, bytes] = field(default_factory=dict)
     value: Member | Draft | None = None

@@ -18,7 +18,7 @@ from catalogctl.model.limits import MAX_MANIFEST_BYTES, MIB
 from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.value import Value
-from catalogctl.store import content
+from catalogctl.store import content_checks
 from catalogctl.store.layout_index import EMPTY_INDEX, IndexAddition, LayoutIndex
 from catalogctl.util.files import disk_errors, make_folder, write_atomically
 
@@ -100,9 +100,9 @@ class DirectoryRepository:
             raise Tampered(
                 f"the tag {reference} names {digest}, which is missing",
                 place=str(self._root),
-                hint=content.RESTORE_HINT,
+                hint=content_checks.RESTORE_HINT,
             )
-        return None if data is None else content.checked_manifest(data, reference, digest)
+        return None if data is None else content_checks.checked_manifest(data, reference, digest)
 
     def has_manifest(self, reference: str) -> bool:
         with disk_errors(self._root):
@@ -111,12 +111,12 @@ class DirectoryRepository:
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
         with disk_errors(self._root):
-            data = _read_file(self._path(content.valid_digest(digest)), max(size, 0))
-        return None if data is None else content.checked_blob(data, digest, size)
+            data = _read_file(self._path(content_checks.valid_digest(digest)), max(size, 0))
+        return None if data is None else content_checks.checked_blob(data, digest, size)
 
     def tags(self) -> list[str]:
         with disk_errors(self._root):
-            return sorted(filter(content.is_tag, {*self._index().positions, *(self._batch or ())}))
+            return sorted(filter(content_checks.is_tag, {*self._index().positions, *(self._batch or ())}))
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
         return None
@@ -136,15 +136,15 @@ class DirectoryRepository:
                 write_atomically(path, data)
 
     def put_manifest(self, data: bytes, tag: str | None = None) -> None:
-        manifest = content.check_manifest_to_store(data, tag)
+        manifest = content_checks.check_manifest_to_store(data, tag)
         digest = digest_of(data)
         with disk_errors(self._root):
-            missing = [blob for blob in content.blobs_of(manifest) if not self._path(blob).exists()]
+            missing = [blob for blob in content_checks.blobs_of(manifest) if not self._path(blob).exists()]
             missing += [child.digest for child in manifest.manifests or () if not self.has_manifest(child.digest)]
             if missing:
-                raise content.MissingContent(missing[0], place=str(self._root))
+                raise content_checks.MissingContent(missing[0], place=str(self._root))
             self.put_blob(data)
-            addition = IndexAddition(content.media_type_of(manifest), digest, len(data), tag)
+            addition = IndexAddition(content_checks.media_type_of(manifest), digest, len(data), tag)
             if self._batch is not None:
                 self._batch[tag or digest] = addition
                 self._batch.setdefault(digest, addition._replace(tag=None))
@@ -179,7 +179,7 @@ class DirectoryRepository:
     def _resolve(self, reference: str) -> str | None:
         if self._batch and reference in self._batch:
             return self._batch[reference].digest
-        digest = self._index().digest_at(content.valid_reference(reference))
+        digest = self._index().digest_at(content_checks.valid_reference(reference))
         if digest is not None and not is_digest(digest):
             raise self._damaged(f"the tag {reference} names no SHA-256 digest")
         return digest
@@ -221,7 +221,9 @@ class DirectoryRepository:
         return index
 
     def _damaged(self, cause: str) -> Malformed:
-        return Malformed(f"the index is damaged: {cause}", place=str(self._index_path), hint=content.RESTORE_HINT)
+        return Malformed(
+            f"the index is damaged: {cause}", place=str(self._index_path), hint=content_checks.RESTORE_HINT
+        )
 
     def _create_layout(self) -> None:
         marker = self._root / oci_layout_file
@@ -258,7 +260,7 @@ def _open_regular_file(path: Path) -> BinaryIO | None:
         return None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise Tampered("this is not a regular file", place=str(path), hint=content.RESTORE_HINT)
+        raise Tampered("this is not a regular file", place=str(path), hint=content_checks.RESTORE_HINT)
     return os.fdopen(descriptor, "rb")
 
 

@@ -15,7 +15,7 @@ from catalogctl.model.errors import Malformed, TagRefused, VerificationError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
 from catalogctl.model.stored import decode
-from catalogctl.store.content import MissingContent, valid_digest
+from catalogctl.store.content_checks import MissingContent, valid_digest
 from catalogctl.store.store import ReadRepository, Repository
 
 

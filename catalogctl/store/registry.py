@@ -16,7 +16,7 @@ from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.stored import decode
-from catalogctl.store import content
+from catalogctl.store import content_checks
 from catalogctl.store.auth import AuthSession, TokenScope
 from catalogctl.store.credentials import DOCKER_HUB_API, DOCKER_HUB_HOSTS
 from catalogctl.store.location import RegistryLocation
@@ -168,26 +168,26 @@ class RegistryRepository:
         if response is None:
             return None
         digest = reference if is_digest(reference) else response.headers.get("Docker-Content-Digest", "")
-        return content.checked_manifest(response.body, reference, digest if is_digest(digest) else None)
+        return content_checks.checked_manifest(response.body, reference, digest if is_digest(digest) else None)
 
     def has_manifest(self, reference: str) -> bool:
         return self._read("HEAD", self._manifest_url(reference), _ACCEPT_MANIFESTS) is not None
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
         response = self._read("GET", self._blob_url(digest), {}, max(size, 0))
-        return None if response is None else content.checked_blob(response.body, digest, size)
+        return None if response is None else content_checks.checked_blob(response.body, digest, size)
 
     def tags(self) -> list[str]:
         first = self._api.page(parse_http_url(self._urls.tags_url()), self._pull)
         if first.status == 404:
             return []
         lists = (decode(page, _TagList, "the list of tags").tags or () for page in self._api.pages(first, self._pull))
-        return sorted({tag for tags in lists for tag in tags if content.is_tag(tag)})
+        return sorted({tag for tags in lists for tag in tags if content_checks.is_tag(tag)})
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
         if self._refused_referrers:
             return None
-        url = f"{self._urls.registry}/v2/{self._urls.api_prefix}/referrers/{content.valid_digest(digest)}"
+        url = f"{self._urls.registry}/v2/{self._urls.api_prefix}/referrers/{content_checks.valid_digest(digest)}"
         first = self._api.page(parse_http_url(url), self._pull)
         if first.status in _NO_SUCH_API:
             if not first.codes & {"NAME_UNKNOWN", "MANIFEST_UNKNOWN"}:  # These say nothing about the API.
@@ -215,8 +215,8 @@ class RegistryRepository:
         self._uploads.run(digest, upload_once)
 
     def put_manifest(self, data: bytes, tag: str | None = None) -> bool:
-        manifest, digest = content.check_manifest_to_store(data, tag), digest_of(data)
-        headers = {"Content-Type": content.media_type_of(manifest)}
+        manifest, digest = content_checks.check_manifest_to_store(data, tag), digest_of(data)
+        headers = {"Content-Type": content_checks.media_type_of(manifest)}
         request = RegistryRequest("PUT", self._manifest_url(tag or digest), headers, data)
         # While another process stores the same blob, distribution can briefly take it for missing.
         response = self._write_with_retries(
@@ -229,8 +229,8 @@ class RegistryRepository:
                 self.has_referrers_api = False
             return response.resent
         if response.codes & _MISSING_CONTENT:
-            self._uploaded_blobs.difference_update(content.blobs_of(manifest))
-            raise content.MissingContent(response.explain(), place=place_of(response.url))
+            self._uploaded_blobs.difference_update(content_checks.blobs_of(manifest))
+            raise content_checks.MissingContent(response.explain(), place=place_of(response.url))
         stored = self._manifest_at(tag) if tag and 400 <= response.status < 500 else None
         if stored is None:
             raise self._api.error_for(response)
@@ -308,10 +308,10 @@ class RegistryRepository:
         return self._api.session.send(request, self._push)
 
     def _manifest_url(self, reference: str) -> Url:
-        return parse_http_url(self._urls.manifest_url(content.valid_reference(reference)))
+        return parse_http_url(self._urls.manifest_url(content_checks.valid_reference(reference)))
 
     def _blob_url(self, digest: str) -> Url:
-        return parse_http_url(self._urls.get_blob_url(content.valid_digest(digest)))
+        return parse_http_url(self._urls.get_blob_url(content_checks.valid_digest(digest)))
 
 
 def _with_digest(url: Url, digest: str) -> Url:

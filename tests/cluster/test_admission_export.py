@@ -88,8 +88,8 @@ def test_bad_options(shop, options, code, cause):
 
 
 def test_the_controller_takes_the_deployments_arguments(shop):
-    from catalogctl.cli.binding import bind
     from catalogctl.cli.commands import controller
+    from catalogctl.cli.typer_binding import bind
 
     outcome = shop("export", "admission", *WHOLE, "--worker-token-secret", "workers")
     (container,) = by_kind(outcome)["Deployment"]["spec"]["template"]["spec"]["containers"]

@@ -15,9 +15,9 @@ from securesystemslib.signer import CryptoSigner
 from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
 
 from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, ROLE_LABEL, WEIGHT_DIGEST
+from catalogctl.signing.cosign_v2 import LegacySignature
 from catalogctl.signing.keys import generate_key, public_key_of
 from catalogctl.signing.kms import KmsSigner
-from catalogctl.signing.legacy import LegacySignature
 from catalogctl.verify.signatures import ALGORITHM
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import BUNDLE, PRODUCT, Shop

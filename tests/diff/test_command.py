@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from catalogctl.model.errors import InvalidInput
-from catalogctl.source.revision import Revision
+from catalogctl.source.git_revision import Revision
 from catalogctl.source.tree import DirectoryTree
 from tests.support.cli import Cli
 from tests.support.corpus import CORPUS, needs_corpus

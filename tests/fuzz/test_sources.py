@@ -10,7 +10,7 @@ from catalogctl.diff.bundles import diff_bundles
 from catalogctl.lint.run import lint
 from catalogctl.model.document import parse_document
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.export import bundle_files
+from catalogctl.source.write_bundle import bundle_files
 from catalogctl.templates.renderer import Renderer
 from tests.fuzz.mutation import as_bytes, changed_text, changed_value, fuzz, refusing
 from tests.prompts.support import read, rewritten

@@ -100,7 +100,7 @@ def test_a_long_line_is_cut_around_the_finding(cli):
 
 
 def test_few_slow_fingerprints_are_made_and_no_password_goes_unreported(cli, monkeypatch):
-    monkeypatch.setattr("catalogctl.lint.leaks._MAX_SLOW_FINGERPRINTS", 2)
+    monkeypatch.setattr("catalogctl.lint.secret_findings._MAX_SLOW_FINGERPRINTS", 2)
     write(cli.cwd, {"prompts/a.md": "".join(f"password: Zk4#w{index}q!x\n" for index in range(5))})
     assert [bool(each["fingerprint"]) for each in findings(cli)] == [True, True, False, False, False]
 

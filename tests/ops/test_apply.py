@@ -6,7 +6,7 @@ from catalogctl.model.errors import Conflict, GateClosed, Held, NotFound, Unreac
 from catalogctl.release.apply import apply_releases
 from catalogctl.release.apply_plan import Waiting
 from catalogctl.release.request import Overrides
-from catalogctl.source.releases import Release
+from catalogctl.source.releases_file import ReleaseEntry
 from tests.support.world import US, A, B, C, World, bundle
 
 CANARY = "shop/us:canary"
@@ -14,7 +14,7 @@ OTHER = bundle("other", product="hotel")
 
 
 def want(item, label="production", cells=("us",), percent=None):
-    return Release(
+    return ReleaseEntry(
         item.product, label, item.digest, tuple(cells), percent=percent or (5 if label == "canary" else None)
     )
 

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from catalogctl.fetch.evidence import listed
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.publish.attach import MAX_SUBJECTS
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.store.directory import DirectoryStore
 from catalogctl.store.layout_index import LayoutIndex
-from catalogctl.store.transfer import put_artifact
 from tests.support.world import PRODUCT, A, World, bundle
 
 

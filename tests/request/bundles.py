@@ -5,7 +5,7 @@ import msgspec
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import Message, Model, Prompt, Schema, Serving, Tool, ToolSandbox, Toolset
 from catalogctl.model.member import Member
-from catalogctl.request.builder import Assembly
+from catalogctl.request.builder import RequestBuilder
 
 BE_BRIEF = Prompt((Message("system", "Be brief."),))
 
@@ -22,7 +22,7 @@ def tool(name="look_up", parameters=None, description="Looks it up."):
 
 
 def assemble(**parts):
-    return Assembly(bundle_of(**parts))
+    return RequestBuilder(bundle_of(**parts))
 
 
 def bundle_of(*, prompt=BE_BRIEF, tools=(), output=None, provider="openai", members=(), **serving):

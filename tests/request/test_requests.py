@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.document import children
 from catalogctl.model.errors import InvalidInput
-from catalogctl.request.builder import Assembly
+from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.catalog import Catalog
 from tests.request.bundles import assemble, closed, tool
@@ -31,8 +31,8 @@ def values_at(key, value):
 
 @pytest.mark.parametrize("provider", ["openai", "vllm", "gemini", "bedrock"])
 def test_the_example_passes_the_sdks(provider):
-    assembly = Assembly(Catalog(SHOP).draft(BUNDLE).bundle)
-    body = assembly.request(provider, HELLO, variables={"locale": "de", "product_tier": "pro"})
+    builder = RequestBuilder(Catalog(SHOP).draft(BUNDLE).bundle)
+    body = builder.request(provider, HELLO, variables={"locale": "de", "product_tier": "pro"})
     check_body(provider, body)
     assert all(part in json.dumps(body) for part in ("Answer in de", "amount_usd", "</answer>", "0.95", "2048"))
 
@@ -40,15 +40,15 @@ def test_the_example_passes_the_sdks(provider):
 @pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "anthropic"])
 @pytest.mark.parametrize("agent", [None, "front-desk"])
 def test_the_examples_concierge_passes_the_sdks(provider, agent):
-    assembly = Assembly(Catalog(SHOP.with_name("hotel")).draft("concierge").bundle)
-    check_body(provider, body := assembly.request(provider, HELLO, variables={"hotel": "Seaside"}, agent=agent))
+    builder = RequestBuilder(Catalog(SHOP.with_name("hotel")).draft("concierge").bundle)
+    check_body(provider, body := builder.request(provider, HELLO, variables={"hotel": "Seaside"}, agent=agent))
     assert ("Ask for the room number" in json.dumps(body)) == bool(agent)
 
 
 @every_provider
 def test_properties_keep_their_order_and_the_sandbox_stays_home(provider):
-    assembly = assemble(tools=[tool(parameters=closed(zebra=TEXT, ant=TEXT))], output=ANSWER, sampling=LIMIT)
-    body = assembly.request(provider, HELLO)
+    builder = assemble(tools=[tool(parameters=closed(zebra=TEXT, ant=TEXT))], output=ANSWER, sampling=LIMIT)
+    body = builder.request(provider, HELLO)
     check_body(provider, body)
     text = json.dumps(body).replace("\\", "")
     assert text.index('"reasoning":') < text.index('"answer":')
@@ -107,7 +107,7 @@ _schemas = st.builds(closed, value=_values)
 )
 def test_a_setting_is_sent_or_refused_by_name(provider, keys, schemas, output, choice, turns):
     sampling = {key: SAMPLING[key] for key in keys - {"stop"}}
-    assembly = assemble(
+    builder = assemble(
         tools=[tool(f"tool_{number}", schema) for number, schema in enumerate(schemas)],
         output=output,
         sampling=sampling | LIMIT,
@@ -117,10 +117,10 @@ def test_a_setting_is_sent_or_refused_by_name(provider, keys, schemas, output, c
     conversation = [{"role": role, "content": text} for role, text in turns]
     if refused := LACKS[provider] & (keys | ({"toolChoice"} if choice == "none" else set())):
         with pytest.raises(InvalidInput) as error:
-            assembly.request(provider, conversation)
+            builder.request(provider, conversation)
         assert all(f"{provider} would refuse {key}" in error.value.message for key in refused)
         return
-    body = assembly.request(provider, conversation)
+    body = builder.request(provider, conversation)
     check_body(provider, body)
     text = json.dumps(body)
     assert all(f": {value}" in text for value in sampling.values())
@@ -185,9 +185,9 @@ def nested(levels):
     ],
 )
 def test_strict_is_true_exactly_where_the_schema_allows(schema, openai, anthropic):
-    assembly = assemble(tools=[tool(parameters=schema)], sampling=LIMIT)
+    builder = assemble(tools=[tool(parameters=schema)], sampling=LIMIT)
     wanted = {"openai": openai, "openai-responses": openai, "anthropic": anthropic, "bedrock": anthropic, "vllm": True}
-    assert {name: next(values_at("strict", assembly.request(name))) for name in wanted} == wanted
+    assert {name: next(values_at("strict", builder.request(name))) for name in wanted} == wanted
 
 
 def test_strict_follows_the_serving_config_and_anthropics_budget():
@@ -240,12 +240,12 @@ def test_another_providers_messages_are_refused(provider):
 @every_provider
 def test_a_late_system_message_keeps_its_place_or_is_refused(provider):
     prompt = Prompt((Message("system", "First."), Message("system", "Last.")), conversation_at=1)
-    assembly = assemble(prompt=prompt, sampling=LIMIT)
+    builder = assemble(prompt=prompt, sampling=LIMIT)
     if provider == "gemini":
         with pytest.raises(InvalidInput, match="system message"):
-            assembly.request(provider, HELLO)
+            builder.request(provider, HELLO)
     else:
-        check_body(provider, body := assembly.request(provider, HELLO))
+        check_body(provider, body := builder.request(provider, HELLO))
         assert json.dumps(body).index("Hello") < json.dumps(body).index("Last.")
 
 

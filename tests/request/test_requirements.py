@@ -8,7 +8,7 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Message, Model, Prompt, Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
-from catalogctl.request.builder import Assembly
+from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.requirements import provider_of, required_variables
 from tests.request.bundles import bundle_of
 
@@ -23,7 +23,7 @@ def test_without_a_model_file_the_weights_give_the_provider(weights, expected):
     spec = msgspec.structs.replace(with_model.spec, model=None, weight_digest=weights)
     bundle = Bundle.of(spec, lambda kind, link: with_model.member(kind, link.id))
     assert provider_of(with_model) == "gemini"
-    assert provider_of(bundle) == Assembly(bundle).provider() == expected
+    assert provider_of(bundle) == RequestBuilder(bundle).provider() == expected
     assert provider_of(bundle, Model("bedrock", "the-agents-model")) == "bedrock"
 
 
@@ -40,10 +40,10 @@ def test_without_a_model_file_the_weights_give_the_provider(weights, expected):
 def test_the_required_variables_are_those_that_rendering_asks_for(main, expected):
     bundle = bundle_of(prompt=main)
     assert required_variables(bundle) == expected
-    assert Assembly(bundle).render(dict.fromkeys(expected, "x"))
+    assert RequestBuilder(bundle).render(dict.fromkeys(expected, "x"))
     for name in expected:
         with pytest.raises(InvalidInput, match=f"'{name}' is missing"):
-            Assembly(bundle).render(dict.fromkeys(expected - {name}, "x"))
+            RequestBuilder(bundle).render(dict.fromkeys(expected - {name}, "x"))
 
 
 def test_agents_and_skills_count_and_chat_templates_do_not():

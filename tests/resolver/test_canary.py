@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from catalogctl.model.canary import bucket
+from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import UsageError
 from tests.resolver.stage import gets, metric, problems
 from tests.support.cli import ROOT
@@ -126,7 +126,7 @@ def test_scores_are_paired_by_id_with_a_t_interval(stage, count, t):
 
 
 def test_scores_that_wait_for_a_pair_are_bounded(stage, monkeypatch):
-    monkeypatch.setattr("catalogctl.runtime.comparison.MAX_WAITING_REQUESTS", 10)
+    monkeypatch.setattr("catalogctl.runtime.paired_scores.MAX_WAITING_REQUESTS", 10)
     stage.canary(B, 5, shadow=1)
     resolver = stage.started()
     baseline = resolver.resolve("shop", "us")

@@ -12,7 +12,7 @@ from catalogctl import NotFound
 from catalogctl.model.definitions import Allowlist
 from catalogctl.model.errors import Revoked, Untrusted, UsageError
 from catalogctl.model.value import replace
-from catalogctl.request.guard import Guard
+from catalogctl.request.tool_guard import ToolGuard
 from tests.resolver.stage import gets, metric
 from tests.support.world import A, B, C, bundle, tool
 
@@ -20,7 +20,7 @@ REFUND = replace(tool("refund", "money"), roles=("agent",), requires_human_appro
 NUMBER = {"type": "object", "properties": {"usd": {"type": "number"}}, "required": ["usd"]}
 TYPED = replace(REFUND, name="typed", parameters=NUMBER)
 BLIND = replace(REFUND, name="blind", amount_argument=None)
-GUARD = Guard([REFUND, TYPED, BLIND, tool()], Allowlist("shop", ("agent", "viewer")))
+GUARD = ToolGuard([REFUND, TYPED, BLIND, tool()], Allowlist("shop", ("agent", "viewer")))
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import CanaryDefaults
-from catalogctl.source.objects import digest_objects
-from catalogctl.source.settings import Settings, Wave
+from catalogctl.source.find_sources import digest_objects
+from catalogctl.source.settings import CatalogSettings, Wave
 from tests.source.values import BUNDLE, BUNDLE_FILE, PROMPT_FILE, SHOP, TOOLS_FILE, edit, write
 
 HOSTED = {
@@ -30,7 +30,7 @@ def test_finding_and_settings(shop, tmp_path):
     assert catalog.root == shop.resolve()
     assert catalog.settings.waves[0] == Wave(("us-east",), 5, "30m")
     assert Catalog.find(tmp_path) is None
-    assert Catalog(write(shop, {"catalog.yaml": ""})).settings == Settings()
+    assert Catalog(write(shop, {"catalog.yaml": ""})).settings == CatalogSettings()
     with pytest.raises(InvalidInput, match=r"catalog\.yaml:1: unknown key 'regsitry'\. Did you mean 'registry'"):
         _ = Catalog(write(shop, {"catalog.yaml": "regsitry: a"})).settings
 
@@ -156,7 +156,7 @@ def test_files_outside_a_catalog(tmp_path):
 
 @pytest.mark.parametrize(("path", "unused"), [("x.md", {"yaml", "jsonschema_rs"}), (SHOP / BUNDLE_FILE, set())])
 def test_valid_files_load_no_heavy_library(tmp_path, path, unused):
-    code = "import sys, catalogctl.source.objects as o; o.digest_objects(None, sys.argv[1:]); print(*sys.modules)"
+    code = "import sys, catalogctl.source.find_sources as o; o.digest_objects(None, sys.argv[1:]); print(*sys.modules)"
     file = write(tmp_path, {"x.md": "Hi"}) / path
     loaded = subprocess.run([sys.executable, "-c", code, file], capture_output=True, text=True, check=True).stdout
     assert {*loaded.split()}.isdisjoint({"jsonschema", "git", "rich", *unused})

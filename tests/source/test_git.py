@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from catalogctl.source.git import GitState, git_state
-from catalogctl.source.revision import Revision
+from catalogctl.source.git_provenance import GitState, git_state
+from catalogctl.source.git_revision import Revision
 from tests.source.values import write
 
 LOGIN = "me:" + "pw"
@@ -35,7 +35,9 @@ def test_nothing_without_a_repository_or_a_commit(tmp_path):
 
 
 def test_nothing_without_git(repo):
-    code = "import sys, pathlib, catalogctl.source.git as git; print(git.git_state(pathlib.Path(sys.argv[1])))"
+    code = (
+        "import sys, pathlib, catalogctl.source.git_provenance as git; print(git.git_state(pathlib.Path(sys.argv[1])))"
+    )
     result = subprocess.run([sys.executable, "-c", code, repo], env=os.environ | {"PATH": ""}, capture_output=True)
     assert (result.stdout, result.stderr) == (b"None\n", b"")
 

@@ -16,10 +16,10 @@ from urllib3.util import parse_url
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Unreachable
 from catalogctl.store import credentials
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.store.auth import parse_challenges
 from catalogctl.store.connections import proxy_for
 from catalogctl.store.credentials import Credentials, credentials_for
-from catalogctl.store.transfer import put_artifact
 from tests.support.artifacts import hasty_store, note
 from tests.support.fake_registry import FakeRegistry, write_docker_config
 from tests.support.http_server import Answer, error

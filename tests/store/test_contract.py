@@ -8,9 +8,9 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import InvalidInput, Tampered, UsageError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES
 from catalogctl.model.manifest import describe
-from catalogctl.store.content import MissingContent
+from catalogctl.store.artifacts import put_artifact, read_blob
+from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.referrers import index_referrers, list_referrers
-from catalogctl.store.transfer import put_artifact, read_blob
 from tests.support.artifacts import TYPE, note
 
 ABSENT = digest_of(b"absent")

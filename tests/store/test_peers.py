@@ -10,9 +10,9 @@ import pytest
 import urllib3
 
 from catalogctl.model.digests import digest_of
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.store.open import open_store
 from catalogctl.store.referrers import index_referrers, list_referrers
-from catalogctl.store.transfer import put_artifact
 from tests.support.artifacts import hasty_store, note
 from tests.support.proxy import Proxy
 from tests.support.registry import RealRegistry

@@ -11,11 +11,11 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Malformed, TagRefused, Tampered, Unreachable
 from catalogctl.model.manifest import MANIFEST_TYPE
 from catalogctl.store import response, transport
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.store.connections import MAX_CONNECTIONS, Connections
-from catalogctl.store.content import MissingContent
+from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.open import open_store
 from catalogctl.store.registry import SMALL_BLOB_BYTES
-from catalogctl.store.transfer import put_artifact
 from tests.support.artifacts import hasty_store, note
 from tests.support.http_server import Answer, error
 from tests.support.registry import free_port

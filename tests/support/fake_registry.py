@@ -11,7 +11,7 @@ import msgspec
 from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import Malformed, TagRefused
 from catalogctl.model.manifest import INDEX_TYPE, MANIFEST_TYPE, parse_manifest
-from catalogctl.store.content import MissingContent
+from catalogctl.store.content_checks import MissingContent
 from tests.support.http_server import Answer, LoopbackServer, error
 from tests.support.memory_store import MemoryStore
 

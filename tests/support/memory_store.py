@@ -8,7 +8,7 @@ from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import Malformed, TagRefused
 from catalogctl.model.manifest import Descriptor, parse_manifest
 from catalogctl.model.names import dns_label
-from catalogctl.store import content
+from catalogctl.store import content_checks
 
 
 class Request(NamedTuple):
@@ -74,15 +74,15 @@ class MemoryRepository:
     def get_manifest(self, reference):
         digest = self._resolve("get_manifest", reference)
         data = self.manifests.get(digest)
-        return None if data is None else content.checked_manifest(data, reference, digest)
+        return None if data is None else content_checks.checked_manifest(data, reference, digest)
 
     def has_manifest(self, reference):
         return self._resolve("has_manifest", reference) in self.manifests
 
     def get_blob(self, digest, size):
-        self._note("get_blob", content.valid_digest(digest))
+        self._note("get_blob", content_checks.valid_digest(digest))
         data = self.blobs.get(digest)
-        return None if data is None else content.checked_blob(data, digest, size)
+        return None if data is None else content_checks.checked_blob(data, digest, size)
 
     def tags(self):
         self._note("tags", "")
@@ -91,13 +91,13 @@ class MemoryRepository:
     def referrers(self, digest):
         if not self.referrers_api:
             return None
-        self._note("referrers", content.valid_digest(digest))
+        self._note("referrers", content_checks.valid_digest(digest))
         found = []
         for own_digest, data in list(self.manifests.items()):
             with suppress(Malformed):
                 manifest = parse_manifest(data)
                 if manifest.subject and manifest.subject.digest == digest:
-                    media_type = content.media_type_of(manifest)
+                    media_type = content_checks.media_type_of(manifest)
                     found.append(
                         Descriptor(media_type, own_digest, len(data), manifest.artifact_type, manifest.annotations)
                     )
@@ -117,12 +117,12 @@ class MemoryRepository:
         self.blobs[digest_of(data)] = data
 
     def put_manifest(self, data, tag=None):
-        manifest, digest = content.check_manifest_to_store(data, tag), digest_of(data)
+        manifest, digest = content_checks.check_manifest_to_store(data, tag), digest_of(data)
         self._note("put_manifest", tag or digest)
-        missing = [blob for blob in content.blobs_of(manifest) if blob not in self.blobs]
+        missing = [blob for blob in content_checks.blobs_of(manifest) if blob not in self.blobs]
         missing += [child.digest for child in manifest.manifests or () if child.digest not in self.manifests]
         if missing:
-            raise content.MissingContent(missing[0], place=self.product)
+            raise content_checks.MissingContent(missing[0], place=self.product)
         with self._writing:
             if self.immutable_tags and self.tag_map.get(tag, digest) != digest:
                 raise TagRefused(f"the tag {tag} is immutable", place=self.product)
@@ -131,7 +131,7 @@ class MemoryRepository:
                 self.tag_map[tag] = digest
 
     def _resolve(self, operation, reference):
-        self._note(operation, content.valid_reference(reference))
+        self._note(operation, content_checks.valid_reference(reference))
         return reference if is_digest(reference) else self.tag_map.get(reference)
 
     def _note(self, operation, reference):

@@ -39,7 +39,7 @@ from catalogctl.release.undo import abort, undo, undo_everywhere
 from catalogctl.signing.keys import generate_key, public_pem
 from catalogctl.signing.signer import KeySigner
 from catalogctl.source.draft import Draft
-from catalogctl.store.transfer import put_artifact
+from catalogctl.store.artifacts import put_artifact
 from tests.support.memory_store import MemoryStore
 
 PRODUCT = "shop"

@@ -11,7 +11,7 @@ from catalogctl.model.record import Canary
 from catalogctl.model.statement import ApprovalPredicate, EvalPredicate
 from catalogctl.model.value import replace
 from catalogctl.publish.attach import attach, signed_attachments
-from catalogctl.store.transfer import put_artifact
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.verify.approvals import unfilled_slots
 from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.signatures import read_evidence

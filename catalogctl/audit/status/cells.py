@@ -1,12 +1,12 @@
 """Lists a product's cells and tenants, each with what it is served."""
 
-from catalogctl.audit.status.documents import Canary, CellStatus, Hold, ScopeStatus, WorkerStatus
+from catalogctl.audit.status.documents import CanaryStatus, CellOverview, HoldStatus, ScopeStatus, WorkerStatus
 from catalogctl.audit.status.facts import ProductFacts
 from catalogctl.model.names import split_scope
 from catalogctl.model.times import format_instant
 
 
-def cells_of(facts: ProductFacts) -> list[CellStatus]:
+def cells_of(facts: ProductFacts) -> list[CellOverview]:
     drift = {cell.placement.cell: cell for cell in facts.scan.cells}
     tenants: dict[str, list[ScopeStatus]] = {}
     for scope in sorted({*facts.target.scopes, *facts.holds.by_scope, *drift}):
@@ -18,7 +18,7 @@ def cells_of(facts: ProductFacts) -> list[CellStatus]:
     for cell in sorted(tenants):
         own, found = _scope(facts, cell), drift.get(cell)
         cells.append(
-            CellStatus(
+            CellOverview(
                 **{name: getattr(own, name) for name in own.__struct_fields__},
                 tenants=tenants[cell],
                 drift=found.state if found else "unknown",
@@ -39,8 +39,10 @@ def _scope(facts: ProductFacts, scope: str) -> ScopeStatus:
         scope=scope,
         bundle_digest=bundle.digest if bundle else None,
         catalog_ver=bundle.spec.catalog_ver if bundle else None,
-        canary=Canary(canary.bundle.digest, canary.canary_terms.percent) if canary and canary.canary_terms else None,
+        canary=CanaryStatus(canary.bundle.digest, canary.canary_terms.percent)
+        if canary and canary.canary_terms
+        else None,
         break_glass_until=format_instant(expires) if expires else None,
-        holds=[Hold(hold.bundle, hold.label, hold.seq) for hold in facts.holds.on(scope)],
+        holds=[HoldStatus(hold.bundle, hold.label, hold.seq) for hold in facts.holds.on(scope)],
         failures=[str(error) for error in errors if error],
     )

@@ -8,7 +8,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_dns_label
 from catalogctl.release.targets import listed_cells
-from catalogctl.source.bundles import product_of
+from catalogctl.source.build_draft import product_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile

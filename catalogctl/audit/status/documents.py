@@ -81,12 +81,12 @@ class DefinitionStatus(Value):
     next: Action
 
 
-class Canary(Value):
+class CanaryStatus(Value):
     bundle_digest: str
     percent: float | None
 
 
-class Hold(Value):
+class HoldStatus(Value):
     bundle_digest: str
     # The record that took it out.
     label: str
@@ -100,9 +100,9 @@ class ScopeStatus(Value):
     # What is served, verified. None if it has no entry, or fails.
     bundle_digest: str | None
     catalog_ver: str | None
-    canary: Canary | None
+    canary: CanaryStatus | None
     break_glass_until: str | None
-    holds: list[Hold]
+    holds: list[HoldStatus]
     failures: list[str]
 
 
@@ -131,7 +131,7 @@ class WorkerStatus(Value):
         )
 
 
-class CellStatus(ScopeStatus):
+class CellOverview(ScopeStatus):
     tenants: list[ScopeStatus]
     # `unknown` with no fleet or no worker too.
     drift: State
@@ -149,7 +149,7 @@ class ProductStatus(Value):
     # Those in no bundle belong to no product, so each product lists them.
     definitions: list[DefinitionStatus]
     pending: list[Pending]
-    cells: list[CellStatus]
+    cells: list[CellOverview]
     # The application's code behind the tools that the label gives. It ships only in an image.
     handlers: list[str]
     # Whether it has workers, and all are known to run what the label wants. None if no fleet was named.

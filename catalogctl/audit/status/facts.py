@@ -5,12 +5,15 @@ from functools import partial
 
 from catalogctl.cluster.drift.fleet import Fleet, WorkerReports
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
+from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, VerificationError
-from catalogctl.model.names import OWNERS, definition_of
+from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, definition_of
+from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.value import Value, cached_property
 from catalogctl.release.ownership import has_owners
+from catalogctl.release.rollout.progress import progress_of_entries
 from catalogctl.util.concurrency import both
 from catalogctl.verify.checks import combined_error
 from catalogctl.verify.edit_bounds import DefinitionName
@@ -35,6 +38,8 @@ class LabelFacts(Value):
     view: LabelView | None
     # What is wrong with the label as a whole.
     error: CatalogError | None
+    # What a rollout signed with the move that set each scope's entry.
+    progress: Mapping[str, RolloutPredicate]
 
     @cached_property
     def scopes(self) -> dict[str, ScopeView]:
@@ -91,15 +96,28 @@ def read_facts(reader: Reader, product: str, label: str, fleet: AnsweredFleet | 
 
 
 def _label(reader: Reader, product: str, label: str) -> LabelFacts:
+    source = reader.product(product)
     try:
         # This comes first so that the label's own entries are prefetched, and not only what another label asks of it.
-        reader.product(product).head(label, ViewOptions())
-        view = reader.product(product).view(label, ViewOptions(all_holds=True))
+        source.head(label, ViewOptions())
+        read_view = partial(source.view, label, ViewOptions(all_holds=True))
+        view, progress = both(reader.store, read_view, partial(_progress, source, label))
     except VerificationError as error:
-        return LabelFacts(None, error)
+        return LabelFacts(None, error, {})
     in_use = any(scope.served for scope in view.scopes.values())
     checks = [view.freshness.check(view.now)] if view.freshness and in_use else []
-    return LabelFacts(view, combined_error(checks, str(view.ref)))
+    return LabelFacts(view, combined_error(checks, str(view.ref)), progress)
+
+
+def _progress(product: ProductReader, label: str) -> dict[str, RolloutPredicate]:
+    if label not in (CANARY, PRODUCTION):
+        return {}
+    state = product.head(label).state
+    try:
+        return progress_of_entries(product, label, {scope: entry.bundle for scope, entry in state.entries.items()})
+    except VerificationError:
+        # The view reports what is wrong with an entry's record.
+        return {}
 
 
 def _ownership(reader: Reader, product: str) -> OwnershipFacts:

@@ -11,7 +11,7 @@ from catalogctl.model.errors import VerificationError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, scope_of, split_scope
 from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.text import some_of
-from catalogctl.release.rollout.progress import passes, progress_of_entries
+from catalogctl.release.rollout.progress import passes
 
 
 def unfinished_rollouts(facts: ProductFacts, checkout: Checkout, candidates: Sequence[Candidate]) -> dict[str, Action]:
@@ -76,11 +76,12 @@ def half_taken_back(facts: ProductFacts) -> Iterator[Action]:
 
 
 def _progress(facts: ProductFacts, label: str) -> dict[str, RolloutPredicate]:
-    served = _digests(facts.labels[label]) if label in facts.labels else {}
-    try:
-        return progress_of_entries(facts.reader.product(facts.product), label, served) if served else {}
-    except VerificationError:
+    """Returns the progress of the scopes that are served their entry's bundle."""
+    found = facts.labels.get(label)
+    if not (found and found.view and found.view.record):
         return {}
+    served, state = _digests(found), found.view.record.state
+    return {scope: progress for scope, progress in found.progress.items() if served.get(scope) == state.bundle(scope)}
 
 
 def _rollout_scopes(checkout: Checkout, candidate: Candidate, *, alone: bool) -> list[str]:

@@ -30,10 +30,10 @@ from catalogctl.release.apply_plan import Waiting
 from catalogctl.release.context import WriteContext
 from catalogctl.release.plan import ScopeResult
 from catalogctl.release.targets import listed_cells
-from catalogctl.session.documents import Failure, JsonDocument, MoveDocument, move_documents
+from catalogctl.session.documents import CommandFailure, JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session
-from catalogctl.source.git import git_state
-from catalogctl.source.releases import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
+from catalogctl.source.git_provenance import git_state
+from catalogctl.source.releases_file import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
 
 # A pull request's comment holds 65,536 characters.
 _LONGEST_MARKDOWN = 60_000
@@ -47,7 +47,7 @@ class ApplyFormat(StrEnum):
 class ApplyOutput(JsonDocument):
     # This lists every scope of the file. `bundle_digest` is the wanted one, also where the scope did not move.
     moves: list[MoveDocument]
-    problems: list[Failure]
+    problems: list[CommandFailure]
     dry_run: bool
 
 
@@ -92,7 +92,7 @@ def command(
             out.error(problem)
         return out.line((summary, "dim"))
 
-    problems = [failure for failure in map(Failure.of, applied.problems) if failure]
+    problems = [failure for failure in map(CommandFailure.of, applied.problems) if failure]
     brief = "nothing was changed" if applied.blocked or dry_run else "it did not move"
     return Report(
         ApplyOutput(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None), brief

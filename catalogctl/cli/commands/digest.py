@@ -10,7 +10,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.session.documents import JsonDocument
 from catalogctl.session.session import Session
-from catalogctl.source.objects import SourceObject, digest_objects
+from catalogctl.source.find_sources import SourceObject, digest_objects
 
 
 class ObjectDocument(JsonDocument):

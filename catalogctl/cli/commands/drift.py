@@ -17,7 +17,7 @@ from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import field
-from catalogctl.session.documents import Failure, JsonDocument
+from catalogctl.session.documents import CommandFailure, JsonDocument
 
 _MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5
@@ -41,7 +41,7 @@ class DriftCellDocument(JsonDocument):
     tenants: dict[str, str]
     serving_config_mismatch: bool
     workers: list[WorkerDocument]
-    error: Failure | None
+    error: CommandFailure | None
 
 
 class DriftOutput(JsonDocument):
@@ -185,5 +185,5 @@ def _cell_document(cell: CellDrift) -> DriftCellDocument:
         tenants=dict(wanted.tenants) if wanted else {},
         serving_config_mismatch=bool(cell.mismatched),
         workers=[WorkerDocument.of(worker) for worker in cell.workers],
-        error=Failure.of(cell.error),
+        error=CommandFailure.of(cell.error),
     )

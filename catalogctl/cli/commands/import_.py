@@ -18,9 +18,9 @@ from catalogctl.model.text import counted, some_of
 from catalogctl.model.validation import suggestion
 from catalogctl.session.documents import JsonDocument
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.editor import SCHEMAS_FOLDER, schemas_to_write
+from catalogctl.source.editor_schemas import SCHEMAS_FOLDER, schemas_to_write
 from catalogctl.source.importers.notes import Action
-from catalogctl.source.importers.plan import Choices, Input, plan_import
+from catalogctl.source.importers.plan import ImportOptions, Input, plan_import
 from catalogctl.source.importers.writing import changed_files, write_files
 from catalogctl.util.files import disk_errors
 
@@ -95,7 +95,7 @@ def command(
     model = _default_model(catalog, default_model) if bundle else None
     inputs = [_input(path, session.path(path)) for path in dict.fromkeys(paths)]
     invocation.show_progress("Importing")
-    plan = plan_import(inputs, Choices(id, side_effect, egress, only or (), skip or (), label, bundle, model))
+    plan = plan_import(inputs, ImportOptions(id, side_effect, egress, only or (), skip or (), label, bundle, model))
     changed = changed_files(catalog, plan.files.values(), force)
     schemas = schemas_to_write(catalog.root, plan.schemas)
     written = {file.path: file.text for file in changed}

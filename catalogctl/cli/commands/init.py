@@ -8,9 +8,9 @@ import typer
 from catalogctl.cli.options import DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
-from catalogctl.publish.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
 from catalogctl.session.documents import JsonDocument
-from catalogctl.source.editor import SCHEMAS_FOLDER
+from catalogctl.source.editor_schemas import SCHEMAS_FOLDER
+from catalogctl.source.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
 from catalogctl.source.settings import SETTINGS_FILE
 
 

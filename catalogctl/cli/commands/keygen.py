@@ -8,8 +8,8 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import CatalogOptions, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
-from catalogctl.publish.keygen import key_files, write_key_pair
 from catalogctl.session.documents import JsonDocument
+from catalogctl.signing.keygen import key_files, write_key_pair
 
 
 class KeygenOutput(JsonDocument):

@@ -11,7 +11,7 @@ from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.grouping import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.text import counted
-from catalogctl.session.documents import Failure, JsonDocument
+from catalogctl.session.documents import CommandFailure, JsonDocument
 
 _MAX_UNLABELLED_SHOWN = 5
 
@@ -22,7 +22,7 @@ class ListedLabelDocument(JsonDocument):
     bundle_digest: str | None
     catalog_ver: str | None
     seq: int | None
-    error: Failure | None
+    error: CommandFailure | None
 
 
 class ListedBundleDocument(JsonDocument):
@@ -72,7 +72,7 @@ def _label(result: VerifyResult) -> ListedLabelDocument:
         bundle_digest=result.bundle_digest,
         catalog_ver=version,
         seq=result.seq,
-        error=Failure.of(result.error),
+        error=CommandFailure.of(result.error),
     )
 
 

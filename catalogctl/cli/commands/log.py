@@ -12,7 +12,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.record import Change
 from catalogctl.model.text import some_of
 from catalogctl.model.times import format_instant
-from catalogctl.session.documents import Failure, JsonDocument
+from catalogctl.session.documents import CommandFailure, JsonDocument
 
 
 class RecordChangeDocument(JsonDocument):
@@ -36,7 +36,7 @@ class RecordDocument(JsonDocument):
     policy_digest: str
     changes: list[RecordChangeDocument]
     # If today's policy does not trust the record, this says why.
-    error: Failure | None
+    error: CommandFailure | None
 
 
 class LogOutput(JsonDocument):
@@ -92,7 +92,7 @@ def _document(entry: LogEntry) -> RecordDocument:
         commit=header.commit,
         policy_digest=header.policy,
         changes=changes,
-        error=Failure.of(entry.problem),
+        error=CommandFailure.of(entry.problem),
     )
 
 

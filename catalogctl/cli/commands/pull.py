@@ -57,7 +57,7 @@ def command(
     from catalogctl.publish.pull import check_destination, eval_files, write_files
 
     resolving = in_background(partial(resolve, session.reader, session.ref(ref)))
-    from catalogctl.source.export import bundle_files
+    from catalogctl.source.write_bundle import bundle_files
 
     invocation.show_progress(f"Pulling {ref}")
     resolution = resolving()

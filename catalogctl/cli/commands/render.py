@@ -8,13 +8,13 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.lint.leaks import refuse_secrets
+from catalogctl.lint.secret_findings import refuse_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
-from catalogctl.request.builder import Assembly
+from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS
-from catalogctl.request.providers.gaps import gaps_in
+from catalogctl.request.providers.request_warnings import request_warnings
 from catalogctl.session.documents import JsonDocument
 from catalogctl.session.session import Session
 from catalogctl.source.file_bundle import bundle_of, prompt_or_bundle_at
@@ -59,22 +59,22 @@ def command(
     """
     session = invocation.open_session(locations)
     _check_encoding(*var or (), *message or (), model or "")
-    assembly = Assembly(_bundle(session, ref))
-    declared = assembly.variables(prompt=prompt, agent=agent)
+    builder = RequestBuilder(_bundle(session, ref))
+    declared = builder.variables(prompt=prompt, agent=agent)
     variables = variables_in(session.path(vars_file), declared) if vars_file else {}
     variables |= dict(parse_variable(pair, declared) for pair in var or ())
     conversation = [{"role": "user", "content": text} for text in message or ()]
     try:
-        messages = assembly.render(variables, conversation, prompt=prompt, agent=agent)
+        messages = builder.render(variables, conversation, prompt=prompt, agent=agent)
     except InvalidInput as error:
         if declared and error.hint and not (var or vars_file):
             error.hint += " Pass variables with --var NAME=VALUE, or --vars FILE."
         raise
-    own = assembly.provider(agent)
+    own = builder.provider(agent)
     name, request = own if provider is None else provider, None
     if name is not None:
-        request = assembly.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
-        for gap in gaps_in(name, request, None if model else own):
+        request = builder.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
+        for gap in request_warnings(name, request, None if model else own):
             session.warn(gap)
     output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 

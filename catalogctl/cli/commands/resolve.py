@@ -10,7 +10,7 @@ from catalogctl.cli.views.checks import CheckDocument, check_documents
 from catalogctl.cli.views.evidence import show_evidence
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.digests import short
-from catalogctl.model.replay import bundle_fields
+from catalogctl.model.replay_attributes import bundle_fields
 from catalogctl.model.times import parse_instant
 from catalogctl.request.requirements import provider_of
 from catalogctl.session.documents import JsonDocument

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, visible
-from catalogctl.diff.change import Change, Diff, Edit
+from catalogctl.diff.change import Diff, DiffChange, WordEdit
 from catalogctl.model.text import counted, some_of
 
 _STYLES = {"breaking": "bold red", "privilege": "bold yellow", "compatible": "green", "wording": "cyan"}
@@ -63,7 +63,7 @@ def _totals(diff: Diff) -> str:
     return f"{counted(len(diff.changes), 'change')}: {classes}. Needs {needs}."
 
 
-def _edit_lines(edit: Edit) -> Iterator[list[Span]]:
+def _edit_lines(edit: WordEdit) -> Iterator[list[Span]]:
     removed, added = edit.removed and f"[-{edit.removed}-]", edit.added and f"{{+{edit.added}+}}"
     line: list[Span] = []
     for text, style in ((edit.before, ""), (removed, "red"), (added, "green"), (edit.after, "")):
@@ -76,7 +76,7 @@ def _edit_lines(edit: Edit) -> Iterator[list[Span]]:
     yield line
 
 
-def _markdown_item(change: Change) -> str:
+def _markdown_item(change: DiffChange) -> str:
     label = f"**{change.class_}**" if change.class_ in ("breaking", "privilege") else change.class_
     item = f"- {label} {markdown_code(change.path)}: {markdown_code(change.summary)}"
     rows, room = [], _LONGEST_MARKDOWN_WORDS

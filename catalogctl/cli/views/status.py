@@ -6,7 +6,7 @@ from catalogctl.audit.status.actions import by_urgency
 from catalogctl.audit.status.documents import (
     Action,
     ActionKind,
-    CellStatus,
+    CellOverview,
     DefinitionStatus,
     ProductStatus,
     ScopeStatus,
@@ -100,7 +100,7 @@ def _fleet(product: ProductStatus) -> str:
     return counted(len(product.cells), "cell") + (f", {counted(len(workers), 'worker')}, {state}" if workers else "")
 
 
-def _scope_rows(cells: Sequence[CellStatus], *, in_doubt: bool) -> Iterator[list[Span]]:
+def _scope_rows(cells: Sequence[CellOverview], *, in_doubt: bool) -> Iterator[list[Span]]:
     """Yields one row for the scopes that are in the same state, with those in trouble first."""
     groups: dict[tuple[int, str | None, str], list[str]] = {}
     for cell in cells:

@@ -21,7 +21,7 @@ _CONFIG = "/etc/catalogctl"
 _STATE = "/var/lib/catalogctl"
 
 
-class Settings(Value):
+class ControllerSettings(Value):
     image: str
     registry: str
     settle: float = 0
@@ -30,7 +30,7 @@ class Settings(Value):
     worker_token_secret: str | None = None
 
 
-def deployment_spec(settings: Settings) -> dict[str, Any]:
+def deployment_spec(settings: ControllerSettings) -> dict[str, Any]:
     pod = {
         "serviceAccountName": CONTROLLER,
         "enableServiceLinks": False,
@@ -65,7 +65,7 @@ def deployment_spec(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _container(settings: Settings) -> dict[str, Any]:
+def _container(settings: ControllerSettings) -> dict[str, Any]:
     environment = {"CATALOG_STATE_DIR": _STATE, "DOCKER_CONFIG": f"{_CONFIG}/docker"}
     if settings.settle:
         environment["CATALOG_SETTLE"] = str(settings.settle)
@@ -116,7 +116,7 @@ def _probe(path: str, period: int, failures: int) -> dict[str, Any]:
     }
 
 
-def _config_volumes(settings: Settings) -> dict[str, dict[str, Any]]:
+def _config_volumes(settings: ControllerSettings) -> dict[str, dict[str, Any]]:
     """Returns the read-only volumes, by name."""
     credentials = {
         "secretName": settings.registry_secret or REGISTRY_SECRET,

@@ -8,7 +8,7 @@ from catalogctl.cluster.admission.deployment import (
     POLICY_FILE,
     POLICY_MAP,
     SELECTOR,
-    Settings,
+    ControllerSettings,
     deployment_spec,
 )
 from catalogctl.cluster.admission.webhook_configuration import SERVICE_PORT, webhook_configuration
@@ -27,7 +27,7 @@ def outside_cluster(namespace: str, url: str, ca_bundle: str | None) -> list[Man
 
 
 def inside_cluster(
-    namespace: str, settings: Settings, policy: str, ca_bundle: str | None, cert_manager: bool
+    namespace: str, settings: ControllerSettings, policy: str, ca_bundle: str | None, cert_manager: bool
 ) -> list[Manifest]:
     """Returns the manifests that run the controller in the cluster, with `policy` as its trust policy."""
     if len(policy.encode()) > MIB:

@@ -14,7 +14,7 @@ from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariabl
 from catalogctl.model.names import CANARY
 from catalogctl.model.value import Value, replace
 from catalogctl.runtime.status import OTHER_WEIGHTS_OR_IMAGE, CellStatus, Status
-from catalogctl.runtime.worker import Worker
+from catalogctl.runtime.worker_requirements import Worker
 
 State = Literal["converged", "drifted", "unknown"]
 Why = Literal["behind", "missing-handler", "other-engine", "last-known-good", "silent", "stale", "unverified"]

@@ -3,11 +3,11 @@
 import copy
 from typing import Any, Literal
 
-from catalogctl.diff.change import Change
+from catalogctl.diff.change import DiffChange
 from catalogctl.diff.json_schema.edits import WORDING, SchemaEdits, ValuePath, path_of, written_alike
 from catalogctl.diff.json_schema.normal_form import Undecided
 from catalogctl.diff.json_schema.subschema import Gap, find_gaps
-from catalogctl.diff.values import equal, show_items
+from catalogctl.diff.json_values import equal, show_items
 from catalogctl.model.canonical import subschemas
 
 # An input breaks its callers by accepting less. An output breaks its consumers by allowing more.
@@ -23,7 +23,7 @@ _PHRASES = {
 }
 
 
-def diff_schemas(path: str, old: Any, new: Any, use: SchemaUse = "input") -> list[Change]:
+def diff_schemas(path: str, old: Any, new: Any, use: SchemaUse = "input") -> list[DiffChange]:
     """Returns one change for each place in the value that was edited, or where compatibility cannot be proved."""
     if written_alike(old, new):
         return []
@@ -44,8 +44,8 @@ def diff_schemas(path: str, old: Any, new: Any, use: SchemaUse = "input") -> lis
         effects = _effects(gaps.get(at, []), path_of(path, at), use)
         effect, cause = "; ".join(effects), "; ".join(text for text in dict.fromkeys(texts) if text not in effects)
         summary = f"{effect} ({cause})" if effect and cause else effect or cause
-        changes.append(Change(path_of(path, at), "breaking" if at in breaking else "compatible", summary))
-    return (changes + edits.wording) or [Change(path, "compatible", "written differently")]
+        changes.append(DiffChange(path_of(path, at), "breaking" if at in breaking else "compatible", summary))
+    return (changes + edits.wording) or [DiffChange(path, "compatible", "written differently")]
 
 
 def _gaps(old: Any, new: Any, use: SchemaUse) -> list[Gap]:

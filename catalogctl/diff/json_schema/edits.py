@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import reduce
 from typing import Any, NamedTuple
 
-from catalogctl.diff.change import Change, child_path
+from catalogctl.diff.change import DiffChange, child_path
 from catalogctl.diff.json_schema.normal_form import target_of
-from catalogctl.diff.values import ABSENT, equal, is_reordered, show_change, show_list_change, show_value, without
+from catalogctl.diff.json_values import ABSENT, equal, is_reordered, show_change, show_list_change, show_value, without
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.canonical import subschemas
 
@@ -46,7 +46,7 @@ class SchemaEdits:
 
     def __init__(self, path: str, old: Any, new: Any) -> None:
         self.notes: list[SchemaEdit] = []
-        self.wording: list[Change] = []
+        self.wording: list[DiffChange] = []
         self._path = path
         self._waiting: deque[tuple[ValuePath, Any, Any]] = deque([((), old, new)])
         seen = set()
@@ -109,7 +109,7 @@ class SchemaEdits:
         if keyword in WORDING:
             texts = ["" if side is ABSENT else side for side in (old, new)]
             worded = diff_text(path, *texts) if _all(str, old, new) else []
-            self.wording += worded or [Change(path, "wording", show_change(old, new, path))]
+            self.wording += worded or [DiffChange(path, "wording", show_change(old, new, path))]
         elif keyword == "required" and _all(list, old, new):
             was, now = (dict.fromkeys(map(str, () if side is ABSENT else side)) for side in (old, new))
             yield from (SchemaEdit((*at, name), "now required") for name in now if name not in was)

@@ -6,7 +6,7 @@ from urllib.parse import unquote
 
 import jsonschema_rs
 
-from catalogctl.diff.values import equal
+from catalogctl.diff.json_values import equal
 from catalogctl.model.canonical import subschemas
 from catalogctl.model.validation import refuse_to_fetch
 

@@ -20,7 +20,7 @@ from catalogctl.diff.json_schema.allowed_values import (
     without_trivial,
 )
 from catalogctl.diff.json_schema.normal_form import Alternative, SchemaGraph, SchemaNode
-from catalogctl.diff.values import show_value
+from catalogctl.diff.json_values import show_value
 
 SchemaNodes = tuple[SchemaNode, ...]
 # In a tool call, a property that no schema names is assumed to be absent. These are the schemas that may name the

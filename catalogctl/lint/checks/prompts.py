@@ -12,7 +12,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.model.validation import key_name, suggestion
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.header import RULE
-from catalogctl.source.prompt_formats.reading import Wish, error_in, reading_of
+from catalogctl.source.prompt_formats.prompt_details import BundleRequirement, details_of, error_in
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
 from catalogctl.templates.engine import VariableUse
@@ -51,7 +51,7 @@ def check_line_lengths(source: SourceFile) -> Iterator[Finding]:
 
 def check_unbundled_header(source: SourceFile) -> Iterator[Finding]:
     """Warns of header settings in a prompt that no bundle uses. `check_headers` covers the other prompts."""
-    reading = reading_of(source)
+    reading = details_of(source)
     if reading.wishes and source.path not in _bundled_paths(source.tree):
         yield from _no_effect_warnings(source, reading.wishes, "no bundle uses this prompt")
 
@@ -66,7 +66,7 @@ def check_headers(source: SourceFile) -> Iterator[Finding]:
             own_model = user.targets.get(("model",)) if user.kind == "agent" else None
             model = own_model.member().definition if own_model else bundle.model
             assert model is None or isinstance(model, Model)
-            wishes = [wish for wish in reading_of(prompt).wishes if not _bundle_agrees(wish, bundle, model)]
+            wishes = [wish for wish in details_of(prompt).wishes if not _bundle_agrees(wish, bundle, model)]
             yield from _no_effect_warnings(prompt, wishes, f"{source.path} does not have the same setting")
             yield from _check_overridden(prompt, bundle, source.path)
             if model:
@@ -81,7 +81,7 @@ def _bundled_paths(tree: Tree) -> set[str]:
     return _BUNDLED[tree]
 
 
-def _bundle_agrees(wish: Wish, bundle: Bundle, model: Model | None) -> bool:
+def _bundle_agrees(wish: BundleRequirement, bundle: Bundle, model: Model | None) -> bool:
     """Returns whether the bundle has the model, tool or setting that a prompt's header asks for."""
     serving, value = bundle.serving, wish.value
     if wish.topic == "model":
@@ -98,7 +98,7 @@ def _bundle_agrees(wish: Wish, bundle: Bundle, model: Model | None) -> bool:
     return serving.strict is value if wish.topic == "strict" else serving.structured_output is not None
 
 
-def _no_effect_warnings(source: SourceFile, wishes: list[Wish], reason: str) -> Iterator[Finding]:
+def _no_effect_warnings(source: SourceFile, wishes: list[BundleRequirement], reason: str) -> Iterator[Finding]:
     for topic in dict.fromkeys(wish.topic for wish in wishes):
         alike = [wish for wish in wishes if wish.topic == topic]
         named = [shown(wish.value) for wish in alike if isinstance(wish.value, str)]
@@ -111,7 +111,7 @@ def _no_effect_warnings(source: SourceFile, wishes: list[Wish], reason: str) -> 
 
 
 def _check_images(source: SourceFile, provider: str) -> Iterator[Finding]:
-    if (use := reading_of(source).outline.media) and provider in _IMAGE_LIMITS:
+    if (use := details_of(source).outline.media) and provider in _IMAGE_LIMITS:
         message, severity = _IMAGE_LIMITS[provider]
         error = error_in(source, use.part, use.line, message, "Send the image in the conversation instead.")
         yield Finding.of("provider", error, severity)
@@ -129,14 +129,14 @@ def _check_overridden(source: SourceFile, bundle: Bundle, path: str) -> Iterator
     pairs["output_schema"] = prompt.output_schema, schema
     for name, (own, served) in pairs.items():
         if own is not None and served is not None and own != served:
-            at = reading_of(source).places[name]
+            at = details_of(source).places[name]
             message = f"{key_name(at)} has no effect: the serving config of {path} overrides it"
             yield Finding.of(RULE, source.error(at, message, "Keep one of the two, or make them equal."), "warning")
 
 
 def check_variables(source: SourceFile) -> Iterator[Finding]:
     """Checks that the prompt declares each variable that it uses."""
-    reading = reading_of(source)
+    reading = details_of(source)
     if reading.undeclared is None:
         return
     for name, part, line in _uses(source):
@@ -158,11 +158,11 @@ def check_defaults(source: SourceFile) -> Iterator[Finding]:
         if fits and not fits(schema["default"]):
             at = ("variables", name, "default") if source.document.get("variables") else ("input", "default", name)
             error = source.error(at, f"the default of {shown(name)} does not fit its schema", "Correct one of the two.")
-            yield Finding.of("schema", error, reading_of(source).undeclared or "warning")
+            yield Finding.of("schema", error, details_of(source).undeclared or "warning")
 
 
 def _uses(source: SourceFile) -> Iterator[VariableUse]:
-    reading = reading_of(source)
+    reading = details_of(source)
     yield from reading.outline.uses.values()
     if reading.syntax != "plain":
         return

@@ -9,9 +9,10 @@ from catalogctl.model.definitions import Agent, Definition, NamedTool, Prompt, S
 from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.member import Member
-from catalogctl.request.providers import PROVIDERS, SELF_HOSTED, provider_named
+from catalogctl.request.providers import PROVIDERS, provider_named
 from catalogctl.request.providers.base import OUT_OF_RANGE, OUTPUT, Objection, Provider
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration, tool_names
+from catalogctl.request.requirements import SELF_HOSTED
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree

@@ -10,9 +10,9 @@ from catalogctl.model.document import Document, decode_text, parse_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.releases import RELEASES_FILE, Reading
-from catalogctl.source.settings import SETTINGS_FILE, Settings, settings_of
-from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.releases_file import RELEASES_FILE, ReleasesReader
+from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, settings_of
+from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.source.tree import read_file
 
 
@@ -59,10 +59,10 @@ def check_policy(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
         yield Finding("schema", "error", place, int(line or error.line or 1), error.message, error.hint)
 
 
-def check_releases(catalog: Catalog, settings: Settings, source: SourceFile) -> Iterator[Finding]:
+def check_releases(catalog: Catalog, settings: CatalogSettings, source: SourceFile) -> Iterator[Finding]:
     if source.problems:
         return
-    yield from (Finding.of(*problem) for problem in Reading(source.document, catalog, settings.cells).problems)
+    yield from (Finding.of(*problem) for problem in ReleasesReader(source.document, catalog, settings.cells).problems)
     policies = (
         each for each in read_policy_and_releases(catalog, settings.trust) if each.kind == "trust" and not each.problems
     )
@@ -85,9 +85,9 @@ def _read(catalog: Catalog, kind: str, path: str) -> SourceFile:
         source.text = decode_text(data, path)
         source.document = parse_text(source.text, path)
     except InvalidInput as error:
-        source.problems.append(Problem("syntax", error))
+        source.problems.append(SourceProblem("syntax", error))
         return source
-    source.problems += [Problem("schema", error) for error in schema_problems(kind, source.document)]
+    source.problems += [SourceProblem("schema", error) for error in schema_problems(kind, source.document)]
     return source
 
 

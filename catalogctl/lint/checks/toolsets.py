@@ -6,7 +6,7 @@ from typing import Any
 from catalogctl.lint.finding import Finding
 from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.validation import key_name, suggestion
-from catalogctl.source.bundles import product_of
+from catalogctl.source.build_draft import product_of
 from catalogctl.source.source_file import SourceFile
 
 _COMPOSING_KEYWORDS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})

@@ -7,8 +7,8 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.manifest import Descriptor, parse_manifest
+from catalogctl.store.artifacts import read_blob
 from catalogctl.store.store import Repository, Store
-from catalogctl.store.transfer import read_blob
 from catalogctl.util.concurrency import Memo
 
 _MAX_INDEX_DEPTH = 4

@@ -25,7 +25,7 @@ from catalogctl.model.tags import (
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.copy.graph import Graph
 from catalogctl.publish.copy.inventory import Inventory
-from catalogctl.store.content import RESTORE_HINT, ReadsLag, media_type_of
+from catalogctl.store.content_checks import RESTORE_HINT, ReadsLag, media_type_of
 from catalogctl.store.referrers import index_referrers, list_referrers
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import Memo, both

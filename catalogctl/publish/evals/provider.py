@@ -13,7 +13,7 @@ from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.publish.evals.promptfoo import PROVIDER_PREFIX
 from catalogctl.publish.evals.stamps import STAMP_KEY
-from catalogctl.request.builder import Assembly
+from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import provider_named
 
 # vLLM's address is the user's own, and Bedrock's depends on the region.
@@ -38,9 +38,9 @@ class EvalTarget:
         self, bundle: Bundle, provider: str | None, prompt: str | None, agent: str | None, model: str | None
     ) -> None:
         self._bundle, self._prompt, self._agent, self._model = bundle, prompt, agent, model
-        self._assembly = assembly = Assembly(bundle)
-        self._variables = assembly.variables(prompt=prompt, agent=agent)
-        own = assembly.provider(agent)
+        self._builder = builder = RequestBuilder(bundle)
+        self._variables = builder.variables(prompt=prompt, agent=agent)
+        own = builder.provider(agent)
         self._provider = provider_named(provider or own or "").name
         pinned = self._pinned_model()
         hosted = pinned and not pinned.weight_digest and self._provider == own
@@ -75,7 +75,7 @@ class EvalTarget:
         """One test case's request. Variables that the prompt lacks are for promptfoo's own prompt and assertions."""
         try:
             question = msgspec.json.decode(line, type=_Question)
-            request = self._assembly.request(
+            request = self._builder.request(
                 self._provider,
                 [{"role": "user", "content": question.message}] if question.message else [],
                 variables={name: value for name, value in question.vars.items() if name in self._variables},

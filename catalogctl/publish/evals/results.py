@@ -9,7 +9,7 @@ from catalogctl.model.manifest import Artifact, build_manifest, describe, media_
 from catalogctl.publish.evals.junit import read_junit
 from catalogctl.publish.evals.promptfoo import read_promptfoo
 from catalogctl.publish.evals.run import Run
-from catalogctl.store.transfer import read_blob
+from catalogctl.store.artifacts import read_blob
 
 KIND = "eval-result"
 MAX_RESULT_BYTES = 64 * MIB

@@ -14,7 +14,7 @@ from catalogctl.model.value import Value, field, replace
 from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.release.targets import Destination, listed_cells, request_for
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.settings import SETTINGS_FILE, Settings, Wave
+from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, Wave
 
 
 class PlannedWave(Value):
@@ -126,7 +126,7 @@ def _sources(requests: Mapping[Ref, PromoteRequest]) -> dict[str, Ref]:
     return sources
 
 
-def _check_waves(settings: Settings) -> None:
+def _check_waves(settings: CatalogSettings) -> None:
     first: dict[str, int] = {}
     for number, wave in enumerate(settings.waves, 1):
         for cell in wave.cells:

@@ -9,7 +9,7 @@ from catalogctl.model.errors import CatalogError
 from catalogctl.model.names import split_scope
 from catalogctl.model.value import Value
 from catalogctl.release.rollout.pending import Unmeasured
-from catalogctl.runtime.comparison import Comparison, Pairing
+from catalogctl.runtime.paired_scores import Comparison, Pairing
 
 DEFAULT_MIN_PAIRS = 30
 

@@ -25,7 +25,7 @@ from catalogctl.release.rollout.pending import PendingWave, Unmeasured, pending_
 from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan, cells_of
 from catalogctl.release.rollout.quality_gate import PooledDelta, QualityFloor, pool
 from catalogctl.release.simulation import Simulation
-from catalogctl.runtime.comparison import Pairing
+from catalogctl.runtime.paired_scores import Pairing
 from catalogctl.verify.view import ScopeView, ViewOptions
 
 DEFAULT_TIMEOUT = timedelta(minutes=10)

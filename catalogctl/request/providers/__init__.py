@@ -17,7 +17,6 @@ from catalogctl.request.providers.vllm import Vllm
 PROVIDERS: dict[str, Provider] = {
     provider.name: provider for provider in (OpenAI(), OpenAIResponses(), Anthropic(), Vllm(), Gemini(), Bedrock())
 }
-SELF_HOSTED = Vllm.name
 
 
 def provider_named(name: str) -> Provider:

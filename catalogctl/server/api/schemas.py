@@ -8,7 +8,7 @@ from typing import Annotated, Any, dataclass_transform
 import msgspec
 from msgspec import Meta
 
-from catalogctl.request.guard import Cause, Outcome
+from catalogctl.request.tool_guard import Cause, Outcome
 from catalogctl.runtime.release import Source
 
 _NAME = "[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"

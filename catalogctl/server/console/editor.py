@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from catalogctl.diff.bundles import diff_bundles
-from catalogctl.lint.bundles import catalog_of
 from catalogctl.lint.finding import Finding
 from catalogctl.lint.run import lint_drafts
+from catalogctl.lint.temporary_catalog import catalog_of
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.model.member import Member
@@ -16,7 +16,7 @@ from catalogctl.release.ownership import owned_by_operators
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.drafts import Drafts, SavedDraft
 from catalogctl.session.diffs import diff_document
-from catalogctl.source.export import bundle_files, member_files
+from catalogctl.source.write_bundle import bundle_files, member_files
 
 
 class DefinitionRequest(ProductRequest, frozen=True):

@@ -15,7 +15,7 @@ from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.server.console.context import ProductRequest, RequestContext
 from catalogctl.server.console.plans import comparisons
-from catalogctl.session.documents import Failure
+from catalogctl.session.documents import CommandFailure
 from catalogctl.session.evidence import EvidenceDocument, evidence_documents
 from catalogctl.verify.chain import previous_record
 from catalogctl.verify.entries import judge_entry
@@ -41,7 +41,7 @@ def timeline(context: RequestContext, request: TimelineRequest) -> dict[str, Any
                     list(islice(log(context.session.reader, LabelRef(request.product, label)), request.limit + 1))
                 )
         except VerificationError as error:
-            failures.append(Failure.of(error))
+            failures.append(CommandFailure.of(error))
     # Each chain keeps its own order, whatever its signers' clocks said.
     entries = list(merge(*chains, key=lambda entry: entry.record.time, reverse=True))
     records = [_summary(entry) for entry in entries[: request.limit]]
@@ -87,7 +87,7 @@ def _evidence(product: ProductReader, record: Record) -> dict[str, Any]:
     for entry, scope in one_scope_of_each.items():
         verdict = product.run(judge_entry, LabelRef(product.name, record.header.label, scope), entry)
         if verdict.error:
-            failures.append(Failure.of(verdict.error))
+            failures.append(CommandFailure.of(verdict.error))
         if verdict.facts:
             evidence |= {item.statement_digest: item for item in evidence_documents(product.policy, verdict.facts)}
     return {"evidence": list(evidence.values()), "failures": failures}
@@ -107,6 +107,6 @@ def _summary(entry: LogEntry) -> dict[str, Any]:
         "reason": header.reason,
         "commit": header.commit,
         "signer": entry.signer,
-        "error": Failure.of(entry.problem),
+        "error": CommandFailure.of(entry.problem),
         "changes": [{"bundle": key[0], "percent": key[1], "scopes": scopes} for key, scopes in groups.items()],
     }

@@ -28,7 +28,7 @@ from catalogctl.release.undo import undo, undo_everywhere
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
 from catalogctl.session.diffs import DiffDocument, diff_document
-from catalogctl.session.documents import Failure, MoveDocument, move_documents
+from catalogctl.session.documents import CommandFailure, MoveDocument, move_documents
 from catalogctl.verify.view import ViewOptions
 
 
@@ -47,7 +47,7 @@ class ActionPlan(msgspec.Struct):
     moves: list[MoveDocument] = []
     diffs: list[ScopeDiff] = []
     passed: list[str] = []
-    refusals: list[Failure | None] = []
+    refusals: list[CommandFailure | None] = []
     # The versions that it rests on, which tell a scope that moved and came back from one that stayed.
     versions: list[int | None] = []
 
@@ -179,14 +179,14 @@ def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
     except Unreachable:
         raise
     except CatalogError as error:
-        planned.refusals.append(Failure.of(error))
+        planned.refusals.append(CommandFailure.of(error))
         if isinstance(error, Untrusted):
             # A key without the role still sees what the change would do, and which gates are closed.
             try:
                 action.run(context, replace(writing, signer=None), planned)
             except CatalogError as also:
                 if str(also) != str(error):
-                    planned.refusals.append(Failure.of(also))
+                    planned.refusals.append(CommandFailure.of(also))
     return {"plan": planned, "fingerprint": None if planned.refusals else _fingerprint(context, action, planned)}
 
 

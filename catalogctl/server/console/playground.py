@@ -7,12 +7,12 @@ from typing import Any
 from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError
-from catalogctl.request.builder import Assembly
-from catalogctl.request.providers import SELF_HOSTED
+from catalogctl.request.builder import RequestBuilder
+from catalogctl.request.requirements import SELF_HOSTED
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
 from catalogctl.server.console.endpoint import Endpoint
-from catalogctl.session.documents import Failure
+from catalogctl.session.documents import CommandFailure
 from catalogctl.util.concurrency import gather
 
 
@@ -33,7 +33,7 @@ class SendRequest(PlaygroundRequest, frozen=True, kw_only=True):
 
 
 def variables(context: RequestContext, form: PlaygroundRequest) -> dict[str, Any]:
-    sides = _each_side(context, form, lambda bundle: Assembly(bundle).variables(**_prompt_or_agent(form)))
+    sides = _each_side(context, form, lambda bundle: RequestBuilder(bundle).variables(**_prompt_or_agent(form)))
     return {"variables": {name: schema for side in sides.values() for name, schema in side.get("value", {}).items()}}
 
 
@@ -56,7 +56,7 @@ def _each_side(context: RequestContext, form: PlaygroundRequest, work: Callable[
         try:
             return {"value": work(bundle())}
         except CatalogError as error:
-            return {"error": Failure.of(error)}
+            return {"error": CommandFailure.of(error)}
 
     return dict(zip(sides, gather(partial(attempt, bundle) for bundle in sides.values()), strict=True))
 
@@ -67,13 +67,13 @@ def _prompt_or_agent(form: PlaygroundRequest) -> dict[str, str]:
 
 
 def _request(bundle: Bundle, form: PlaygroundRequest) -> dict[str, Any]:
-    assembly, speaker = Assembly(bundle), _prompt_or_agent(form)
-    provider = SELF_HOSTED if assembly.provider(speaker.get("agent")) == SELF_HOSTED else "openai"
+    builder, speaker = RequestBuilder(bundle), _prompt_or_agent(form)
+    provider = SELF_HOSTED if builder.provider(speaker.get("agent")) == SELF_HOSTED else "openai"
     # The form has the variables of both sides.
-    known = assembly.variables(**speaker)
+    known = builder.variables(**speaker)
     values = {name: value for name, value in form.variables.items() if name in known}
     conversation = [{"role": "user", "content": form.message}] if form.message else []
-    return assembly.request(provider, conversation, variables=values, model=form.model or None, **speaker)
+    return builder.request(provider, conversation, variables=values, model=form.model or None, **speaker)
 
 
 def _masked(value: Any) -> Any:

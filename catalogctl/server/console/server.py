@@ -14,7 +14,7 @@ from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.server.address import Address, is_loopback
 from catalogctl.server.guards import BodyReader, require_loopback_host, require_same_origin, require_token
-from catalogctl.session.documents import Failure
+from catalogctl.session.documents import CommandFailure
 
 try:
     from starlette.requests import Request
@@ -90,4 +90,4 @@ def _page_routes() -> list[Route]:
 
 
 def _describe(error: CatalogError) -> object:
-    return Failure.of(error)
+    return CommandFailure.of(error)

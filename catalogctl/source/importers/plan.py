@@ -11,7 +11,7 @@ from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_id
 from catalogctl.model.validation import suggestion
-from catalogctl.source.editor import with_pointer
+from catalogctl.source.editor_schemas import with_pointer
 from catalogctl.source.importers import openapi, prompt_exports, sampling_settings, tool_lists
 from catalogctl.source.importers.convert_prompt import ConvertedPrompt, convert_prompt
 from catalogctl.source.importers.inputs import InputNode, read_input
@@ -38,7 +38,7 @@ class Input(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Choices:
+class ImportOptions:
     """The options of `catalogctl import`."""
 
     id: str | None = None
@@ -75,7 +75,7 @@ class ImportPlan:
     notes: list[tuple[str, ImportNote]] = field(default_factory=list)
 
 
-def plan_import(inputs: Sequence[Input], choices: Choices) -> ImportPlan:
+def plan_import(inputs: Sequence[Input], choices: ImportOptions) -> ImportPlan:
     if choices.id is not None and not is_id(choices.id):
         raise UsageError(
             f"{shown(choices.id)} is not a valid id", hint="Use a name such as billing or team/billing, with no '..'."
@@ -88,7 +88,7 @@ def plan_import(inputs: Sequence[Input], choices: Choices) -> ImportPlan:
 
 
 class _ImportPlanner:
-    def __init__(self, choices: Choices) -> None:
+    def __init__(self, choices: ImportOptions) -> None:
         self._choices = choices
         self._plan = ImportPlan()
         self._origins: dict[str, InputNode] = {}

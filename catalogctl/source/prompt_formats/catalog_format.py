@@ -9,7 +9,7 @@ from catalogctl.model.validation import suggestion
 from catalogctl.source.front_matter import declared_variables, parse_messages, parse_text_prompt
 from catalogctl.source.prompt_formats.compile import error_at_template, read_templates
 from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key
-from catalogctl.source.prompt_formats.reading import reading_of
+from catalogctl.source.prompt_formats.prompt_details import details_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.templates.limits import TemplateError
 from catalogctl.templates.placeholders import is_variable_name
@@ -52,7 +52,7 @@ def parse_jinja(source: SourceFile, text: str) -> None:
     except TemplateError as error:
         raise error_at_template(source, error) from None
     _read_templates(source, "chat-template" if by_content else "jinja")
-    reading = reading_of(source)
+    reading = details_of(source)
     if not declares and reading.syntax == "jinja":
         reading.undeclared = None
 
@@ -86,13 +86,13 @@ def build_messages(source: SourceFile) -> Member:
     if len(places) > 1:
         raise source.error(("messages", places[1]), "the conversation has two placeholders", "Keep one.")
     messages = tuple(Message(item["role"], item["content"]) for item in items if "placeholder" not in item)
-    if reading_of(source).syntax == "chat-template" and len(messages) != 1:
+    if details_of(source).syntax == "chat-template" and len(messages) != 1:
         raise source.error(("messages",), "a chat template is one message", "Save it as a .jinja file.")
     return _member(_header(source), messages, places[0] if places else None)
 
 
 def _read_templates(source: SourceFile, default_syntax: str) -> None:
-    document, reading = source.document, reading_of(source)
+    document, reading = source.document, details_of(source)
     reading.undeclared = "error"
     reading.declared = {*declared_variables(document), str(document.get("thread") or "")} - {""}
     inline = {str(at[1]): text for at, text in document.select("partials", "*") if isinstance(text, str)}

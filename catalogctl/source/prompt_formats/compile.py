@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from catalogctl.model.document import decode_text
 from catalogctl.model.errors import InvalidInput
-from catalogctl.source.prompt_formats.reading import error_in, reading_of
-from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.prompt_formats.prompt_details import details_of, error_in
+from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.templates.engine import TemplateEngine, compile_templates
 from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError
 from catalogctl.templates.role_markers import Markers
@@ -18,7 +18,7 @@ _FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
 
 def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inline: Mapping[str, str] = {}) -> None:
     """Fills in the source's outline, or adds a problem. `inline` has the partials that the file itself holds."""
-    reading = reading_of(source)
+    reading = details_of(source)
     reading.syntax = syntax
     if syntax not in ("jinja", "handlebars"):
         return
@@ -31,9 +31,9 @@ def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inlin
         reading.outline = engine.outline
         _check_limits(engine, len(source.passages))
     except TemplateError as error:
-        source.problems.append(Problem("syntax", error_at_template(source, error)))
+        source.problems.append(SourceProblem("syntax", error_at_template(source, error)))
     source.notes += [
-        Problem("unknown-helper", error_at_template(source, each)) for each in reading.outline.warnings[:100]
+        SourceProblem("unknown-helper", error_at_template(source, each)) for each in reading.outline.warnings[:100]
     ]
 
 
@@ -63,7 +63,7 @@ def _read_partial(source: SourceFile, syntax: str, name: str) -> str | None:
     for relative in _partial_locations(source, file, anywhere=syntax == "handlebars"):
         if (data := read_if_there(source, relative)) is not None:
             path = posixpath.normpath(posixpath.join(posixpath.dirname(source.path), relative))
-            reading_of(source).paths[name] = path
+            details_of(source).paths[name] = path
             text = decode_text(data, path).rstrip("\n")
             # A Handlebars partial ends in exactly one newline, unless its last tag starts a message.
             return text if syntax == "jinja" or _FINAL_ROLE.search(text[-100:]) else text + "\n"

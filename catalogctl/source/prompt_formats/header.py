@@ -10,8 +10,8 @@ from catalogctl.model.document import KeyPath, children, parse_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 from catalogctl.model.validation import key_name, refuse_to_fetch
-from catalogctl.source.prompt_formats.reading import Wish, reading_of
-from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.prompt_formats.prompt_details import BundleRequirement, details_of
+from catalogctl.source.source_file import SourceFile, SourceProblem
 
 RULE = "header-setting"
 # This maps a normalised key, which covers every format's spelling, to the field of `Sampling`.
@@ -37,7 +37,7 @@ class PromptHeader:
 
     def __init__(self, source: SourceFile) -> None:
         self.source = source
-        self.reading = reading_of(source)
+        self.reading = details_of(source)
         self.variables: dict[str, JsonSchema] = {}
         self.optional: set[str] = set()
         self._sampling: dict[str, Any] = {}
@@ -129,17 +129,17 @@ class PromptHeader:
         is_wrapped = isinstance(value.get("schema"), dict)
         self.set_output_schema(value["schema"] if is_wrapped else value, at)
         if is_wrapped and value.get("strict") is False:
-            self.reading.wishes.append(Wish("strict", False, at))
+            self.reading.wishes.append(BundleRequirement("strict", False, at))
 
     def request(self, topic: Any, *at: str | int) -> None:
         """Records the value at a key path as something that the prompt asks of its bundle, for lint to check."""
         if (value := self.source.document.get(*at)) is not None:
-            self.reading.wishes.append(Wish(topic, value, at))
+            self.reading.wishes.append(BundleRequirement(topic, value, at))
 
     def request_tools(self, *at: str) -> None:
         tools = self.source.document.get(*at)
         if isinstance(tools, str):
-            self.reading.wishes += [Wish("tool", name, at) for name in tools.replace(",", " ").split()]
+            self.reading.wishes += [BundleRequirement("tool", name, at) for name in tools.replace(",", " ").split()]
         for key, tool in children(tools):
             inner = tool.get("function", tool) if isinstance(tool, dict) else tool
             if isinstance(inner, dict):
@@ -148,13 +148,13 @@ class PromptHeader:
                 name = key
             else:
                 name = inner
-            self.reading.wishes.append(Wish("tool", name, (*at, key)))
+            self.reading.wishes.append(BundleRequirement("tool", name, (*at, key)))
 
     def report_no_effect(self, at: KeyPath, hint: str = _NO_EFFECT_HINT) -> None:
         self.note(at, f"{key_name(at)} has no effect here", hint)
 
     def note(self, at: KeyPath, message: str, hint: str) -> None:
-        self.source.notes.append(Problem(RULE, self.source.error(at, message, hint)))
+        self.source.notes.append(SourceProblem(RULE, self.source.error(at, message, hint)))
 
     def report_unknown_keys(self, known: Container[str], *at: str) -> None:
         value = self.source.document.get(*at)

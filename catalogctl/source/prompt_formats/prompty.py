@@ -13,8 +13,8 @@ from catalogctl.model.validation import key_name
 from catalogctl.source.front_matter import parse_text_prompt, trim_start
 from catalogctl.source.prompt_formats.compile import read_if_there, read_templates
 from catalogctl.source.prompt_formats.header import RULE, PromptHeader, reads_environment
-from catalogctl.source.prompt_formats.reading import Wish, error_in
-from catalogctl.source.source_file import Problem, SourceFile
+from catalogctl.source.prompt_formats.prompt_details import BundleRequirement, error_in
+from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.templates.role_markers import role_attributes
 
 _BLANK_LINES = re.compile(r"(?:[ \t]*+\n)*+")
@@ -94,7 +94,7 @@ def build_prompty(source: SourceFile) -> Member:
     for image in re.finditer(r"!\[[^\[\]\n]*+\]\(", text):
         remarks.append((image.start(), "this image is sent as its Markdown text", "Send it in the conversation."))
     for offset, message, hint in remarks[:100]:
-        source.notes.append(Problem(RULE, error_in(source, 0, text.count("\n", 0, offset) + 1, message, hint)))
+        source.notes.append(SourceProblem(RULE, error_in(source, 0, text.count("\n", 0, offset) + 1, message, hint)))
     return header.member((Message("system", text),), dialect="prompty", thread=thread)
 
 
@@ -129,11 +129,11 @@ def _read_model(header: PromptHeader) -> None:
     older = (("model", "configuration", key) for key in ("name", "model", "azure_deployment"))
     for at in (("model",), ("model", "id"), *older):
         if isinstance(name := get(*at), str) and not reads_environment(name):
-            header.reading.wishes.append(Wish("model", name, at))
+            header.reading.wishes.append(BundleRequirement("model", name, at))
             break
     else:
         if get("model", "id") or get("model", "configuration"):
-            header.reading.wishes.append(Wish("model", None, ("model",)))
+            header.reading.wishes.append(BundleRequirement("model", None, ("model",)))
     for at in (("model", "api"), ("model", "apiType")):
         if get(*at) not in (None, "chat", "responses", "agent"):
             header.report_no_effect(at, "Only chat requests are built; render the text and call that API yourself.")

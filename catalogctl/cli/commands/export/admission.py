@@ -11,7 +11,7 @@ from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cluster.admission.deployment import REGISTRY_FOLDER, TLS_SECRET, Settings
+from catalogctl.cluster.admission.deployment import REGISTRY_FOLDER, TLS_SECRET, ControllerSettings
 from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.admission.install import inside_cluster, outside_cluster
 from catalogctl.cluster.admission.webhook import PATH
@@ -82,7 +82,7 @@ def command(
             dns_label(part, "name of a secret")
     settle = session.catalog.settings.settle if session.catalog else 0
     tls_secret = tls_secret or TLS_SECRET
-    settings = Settings(
+    settings = ControllerSettings(
         _image(session, image), _registry(session), settle, tls_secret, registry_secret, worker_token_secret
     )
     if not (cert_manager or authority):

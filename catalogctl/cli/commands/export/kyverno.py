@@ -9,7 +9,7 @@ from catalogctl.cli.commands.export.inputs import products_named, registry_of
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cluster.kyverno import Kyverno, Tuf, cluster_policies, image_validating_policies
+from catalogctl.cluster.kyverno import KyvernoExport, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.model.document import parse_document
 from catalogctl.model.errors import InvalidInput, UsageError
@@ -52,7 +52,7 @@ def command(
     if kind is KyvernoKind.CLUSTER_POLICY and (tuf_mirror or tuf_root):
         raise UsageError("a ClusterPolicy cannot name a TUF repository", hint="Set it where Kyverno is installed.")
     location = registry_of(session)
-    export = Kyverno(
+    export = KyvernoExport(
         session.policy,
         location or _NO_REGISTRY,
         products_named(session, products),

@@ -7,7 +7,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import PolicyOptions
 from catalogctl.cli.report import Report
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.network import Destination, network_policies
+from catalogctl.cluster.network import EgressDestination, network_policies
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 
@@ -32,7 +32,7 @@ def command(
     try:
         if not separator:
             raise ValueError("--dns-pods has no value")
-        dns = Destination({"kubernetes.io/metadata.name": dns_label(dns_namespace, "namespace")}, {key: value})
+        dns = EgressDestination({"kubernetes.io/metadata.name": dns_label(dns_namespace, "namespace")}, {key: value})
     except ValueError as error:
         raise UsageError(str(error), hint="Write --dns-pods KEY=VALUE.") from None
     policies = network_policies(session.policy, dns, namespace and dns_label(namespace, "namespace"), session.warn)

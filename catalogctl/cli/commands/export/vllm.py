@@ -9,7 +9,13 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.vllm import Placing, command_line, engine_manifests, lacks_tool_parser, models_left_out
+from catalogctl.cluster.vllm import (
+    DeploymentOptions,
+    command_line,
+    engine_manifests,
+    lacks_tool_parser,
+    models_left_out,
+)
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 
@@ -55,7 +61,7 @@ def command(
         name = dns_label(name, "name") if name else f"{bundle.product[:58]}-vllm"
         for part in claim.split(".") if claim else ():
             dns_label(part, "claim")
-        placing = Placing(name, namespace and dns_label(namespace, "namespace"), claim, gpus, name_bundle)
+        placing = DeploymentOptions(name, namespace and dns_label(namespace, "namespace"), claim, gpus, name_bundle)
         text = manifests_text(engine_manifests(bundle, placing))
     if lacks_tool_parser(bundle):
         session.warn(_NO_PARSER)

@@ -9,7 +9,7 @@ from catalogctl.model.definitions import Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
-from catalogctl.source.bundles import PRODUCT_LABEL
+from catalogctl.source.build_draft import PRODUCT_LABEL
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.write_prompt import prompt_document, prompt_file

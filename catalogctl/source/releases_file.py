@@ -14,14 +14,14 @@ from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
-from catalogctl.source.git import GitState
-from catalogctl.source.source_file import Problem
+from catalogctl.source.git_provenance import GitState
+from catalogctl.source.source_file import SourceProblem
 from catalogctl.source.tree import read_file
 
 RELEASES_FILE = "releases.yaml"
 
 
-class Release(Value):
+class ReleaseEntry(Value):
     """One entry of the file. An entry whose bundle file lists `tenants` gives one of these for each tenant."""
 
     product: str
@@ -41,7 +41,7 @@ class Release(Value):
 class ReleasesFile(Value):
     path: Path
     text: str
-    releases: Sequence[Release]
+    releases: Sequence[ReleaseEntry]
     problems: Sequence[InvalidInput]
 
 
@@ -50,16 +50,16 @@ def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> Release
     document = parse_text(text, shown_as)
     if problems := schema_problems("releases", document):
         return ReleasesFile(path, text, (), problems)
-    reading = Reading(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
+    reading = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
     return ReleasesFile(path, text, reading.releases, [*(each.error for each in reading.problems), *reading.broken])
 
 
-class Reading:
+class ReleasesReader:
     """Reads the entries of a document that fits the schema, and collects their problems. `cells` are the catalog's."""
 
     def __init__(self, document: Document, catalog: Catalog | None, cells: Sequence[str]) -> None:
-        self.releases: list[Release] = []
-        self.problems: list[Problem] = []
+        self.releases: list[ReleaseEntry] = []
+        self.problems: list[SourceProblem] = []
         # These errors are in the files of the bundles that it names, not in releases.yaml.
         self.broken: list[InvalidInput] = []
         self._document = document
@@ -94,7 +94,7 @@ class Reading:
         tenants = draft.tenants if tenant is None and draft and draft.tenants else (tenant,)
         percent = percent if label == CANARY else None
         releases = [
-            Release(product, label, digest, cells, tenant=each, percent=percent, draft=draft) for each in tenants
+            ReleaseEntry(product, label, digest, cells, tenant=each, percent=percent, draft=draft) for each in tenants
         ]
         self.releases += releases
         self._check_named_once(at, product, label, [scope for release in releases for scope in release.scopes])
@@ -139,13 +139,13 @@ class Reading:
 
     def _report(self, at: KeyPath, message: str, hint: str, rule: str = "schema") -> None:
         error = InvalidInput(message, path=self._document.path, line=self._document.line(at), hint=hint)
-        self.problems.append(Problem(rule, error))
+        self.problems.append(SourceProblem(rule, error))
 
 
 def uncommitted(file: ReleasesFile, catalog: Catalog | None, git: GitState) -> Iterator[str]:
     """Yields the name of the file, and of each bundle that it names by id, if that differs from the commit."""
+    from catalogctl.source.git_revision import Revision
     from catalogctl.source.loader import Loader
-    from catalogctl.source.revision import Revision
 
     real = file.path.resolve()
     try:

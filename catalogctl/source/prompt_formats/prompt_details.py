@@ -11,7 +11,7 @@ from catalogctl.templates.engine import Outline
 from catalogctl.templates.limits import Part
 
 
-class Wish(NamedTuple):
+class BundleRequirement(NamedTuple):
     """A setting in a prompt's header that only its bundle can supply, such as a model or a tool."""
 
     topic: Literal["model", "tool", "toolChoice", "structuredOutput", "strict"]
@@ -28,7 +28,7 @@ class PromptDetails:
     outline: Outline = field(default_factory=Outline)
     # The file of each partial that has one.
     paths: dict[str, str] = field(default_factory=dict)
-    wishes: list[Wish] = field(default_factory=list)
+    wishes: list[BundleRequirement] = field(default_factory=list)
     # Where the header sets each sampling setting, `stop` and `output_schema`.
     places: dict[str, KeyPath] = field(default_factory=dict)
 
@@ -36,7 +36,7 @@ class PromptDetails:
 _DETAILS: WeakKeyDictionary[SourceFile, PromptDetails] = WeakKeyDictionary()
 
 
-def reading_of(source: SourceFile) -> PromptDetails:
+def details_of(source: SourceFile) -> PromptDetails:
     """Returns the details of a prompt file, which are empty until its format's reader fills them in."""
     return _DETAILS.setdefault(source, PromptDetails())
 
@@ -46,6 +46,6 @@ def error_in(source: SourceFile, part: Part, line: int, message: str, hint: str 
     if isinstance(part, int):
         last = (source.text or "").count("\n") + 1
         return InvalidInput(message, path=source.path, line=min(source.passages[part].line + line - 1, last), hint=hint)
-    if path := reading_of(source).paths.get(part):
+    if path := details_of(source).paths.get(part):
         return InvalidInput(message, path=path, line=line, hint=hint)
     return source.error(("partials", part), message, hint or "")

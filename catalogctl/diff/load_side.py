@@ -8,8 +8,8 @@ from catalogctl.diff.sides import Side
 from catalogctl.model.errors import UsageError
 from catalogctl.model.member import Member
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.find_sources import sources_at
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.objects import sources_at
 from catalogctl.source.tree import read_file
 
 

@@ -11,8 +11,8 @@ from catalogctl.lint.run import lint_drafts
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.export import bundle_files
 from catalogctl.source.settings import SETTINGS_FILE
+from catalogctl.source.write_bundle import bundle_files
 
 
 @contextmanager

@@ -35,7 +35,7 @@ class Decision(Value):
 _UNKNOWN = Decision("deny", "unknown-tool", "the release gives the caller no tool of that name")
 
 
-class Guard:
+class ToolGuard:
     def __init__(self, tools: Sequence[Tool], allowlist: Allowlist | None) -> None:
         """Compiles the schemas of `tools`, which must have their `parameters` filled in."""
         self._tools = {tool.name: (tool, _validator(tool)) for tool in tools}

@@ -6,7 +6,7 @@ from catalogctl.model.definitions import Agent, Message, Model, Prompt, Sampling
 from catalogctl.model.document import children
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import Member
-from catalogctl.request.builder import Assembly
+from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.catalog import Catalog
 from tests.request.bundles import assemble, closed, tool
@@ -26,19 +26,19 @@ def with_agent(tools=("book",)):
 
 
 def test_an_agent_gets_its_own_prompt_model_tools_and_skills():
-    assembly, variables = with_agent(), {"hotel": "Seaside", "locale": "de"}
-    assert assembly.render(variables, HELLO, agent="front") == [
+    builder, variables = with_agent(), {"hotel": "Seaside", "locale": "de"}
+    assert builder.render(variables, HELLO, agent="front") == [
         {"role": "system", "content": "At Seaside."},
         {"role": "system", "content": "# Skill: fault\n\nUse for faults.\n\nApologise.\n\nAsk in de."},
         {"role": "user", "content": "Hi"},
         *HELLO,
     ]
-    body = assembly.request(None, HELLO, variables=variables, agent="front")
+    body = builder.request(None, HELLO, variables=variables, agent="front")
     assert body["modelId"] == "the-agents-model"
     assert [each["toolSpec"]["name"] for each in body["toolConfig"]["tools"]] == ["repair", "book"]
-    assert [each.name for each in assembly.tools("front")] == ["repair", "book"]
-    assert set(assembly.variables(agent="front")) == set(variables)
-    assert len(assembly.request()["tools"]) == 3
+    assert [each.name for each in builder.tools("front")] == ["repair", "book"]
+    assert set(builder.variables(agent="front")) == set(variables)
+    assert len(builder.request()["tools"]) == 3
 
 
 @pytest.mark.parametrize("syntax", ["plain", "jinja", "handlebars"])
@@ -48,15 +48,15 @@ def test_variables_are_those_declared_and_those_used(syntax):
 
 
 def test_wrong_names_are_errors_that_suggest():
-    assembly = with_agent()
+    builder = with_agent()
     with pytest.raises(NotFound, match="Did you mean 'front'"):
-        assembly.request(agent="fron")
+        builder.request(agent="fron")
     with pytest.raises(NotFound, match="Did you mean 'desk'"):
-        assembly.render({}, prompt="desks")
+        builder.render({}, prompt="desks")
     with pytest.raises(UsageError, match="Did you mean 'openai'"):
-        assembly.request("open-ai")
+        builder.request("open-ai")
     with pytest.raises(UsageError, match="not both"):
-        assembly.render({}, prompt="desk", agent="front")
+        builder.render({}, prompt="desk", agent="front")
     with pytest.raises(InvalidInput, match="the tool 'gone'"):
         with_agent(tools=("gone",))
 
@@ -74,11 +74,11 @@ def test_a_prompts_settings_apply_under_the_serving_configs():
 
 def test_weights_without_a_model_file_are_served_by_vllm():
     bundle = Catalog(SHOP).draft(BUNDLE).bundle
-    assembly = Assembly(bundle)
-    assert assembly.provider() == "vllm"
-    assert assembly.request(variables=VARIABLES)["model"] == bundle.weight_digest
-    assert assembly.request(variables=VARIABLES, model="served")["model"] == "served"
-    assert list(assembly.tools()[1].parameters["properties"]) == ["order_id", "amount_usd"]
+    builder = RequestBuilder(bundle)
+    assert builder.provider() == "vllm"
+    assert builder.request(variables=VARIABLES)["model"] == bundle.weight_digest
+    assert builder.request(variables=VARIABLES, model="served")["model"] == "served"
+    assert list(builder.tools()[1].parameters["properties"]) == ["order_id", "amount_usd"]
 
 
 def test_vllm_is_sent_neutral_values_too():
@@ -96,12 +96,12 @@ def empty_out(value):
 
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_changing_a_result_changes_no_later_one(provider):
-    assembly = assemble(tools=[tool()], output=closed(a={"type": "string"}), sampling={"maxTokens": 64})
-    empty_out(assembly.tools()[0].parameters)
-    first = assembly.request(provider)
+    builder = assemble(tools=[tool()], output=closed(a={"type": "string"}), sampling={"maxTokens": 64})
+    empty_out(builder.tools()[0].parameters)
+    first = builder.request(provider)
     wanted = copy.deepcopy(first)
     empty_out(first)
-    empty_out(assembly.render({}))
-    assert assembly.request(provider) == wanted
-    assert assembly.tools() == [tool()]
+    empty_out(builder.render({}))
+    assert builder.request(provider) == wanted
+    assert builder.tools() == [tool()]
     assert "'id'" in repr(wanted)

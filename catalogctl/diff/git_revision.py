@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from catalogctl.diff.catalogs import CatalogContents, diff_catalogs, diff_policies, diff_settings
-from catalogctl.diff.change import Change, Diff
+from catalogctl.diff.change import Diff, DiffChange
 from catalogctl.model.digests import digest_of
 from catalogctl.model.document import Document, decode_text, parse_document, shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.git_revision import Revision
 from catalogctl.source.loader import Loader
-from catalogctl.source.revision import Revision
-from catalogctl.source.settings import SETTINGS_FILE, Settings
+from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
 
@@ -62,7 +62,7 @@ def _objects(loader: Loader, paths: list[str], kind: str | None = None) -> Itera
 
 def _top_files(
     catalog: Catalog, revision: Revision, is_picked: Callable[[str], bool], warn: Callable[[str], None]
-) -> Iterator[Change]:
+) -> Iterator[DiffChange]:
     """Yields the changes to catalog.yaml and the trust policy."""
     tree, new_policy = catalog.loader.tree, posixpath.normpath(catalog.settings.trust)
     old_settings, settings = (_document(side, SETTINGS_FILE).value for side in (revision, tree))
@@ -72,7 +72,7 @@ def _top_files(
     if new_policy.startswith(("../", "/")):
         warn(f"The trust policy {new_policy} is outside the catalog, and was not compared.")
     elif is_picked(new_policy):
-        old_policy = posixpath.normpath(str(old_settings.get("trust", Settings().trust)))
+        old_policy = posixpath.normpath(str(old_settings.get("trust", CatalogSettings().trust)))
         yield from diff_policies(new_policy, _policy(revision, old_policy), _policy(tree, new_policy))
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
-from catalogctl.diff.change import Change, Class, Needs, child_path
+from catalogctl.diff.change import ChangeClass, DiffChange, Needs, child_path
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.lint.secrets.scan import MASK, mask_secrets
 from catalogctl.model.canonical import canonical
@@ -17,7 +17,7 @@ _PROSE_KEYS = ("description", "title", "instructions", "text", "content")
 _LONGEST_VALUE = 300
 _LONGEST_LABEL = 120
 
-Classifier = Callable[[Any, Any], Class]
+Classifier = Callable[[Any, Any], ChangeClass]
 
 
 def equal(old: Any, new: Any) -> bool:
@@ -83,7 +83,7 @@ def without(value: Mapping[str, Any], keys: Container[str]) -> dict[str, Any]:
 
 def diff_values(
     path: str, old: Any, new: Any, classify: Classifier | None = None, needs: Needs = "reload"
-) -> Iterator[Change]:
+) -> Iterator[DiffChange]:
     """Yields the changes between two values. Without `classify`, prose is `wording` and the rest is `compatible`."""
     if equal(old, new):
         return
@@ -95,7 +95,7 @@ def diff_values(
         yield from diff_text(path, "" if old is ABSENT else old, "" if new is ABSENT else new)
     else:
         describe = show_list_change if isinstance(old, list) and isinstance(new, list) else show_change
-        yield Change(path, classify(old, new) if classify else "compatible", describe(old, new, path), needs)
+        yield DiffChange(path, classify(old, new) if classify else "compatible", describe(old, new, path), needs)
 
 
 def _is_prose(path: str, texts: list[str]) -> bool:

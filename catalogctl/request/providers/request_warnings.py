@@ -7,7 +7,7 @@ from catalogctl.request.providers.base import Body
 from catalogctl.request.providers.vllm import Vllm
 
 
-def gaps_in(name: str, request: Body, named_for: str | None) -> Iterator[str]:
+def request_warnings(name: str, request: Body, named_for: str | None) -> Iterator[str]:
     """Yields the warnings about a request for the provider `name`. `named_for` is the provider of its model's name."""
     provider = PROVIDERS[name]
     if provider.model_key and provider.model_key not in request:
