@@ -112,9 +112,10 @@ def _label(reader: Reader, product: str, label: str) -> LabelFacts:
 def _progress(product: ProductReader, label: str) -> dict[str, RolloutPredicate]:
     if label not in (CANARY, PRODUCTION):
         return {}
-    state = product.head(label).state
+    entries = product.head(label).state.entries
+    bundles = {scope: entry.bundle for scope, entry in entries.items() if entry.bundle}
     try:
-        return progress_of_entries(product, label, {scope: entry.bundle for scope, entry in state.entries.items()})
+        return progress_of_entries(product, label, bundles)
     except VerificationError:
         # The view reports what is wrong with an entry's record.
         return {}
