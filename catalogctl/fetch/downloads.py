@@ -52,6 +52,9 @@ class Downloader:
             # A copy has no traceback, which would keep the whole verification alive.
             self.objects.unusable[need] = copy.copy(error)
 
+    def copy_from(self, other: "Downloader") -> None:
+        self._cached = {**self._cached, **other.objects.data}
+
     def retry_failures(self) -> None:
         self.objects.unusable = {}
 

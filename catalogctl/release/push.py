@@ -1,12 +1,13 @@
 """Pushes the working tree's bundles, as a publisher or as an operator, and promotes them for `push --to`."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 
 from catalogctl.fetch.reader import Reader
 from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import Conflict, NotFound, Untrusted, VerificationError
+from catalogctl.model.errors import CatalogError, Conflict, NotFound, Untrusted, VerificationError
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import replace
@@ -23,6 +24,7 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.store.content_checks import ReadsLag
 from catalogctl.verify.policy import OPERATOR, PUBLISHER
+from catalogctl.verify.view import ViewOptions
 
 
 def push_drafts(
@@ -48,6 +50,19 @@ def push_drafts(
         if draft.kept:
             require_clean(draft.bundle, catalog.settings.exceptions)
     return push(publisher, merged)
+
+
+def prefetch_served(reader: Reader, requests: Sequence[PromoteRequest]) -> None:
+    """Downloads what the scopes are served, beside the push. The promotion still looks for the newest record itself."""
+    scratch = Reader(reader.store, reader.policy)
+
+    def read(request: PromoteRequest) -> None:
+        with suppress(CatalogError):
+            scratch.product(request.product).view(request.label, ViewOptions(scopes=request.scopes))
+
+    reader.store.gather(partial(read, request) for request in requests)
+    for name in {request.product for request in requests}:
+        reader.product(name).downloads.copy_from(scratch.product(name).downloads)
 
 
 def promote_pushed(

@@ -15,6 +15,7 @@ from catalogctl.model.record import Record
 from catalogctl.model.statement import RecordPredicate
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.store.artifacts import put_artifact
+from catalogctl.verify.signatures import signing_key
 from tests.fuzz.mutation import changed_json, fuzz, refusing
 from tests.support.world import US, A, B, C, World, bundle, tool
 
@@ -140,7 +141,7 @@ def test_a_changed_envelope_verifies_only_with_its_own_payload_and_key(history, 
         data = changed_json(chance, genuine.data, ("certificate", "keyid"))
     with refusing(VerificationError):
         envelope = Envelope.read(data)
-        if key := envelope.signing_key(keys):
+        if key := signing_key(envelope, keys):
             assert (key, envelope.payload) == (world.keys["on-call"].principal, genuine.payload)
 
 

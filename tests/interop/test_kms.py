@@ -20,6 +20,7 @@ from catalogctl.model.envelope import Envelope, bytes_to_sign
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
 from catalogctl.signing import kms
 from catalogctl.signing.signer import open_signer, read_key_material
+from catalogctl.verify.signatures import signing_key
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.vault import vault_server
@@ -36,7 +37,7 @@ def _no_real_accounts(monkeypatch, tmp_path):
 
 
 def signs(signer, statement=b"{}"):
-    return Envelope.read(signer.sign(statement)).signing_key([signer.principal]) is not None
+    return signing_key(Envelope.read(signer.sign(statement)), [signer.principal]) is not None
 
 
 def release(folder, uri, registry=None):

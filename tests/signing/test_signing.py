@@ -8,6 +8,7 @@ from catalogctl.model.envelope import Envelope
 from catalogctl.model.errors import Denied, InvalidInput, Malformed, UsageError
 from catalogctl.signing.keys import encrypted_pem, generate_key, load_private_key, load_public_key, public_pem
 from catalogctl.signing.signer import KeySigner, open_signer
+from catalogctl.verify.signatures import signing_key
 
 KEY = generate_key()
 SIGNER, OTHER = KeySigner(KEY), KeySigner(generate_key())
@@ -23,8 +24,8 @@ def test_an_envelope_names_its_key_whatever_its_hint_says():
     value["verificationMaterial"] = json.loads(OTHER.sign(b""))["verificationMaterial"]
     envelope = Envelope.read(json.dumps(value).encode())
     assert envelope.payload == b"statement"
-    assert envelope.signing_key([OTHER.principal, SIGNER.principal]) == SIGNER.principal
-    assert envelope.signing_key([OTHER.principal]) is None
+    assert signing_key(envelope, [OTHER.principal, SIGNER.principal]) == SIGNER.principal
+    assert signing_key(envelope, [OTHER.principal]) is None
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -24,11 +25,12 @@ from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.text import counted
 from catalogctl.publish.push import Publisher, Pushed
 from catalogctl.release.plan import ScopeResult
-from catalogctl.release.push import promote_pushed, push_drafts
+from catalogctl.release.push import prefetch_served, promote_pushed, push_drafts
 from catalogctl.release.request import Overrides
 from catalogctl.release.targets import Destination, request_for_draft
 from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session, checked_reason
+from catalogctl.util.concurrency import both
 from catalogctl.verify.policy import Policy
 
 
@@ -87,16 +89,15 @@ def command(
     if not error:
         drafts = [catalog.draft(bundle_id) for bundle_id in ids]
         # Wrong usage is refused before anything is uploaded.
-        if to:
-            for draft in drafts:
-                request_for_draft(session.reader, catalog, draft, destination)
+        requests = [request_for_draft(session.reader, catalog, draft, destination) for draft in drafts] if to else []
         context = session.write_context(dry_run=dry_run, reason=reason) if to else None
         policy = session.policy if session.policy_path else None
         invocation.show_progress(f"Pushing {counted(len(drafts), 'bundle')}")
         legacy = catalog.settings.legacy_signatures
         publisher = Publisher(session.store, session.signer, policy, dry_run, lambda: session.git, session.warn, legacy)
         reader = session.reader_with(policy or Policy.trusting_nobody()) if not to else session.reader
-        pushed = push_drafts(publisher, reader, catalog, drafts, checked_reason(reason))
+        upload = partial(push_drafts, publisher, reader, catalog, drafts, checked_reason(reason))
+        pushed, _ = both(session.store, upload, partial(prefetch_served, reader, requests))
         if context:
             requests = [request_for_draft(reader, catalog, item.draft, destination, overrides) for item in pushed]
             try:
