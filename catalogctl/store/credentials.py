@@ -10,6 +10,7 @@ import msgspec
 from oras.defaults import registry as docker_hub
 
 from catalogctl.model.errors import Denied
+from catalogctl.model.key_text import refuse_key_text
 from catalogctl.util.files import disk_errors
 
 HELPER_SECONDS = 30.0
@@ -51,7 +52,9 @@ class _HelperOutput(msgspec.Struct, rename="pascal"):
 
 def credentials_for(host: str) -> Credentials | None:
     """Returns the credentials from the host's own helper or else the default one, and failing that from `auths`."""
-    path = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")  # noqa: PTH111
+    folder = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")  # noqa: PTH111
+    refuse_key_text(folder, "DOCKER_CONFIG")
+    path = Path(folder, "config.json")
     server: str = docker_hub.index_server if host in DOCKER_HUB_HOSTS else host
     try:
         with disk_errors(path):

@@ -89,6 +89,14 @@ def test_a_key_in_kubeconfig_is_not_printed(cli):
     assert_not_shown(PEM, outcome.out + outcome.err)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_a_key_in_docker_config_is_not_printed(cli, fake_registry, form):
+    fake_registry.auth = "token"
+    outcome = cli("list", "--registry", fake_registry.url, env={"DOCKER_CONFIG": FORMS[form]}, code=2)
+    assert "DOCKER_CONFIG is the text of a key" in outcome.err
+    assert_not_shown(FORMS[form], outcome.out + outcome.err)
+
+
 def test_a_key_as_a_policys_trusted_root_is_not_printed(cli):
     policy = cli.cwd / "other.yaml"
     policy.write_text(f"{(cli.cwd / 'trust.yaml').read_text()}\ntrustedRoot: {FORMS['body']}\n")
