@@ -21,6 +21,7 @@ from catalogctl.model.record import Change
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.tags import evidence_tag_prefix
 from catalogctl.model.value import replace
+from catalogctl.store.open import open_image_repository
 from catalogctl.util.concurrency import both
 from catalogctl.verify.bundles import bundle_checks, signatures_of
 from catalogctl.verify.chain import evidence_for
@@ -160,9 +161,6 @@ def _builder_signatures(reader: Reader, bundle: Bundle) -> list[Evidence]:
 
 
 def _signatures_in(reader: Reader, bundle: Bundle, name: str) -> list[Evidence]:
-    # This loads the HTTP client, which a reader of a directory does not otherwise need.
-    from catalogctl.store.images import open_image_repository
-
     try:
         store, repository = open_image_repository(name, reader.store.location)
         with closing(store):

@@ -151,7 +151,7 @@ class Bundle:
 
     @property
     def definition_names(self) -> list[tuple[str, str]]:
-        """The kind and id of each definition that the bundle's file references. An edit of one leaves these alike."""
+        """Returns the kind and id of each definition that the bundle's file references. Edits do not change them."""
         return [(kind, link.id) for kind, link in self.spec.links()]
 
     @property

@@ -1,10 +1,8 @@
-"""A signed statement as cosign 3 stores it: a DSSE envelope, in a Sigstore bundle, in a referrer manifest."""
+"""Wraps a signed statement as cosign 3 does: in a DSSE envelope, in a Sigstore bundle, in a referrer manifest."""
 
 import base64
 import hashlib
 from typing import Any, Literal
-
-import msgspec
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import digest_of
@@ -48,6 +46,8 @@ class _SigstoreBundle(Stored):
 
 
 class Envelope(Value):
+    """A Sigstore bundle as its exact bytes, with the parts that a verifier needs."""
+
     data: bytes
     _parsed: _SigstoreBundle
 
@@ -57,7 +57,7 @@ class Envelope(Value):
 
     @property
     def payload(self) -> bytes:
-        """Unverified, until a key or a certificate says who signed it."""
+        """Returns the statement's bytes, which are not verified yet."""
         return self._parsed.dsse_envelope.payload
 
     @property
@@ -74,17 +74,18 @@ class Envelope(Value):
 
 
 def bytes_to_sign(payload: bytes) -> bytes:
+    """Returns DSSE's pre-authentication encoding of a statement, which is what the signature covers."""
     return b"DSSEv1 %d %s %d %s" % (len(_PAYLOAD_TYPE), _PAYLOAD_TYPE, len(payload), payload)
 
 
 def key_envelope(payload: bytes, signature: bytes, key: PublicKey) -> bytes:
     dsse = _Dsse("application/vnd.in-toto+json", payload, (_Signature(signature),))
     bundle = _SigstoreBundle("application/vnd.dev.sigstore.bundle.v0.3+json", {"publicKey": _hint(key)}, dsse)
-    return canonical(msgspec.to_builtins(bundle))
+    return canonical(bundle)
 
 
 def referrer(envelope: bytes, predicate_type: str, subject: Descriptor) -> Artifact:
-    """The artifact that attaches `envelope` to one of its statement's subjects."""
+    """Returns the artifact that attaches `envelope` to one of its statement's subjects."""
     layer = describe(envelope, ENVELOPE_TYPE, inline=len(envelope) <= _MAX_INLINE_BYTES)
     annotations = {"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_TYPE_ANNOTATION: predicate_type}
     manifest = build_manifest(ENVELOPE_TYPE, [layer], subject=subject, annotations=annotations)
@@ -92,7 +93,7 @@ def referrer(envelope: bytes, predicate_type: str, subject: Descriptor) -> Artif
 
 
 def index_entry(manifest: bytes) -> Descriptor:
-    """How a list of referrers shows this one."""
+    """Returns the descriptor under which a list of referrers shows this manifest."""
     return Descriptor(
         MANIFEST_TYPE, digest_of(manifest), len(manifest), ENVELOPE_TYPE, parse_manifest(manifest).annotations
     )

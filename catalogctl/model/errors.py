@@ -1,8 +1,10 @@
-"""Every failure that a caller can tell apart, with the exit code of each."""
+"""Defines every failure that a caller can tell apart, with its code and its exit code."""
 
 import shlex
 from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
+
+RESTORE_HINT = "Someone or something changed the store. Restore it from a copy."
 
 
 def command_line(*arguments: str) -> str:

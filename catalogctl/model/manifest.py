@@ -7,7 +7,7 @@ import msgspec
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import Digest, digest_of
-from catalogctl.model.errors import NewerFormat, Tampered, WrongName
+from catalogctl.model.errors import RESTORE_HINT, NewerFormat, Tampered, WrongName
 from catalogctl.model.stored import decode
 from catalogctl.model.value import Value, cached_property
 
@@ -114,9 +114,8 @@ def parse_manifest(data: bytes, expected_kind: str | None = None) -> Manifest:
 
 def checked(data: bytes, digest: str, size: int | None = None) -> bytes:
     """Returns `data` if it has this digest and size, or raises Tampered. All that is read by digest passes here."""
-    hint = "Someone or something changed the store. Restore it from a copy."
     if size is not None and len(data) != size:
-        raise Tampered(f"{digest} should have {size} bytes, but the store has {len(data)}", hint=hint)
+        raise Tampered(f"{digest} should have {size} bytes, but the store has {len(data)}", hint=RESTORE_HINT)
     if digest_of(data) != digest:
-        raise Tampered(f"the bytes stored as {digest} have the digest {digest_of(data)}", hint=hint)
+        raise Tampered(f"the bytes stored as {digest} have the digest {digest_of(data)}", hint=RESTORE_HINT)
     return data

@@ -7,7 +7,7 @@ from catalogctl.model.errors import UsageError
 DEFAULT_CELL = "default"
 CANARY = "canary"
 PRODUCTION = "production"
-# This is no label, but the name of the chain that says which definitions operators own.
+# This chain of records says which definitions operators own. It is stored like a label, but is not one.
 OWNERS = "owners"
 
 _DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")

@@ -1,4 +1,4 @@
-"""A label's records: what each changes, and the whole state after it."""
+"""Defines a label's records. Each holds what one move changed, and the state of all scopes after it."""
 
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
@@ -30,8 +30,8 @@ RecordAction = Literal[
 Seq = Annotated[int, Meta(ge=1, le=MAX_EXACT_INTEGER)]
 V = TypeVar("V", bound=Hashable)
 
-# A record's layers, each with the size up to which it is also inline. The map is apart, and seldom inline, so that
-# checking a thousand tenants against the records that set them does not read a thousand maps.
+# These are a record's layers, each with the size up to which the manifest also holds it inline. The map of scopes has
+# its own layer, so that checking a thousand tenants against the records that set them does not read a thousand maps.
 _LAYERS = (("record", 128 * 1024), ("scopes", 16 * 1024))
 
 
@@ -42,7 +42,7 @@ class Pointer(Stored):
 
 class Canary(Stored):
     percent: Annotated[float, Meta(gt=0, le=100)]
-    # The `seq` of the scope's production entry. The canary has ended once that is another.
+    # The `seq` of the scope's production entry. The canary ends when that entry is replaced.
     baseline: Seq
     sticky_by: str | None = None
     shadow_sample_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
@@ -68,20 +68,20 @@ class Entry(Stored):
 
     seq: Seq
     bundle: Digest | None = None
-    # A record cannot hold its own digest: left out, this means the record that holds the entry.
+    # The record that made this entry. That record itself leaves it out, since it cannot hold its own digest.
     changed_in: Digest | None = None
-    # Left out, this is `changed_in`.
+    # The promotion that set the bundle. It is left out if that is `changed_in`.
     set_by: Digest | None = None
 
     @property
     def last_change(self) -> str:
-        """The digest of the record that made this entry. Only an entry of `Record.state` has it."""
+        """Returns the digest of the record that made this entry. Only an entry of `Record.state` has it."""
         assert self.changed_in
         return self.changed_in
 
     @property
     def promotion(self) -> str:
-        """The digest of the record that set the bundle. After a rollback, that is older than `last_change`."""
+        """Returns the digest of the record that set the bundle. After a rollback, that is older than `last_change`."""
         return self.set_by or self.last_change
 
 
@@ -145,7 +145,7 @@ class ScopeMap(Value):
         return sorted(scope for scope, entry in self.entries.items() if entry.bundle)
 
     def after(self, header: Header, changes: Mapping[str, Change], lifts: ScopeHolds) -> "ScopeMap":
-        """The only state that may follow this one. Writers store it, and readers compare with it."""
+        """Returns the state after these changes. Writers store it, and readers check the stored one against it."""
         entries = dict(self.entries)
         holds = set(self.holds - lifts)
         for scope, change in changes.items():
@@ -213,7 +213,7 @@ class RecordSummary(Value, eq=False):
 
     @property
     def ancestors(self) -> tuple[Pointer, ...]:
-        """The previous record, then ever older ones, so that any ancestor is a logarithmic number of reads away."""
+        """Returns the previous record, then ever older ones, so that any ancestor is only a few reads away."""
         return self._content.ancestors
 
     @property
@@ -268,7 +268,7 @@ class Record(RecordSummary, eq=False):
 
     @cached_property
     def state(self) -> ScopeMap:
-        """The stored state, with this record's digest filled in where it was left out."""
+        """Returns the stored state, with this record's digest filled in where it was left out."""
         groups = (
             group if group.value.changed_in else _Group(group.scopes, replace(group.value, changed_in=self.digest))
             for group in self._map.entries
@@ -287,7 +287,7 @@ def _check_scope_names(groups: Iterable[_Group[V]], what: str) -> None:
 
 
 def ancestors_after(previous: Record | None) -> tuple[Pointer, ...]:
-    """`previous`, and the oldest record in each aligned block of 2, 4, 8 ... rounds around it."""
+    """Returns the next record's ancestors: `previous`, and the oldest in each aligned block of 2, 4, 8 ... rounds."""
     if previous is None:
         return ()
     newest_first = (previous.pointer, *previous.ancestors)

@@ -1,4 +1,4 @@
-"""What an attempt records of its bundle, under the same names in the library, over HTTP and on the command line."""
+"""Lists the digests and names that identify a bundle in a replay, for the library and the command line alike."""
 
 from typing import TypedDict
 

@@ -1,4 +1,4 @@
-"""In-toto statements: what is signed, and the predicate of each kind."""
+"""Builds and parses in-toto statements, which are what is signed, and defines the predicate of each kind."""
 
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 import msgspec
 
 from catalogctl.model.canonical import canonical
-from catalogctl.model.digests import Digest, digest_of, hex_of
+from catalogctl.model.digests import Digest, digest_of, hex_of, short
 from catalogctl.model.errors import NewerFormat
 from catalogctl.model.stored import Stored, decode
 from catalogctl.model.times import Instant
@@ -64,7 +64,7 @@ class ApprovalPredicate(Predicate):
 
 
 class RolloutPredicate(Predicate):
-    """Says of a record that a wave of a rollout began or passed with it."""
+    """Says that a wave of a rollout began or passed with the record that is its subject."""
 
     type = f"{_OWN_PREFIX}catalog-rollout/v1"
 
@@ -85,7 +85,7 @@ class PublicKey(Value):
     der: bytes
 
     def __str__(self) -> str:
-        return f"the key {digest_of(self.der)[:19]}"
+        return f"the key {short(digest_of(self.der))}"
 
 
 class Identity(Value):
@@ -119,7 +119,7 @@ class _Payload(Stored, kw_only=True):
 
 
 class Statement(Value):
-    # Of the signed bytes. Anyone can wrap a statement in a new manifest, but no one can change this.
+    # This is the digest of the signed bytes, which stays the same if someone wraps them in another manifest.
     digest: str
     predicate_type: str
     subjects: frozenset[str]
@@ -135,12 +135,12 @@ class Statement(Value):
         return self.predicate_type == predicate_type and subject in self.subjects
 
     def predicate(self, shape: type[P], subject: str) -> P | None:
-        """The predicate, if this is exactly that kind of statement about `subject`."""
+        """Returns the predicate if this is that kind of statement about `subject`, and else None."""
         return decode(self._predicate, shape, "a signed predicate") if self.about(subject, shape.type) else None
 
     @property
     def authors(self) -> tuple[str, ...]:
-        """Of a signature: the operators, by their names in the policy, whose versions the signer carried on."""
+        """Returns the operators whose edits a signed bundle contains, by their names in the policy."""
         try:
             return msgspec.json.decode(self._predicate, type=_SignaturePredicate).authors
         except msgspec.MsgspecError:

@@ -1,4 +1,4 @@
-"""Every tag that catalogctl writes. A label has no dot or underscore, so no two of these can meet."""
+"""Names every tag that catalogctl writes. A label has no dot or underscore, so tags of two kinds never collide."""
 
 from catalogctl.model.digests import hex_of
 from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
@@ -17,7 +17,7 @@ def door_tag(label: str, seq: int) -> str:
 
 
 def content_tag(kind: str, digest: str) -> str:
-    """The tag of a bundle, a member or an eval result."""
+    """Returns the tag of a bundle, a member or an eval result."""
     return f"{kind}_{hex_of(digest)}"
 
 

@@ -1,4 +1,4 @@
-"""Phrases for counts and lists in messages."""
+"""Words counts and lists for messages."""
 
 from collections.abc import Sequence
 

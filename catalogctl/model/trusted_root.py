@@ -1,4 +1,4 @@
-"""What can be told of Sigstore's trusted root without the sigstore library, which is slow to import."""
+"""Checks the shape of Sigstore's trusted root without the sigstore library, which is slow to import."""
 
 from typing import Any
 

@@ -13,16 +13,42 @@ from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.validation import suggestion
 from catalogctl.request.providers import provider_named
 from catalogctl.request.providers.base import Body, Provider
+from catalogctl.request.providers.messages import SYSTEM_ROLES, count_system
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration, tool_names
 from catalogctl.request.requirements import provider_of
-from catalogctl.request.skill_renderer import SkillRenderer
 from catalogctl.templates.renderer import Renderer
 
 T = TypeVar("T")
 
-_NO_VARIABLES: Mapping[str, Any] = {}
 _MAX_OBJECTIONS = 10
 _decode = msgspec.json.Decoder().decode
+
+
+class _SkillRenderer:
+    """Renders an agent's prompt, and adds its skills as a system message. Digests rely on that wording: keep it."""
+
+    def __init__(self, own: Renderer, skills: Sequence[Skill], renderers: Mapping[str, Renderer]) -> None:
+        self._own = own
+        self._parts: list[str | Renderer] = []
+        for skill in skills:
+            self._parts += [f"# Skill: {skill.name}", skill.description, skill.instructions]
+            self._parts += [renderers[link.id] for link in skill.prompts]
+
+    def render(self, variables: Mapping[str, Any], conversation: Sequence[Any]) -> list[dict[str, Any]]:
+        messages = self._own.render(variables, conversation)
+        texts: list[str] = []
+        for part in self._parts:
+            if isinstance(part, str):
+                texts.append(part)
+            else:
+                texts += map(_as_text, part.render(variables, ()))
+        messages.insert(count_system(messages), {"role": "system", "content": "\n\n".join(filter(None, texts))})
+        return messages
+
+
+def _as_text(message: dict[str, Any]) -> str:
+    role, content = message["role"], str(message["content"])
+    return content if role in SYSTEM_ROLES else f"{role}: {content}"
 
 
 class _PromptOrAgent(NamedTuple):
@@ -30,7 +56,7 @@ class _PromptOrAgent(NamedTuple):
 
     place: str
     prompt: Prompt
-    renderer: Renderer | SkillRenderer
+    renderer: Renderer | _SkillRenderer
     # The ids of all the prompts that it renders: those of an agent's skills, and then its own.
     prompt_ids: tuple[str, ...]
     model: Model | None
@@ -39,7 +65,7 @@ class _PromptOrAgent(NamedTuple):
 
 class _PreparedRequest(NamedTuple):
     provider: Provider
-    renderer: Renderer | SkillRenderer
+    renderer: Renderer | _SkillRenderer
     model: str | None
     # The fixed part of the body is kept as JSON, since decoding is the quickest way to copy it for each caller.
     fixed: bytes
@@ -77,7 +103,7 @@ class RequestBuilder:
         agent: str | None = None,
     ) -> list[dict[str, Any]]:
         """Returns the messages of an agent, of another prompt, or by default of the bundle's main prompt."""
-        return self._prompt_or_agent(prompt, agent).renderer.render(variables or _NO_VARIABLES, conversation)
+        return self._prompt_or_agent(prompt, agent).renderer.render(variables or {}, conversation)
 
     def request(
         self,
@@ -91,7 +117,7 @@ class RequestBuilder:
     ) -> Body:
         """Returns the body of the provider's API call. `provider` defaults to that of the model."""
         prepared = self._prepared.get((provider, prompt, agent)) or self._prepare(provider, prompt, agent)
-        messages = prepared.renderer.render(variables or _NO_VARIABLES, conversation)
+        messages = prepared.renderer.render(variables or {}, conversation)
         body = prepared.provider.with_messages(messages, _decode(prepared.fixed))
         key, name = prepared.provider.model_key, model or prepared.model
         return {key: name, **body} if key and name else body
@@ -138,7 +164,7 @@ class RequestBuilder:
             return own._replace(place=f"agent {id}", model=model, tools=tools)
         prompts = [_pick("prompt", link.id, self._prompts) for skill in skills for link in skill.prompts]
         prompt_ids = tuple(prompt_id for each in (*prompts, own) for prompt_id in each.prompt_ids)
-        renderer = SkillRenderer(self._renderers[agent.prompt.id], skills, self._renderers)
+        renderer = _SkillRenderer(self._renderers[agent.prompt.id], skills, self._renderers)
         return own._replace(place=f"agent {id}", renderer=renderer, prompt_ids=prompt_ids, model=model, tools=tools)
 
     def _prepare(self, asked: str | None, prompt: str | None, agent: str | None) -> _PreparedRequest:

@@ -81,16 +81,14 @@ class ToolGuard:
 
 
 def _decision(tool: Tool, outcome: Outcome, cause: Cause, reason: str) -> Decision:
-    sandbox = tool.sandbox
-    handler = tool.handler or tool.name
     return Decision(
         outcome,
         cause,
         reason,
         side_effect=tool.side_effect,
-        handler=handler,
-        egress=sandbox.egress,
-        identity=sandbox.identity,
+        handler=tool.handler or tool.name,
+        egress=tool.sandbox.egress,
+        identity=tool.sandbox.identity,
     )
 
 

@@ -1,4 +1,4 @@
-"""Writing a key pair so that the private half cannot leak by accident."""
+"""Writes a new key pair. The private half is encrypted, readable only by its owner, and ignored by git."""
 
 import os
 import re
@@ -16,7 +16,7 @@ class KeyFiles(Value):
 
 
 def key_files(folder: Path, name: str) -> KeyFiles:
-    """Where a new pair would go. No key is ever overwritten."""
+    """Returns the paths for a new pair. Raises Conflict if either exists, so that no key is overwritten."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._@+-]{0,99}", name):
         raise UsageError(
             f"{name!r} cannot name a key", hint="Use letters, digits and . _ @ + -; name a folder with -o."

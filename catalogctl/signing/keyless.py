@@ -3,7 +3,9 @@
 import json
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
+
+from urllib3.exceptions import HTTPError
 
 from catalogctl.model.document import parse_document
 from catalogctl.model.envelope import Envelope
@@ -15,10 +17,16 @@ from catalogctl.model.times import utc_now
 from catalogctl.signing.oidc_token import TOKEN_HINT, find_token, without_token
 from catalogctl.util.concurrency import SingleFlight
 
-if TYPE_CHECKING:
+try:
     from sigstore.dsse import Statement
     from sigstore.models import ClientTrustConfig
-    from sigstore.sign import Signer as SigstoreSigner
+    from sigstore.oidc import IdentityError, IdentityToken
+    from sigstore.sign import Signer, SigningContext
+except ImportError:
+    raise missing_extra("keyless", "keyless signing") from None
+
+# This module needs the extra too, so it comes after the check that names signing as the purpose.
+from catalogctl.verify.certificates import identity_in, verified_identity
 
 # The log must take a signature while its certificate is still valid.
 _RENEW_BEFORE = timedelta(minutes=1)
@@ -27,7 +35,7 @@ _SERVICE_HINT = "Check that the Sigstore instance can be reached, and run the co
 
 
 class _CertifiedSigner(NamedTuple):
-    signer: "SigstoreSigner"
+    signer: Signer
     identity: Identity
     expires: datetime
 
@@ -35,9 +43,7 @@ class _CertifiedSigner(NamedTuple):
 class KeylessSigner:
     """Signs with one certificate, which it fetches when first needed and renews shortly before it expires."""
 
-    def __init__(self, token: str | None, config: "ClientTrustConfig", origin: str) -> None:
-        from sigstore.sign import SigningContext
-
+    def __init__(self, token: str | None, config: ClientTrustConfig, origin: str) -> None:
         self._token = token
         self._origin = origin
         self._context = SigningContext.from_trust_config(config)
@@ -56,8 +62,6 @@ class KeylessSigner:
         raise UsageError("only a key makes legacy signatures", hint="Sign with --key.")
 
     def sign(self, statement: bytes) -> bytes:
-        from catalogctl.verify.certificates import verified_identity
-
         signer = self._current().signer
         try:
             envelope = signer.sign_dsse(_unchecked_statement(statement)).to_json().encode()
@@ -97,12 +101,6 @@ class KeylessSigner:
         return fresh
 
     def _certify(self, token: str) -> _CertifiedSigner:
-        from sigstore.oidc import IdentityError, IdentityToken
-        from sigstore.sign import Signer
-        from urllib3.exceptions import HTTPError
-
-        from catalogctl.verify.certificates import identity_in
-
         try:
             signer = Signer(IdentityToken(token), self._context)
             # The library has no public way to see the certificate before the first signature.
@@ -124,11 +122,6 @@ def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner
 
     `token` is a file, env://NAME or the JWT itself. Without it, the token comes from SIGSTORE_ID_TOKEN or from CI.
     """
-    try:
-        from sigstore.models import ClientTrustConfig
-    except ImportError:
-        raise missing_extra("keyless", "keyless signing") from None
-
     if config is None:
         origin = "Sigstore's public instance"
         try:
@@ -151,13 +144,11 @@ def open_keyless_signer(token: str | None, config: Path | None) -> KeylessSigner
         raise InvalidInput(f"this is no client trust config: {cause}", path=str(config), hint=_CONFIG_HINT) from None
 
 
-def _unchecked_statement(statement: bytes) -> "Statement":
+def _unchecked_statement(statement: bytes) -> Statement:
     """Wraps a statement without the library's constructor.
 
     That constructor demands a name for each subject, which in-toto leaves optional and cosign omits.
     """
-    from sigstore.dsse import Statement
-
     wrapped = Statement.__new__(Statement)
     wrapped._contents = statement
     return wrapped

@@ -3,9 +3,9 @@
 from functools import partial
 
 from catalogctl.model.digests import digest_of
-from catalogctl.model.errors import Tampered
+from catalogctl.model.errors import RESTORE_HINT, Tampered
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, Descriptor, checked
-from catalogctl.store.content_checks import RESTORE_HINT, blobs_of, check_manifest_to_store
+from catalogctl.store.content_checks import blobs_of, check_manifest_to_store
 from catalogctl.store.store import ReadRepository, Repository
 
 _EMPTY_DIGEST = digest_of(EMPTY_BLOB)

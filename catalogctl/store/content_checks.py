@@ -3,11 +3,9 @@
 import re
 
 from catalogctl.model.digests import is_digest
-from catalogctl.model.errors import InvalidInput, Malformed, Tampered, Unreachable, UsageError
+from catalogctl.model.errors import RESTORE_HINT, InvalidInput, Malformed, Tampered, Unreachable, UsageError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MIB
 from catalogctl.model.manifest import INDEX_TYPE, MANIFEST_TYPE, Manifest, checked, parse_manifest
-
-RESTORE_HINT = "Someone or something changed the store. Restore it from a copy."
 
 _TAG = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}")
 

@@ -60,12 +60,12 @@ def credentials_for(host: str) -> Credentials | None:
         with disk_errors(path):
             text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
         config = msgspec.json.decode(text.strip() or "{}", type=_DockerConfig)
-        helpers = [name for key, name in (config.cred_helpers or {}).items() if _same_server(key, server)]
+        helpers = [name for key, name in (config.cred_helpers or {}).items() if _host_in(key) == _host_in(server)]
         helper = helpers[0] if helpers else config.creds_store
         if helper and (found := _ask_helper(helper, server)):
             return found
         auths = config.auths or {}
-        keys = sorted((key for key in auths if _same_server(key, server)), key=lambda key: key != server)
+        keys = sorted((key for key in auths if _host_in(key) == _host_in(server)), key=lambda key: key != server)
         for key in keys:
             if found := _from_login(msgspec.json.decode(auths[key], type=_DockerLogin)):
                 return found
@@ -77,10 +77,6 @@ def credentials_for(host: str) -> Credentials | None:
             place=str(path),
             hint=f"Repair the file, or remove it and run `docker login {host}`.",
         ) from None
-
-
-def _same_server(key: str, server: str) -> bool:
-    return _host_in(key) == _host_in(server)
 
 
 def _host_in(key: str) -> str:

@@ -13,7 +13,7 @@ import msgspec
 from oras.defaults import oci_blobs_dir, oci_image_index_file, oci_layout_file, oci_layout_version_pin
 
 from catalogctl.model.digests import digest_of, hex_of, is_digest
-from catalogctl.model.errors import Malformed, Tampered, Unreachable
+from catalogctl.model.errors import RESTORE_HINT, Malformed, Tampered, Unreachable
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MIB
 from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
@@ -40,12 +40,9 @@ class DirectoryStore:
     """A `Store` in a local directory."""
 
     def __init__(self, root: Path) -> None:
+        self.location = str(root)
         self._root = root
         self._repositories: dict[str, DirectoryRepository] = {}
-
-    @property
-    def location(self) -> str:
-        return str(self._root)
 
     def repository(self, product: str) -> "DirectoryRepository":
         if product not in self._repositories:  # With setdefault, threads that race get the same object.
@@ -98,9 +95,7 @@ class DirectoryRepository:
             data = _read_file(self._path(digest), MAX_MANIFEST_BYTES)
         if data is None and reference != digest:
             raise Tampered(
-                f"the tag {reference} names {digest}, which is missing",
-                place=str(self._root),
-                hint=content_checks.RESTORE_HINT,
+                f"the tag {reference} names {digest}, which is missing", place=str(self._root), hint=RESTORE_HINT
             )
         return None if data is None else content_checks.checked_manifest(data, reference, digest)
 
@@ -221,9 +216,7 @@ class DirectoryRepository:
         return index
 
     def _damaged(self, cause: str) -> Malformed:
-        return Malformed(
-            f"the index is damaged: {cause}", place=str(self._index_path), hint=content_checks.RESTORE_HINT
-        )
+        return Malformed(f"the index is damaged: {cause}", place=str(self._index_path), hint=RESTORE_HINT)
 
     def _create_layout(self) -> None:
         marker = self._root / oci_layout_file
@@ -260,7 +253,7 @@ def _open_regular_file(path: Path) -> BinaryIO | None:
         return None
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
-        raise Tampered("this is not a regular file", place=str(path), hint=content_checks.RESTORE_HINT)
+        raise Tampered("this is not a regular file", place=str(path), hint=RESTORE_HINT)
     return os.fdopen(descriptor, "rb")
 
 

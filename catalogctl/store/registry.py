@@ -98,14 +98,10 @@ class RegistryStore:
     """A `Store` in a registry, with one repository for each product below the location's prefix."""
 
     def __init__(self, location: RegistryLocation, retry_policy: RetryPolicy | None = None) -> None:
-        self._location = location
+        self.location = str(location)
         self._prefix = f"{location.prefix}/" if location.prefix else ""
         self._api = _RegistryApi(location, retry_policy or RetryPolicy.from_environment())
         self._repositories: dict[str, RegistryRepository] = {}
-
-    @property
-    def location(self) -> str:
-        return str(self._location)
 
     def repository(self, product: str) -> "RegistryRepository":
         if product not in self._repositories:  # With setdefault, threads that race get the same object.
@@ -118,7 +114,7 @@ class RegistryStore:
 
     def own_repository(self) -> "RegistryRepository":
         """Returns the repository that the location itself names, as for an image."""
-        return RegistryRepository(self._api, self._location.prefix)
+        return RegistryRepository(self._api, self._prefix.removesuffix("/"))
 
     def products(self) -> list[str] | None:
         scope = TokenScope("registry:catalog", "*")
@@ -142,6 +138,8 @@ class RegistryStore:
 
 
 class RegistryRepository:
+    """One product's `Repository` in a registry."""
+
     def __init__(self, api: _RegistryApi, name: str) -> None:
         self._api = api
         self._urls = api.endpoints(name)
@@ -267,7 +265,7 @@ class RegistryRepository:
         start = parse_http_url(self._urls.upload_blob_url())
 
         def upload() -> RegistryResponse:
-            with suppress(IndexError):
+            with suppress(IndexError):  # This uses an upload that `expect_blobs` has opened, if one is left.
                 return self._write(
                     RegistryRequest("PUT", _with_digest(self._open_uploads.pop(), digest), _OCTETS, data)
                 )

@@ -1,1 +1,1 @@
-"""Plumbing that several packages share: threads and safe file writes."""
+"""Holds the plumbing that several packages share: threads, safe file writes and a bounded HTTP request."""

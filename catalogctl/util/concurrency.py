@@ -1,4 +1,4 @@
-"""Running calls at once, sharing one call among threads, and starting afresh after a fork."""
+"""Runs calls in parallel, shares one call among threads, and renews state after a fork."""
 
 import os
 import threading
@@ -17,7 +17,8 @@ class PerProcess(Generic[T]):
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
-        self._values: dict[int, T] = {}  # The parent's stays: finalising it could wait for a lock that nobody frees.
+        # A child keeps its parent's value too, because finalising that could wait for a lock that nobody frees.
+        self._values: dict[int, T] = {}
 
     def get(self) -> T:
         pid = os.getpid()
@@ -46,14 +47,14 @@ class _Call(Generic[T]):
 
 
 def in_background(function: Callable[[], T]) -> Callable[[], T]:
-    """Starts `function` now. The result is a call that waits for its value, or raises its error."""
+    """Starts `function` in a thread. Returns a function that waits for its value, or raises its error."""
     call = _Call(function)
     threading.Thread(target=call.run, name="catalogctl-background").start()
     return call.result
 
 
 class SingleFlight(Generic[T]):
-    """Threads that ask for the same key at the same time share one call, and its failure too."""
+    """Lets threads that ask for the same key at the same time share one call, and its result or failure."""
 
     def __init__(self) -> None:
         self._running = PerProcess[dict[Hashable, _Call[T]]](dict)
@@ -101,7 +102,7 @@ _spare_threads = PerProcess(lambda: threading.Semaphore(_THREADS_PER_PROCESS))
 
 
 def gather(calls: Iterable[Callable[[], T]]) -> list[T]:
-    """See `ReadRepository.gather`. The caller works too and never waits for a thread, so nesting cannot deadlock."""
+    """Runs the calls in parallel. The caller works too, and needs no free thread, so nesting cannot deadlock."""
     functions = list(calls)
     return _Batch(functions).run() if len(functions) > 1 else [function() for function in functions]
 
@@ -140,7 +141,7 @@ class _Batch(Generic[T]):
         return call
 
     def _recruit(self) -> None:
-        """Each worker starts at most one more before each call, so threads are only made while work is waiting."""
+        """Starts one more thread if calls are waiting and the limits allow it."""
         with self._lock:
             wanted = self._started < len(self._calls) and self._helpers < _THREADS_PER_GATHER
             if not (wanted and _spare_threads.get().acquire(blocking=False)):

@@ -1,4 +1,4 @@
-"""Writes that a crash cannot leave half done, and plain words for what a disk refuses."""
+"""Writes files so that a crash cannot leave them half done, and turns a disk's errors into the project's own."""
 
 import errno
 import os
@@ -10,7 +10,7 @@ from catalogctl.model.errors import Denied, Unreachable
 
 
 def write_atomically(path: Path, data: bytes, *, mode: int = 0o644) -> None:
-    """Replace `path` durably, making its folders. Readers see the old bytes or the new. Raises OSError."""
+    """Replaces `path` durably, making its folders. Readers see the old bytes or the new. Raises OSError."""
     make_folder(path.parent)
     temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
@@ -48,7 +48,7 @@ def _sync_folder(folder: Path) -> None:
 
 @contextmanager
 def disk_errors(place: Path) -> Iterator[None]:
-    """Turn an OSError into Denied or Unreachable, naming the cause."""
+    """Turns an OSError into a Denied or an Unreachable that names the cause and the place."""
     try:
         yield
     except OSError as error:

@@ -8,15 +8,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest, short
-from catalogctl.model.errors import Tampered, VerificationError, WrongName
+from catalogctl.model.errors import RESTORE_HINT, Tampered, VerificationError, WrongName
 from catalogctl.model.manifest import TITLE, Descriptor, checked
 from catalogctl.model.record import Pointer, Record, RecordSummary, ScopeHolds
 from catalogctl.model.value import Value, field
 from catalogctl.verify.policy import Policy
 
 T = TypeVar("T")
-
-_RESTORE = "Someone or something changed the store. Restore it from a copy."
 
 
 class Blob(NamedTuple):
@@ -104,7 +102,7 @@ class Objects:
             return checked(layer.data, layer.digest, layer.size)
         data = self._find(layer.digest, Blob(layer.digest, layer.size))
         if data is None:
-            raise Tampered(f"the blob {layer.digest} is missing from the store", hint=_RESTORE)
+            raise Tampered(f"the blob {layer.digest} is missing from the store", hint=RESTORE_HINT)
         # The bytes may have been added for another descriptor, which gave another size.
         return data if len(data) == layer.size else checked(data, layer.digest, layer.size)
 

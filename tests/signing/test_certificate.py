@@ -75,7 +75,7 @@ def test_a_changed_bundle_names_nobody(sigstore, signed, change):
 
 def test_a_signature_logged_after_its_certificate_expired(sigstore, signed, monkeypatch):
     sigstore.log_skew = sigstore.lifetime * 2
-    monkeypatch.setattr("catalogctl.verify.certificates.verified_identity", lambda *_: None)  # The signer's own check.
+    monkeypatch.setattr("catalogctl.signing.keyless.verified_identity", lambda *_: None)  # The signer's own check.
     with pytest.raises(Untrusted, match="not valid at"):
         identity(signed(), sigstore.trusted_root)
 

@@ -3,6 +3,7 @@
 import sys
 from datetime import timedelta
 from functools import partial
+from importlib import import_module
 
 import pytest
 from cryptography import x509
@@ -122,7 +123,8 @@ def test_a_wrong_config(sigstore, tmp_path):
         assert token[:20] not in str(caught.value)
 
 
-def test_the_missing_extra_is_named(signer, monkeypatch):
+def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "sigstore.models", None)
-    with pytest.raises(UsageError, match="`keyless`"):
-        signer(None)
+    monkeypatch.delitem(sys.modules, "catalogctl.signing.keyless")
+    with pytest.raises(UsageError, match="keyless signing needs the extra `keyless`"):
+        import_module("catalogctl.signing.keyless")

@@ -8,7 +8,7 @@ from catalogctl.fetch.history import walk
 from catalogctl.fetch.product import Head, ProductReader, ReadSettings
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import digest_of
-from catalogctl.model.errors import Conflict, TagRefused, Tampered, UsageError, VerificationError
+from catalogctl.model.errors import RESTORE_HINT, Conflict, TagRefused, Tampered, UsageError, VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Descriptor, checked, parse_manifest
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Record
@@ -25,7 +25,7 @@ from catalogctl.model.tags import (
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.copy.graph import Graph
 from catalogctl.publish.copy.inventory import Inventory
-from catalogctl.store.content_checks import RESTORE_HINT, ReadsLag, media_type_of
+from catalogctl.store.content_checks import ReadsLag, media_type_of
 from catalogctl.store.referrers import index_referrers, list_referrers
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import Memo, both

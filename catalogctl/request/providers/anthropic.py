@@ -12,7 +12,7 @@ from catalogctl.request.providers.messages import provider_role, split_system
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule
 from catalogctl.request.providers.settings import RequestSettings
 
-_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
+ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _CHOICES = {"none": "none", "required": "any"}
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 # These limits apply to all the enforced schemas of one request together.
@@ -102,7 +102,7 @@ class Anthropic(Provider):
         return {"system": blocks, "messages": rest, **fixed}
 
     def _message(self, message: Body) -> Body:
-        message = {**message, "role": provider_role(self.name, message, _ROLES)}
+        message = {**message, "role": provider_role(self.name, message, ROLES)}
         if images.has_images(message):
             message["content"] = images.converted(
                 self.name, message, lambda text: {"type": "text", "text": text}, self._image
@@ -112,8 +112,8 @@ class Anthropic(Provider):
     def _image(self, url: str) -> Body:
         if url.lower().startswith(("https://", "http://")):
             return {"type": "image", "source": {"type": "url", "url": url}}
-        image = images.inline(self.name, url, images.COMMON_TYPES)
-        return {"type": "image", "source": {"type": "base64", "media_type": image.media_type, "data": image.text}}
+        media_type, data = images.parse_data_url(self.name, url, images.COMMON_TYPES)
+        return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
     def _tools(self, settings: RequestSettings) -> Iterator[Body]:
         """Yields the tools. They are made strict in their order, as far as the request's limits allow."""

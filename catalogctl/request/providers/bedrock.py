@@ -8,12 +8,10 @@ import msgspec
 from catalogctl.model.definitions import NamedTool
 from catalogctl.model.errors import InvalidInput
 from catalogctl.request.providers import images
-from catalogctl.request.providers.anthropic import STRICT_RULES
+from catalogctl.request.providers.anthropic import ROLES, STRICT_RULES
 from catalogctl.request.providers.base import Body, Objection, Provider, SamplingParameter
 from catalogctl.request.providers.messages import provider_role, split_system, unsupported_message
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
-
-_ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 
 
 class Bedrock(Provider):
@@ -64,7 +62,7 @@ class Bedrock(Provider):
     def _message(self, message: Any) -> Any:
         if not isinstance(message, dict):
             return message
-        role, content = provider_role(self.name, message, _ROLES), message.get("content")
+        role, content = provider_role(self.name, message, ROLES), message.get("content")
         if content is None or len(message) != 2:
             raise unsupported_message(self.name, "other keys than role and content")
         if images.has_images(message):

@@ -70,5 +70,5 @@ class Gemini(Provider):
         return message
 
     def _image(self, url: str) -> Body:
-        image = images.inline(self.name, url, _IMAGE_TYPES)
-        return {"inlineData": {"mimeType": image.media_type, "data": image.text}}
+        media_type, data = images.parse_data_url(self.name, url, _IMAGE_TYPES)
+        return {"inlineData": {"mimeType": media_type, "data": data}}

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.request.providers.base import Body
@@ -11,15 +11,6 @@ from catalogctl.request.providers.base import Body
 COMMON_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _DATA_URL = re.compile(r"data:([^;,]+)(?:;[^;,=]+=[^;,]*)*;base64,", re.IGNORECASE)
 _AS_DATA = "Give the image as data:image/png;base64,… or the like."
-
-
-class InlineImage(NamedTuple):
-    media_type: str
-    data: bytes
-
-    @property
-    def text(self) -> str:
-        return base64.b64encode(self.data).decode()
 
 
 def has_images(message: Any) -> bool:
@@ -52,16 +43,17 @@ def converted(provider: str, message: Any, text: Callable[[str], Body], image: C
     return parts
 
 
-def inline(provider: str, url: str, media_types: tuple[str, ...]) -> InlineImage:
-    """Decodes a `data:` URL. No error shows the URL, which may be signed."""
+def parse_data_url(provider: str, url: str, media_types: tuple[str, ...]) -> tuple[str, str]:
+    """Returns the media type and the base64 data of a `data:` URL. No error shows the URL, which may be signed."""
     if not (header := _DATA_URL.match(url)):
         raise InvalidInput(f"the image's URL cannot be converted for {provider}, and nothing is fetched", hint=_AS_DATA)
     if (media_type := header[1].lower()) not in media_types:
         raise InvalidInput(f"{provider} would refuse the image's type", hint=f"Use one of {', '.join(media_types)}.")
     try:
-        return InlineImage(media_type, base64.b64decode(url[header.end() :], validate=True))
+        data = base64.b64decode(url[header.end() :], validate=True)
     except ValueError:
         raise InvalidInput("the image's data is not valid base64", hint=_AS_DATA) from None
+    return media_type, base64.b64encode(data).decode()
 
 
 def _is_image(part: Any) -> bool:

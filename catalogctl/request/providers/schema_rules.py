@@ -41,7 +41,7 @@ FORMATS = words("date-time time date duration email hostname ipv4 ipv6 uuid")
 
 
 def walk(schema: Any, at: KeyPath = ()) -> Iterator[tuple[KeyPath, JsonSchema]]:
-    """Yields each schema in `schema` with its path. It follows only known keywords, as an extension binds nobody."""
+    """Yields each schema in `schema` with its path. It skips unknown keywords, which providers ignore."""
     if isinstance(schema, dict):
         yield at, schema
         for keyword, value in schema.items():
