@@ -1,4 +1,8 @@
-"""Release prompts, tool schemas and serving configs as signed OCI artifacts."""
+"""Releases prompts, tool schemas and serving configs as signed OCI artifacts.
+
+An application makes one `Resolver`, and asks it for a `Release` at the start of each request. Every error is a
+`CatalogError`.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -22,8 +26,8 @@ __all__ = [
     "VerificationError",
 ]
 
-_HOMES = {
-    "Decision": "request.guard",
+_MODULES = {
+    "Decision": "request.tool_guard",
     "Release": "runtime.release",
     "Resolver": "runtime.resolver",
     "Status": "runtime.status",
@@ -31,7 +35,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> object:
-    """Loaded on first use, so that the command line does not pay for the library."""
+    """Imports a public name on first use, so that the command line does not pay for the library."""
     if name not in __all__:
         raise AttributeError(f"module 'catalogctl' has no attribute {name!r}")
-    return getattr(import_module(f"catalogctl.{_HOMES.get(name, 'model.errors')}"), name)
+    return getattr(import_module(f"catalogctl.{_MODULES.get(name, 'model.errors')}"), name)

@@ -26,9 +26,23 @@ class NextStep(NamedTuple):
 
 
 class CatalogError(Exception):
-    """A failure with its cause (`message`), its `place` and what to do next.
+    """The base of every error that catalogctl raises.
 
-    `hint` is the advice as text. `steps` is the same advice as values, so that no code has to read the text.
+    Args:
+        message: The cause.
+        place: The file, URL or reference that the error is about.
+        hint: What to do next, as text.
+        steps: Further advice as values, so that no code has to read the text. The `hint` attribute joins all of it.
+
+    Attributes:
+        code: A stable name for the kind of error, such as "not-found".
+        exit_code: The status with which the command line exits.
+
+    Example:
+        try:
+            release = resolver.resolve("support-agent", "us-east")
+        except CatalogError as error:
+            log.error("%s: %s", error.code, error)
     """
 
     exit_code: ClassVar[int] = 1
@@ -62,7 +76,7 @@ class CatalogError(Exception):
 
 
 class InvalidInput(CatalogError):
-    """A file or value that cannot be used as it is."""
+    """Raised for a file or a value that cannot be used as it is. `path` and `line` say where, if that is known."""
 
     code = "invalid"
 
@@ -75,7 +89,7 @@ class InvalidInput(CatalogError):
 
 
 class VerificationError(CatalogError):
-    """Stored data that a reader must not use."""
+    """Raised for stored data that must not be used. `code` says why, such as "untrusted", "tampered" or "revoked"."""
 
     code = "unverified"
 
@@ -156,6 +170,8 @@ class UsageError(CatalogError):
 
 
 class NotFound(CatalogError):
+    """Raised when a scope, a digest, a prompt or an agent does not exist, or is not served."""
+
     exit_code = 3
     code = "not-found"
 
@@ -170,7 +186,7 @@ class Held(Conflict):
 
 
 class Unreachable(CatalogError):
-    """A registry, directory or signer that did not answer, or could not do what was asked."""
+    """Raised when a registry, a directory or a signer does not answer, denies access or cannot do what is asked."""
 
     exit_code = 5
     code = "unreachable"

@@ -17,12 +17,25 @@ Cause = Literal["allowed", "unknown-tool", "role", "arguments", "threshold", "sh
 
 
 class Decision(Value):
-    """The guard's answer, which is true only if the call may run now. `reason` never quotes an argument's value."""
+    """The answer of `Release.authorize`. It is true only if the tool call may run now.
+
+    Attributes:
+        outcome: "allow", "deny", "needs_approval" (ask a person first) or "stub" (a shadow release must not run it).
+        cause: The check that decided, for programs.
+        reason: The same for people. It never quotes an argument's value.
+        side_effect, handler, egress, identity: What the toolset says of the tool, or None for an unknown tool.
+
+    Example:
+        decision = release.authorize("refund_order", arguments, role="agent")
+        if decision:
+            handlers[decision.handler](arguments)
+        elif decision.outcome == "needs_approval":
+            ask_a_person(decision.reason)
+    """
 
     outcome: Outcome
     cause: Cause
     reason: str
-    # These are None for an unknown tool.
     side_effect: str | None = None
     handler: str | None = None
     egress: str | None = None

@@ -1,1 +1,1 @@
-"""What an application does with a verified bundle."""
+"""Serves verified releases to an application, and keeps them up to date. Start at resolver.py."""

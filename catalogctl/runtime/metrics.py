@@ -1,4 +1,4 @@
-"""A resolver's metrics. Every label's values come from verified releases, never from a caller."""
+"""Exports a resolver's metrics to Prometheus. Label values come from verified releases, never from a caller."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -46,8 +46,8 @@ _CELL_GAUGES: dict[str, tuple[str, Callable[[CellStatus], float | None]]] = {
 }
 
 
-class Collector:
-    def __init__(self, status: Callable[[], Status], rejections: Counter[tuple[str, str]], denials: Denials) -> None:
+class ResolverCollector:
+    def __init__(self, status: Callable[[], Status], rejections: Counter[str], denials: Denials) -> None:
         self._status = status
         self._rejections = rejections
         self._denials = denials
@@ -71,9 +71,8 @@ class Collector:
     def _counters(self, status: Status) -> Iterator[Metric]:
         # A series that starts at zero lets `increase` see the first event.
         products = sorted({cell.product for cell in status.cells})
-        rejected = dict.fromkeys(products, 0)
-        for (product, _), count in self._rejections.copy().items():
-            rejected[product] = rejected.get(product, 0) + count
+        rejected = dict.fromkeys(products, 0) | dict(self._rejections)
+        denials = {(product, "unknown", "unknown-tool"): 0 for product in products} | dict(self._denials)
         rejects = CounterMetricFamily(
             "catalog_unsigned_reject", "Refreshes that met data which failed verification.", labels=["product"]
         )
@@ -83,9 +82,7 @@ class Collector:
         denied = CounterMetricFamily(
             "tool_side_effect_denied", "Tool calls that the guard denied.", labels=("product", "side_effect", "cause")
         )
-        for labels, count in (
-            {(product, "unknown", "unknown-tool"): 0 for product in products} | dict(self._denials)
-        ).items():
+        for labels, count in denials.items():
             denied.add_metric(labels, count)
         yield denied
 

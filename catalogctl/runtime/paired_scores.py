@@ -1,4 +1,4 @@
-"""Scores of the same requests under production and under its canary, paired by request id."""
+"""Compares a canary with production, from scores of the same requests that are paired by request id."""
 
 import math
 import statistics
@@ -12,7 +12,7 @@ from catalogctl.model.value import Value
 
 MAX_WAITING_REQUESTS = 50_000
 
-# Student's t for a 95% interval, by degrees of freedom; beyond these, a close series takes over.
+# Student's t for a 95% interval, by degrees of freedom; beyond these, `margin` approximates it.
 _T_95 = dict(enumerate((12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228), 1))
 _Z_95 = statistics.NormalDist().inv_cdf(0.975)
 
@@ -35,8 +35,8 @@ class Comparison(Value):
     high: float | None
 
 
-class _Running:
-    """Welford's mean and variance."""
+class _RunningMean:
+    """Keeps a running mean and variance, by Welford's method."""
 
     def __init__(self) -> None:
         self.count, self.mean, self.squares = 0, 0.0, 0.0
@@ -58,7 +58,7 @@ class _Running:
 
 class Comparisons:
     def __init__(self) -> None:
-        self._running: dict[Pairing, _Running] = {}
+        self._running: dict[Pairing, _RunningMean] = {}
         self._scores: OrderedDict[tuple[str, int], dict[str, float]] = OrderedDict()
         self.reset_after_fork()
 
@@ -66,12 +66,12 @@ class Comparisons:
         self._lock = threading.Lock()
 
     def follow(self, live: Collection[Pairing]) -> None:
-        """Only canaries that are running are compared, which bounds memory and the metric's labels."""
+        """Keeps only the comparisons of running canaries, which bounds memory and the labels of the metric."""
         with self._lock:
-            self._running = {pairing: self._running.get(pairing) or _Running() for pairing in live}
+            self._running = {pairing: self._running.get(pairing) or _RunningMean() for pairing in live}
 
     def add(self, product: str, digest: str, request_id: str, score: float) -> bool:
-        """Whether this completed a pair. A request counts once for each release."""
+        """Records a score, and returns whether it completed a pair. A request counts once for each release."""
         if not isinstance(score, int | float) or not abs(score) < 1e100:
             raise UsageError("a score must be a finite number", hint="Leave out a request that has no score.")
         with self._lock:
@@ -97,7 +97,7 @@ class Comparisons:
             return [_result(pairing, running) for pairing, running in sorted(self._running.items())]
 
 
-def _result(pairing: Pairing, running: _Running) -> Comparison:
+def _result(pairing: Pairing, running: _RunningMean) -> Comparison:
     mean, margin = running.mean, running.margin()
     low, high = (None, None) if margin is None else (mean - margin, mean + margin)
     return Comparison(*pairing, running.count, mean if running.count else None, low, high)

@@ -1,4 +1,4 @@
-"""One verified bundle, as a request holds it from start to end."""
+"""Defines `Release`, the verified bundle that a request holds from start to end."""
 
 import copy
 from collections import Counter
@@ -17,7 +17,7 @@ from catalogctl.request.tool_guard import Decision, ToolGuard
 
 Source = Literal["published", "last-known-good", "code"]
 
-# Calls that were not allowed, by product, side effect and cause.
+# This counts the tool calls that were denied, by product, side effect and cause.
 Denials = Counter[tuple[str, str, str]]
 
 _REPLAY_FIELDS = (
@@ -68,7 +68,17 @@ class PreparedBundle:
 
 
 class Release(Value, eq=False):
-    """Immutable, and usable for as long as it is held. What its methods return is the caller's to change."""
+    """One verified bundle, from `Resolver.resolve`. Hold it for a whole attempt.
+
+    It is immutable, and stays usable after it has been replaced. The caller may change whatever its methods return.
+    Its attributes identify what is served: see `replay`. `source` is "published" if the registry has lately confirmed
+    it, "last-known-good" if not, and "code" if it came from the resolver's `fallback`.
+
+    Example:
+        release = resolver.resolve("support-agent", "us-east")
+        answer = client.chat.completions.create(**release.request("openai", conversation))
+        log.info("answered with %s", release.bundle_digest)
+    """
 
     product: str
     catalog_ver: str | None
@@ -101,7 +111,21 @@ class Release(Value, eq=False):
         prompt: str | None = None,
         agent: str | None = None,
     ) -> list[dict[str, Any]]:
-        """The messages of the bundle's prompt, or of another prompt or an agent in it."""
+        """Returns a prompt's messages in OpenAI's chat format, with the variables filled in.
+
+        Args:
+            variables: The values of the prompt's variables.
+            conversation: The messages so far. They go where the prompt says, or else at its end.
+            prompt: The id of a prompt in the bundle to use in place of the main one.
+            agent: The id of an agent in the bundle, whose prompt and skills are used. Give this or `prompt`.
+
+        Raises:
+            InvalidInput: A variable is missing, or does not fit its schema.
+            NotFound: The bundle has no such prompt or agent.
+
+        Example:
+            messages = release.render({"locale": "de"}, [{"role": "user", "content": "Hallo"}])
+        """
         return self._prepared.builder.render(variables, conversation, prompt=prompt, agent=agent)
 
     def request(
@@ -114,12 +138,37 @@ class Release(Value, eq=False):
         agent: str | None = None,
         model: str | None = None,
     ) -> dict[str, Any]:
-        """The body of the provider's API call. With no `provider`, it is the model's own."""
+        """Returns the body of a provider's API call, with the messages, tools and settings. It sends nothing.
+
+        Args:
+            provider: Such as "openai", "anthropic" or "vllm". The default is the provider of the bundle's model.
+            conversation, variables, prompt, agent: These are as for `render`.
+            model: The model's name, in place of the bundle's.
+
+        Raises:
+            InvalidInput: A variable is missing or wrong, or the provider would refuse a setting, tool or message.
+            NotFound: The bundle has no such prompt or agent.
+            CatalogError: The provider is unknown, or none is given and the bundle has no model.
+
+        Example:
+            client.messages.create(**release.request("anthropic", conversation, variables={"locale": "de"}))
+        """
         builder = self._prepared.builder
         return builder.request(provider, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
 
     def authorize(self, tool: str, arguments: Any, *, role: str | None = None, agent: str | None = None) -> Decision:
-        """Whether a tool call may run. `arguments` is a mapping or JSON text; with `agent`, only its tools exist."""
+        """Decides whether a tool call that the model asks for may run. A bad call is denied, and raises nothing.
+
+        Args:
+            tool: The tool's name.
+            arguments: The call's arguments, as a dict or as JSON text.
+            role: The caller's role, for a toolset or a tool that lists roles.
+            agent: The id of the agent that makes the call. Only its tools are then allowed.
+
+        Example:
+            if release.authorize("refund_order", {"order_id": "A-17", "amount": 20}, role="agent"):
+                ...
+        """
         prepared = self._prepared
         among = None if agent is None else prepared.agent_tools.get(agent, frozenset())
         decision = prepared.guard.decide(tool, arguments, role, self.is_shadow, among)
@@ -129,42 +178,45 @@ class Release(Value, eq=False):
 
     @property
     def tools(self) -> list[Tool]:
+        """Returns the tools in the toolset's order, each with its `parameters`."""
         return self._prepared.builder.tools()
 
     @property
     def skills(self) -> dict[str, Skill]:
+        """Returns the bundle's skills by id."""
         bundle = self._prepared.bundle
         return {m.id: copy.deepcopy(m.definition) for m in bundle.members if isinstance(m.definition, Skill)}
 
     @property
     def guardrails(self) -> Any:
-        """The config for the guardrail engine, or None."""
+        """Returns the config for the guardrail engine, or None."""
         bundle = self._prepared.bundle
         link = bundle.serving.guardrails
         return copy.deepcopy(bundle.follow(Guardrail, link).config) if link else None
 
     @property
     def router(self) -> dict[str, str]:
+        """Returns the router's `policy` and `fallback_model`, where the serving config sets them."""
         router = self._prepared.bundle.serving.router
         fields = {"policy": router.policy, "fallback_model": router.fallback_model} if router else {}
         return {name: value for name, value in fields.items() if value}
 
     @property
     def replay(self) -> dict[str, Any]:
-        """What to store with an attempt, as JSON values. `Resolver.pin(product, bundle_digest)` brings it back."""
+        """Returns the JSON values to store with an attempt. `Resolver.pin` brings the release back from them."""
         values = ((name, getattr(self, name)) for name in _REPLAY_FIELDS)
         return {name: dict(value) if isinstance(value, Mapping) else value for name, value in values}
 
     @property
     def span_attributes(self) -> dict[str, str | int | bool]:
-        """For OpenTelemetry, whose own names have no place for a digest."""
+        """Returns attributes for an OpenTelemetry span. Those with no standard name start with `catalog.`."""
         own = {f"catalog.{name}": value for name, value in self.replay.items() if isinstance(value, str | int)}
         standard = {"gen_ai.prompt.name": self._prepared.bundle.spec.prompt.id, "gen_ai.request.model": self.model}
         return {**own, "catalog.shadow": self.is_shadow, **{name: value for name, value in standard.items() if value}}
 
     @property
     def judge_cache_key(self) -> str:
-        """The bundle's digest covers every other, so this changes with anything that could change an answer."""
+        """Returns a cache key for a judge's verdicts. It changes with any part of the bundle, and with `app_image`."""
         return digest_of(canonical({"bundle": self.bundle_digest, "appImage": self.app_image}))
 
     def __repr__(self) -> str:

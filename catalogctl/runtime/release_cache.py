@@ -1,4 +1,4 @@
-"""Holds what requests read. Each change of a refresher is posted here as a whole, and told to the log."""
+"""Holds the releases that requests are served. A refresher posts each change here whole, and it is logged."""
 
 import logging
 import threading
@@ -48,8 +48,8 @@ class ReleaseCache:
         # These are by product, cell and label.
         self.cells: dict[tuple[str, str, str], CachedCell] = {}
         self.comparisons = Comparisons()
-        # This counts the refreshes in which something failed verification, by product and the error's code.
-        self.rejections: Counter[tuple[str, str]] = Counter()
+        # This counts failed verifications by product. A refresh adds one for each kind of failure that it met.
+        self.rejections: Counter[str] = Counter()
         self._ttl = ttl
         self._trusted_for = max(4 * ttl, 1)
         self._posted: dict[LabelRef, tuple[LabelState, bool]] = {}
@@ -63,6 +63,7 @@ class ReleaseCache:
         self.comparisons.reset_after_fork()
 
     def post(self, refresher: LabelRefresher) -> None:
+        """Gives requests the refresher's routes, marked as last known good unless they were lately confirmed."""
         with self._lock:
             # A refresher sets its state before it confirms it, so the state is read last.
             confirmed_at, error, state = refresher.confirmed_at, refresher.error, refresher.state
@@ -102,7 +103,7 @@ class ReleaseCache:
             if not cells and not isinstance(refresher.error, VerificationError):
                 return
             codes = {error.code for error in problems.values() if isinstance(error, VerificationError)}
-            self.rejections.update((ref.product, code) for code in codes)
+            self.rejections.update(ref.product for _ in codes)
             lines = {f"{ref} was not reloaded in full: {text}" for text in problems}
             lines.update(note for routes in cells for note in routes.notes[:_MAX_LOGGED])
             for line in sorted(lines - self._problems.get(ref, set())):
@@ -116,12 +117,10 @@ class ReleaseCache:
 
     def is_undone(self, release: Release, cell: str, tenant: str | None) -> bool:
         """Returns whether the release is held out of this scope, which is served something else now."""
-        label = (
-            PRODUCTION
-            if release.label == CANARY and (release.product, cell, PRODUCTION) in self.cells
-            else release.label
-        )
-        cached = self.cells.get((release.product, cell, label or PRODUCTION))
+        label = release.label or PRODUCTION
+        if label == CANARY and (release.product, cell, PRODUCTION) in self.cells:
+            label = PRODUCTION
+        cached = self.cells.get((release.product, cell, label))
         if cached is None or cached.routes.view is None:
             return False
         route = cached.tenants.get(tenant or "", cached.cell)
@@ -143,7 +142,7 @@ class ReleaseCache:
         current = {each.release.bundle_digest: each for each in served}
         labels = {id(cell.view.label): cell.view.label for cell in cells if cell.view}.values()
         gone = {*current, *(hold.bundle for label in labels for _, hold in label.holds.active)}
-        # Nothing judges a replaced release again, so none outlives the policy that let it through.
+        # A replaced release is never verified again, so all are dropped when the policy changes.
         replaced = [] if policy_changed else [item for item in self._releases.items() if item[0] not in gone]
         self._releases = dict(replaced[-MAX_REPLACED:]) | current
         self.comparisons.follow(

@@ -1,4 +1,4 @@
-"""What a worker says about itself. Controllers and `catalogctl drift` read this, so it only ever gains fields."""
+"""Builds the status that a worker reports. Controllers and `catalogctl drift` read it, so it only ever gains fields."""
 
 import time
 from collections import Counter
@@ -7,7 +7,7 @@ from datetime import datetime
 
 from catalogctl.model.canonical import canonical
 from catalogctl.model.digests import digest_of
-from catalogctl.model.errors import CatalogError, OtherEngine
+from catalogctl.model.errors import OtherEngine
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
 from catalogctl.runtime.paired_scores import Comparison
@@ -61,6 +61,12 @@ class CellStatus(Value):
 
 
 class Status(Value):
+    """What a worker serves in each cell and what has gone wrong, from `Resolver.status()` or over HTTP.
+
+    Example:
+        problems = [problem.message for cell in resolver.status().cells for problem in cell.problems]
+    """
+
     # Whether a release is loaded for all that was preloaded, and at least one is.
     ready: bool
     registry: str
@@ -106,7 +112,7 @@ def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker
         break_glass_until=view.break_glass_until if view else None,
         max_age_until=freshness.until(now) if freshness else None,
         engine_mismatch=mismatch,
-        problems=list(dict.fromkeys(map(_problem, errors[:_MAX_PROBLEMS]))),
+        problems=list(dict.fromkeys(Problem(error.code, str(error)) for error in errors[:_MAX_PROBLEMS])),
         notes=routes.notes[:_MAX_PROBLEMS],
         tenant_canaries=canary_summary(
             (tenant, route.canary.bundle_digest, route.percent)
@@ -122,7 +128,3 @@ def canary_summary(canaries: Iterable[tuple[str, str, float]]) -> dict[str, str]
     for tenant, bundle, percent in canaries:
         shares.setdefault(bundle, {})[tenant] = percent
     return {bundle: digest_of(canonical(percents)) for bundle, percents in shares.items()}
-
-
-def _problem(error: CatalogError) -> Problem:
-    return Problem(error.code, str(error))

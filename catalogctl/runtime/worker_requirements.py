@@ -1,4 +1,4 @@
-"""What this process can run. A bundle that it cannot is not swapped in."""
+"""Checks that this process can run a bundle. One that it cannot run is not swapped in."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

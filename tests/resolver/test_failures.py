@@ -199,12 +199,12 @@ def test_a_refresh_that_raises_goes_on(stage, caplog, error):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
 def test_a_timer_that_dies_is_restarted(stage):
     def die():
-        del resolver._tick
+        del resolver._pool._tick
         raise SystemExit
 
     stage.release(A)
     resolver = stage.started(ttl=QUICK)
-    timer, resolver._tick = resolver._ticker, die
+    timer, resolver._pool._tick = resolver._pool._ticker, die
     timer.join()
     stage.release(B)
     until(lambda: gets(resolver) == ("B", "published"))

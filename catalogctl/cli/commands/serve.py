@@ -108,7 +108,7 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def _known_products(session: Session, fallback: Path | None) -> set[str]:
     """Returns the products that are known even while the registry is down, or will not list its repositories."""
-    from catalogctl.runtime.settings import open_fallback
+    from catalogctl.runtime.resolver_arguments import open_fallback
 
     shipped = open_fallback(fallback)
     named = session.policy.document.get("products", ())

@@ -8,7 +8,7 @@ from functools import partial
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.value import replace
 from catalogctl.runtime.resolver import Resolver
-from catalogctl.runtime.settings import preloaded
+from catalogctl.runtime.resolver_arguments import preloaded
 from catalogctl.runtime.status import Status
 from catalogctl.util.concurrency import gather
 

@@ -1,8 +1,9 @@
-"""A resolver's arguments, as callers write them."""
+"""Checks and converts a resolver's arguments, which callers may write in several forms."""
 
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from uuid import UUID
 
 from catalogctl.model.errors import UsageError
 from catalogctl.model.key_text import refuse_key_text
@@ -16,7 +17,8 @@ Place = str | os.PathLike[str]
 Preload = str | Iterable[str | Sequence[str]]
 
 
-def named(given: Place | None, variable: str, what: str) -> str:
+def required_place(given: Place | None, variable: str, what: str) -> str:
+    """Returns the path or location that was given, or else the one in the environment variable."""
     refuse_key_text(given or os.environ.get(variable), variable)
     if isinstance(given, os.PathLike):
         # A path is a folder, whatever its name looks like.
@@ -27,7 +29,7 @@ def named(given: Place | None, variable: str, what: str) -> str:
 
 
 def open_fallback(fallback: Place | None) -> Store | None:
-    """Checked at once: a wrong path must not first show during an outage."""
+    """Opens the fallback and checks it now, so that a wrong path does not first show during an outage."""
     if fallback is None:
         return None
     refuse_key_text(fallback, "fallback")
@@ -40,11 +42,11 @@ def open_fallback(fallback: Place | None) -> Store | None:
 
 
 def preloaded(preload: Preload) -> list[tuple[str, str, str]]:
-    """Returns each as product, cell and label."""
-    return list(dict.fromkeys(map(_one, [preload] if isinstance(preload, str) else preload)))
+    """Returns the product, the cell and the label of each item to preload, without repeats."""
+    return list(dict.fromkeys(map(_parse_preload, [preload] if isinstance(preload, str) else preload)))
 
 
-def _one(item: str | Sequence[str]) -> tuple[str, str, str]:
+def _parse_preload(item: str | Sequence[str]) -> tuple[str, str, str]:
     if not isinstance(item, str) and 1 <= len(item) <= 3:
         product, cell, label = (*item, *(DEFAULT_CELL, PRODUCTION)[len(item) - 1 :])
         return dns_label(product, "product"), dns_label(cell, "cell"), dns_label(label, "label")
@@ -52,3 +54,12 @@ def _one(item: str | Sequence[str]) -> tuple[str, str, str]:
     if not isinstance(ref, LabelRef):
         raise UsageError(f"{item!r} cannot be preloaded", hint="Write PRODUCT, PRODUCT/CELL or PRODUCT/CELL:LABEL.")
     return ref.product, split_scope(ref.scope)[0] if ref.scope else EVERY_CELL, ref.label
+
+
+def tenant_name(tenant: object) -> str:
+    """Returns a tenant as text. Other types are refused, as a wrong name would silently get the cell's release."""
+    if isinstance(tenant, str):
+        return tenant
+    if isinstance(tenant, int | UUID):
+        return str(tenant)
+    raise UsageError(f"a tenant cannot be of the type {type(tenant).__name__}", hint="Pass its name as a string.")
