@@ -163,12 +163,12 @@ def test_a_hosted_bundle_runs_listed_images_and_its_agents_engine(tmp_path):
     assert admission.reason(pod(own, {WEIGHT_DIGEST: CURRENT.weight_digest})) == "mixed"
 
 
-def test_a_bundle_that_was_rolled_back_is_the_previous_one(tmp_path):
+def test_a_bundle_that_was_rolled_back_is_not_admitted_as_the_previous_one(tmp_path):
     world = World()
     world.release(PREVIOUS, CURRENT)
     world.rollback()
     admission = Admission(world, tmp_path)
-    assert [admission.reason(pod(item)) for item in (PREVIOUS, CURRENT)] == [None, None]
+    assert [admission.reason(pod(item)) for item in (PREVIOUS, CURRENT)] == [None, "image"]
 
 
 def test_a_revoked_bundle_is_refused(admission):

@@ -226,7 +226,7 @@ def test_a_missing_handler_stops_promote_and_apply_and_only_warns_a_rollback(sho
     with Worker(shop, *SERVE, *TWO_HANDLERS, "--handler", "track_parcel") as worker:
         assert shop.json("promote", BUNDLE, "--to", "production", "--worker", worker.url)["warnings"] == []
     assert shop.serves() == newest
-    assert "were not checked" in shop("rollback", PRODUCTION, "--kubeconfig", "absent").err
+    assert "the kubeconfig cannot be used" in shop("rollback", PRODUCTION, "--kubeconfig", "absent").err
     assert shop.serves() == needy
 
 

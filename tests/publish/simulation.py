@@ -180,9 +180,9 @@ class Simulation:
             for _ in range(5):
                 self.scheduler.sleep(self.chance.random() / 2)
                 done_before = list(self.done)
-                label = self.world.reader(memory).label("shop", "production")
-                for verdict in label.verdicts(label.state.live_scopes).values():
-                    assert verdict.error is None
+                label = self.world.reader(memory).product("shop").view("production")
+                for scope in label.scopes.values():
+                    assert scope.error is None
                 for moved in done_before:
                     assert label.state.entries[moved.ref.scope].seq >= moved.seq, "a reader missed a finished move"
 

@@ -39,12 +39,16 @@ def test_moves_arrive_and_only_what_was_served_is_held(shop):
         assert worker.post("/v1/authorize", bundle_digest=second, **SCOPE, **LOOK_UP).status == 404
         shop("promote", BUNDLE, "--to", "production")
         assert worker.post("/v1/reload").json["cells"][0]["bundle_digest"] == second == served(worker)[0]
+        assert worker.post("/v1/authorize", bundle_digest=first, **LOOK_UP).json["outcome"] == "allow"
         shop("rollback", PRODUCTION)
         wait_until(lambda: served(worker)[0] == first)
-        assert worker.post("/v1/authorize", bundle_digest=second, **LOOK_UP).json["outcome"] == "allow"
-        shop.update("trust.yaml", revoked=[second])
-        worker.post("/v1/reload")
         assert worker.post("/v1/authorize", bundle_digest=second, **LOOK_UP).status == 404
+        third = shop.release("Be quick.", "--lift-hold", "--reason", "a test")
+        assert worker.post("/v1/reload").json["cells"][0]["bundle_digest"] == third
+        assert worker.post("/v1/authorize", bundle_digest=first, **LOOK_UP).json["outcome"] == "allow"
+        shop.update("trust.yaml", revoked=[first])
+        worker.post("/v1/reload")
+        assert worker.post("/v1/authorize", bundle_digest=first, **LOOK_UP).status == 404
         assert worker.stop() == 0
 
 
