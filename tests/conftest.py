@@ -1,4 +1,4 @@
-"""What every test shares: a clean environment, seeded property tests and a real registry."""
+"""What every test shares: a clean environment, seeded property tests, the example catalog and a real registry."""
 
 import os
 import uuid
@@ -6,8 +6,12 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from tests.support.catalog_files import copy_shop
 from tests.support.fake_registry import FakeRegistry
+from tests.support.peers import peer  # noqa: F401
 from tests.support.registry import RealRegistry
+from tests.support.shop import Shop
+from tests.support.world import world  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -30,6 +34,18 @@ def _clean_environment(_homes, monkeypatch):
     (home / "docker").mkdir(parents=True)
     monkeypatch.setenv("CATALOG_STATE_DIR", str(home / "state"))
     monkeypatch.setenv("DOCKER_CONFIG", str(home / "docker"))
+
+
+@pytest.fixture
+def shop(tmp_path):
+    """The example catalog with keys and no gates, to run commands in."""
+    return Shop.make(tmp_path / "shop")
+
+
+@pytest.fixture
+def shop_folder(tmp_path):
+    """Just the example's files."""
+    return copy_shop(tmp_path / "shop")
 
 
 @pytest.fixture(scope="session")

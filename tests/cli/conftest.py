@@ -3,11 +3,6 @@ import pytest
 from tests.support.shop import Shop
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
-
-
 @pytest.fixture(params=["directory", "registry"])
 def any_shop(request, tmp_path):
     """The shop on each back end."""

@@ -9,11 +9,6 @@ from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 STAGING = f"{PRODUCT}/us-east:staging"
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
-
-
 def entry(**keys):
     return {"product": PRODUCT, "label": "production", "bundle": BUNDLE, **keys}
 

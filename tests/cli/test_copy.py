@@ -1,15 +1,7 @@
-import pytest
-
-from tests.interop.conftest import peer  # noqa: F401
-from tests.interop.test_peers import SIGN, cosign_accepts_all, repository, trusting
 from tests.support.cli import Cli
+from tests.support.peers import SIGN, cosign_accepts_all, repository, trusting
 from tests.support.registry import RealRegistry
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def test_an_audit_runs_on_a_directory_with_the_registry_stopped(tmp_path):
@@ -24,7 +16,7 @@ def test_an_audit_runs_on_a_directory_with_the_registry_stopped(tmp_path):
     assert auditor.json("resolve", PRODUCTION, "--at", then)["bundle_digest"] == first
 
 
-def test_cosign_verifies_in_a_mirror_of_a_mirror(tmp_path, registry_location, peer):  # noqa: F811
+def test_cosign_verifies_in_a_mirror_of_a_mirror(tmp_path, registry_location, peer):
     shop = Shop.make(tmp_path / "shop", f"{registry_location}/source")
     digest, env = shop.release(), {"COSIGN_PASSWORD": ""}
     peer("cosign", "generate-key-pair", "--output-key-prefix", "shop/keys/other", password=env["COSIGN_PASSWORD"])

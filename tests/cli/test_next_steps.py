@@ -1,14 +1,7 @@
 """Commands hand on what the next one needs, so that nobody copies a digest by hand."""
 
-import pytest
-
 from tests.support.cli import Cli
-from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
 
 
 def test_quiet_prints_only_the_digest(shop, tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.source.values import write
+from tests.support.catalog_files import write
 from tests.support.cli import Cli
 from tests.support.credentials import KINDS, make_credential
 from tests.support.shop import BUNDLE, PRODUCTION, PROMPT

@@ -13,15 +13,9 @@ from catalogctl.cluster.admission.deployment import USER
 from catalogctl.fetch.policy_file import load_policy, parse_policy
 from tests.support.admission import certificate_files, digest
 from tests.support.cli import ROOT
-from tests.support.shop import Shop
 
 IMAGE = f"registry.example.com/catalogctl@{digest('image')}"
 WHOLE = ("--image", IMAGE, "--registry", "registry.example.com/catalog")
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def by_kind(outcome):

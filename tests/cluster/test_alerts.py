@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.cluster.test_controller import Replica
 from tests.support.cli import Cli
+from tests.support.controller import Replica
 from tests.support.kubernetes import Cluster
 from tests.support.shop import Shop
 from tests.support.tools import tool

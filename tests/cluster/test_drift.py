@@ -15,18 +15,13 @@ from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.store.open import open_store
 from tests.support.kubernetes import free_ports
-from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
 from tests.support.worker import Worker, wait_until
 
 HERE = Placement(PRODUCT, "us-east", "production")
 SERVE = ("--ttl", "0.2", "--preload", f"{PRODUCT}/us-east")
 TWO_HANDLERS = ("--handler", "get_order", "--handler", "refund_order")
 TOOLS = "tools/support-tools-v4.json"
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def add_tool(shop):

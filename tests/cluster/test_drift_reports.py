@@ -19,7 +19,7 @@ from catalogctl.model.errors import Unreachable
 from catalogctl.model.value import replace
 from catalogctl.runtime.status import Problem
 from catalogctl.store.open import open_store
-from tests.support.shop import BUNDLE, PRODUCT, Shop
+from tests.support.shop import BUNDLE, PRODUCT
 
 HERE = Placement(PRODUCT, "us-east", "production")
 OTHER = "sha256:" + "0" * 64
@@ -38,8 +38,7 @@ def look(shop, **worker):
 
 
 @pytest.fixture
-def shop(tmp_path):
-    shop = Shop.make(tmp_path / "shop")
+def released(shop):
     shop.release()
     return shop
 
@@ -49,8 +48,8 @@ def report(status, **changes):
     return WorkerReport(WorkerTarget("w", None, HERE), replace(status, cells=cells))
 
 
-def test_each_report_has_its_verdict(shop):
-    wanted, status = look(shop)
+def test_each_report_has_its_verdict(released):
+    wanted, status = look(released)
     for own, cell, expected in [
         ({}, {}, ("converged", None)),
         ({}, {"seq": 0}, ("converged", None)),
@@ -76,28 +75,28 @@ def test_each_report_has_its_verdict(shop):
         assert compare(HERE, known, [report(status)], error=Unreachable("down")).state == "unknown"
 
 
-def test_a_canary_for_other_engines_is_neither_drift_nor_a_mismatch(shop):
+def test_a_canary_for_other_engines_is_neither_drift_nor_a_mismatch(released):
     name = f"bundles/{BUNDLE}.yaml"
-    spec = shop.read(name)["spec"]
-    shop.update(name, spec=spec | {"weightDigest": OTHER})
-    shop.release(to="canary")
-    wanted, status = look(shop, weight_digest=spec["weightDigest"])
+    spec = released.read(name)["spec"]
+    released.update(name, spec=spec | {"weightDigest": OTHER})
+    released.release(to="canary")
+    wanted, status = look(released, weight_digest=spec["weightDigest"])
     found = compare(HERE, wanted, [report(status)])
     assert wanted.canary
     assert (found.state, found.mismatched) == ("converged", [])
 
 
-def test_a_worker_must_have_each_tenants_canary(shop):
+def test_a_worker_must_have_each_tenants_canary(released):
     for tenant in ("acme", "bolt"):
-        shop.release(None, "--tenant", tenant)
-    _, earlier = look(shop)
+        released.release(None, "--tenant", tenant)
+    _, earlier = look(released)
     for line, tenant, percent in [("Two.", "acme", "5"), (None, "acme", "7.5"), (None, "bolt", "5")]:
-        shop.release(line, "--tenant", tenant, "--percent", percent, to="canary")
-        wanted, status = look(shop)
+        released.release(line, "--tenant", tenant, "--percent", percent, to="canary")
+        wanted, status = look(released)
         assert [compare(HERE, wanted, [report(each)]).state for each in (earlier, status)] == ["drifted", "converged"]
         earlier = status
-    shop("abort", f"{PRODUCT}/us-east/acme:canary")
-    assert compare(HERE, look(shop)[0], [report(earlier)]).state == "drifted"
+    released("abort", f"{PRODUCT}/us-east/acme:canary")
+    assert compare(HERE, look(released)[0], [report(earlier)]).state == "drifted"
 
 
 @pytest.mark.parametrize(
@@ -166,11 +165,11 @@ def test_a_trickle_ends_at_the_deadline(start):
         assert ask([WorkerTarget(url, url)], None, timeout=0.2)[0].silence == "no answer in 0.2 s"
 
 
-def test_a_workers_text_stays_text(shop):
-    _, status = look(shop)
+def test_a_workers_text_stays_text(released):
+    _, status = look(released)
     said = report(status, bundle_digest="\x1b[2J", problems=[Problem("x", "\x1b[2J\n::error::" + "x" * 5000)])
     with answering(OK + msgspec.json.encode(said.status)) as (url, _):
-        text = shop("drift", "--worker", url, code=1).out
+        text = released("drift", "--worker", url, code=1).out
     assert "behind" in text
     assert "\x1b" not in text
     assert "\n::error" not in text

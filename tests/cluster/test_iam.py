@@ -13,7 +13,6 @@ from botocore.validate import validate_parameters
 from catalogctl.model.errors import TagRefused
 from catalogctl.model.tags import claim_tag, round_marker
 from tests.support.memory_store import MemoryStore
-from tests.support.shop import Shop
 from tests.support.world import World, bundle
 
 ACCOUNT = "111122223333"
@@ -22,11 +21,6 @@ ECR = ("--registry", f"{ACCOUNT}.dkr.ecr.us-east-1.amazonaws.com/ml/catalog", *P
 S3 = ("--for", "s3", "--account", ACCOUNT, "--bucket", "copies/catalog", *PRODUCTS)
 ROLES = ["catalog-release", "catalog-controller", "catalog-serving-shop", "catalog-serving-shop-eu", "admin"]
 ADMIN = {"Statement": [{"Effect": "Allow", "Action": ["*"], "Resource": "*"}]}
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def exported(shop, *options):

@@ -230,11 +230,6 @@ def test_keyless_publishers(tmp_path, registry_location):
             assert counts == expected
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
-
-
 def legacy_layers(shop, digest, suffix):
     layout = shop.cwd / ".catalog" / "registry" / PRODUCT
     entries = json.loads((layout / "index.json").read_text())["manifests"]

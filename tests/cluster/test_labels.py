@@ -1,5 +1,3 @@
-import pytest
-
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.errors import Unreachable
@@ -8,11 +6,6 @@ from tests.support.fake_registry import FakeRegistry
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
 
 HERE = Placement(PRODUCT, "us-east", "production")
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def labels_of(shop, location=".catalog/registry"):

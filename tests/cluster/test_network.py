@@ -6,8 +6,6 @@ from typing import NamedTuple
 import pytest
 import yaml
 
-from tests.support.shop import Shop
-
 ROLE, CLASS, SHADOW = "platform.example.com/role", "tool.corp/class", "tool.corp/shadow"
 EGRESS = {
     "pay": {"sideEffects": ["money"], "namespaceLabels": {ROLE: "pay"}, "podLabels": {"app": "proxy"}, "ports": [8443]},
@@ -65,11 +63,6 @@ def passes(policies, way, own, other, protocol, port):
 
     specs = [p["spec"] for p in policies if way in p["spec"]["policyTypes"] and selects(p["spec"]["podSelector"], own)]
     return not specs or any(allows(rule) for spec in specs for rule in spec.get(way.lower(), ()))
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def exported(shop, egress=EGRESS):

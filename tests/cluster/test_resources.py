@@ -1,16 +1,10 @@
 import json
 
-import pytest
 import yaml
 
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 
 SERVING = "serving/support-serve-default.yaml"
-
-
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
 
 
 def exported(shop, *options):

@@ -16,8 +16,8 @@ from catalogctl.cluster.placement import (
     PRODUCT_LABEL,
     STATUS_PORT,
 )
-from tests.cluster.test_controller import Replica
 from tests.support.admission import certificate_files
+from tests.support.controller import Replica
 from tests.support.kubernetes import Cluster
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.worker import Worker, wait_until

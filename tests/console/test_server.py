@@ -18,7 +18,7 @@ VARIABLES = {"locale": "de", "product_tier": "pro"}
 
 
 @pytest.fixture
-def shop(tmp_path):
+def owned_shop(tmp_path):
     shop = make_shop(tmp_path)
     hand_over(shop)
     return shop
@@ -58,8 +58,8 @@ def stored(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def test_token_host_and_origin_are_checked_and_bad_input_is_named(shop):
-    with console(shop) as running:
+def test_token_host_and_origin_are_checked_and_bad_input_is_named(owned_shop):
+    with console(owned_shop) as running:
         good = {"Authorization": f"Bearer {running.token}"}
         for headers, status in (
             (good, 200),
@@ -74,7 +74,7 @@ def test_token_host_and_origin_are_checked_and_bad_input_is_named(shop):
             assert (answer.status, PRODUCT in answer.data.decode()) == (status, status == 200), headers
         assert "default-src 'none'" in urllib3.request("GET", running.origin).headers["Content-Security-Policy"]
         assert urllib3.request("GET", f"{running.origin}/server.py").status == 404
-        about = {"definition": TOOLSET, "bundle": shop.first}
+        about = {"definition": TOOLSET, "bundle": owned_shop.first}
         for route, body, status in (
             ("history", {"product": "../up"}, 400),
             ("history", {"label": "nothing"}, 404),
@@ -88,66 +88,66 @@ def test_token_host_and_origin_are_checked_and_bad_input_is_named(shop):
         assert b"twice" in urllib3.request("POST", f"{running.origin}/api/overview", body=repeated, headers=good).data
 
 
-def test_the_missing_extra_is_named(shop, monkeypatch):
+def test_the_missing_extra_is_named(owned_shop, monkeypatch):
     monkeypatch.setitem(sys.modules, "uvicorn", None)
     for name in ("console.server", "listener"):
         monkeypatch.delitem(sys.modules, f"catalogctl.server.{name}", raising=False)
-    assert "the console needs the extra `serve`" in shop("console", "--no-browser", code=2).err
+    assert "the console needs the extra `serve`" in owned_shop("console", "--no-browser", code=2).err
 
 
-def test_it_listens_only_on_loopback(shop):
-    assert "only on loopback" in shop("console", "--listen", "0.0.0.0:0", "--no-browser", code=2).err
+def test_it_listens_only_on_loopback(owned_shop):
+    assert "only on loopback" in owned_shop("console", "--listen", "0.0.0.0:0", "--no-browser", code=2).err
 
 
 @pytest.mark.parametrize("options", [["--read-only"], []])
-def test_read_only_holds_in_the_server(shop, tmp_path, options):
-    shop.release("Second.")
-    shop.env = shop.env if options else {}
+def test_read_only_holds_in_the_server(owned_shop, tmp_path, options):
+    owned_shop.release("Second.")
+    owned_shop.env = owned_shop.env if options else {}
     before = stored(tmp_path / "registry")
-    with console(shop, *options) as running:
+    with console(owned_shop, *options) as running:
         assert running.ask("overview")["signer"] is None
         for route in ("plan", "confirm", "save", "discard", "send"):
             assert running.ask(route, action="rollback", label="production")["error"]["code"] == "read-only"
     assert stored(tmp_path / "registry") == before
 
 
-def test_a_draft_survives_a_restart_is_not_served_and_knows_its_version(shop, tmp_path):
+def test_a_draft_survives_a_restart_is_not_served_and_knows_its_version(owned_shop, tmp_path):
     before = stored(tmp_path / "registry")
-    with console(shop, *key("desk")) as running:
-        about, _ = draft(running, shop, "Look up", "Find")
+    with console(owned_shop, *key("desk")) as running:
+        about, _ = draft(running, owned_shop, "Look up", "Find")
         shown = running.ask("plan", action="publish", **about)["fingerprint"]
-        draft(running, shop, "Look up", "Fetch")
+        draft(running, owned_shop, "Look up", "Fetch")
         assert running.ask("confirm", action="publish", **about, plan=shown)["error"]["code"] == "conflict"
     assert stored(tmp_path / "registry") == before
-    tools = shop.cwd / "tools/support-tools-v4.json"
+    tools = owned_shop.cwd / "tools/support-tools-v4.json"
     tools.write_text(tools.read_text().replace("Refund part", "Pay back part"))
-    shop("push", *key("desk"))
-    with console(shop, *key("desk")) as running:
+    owned_shop("push", *key("desk"))
+    with console(owned_shop, *key("desk")) as running:
         source = running.ask("source", **about)
         assert "Fetch one order" in json.dumps(source["draft"]) and source["draft"]["version"] < source["version"]
         planned = running.ask("plan", action="publish", **about)
         assert planned["fingerprint"] is None and "has changed since" in planned["plan"]["refusals"][0]["message"]
 
 
-def test_a_draft_with_a_secret_is_not_published_or_repeated(shop, tmp_path):
+def test_a_draft_with_a_secret_is_not_published_or_repeated(owned_shop, tmp_path):
     secret, before = "ghp" + "_" + secrets.token_hex(18), stored(tmp_path / "registry")
-    with console(shop, *key("desk")) as running:
-        about, review = draft(running, shop, "Look up", f"With {secret} find")
+    with console(owned_shop, *key("desk")) as running:
+        about, review = draft(running, owned_shop, "Look up", f"With {secret} find")
         assert "secret" in [finding["rule"] for finding in review["findings"]]
         refused = running.ask("confirm", action="publish", **about)
-        tried = running.ask("assemble", bundle=shop.first, draft=TOOLSET, variables=VARIABLES)
+        tried = running.ask("assemble", bundle=owned_shop.first, draft=TOOLSET, variables=VARIABLES)
         assert refused["error"]["code"] == tried["draft"]["error"]["code"] == "invalid"
         assert secret not in json.dumps([review, refused, tried])
-        draft(running, shop, "Look up", "Find")
+        draft(running, owned_shop, "Look up", "Find")
         assert "reason holds" in running.ask("plan", action="publish", **about, reason=secret)["error"]["message"]
     assert stored(tmp_path / "registry") == before
 
 
-def test_both_sides_are_sent_and_the_key_is_neither_echoed_nor_stored(shop, endpoint):
+def test_both_sides_are_sent_and_the_key_is_neither_echoed_nor_stored(owned_shop, endpoint):
     api_key = "plain-words-" + secrets.token_hex(2)
-    with console(shop, *key("desk")) as running:
-        draft(running, shop, "Look up", "Find")
-        trial = {"bundle": shop.first, "draft": TOOLSET, "variables": VARIABLES, "message": "Hello"}
+    with console(owned_shop, *key("desk")) as running:
+        draft(running, owned_shop, "Look up", "Find")
+        trial = {"bundle": owned_shop.first, "draft": TOOLSET, "variables": VARIABLES, "message": "Hello"}
         answer = running.ask("send", **trial, endpoint=f"{endpoint.url}/v1", api_key=api_key)
     assert "Look up one" in answer["published"]["value"]["text"] and "Find one" in answer["draft"]["value"]["text"]
     assert "Bearer [the API key]" in answer["draft"]["value"]["text"] and api_key not in json.dumps(answer)
@@ -167,12 +167,12 @@ def test_an_endpoint_that_could_leak_the_key_is_refused_before_any_request(url):
         Endpoint(url, "word")
 
 
-def test_a_damaged_draft_hides_no_status_and_every_record_changes_the_overview(shop):
-    with console(shop, *key("desk")) as running:
-        draft(running, shop, "Look up", "Find")
+def test_a_damaged_draft_hides_no_status_and_every_record_changes_the_overview(owned_shop):
+    with console(owned_shop, *key("desk")) as running:
+        draft(running, owned_shop, "Look up", "Find")
         [path] = [path for path in (state_dir() / "drafts").rglob("*.json") if b"Find one" in path.read_bytes()]
         path.write_text("{")
         overview = running.ask("overview")
         assert overview["product"]["status"]["cells"] and "draft is damaged" in overview["warnings"][0]
-        shop("promote", BUNDLE, "--to", "staging")
+        owned_shop("promote", BUNDLE, "--to", "staging")
         assert running.ask("overview")["product"]["heads"] == overview["product"]["heads"] | {"staging": 1}

@@ -10,7 +10,7 @@ from catalogctl.source.git_revision import Revision
 from catalogctl.source.tree import DirectoryTree
 from tests.support.cli import Cli
 from tests.support.corpus import CORPUS, needs_corpus
-from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, PROMPT
+from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, PROMPT, Shop
 
 TOOLS, REFUND = "tools/support-tools-v4.json", "schemas/refund-order.json"
 
@@ -26,8 +26,9 @@ def commit(shop):
 
 
 @pytest.fixture
-def saved(shop):
+def saved(tmp_path):
     """The shop, committed in a subfolder of a repository."""
+    shop = Shop.make(tmp_path / "repository" / "shop")
     git(shop.cwd.parent, "init")
     git(shop.cwd.parent, "commit", "--allow-empty", "-m", "Start")
     commit(shop)

@@ -3,13 +3,13 @@ import pytest
 pytest.register_assert_rewrite("tests.faults.trial")
 
 from tests.faults.launcher import Launcher  # noqa: E402
-from tests.faults.scenarios import Stage  # noqa: E402
+from tests.faults.scenarios import Checkouts  # noqa: E402
 from tests.faults.trial import Ground  # noqa: E402
 
 
 @pytest.fixture(scope="session")
 def stage(tmp_path_factory):
-    return Stage(tmp_path_factory.mktemp("stage"))
+    return Checkouts(tmp_path_factory.mktemp("stage"))
 
 
 @pytest.fixture(scope="session")

@@ -49,7 +49,7 @@ SCENARIOS = {
 }
 
 
-class Stage:
+class Checkouts:
     """Two checkouts, and the directories `usual` and `behind`, which is an earlier state of it."""
 
     def __init__(self, folder):

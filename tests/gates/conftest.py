@@ -1,7 +1,8 @@
 import pytest
 
+from catalogctl.store.open import open_store
 from tests.gates.team import Clock, Team
-from tests.support.world import world  # noqa: F401
+from tests.support.world import World
 
 
 @pytest.fixture
@@ -12,3 +13,12 @@ def team(tmp_path):
 @pytest.fixture
 def clock(monkeypatch):
     return Clock(monkeypatch)
+
+
+@pytest.fixture
+def operated(tmp_path):
+    """A world on a directory store, with two operators."""
+    world = World(open_store(str(tmp_path / "registry")))
+    names = ["operator", "colleague"]
+    world.set_policy(signers={name: {"key": world.pem(name)} for name in names}, roles={"operator": names})
+    return world

@@ -32,7 +32,7 @@ def change(shop, name, old, new):
 
 
 @pytest.fixture
-def shop(tmp_path):
+def developer(tmp_path):
     shop = Shop.make(tmp_path / "developer", str(tmp_path / "registry"))
     shop.update(
         "trust.yaml", roles=shop.read("trust.yaml")["roles"] | {"operator": ["evals"], "security": ["evals", "pager"]}
@@ -43,9 +43,9 @@ def shop(tmp_path):
 
 
 @pytest.fixture
-def desk(shop, tmp_path):
+def desk(developer, tmp_path):
     """The operator's own copy of the files."""
-    return Shop(shutil.copytree(shop.cwd, tmp_path / "operator"), shop.env)
+    return Shop(shutil.copytree(developer.cwd, tmp_path / "operator"), developer.env)
 
 
 def fix_description(desk):
@@ -57,35 +57,35 @@ def served_tools(shop):
     return json.dumps(shop.json("render", PRODUCTION, "--var", "locale=de", "--var", "product_tier=pro")["request"])
 
 
-def test_an_operators_fix_is_kept_and_then_goes_back_to_git(shop, desk):
+def test_an_operators_fix_is_kept_and_then_goes_back_to_git(developer, desk):
     fixed = fix_description(desk)
     assert fixed["changed"] and not desk.json("push", *OPERATOR)["bundles"][0]["changed"]
-    shop("promote", fixed["ref"], "--to", "production")
-    [signature] = [c for c in shop.json("verify", PRODUCTION)["results"][0]["checks"] if c["name"] == "signature"]
+    developer("promote", fixed["ref"], "--to", "production")
+    [signature] = [c for c in developer.json("verify", PRODUCTION)["results"][0]["checks"] if c["name"] == "signature"]
     assert signature["detail"].startswith("edited by the operator evals")
 
-    shop.edit_prompt("Be brief.")
-    pushed = shop.json("push", *CI)["bundles"][0]
+    developer.edit_prompt("Be brief.")
+    pushed = developer.json("push", *CI)["bundles"][0]
     assert pushed["kept"] == [TOOLSET]
-    shop("promote", BUNDLE, "--to", "production")
-    assert "Find one order" in served_tools(shop) and "Be brief." in served_tools(shop)
+    developer("promote", BUNDLE, "--to", "production")
+    assert "Find one order" in served_tools(developer) and "Be brief." in served_tools(developer)
 
-    change(shop, TOOLS_FILE, "Refund part", "Pay back part")
-    assert "pull --owned" in shop("push", *CI, code=4).err
-    shop("pull", "--owned", code=4)
-    change(shop, TOOLS_FILE, "Pay back part", "Refund part")
-    shop("own", PRODUCT, TOOLSET, "--by", "code", *CI, code=4)
-    assert shop.json("pull", "--owned")["files"] == [TOOLS_FILE]
-    shop("own", PRODUCT, TOOLSET, "--by", "code", *OPERATOR)
-    assert shop.json("push", *CI)["bundles"][0] == pushed | {"changed": False, "kept": []}
-    assert [record["action"] for record in shop.json("log", f"{PRODUCT}:owners")["records"]] == [
+    change(developer, TOOLS_FILE, "Refund part", "Pay back part")
+    assert "pull --owned" in developer("push", *CI, code=4).err
+    developer("pull", "--owned", code=4)
+    change(developer, TOOLS_FILE, "Pay back part", "Refund part")
+    developer("own", PRODUCT, TOOLSET, "--by", "code", *CI, code=4)
+    assert developer.json("pull", "--owned")["files"] == [TOOLS_FILE]
+    developer("own", PRODUCT, TOOLSET, "--by", "code", *OPERATOR)
+    assert developer.json("push", *CI)["bundles"][0] == pushed | {"changed": False, "kept": []}
+    assert [record["action"] for record in developer.json("log", f"{PRODUCT}:owners")["records"]] == [
         "return",
         "edit",
         "own",
     ]
-    shop("rollback", PRODUCTION)
-    assert shop.serves() == fixed["digest"]
-    assert f"{PRODUCT}:owners" in [item["ref"] for item in shop.json("verify", "--all", "--history")["results"]]
+    developer("rollback", PRODUCTION)
+    assert developer.serves() == fixed["digest"]
+    assert f"{PRODUCT}:owners" in [item["ref"] for item in developer.json("verify", "--all", "--history")["results"]]
     change(desk, TOOLS_FILE, "Find one order", "Get one order")
     assert "which code owns" in desk("push", *OPERATOR, code=1).err
 
@@ -105,38 +105,41 @@ def test_an_operator_changes_nothing_else(desk, name, old, new, cause):
     assert f"an operator cannot change {cause}" in desk("push", *OPERATOR, code=1).err
 
 
-def test_only_a_publisher_hands_over(shop):
-    assert "role publisher" in shop("own", PRODUCT, "prompt/support-system", "--by", "operator", *OPERATOR, code=1).err
-    shop("own", PRODUCT, "prompt/nothing", "--by", "operator", *CI, code=3)
-    assert not shop.json("own", PRODUCT, TOOLSET, "--by", "operator", *CI)["changed"]
+def test_only_a_publisher_hands_over(developer):
+    assert (
+        "role publisher"
+        in developer("own", PRODUCT, "prompt/support-system", "--by", "operator", *OPERATOR, code=1).err
+    )
+    developer("own", PRODUCT, "prompt/nothing", "--by", "operator", *CI, code=3)
+    assert not developer.json("own", PRODUCT, TOOLSET, "--by", "operator", *CI)["changed"]
 
 
-def test_what_code_owns_follows_git_under_an_operators_toolset(shop, desk):
+def test_what_code_owns_follows_git_under_an_operators_toolset(developer, desk):
     fix_description(desk)
-    change(shop, "schemas/refund-order.json", '"exclusiveMinimum": 0', '"exclusiveMinimum": 7')
-    shop("push", *CI)
-    shop("promote", BUNDLE, "--to", "production")
-    assert "Find one order" in served_tools(shop) and '"exclusiveMinimum": 7' in served_tools(shop)
+    change(developer, "schemas/refund-order.json", '"exclusiveMinimum": 0', '"exclusiveMinimum": 7')
+    developer("push", *CI)
+    developer("promote", BUNDLE, "--to", "production")
+    assert "Find one order" in served_tools(developer) and '"exclusiveMinimum": 7' in served_tools(developer)
 
 
-def test_an_operator_is_an_author_of_every_bundle_with_the_edit(shop, desk):
-    shop.update("trust.yaml", labels={"production": {"approvals": {"security": 1}}, "staging": {}})
+def test_an_operator_is_an_author_of_every_bundle_with_the_edit(developer, desk):
+    developer.update("trust.yaml", labels={"production": {"approvals": {"security": 1}}, "staging": {}})
     edited = fix_description(desk)["ref"]
-    shop.edit_prompt("Be brief.")
-    for ref in (edited, shop.json("push", *CI)["bundles"][0]["ref"]):
-        shop("approve", ref, "--role", "security", "--for", "production", *OPERATOR)
-        assert "evals is an author" in shop("promote", ref, "--to", "production", code=1).err
-        shop("approve", ref, "--role", "security", "--for", "production", "--key", "keys/pager.key")
-        shop("promote", ref, "--to", "production")
+    developer.edit_prompt("Be brief.")
+    for ref in (edited, developer.json("push", *CI)["bundles"][0]["ref"]):
+        developer("approve", ref, "--role", "security", "--for", "production", *OPERATOR)
+        assert "evals is an author" in developer("promote", ref, "--to", "production", code=1).err
+        developer("approve", ref, "--role", "security", "--for", "production", "--key", "keys/pager.key")
+        developer("promote", ref, "--to", "production")
 
 
-def test_an_edit_is_served_from_a_mirror_and_from_the_last_known_good(shop, desk, tmp_path):
+def test_an_edit_is_served_from_a_mirror_and_from_the_last_known_good(developer, desk, tmp_path):
     fixed = fix_description(desk)
-    shop("promote", fixed["ref"], "--to", "production")
-    shop("copy", "--to", tmp_path / "mirror")
-    shop("verify", "--all", "--history", "--registry", tmp_path / "mirror")
+    developer("promote", fixed["ref"], "--to", "production")
+    developer("copy", "--to", tmp_path / "mirror")
+    developer("verify", "--all", "--history", "--registry", tmp_path / "mirror")
     for source in ("published", "last-known-good"):
-        with Resolver(tmp_path / "registry", trust=shop.cwd / "trust.yaml") as resolver:
+        with Resolver(tmp_path / "registry", trust=developer.cwd / "trust.yaml") as resolver:
             release = resolver.resolve(PRODUCT, "us-east")
             assert (release.bundle_digest, release.source) == (fixed["digest"], source)
         shutil.rmtree(tmp_path / "registry", ignore_errors=True)
@@ -203,21 +206,21 @@ def test_an_edit_of_a_definition_that_code_owns_uploads_nothing(world):
     assert world.repo.tag_map == before
 
 
-def test_a_push_from_files_that_are_behind_undoes_no_colleagues_edit(shop, desk):
-    for each in (shop, desk):
+def test_a_push_from_files_that_are_behind_undoes_no_colleagues_edit(developer, desk):
+    for each in (developer, desk):
         each.update("trust.yaml", roles=each.read("trust.yaml")["roles"] | {"operator": ["evals", "pager"]})
     fix_description(desk)
     colleague = ("--key", "keys/pager.key")
-    change(shop, TOOLS_FILE, "Refund part", "Pay back part")
-    assert "would undo evals's edit" in shop("push", *colleague, code=4).err
-    shop("pull", "--owned", "--force")
-    change(shop, TOOLS_FILE, "Refund part", "Pay back part")
-    shop("promote", shop.json("push", *colleague)["bundles"][0]["ref"], "--to", "production")
-    assert "Find one order" in served_tools(shop) and "Pay back part" in served_tools(shop)
+    change(developer, TOOLS_FILE, "Refund part", "Pay back part")
+    assert "would undo evals's edit" in developer("push", *colleague, code=4).err
+    developer("pull", "--owned", "--force")
+    change(developer, TOOLS_FILE, "Refund part", "Pay back part")
+    developer("promote", developer.json("push", *colleague)["bundles"][0]["ref"], "--to", "production")
+    assert "Find one order" in served_tools(developer) and "Pay back part" in served_tools(developer)
 
 
-def test_pull_writes_no_products_version_over_anothers(shop):
-    catalog = Catalog(shop.cwd)
+def test_pull_writes_no_products_version_over_anothers(developer):
+    catalog = Catalog(developer.cwd)
     in_git = catalog.loader.by_id("prompt", "support-system").member()
     untouched = OwnedDefinition("prompt", in_git.id, (), (in_git,))
     edited = replace(untouched, versions=(in_git, Member("prompt", in_git.id, OTHER_PROMPT.content)))

@@ -1,54 +1,16 @@
 """The real cosign, oras and crane read what catalogctl writes, and the other way round."""
 
-import base64
-import json
 import os
 
 import pytest
 
+from tests.support.peers import BUNDLE_TYPE, SIGN, attested, cosign_accepts_all, repository, trusting
 from tests.support.registry import RealRegistry
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 
-BUNDLE_TYPE = "https://corp.example/attestations/catalog-bundle/v1"
-SLSA_TYPE = "https://slsa.dev/provenance/v1"
-SIGNATURE_TYPE = "https://sigstore.dev/cosign/sign/v1"
-SIGN = ("cosign", "sign", "--yes", "--use-signing-config=false", "--tlog-upload=false")
-
-
-def repository(location):
-    return f"{location.removeprefix('http://')}/{PRODUCT}"
-
-
-def trusting(name):
-    return "--insecure-ignore-tlog", "--key", f"shop/keys/{name}.pub"
-
-
-def attested(peer, reference, predicate_type):
-    envelope = peer("cosign", "verify-attestation", *trusting("ci"), "--type", predicate_type, reference)
-    statement = json.loads(base64.b64decode(json.loads(envelope.splitlines()[0])["payload"]))
-    assert statement["predicateType"] == predicate_type
-    return statement["predicate"]
-
-
-def cosign_accepts_all(peer, repo, objects):
-    bundle = next(item["digest"] for item in objects if item["kind"] == "bundle")
-    assert len(objects) == 7
-    for item in objects:
-        # cosign passes a digest that the registry lacks, so crane fetches it.
-        assert json.loads(peer("crane", "manifest", f"{repo}@{item['digest']}"))["artifactType"].endswith(
-            f".{item['kind']}.v1+json"
-        )
-        peer("cosign", "verify", *trusting("ci"), f"{repo}@{item['digest']}")
-    peer("cosign", "verify", *trusting("release"), f"{repo}:production")
-    assert attested(peer, f"{repo}@{bundle}", SIGNATURE_TYPE) == {}
-    assert "buildDefinition" in attested(peer, f"{repo}@{bundle}", SLSA_TYPE)
-    predicate = attested(peer, f"{repo}@{bundle}", BUNDLE_TYPE)
-    named = {predicate["bundleDigest"], *(member["digest"] for member in predicate["members"])}
-    assert named == {item["digest"] for item in objects}
-
 
 @pytest.fixture
-def shop(tmp_path, registry_location):
+def remote_shop(tmp_path, registry_location):
     return Shop.make(tmp_path / "shop", registry_location)
 
 
@@ -58,31 +20,31 @@ def own_registry(tmp_path):
         yield registry
 
 
-def test_cosign_verifies_bundle_members_label_and_attestations(shop, peer, registry_location):
-    repo, digest = repository(registry_location), shop.release()
-    cosign_accepts_all(peer, repo, shop.json("digest")["objects"])
-    assert peer("crane", "digest", f"{repo}:production") == shop.json("log", PRODUCTION)["records"][0]["digest"]
+def test_cosign_verifies_bundle_members_label_and_attestations(remote_shop, peer, registry_location):
+    repo, digest = repository(registry_location), remote_shop.release()
+    cosign_accepts_all(peer, repo, remote_shop.json("digest")["objects"])
+    assert peer("crane", "digest", f"{repo}:production") == remote_shop.json("log", PRODUCTION)["records"][0]["digest"]
     for reference in (f"{repo}@{digest}", f"{repo}:production"):
         assert "no matching" in peer("cosign", "verify", *trusting("pager"), reference, ok=False)
     peer("cosign", "verify-attestation", *trusting("pager"), "--type", BUNDLE_TYPE, f"{repo}@{digest}", ok=False)
 
 
-def test_cosign_signs_with_a_key_from_keygen(shop, peer, registry_location):
-    digest, password = shop.push(), os.urandom(8).hex()
-    shop("keygen", "new", env={"COSIGN_PASSWORD": password})
+def test_cosign_signs_with_a_key_from_keygen(remote_shop, peer, registry_location):
+    digest, password = remote_shop.push(), os.urandom(8).hex()
+    remote_shop("keygen", "new", env={"COSIGN_PASSWORD": password})
     verify = ("verify", f"{PRODUCT}@{digest}", "--key", "keys/new.pub")
-    assert shop.json(*verify, code=1)["error"]["code"] == "untrusted"
+    assert remote_shop.json(*verify, code=1)["error"]["code"] == "untrusted"
     peer(*SIGN, "--key", "shop/keys/new.key", f"{repository(registry_location)}@{digest}", password=password)
-    assert shop.json(*verify)["results"][0]["bundle_digest"] == digest
+    assert remote_shop.json(*verify)["results"][0]["bundle_digest"] == digest
 
 
-def test_catalogctl_signs_with_a_key_from_cosign(shop, peer, registry_location):
+def test_catalogctl_signs_with_a_key_from_cosign(remote_shop, peer, registry_location):
     password = os.urandom(8).hex()
     for half in ("key", "pub"):
-        (shop.cwd / "keys" / f"ci.{half}").unlink()
+        (remote_shop.cwd / "keys" / f"ci.{half}").unlink()
     peer("cosign", "generate-key-pair", "--output-key-prefix", "shop/keys/ci", password=password)
-    shop.env["COSIGN_PASSWORD"] = password
-    peer("cosign", "verify", *trusting("ci"), f"{repository(registry_location)}@{shop.push()}")
+    remote_shop.env["COSIGN_PASSWORD"] = password
+    peer("cosign", "verify", *trusting("ci"), f"{repository(registry_location)}@{remote_shop.push()}")
 
 
 def test_oras_carries_a_bundle_out_of_the_directory_with_its_signatures(tmp_path, peer, registry_location):

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from catalogctl.model.limits import MAX_FILE_BYTES
-from tests.source.values import BUNDLE, BUNDLE_FILE, PROMPT_FILE, copy_shop, edit, write
+from tests.support.catalog_files import BUNDLE, BUNDLE_FILE, PROMPT_FILE, copy_shop, edit, write
 from tests.support.cli import Cli
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.credentials import KINDS, in_json, in_prose, in_yaml, make_credential

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from catalogctl.lint.run import lint
 from catalogctl.request.providers.base import Provider
 from catalogctl.source.catalog import Catalog
-from tests.source.values import json_values, write
+from tests.support.catalog_files import json_values, write
 
 OBJECT = "{type: object, properties: {}}"
 NO_ITEMS = "\n      type: object\n      properties:\n        tags: {type: array}"

@@ -10,7 +10,7 @@ from catalogctl.lint.run import lint, lint_drafts
 from catalogctl.model.document import children, parse_document
 from catalogctl.model.errors import UsageError
 from catalogctl.source.catalog import Catalog
-from tests.source.values import (
+from tests.support.catalog_files import (
     BUNDLE,
     BUNDLE_FILE,
     PROMPT_FILE,
@@ -29,23 +29,18 @@ TOKEN = "gh" + "p_" + "".join(random.Random(1).choices(string.ascii_letters + st
 ESCAPED = "".join(f"\\u{ord(character):04x}" for character in TOKEN)
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return copy_shop(tmp_path / "shop")
-
-
 def places(findings):
     return [(each.rule, each.path, each.line) for each in findings]
 
 
-def test_the_example_lacks_only_its_keys(shop):
-    assert lint(Catalog(shop)) == []
-    write(shop, {"trust.yaml": (SHOP / "trust.yaml").read_bytes()})
-    findings = lint(Catalog(shop))
+def test_the_example_lacks_only_its_keys(shop_folder):
+    assert lint(Catalog(shop_folder)) == []
+    write(shop_folder, {"trust.yaml": (SHOP / "trust.yaml").read_bytes()})
+    findings = lint(Catalog(shop_folder))
     assert {(each.rule, each.severity, each.path) for each in findings} == {
         ("missing-reference", "warning", "trust.yaml")
     }
-    assert len(findings) == (shop / "trust.yaml").read_text().count(".pub") > 1
+    assert len(findings) == (shop_folder / "trust.yaml").read_text().count(".pub") > 1
 
 
 @pytest.mark.parametrize(
@@ -77,55 +72,60 @@ def test_the_example_lacks_only_its_keys(shop):
         ("catalog.yaml", "[us-east], ", "[useast], ", "missing-reference", 4, "Did you mean 'us-east'?"),
     ],
 )
-def test_one_mistake_gives_one_finding(shop, path, old, new, rule, line, cause):
-    (shop / "releases.yaml").unlink()  # It names the product, so it would rightly get a finding too.
-    edit(shop, path, old, new)
-    findings = lint(Catalog(shop))
+def test_one_mistake_gives_one_finding(shop_folder, path, old, new, rule, line, cause):
+    (shop_folder / "releases.yaml").unlink()  # It names the product, so it would rightly get a finding too.
+    edit(shop_folder, path, old, new)
+    findings = lint(Catalog(shop_folder))
     assert places(findings) == [(rule, path, line)]
     assert cause in f"{findings[0].message} {findings[0].hint}"
-    assert lint_drafts(Catalog(shop), [BUNDLE]) == findings
+    assert lint_drafts(Catalog(shop_folder), [BUNDLE]) == findings
 
 
 @pytest.mark.parametrize(
     "draft", ["https://json-schema.org/draft/2020-12/schema", "http://json-schema.org/draft-04/schema#"]
 )
-def test_every_keyword_that_breaks_its_draft_is_listed(shop, draft):
-    write(shop, {"schemas/a.yaml": f"$schema: '{draft}'\ntype: strng\nrequired: a\nminLength: -1\n"})
-    assert [each.line for each in lint(Catalog(shop)) if each.path == "schemas/a.yaml"] == [2, 3, 4]
+def test_every_keyword_that_breaks_its_draft_is_listed(shop_folder, draft):
+    write(shop_folder, {"schemas/a.yaml": f"$schema: '{draft}'\ntype: strng\nrequired: a\nminLength: -1\n"})
+    assert [each.line for each in lint(Catalog(shop_folder)) if each.path == "schemas/a.yaml"] == [2, 3, 4]
 
 
-def test_literal_prompts_and_data_in_schemas_pass(shop):
-    write(shop, {"prompts/a.md": "---\nsyntax: literal\n---\n{{ a }}"})
-    write(shop, {"schemas/a.yaml": "properties: {$ref: {$ref: '#'}}\nconst: {$ref: elsewhere}"})
-    assert lint(Catalog(shop)) == []
+def test_literal_prompts_and_data_in_schemas_pass(shop_folder):
+    write(shop_folder, {"prompts/a.md": "---\nsyntax: literal\n---\n{{ a }}"})
+    write(shop_folder, {"schemas/a.yaml": "properties: {$ref: {$ref: '#'}}\nconst: {$ref: elsewhere}"})
+    assert lint(Catalog(shop_folder)) == []
 
 
-def test_all_findings_come_in_one_run_and_once(shop):
-    write(shop, {"bundles/twin.yaml": (shop / BUNDLE_FILE).read_bytes(), GUARDRAIL_FILE: "a: [", "tools/notes.md": ""})
-    edit(shop, BUNDLE_FILE, "catalogVer", "catalogVersion")
-    edit(shop, BUNDLE_FILE, "id: support-system", "id: absent")
-    edit(shop, BUNDLE_FILE, "@sha256:" + "77aa" * 16, ":1")
+def test_all_findings_come_in_one_run_and_once(shop_folder):
+    write(
+        shop_folder,
+        {"bundles/twin.yaml": (shop_folder / BUNDLE_FILE).read_bytes(), GUARDRAIL_FILE: "a: [", "tools/notes.md": ""},
+    )
+    edit(shop_folder, BUNDLE_FILE, "catalogVer", "catalogVersion")
+    edit(shop_folder, BUNDLE_FILE, "id: support-system", "id: absent")
+    edit(shop_folder, BUNDLE_FILE, "@sha256:" + "77aa" * 16, ":1")
     in_bundle = [
         ("schema", BUNDLE_FILE, 10),
         ("missing-reference", BUNDLE_FILE, 11),
         ("mutable-reference", BUNDLE_FILE, 15),
     ]
     shared = [("syntax", GUARDRAIL_FILE, 1)]
-    assert places(lint(Catalog(shop))) == [*in_bundle, *shared, ("stray-file", "tools/notes.md", 1)]
-    assert places(lint_drafts(Catalog(shop), ["twin"])) == shared
-    assert places(lint(Catalog(shop), [shop / "serving"])) == shared
+    assert places(lint(Catalog(shop_folder))) == [*in_bundle, *shared, ("stray-file", "tools/notes.md", 1)]
+    assert places(lint_drafts(Catalog(shop_folder), ["twin"])) == shared
+    assert places(lint(Catalog(shop_folder), [shop_folder / "serving"])) == shared
     with pytest.raises(UsageError, match="outside the catalog"):
-        lint(Catalog(shop), [shop.parent])
+        lint(Catalog(shop_folder), [shop_folder.parent])
 
 
 @pytest.mark.parametrize(
     ("old", "new", "line"),
     [("domain:", "domian:", 4), ("publisher: [ci]", "publisher: [cj]", 17), ("keys/ci.pub", "'-----BEGIN x'", 6)],
 )
-def test_mistakes_in_the_policy(shop, old, new, line):
-    write(shop, {"trust.yaml": (SHOP / "trust.yaml").read_bytes()})
-    edit(shop, "trust.yaml", old, new)
-    assert places(each for each in lint(Catalog(shop)) if each.severity == "error") == [("schema", "trust.yaml", line)]
+def test_mistakes_in_the_policy(shop_folder, old, new, line):
+    write(shop_folder, {"trust.yaml": (SHOP / "trust.yaml").read_bytes()})
+    edit(shop_folder, "trust.yaml", old, new)
+    assert places(each for each in lint(Catalog(shop_folder)) if each.severity == "error") == [
+        ("schema", "trust.yaml", line)
+    ]
 
 
 @pytest.mark.parametrize(
@@ -139,23 +139,26 @@ def test_mistakes_in_the_policy(shop, old, new, line):
     ],
     ids=["prose", "comment", "beside escapes", "folded", "escaped key"],
 )
-def test_a_secret_is_found_once_never_shown_and_can_be_excepted(shop, path, text):
-    (finding,) = lint(Catalog(write(shop, {path: text})))
+def test_a_secret_is_found_once_never_shown_and_can_be_excepted(shop_folder, path, text):
+    (finding,) = lint(Catalog(write(shop_folder, {path: text})))
     assert (finding.rule, finding.severity, finding.path, finding.line) == ("secret", "error", path, 2)
     assert TOKEN[4:12] not in repr(finding)
-    write(shop, {"catalog.yaml": f"lint: {{exceptions: [{{fingerprint: '{finding.fingerprint}', reason: made up}}]}}"})
-    assert lint(Catalog(shop)) == []
+    write(
+        shop_folder,
+        {"catalog.yaml": f"lint: {{exceptions: [{{fingerprint: '{finding.fingerprint}', reason: made up}}]}}"},
+    )
+    assert lint(Catalog(shop_folder)) == []
 
 
-def test_other_findings_do_not_show_a_secret(shop):
-    edit(shop, BUNDLE_FILE, "{id: support-system}", f"{TOKEN}\n  {TOKEN}: 1")
-    findings = lint(Catalog(shop))
+def test_other_findings_do_not_show_a_secret(shop_folder):
+    edit(shop_folder, BUNDLE_FILE, "{id: support-system}", f"{TOKEN}\n  {TOKEN}: 1")
+    findings = lint(Catalog(shop_folder))
     assert {each.rule for each in findings} == {"secret", "schema", "missing-reference"}
     assert TOKEN[4:12] not in repr(findings)
 
 
-def test_a_flood_of_findings_is_cut_and_says_so(shop):
-    findings = lint(Catalog(write(shop, {"prompts/a.md": "{{ a }}\n" * 5000})))
+def test_a_flood_of_findings_is_cut_and_says_so(shop_folder):
+    findings = lint(Catalog(write(shop_folder, {"prompts/a.md": "{{ a }}\n" * 5000})))
     assert len(findings) == 101
     assert "more findings follow" in findings[-1].message
 
@@ -169,11 +172,11 @@ def slots(value):
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.sampled_from([BUNDLE_FILE, TOOLS_FILE, SERVING_FILE, SCHEMA_FILE, "catalog.yaml"]), json_values, st.data())
 def test_whatever_lint_lets_pass_has_a_draft(tmp_path_factory, path, value, data):
-    shop = copy_shop(tmp_path_factory.mktemp("lint") / "shop")
-    document = parse_document((shop / path).read_bytes(), path).value
+    shop_folder = copy_shop(tmp_path_factory.mktemp("lint") / "shop")
+    document = parse_document((shop_folder / path).read_bytes(), path).value
     holder, key = data.draw(st.sampled_from(list(slots(document))))
     holder[key] = value
-    catalog = Catalog(write(shop, {path: json.dumps(document)}))
+    catalog = Catalog(write(shop_folder, {path: json.dumps(document)}))
     errors = [each for each in lint(catalog) if each.severity == "error"]
     assert all(each.hint for each in errors)
     assert errors or (catalog.settings.cells and catalog.draft(BUNDLE).bundle.members)

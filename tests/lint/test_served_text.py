@@ -6,7 +6,7 @@ import pytest
 
 from catalogctl.lint.run import lint
 from catalogctl.source.catalog import Catalog
-from tests.source.values import write
+from tests.support.catalog_files import write
 
 
 def tags(text):

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 
 from catalogctl.model.canonical import canonical, keep_property_order
 from catalogctl.model.document import parse_document
-from tests.source.values import json_values
+from tests.support.catalog_files import json_values
 from tests.support.corpus import CORPUS, needs_corpus
 
 

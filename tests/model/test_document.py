@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from catalogctl.model.document import decode_text, parse_document, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
-from tests.source.values import json_values
+from tests.support.catalog_files import json_values
 
 
 def read(text, path="a.yaml"):

@@ -7,7 +7,7 @@ import pytest
 from catalogctl.diff.bundles import diff_members
 from catalogctl.model.errors import InvalidInput
 from tests.prompts.support import read, render
-from tests.source.values import write
+from tests.support.catalog_files import write
 from tests.support.cli import Cli
 
 

@@ -6,7 +6,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.publish.pull_owned import apply_updates, plan_updates
 from catalogctl.source.catalog import Catalog
 from catalogctl.verify.ownership import OwnedDefinition
-from tests.source.values import write
+from tests.support.catalog_files import write
 
 TOOLS = """\
 # yaml-language-server: $schema=../.schemas/toolset.schema.json

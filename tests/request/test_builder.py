@@ -10,7 +10,7 @@ from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.catalog import Catalog
 from tests.request.bundles import assemble, closed, tool
-from tests.source.values import BUNDLE, SHOP
+from tests.support.catalog_files import BUNDLE, SHOP
 
 HELLO = [{"role": "user", "content": "Hello"}]
 VARIABLES = {"locale": "de", "product_tier": "pro"}

@@ -14,7 +14,7 @@ from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.catalog import Catalog
 from tests.request.bundles import assemble, closed, tool
 from tests.request.sdks import check_body
-from tests.source.values import BUNDLE, SHOP
+from tests.support.catalog_files import BUNDLE, SHOP
 from tests.support.corpus import CORPUS, needs_corpus
 
 TEXT = {"type": "string"}

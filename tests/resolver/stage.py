@@ -1,7 +1,6 @@
 """A World on the real clock, with its policy in a file and resolvers that read its store."""
 
 import json
-import time
 from datetime import UTC, datetime
 
 from catalogctl import CatalogError, Resolver
@@ -81,10 +80,3 @@ def metric(resolver, name):
     samples = [sample for family in resolver.collector().collect() for sample in family.samples if sample.name == name]
     assert samples
     return sum(sample.value for sample in samples)
-
-
-def until(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.005)

@@ -10,7 +10,8 @@ import pytest
 from catalogctl import NotFound, Unreachable
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
 from catalogctl.runtime.refresh import LabelState
-from tests.resolver.stage import QUICK, gets, metric, problems, until
+from tests.resolver.stage import QUICK, gets, metric, problems
+from tests.support.worker import wait_until
 from tests.support.world import A, B, C, bundle, tool
 
 WEIGHTS, OTHER_WEIGHTS, IMAGE = (f"sha256:{digit * 64}" for digit in "123")
@@ -108,10 +109,10 @@ def test_it_recovers_by_itself(stage, fault):
     stage.release(A)
     resolver = stage.started(ttl=QUICK, **WORKER)
     fault(stage)
-    until(lambda: problems(resolver) or gets(resolver)[0] == "B")
+    wait_until(lambda: problems(resolver) or gets(resolver)[0] == "B")
     stage.up()
     stage.release(C)
-    until(lambda: gets(resolver) == ("C", "published") and not problems(resolver))
+    wait_until(lambda: gets(resolver) == ("C", "published") and not problems(resolver))
 
 
 def test_failing_refreshes_keep_no_earlier_ones_alive(stage):
@@ -137,7 +138,7 @@ def test_a_slow_registry_at_start(stage, gate):
     resolver = stage.started(start_timeout=0.05)
     assert (gets(resolver), problems(resolver)) == (("A", LKG), {"unreachable"})
     gate.set()
-    until(lambda: gets(resolver) == ("B", "published"))
+    wait_until(lambda: gets(resolver) == ("B", "published"))
 
 
 def test_a_first_load_that_hangs_ends_in_an_error(stage, gate):
@@ -152,12 +153,12 @@ def test_a_refresh_that_hangs_is_owned_up_to_and_then_replaced(stage, gate):
     resolver = stage.started(ttl=QUICK)
     hung = threading.Event()
     stage.store.before_request = lambda *request: (hung.set(), gate.wait())
-    until(lambda: hung.is_set() and gets(resolver) == ("A", LKG))
+    wait_until(lambda: hung.is_set() and gets(resolver) == ("A", LKG))
     assert metric(resolver, "catalog_seconds_since_confirmed") > 4 * QUICK
     stage.up()
     stage.release(B)
     resolver._config.hang_seconds = 0.5
-    until(lambda: gets(resolver) == ("B", "published"))
+    wait_until(lambda: gets(resolver) == ("B", "published"))
 
 
 def test_an_activation_that_hangs_does_not_undo_a_later_move(stage, gate):
@@ -172,9 +173,9 @@ def test_an_activation_that_hangs_does_not_undo_a_later_move(stage, gate):
     resolver = stage.started(ttl=QUICK, on_activate=activate)
     resolver._config.hang_seconds = 0.2
     stage.release(B)
-    until(lambda: hung)
+    wait_until(lambda: hung)
     stage.release(C)
-    until(lambda: gets(resolver)[0] == "C")
+    wait_until(lambda: gets(resolver)[0] == "C")
     resolver.close()
     gate.set()
     for thread in hung:
@@ -190,10 +191,10 @@ def test_a_refresh_that_raises_goes_on(stage, caplog, error):
     stage.release(A)
     resolver = stage.started(ttl=QUICK)
     stage.store.before_request = fail
-    until(lambda: gets(resolver) == ("A", LKG) and error.__name__ in caplog.text)
+    wait_until(lambda: gets(resolver) == ("A", LKG) and error.__name__ in caplog.text)
     stage.up()
     stage.release(B)
-    until(lambda: gets(resolver) == ("B", "published"))
+    wait_until(lambda: gets(resolver) == ("B", "published"))
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning")
@@ -207,7 +208,7 @@ def test_a_timer_that_dies_is_restarted(stage):
     timer, resolver._tick = resolver._ticker, die
     timer.join()
     stage.release(B)
-    until(lambda: gets(resolver) == ("B", "published"))
+    wait_until(lambda: gets(resolver) == ("B", "published"))
 
 
 def cut(state):
@@ -282,7 +283,7 @@ def test_a_revoked_bundle_is_gone_from_everywhere(stage, revoked, outage):
     if outage:
         stage.down()
     stage.set_policy(revoked=[revoked])
-    until(lambda: gets(resolver) == "revoked")
+    wait_until(lambda: gets(resolver) == "revoked")
     with pytest.raises(NotFound):
         resolver.held(A.digest)
     with pytest.raises(CatalogError):
@@ -295,14 +296,14 @@ def test_a_revocation_does_not_wait_for_a_registry_that_hangs(stage, gate):
     resolver = stage.started(ttl=QUICK)
     stage.store.before_request = lambda *request: gate.wait()
     stage.set_policy(revoked=[A.digest])
-    until(lambda: gets(resolver) == "revoked")
+    wait_until(lambda: gets(resolver) == "revoked")
 
 
 def test_a_revocation_before_the_first_load_counts(stage):
     stage.release(A)
     resolver = stage.resolver(ttl=QUICK)
     stage.set_policy(revoked=[A.digest])
-    until(lambda: resolver.status().policy_digest == stage.policy.digest)
+    wait_until(lambda: resolver.status().policy_digest == stage.policy.digest)
     assert gets(resolver) == "revoked"
 
 
@@ -374,7 +375,7 @@ def test_a_break_glass_ends(stage, caplog, outage):
     if outage:
         stage.down()
     source = LKG if outage else "published"
-    until(lambda: gets(resolver) == ("A", source) and "has expired" in caplog.text)
+    wait_until(lambda: gets(resolver) == ("A", source) and "has expired" in caplog.text)
     assert "has expired" in resolver.status().cells[0].notes[0]
     assert gets(stage.started()) == ("A", source)
     stage.down()

@@ -12,7 +12,8 @@ import pytest
 
 from catalogctl.runtime.release import PreparedBundle
 from catalogctl.runtime.release_cache import MAX_REPLACED
-from tests.resolver.stage import QUICK, gets, until
+from tests.resolver.stage import QUICK, gets
+from tests.support.worker import wait_until
 from tests.support.world import A, B, bundle, tool
 
 WORKER = """
@@ -105,7 +106,7 @@ def test_children_see_the_next_rollback_whatever_was_locked_at_the_fork(stage_at
     watch = resolver._refreshers["shop", "production"]
 
     def child():
-        until(lambda: gets(resolver) == ("A", "published"))
+        wait_until(lambda: gets(resolver) == ("A", "published"))
         assert resolver.reload().ready
 
     children = [multiprocessing.get_context("fork").Process(target=child, daemon=True) for _ in range(3)]
@@ -151,7 +152,7 @@ def test_labels_that_hold_nothing_cost_no_memory(stage):
     for number in range(20):
         with pytest.raises(Exception, match="nothing has been promoted"):
             resolver.resolve(f"typo-{number}")
-    until(lambda: gc.collect() >= 0 and not resolver._loading)
+    wait_until(lambda: gc.collect() >= 0 and not resolver._loading)
     assert (resolver._refreshers, resolver._cache._posted, resolver._cache._problems) == ({}, {}, {})
 
 
@@ -160,4 +161,4 @@ def test_the_timer_ends_with_its_resolver(stage):
     closed, dropped = stage.started(ttl=QUICK)._ticker, stage.started(ttl=QUICK)._ticker
     stage.resolvers.pop()
     stage.resolvers[0].close()
-    until(lambda: gc.collect() >= 0 and not (closed.is_alive() or dropped.is_alive()))
+    wait_until(lambda: gc.collect() >= 0 and not (closed.is_alive() or dropped.is_alive()))

@@ -6,8 +6,9 @@ import threading
 import pytest
 
 from catalogctl import Resolver
-from tests.resolver.stage import gets, until
+from tests.resolver.stage import gets
 from tests.support.shop import PRODUCT, Shop
+from tests.support.worker import wait_until
 from tests.support.world import A, B, C
 
 LKG = "last-known-good"
@@ -44,7 +45,7 @@ def test_a_slow_worker_does_not_save_what_was_rolled_back(stage, gate):
     stage.release(B)
     thread = threading.Thread(target=slow.reload)
     thread.start()
-    until(waiting.is_set)
+    wait_until(waiting.is_set)
     stage.rollback()
     quick.reload()
     gate.set()

@@ -7,11 +7,6 @@ from tests.support.shop import Shop
 from tests.support.worker import Worker
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
-
-
 @pytest.fixture(scope="package")
 def worker(tmp_path_factory):
     """One server for the tests that move no label: `baseline` in production, and `candidate` at 5%."""

@@ -11,7 +11,7 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import CanaryDefaults
 from catalogctl.source.find_sources import digest_objects
 from catalogctl.source.settings import CatalogSettings, Wave
-from tests.source.values import BUNDLE, BUNDLE_FILE, PROMPT_FILE, SHOP, TOOLS_FILE, edit, write
+from tests.support.catalog_files import BUNDLE, BUNDLE_FILE, PROMPT_FILE, SHOP, TOOLS_FILE, edit, write
 
 HOSTED = {
     "prompts/p.md": "Hi",
@@ -25,14 +25,14 @@ def digest(root, path):
     return digest_objects(Catalog(root), [root / path])[0].digest
 
 
-def test_finding_and_settings(shop, tmp_path):
-    catalog = Catalog.find(shop / "prompts")
-    assert catalog.root == shop.resolve()
+def test_finding_and_settings(shop_folder, tmp_path):
+    catalog = Catalog.find(shop_folder / "prompts")
+    assert catalog.root == shop_folder.resolve()
     assert catalog.settings.waves[0] == Wave(("us-east",), 5, "30m")
     assert Catalog.find(tmp_path) is None
-    assert Catalog(write(shop, {"catalog.yaml": ""})).settings == CatalogSettings()
+    assert Catalog(write(shop_folder, {"catalog.yaml": ""})).settings == CatalogSettings()
     with pytest.raises(InvalidInput, match=r"catalog\.yaml:1: unknown key 'regsitry'\. Did you mean 'registry'"):
-        _ = Catalog(write(shop, {"catalog.yaml": "regsitry: a"})).settings
+        _ = Catalog(write(shop_folder, {"catalog.yaml": "regsitry: a"})).settings
 
 
 def test_a_draft_has_the_defaults_for_promote():
@@ -59,13 +59,16 @@ def test_what_is_left_out_is_the_empty_member(tmp_path):
 
 
 @pytest.mark.parametrize("form", ["{id: support-system, digest: 'D'}", "{digest: 'D'}", "{configDigest: 'D'}", "'D'"])
-def test_pins_do_not_change_the_digest(shop, form):
-    pinned = form.replace("'D'", digest(shop, PROMPT_FILE))
-    edit(shop, BUNDLE_FILE, "{id: support-system}", pinned)
+def test_pins_do_not_change_the_digest(shop_folder, form):
+    pinned = form.replace("'D'", digest(shop_folder, PROMPT_FILE))
+    edit(shop_folder, BUNDLE_FILE, "{id: support-system}", pinned)
     edit(
-        shop, TOOLS_FILE, '"schema": "refund-order"', f'"schema_digest": "{digest(shop, "schemas/refund-order.json")}"'
+        shop_folder,
+        TOOLS_FILE,
+        '"schema": "refund-order"',
+        f'"schema_digest": "{digest(shop, "schemas/refund-order.json")}"',
     )
-    assert digest(shop, BUNDLE_FILE) == digest(SHOP, BUNDLE_FILE)
+    assert digest(shop_folder, BUNDLE_FILE) == digest(SHOP, BUNDLE_FILE)
 
 
 def test_a_digest_alone_must_name_one_file(tmp_path):

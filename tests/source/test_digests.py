@@ -11,7 +11,7 @@ from catalogctl.model.definitions import Prompt, Schema
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.loader import Loader
 from catalogctl.source.tree import MemoryTree
-from tests.source.values import (
+from tests.support.catalog_files import (
     BUNDLE,
     BUNDLE_FILE,
     PROMPT_FILE,
@@ -81,51 +81,51 @@ CHANGES = [
 
 
 @pytest.mark.parametrize(("path", "old", "new"), SPELLINGS)
-def test_spelling_keeps_the_bundle_digest(shop, path, old, new):
-    edit(shop, path, old, new)
-    assert bundle(shop).digest == bundle(SHOP).digest
+def test_spelling_keeps_the_bundle_digest(shop_folder, path, old, new):
+    edit(shop_folder, path, old, new)
+    assert bundle(shop_folder).digest == bundle(SHOP).digest
 
 
 @pytest.mark.parametrize(("path", "old", "new"), CHANGES)
-def test_content_changes_the_bundle_digest(shop, path, old, new):
-    edit(shop, path, old, new)
-    assert bundle(shop).digest != bundle(SHOP).digest
+def test_content_changes_the_bundle_digest(shop_folder, path, old, new):
+    edit(shop_folder, path, old, new)
+    assert bundle(shop_folder).digest != bundle(SHOP).digest
 
 
 @pytest.mark.parametrize("ending", [b"", b"\r\n\r\n"])
-def test_a_clone_saved_on_windows_gives_the_same_bundle(shop, ending):
-    for file in shop.rglob("*.*"):
+def test_a_clone_saved_on_windows_gives_the_same_bundle(shop_folder, ending):
+    for file in shop_folder.rglob("*.*"):
         file.write_bytes(b"\xef\xbb\xbf" + file.read_bytes().rstrip(b"\n").replace(b"\n", b"\r\n") + ending)
         file.chmod(0o600)
         os.utime(file, (0, 0))
-    saved = bundle(shop)
+    saved = bundle(shop_folder)
     assert saved.digest == bundle(SHOP).digest
     assert saved.follow(Prompt, saved.spec.prompt).messages[0].content.startswith("You are the support agent")
 
 
-def test_the_order_of_properties_is_kept_and_counts(shop):
+def test_the_order_of_properties_is_kept_and_counts(shop_folder):
     def order(of):
         return list(of.follow(Schema, of.serving.structured_output).schema["properties"])
 
-    edit(shop, "schemas/support-answer.json", '"reasoning": {', '"x": {')
-    edit(shop, "schemas/support-answer.json", '"answer": {', '"reasoning": {')
-    edit(shop, "schemas/support-answer.json", '"x": {', '"answer": {')
-    assert (order(bundle(SHOP)), order(bundle(shop))) == (["reasoning", "answer"], ["answer", "reasoning"])
-    assert bundle(shop).digest != bundle(SHOP).digest
+    edit(shop_folder, "schemas/support-answer.json", '"reasoning": {', '"x": {')
+    edit(shop_folder, "schemas/support-answer.json", '"answer": {', '"reasoning": {')
+    edit(shop_folder, "schemas/support-answer.json", '"x": {', '"answer": {')
+    assert (order(bundle(SHOP)), order(bundle(shop_folder))) == (["reasoning", "answer"], ["answer", "reasoning"])
+    assert bundle(shop_folder).digest != bundle(SHOP).digest
 
 
-def test_the_order_of_tools_counts(shop):
-    toolset = json.loads((shop / TOOLS_FILE).read_bytes())
+def test_the_order_of_tools_counts(shop_folder):
+    toolset = json.loads((shop_folder / TOOLS_FILE).read_bytes())
     toolset["tools"].reverse()
-    assert bundle(write(shop, {TOOLS_FILE: json.dumps(toolset)})).digest != bundle(SHOP).digest
+    assert bundle(write(shop_folder, {TOOLS_FILE: json.dumps(toolset)})).digest != bundle(SHOP).digest
 
 
-def test_the_order_of_further_prompts_does_not_count(shop):
-    write(shop, {"prompts/a.md": "A", "prompts/b.txt": "B"})
-    edit(shop, BUNDLE_FILE, "spec:", "spec:\n  prompts: [a, b]")
-    first = bundle(shop).digest
-    edit(shop, BUNDLE_FILE, "[a, b]", "[b, support-system, {id: a}, b]")
-    assert bundle(shop).digest == first != bundle(SHOP).digest
+def test_the_order_of_further_prompts_does_not_count(shop_folder):
+    write(shop_folder, {"prompts/a.md": "A", "prompts/b.txt": "B"})
+    edit(shop_folder, BUNDLE_FILE, "spec:", "spec:\n  prompts: [a, b]")
+    first = bundle(shop_folder).digest
+    edit(shop_folder, BUNDLE_FILE, "[a, b]", "[b, support-system, {id: a}, b]")
+    assert bundle(shop_folder).digest == first != bundle(SHOP).digest
 
 
 @pytest.mark.parametrize(

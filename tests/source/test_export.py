@@ -11,7 +11,7 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.loader import Loader
 from catalogctl.source.tree import MemoryTree
 from catalogctl.source.write_bundle import bundle_files
-from tests.source.values import BUNDLE, SHOP, json_values, texts, write
+from tests.support.catalog_files import BUNDLE, SHOP, json_values, texts, write
 
 prompt_texts = (
     st.lists(texts, max_size=3).map(lambda parts: "".join(parts).replace("\0", "").rstrip("\n")).filter(str.strip)

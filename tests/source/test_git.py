@@ -7,7 +7,7 @@ import pytest
 
 from catalogctl.source.git_provenance import GitState, git_state
 from catalogctl.source.git_revision import Revision
-from tests.source.values import write
+from tests.support.catalog_files import write
 
 LOGIN = "me:" + "pw"
 

@@ -5,7 +5,7 @@ import pytest
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.releases_file import load_releases
-from tests.source.values import write
+from tests.support.catalog_files import write
 
 
 def catalog_with(root, tenants_line):

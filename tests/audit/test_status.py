@@ -12,11 +12,6 @@ HANDLERS = ("--handler", "get_order", "--handler", "refund_order")
 SERVING = ("--preload", PRODUCTION)
 
 
-@pytest.fixture
-def shop(tmp_path):
-    return Shop.make(tmp_path / "shop")
-
-
 def status(cli, *options, code=0):
     return cli.json("status", PRODUCT, *options, code=code)["products"][0]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from catalogctl.release import writer
-from tests.publish.simulation import simulate
+from tests.release.simulation import simulate
 
 
 def test_no_interleaving_loses_or_repeats_a_move():

@@ -1,6 +1,6 @@
 """The real writer and reader under a seeded scheduler that lets one actor make one request at a time.
 
-More seeds than the suite runs: python -m tests.publish.simulation FIRST LAST
+More seeds than the suite runs: python -m tests.release.simulation FIRST LAST
 """
 
 import os

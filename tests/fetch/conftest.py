@@ -1,1 +1,0 @@
-from tests.support.world import world  # noqa: F401
