@@ -31,6 +31,8 @@ class Desk:
         env = {
             "HOME": str(parent / "home"),
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            # The pages are followed with this checkout's code, whichever copy is installed.
+            "PYTHONPATH": str(ROOT),
             "LANG": "C.UTF-8",
             "OPENAI_BASE_URL": f"{model_url}/v1",
             "OPENAI_API_KEY": "unused",
