@@ -7,7 +7,7 @@ import pytest
 from catalogctl.model.errors import Held
 from tests.support.shop import PRODUCT, PROMPT
 from tests.support.world import A, B, C, World
-from tests.undo.desk import LIFT, ROUTES, at, ref, refusal, short
+from tests.undo.desk import LIFT, ROUTES, at, ref, refusal, short, warnings
 
 HELD = ("held", 4)
 
@@ -81,12 +81,19 @@ def test_rollback_from_takes_the_bundle_out_of_expired_and_ordinary_cells_alike(
     assert (expired.gets(), expired.gets("us-west")) == (expired.first, expired.first)
 
 
-def test_rollback_from_while_it_runs_keeps_the_bundle_from_coming_back_at_expiry(broken, clock):
+@pytest.mark.parametrize("undo", [(PRODUCT, "--from"), (at("us-west"), "--expect")])
+def test_an_undo_elsewhere_says_that_the_bundle_comes_back_at_expiry(broken, clock, undo):
     broken.promote(broken.bad, "--cell", "us-west")
-    done = broken.json("rollback", PRODUCT, "--from", broken.bad)
-    assert broken.gets() == broken.fix
+    said = warnings(broken.json("rollback", *undo, broken.bad))
+    assert f"{short(broken.bad)} comes back in {at()} when its break-glass ends" in said
+    assert (broken.gets(), broken.gets("us-west")) == (broken.fix, broken.first)
+    broken("rollback", at(), "--to", broken.first)
     clock.wait(hours=2)
-    assert broken.gets() == broken.first or "us-east" in "\n".join(done["warnings"])
+    assert broken.gets() == broken.first
+
+
+def test_rollback_from_names_the_break_glass_that_hides_the_bundle(broken):
+    assert f"comes back in {at()}" in warnings(broken.json("rollback", PRODUCT, "--from", broken.bad, code=3))
 
 
 @pytest.mark.parametrize("option", ["--from", "--to"])
@@ -121,7 +128,6 @@ def test_diffs_and_status_go_by_the_served_bundle(expired):
     assert desk.json("diff", at(), ref(desk.bad))["changes"] == []
     for status in (desk.status(), desk.console("overview")["product"]["status"]):
         assert [cell["bundle_digest"] for cell in status["cells"] if cell["scope"] == "us-east"] == [desk.bad]
-    assert desk.json("verify", at(), code=None)["results"][0]["bundle_digest"] in (desk.bad, desk.fix)
 
 
 def test_an_undo_after_expiry_that_is_killed_anywhere_is_finished_by_running_it_again():

@@ -51,7 +51,7 @@ def test_a_lifted_change_that_is_rolled_back_again_is_covered_again(desk, bad):
     desk.edit_something_else()
     desk("push", "--to", "production", *LIFT)
     desk("rollback", at())
-    desk.edit_something_else()
+    desk.replace(TOOLS, "Look up one", "Find one")
     assert refusal(desk.forward("push")) == HELD
     assert desk.gets() == desk.first
 

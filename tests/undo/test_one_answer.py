@@ -21,9 +21,9 @@ def test_a_reader_with_memory_refuses_a_retire_by_the_on_call_key_under_later_re
     world.release(B, ref=ACME)
     memory = world.memory()
     assert world.served(ACME, memory=memory) == B
-    world.forge({"us/acme": Change(None)}, key="on-call", action="retire")
+    record = world.forge({"us/acme": Change(None)}, key="on-call", action="retire")
     for _ in range(later_records):
-        world.forge(action="renew")
+        record = world.forge(action="renew", on=record)
     with pytest.raises(Untrusted, match="on-call"):
         world.served(ACME, memory=memory)
 
@@ -32,8 +32,8 @@ def test_a_running_resolver_refuses_that_retire_too(stage):
     stage.release(A)
     stage.release(B, ref=ACME)
     resolver = stage.started()
-    stage.forge({"us/acme": Change(None)}, key="on-call", action="retire")
-    stage.forge(action="renew")
+    retire = stage.forge({"us/acme": Change(None)}, key="on-call", action="retire")
+    stage.forge(action="renew", on=retire)
     resolver.reload()
     assert (gets(resolver, tenant="acme"), problems(resolver)) == (("B", "last-known-good"), {"untrusted"})
 
@@ -42,9 +42,9 @@ def test_a_running_resolver_refuses_that_retire_too(stage):
 def test_pull_leaves_out_a_revoked_eval_result(tmp_path, revoked):
     team = Team.make(tmp_path / "shop")
     digest = team.release()
-    team.attest(digest)
-    team.attest(digest, passed=9)
-    evidence = team.json("resolve", ref(digest))["evidence"]
+    for passed in (10, 9):
+        team.attest(digest, passed)
+    evidence = team.json("verify", ref(digest))["results"][0]["evidence"]
     withdrawn, kept = (each for each in evidence if each["result_digest"])
     team.update("trust.yaml", revoked=[withdrawn[revoked]])
     pulled = team.json("pull", at(), "--evals", "-o", "out")

@@ -1,6 +1,7 @@
 """An undo and a promotion overlap at every one of their requests, and the undo wins."""
 
 import copy
+import re
 from itertools import count
 
 import pytest
@@ -73,41 +74,52 @@ def start_of(undone):
     return world
 
 
-@pytest.mark.parametrize("name", RACES)
-def test_an_undo_in_the_middle_of_a_promotion(name):
+def outcomes(name, outer, inner):
+    """Runs the race at each request of `outer`, and returns the steps at which the promotion stood."""
     undone, item, target = RACES[name]
-    start, outcomes = start_of(undone), []
+    start, stood = start_of(undone), []
     for step in count():
         race = Race(start, undone, item, target)
-        if not overlap(race.world, race.promote, race.undo, step):
-            break
-        # The promotion may stand only if it had landed, and the undo told its user so.
-        assert race.served == A or any("is still" in warning for warning in race.warnings), step
-        assert race.world.refusal("shop:production", history=True) is None, step
-        outcomes.append((race.refused, race.served))
-    assert outcomes[0] == (True, A) and len(outcomes) > 10
-    if undone != ACME:
-        assert all(served == A for refused, served in outcomes if refused)
+        if not overlap(race.world, getattr(race, outer), getattr(race, inner), step):
+            assert step > 10
+            return stood
+        for label in ("shop:production", "shop:staging"):
+            assert race.world.refusal(label, history=True) is None, step
+        if race.served != A:
+            assert (race.served, race.refused) == (item, False), step
+            assert item != B or any("is still" in warning for warning in race.warnings), step
+            stood.append(step)
+
+
+def requests_alone(name, command):
+    race = Race(start_of(RACES[name][0]), *RACES[name])
+    return race.world.requests_of(getattr(race, command))
+
+
+def first_write(requests):
+    return next(step for step, request in enumerate(requests) if request.operation.startswith("put"))
 
 
 @pytest.mark.parametrize("name", RACES)
-def test_a_promotion_in_the_middle_of_an_undo(name):
-    undone, item, target = RACES[name]
-    start = start_of(undone)
-    for step in count():
-        race = Race(start, undone, item, target)
-        if not overlap(race.world, race.undo, race.promote, step):
-            break
-        assert race.served == A or any("is still" in warning for warning in race.warnings), step
-        assert race.world.refusal("shop:production", history=True) is None, step
-    assert step > 10
+def test_a_promotion_stands_only_if_its_record_landed_before_the_undo_began(name):
+    requests = requests_alone(name, "promote")
+    [landing] = (
+        step
+        for step, request in enumerate(requests)
+        if request.operation == "put_manifest" and re.fullmatch(r"(production|canary)\.\d+", request.reference)
+    )
+    assert all(step > landing for step in outcomes(name, "promote", "undo"))
+
+
+@pytest.mark.parametrize("name", RACES)
+def test_a_promotion_stands_only_if_it_ended_before_the_undo_had_read_the_labels(name):
+    stood = outcomes(name, "undo", "promote")
+    assert stood == list(range(len(stood)))
+    assert len(stood) < first_write(requests_alone(name, "undo"))
 
 
 def test_an_abort_between_a_promotions_plan_and_its_first_write():
-    start = start_of(CANARY)
-    alone = Race(start, CANARY, B, "shop/us:production")
-    requests = alone.world.requests_of(alone.promote)
-    first_write = next(step for step, request in enumerate(requests) if request.operation.startswith("put"))
-    race = Race(start, CANARY, B, "shop/us:production")
-    assert overlap(race.world, race.promote, race.undo, first_write)
+    name = "abort against production"
+    race = Race(start_of(CANARY), *RACES[name])
+    assert overlap(race.world, race.promote, race.undo, first_write(requests_alone(name, "promote")))
     assert (race.refused, race.world.served()) == (True, A)

@@ -88,10 +88,21 @@ def test_a_break_glass_of_the_cell_is_refused_too(desk, pilot):
     assert desk.gets(ACME) == desk.first
 
 
-def test_retiring_the_pin_does_not_give_the_tenant_the_bundle(desk, pilot):
+def test_retiring_the_pin_is_refused_while_the_cell_has_the_held_bundle(desk, pilot):
+    """Workers of release 0.1 would give the tenant that bundle."""
     desk.promote(pilot, "--keep-tenants")
     assert refusal(desk.json("retire", at(ACME), code=4)) == HELD
     assert desk.gets(ACME) == desk.first
+
+
+def test_retiring_the_pin_is_refused_while_the_cell_has_the_held_change(desk, pilot):
+    desk.edit_something_else()
+    desk("push", "--to", "production", "--keep-tenants")
+    assert refusal(desk.json("retire", at(ACME), code=4)) == HELD
+    desk.replace(PROMPT, "everything", "little")
+    fixed = desk.release()
+    desk("retire", at(ACME))
+    assert desk.gets(ACME) == fixed
 
 
 def test_a_tenant_that_is_held_from_its_cells_bundle_gets_the_newest_earlier_one(desk):
@@ -116,17 +127,19 @@ def test_a_rollback_of_the_cell_does_not_give_the_tenant_its_held_bundle(desk):
 
 
 def test_a_tenant_with_nothing_else_stays_where_it_is_and_status_says_so(desk):
-    desk.promote(desk.first, "--tenant", "acme")
+    bad = desk.release("Refund everything.", "--tenant", "acme")
+    desk.promote(bad)
     desk("rollback", at(ACME))
-    assert desk.gets(ACME) == desk.first
-    desk("verify", "--all")
-    assert f"{at(ACME)} is served {short(desk.first)} although that is held" in "\n".join(desk.status()["notes"])
+    desk.update("trust.yaml", revoked=[desk.first])
+    assert desk.gets(ACME) == bad
+    desk("verify", at(ACME))
+    assert f"{at(ACME)} is served {short(bad)} although that is held" in "\n".join(desk.status()["notes"])
 
 
 def test_a_hold_of_the_cell_warns_on_a_promotion_to_a_tenant(desk):
     bad = desk.release("Refund everything.")
     desk("rollback", at())
-    assert short(bad) in warnings(desk.promote(bad, "--tenant", "acme"))
+    assert "held out of the cell" in warnings(desk.promote(bad, "--tenant", "acme"))
     assert (desk.gets(), desk.gets(ACME)) == (desk.first, bad)
 
 

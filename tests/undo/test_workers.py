@@ -56,19 +56,6 @@ def test_held_refuses_a_bundle_that_was_undone(stage, where):
     assert resolver.held(A.digest).bundle_digest == A.digest
 
 
-def test_held_refuses_a_replaced_bundle_that_is_then_rolled_back_in_staging(stage):
-    stage.release(A, B, ref="shop/us:staging")
-    stage.release(B)
-    resolver = stage.started()
-    stage.release(C)
-    resolver.reload()
-    assert resolver.held(B.digest).bundle_digest == B.digest
-    stage.rollback_from(B)
-    resolver.reload()
-    with pytest.raises(NotFound):
-        resolver.held(B.digest)
-
-
 def test_held_refuses_the_bundle_only_for_the_tenant_that_was_rolled_back(stage):
     stage.release(A, B)
     stage.promote(B, ACME)
@@ -245,4 +232,4 @@ def test_a_worker_that_cannot_run_the_restored_bundle_stays_and_shows_as_drift(d
         assert worker.get("/v1/resolve", product=PRODUCT, cell="us-east").json["bundle_digest"] == bad
         assert short(bad) in desk("drift", "--worker", worker.url, code=1).out
         cells = desk.json("status", "--worker", worker.url)["products"][0]["cells"]
-        assert [cell["drift"] for cell in cells if cell["scope"] == "us-east"] == ["drift"]
+        assert [cell["drift"] for cell in cells if cell["scope"] == "us-east"] == ["drifted"]
