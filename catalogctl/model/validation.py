@@ -144,16 +144,23 @@ def key_name(key_path: KeyPath) -> str:
 
 def suggestion(name: str, known: Iterable[str]) -> str | None:
     """Returns a sentence that offers the known name nearest to `name`, or None if none is near."""
-    near = _nearest(name, known)
+    near = nearest_name(name, known)
     return f"Did you mean {shown(near)}?" if near else None
 
 
-def _nearest(name: str, known: Iterable[str]) -> str | None:
-    from difflib import get_close_matches
+def nearest_name(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """Returns the known name that is most like `name`, or None if none is as alike as `cutoff`, from 0 to 1."""
+    from difflib import SequenceMatcher, get_close_matches
 
-    by_lower_case = {each.lower(): each for each in known}
-    matches = get_close_matches(name[:200].lower(), by_lower_case, n=1)
-    return by_lower_case[matches[0]] if matches else None
+    typed, by_lower_case = name[:200].lower(), {each.lower(): each for each in known}
+
+    def likeness(candidate: str) -> tuple[float, float]:
+        # The second number ignores the order of letters. It settles a tie for the name that has two of them swapped.
+        matcher = SequenceMatcher(None, candidate, typed)
+        return matcher.ratio(), matcher.quick_ratio()
+
+    matches = get_close_matches(typed, by_lower_case, cutoff=cutoff)
+    return by_lower_case[max(matches, key=likeness)] if matches else None
 
 
 @cache
@@ -179,7 +186,7 @@ def _explained(violation: SchemaViolation) -> Iterator[_Explanation]:
             yield (*at, key), f"unknown key {shown(key)}" + (f" in {name}" if at else ""), hint
     elif keyword == "required":
         unknown = _unknown_keys(value, schema) if schema.get("additionalProperties") is False else ()
-        misspelt = {_nearest(key, schema.get("properties", {})) for key in islice(unknown, _MAX_PROBLEMS)}
+        misspelt = {nearest_name(key, schema.get("properties", {})) for key in islice(unknown, _MAX_PROBLEMS)}
         for key in wanted:
             if key not in value and key not in misspelt:
                 about = schema.get("properties", {}).get(key)

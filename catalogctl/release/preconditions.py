@@ -1,7 +1,6 @@
 """The one list of what can stand in the way of a forward move. `status` asks it too, before it advises one."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from difflib import get_close_matches
 from typing import NamedTuple
 
 from catalogctl.model.digests import short
@@ -10,6 +9,7 @@ from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.text import some_of
 from catalogctl.model.times import format_instant
+from catalogctl.model.validation import nearest_name
 from catalogctl.model.value import replace
 from catalogctl.release.context import NamedWorker, WriteContext
 from catalogctl.release.holds import held_error
@@ -54,7 +54,7 @@ def _cells_are_known(proposal: Proposal) -> Iterator[Obstacle]:
     heads = reader.product(request.product).passing_heads(reader.policy.labels)
     known = {cell for head in heads.values() for cell in _cells_in(head.state.entries)}
     for cell in sorted(unknown - known) if known else ():
-        nearest = get_close_matches(cell, known, n=1, cutoff=0)[0]
+        nearest = nearest_name(cell, known, cutoff=0)
         hint = f"Did you mean {nearest}? If the cell is new, add --new-cell."
         error = NotFound(f"no label of {request.product} has a cell {cell}", place=str(proposal.ref), hint=hint)
         yield Obstacle(error, [scope for scope in proposal.moving if split_scope(scope)[0] == cell])

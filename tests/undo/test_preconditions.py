@@ -63,6 +63,11 @@ def test_with_no_cells_in_the_catalog_a_misspelt_cell_is_refused(desk, route):
     assert refusal(refused) == ("not-found", 3) and "us-east" in refused["error"]["hint"]
 
 
+def test_with_cells_in_the_catalog_a_misspelt_cell_is_refused(desk):
+    refused = desk.break_glass(desk.push("A hot fix."), "1h", "--cell", "us-esat", code=2)
+    assert refused["error"]["hint"] == "Did you mean 'us-east'?"
+
+
 def test_an_undo_of_a_misspelt_cell_fails(desk, tmp_path):
     bad, laptop = desk.release("Refund everything."), without_checkout(desk, tmp_path, "pager")
     desk.release("But ask first.", to="canary")
