@@ -84,6 +84,8 @@ class ReleasesReader:
             return
         if not (pinned or draft):
             return
+        if pinned and tenant is None:
+            self._check_is_for_whole_cells(at, product, entry["bundle"])
         percent = entry.get("percent") or (draft.canary.percent if draft and draft.canary else None)
         if label == CANARY and percent is None:
             self._report(at, "a canary needs a percent", "Add `percent: N`.")
@@ -98,6 +100,20 @@ class ReleasesReader:
         ]
         self.releases += releases
         self._check_named_once(at, product, label, [scope for release in releases for scope in release.scopes])
+
+    def _check_is_for_whole_cells(self, at: KeyPath, product: str, digest: str) -> None:
+        """A digest cannot take its tenants from a file, as the entry would reach everyone once that file was edited."""
+        if not (self._catalog and self._catalog.lists_tenants(product)):
+            return
+        try:
+            drafts = [draft for draft in self._catalog.drafts_of(product) if draft.bundle.digest == digest]
+        except InvalidInput as error:
+            if error not in self.broken:
+                self.broken.append(error)
+            return
+        if drafts and all(draft.tenants for draft in drafts):
+            message = f"{drafts[0].path} is only for some tenants, and this entry gives its bundle to whole cells"
+            self._report((*at, "bundle"), message, "Name the bundle by its id, or add `tenant: NAME`.")
 
     def _check_named_once(self, at: KeyPath, product: str, label: str, scopes: list[str]) -> None:
         first_entries = {scope: self._named.setdefault((product, label, scope), at) for scope in scopes}

@@ -34,11 +34,13 @@ def test_it_goes_only_to_its_tenants_after_the_working_tree_has_moved_on(desk, p
     assert served_in(desk, "us-east") == [desk.first, pilot, pilot, desk.first]
 
 
-def test_apply_by_digest_gives_it_only_to_its_tenants(desk, pilot):
+def test_apply_by_digest_must_name_the_tenant(desk, pilot):
     entry = {"product": PRODUCT, "label": "production", "bundle": pilot, "cells": ["us-east"]}
     desk.update("releases.yaml", releases=[entry])
+    assert "is only for some tenants" in desk("apply", code=1).err
+    desk.update("releases.yaml", releases=[entry | {"tenant": "acme"}])
     desk("apply")
-    assert served_in(desk, "us-east") == [desk.first, pilot, pilot, desk.first]
+    assert served_in(desk, "us-east") == [desk.first, pilot, desk.first, desk.first]
 
 
 def test_it_goes_to_its_tenants_in_every_cell_and_in_a_new_one(desk, pilot):
