@@ -321,6 +321,8 @@ class LabelRefresher:
             together.setdefault((records.head, records.other, records.holds), []).append(cell)
         snapshots, ref = self._config.snapshots, self.ref
         marked = snapshots.recall_holds(ref.product, ref.label) if snapshots and unconfirmed else []
+        # A canary is withheld by an undo in any label, which a snapshot that could not be replaced does not show.
+        undone = snapshots.held_by_other_labels(ref.product, ref.label) if snapshots and unconfirmed else set()
         cells: dict[str, CellRoutes] = {}
         for names in together.values():
             try:
@@ -335,7 +337,7 @@ class LabelRefresher:
             for cell in names:
                 cells[cell] = builder.build(cell, views[cell], wanted[cell], earlier.get(cell))
                 if cell in unconfirmed:
-                    cells[cell] = builder.without_withdrawn(cell, cells[cell], marked)
+                    cells[cell] = builder.without_withdrawn(cell, cells[cell].without_canaries(undone), marked)
         return cells
 
     def _reader_of(self, policy: Policy, objects: Mapping[str, bytes]) -> ProductReader:

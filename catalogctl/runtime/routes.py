@@ -78,6 +78,19 @@ class CellRoutes(Value, eq=False, kw_only=True):
             self, cell=marked(self.cell), tenants={name: marked(each) for name, each in self.tenants.items()}
         )
 
+    def without_canaries(self, digests: Collection[str]) -> "CellRoutes":
+        """Returns the same routes, with no canary or shadow of these bundles."""
+
+        @cache
+        def stripped(route: Route) -> Route:
+            if route.release and route.canary and route.canary.bundle_digest in digests:
+                return Route(replace(route.release, _shadow=None), release_until=route.release_until)
+            return route
+
+        return replace(
+            self, cell=stripped(self.cell), tenants={name: stripped(each) for name, each in self.tenants.items()}
+        )
+
 
 def _unconfirmed(release: Release) -> Release:
     if release.source != "published":

@@ -70,6 +70,13 @@ class StateFolder(SeenRecords):
             return super().recall_holds(product, label)
         return []
 
+    def held_by_other_labels(self, product: str, label: str) -> set[str]:
+        """Returns the digests that this worker has seen undone in the product's other labels."""
+        with suppress(Unreachable):
+            others = (name for name in self.labels(product) if name != label)
+            return {hold.bundle for name in others for hold in self.recall_holds(product, name)}
+        return set()
+
     def remember(self, record: Record) -> None:
         """If the disk will not have it, this process still does not go back."""
         key = (record.header.product, record.header.label)
