@@ -1,6 +1,6 @@
 """Rolls back or aborts, and says what else that changes and where the bundle is still served."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 from catalogctl.fetch.reader import Reader
@@ -9,6 +9,7 @@ from catalogctl.model.errors import CatalogError, NotFound, UsageError, Verifica
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.text import some_of
+from catalogctl.model.times import format_instant
 from catalogctl.model.value import replace
 from catalogctl.release.context import WriteContext
 from catalogctl.release.moves import plan_undo, write_moves
@@ -57,6 +58,8 @@ def undo_everywhere(
     failed = [each for each in planned if isinstance(each, ScopeResult)]
     plans = [each for each in planned if isinstance(each, MovePlan) and each.results]
     if not (plans or failed):
+        for warning in _back_at_expiry(reader, _view(reader, product, PRODUCTION), {digest}, ()):
+            reader.warn(warning)
         hint = "See `catalogctl list` for what each holds."
         raise NotFound(f"no scope of {product} holds {short(digest)}", hint=hint)
     return [*_write_and_report(context, plans), *failed] if plans else failed
@@ -99,6 +102,7 @@ def _describe_labels(context: WriteContext, plans: Sequence[MovePlan]) -> list[s
         *_ended_canaries(views, plans, moved),
         *(note for plan in plans if plan.ref.label in views for note in _held_targets(views[plan.ref.label], plan)),
         *(note for digest in sorted(filter(None, undone)) for note in _still_served(views, moved, digest)),
+        *_back_at_expiry(reader, views.get(PRODUCTION), undone, {scope for _, scope in moved}),
     ]
 
 
@@ -169,6 +173,22 @@ def _still_served(
             yield (
                 f"{short(digest)} is still {label} in {some_of(scopes)}. To take it out everywhere, run "
                 f"`catalogctl rollback {view.ref.product} --from {short(digest)}`."
+            )
+
+
+def _back_at_expiry(
+    reader: Reader, view: LabelView | None, digests: Collection[str | None], moved: Collection[str]
+) -> Iterable[str]:
+    """Describes the scopes in which a running break-glass only hides one of these bundles."""
+    for scope, now in view.scopes.items() if view else ():
+        if scope in moved or not (now.has_own_entry and now.served and now.served.ok and now.served.expires):
+            continue
+        then = reader.product(now.ref.product).view(now.ref.label, ViewOptions(scopes=[scope]), now=now.served.expires)
+        digest = then.scopes[scope].digest
+        if digest and digest != now.digest and digest in digests:
+            yield (
+                f"{short(digest)} comes back in {now.ref} when its break-glass ends, at {format_instant(then.now)}. "
+                f"Before then, promote a bundle there, or run `catalogctl rollback {now.ref} --to DIGEST`."
             )
 
 
