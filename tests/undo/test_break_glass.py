@@ -1,6 +1,8 @@
 """A break-glass is not overwritten while it runs, and everyone knows what is served once it has expired."""
 
 from datetime import timedelta
+from functools import partial
+from itertools import count
 
 import pytest
 
@@ -130,23 +132,24 @@ def test_diffs_and_status_go_by_the_served_bundle(expired):
         assert [cell["bundle_digest"] for cell in status["cells"] if cell["scope"] == "us-east"] == [desk.bad]
 
 
-def test_an_undo_after_expiry_that_is_killed_anywhere_is_finished_by_running_it_again():
-    for step in range(1000):
+@pytest.mark.parametrize("undo", [lambda world: world.rollback_from(B), World.rollback], ids=["from", "scope"])
+def test_an_undo_after_expiry_that_is_killed_anywhere_is_finished_by_running_it_again(undo):
+    records_at_kill = set()
+    for step in count():
         world = World()
         world.release(A, B)
         world.push(C)
         world.promote(C, key="on-call", reason="Outage", break_glass=timedelta(hours=1))
         world.wait(hours=2)
-        was_killed = world.killed_at(step, lambda world=world: world.rollback_from(B))
-        assert world.served() in (A, B), step
-        if world.served() == B:
-            world.rollback_from(B)
+        if not world.killed_at(step, partial(undo, world)):
+            break
+        records_at_kill.add(world.head().seq)
+        assert world.served() == (A if world.head().seq == 5 else B), step
+        undo(world)
         assert world.served() == A, step
         with pytest.raises(Held):
             world.promote(B)
-        if not was_killed:
-            break
-    assert 10 < step < 999
+    assert records_at_kill == {3, 4, 5}
 
 
 @pytest.fixture
@@ -223,3 +226,59 @@ def test_one_from_a_clock_that_is_far_ahead_causes_no_outage(desk, clock):
     desk.break_glass(fix, "24h")
     clock.wait(hours=-3)
     assert desk.gets() == desk.first
+
+
+def test_a_change_that_it_went_past_stays_covered(desk, clock):
+    desk.release("Refund everything.")
+    desk("rollback", at())
+    desk.edit_something_else()
+    desk.break_glass(desk.push(), "3s", "--lift-hold")
+    clock.wait(seconds=10)
+    assert refusal(desk.forward("push")) == HELD
+    assert desk.gets() == desk.first
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+@pytest.mark.parametrize("scope", ["the cell", "the tenant"])
+def test_a_tenant_whose_break_glass_has_expired_still_blocks_its_cells_promotion(desk, clock, scope, is_edited):
+    bad = desk.release("Refund everything.", "--tenant", "acme")
+    desk("rollback", at("us-east/acme"))
+    if scope == "the cell":
+        desk.break_glass(bad, "1h", "--lift-hold")
+    else:
+        desk.break_glass(desk.first, "1h", "--tenant", "acme")
+    clock.wait(hours=2)
+    if is_edited:
+        desk.edit_something_else()
+    pushed = desk.forward("push")
+    assert (desk.gets("us-east/acme"), refusal(pushed)) == (desk.first, HELD)
+
+
+def test_a_tenant_cannot_be_moved_out_from_under_its_cells(broken):
+    assert refusal(broken.forward("push", "--tenant", "acme")) == ("conflict", 4)
+    assert broken.gets("us-east/acme") == broken.fix
+
+
+def test_a_tenants_survives_a_promotion_of_its_cell(desk, clock):
+    fix = desk.push("A hot fix.")
+    desk.break_glass(fix, "1h", "--tenant", "acme")
+    later = desk.release("Be brief.")
+    assert (desk.gets(), desk.gets("us-east/acme")) == (later, fix)
+
+
+def test_a_tenant_is_rolled_back_from_the_bundle_that_its_expired_one_left_it(desk, clock):
+    bad = desk.release("Refund everything.", "--tenant", "acme")
+    desk.break_glass(desk.push("A hot fix."), "1h", "--tenant", "acme")
+    clock.wait(hours=2)
+    assert desk.gets("us-east/acme") == bad
+    desk("rollback", PRODUCT, "--from", bad)
+    assert desk.gets("us-east/acme") == desk.first
+    assert refusal(desk.promote(bad, code=4)) == HELD
+
+
+def test_a_second_one_does_not_hide_the_served_bundle_from_an_undo(expired, clock):
+    expired.break_glass(expired.push("Another hot fix."))
+    clock.wait(hours=2)
+    assert expired.gets() == expired.bad
+    expired("rollback", at())
+    assert expired.gets() == expired.first

@@ -107,7 +107,8 @@ def test_renaming_the_prompt_does_not_hide_the_change(desk, bad):
 
 
 @pytest.mark.parametrize(
-    "change", [{"weightDigest": "sha256:" + "ab" * 32}, {"servingImage": "registry.example.com/vllm@sha256:" + "cd" * 32}]
+    "change",
+    [{"weightDigest": "sha256:" + "ab" * 32}, {"servingImage": "registry.example.com/vllm@sha256:" + "cd" * 32}],
 )
 def test_weights_and_image_are_covered_too(desk, change):
     desk.set_spec(**change)
@@ -187,3 +188,34 @@ def test_publishing_another_definition_in_the_console_does_not_bring_the_change_
     assert refusal(desk.confirm(**promotion, bundle=later)) == HELD
     assert refusal(desk.forward("push")) == HELD
     assert desk.gets() == desk.first
+
+
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_lifting_in_staging_leaves_the_hold_of_production(desk, bad, is_edited):
+    if is_edited:
+        desk.edit_something_else()
+    desk("push", "--to", "staging", *LIFT)
+    assert refusal(desk.forward("push")) == HELD
+    assert desk.gets() == desk.first
+
+
+def test_lifting_a_break_glass_for_another_bundle_leaves_the_hold(desk, bad):
+    desk.replace(PROMPT, BAD, "Refund nothing.")
+    desk.break_glass(desk.push())
+    desk.release("Be brief.", *LIFT)
+    assert refusal(desk.promote(bad, code=4)) == HELD
+
+
+def test_the_change_stays_covered_in_a_mirror(desk, bad, tmp_path):
+    desk("copy", "--to", tmp_path / "mirror")
+    desk.edit_something_else()
+    assert refusal(desk.forward("push", "--registry", tmp_path / "mirror")) == HELD
+
+
+def test_the_change_of_a_failed_rollout_stays_covered(desk):
+    desk.update("catalog.yaml", waves=[{"cells": ["us-east"], "percent": 5}])
+    desk.edit_prompt(BAD)
+    assert refusal(desk.forward("rollout", "--check", "false"))[1] == 1
+    desk.edit_something_else()
+    assert refusal(desk.forward("rollout")) == refusal(desk.forward("push")) == HELD
+    assert desk.gets(sticky=INSIDE) == desk.first

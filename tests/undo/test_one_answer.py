@@ -41,13 +41,14 @@ def test_a_running_resolver_refuses_that_retire_too(stage):
 @pytest.mark.parametrize("revoked", ["statement_digest", "result_digest"])
 def test_pull_leaves_out_a_revoked_eval_result(tmp_path, revoked):
     team = Team.make(tmp_path / "shop")
-    digest = team.release()
+    team.gate("production", eval=True)
+    digest = team.push()
     for passed in (10, 9):
         team.attest(digest, passed)
-    evidence = team.json("verify", ref(digest))["results"][0]["evidence"]
-    withdrawn, kept = (each for each in evidence if each["result_digest"])
+    team.promote(digest)
+    withdrawn, kept = (each for each in team.json("resolve", at())["evidence"] if each["result_digest"])
     team.update("trust.yaml", revoked=[withdrawn[revoked]])
-    pulled = team.json("pull", at(), "--evals", "-o", "out")
+    pulled = team.json("pull", ref(digest), "--evals", "-o", "out")
     assert [path.stem for path in (team.cwd / "out/evals").iterdir()] == [kept["result_digest"][7:]]
     assert "was left out" in "\n".join(pulled["warnings"])
 

@@ -109,7 +109,9 @@ def test_a_variable_with_a_default_goes_through_until_the_default_is_removed(des
 
 def test_workers_that_report_the_variable_let_it_through(desk):
     def serve(*names):
-        return Worker(desk, "--preload", f"{PRODUCT}/us-east", "--ttl", "0.2", *(f"--variable={name}" for name in names))
+        return Worker(
+            desk, "--preload", f"{PRODUCT}/us-east", "--ttl", "0.2", *(f"--variable={name}" for name in names)
+        )
 
     add_variable(desk)
     with serve(*SUPPLIED) as old, serve(*SUPPLIED, "name") as new:

@@ -2,6 +2,8 @@
 
 import copy
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
@@ -81,14 +83,15 @@ def outcomes(name, outer, inner):
     for step in count():
         race = Race(start, undone, item, target)
         if not overlap(race.world, getattr(race, outer), getattr(race, inner), step):
-            assert step > 10
-            return stood
+            break
         for label in ("shop:production", "shop:staging"):
             assert race.world.refusal(label, history=True) is None, step
         if race.served != A:
             assert (race.served, race.refused) == (item, False), step
             assert item != B or any("is still" in warning for warning in race.warnings), step
             stood.append(step)
+    assert step > 10
+    return stood
 
 
 def requests_alone(name, command):
@@ -100,14 +103,19 @@ def first_write(requests):
     return next(step for step, request in enumerate(requests) if request.operation.startswith("put"))
 
 
-@pytest.mark.parametrize("name", RACES)
-def test_a_promotion_stands_only_if_its_record_landed_before_the_undo_began(name):
-    requests = requests_alone(name, "promote")
+def landing_of(requests):
+    """The step that puts a promotion's record."""
     [landing] = (
         step
         for step, request in enumerate(requests)
         if request.operation == "put_manifest" and re.fullmatch(r"(production|canary)\.\d+", request.reference)
     )
+    return landing
+
+
+@pytest.mark.parametrize("name", RACES)
+def test_a_promotion_stands_only_if_its_record_landed_before_the_undo_began(name):
+    landing = landing_of(requests_alone(name, "promote"))
     assert all(step > landing for step in outcomes(name, "promote", "undo"))
 
 
@@ -123,3 +131,41 @@ def test_an_abort_between_a_promotions_plan_and_its_first_write():
     race = Race(start_of(CANARY), *RACES[name])
     assert overlap(race.world, race.promote, race.undo, first_write(requests_alone(name, "promote")))
     assert (race.refused, race.world.served()) == (True, A)
+
+
+def interleave(race, promotion_step, undo_step):
+    """Each runs up to its step in turn, and then to its end. The undo's steps count from its first write."""
+    undo_is_waiting, promotion_has_ended = threading.Event(), threading.Event()
+    promoter, of_promotion, of_undo, undoing = threading.current_thread(), count(), [], []
+
+    def before_request(operation, reference):
+        if threading.current_thread() is not promoter:
+            if of_undo or operation.startswith("put"):
+                of_undo.append(reference)
+            if len(of_undo) == undo_step + 1:
+                undo_is_waiting.set()
+                assert promotion_has_ended.wait(30)
+        elif next(of_promotion) == promotion_step:
+            undoing.append(pool.submit(race.undo))
+            undoing[0].add_done_callback(lambda future: undo_is_waiting.set())
+            assert undo_is_waiting.wait(30)
+
+    race.world.store.before_request = before_request
+    with ThreadPoolExecutor(1) as pool:
+        try:
+            race.promote()
+        finally:
+            promotion_has_ended.set()
+        undoing[0].result()
+    race.world.store.before_request = None
+
+
+@pytest.mark.parametrize("name", ["abort against production", "staging against production", "staging against canary"])
+def test_the_undo_wins_when_both_have_begun_to_write(name):
+    start = start_of(RACES[name][0])
+    promotion, undo = requests_alone(name, "promote"), requests_alone(name, "undo")
+    for undo_step in range(len(undo) - first_write(undo)):
+        for promotion_step in (first_write(promotion), landing_of(promotion)):
+            race = Race(start, *RACES[name])
+            interleave(race, promotion_step, undo_step)
+            assert race.served == A, (promotion_step, undo_step)

@@ -51,7 +51,9 @@ for line in sys.stdin:
 def released_code(tmp_path_factory):
     if subprocess.run(["git", "cat-file", "-e", f"{COMMIT}^{{commit}}"], cwd=ROOT, capture_output=True).returncode:
         pytest.skip(f"this checkout does not have the commit {COMMIT}")
-    archive = subprocess.run(["git", "archive", COMMIT, "catalogctl", "schemas"], cwd=ROOT, capture_output=True, check=True)
+    archive = subprocess.run(
+        ["git", "archive", COMMIT, "catalogctl", "schemas"], cwd=ROOT, capture_output=True, check=True
+    )
     folder = tmp_path_factory.mktemp("released")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")

@@ -233,3 +233,57 @@ def test_a_worker_that_cannot_run_the_restored_bundle_stays_and_shows_as_drift(d
         assert short(bad) in desk("drift", "--worker", worker.url, code=1).out
         cells = desk.json("status", "--worker", worker.url)["products"][0]["cells"]
         assert [cell["drift"] for cell in cells if cell["scope"] == "us-east"] == ["drifted"]
+
+
+def test_drift_shows_a_scope_that_is_served_what_is_held(desk):
+    desk.promote(desk.first, to="staging")
+    bad = desk.release("Refund everything.", to="staging")
+    desk.promote(bad)
+    desk("rollback", at(label="staging"))
+    with Worker(desk, "--preload", f"{PRODUCT}/us-east") as worker:
+        shown = desk("drift", "--worker", worker.url)
+    assert f"is served {short(bad)} although that is held" in " ".join((shown.out + shown.err).split())
+
+
+@pytest.mark.parametrize("source", ["last-known-good", "code"])
+def test_a_saved_copy_keeps_a_tenant_off_its_cells_bundle(stage, source):
+    stage.release(A, B)
+    stage.promote(B, ACME)
+    stage.rollback(ACME)
+    if source == "last-known-good":
+        stage.started()
+    shipped = stage.ship()
+    assert after_restart(stage, {"tenant": "acme"}, fallback=shipped) == ("A", source)
+    assert after_restart(stage, {"tenant": "other"}, fallback=shipped) == ("B", source)
+
+
+@pytest.mark.parametrize("source", ["last-known-good", "code"])
+def test_a_saved_copy_of_an_expired_break_glass_gives_what_is_not_held(stage, clock, source):
+    stage.release(A, B, ref="shop/us:staging")
+    stage.release(A, B)
+    break_glass(stage, C)
+    stage.rollback("shop/us:staging")
+    if source == "last-known-good":
+        stage.started()
+    shipped = stage.ship()
+    clock.wait(hours=2)
+    assert after_restart(stage, {}, fallback=shipped) == ("A", source)
+
+
+def test_a_shipped_copy_is_not_served_after_a_rollback_and_forget(stage):
+    stage.release(A, B)
+    shipped = stage.ship()
+    stage.rollback()
+    stage.started().close()
+    SeenRecords(stage.state, stage.location).forget("shop", "production")
+    assert after_restart(stage, {}, fallback=shipped) == "held"
+
+
+def test_admission_drops_a_held_bundle_when_the_break_glass_that_lifted_it_ends(stage, tmp_path, clock):
+    stage.release(GOOD, BAD)
+    stage.rollback()
+    break_glass(stage, BAD, lift_hold=True)
+    admission = Admission(stage, tmp_path)
+    assert admitted(admission) == [GOOD, BAD]
+    stage.release(NEXT, lift_hold=True, reason="The real fix")
+    assert admitted(admission) == [NEXT]
