@@ -57,7 +57,13 @@ class DesiredCell(Value, kw_only=True):
 
 def read_desired(reader: Reader, product: str, label: str) -> dict[str, DesiredCell]:
     """Returns the label's cells by name. Raises if its own record fails."""
-    return desired_cells(read_cells(reader.product(product), label, ViewOptions(previous=True)))
+    product_reader = reader.product(product)
+    cells = desired_cells(read_cells(product_reader, label, ViewOptions(previous=True)))
+    if not any(head.state.holds for head in product_reader.passing_heads().values()):
+        return cells
+    # The tenants must be listed as workers list them. Only the notes also tell of the holds of other labels.
+    with_all_holds = read_cells(product_reader, label, ViewOptions(all_holds=True))
+    return {name: replace(cell, notes=with_all_holds[name].notes) for name, cell in cells.items()}
 
 
 def desired_cells(views: Mapping[str, CellView]) -> dict[str, DesiredCell]:
