@@ -37,6 +37,8 @@ class Revision:
         git_dir, top_folder, is_shallow = self._find_repository(command)
         self.commit = self._find_commit(command, revision, is_shallow)
         self._repo = git.Repo(git_dir if "GIT_DIR" in os.environ else top_folder, expand_vars=False)
+        # GitPython still expands `$NAME` in the folder where it runs git, so git is told the folder itself.
+        self._repo.git.set_persistent_git_options(C=top_folder)
         try:
             self._entries = self._list_files(Path(os.path.relpath(self._root, top_folder)).as_posix())
         except ValueError:

@@ -97,3 +97,12 @@ def test_a_revision_is_read_in_each_layout(repo, tmp_path, monkeypatch, layout):
     write(root, {"prompts/a.md": "Not committed"})
     with closing(Revision(root, "HEAD")) as revision:
         assert {path: revision.read(path) for path in revision.files("prompts")} == {"prompts/a.md": b"A"}
+
+
+def test_a_dollar_sign_in_the_path_names_no_variable(repo, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEAM", "other")
+    git(tmp_path, "init", "of-other")
+    root = repo.rename(tmp_path / "of-$TEAM") / "catalog"
+    with closing(Revision(root, "HEAD")) as revision:
+        assert revision.read("prompts/a.md") == b"A"
+    assert git_state(root).path == "catalog"
