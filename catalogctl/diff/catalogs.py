@@ -1,26 +1,30 @@
 """Compares two states of a whole catalog."""
 
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import msgspec
 
-from catalogctl.diff.bundles import bundle_changes
-from catalogctl.diff.change import ChangeClass, Diff, DiffChange, child_path
+from catalogctl.diff.bundles import (
+    MemberComparison,
+    MemberKey,
+    Members,
+    bundle_changes,
+    by_key,
+    object_path,
+    with_final_paths,
+)
+from catalogctl.diff.change import Diff, DiffChange
 from catalogctl.diff.json_schema.changes import SchemaUse
-from catalogctl.diff.json_values import changed_keys, diff_values
-from catalogctl.diff.members import MemberComparison, MemberKey, Members, object_path, with_final_paths
+from catalogctl.diff.json_values import diff_values
 from catalogctl.model.definitions import Serving, Toolset
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.source.draft import Draft
-from catalogctl.source.settings import SETTINGS_FILE
 from catalogctl.source.source_file import SourceFile
 
 # Referrers come before what they reference, so that each member is judged where it is used.
 _ORDER = ("bundle", "agent", "skill", "serving", "toolset")
-_SETTINGS_THAT_GUARD = ("trust", "registry", "key", "lint")
 
 
 @dataclass(frozen=True)
@@ -38,20 +42,20 @@ class CatalogContents:
             if source.value:
                 objects[source.kind, source.id] = source.value
             else:
-                error = next(problem.error for each in source.closure() for problem in each.problems)
+                error = source.first_error()
                 invalid[source.kind, source.id] = f"{error.place}: {error.message}"
         return cls(objects, invalid)
 
     @cached_property
     def members(self) -> Members:
-        empty = {(member.kind, ""): member for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
-        return empty | {key: value for key, value in self.objects.items() if isinstance(value, Member)}
+        written = [each for each in self.objects.values() if isinstance(each, Member)]
+        return by_key([EMPTY_TOOLSET, EMPTY_SERVING, *written])
 
     def closure(self, key: MemberKey) -> set[MemberKey]:
         """Returns the key of the object, if it exists, and those of all that it references."""
         value = self.objects.get(key)
         if isinstance(value, Draft):
-            return {key, *((member.kind, member.id) for member in value.bundle.members)}
+            return {key, *by_key(value.bundle.members)}
         links = value.definition.links() if value else ()
         return ({key} if value else set()).union(*(self.closure((kind, link.id)) for kind, link in links))
 
@@ -90,6 +94,7 @@ def diff_catalogs(old: CatalogContents, new: CatalogContents, picked: Container[
         elif before or key not in compared_new:
             assert not isinstance(before, Draft)
             changes += comparison.members(before, after)
+        # What only a removed or a new object references is covered by it only if it went or came too.
         if before and after:
             compared_old |= was
         elif before:
@@ -121,23 +126,11 @@ def uses_of(schema_id: str, members: Iterable[Member]) -> list[SchemaUse]:
     return sorted(found) or ["input"]
 
 
-def diff_policies(name: str, old: Any, new: Any) -> Iterator[DiffChange]:
-    """Yields the changes to a trust policy. Each is a privilege, since it changes who may release what."""
-    return with_final_paths(diff_values(f"{name}:", old, new, _always("privilege"), "nothing"))
-
-
-def diff_settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[DiffChange]:
-    for key, before, after in changed_keys(old, new):
-        classify = _always("privilege" if key in _SETTINGS_THAT_GUARD else "compatible")
-        yield from diff_values(child_path(f"{SETTINGS_FILE}:", key), before, after, classify, "nothing")
-
-
 def _drafts(comparison: MemberComparison, old: Draft | None, new: Draft) -> list[DiffChange]:
     if old:
         return bundle_changes(comparison, new.id, old.bundle, new.bundle)
     # A new bundle is new in all of its members, also in those that other bundles had before.
-    members = {(member.kind, member.id): member for member in new.bundle.members}
-    return bundle_changes(MemberComparison({}, members), new.id, None, new.bundle)
+    return bundle_changes(MemberComparison({}, by_key(new.bundle.members)), new.id, None, new.bundle)
 
 
 def _promotion_defaults(old: Member | Draft | None, new: Member | Draft | None) -> Iterator[DiffChange]:
@@ -162,7 +155,3 @@ def _content(contents: CatalogContents, key: MemberKey) -> bytes | None:
 
 def _in_order(key: MemberKey) -> tuple[int, MemberKey]:
     return _ORDER.index(key[0]) if key[0] in _ORDER else len(_ORDER), key
-
-
-def _always(class_: ChangeClass) -> Callable[[Any, Any], ChangeClass]:
-    return lambda _old, _new: class_

@@ -10,13 +10,15 @@ from catalogctl.diff.word_diff import diff_text
 from catalogctl.lint.secrets.scan import MASK, mask_secrets
 from catalogctl.model.canonical import canonical
 
-# Stands for a key that is not there, which is not the same as null.
+# This stands for a key that is not there, which is not the same as null.
 ABSENT: Any = object()
 
 _PROSE_KEYS = ("description", "title", "instructions", "text", "content")
 _LONGEST_VALUE = 300
 _LONGEST_LABEL = 120
+_MOST_ITEMS = 20
 
+Json = dict[str, Any]
 Classifier = Callable[[Any, Any], ChangeClass]
 
 
@@ -59,9 +61,9 @@ def missing_from(these: list[Any], items: list[Any]) -> list[Any]:
     return [item for item in items if canonical(item) not in present]
 
 
-def show_items(items: list[Any], path: str = "", most: int = 20) -> str:
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(show_value(item, path) for item in items[:most]) + more
+def show_items(items: list[Any], path: str = "") -> str:
+    more = f" and {len(items) - _MOST_ITEMS:,} more" if len(items) > _MOST_ITEMS else ""
+    return ", ".join(show_value(item, path) for item in items[:_MOST_ITEMS]) + more
 
 
 def is_reordered(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:

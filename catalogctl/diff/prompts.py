@@ -2,15 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from catalogctl.diff.change import DiffChange, child_path
 from catalogctl.diff.json_schema.changes import diff_schemas
-from catalogctl.diff.json_values import ABSENT, changed_keys, diff_values, show_change, show_value, without
+from catalogctl.diff.json_values import ABSENT, Json, changed_keys, diff_values, show_change, show_value, without
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.templates.variables import is_required
-
-Json = dict[str, Any]
 
 _OWN_RULES = ("messages", "variables", "optional", "outputSchema", "partials")
 

@@ -8,11 +8,11 @@ from catalogctl.diff.json_values import without
 from catalogctl.model.canonical import canonical, keep_property_order, subschemas
 from catalogctl.model.definitions import Tool
 from catalogctl.model.member import Member
-from catalogctl.source.importers.inputs import read_input
 from catalogctl.source.importers.notes import Notes
+from catalogctl.source.importers.parse_input import read_input
 from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.tool_lists import SCHEMA_KEYS, find_tools, holds_tools
-from catalogctl.source.importers.toolsets import FoundTool
+from catalogctl.source.importers.toolset_yaml import FoundTool
 
 _ONLY_IN_A_CATALOG = frozenset(Tool.__struct_fields__) - {"name", "description", "parameters"}
 

@@ -8,6 +8,7 @@ from catalogctl.diff.change import ChangeClass, DiffChange, Needs, child_path
 from catalogctl.diff.json_schema.changes import diff_schemas
 from catalogctl.diff.json_values import (
     ABSENT,
+    Json,
     changed_keys,
     diff_values,
     is_reordered,
@@ -17,8 +18,6 @@ from catalogctl.diff.json_values import (
     without,
 )
 from catalogctl.model.definitions import SideEffect
-
-Json = dict[str, Any]
 
 _NO_EGRESS = "none"
 _THRESHOLD = "requires_human_approval_above_usd"

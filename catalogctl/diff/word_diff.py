@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from catalogctl.diff.change import DiffChange, WordEdit
 from catalogctl.lint.secrets.scan import MASK, find_secrets, mask_secrets
+from catalogctl.model.text import counted
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 # Scripts that are written without spaces are compared by character.
@@ -34,11 +35,7 @@ def diff_text(path: str, old: str, new: str) -> list[DiffChange]:
         return [DiffChange(path, "wording", "a secret's value changed")]
     removed = sum(len(edit.removed.split()) for edit in edits)
     added = sum(len(edit.added.split()) for edit in edits)
-    counts = [
-        f"{count:,} {'word' if count == 1 else 'words'} {verb}"
-        for count, verb in ((removed, "removed"), (added, "added"))
-        if count
-    ]
+    counts = [f"{counted(count, 'word')} {verb}" for count, verb in ((removed, "removed"), (added, "added")) if count]
     return [DiffChange(path, "wording", ", ".join(counts) or "only white space changed", edits=edits)]
 
 
@@ -59,10 +56,10 @@ def word_edits(old: str, new: str) -> tuple[WordEdit, ...]:
 
 def _with_context(old: str, new: str, spans: list[_Region]) -> Iterator[WordEdit]:
     """Yields each changed region with the unchanged words on its line, none of which is shown twice."""
-    line, counted, shown = 1, 0, 0
+    line, counted_to, shown = 1, 0, 0
     for index, (old_start, old_end, start, end) in enumerate(spans):
-        line += new.count("\n", counted, start)
-        counted = start
+        line += new.count("\n", counted_to, start)
+        counted_to = start
         before = new[max(shown, start - _CONTEXT) : start].rpartition("\n")[2]
         if len(before) == _CONTEXT:
             before = before.partition(" ")[2] or before

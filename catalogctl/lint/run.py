@@ -13,7 +13,6 @@ from catalogctl.lint.checks.json_schemas import check_json_schemas
 from catalogctl.lint.checks.secret_references import check_secret_refs
 from catalogctl.lint.excerpts import with_excerpts
 from catalogctl.lint.finding import Finding
-from catalogctl.lint.load_problems import load_findings, referrers
 from catalogctl.lint.scanned_text import ScannedText, texts_of
 from catalogctl.lint.secret_findings import SecretCheck
 from catalogctl.model.errors import InvalidInput
@@ -22,7 +21,7 @@ from catalogctl.model.member import Member
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.find_sources import check_kind
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.settings import CatalogSettings, settings_of
+from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, settings_of
 from catalogctl.source.source_file import SourceFile
 
 # The checks of each kind of file. They also get files that are invalid, so that one run finds all there is to find.
@@ -107,26 +106,26 @@ class _LintRun:
         self._checks = dict(_CHECKS)
         self._texts: dict[str, ScannedText] = {}
         if catalog:
-            source = root_files.read_settings(catalog)
+            source = root_files.read_root_file(catalog, "catalog", SETTINGS_FILE)
             self.sources.append(source)
             self.settings = CatalogSettings() if source.problems else settings_of(source.document)
             self._checks["catalog"] = [partial(root_files.check_settings, catalog)]
             self._checks["trust"] = [partial(root_files.check_policy, catalog)]
             self._checks["releases"] = [partial(root_files.check_releases, catalog, self.settings)]
-        self._leaks = SecretCheck(self.settings.exceptions)
+        self._secrets = SecretCheck(self.settings.exceptions)
 
     def finish(self) -> list[Finding]:
         """Checks the collected files, and returns the findings in the order of their paths and lines."""
-        referrer_of = referrers(self.sources)
-        too_large = {each for source in filter(_is_too_large, referrer_of) for each in source.closure()}
-        for source in referrer_of:
+        chains = cross_references.reference_chains(self.sources)
+        too_large = {each for source in filter(_is_too_large, chains) for each in source.closure()}
+        for source, chain in chains.items():
             texts = list(texts_of(source))
             if source.text is None and source.problems:
                 texts += self._read(source.path)
-            self._add(load_findings(source, referrer_of, scanned=any(text.path == source.path for text in texts)))
+            self._add(_load_findings(source, chain, scanned=any(text.path == source.path for text in texts)))
             for text in texts:
                 if self._is_new(text):
-                    self._add(self._leaks.check(text))
+                    self._add(self._secrets.check(text))
                     self._add(check_hidden_text(text))
             if source.kind in KINDS:
                 self._add(check_secret_refs(source, texts))
@@ -137,9 +136,9 @@ class _LintRun:
             if path not in self._texts:
                 for text in self._read(path):
                     self._texts[path] = text
-                    self.findings += [replace(each, severity="warning") for each in _capped(self._leaks.check(text))]
+                    self.findings += [replace(each, severity="warning") for each in _capped(self._secrets.check(text))]
         ordered = sorted(dict.fromkeys(self.findings), key=lambda each: (each.path, each.line, each.rule, each.message))
-        return list(with_excerpts(ordered, self._texts, self._leaks))
+        return list(with_excerpts(ordered, self._texts, self._secrets))
 
     def _is_new(self, text: ScannedText) -> bool:
         """Records `text`, and returns whether it still needs a scan.
@@ -180,3 +179,19 @@ def _capped(findings: Iterable[Finding]) -> list[Finding]:
             if finding.severity == "error":
                 break
     return kept["error"] + kept["warning"]
+
+
+def _load_findings(source: SourceFile, chain: str, scanned: bool) -> Iterator[Finding]:
+    """Yields the problems and warnings from loading a file. `scanned` says whether its text was readable."""
+    is_referenced = chain != f"{source.kind} {source.id}"
+    covered = toolsets.messages_replaced_by_unclassified(source) if source.kind == "toolset" and source.problems else ()
+    for rule, error in source.problems:
+        finding = Finding.of(rule, error)
+        if rule == "missing-reference" and is_referenced:
+            yield replace(finding, message=f"{finding.message}, needed by {chain}")
+        elif rule == "syntax" and not scanned:
+            yield replace(finding, message=f"{finding.message}, so it was not scanned for secrets")
+        elif finding.message not in covered:
+            yield finding
+    for rule, error in source.warnings:
+        yield Finding.of(rule, error, "warning")

@@ -4,12 +4,10 @@ from collections.abc import Container, Iterator
 
 from catalogctl.lint.finding import Finding, exception_hint
 from catalogctl.lint.scanned_text import LineCounter, ScannedText, texts_of
-from catalogctl.lint.secrets.scan import MASK, find_up_to
+from catalogctl.lint.secrets.scan import TextSpan, find_up_to, masked
 from catalogctl.lint.secrets.secret import Secret
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.source_file import SourceFile
-
-TextSpan = tuple[int, int]
 
 # The fingerprint of a value that could be guessed is slow on purpose.
 _MAX_SLOW_FINGERPRINTS = 30
@@ -104,21 +102,9 @@ class SecretCheck:
 
 def refuse_secrets(source: SourceFile, exceptions: Container[str]) -> None:
     """Raises `InvalidInput` if `source` or a file that it references holds a secret, before a command prints it."""
-    leaks = SecretCheck(exceptions)
-    texts = (text for each in dict.fromkeys([source, *source.closure()]) for text in texts_of(each))
+    secrets = SecretCheck(exceptions)
+    texts = (text for each in source.closure() for text in texts_of(each))
     for text in texts:
-        for finding in leaks.check(text):
+        for finding in secrets.check(text):
             if finding.severity == "error":
-                raise InvalidInput(finding.message, path=leaks.mask(text.path), line=finding.line, hint=finding.hint)
-
-
-def masked(text: str, spans: list[TextSpan]) -> str:
-    """Returns `text` with each span masked. Spans may overlap, and may reach past either end of the text."""
-    pieces: list[str] = []
-    position = 0
-    for start, end in sorted(spans):
-        if end > position and start < len(text):
-            if start >= position or not pieces:
-                pieces += [text[position : max(start, 0)], MASK]
-            position = end
-    return "".join(pieces) + text[position:]
+                raise InvalidInput(finding.message, path=secrets.mask(text.path), line=finding.line, hint=finding.hint)

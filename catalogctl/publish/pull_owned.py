@@ -26,7 +26,6 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.prompt_details import details_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import ChangedTree, Tree
 from catalogctl.source.write_bundle import member_document, member_files
@@ -176,7 +175,7 @@ def _with_text_and_sampling(source: SourceFile, prompt: Prompt, after: dict[str,
     document = json.loads(json.dumps(source.document.value or {}))  # Unlike deepcopy, this separates aliases.
     if "messages" in after:
         document["messages"] = _merged(document["messages"], document["messages"], after["messages"])
-    for setting, (*parents, key) in details_of(source).places.items():
+    for setting, (*parents, key) in source.details.places.items():
         if (value := getattr(prompt.sampling, setting, None)) is not None:
             holder = document
             for step in parents:

@@ -21,7 +21,7 @@ from catalogctl.publish.attestations import bundle_predicate, provenance_predica
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
-from catalogctl.source.catalog import Draft
+from catalogctl.source.draft import Draft
 from catalogctl.source.git_provenance import GitState
 from catalogctl.store.artifacts import put_artifact, read_blob
 from catalogctl.store.referrers import index_referrers, too_many_referrers

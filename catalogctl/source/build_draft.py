@@ -26,7 +26,7 @@ def build_draft(source: SourceFile) -> Draft:
     try:
         bundle = Bundle.of(spec, lambda kind, link: members[kind, link.id])
     except InvalidInput as error:
-        raise source.error(("spec",), error.message, error.hint or "") from None
+        raise source.error(("spec",), error.message, error.hint) from None
     _check_weights(source, bundle)
     get = source.document.get
     canary = CanaryDefaults(

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from catalogctl.source.loader import Loader
     from catalogctl.source.source_file import SourceFile
 
-__all__ = ["Catalog", "Draft"]
-
 
 class Catalog:
     """A catalog on disk. It reads each file once, so what was linted is what is pushed; make a new one to see edits."""

@@ -1,12 +1,14 @@
-"""Finds the source files at the paths that a user names, and computes their digests offline."""
+"""Finds the source files at the paths that a user names, and gives their digests or their bundle."""
 
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound, UsageError
+from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.validation import suggestion
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
@@ -17,6 +19,8 @@ from catalogctl.source.tree import LooseFileTree, MemoryTree, read_file
 
 @dataclass(frozen=True)
 class SourceObject:
+    """One row of `catalogctl digest`."""
+
     kind: str
     id: str
     # Relative to the catalog, or as given for a file outside its folders.
@@ -82,3 +86,22 @@ def loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceF
     loader = catalog.loader if catalog else Loader(MemoryTree({}))
     loader.read(source, read_file(path, str(path)))
     return source
+
+
+def prompt_or_bundle_at(catalog: Catalog | None, path: Path) -> SourceFile:
+    inside = catalog and catalog.relative(path)
+    kind = "bundle" if inside and inside.startswith(f"{KINDS['bundle'].folder}/") else "prompt"
+    sources = list(sources_at(catalog, path, kind))
+    if len(sources) != 1:
+        raise UsageError("this is not one file", place=str(path), hint="Name a prompt's file.")
+    return sources[0]
+
+
+def bundle_of(source: SourceFile) -> Bundle:
+    """Returns the draft of a bundle file, or a bundle that holds nothing but the prompt of a prompt file."""
+    if source.kind == "bundle":
+        return source.draft().bundle
+    member = source.member()
+    members = {each.kind: each for each in (member, EMPTY_TOOLSET, EMPTY_SERVING)}
+    spec = BundleSpec("draft", member.link, EMPTY_TOOLSET.link, EMPTY_SERVING.link)
+    return Bundle.of(spec, lambda kind, _: members[kind])

@@ -60,7 +60,7 @@ _GITHUB_MODELS = FileFormat(parse_messages, "prompt-github-models", github_model
 _PROMPT_FORMATS: dict[str, FileFormat] = {
     **dict.fromkeys((".md", ".txt"), FileFormat(catalog_format.parse_markdown, "prompt", catalog_format.build_text)),
     **dict.fromkeys(
-        (".yaml", ".yml", ".json"),
+        _STRUCTURED,
         FileFormat(catalog_format.parse_structured, "prompt-messages", catalog_format.build_messages),
     ),
     **dict.fromkeys(

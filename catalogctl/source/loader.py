@@ -11,7 +11,7 @@ from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.validation import schema_problems, suggestion
-from catalogctl.source.kinds import KINDS, FileFormat, ReferenceSite
+from catalogctl.source.kinds import KINDS, ReferenceSite
 from catalogctl.source.skills import names_at, without_resources
 from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.source.tree import Tree
@@ -101,8 +101,8 @@ class Loader:
             same_id = self.ids(entry.kind).get(source.id, [])
             if entry in same_id and len(same_id) > 1:
                 other = next(each.path for each in same_id if each != entry)
-                error = source.error((), f"{other} has the same id, {shown(source.id)}", "Rename or remove one.")
-                source.problems.append(SourceProblem("duplicate-id", error))
+                message = f"{other} has the same id, {shown(source.id)}"
+                source.add_problem("duplicate-id", (), message, "Rename or remove one.")
             try:
                 data = self.tree.read(entry.path)
                 if entry.is_partial:
@@ -116,14 +116,17 @@ class Loader:
 
     def read(self, source: SourceFile, data: bytes) -> None:
         """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
-        format = _format_of(source)
-        if isinstance(format, SourceProblem):
-            source.problems.append(format)
+        suffix = KINDS[source.kind].suffix(f"/{source.path}")
+        source.document = Document(None, source.path)
+        if not (suffix and source.id):
+            _report_stray(source, has_suffix=bool(suffix))
             source.text = data.decode(errors="replace")
             return
+        format = KINDS[source.kind].formats[suffix]
         source.text = decode_text(data, source.path)
         format.parse(source, source.text)
-        if not _is_bare_prompt(source):
+        # A prompt with no front matter has nothing to validate, which spares importing the validator.
+        if not (source.kind == "prompt" and source.passages and source.document.value is None):
             source.problems += [
                 SourceProblem("schema", error) for error in schema_problems(format.schema, source.document)
             ]
@@ -152,8 +155,7 @@ class Loader:
                     total += len(target.member().content)
                 if total > MAX_BUNDLE_BYTES:
                     message = f"its references are past the limit of {MAX_BUNDLE_BYTES // MIB} MiB a bundle"
-                    error = source.error(reference.at, message, "Reference fewer or smaller files.")
-                    source.problems.append(SourceProblem("schema", error))
+                    source.add_problem("schema", reference.at, message, "Reference fewer or smaller files.")
                     return
 
     def _target(self, source: SourceFile, reference: Reference) -> SourceFile | None:
@@ -178,7 +180,7 @@ class Loader:
             else:
                 message = f"no valid {kind} in the catalog has the digest {digest}"
                 hint = f"Run `catalogctl digest {folder}` to see today's digests."
-        source.problems.append(SourceProblem("missing-reference", source.error(at, message, hint)))
+        source.add_problem("missing-reference", at, message, hint)
         return None
 
     def _by_digest(self, kind: str) -> dict[str, list[SourceFile]]:
@@ -224,16 +226,12 @@ def _read_partial(source: SourceFile, data: bytes) -> None:
     error = source.error(
         (), "no prompt includes this file", "A name that starts with '_' is for includes and partials."
     )
-    source.notes.append(SourceProblem("stray-file", error))
+    source.warnings.append(SourceProblem("stray-file", error))
 
 
-def _format_of(source: SourceFile) -> FileFormat | SourceProblem:
+def _report_stray(source: SourceFile, has_suffix: bool) -> None:
     kind = KINDS[source.kind]
-    suffix = kind.suffix(f"/{source.path}")
-    source.document = Document(None, source.path)
-    if suffix and source.id:
-        return kind.formats[suffix]
-    if suffix:
+    if has_suffix:
         message = "the file's path cannot be an id"
         hint = "Use up to 200 printable characters other than '\\', ':' and '@'."
     else:
@@ -241,17 +239,11 @@ def _format_of(source: SourceFile) -> FileFormat | SourceProblem:
         extensions = f"Give it one of the extensions {', '.join(kind.formats)}"
         fix = "Put it in a folder with a SKILL.md" if source.kind == "skill" else extensions
         hint = f"{fix}, or move it out of {kind.folder}/."
-    return SourceProblem("stray-file", source.error((), message, hint))
-
-
-def _is_bare_prompt(source: SourceFile) -> bool:
-    """Returns whether a prompt has no front matter, in which case no validator needs to be imported."""
-    return source.kind == "prompt" and bool(source.passages) and source.document.value is None
+    source.add_problem("stray-file", (), message, hint)
 
 
 def _check_pins(source: SourceFile, reference: Reference, target: SourceFile) -> None:
     for at, pin in reference.pins.items():
         if pin != target.digest:
             message = f"the pin is {pin}, but {target.path} has the digest {target.digest}"
-            error = source.error(at, message, "If that file was meant to change, update the pin.")
-            source.problems.append(SourceProblem("pin-mismatch", error))
+            source.add_problem("pin-mismatch", at, message, "If that file was meant to change, update the pin.")

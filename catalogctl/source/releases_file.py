@@ -15,6 +15,8 @@ from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.source.git_provenance import GitState
+from catalogctl.source.git_revision import Revision
+from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceProblem
 from catalogctl.source.tree import read_file
 
@@ -46,12 +48,13 @@ class ReleasesFile(Value):
 
 
 def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> ReleasesFile:
+    """Reads the file and collects its problems. It raises only if the file cannot be parsed."""
     text = decode_text(read_file(path, shown_as), shown_as)
     document = parse_text(text, shown_as)
     if problems := schema_problems("releases", document):
         return ReleasesFile(path, text, (), problems)
-    reading = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
-    return ReleasesFile(path, text, reading.releases, [*(each.error for each in reading.problems), *reading.broken])
+    reader = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
+    return ReleasesFile(path, text, reader.releases, [*(each.error for each in reader.problems), *reader.broken])
 
 
 class ReleasesReader:
@@ -144,9 +147,6 @@ class ReleasesReader:
 
 def uncommitted(file: ReleasesFile, catalog: Catalog | None, git: GitState) -> Iterator[str]:
     """Yields the name of the file, and of each bundle that it names by id, if that differs from the commit."""
-    from catalogctl.source.git_revision import Revision
-    from catalogctl.source.loader import Loader
-
     real = file.path.resolve()
     try:
         with closing(Revision(real.parent, git.commit)) as committed:

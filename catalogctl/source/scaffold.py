@@ -1,8 +1,6 @@
-"""A new catalog that works as it is."""
+"""Writes the files and keys of a new catalog, for `catalogctl init`."""
 
-import json
 import os
-import re
 from pathlib import Path
 
 from catalogctl.model.errors import Conflict, UsageError
@@ -11,6 +9,7 @@ from catalogctl.request.providers import provider_named
 from catalogctl.signing.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
 from catalogctl.source.editor_schemas import schemas_to_write, with_pointer
 from catalogctl.source.settings import SETTINGS_FILE, load_settings
+from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically
 
 PRODUCT = "assistant"
@@ -110,7 +109,7 @@ egress: {}
 
 class Scaffold(Value):
     root: Path
-    # In the order of writing. catalog.yaml is last: a folder is a catalog only once all else is there.
+    # These are written in order. catalog.yaml is last, so a folder is a catalog only once all else is there.
     files: dict[Path, str]
     keys: list[KeyFiles]
 
@@ -120,7 +119,7 @@ class Scaffold(Value):
 
 
 def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False) -> Scaffold:
-    """Files that are already there are kept, so a second run finishes what a killed one began."""
+    """Returns what to write. It leaves out the files that exist, so a second run finishes what a killed one began."""
     is_catalog = os.path.lexists(root / SETTINGS_FILE)
     if is_catalog and (os.path.lexists(root / _POLICY_FILE) or load_settings(root).trust != _POLICY_FILE):
         raise Conflict("this is a catalog already", place=str(root / SETTINGS_FILE), hint="Try `catalogctl lint`.")
@@ -132,7 +131,7 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False)
     provider_named(provider)
     files = {
         f"prompts/{PRODUCT}.md": _PROMPT,
-        "models/default.yaml": f"provider: {_scalar(provider)}\nname: {_scalar(name)}\n",
+        "models/default.yaml": yaml_text({"provider": provider, "name": name}),
         "serving/default.yaml": _SERVING,
         f"bundles/{PRODUCT}.yaml": _BUNDLE,
         _POLICY_FILE: _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}")
@@ -157,8 +156,3 @@ def write_scaffold(scaffold: Scaffold, password: str) -> None:
             write_key_pair(pair, password)
         for path, text in scaffold.files.items():
             write_atomically(path, text.encode())
-
-
-def _scalar(text: str) -> str:
-    plain = re.fullmatch(r"[A-Za-z][\w./-]*", text) and text.lower() not in ("null", "true", "false")
-    return text if plain else json.dumps(text)

@@ -1,10 +1,9 @@
-"""Reads and writes skills. A skill is a folder with a SKILL.md, and every other file in it is a resource."""
+"""Reads skills. A skill is a folder with a SKILL.md, and every other file in it is a resource."""
 
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
-from typing import Any
 
 from catalogctl.model.definitions import Resource, Skill
 from catalogctl.model.document import Document, KeyPath, decode_text, shown
@@ -83,34 +82,9 @@ def is_resource_path(path: str) -> bool:
     return path.isprintable() and not re.search(r"[\\:]|(^|/)(\.|/|$)", path)
 
 
-def skill_files(skill: Skill) -> dict[str, bytes]:
-    """Returns the files of a skill's folder, by name."""
-    from catalogctl.source.yaml_text import yaml_text  # It imports PyYAML, which reading a skill may not need.
-
-    if outside := [path for path in skill.resources if not is_resource_path(path)]:
-        raise InvalidInput(f"the skill {shown(skill.name)} names the file {shown(outside[0])}, which leaves its folder")
-    files = {path: item.data or _encoded(item.text or "") for path, item in skill.resources.items()}
-    return files | {"SKILL.md": f"---\n{yaml_text(skill_header(skill))}---\n".encode() + _encoded(skill.instructions)}
-
-
-def skill_header(skill: Skill) -> dict[str, Any]:
-    """Returns the front matter of a skill's SKILL.md."""
-    header: dict[str, Any] = {"name": skill.name, "description": skill.description, **skill.header}
-    for (section, key), names in ((PROMPTS, [link.id for link in skill.prompts]), (TOOLS, list(skill.tools))):
-        if names:
-            as_text = not re.search(r"[\s,]", "".join(names))
-            header[section] = {**header.get(section, {}), key: " ".join(names) if as_text else names}
-    return header
-
-
 def _resource(data: bytes, path: str) -> Resource:
     """Reads a resource. Text is normalised like any source file, so that line ends change no digest."""
     try:
         return Resource(text=decode_text(data, path).rstrip("\n").lstrip("\ufeff"))
     except InvalidInput:
         return Resource(data=data)
-
-
-def _encoded(text: str) -> bytes:
-    # Reading turns CRLF into LF, so a CR that belongs to the text is doubled.
-    return f"{text}\n".replace("\r\n", "\r\r\n").encode()

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from catalogctl.model.definitions import Link
 from catalogctl.model.document import Document, KeyPath, shown
@@ -12,6 +12,8 @@ from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
 from catalogctl.source.draft import Draft
 from catalogctl.source.tree import MemoryTree, Tree
+from catalogctl.templates.engine import Outline
+from catalogctl.templates.limits import Part
 
 
 class SourceProblem(NamedTuple):
@@ -28,8 +30,33 @@ class Passage(NamedTuple):
     line: int
 
 
+class BundleRequirement(NamedTuple):
+    """A setting in a prompt's header that only its bundle can supply, such as a model or a tool."""
+
+    topic: Literal["model", "tool", "toolChoice", "structuredOutput", "strict"]
+    value: Any
+    at: KeyPath
+
+
+@dataclass
+class PromptDetails:
+    """What reading a prompt file finds besides its value, for building the prompt and for lint."""
+
+    syntax: str = "plain"
+    # How an undeclared variable is reported, if the format has a rule against one.
+    undeclared: Literal["error", "warning"] | None = None
+    declared: set[str] = field(default_factory=set)
+    outline: Outline = field(default_factory=Outline)
+    partial_paths: dict[str, str] = field(default_factory=dict)
+    requirements: list[BundleRequirement] = field(default_factory=list)
+    # Where the header sets each sampling setting, `stop` and `output_schema`.
+    places: dict[str, KeyPath] = field(default_factory=dict)
+
+
 @dataclass(eq=False)
 class SourceFile:
+    """A file that the loader has read. `value` is None if it, or a file that it references, has a problem."""
+
     kind: str
     id: str
     path: str
@@ -40,16 +67,19 @@ class SourceFile:
     # The files that it references, by the key path of each reference.
     targets: dict[KeyPath, "SourceFile"] = field(default_factory=dict)
     problems: list[SourceProblem] = field(default_factory=list)
-    # Warnings, which do not keep the file from having a value.
-    notes: list[SourceProblem] = field(default_factory=list)
+    warnings: list[SourceProblem] = field(default_factory=list)
     # The other files whose content it takes in, by path: a prompt's partials, a skill's resources.
     included: dict[str, bytes] = field(default_factory=dict)
+    details: PromptDetails = field(default_factory=PromptDetails)
     value: Member | Draft | None = None
     tree: Tree = field(default_factory=lambda: MemoryTree({}))
 
+    def path_beside(self, relative: str) -> str:
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self.path), relative))
+
     def read_beside(self, relative: str) -> bytes:
         """Reads a file that this one includes, by its path from this file's folder, and records it in `included`."""
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(self.path), relative))
+        path = self.path_beside(relative)
         steps = [step for step in relative.split("/") if step not in (".", "..")]
         # A key or a .env file must not become part of what is published.
         hidden = any(step.startswith(".") or step.endswith(".key") for step in steps)
@@ -64,8 +94,20 @@ class SourceFile:
             self.included[path] = data
         return self.included[path]
 
-    def error(self, at: KeyPath, message: str, hint: str) -> InvalidInput:
+    def error(self, at: KeyPath, message: str, hint: str | None) -> InvalidInput:
         return InvalidInput(message, path=self.path, line=self.document.line(at), hint=hint)
+
+    def template_error(self, part: Part, line: int, message: str, hint: str | None) -> InvalidInput:
+        """Returns an error at a line of one of the prompt's templates or partials."""
+        if isinstance(part, int):
+            last = (self.text or "").count("\n") + 1
+            return InvalidInput(message, path=self.path, line=min(self.passages[part].line + line - 1, last), hint=hint)
+        if path := self.details.partial_paths.get(part):
+            return InvalidInput(message, path=path, line=line, hint=hint)
+        return self.error(("partials", part), message, hint)
+
+    def add_problem(self, rule: str, at: KeyPath, message: str, hint: str) -> None:
+        self.problems.append(SourceProblem(rule, self.error(at, message, hint)))
 
     def closure(self) -> Iterator["SourceFile"]:
         """Yields this file and every file that it references, directly or not, each once."""
@@ -76,10 +118,13 @@ class SourceFile:
             seen.update(fresh)
             waiting.extend(fresh)
 
+    def first_error(self) -> InvalidInput:
+        """Returns why the file has no value: its own first problem, or else that of a file that it references."""
+        return next(problem.error for source in self.closure() for problem in source.problems)
+
     def check(self) -> None:
-        """Raises the first problem of this file, or else of a file that it references."""
         if self.value is None:
-            raise next(problem.error for source in self.closure() for problem in source.problems)
+            raise self.first_error()
 
     def member(self) -> Member:
         self.check()

@@ -16,6 +16,8 @@ _CACHE_FOLDERS = ("__pycache__", "node_modules")
 
 
 class Tree(Protocol):
+    """The files of one catalog, wherever they are kept."""
+
     def files(self, folder: str) -> Iterable[str]:
         """Returns the paths below `folder`.
 

@@ -1,20 +1,22 @@
-"""Writes a bundle back as source files that give the same digests."""
+"""Writes a bundle or a member back as source files that give the same digests."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Any
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Skill
+from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.source.build_draft import PRODUCT_LABEL
+from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.write_prompt import prompt_document, prompt_file
 from catalogctl.source.settings import SETTINGS_FILE
-from catalogctl.source.skills import skill_files, skill_header
+from catalogctl.source.skills import PROMPTS, TOOLS, is_resource_path
 from catalogctl.source.tree import MemoryTree
 from catalogctl.source.yaml_text import yaml_text
 
@@ -55,9 +57,9 @@ def member_files(member: Member) -> dict[str, bytes]:
 def member_document(member: Member) -> Any:
     """Returns the data in a member's source file: all of a YAML or JSON file, or a skill's front matter."""
     if isinstance(member.definition, Skill):
-        return skill_header(member.definition)
+        return _skill_header(member.definition)
     if member.kind == "prompt":
-        return prompt_document(member)
+        return _prompt_document(member)
     return _DOCUMENTS[member.kind](json.loads(member.content))
 
 
@@ -108,3 +110,61 @@ def _suffix_and_text(value: Any, suffix: str = ".yaml") -> tuple[str, str]:
     if len(text.encode()) > MAX_FILE_BYTES:
         return ".json", json.dumps(value, separators=(",", ":"), ensure_ascii=False)
     return suffix, text
+
+
+def _prompt_document(member: Member) -> dict[str, Any]:
+    """Returns what a .yaml file holds for this prompt: its settings, then its `messages`."""
+    document: dict[str, Any] = json.loads(member.content)
+    messages = [{"role": message["role"], "content": message["content"]} for message in document.pop("messages")]
+    if document.get("variables") and not any(document["variables"].values()):
+        document["variables"] = list(document["variables"])
+    if "conversationAt" in document:
+        messages.insert(document.pop("conversationAt"), {"placeholder": "conversation"})
+    return document | {"messages": messages}
+
+
+def prompt_file(member: Member) -> tuple[str, str]:
+    """Returns a suffix and a text: Markdown where that can hold the prompt exactly, else YAML."""
+    header = _prompt_document(member)
+    messages = header.pop("messages")
+    if len(messages) == 1 and messages[0].get("role") == "system" and _fits_a_body(messages[0]["content"]):
+        suffix, text = _with_front_matter(header, messages[0]["content"])
+    else:
+        suffix, text = ".yaml", yaml_text(header | {"messages": messages})
+    if len(text.encode()) > MAX_FILE_BYTES:
+        return ".json", json.dumps(header | {"messages": messages}, separators=(",", ":"), ensure_ascii=False)
+    return suffix, text
+
+
+def _fits_a_body(text: str) -> bool:
+    return bool(text.strip()) and not text.endswith("\n") and "\0" not in text
+
+
+def _with_front_matter(header: dict[str, Any], text: str) -> tuple[str, str]:
+    needs_fence = header or could_be_front_matter(text) or text.startswith("\ufeff")
+    front_matter = f"---\n{yaml_text(header) if header else ''}---\n" if needs_fence else ""
+    suffix = ".jinja" if header.get("syntax") == "chat-template" else ".md"
+    return suffix, front_matter + _file_text(text)
+
+
+def skill_files(skill: Skill) -> dict[str, bytes]:
+    """Returns the files of a skill's folder, by name."""
+    if outside := [path for path in skill.resources if not is_resource_path(path)]:
+        raise InvalidInput(f"the skill {shown(skill.name)} names the file {shown(outside[0])}, which leaves its folder")
+    files = {path: item.data or _file_text(item.text or "").encode() for path, item in skill.resources.items()}
+    return files | {"SKILL.md": f"---\n{yaml_text(_skill_header(skill))}---\n{_file_text(skill.instructions)}".encode()}
+
+
+def _skill_header(skill: Skill) -> dict[str, Any]:
+    """Returns the front matter of a skill's SKILL.md."""
+    header: dict[str, Any] = {"name": skill.name, "description": skill.description, **skill.header}
+    for (section, key), names in ((PROMPTS, [link.id for link in skill.prompts]), (TOOLS, list(skill.tools))):
+        if names:
+            as_text = not re.search(r"[\s,]", "".join(names))
+            header[section] = {**header.get(section, {}), key: " ".join(names) if as_text else names}
+    return header
+
+
+def _file_text(text: str) -> str:
+    # Reading turns CRLF into LF, so a CR that belongs to the text is doubled.
+    return f"{text}\n".replace("\r\n", "\r\r\n")

@@ -45,21 +45,24 @@ def unknown_helper(name: str, part: Part = 0, line: int = 1) -> TemplateError:
 
 
 class HandlebarsProgram:
+    """The parsed messages and partials of one prompt. Building it walks them once, to fill in `outline`."""
+
     def __init__(self, texts: Sequence[str], load: PartialLoader, markers: Markers) -> None:
         self.outline = Outline()
         self.partials: dict[str, list[HandlebarsNode]] = {}
+        self._load = load
         self._markers = markers
         self._compile_budget = CompileBudget()
         self._budget = Budget()
         self.messages = [self._parse(text, index) for index, text in enumerate(texts)]
         for nodes in self.messages:
-            self._walk(nodes, _Scope(), load)
+            self._walk(nodes, _Scope())
 
     def _parse(self, text: str, part: Part) -> list[HandlebarsNode]:
         self._compile_budget.add_text(text, part)
         return parse(self._markers.prepared(text), part, self._compile_budget)
 
-    def _walk(self, nodes: list[HandlebarsNode], scope: _Scope, load: PartialLoader) -> None:
+    def _walk(self, nodes: list[HandlebarsNode], scope: _Scope) -> None:
         tags = [node for node in nodes if isinstance(node, Tag)]
         for tag in tags:
             if tag.sign == "#*":
@@ -67,9 +70,9 @@ class HandlebarsProgram:
         for tag in tags:
             self._budget.step()
             if tag.sign in (">", "#>"):
-                self._partial(tag, scope, load)
+                self._partial(tag, scope)
             elif tag.sign in ("#", "^"):
-                self._block(tag, scope, load)
+                self._block(tag, scope)
             elif not tag.sign and is_helper_call(tag.call, self._markers.prompty):
                 self._read(tag.call, tag, scope, tested=False)
             elif not tag.sign:
@@ -82,7 +85,7 @@ class HandlebarsProgram:
         if self.partials.setdefault(str(name.value), tag.body) is not tag.body:
             raise TemplateError(f"two partials are named {shown(name.value)}", "Rename one.", tag.part, tag.line)
 
-    def _block(self, tag: Tag, scope: _Scope, load: PartialLoader) -> None:
+    def _block(self, tag: Tag, scope: _Scope) -> None:
         call, contexts = tag.call, scope.contexts
         if not call.arguments and not call.named and call.name not in BLOCK_HELPERS:
             self._read(call.head, tag, scope, tested=True)
@@ -94,10 +97,10 @@ class HandlebarsProgram:
             if call.name in ("each", "with"):
                 contexts += (False,)
         scope = scope._replace(conditional=True)
-        self._walk(tag.body, scope._replace(contexts=contexts, local=scope.local | {*call.aliases}), load)
-        self._walk(tag.otherwise, scope, load)
+        self._walk(tag.body, scope._replace(contexts=contexts, local=scope.local | {*call.aliases}))
+        self._walk(tag.otherwise, scope)
 
-    def _partial(self, tag: Tag, scope: _Scope, load: PartialLoader) -> None:
+    def _partial(self, tag: Tag, scope: _Scope) -> None:
         call, name = tag.call, tag.call.name
         if not name:
             raise TemplateError("a partial's name must be written out", "Choose with #if.", tag.part, tag.line)
@@ -106,7 +109,7 @@ class HandlebarsProgram:
         if call.arguments and not _is_this(call.arguments[0]):
             scope = scope._replace(contexts=(*scope.contexts, False))
         scope = scope._replace(local=scope.local | {*call.named})
-        self._walk(tag.body, scope, load)
+        self._walk(tag.body, scope)
         if name == PARTIAL_BLOCK or (name in scope.partials and scope.conditional):
             return
         if name in scope.partials:
@@ -114,11 +117,11 @@ class HandlebarsProgram:
             raise TemplateError(f"the partial {shown(name)} includes itself without end", hint, tag.part, tag.line)
         if len(scope.partials) >= MAX_NESTING:
             raise TemplateLimitError(f"nesting {MAX_NESTING} deep", tag.part, tag.line)
-        if name not in self.partials and (text := load(name)) is not None:
+        if name not in self.partials and (text := self._load(name)) is not None:
             self.outline.partials[name] = text
             self.partials[name] = self._parse(text, name)
         if name in self.partials:
-            self._walk(self.partials[name], scope._replace(partials=(*scope.partials, name)), load)
+            self._walk(self.partials[name], scope._replace(partials=(*scope.partials, name)))
         elif tag.sign == ">":
             hint = "Put it beside the prompt, named _NAME.prompt."
             raise TemplateError(f"there is no partial {shown(name)}", hint, tag.part, tag.line)

@@ -58,7 +58,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> "tuple[int, Helper]":
 
 
 Helper = Callable[[Markers, list[Any], dict[str, Any]], Any]
-# Each with the number of arguments that it needs.
+# Each helper comes with the number of arguments that it needs.
 VALUE_HELPERS: dict[str, tuple[int, Helper]] = {
     "role": (1, lambda markers, values, named: markers.role(role_named(printed(values[0])))),
     "history": (0, lambda markers, values, named: markers.history),

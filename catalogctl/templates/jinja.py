@@ -161,13 +161,13 @@ class _BudgetInserter(NodeTransformer):
     """Wraps each loop, output and new value that the sandbox has no hook for in a filter that charges the budget."""
 
     def __init__(self) -> None:
-        self._captured = 0
+        self._captured = False
 
     def visit(self, node: Any, *arguments: Any, **named: Any) -> Any:
-        captures = isinstance(node, _CAPTURES)
-        self._captured += captures
+        was_captured = self._captured
+        self._captured = was_captured or isinstance(node, _CAPTURES)
         node = self.generic_visit(node)
-        self._captured -= captures
+        self._captured = was_captured
         # The filters named here are those of `_budget_filters`.
         if getattr(node, "dyn_args", None):
             node.dyn_args = _through_filter(":loop", node.dyn_args)

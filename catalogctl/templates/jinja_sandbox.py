@@ -28,7 +28,7 @@ _METHODS = """capitalize casefold center count endswith find format get index is
     rpartition rsplit rstrip split splitlines startswith strip title upper values zfill"""
 _SAFE_METHODS = frozenset(_METHODS.split())
 _OF_ITEMS = frozenset(_FILTERS_OF_ITEMS.split())
-# The longest text for the filters that take more than linear time.
+# These filters take more than linear time, so each has a longest text.
 _SLOW_FILTERS = {"striptags": 64 * 1024, "wordwrap": 64 * 1024, "title": 512 * 1024, "wordcount": 1024 * 1024}
 _MAX_BITS = 4096
 _ITEM_SIZE = 16

@@ -32,7 +32,7 @@ class Renderer:
         if prompt.syntax == "chat-template":
             self._render_with_engine = _refuse_chat_template
         elif prompt.syntax in ("jinja", "handlebars"):
-            from catalogctl.templates.engine_renderer import EngineRenderer
+            from catalogctl.templates.engine import EngineRenderer
 
             templated = EngineRenderer(prompt)
             self._render_with_engine, self.used = templated.render, templated.used

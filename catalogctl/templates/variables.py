@@ -15,6 +15,8 @@ _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 
 class Variable:
+    """Checks the values of one variable against its schema. `fits` is None if the schema allows every value."""
+
     __slots__ = ("_validator", "default", "fits", "name", "required")
 
     def __init__(self, name: str, schema: JsonSchema, required: bool) -> None:

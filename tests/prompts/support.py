@@ -1,8 +1,8 @@
 """Prompts read from memory."""
 
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.write_prompt import prompt_file
 from catalogctl.source.tree import MemoryTree
+from catalogctl.source.write_bundle import prompt_file
 from catalogctl.templates.renderer import Renderer
 
 

@@ -41,7 +41,7 @@ def test_a_header_takes_effect_however_the_file_is_saved(name):
     source = read(name, text)
     prompt = source.member().definition
     assert (prompt.sampling, prompt.stop, prompt.output_schema) == (Sampling(max_tokens=9), ("NO",), SCHEMA)
-    assert source.notes == []
+    assert source.warnings == []
     for saved in ("\ufeff" + text.replace("\n", "\r\n"), text + "\n\n", text.rstrip("\n")):
         assert read(name, saved).digest == source.digest
 
@@ -62,7 +62,7 @@ def test_prompty_stores_no_connection_and_reads_no_environment(monkeypatch):
     assert source.member().definition == Prompt(
         (Message("system", "{{q}}"),), {"q": {"default": "x"}}, "jinja", dialect="prompty"
     )
-    assert [note.error.line for note in source.notes] == [4]
+    assert [note.error.line for note in source.warnings] == [4]
 
 
 @pytest.mark.parametrize(

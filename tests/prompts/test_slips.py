@@ -15,11 +15,13 @@ from tests.support.cli import Cli
     ("key", "meant"), [("output_schema", "outputSchema"), ("sampeling", "sampling"), ("Stop", "stop")]
 )
 def test_a_near_miss_in_front_matter_is_reported(key, meant):
-    assert [note.error.hint for note in read("a.md", f"---\n{key}: x\n---\nHi").notes] == [f"Did you mean '{meant}'?"]
+    assert [note.error.hint for note in read("a.md", f"---\n{key}: x\n---\nHi").warnings] == [
+        f"Did you mean '{meant}'?"
+    ]
 
 
 def test_other_tools_keys_pass():
-    assert read("a.md", "---\ndescription: a\nsample: b\noptions: c\nsteps: d\nmode: e\n---\nHi").notes == []
+    assert read("a.md", "---\ndescription: a\nsample: b\noptions: c\nsteps: d\nmode: e\n---\nHi").warnings == []
 
 
 def test_jinjas_own_messages_show_no_secret():

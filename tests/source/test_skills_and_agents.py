@@ -7,8 +7,7 @@ from catalogctl.model.definitions import Agent, Resource, Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.find_sources import digest_objects
-from catalogctl.source.skills import skill_files
-from catalogctl.source.write_bundle import bundle_files
+from catalogctl.source.write_bundle import bundle_files, skill_files
 from tests.support.corpus import CORPUS, needs_corpus
 
 SKILL = """\

@@ -9,9 +9,8 @@ from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.diffs import diff_markdown, show_diff
-from catalogctl.diff.git_revision import diff_since
-from catalogctl.diff.load_side import file_side, schema_uses
-from catalogctl.diff.sides import Side, diff_sides
+from catalogctl.diff.since_commit import diff_since
+from catalogctl.diff.two_arguments import Side, diff_sides, file_side, schema_uses
 from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref

@@ -17,10 +17,10 @@ from catalogctl.request.providers import PROVIDERS
 from catalogctl.request.providers.request_warnings import request_warnings
 from catalogctl.session.documents import JsonDocument
 from catalogctl.session.session import Session
-from catalogctl.source.file_bundle import bundle_of, prompt_or_bundle_at
+from catalogctl.source.find_sources import bundle_of, prompt_or_bundle_at
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
-from catalogctl.source.variables import parse_variable, variables_in
+from catalogctl.source.variable_values import parse_variable, variables_in
 
 
 class MessageDocument(JsonDocument):
@@ -113,6 +113,6 @@ def _draft(session: Session, source: SourceFile) -> Bundle:
     bundle = bundle_of(source)
     refuse_secrets(source, session.catalog.settings.exceptions if session.catalog else ())
     if source.kind == "prompt":
-        for note in source.notes:
+        for note in source.warnings:
             session.warn(str(note.error))
     return bundle

@@ -7,8 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from catalogctl.cli.terminal import visible
-from catalogctl.lint.finding import Finding
-from catalogctl.lint.rules import summary_of
+from catalogctl.lint.finding import Finding, summary_of
 
 
 def sarif_report(findings: Sequence[Finding]) -> str:

@@ -132,10 +132,7 @@ class SchemaGraph:
 
     @property
     def format_modes(self) -> tuple[bool, ...]:
-        """Returns the settings of `format` checking to try.
-
-        Validators differ on it, and a verdict must hold for all.
-        """
+        """Returns the settings of `format` to try. Validators differ on it, and a verdict must hold for all."""
         return (False, True) if self._has_formats else (False,)
 
     def accepts(self, nodes: tuple[SchemaNode, ...], value: Any, formats: bool) -> bool:
@@ -238,16 +235,17 @@ class SchemaGraph:
         return node
 
     def _refuse_endless_references(self) -> None:
-        with_final_paths: dict[int, bool] = {}
+        # A node maps to False while it is being visited, and to True afterwards.
+        finished: dict[int, bool] = {}
 
         def visit(node: SchemaNode) -> None:
-            if with_final_paths.get(id(node)) is False:
+            if finished.get(id(node)) is False:
                 raise Undecided("a $ref leads back to itself without reading any of the value")
-            if id(node) not in with_final_paths:
-                with_final_paths[id(node)] = False
+            if id(node) not in finished:
+                finished[id(node)] = False
                 for applied in self._applied(node):
                     visit(applied)
-                with_final_paths[id(node)] = True
+                finished[id(node)] = True
 
         for node in self._table.values():
             visit(node)
@@ -277,6 +275,7 @@ def _wraps_a_schema(written: dict[str, Any]) -> bool:
 
 
 def _in_latest_draft(written: dict[str, Any], draft: int) -> dict[str, Any]:
+    """Returns the keywords as draft 2020-12 writes them, or raises `Undecided` if their meaning is in doubt."""
     for keyword in written:
         if keyword in ("$dynamicRef", "$recursiveRef"):
             raise Undecided(f"it uses {keyword}")

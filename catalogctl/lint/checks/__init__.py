@@ -1,1 +1,1 @@
-"""The checks that lint runs on each kind of file. `lint/run.py` lists which kind gets which."""
+"""Checks each kind of source file. `lint/run.py` lists which kind gets which."""

@@ -1,16 +1,18 @@
 """Checks that the tools and chat templates which a bundle's members name exist and are of the right sort."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from catalogctl.lint.finding import Finding
 from catalogctl.model.definitions import Prompt
 from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.member import Member
 from catalogctl.model.validation import suggestion
+from catalogctl.source.kinds import KINDS
 from catalogctl.source.skills import TOOLS, names_at
 from catalogctl.source.source_file import SourceFile
 
 _CHAT_TEMPLATE = ("spec", "chatTemplate")
+_RANKS = {kind: rank for rank, kind in enumerate(reversed(KINDS))}
 
 
 def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
@@ -20,7 +22,7 @@ def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
         return
     names = toolset.document.select("tools", "*", "name") if toolset else ()
     known = {name for _, name in names if isinstance(name, str)}
-    for source, chain in _with_chains(bundle):
+    for source, chain in reference_chains([bundle]).items():
         for at, name in _named_tools(source):
             if name not in known:
                 where = f"{toolset.path} has" if toolset else "the bundle has no toolset, and so"
@@ -42,13 +44,20 @@ def check_chat_templates(bundle: SourceFile) -> Iterator[Finding]:
                     yield Finding.of("schema", source.error(at, message, "Pin it as a serving config's chatTemplate."))
 
 
-def _with_chains(bundle: SourceFile) -> Iterator[tuple[SourceFile, str]]:
-    """Yields each file of the bundle with the references that lead to it."""
-    chains = {bundle: f"bundle {bundle.id}"}
-    for source in bundle.closure():
-        yield source, chains[source]
-        for target in source.targets.values():
-            chains.setdefault(target, f"{chains[source]} → {target.kind} {target.id}")
+def reference_chains(picked: Iterable[SourceFile]) -> dict[SourceFile, str]:
+    """Maps each picked or referenced file to the references that lead to it, such as `bundle shop → agent desk`.
+
+    A chain starts at a bundle if it can.
+    """
+    chains: dict[SourceFile, str] = {}
+    for root in sorted(picked, key=lambda source: _RANKS.get(source.kind, -1)):
+        if root in chains:
+            continue
+        chains[root] = f"{root.kind} {root.id}"
+        for source in root.closure():
+            for target in source.targets.values():
+                chains.setdefault(target, f"{chains[source]} → {target.kind} {target.id}")
+    return chains
 
 
 def _named_tools(source: SourceFile) -> Iterator[tuple[KeyPath, str]]:

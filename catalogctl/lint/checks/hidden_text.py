@@ -10,7 +10,7 @@ from catalogctl.source.source_file import SourceFile
 
 _BIDI = "\u202a-\u202e\u2066-\u2069"
 _TAGS = "\U000e0000-\U000e007f"
-# Not U+FE0E and U+FE0F, which choose between an emoji and its text form.
+# This leaves out U+FE0E and U+FE0F, which choose between an emoji and its text form.
 _SELECTORS = "\ufe00-\ufe0d\U000e0100-\U000e01ef"
 _ZERO_WIDTH = "\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200d\u2060-\u2064\u206a-\u206f\u3164\ufeff\uffa0"
 _OTHERS = "\xad\u061c\u200e\u200f\ufe0e\ufe0f\ufff9-\ufffb\U0001d173-\U0001d17a"

@@ -30,13 +30,10 @@ _SPELLINGS = {
 
 
 class _WrittenTools:
-    """Holds a toolset's tools as they are written, valid or not.
-
-    Each is checked once, however many bundles share it.
-    """
+    """Holds a toolset's tools as written, valid or not, and checks each once however many bundles share it."""
 
     def __init__(self, toolset: SourceFile) -> None:
-        self.functions: dict[str, ToolDeclaration] = {}
+        self.declarations: dict[str, ToolDeclaration] = {}
         self.places: dict[str, KeyPath] = {}
         self.objections: dict[tuple[str, bool | None], dict[str, list[Objection]]] = {}
         for at, tool in toolset.document.select("tools", "*"):
@@ -44,7 +41,7 @@ class _WrittenTools:
                 target = toolset.targets.get((*at, "schema"))
                 schema = target.document.value if target else tool.get("parameters")
                 # Another check reports a schema that is not there.
-                self.functions[name] = ToolDeclaration(
+                self.declarations[name] = ToolDeclaration(
                     name, "", schema if isinstance(schema, dict) else {"type": "object"}
                 )
                 self.places[name] = at
@@ -52,22 +49,22 @@ class _WrittenTools:
     def refused(self, provider: Provider, strict: bool | None) -> dict[str, list[Objection]]:
         """Returns the provider's objections, by the name of the tool."""
         if (provider.name, strict) not in self.objections:
-            found = {name: list(provider.tool_objections(tool, strict)) for name, tool in self.functions.items()}
+            found = {name: list(provider.tool_objections(tool, strict)) for name, tool in self.declarations.items()}
             self.objections[provider.name, strict] = {name: each for name, each in found.items() if each}
         return self.objections[provider.name, strict]
 
 
 _tools_cache: WeakKeyDictionary[SourceFile, _WrittenTools] = WeakKeyDictionary()
-# For each toolset that some bundle sends to a known provider, what those providers refuse, by the toolset's path.
+# This holds what its bundles' providers refuse in each toolset, by the toolset's path.
 _toolset_findings: WeakKeyDictionary[Tree, dict[str, list[Finding]]] = WeakKeyDictionary()
 
 
-def check_provider_name(model: SourceFile) -> Iterator[Finding]:
+def _check_provider_name(model: SourceFile) -> Iterator[Finding]:
     if isinstance(name := model.document.get("provider"), str) and name:
         try:
             provider_named(name)
         except UsageError as error:
-            yield Finding.of(_RULE, model.error(("provider",), error.message, error.hint or ""))
+            yield Finding.of(_RULE, model.error(("provider",), error.message, error.hint))
 
 
 def check_toolset(toolset: SourceFile) -> Iterator[Finding]:
@@ -101,7 +98,7 @@ def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
     serving_file = bundle.targets.get(("spec", "servingConfig"))
     serving = _definition_of(serving_file, Serving) if bundle.document.get("spec", "servingConfig") else Serving()
     toolset = bundle.targets.get(("spec", "toolset"))
-    functions = _tools_of(toolset).functions if toolset else {}
+    all_tools = _tools_of(toolset).declarations if toolset else {}
     output = _definition_of(serving_file and serving_file.targets.get(("spec", OUTPUT)), Schema)
     callers = list(_bundle_and_agents(bundle))
     self_hosted = bool(bundle.document.get("spec", "weightDigest")) or any(
@@ -109,12 +106,12 @@ def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
     )
     for owner, model, prompt_files, names in callers:
         if model:
-            yield from check_provider_name(model)
+            yield from _check_provider_name(model)
         if (provider := _written_provider(bundle, model)) is None:
             continue
         if toolset:
             yield from _tool_findings(toolset, provider, serving.strict if serving else None, names)
-        tools = functions if names is None else {name: functions[name] for name in sorted(names) if name in functions}
+        tools = all_tools if names is None else {name: all_tools[name] for name in sorted(names) if name in all_tools}
         for prompt_file in prompt_files:
             prompt = _definition_of(prompt_file, Prompt)
             if prompt is None or serving is None:
@@ -123,7 +120,7 @@ def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
             settings = RequestSettings.of(serving, output.schema if output else None, prompt, tools, self_hosted)
             for objection in provider.objections(settings):
                 place = _setting_place(objection.at, serving_file, prompt_file, owner, toolset)
-                if not _reported_elsewhere(objection, settings, place[0], functions):
+                if not _reported_elsewhere(objection, settings, place[0], all_tools):
                     yield _finding(place, objection, provider.name)
 
 
@@ -193,7 +190,7 @@ def _check_roles(source: SourceFile, prompt: Prompt, provider: Provider) -> Iter
         try:
             provider.with_messages(messages, {})
         except InvalidInput as error:
-            yield Finding.of(_RULE, source.error(("messages",), error.message, error.hint or ""))
+            yield Finding.of(_RULE, source.error(("messages",), error.message, error.hint))
 
 
 def _no_provider_takes(key: str, value: float) -> bool:

@@ -11,19 +11,15 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.releases_file import RELEASES_FILE, ReleasesReader
-from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, settings_of
+from catalogctl.source.settings import CatalogSettings, settings_of
 from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.source.tree import read_file
-
-
-def read_settings(catalog: Catalog) -> SourceFile:
-    return _read(catalog, "catalog", SETTINGS_FILE)
 
 
 def read_policy_and_releases(catalog: Catalog, trust: str) -> list[SourceFile]:
     """Reads the trust policy and releases.yaml, where they exist. The policy may lie outside the catalog."""
     paths = {"trust": _from_root(catalog, catalog.root / trust), "releases": RELEASES_FILE}
-    return [_read(catalog, kind, path) for kind, path in paths.items() if os.path.lexists(catalog.root / path)]
+    return [read_root_file(catalog, kind, path) for kind, path in paths.items() if os.path.lexists(catalog.root / path)]
 
 
 def check_settings(catalog: Catalog, source: SourceFile) -> Iterator[Finding]:
@@ -75,7 +71,8 @@ def check_releases(catalog: Catalog, settings: CatalogSettings, source: SourceFi
             yield Finding.of("missing-reference", source.error(at, f"the policy has no label {shown(label)}", hint))
 
 
-def _read(catalog: Catalog, kind: str, path: str) -> SourceFile:
+def read_root_file(catalog: Catalog, kind: str, path: str) -> SourceFile:
+    """Parses a file and checks it against the schema named `kind`. A file that does not exist counts as empty."""
     source = SourceFile(kind, "", path)
     if not os.path.lexists(catalog.root / path):
         return source

@@ -4,14 +4,14 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 import re2
 
 from catalogctl.lint.finding import Finding, Severity, exception_hint, fingerprint_of
 from catalogctl.lint.scanned_text import LineCounter, ScannedText
-from catalogctl.lint.secrets.naming import is_credential_name
+from catalogctl.lint.secrets.credential_names import is_credential_name
+from catalogctl.model.definitions import Prompt
 from catalogctl.model.document import KeyPath, children, shown
 from catalogctl.model.member import Member
 from catalogctl.source.source_file import SourceFile
@@ -35,9 +35,11 @@ _LOOKUPS = {
 }
 # The syntax of shells and workflows, which prompts often teach.
 _VARIABLE = r"\$\{\{ ?secrets\.\w{1,200}|\$\{?[A-Za-z_]\w{0,200}"
-_SELECTOR = (
-    r"(?i)\$\{|\$\w*(?:key|token|secret|pass|credential)|os\.environ/|(?:env|op|sm|secrets?)://|ref\+|secret(?:key)?ref"
-    r"|vault[:(]|(?:secrets?|kv)/data/|secretsmanager:|ssm-secure:|/secrets/"
+_REFERENCE = re.compile("|".join((*(f"({pattern})" for pattern in _LOOKUPS.values()), _VARIABLE)))
+# This matches wherever `_REFERENCE` could, and is much quicker to search for.
+_SELECTOR = re2.compile(
+    rb"(?i)\$\{|\$\w*(?:key|token|secret|pass|credential)|os\.environ/|(?:env|op|sm|secrets?)://|ref\+|secret(?:key)?ref"
+    rb"|vault[:(]|(?:secrets?|kv)/data/|secretsmanager:|ssm-secure:|/secrets/"
 )
 _WHOLE_VALUE = re.compile(r"(?:Bearer |Basic )?\$[{ ]*+[\w.]++[ }]*+")
 _CODE = re.compile(r"(?ms)^[ \t>]*+(`{3,}+|~{3,}+).*?(?:^[ \t>]*+\1|\Z)|`[^`\n]++`|^(?: {4}|\t)[^\n]*+")
@@ -73,18 +75,12 @@ def _variables(source: SourceFile) -> Iterator[Finding]:
                 name = item.get("name") if isinstance(item, dict) else item
             if isinstance(name, str):
                 places[re.split("[?(]", name)[0]] = (*header, key)
-    if isinstance(source.value, Member):
-        places = {name: places.get(name, ()) for name in _declared(source.value)}
+    if isinstance(source.value, Member) and isinstance(prompt := source.value.definition, Prompt):
+        places = {name: places.get(name, ()) for name in prompt.variables}
     for name, at in places.items():
         if is_credential_name(name):
             message = f"the variable {shown(name)} is named like a credential"
             yield _finding(source.path, source.document.line(at), 0, "error", message, name)
-
-
-def _declared(prompt: Member) -> dict[str, Any]:
-    # Reading `definition` instead would keep another copy of every prompt's text.
-    variables: dict[str, Any] = json.loads(prompt.content).get("variables", {})
-    return variables
 
 
 def _in_prose(path: str, text: str, first_line: int, all_code: bool) -> Iterator[Finding]:
@@ -129,7 +125,7 @@ def _references(text: str) -> Iterator[tuple[int, str, str | None]]:
     """Yields each reference's offset, its text, and the store that it reads, which is None for a plain variable."""
     if not _may_refer(text):
         return
-    for match in _reference().finditer(text):
+    for match in _REFERENCE.finditer(text):
         if match.lastindex:
             yield match.start(), match[0].rstrip("."), list(_LOOKUPS)[match.lastindex - 1]
         elif match[0].startswith("${{") or is_credential_name(match[0]):
@@ -147,17 +143,4 @@ def _finding(path: str, line: int, column: int, severity: Severity, message: str
 
 
 def _may_refer(text: str) -> bool:
-    return bool(_selector().Match(text.encode("ascii", "replace")))
-
-
-@cache
-def _selector() -> Any:
-    selector = re2.Set.SearchSet()
-    selector.Add(_SELECTOR)
-    selector.Compile()
-    return selector
-
-
-@cache
-def _reference() -> re.Pattern[str]:
-    return re.compile("|".join((*(f"({pattern})" for pattern in _LOOKUPS.values()), _VARIABLE)))
+    return bool(_SELECTOR.search(text.encode("ascii", "replace")))

@@ -9,7 +9,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from catalogctl.lint.secrets.naming import Certainty, credential_name_around
+from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
 from catalogctl.lint.secrets.placeholders import is_placeholder, is_tutorial_token
 from catalogctl.lint.secrets.randomness import looks_random
 from catalogctl.lint.secrets.rules import DetectorRule

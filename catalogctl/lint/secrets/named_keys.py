@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.naming import Certainty, credential_name_around
+from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
 from catalogctl.lint.secrets.randomness import UUID, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 

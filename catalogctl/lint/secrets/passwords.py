@@ -54,6 +54,7 @@ _PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
 
 
 def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields the password or key beside `text[start:end]`, which is a word such as "password"."""
     name = text[start:end].lower()
     is_password = "pass" in name or name in ("pwd", "identified by")
     if is_password:

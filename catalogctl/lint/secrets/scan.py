@@ -25,6 +25,8 @@ from catalogctl.lint.secrets import (
 from catalogctl.lint.secrets.rules import load_rules
 from catalogctl.lint.secrets.secret import Secret, SecretSpan
 
+TextSpan = tuple[int, int]
+
 MASK = "[secret]"
 _SHORTEST_TEXT = len("pwd=") + passwords.SHORTEST
 
@@ -55,10 +57,18 @@ def find_up_to(text: str, most: int) -> tuple[list[Secret], bool]:
 
 def mask_secrets(text: str) -> str:
     """Returns `text` with `MASK` in the place of each credential."""
-    pieces, position = [], 0
-    for start, end, _ in _merged(_spans(text)):
-        pieces += [text[position:start], MASK]
-        position = end
+    return masked(text, [(start, end) for start, end, _ in _spans(text)])
+
+
+def masked(text: str, spans: list[TextSpan]) -> str:
+    """Returns `text` with each span masked. Spans may overlap, and may reach past either end of the text."""
+    pieces: list[str] = []
+    position = 0
+    for start, end in sorted(spans):
+        if end > position and start < len(text):
+            if start >= position or not pieces:
+                pieces += [text[position : max(start, 0)], MASK]
+            position = end
     return "".join(pieces) + text[position:]
 
 

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from catalogctl.lint.secrets.naming import is_credential_name
+from catalogctl.lint.secrets.credential_names import is_credential_name
 from catalogctl.lint.secrets.scan import MASK, mask_secrets
 
 _CREDENTIAL_NAME = re.compile(r"(?i)(?:^|[^a-z])(?:auth|authorization|cookie|pfx|pwd)$|access_?key_?id$")

@@ -7,14 +7,14 @@ import msgspec
 
 from catalogctl.model.definitions import JsonSchema, Message, Prompt, Sampling
 from catalogctl.model.errors import InvalidInput
-from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.prompt_exports import PromptVersion, PromptVersions
 from catalogctl.source.importers.safe_names import checked_name
 from catalogctl.source.importers.sampling_settings import split_settings
 from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair, checked_schema
 from catalogctl.source.importers.tool_lists import find_tools, holds_tools
-from catalogctl.source.importers.toolsets import FoundTool
+from catalogctl.source.importers.toolset_yaml import FoundTool
 from catalogctl.templates.engine import compile_templates
 from catalogctl.templates.placeholders import find_placeholders, is_variable_name
 from catalogctl.templates.role_markers import Markers
@@ -70,6 +70,7 @@ def convert_prompt(exported: PromptVersion, versions: PromptVersions, notes: Not
 
 
 def _messages(exported: PromptVersion, versions: PromptVersions, notes: Notes) -> tuple[list[Message], int | None]:
+    """Returns the messages, and the index at which the conversation goes unless that is the end."""
     if isinstance(exported.template.value, str):
         notes.changed("the text is now a system message")
         return [Message("system", versions.resolved(exported.template, notes))], None
@@ -140,6 +141,7 @@ def _jinja_variables(template: InputNode, texts: list[str]) -> list[str]:
 
 
 def _output_schema(config: dict[str, InputNode], notes: Notes) -> JsonSchema | None:
+    """Takes the output schema out of `config`, if it has one, and returns it repaired."""
     for key in ("response_format", "responseFormat", "json_schema", "schema", "output_schema"):
         if key in config:
             node = config[key]["json_schema"] if config[key]["json_schema"].value else config[key]
@@ -151,6 +153,7 @@ def _output_schema(config: dict[str, InputNode], notes: Notes) -> JsonSchema | N
 
 
 def _model(config: dict[str, InputNode]) -> tuple[str | None, str | None]:
+    """Takes the model out of `config`, and returns its name and its provider."""
     key = next((key for key in ("model", "model_name", "modelName") if key in config and config[key].text), None)
     if key is None:
         return None, None

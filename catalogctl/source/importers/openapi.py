@@ -7,12 +7,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.openapi_schemas import OpenApiDocument, OperationSchemas
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import argument_name, checked_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.toolsets import FoundTool, ToolParts
+from catalogctl.source.importers.toolset_yaml import FoundTool, ToolParts
 
 _SAFE_METHODS = ("get", "head", "options", "trace", "query")
 _METHODS = (*_SAFE_METHODS, "put", "post", "delete", "patch")
@@ -39,7 +39,7 @@ def find_operations(root: InputNode, notes: Notes) -> Iterator[FoundTool]:
         )
     if not isinstance(root["paths"].value, dict | None):
         raise root["paths"].error("paths is not a mapping", "Write each path as a key.")
-    description = OpenApiDocument(root)
+    api = OpenApiDocument(root)
     if root["webhooks"].value:
         notes.left_out("webhooks, which are calls that the API makes")
     if root["paths"].value:
@@ -49,7 +49,7 @@ def find_operations(root: InputNode, notes: Notes) -> Iterator[FoundTool]:
         if path.startswith("x-"):
             continue
         try:
-            item = description.followed(written)
+            item = api.followed(written)
         except NotImportable as reason:
             notes.left_out(f"the path {safe_list([path])}: {reason}")
             continue
@@ -64,26 +64,24 @@ def find_operations(root: InputNode, notes: Notes) -> Iterator[FoundTool]:
                 operation.with_value(operation["operationId"].text.strip() or default_name), "operation"
             )
             tags = (f"tag:{tag.text}" for tag in operation["tags"].children())
-            yield FoundTool(name, operation, partial(_tool_parts, description, item, operation, route), (route, *tags))
+            yield FoundTool(name, operation, partial(_tool_parts, api, item, operation, route), (route, *tags))
 
 
-def _tool_parts(
-    description: OpenApiDocument, item: InputNode, operation: InputNode, route: str, notes: Notes
-) -> ToolParts:
+def _tool_parts(api: OpenApiDocument, item: InputNode, operation: InputNode, route: str, notes: Notes) -> ToolParts:
     if not operation["operationId"].text.strip():
         notes.changed("it has no operationId, so it is named after its method and path")
     if operation["deprecated"].value:
         notes.review("the operation is deprecated")
     if operation["callbacks"].value:
         notes.left_out("callbacks")
-    parameters = _parameters(description, item, operation, notes)
-    body = description.followed(operation["requestBody"])
-    media_type, body_schema = _content(description, body, notes)
+    parameters = _parameters(api, item, operation, notes)
+    body = api.followed(operation["requestBody"])
+    media_type, body_schema = _content(api, body, notes)
     if body_schema["$ref"].value and len(body_schema.value) == 1:
         # The body is inlined even if it is circular, so that its fields can be arguments.
-        body_schema = description.target(body_schema["$ref"].value, body_schema)
-    roots = [_schema_of(description, parameter, notes) for parameter in parameters]
-    schemas = OperationSchemas(description, operation, [*roots, body_schema], notes)
+        body_schema = api.target(body_schema["$ref"].value, body_schema)
+    roots = [_schema_of(api, parameter, notes) for parameter in parameters]
+    schemas = OperationSchemas(api, operation, [*roots, body_schema], notes)
 
     arguments = [
         _OperationArgument(
@@ -130,15 +128,15 @@ def _tool_parts(
     )
 
 
-def _parameters(description: OpenApiDocument, item: InputNode, operation: InputNode, notes: Notes) -> list[InputNode]:
+def _parameters(api: OpenApiDocument, item: InputNode, operation: InputNode, notes: Notes) -> list[InputNode]:
     """Returns the parameters of the path and the operation. It drops credentials, which a model must never send."""
-    schemes = description.root["components"]["securitySchemes"].children()
+    schemes = api.root["components"]["securitySchemes"].children()
     reserved = {_parameter_key(scheme) for scheme in schemes if scheme["type"].text == "apiKey"}
     reserved |= {("header", name) for name in _RESERVED_HEADERS}
     parameters = {}
     for written in (*item["parameters"].children(), *operation["parameters"].children()):
-        description.count_steps(8, written)
-        parameter = description.followed(written)
+        api.count_steps(8, written)
+        parameter = api.followed(written)
         if not (parameter["name"].text and parameter["in"].text):
             raise parameter.error("this parameter lacks its name or its in", "Add it, or use --skip.")
         if _parameter_key(parameter) in reserved:
@@ -153,11 +151,11 @@ def _parameter_key(parameter: InputNode) -> tuple[str, str]:
     return place, name.lower() if place == "header" else name
 
 
-def _schema_of(description: OpenApiDocument, parameter: InputNode, notes: Notes) -> InputNode:
-    return parameter["schema"] if "schema" in parameter.value else _content(description, parameter, notes)[1]
+def _schema_of(api: OpenApiDocument, parameter: InputNode, notes: Notes) -> InputNode:
+    return parameter["schema"] if "schema" in parameter.value else _content(api, parameter, notes)[1]
 
 
-def _content(description: OpenApiDocument, holder: InputNode, notes: Notes) -> tuple[str | None, InputNode]:
+def _content(api: OpenApiDocument, holder: InputNode, notes: Notes) -> tuple[str | None, InputNode]:
     """Returns the media type that suits a model best, and its schema."""
     offered = {str(each.at[-1]): each for each in holder["content"].children()}
     if not offered:
@@ -165,7 +163,7 @@ def _content(description: OpenApiDocument, holder: InputNode, notes: Notes) -> t
     chosen = min(offered, key=lambda name: (not re.search(r"[/+]json\b", name), "form" not in name))
     if len(offered) > 1:
         notes.left_out(f"the media types other than {safe_list([chosen])}")
-    media = description.followed(offered[chosen])
+    media = api.followed(offered[chosen])
     if media["schema"].value is not None:
         return chosen, media["schema"]
     # The new schema is stored in the media type's mapping, because references are cached by their schema's `id()`.

@@ -8,8 +8,8 @@ from catalogctl.model.canonical import subschemas
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import children, shown
 from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
-from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import Notes
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import argument_name
 from catalogctl.source.importers.schema_repair import (
     ONE_SCHEMA,
@@ -90,11 +90,9 @@ class OpenApiDocument:
 class OperationSchemas(SchemaRepair):
     """Converts one operation's schemas. One that is used once is inlined, and the others go to `$defs`."""
 
-    def __init__(
-        self, description: OpenApiDocument, operation: InputNode, roots: list[InputNode], notes: Notes
-    ) -> None:
+    def __init__(self, api: OpenApiDocument, operation: InputNode, roots: list[InputNode], notes: Notes) -> None:
         super().__init__(operation, notes)
-        self._description = description
+        self._api = api
         self._uses: Counter[str] = Counter()
         self._names: dict[str, str] = {}
         self._taken: set[str] = set()
@@ -102,10 +100,10 @@ class OperationSchemas(SchemaRepair):
         self._depth = 0
         nodes = list(roots)
         for node in nodes:  # The loop adds the schemas that these reference.
-            for reference in description.references_in(node):
+            for reference in api.references_in(node):
                 self._uses[reference] += 1
                 if self._uses[reference] == 1:
-                    nodes.append(description.target(reference, node))
+                    nodes.append(api.target(reference, node))
 
     def definitions(self) -> JsonSchema:
         """Returns the `$defs`. Call it after converting every other schema of the operation."""
@@ -136,11 +134,11 @@ class OperationSchemas(SchemaRepair):
         return {"$ref": f"#/$defs/{self._names[reference]}"} | schema
 
     def _target(self, reference: Any) -> Any:
-        return self._description.target(reference, self.node).value
+        return self._api.target(reference, self.node).value
 
     def _for_requests(self, written: JsonSchema) -> JsonSchema:
         """Returns a schema without OpenAPI's own keywords, and without what only responses have."""
-        self._description.count_steps(1 + sum(1 + _length(value) for value in written.values()), self.node)
+        self._api.count_steps(1 + sum(1 + _length(value) for value in written.values()), self.node)
         schema = {}
         for keyword, value in written.items():
             if keyword.startswith("x-") or keyword in _OPENAPI_ONLY:
@@ -149,7 +147,7 @@ class OperationSchemas(SchemaRepair):
                 schema["examples"] = written.get("examples", [value])
             elif keyword not in _REFERENCE_KEYWORDS:
                 schema[keyword] = value
-        if "$ref" in schema and self._description.is_3_0 and not _ANNOTATIONS.issuperset(schema.keys() - {"$ref"}):
+        if "$ref" in schema and self._api.is_3_0 and not _ANNOTATIONS.issuperset(schema.keys() - {"$ref"}):
             self.notes.left_out("keywords beside a $ref, which OpenAPI 3.0 ignores")
             schema = {key: value for key, value in schema.items() if key == "$ref" or key in _ANNOTATIONS}
         hidden = self._read_only(schema, set())
@@ -160,7 +158,7 @@ class OperationSchemas(SchemaRepair):
         if not isinstance(schema, dict) or id(schema) in seen or len(seen) > MAX_DEPTH:
             return set()
         seen.add(id(schema))
-        self._description.count_steps(_length(schema.get("properties")) // 8, self.node)
+        self._api.count_steps(_length(schema.get("properties")) // 8, self.node)
         names = {str(name) for name, item in children(schema.get("properties")) if self._is_read_only(item)}
         if names:
             self.notes.left_out("readOnly properties, which a request does not send")

@@ -14,16 +14,16 @@ from catalogctl.model.validation import suggestion
 from catalogctl.source.editor_schemas import with_pointer
 from catalogctl.source.importers import openapi, prompt_exports, sampling_settings, tool_lists
 from catalogctl.source.importers.convert_prompt import ConvertedPrompt, convert_prompt
-from catalogctl.source.importers.inputs import InputNode, read_input
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
+from catalogctl.source.importers.parse_input import InputNode, read_input
 from catalogctl.source.importers.prompt_exports import PromptVersions
 from catalogctl.source.importers.safe_names import file_id, product_name, tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.toolsets import FoundTool, toolset_text
+from catalogctl.source.importers.toolset_yaml import FoundTool, toolset_text
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.prompt_formats.write_prompt import prompt_file
 from catalogctl.source.tree import MemoryTree
+from catalogctl.source.write_bundle import prompt_file
 from catalogctl.source.yaml_text import yaml_text
 
 _FORMATS = "OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, generation_config.json, Langfuse and MLflow"
@@ -33,7 +33,7 @@ class Input(NamedTuple):
     # The path is as the user gave it.
     path: str
     data: bytes
-    # What its toolset or serving config is called without --id.
+    # This names its toolset or serving config if there is no --id.
     name: str | None
 
 
@@ -75,21 +75,22 @@ class ImportPlan:
     notes: list[tuple[str, ImportNote]] = field(default_factory=list)
 
 
-def plan_import(inputs: Sequence[Input], choices: ImportOptions) -> ImportPlan:
-    if choices.id is not None and not is_id(choices.id):
+def plan_import(inputs: Sequence[Input], options: ImportOptions) -> ImportPlan:
+    """Returns the files and notes for the inputs, whose formats it recognises. Its errors show no secret."""
+    if options.id is not None and not is_id(options.id):
         raise UsageError(
-            f"{shown(choices.id)} is not a valid id", hint="Use a name such as billing or team/billing, with no '..'."
+            f"{shown(options.id)} is not a valid id", hint="Use a name such as billing or team/billing, with no '..'."
         )
     try:
-        return _ImportPlanner(choices).plan(inputs)
+        return _ImportPlanner(options).plan(inputs)
     except InvalidInput as error:
         error.message, error.hint = mask_secrets(error.message), error.hint and mask_secrets(error.hint)
         raise
 
 
 class _ImportPlanner:
-    def __init__(self, choices: ImportOptions) -> None:
-        self._choices = choices
+    def __init__(self, options: ImportOptions) -> None:
+        self._options = options
         self._plan = ImportPlan()
         self._origins: dict[str, InputNode] = {}
         self._seen_names: list[str] = []
@@ -116,7 +117,7 @@ class _ImportPlanner:
         names = [name for name in versions.by_name if self._is_selected(name)]
         self._check_patterns()
         for id, (root, tools) in toolsets.items():
-            if tools or not (self._choices.only or self._choices.skip):
+            if tools or not (self._options.only or self._options.skip):
                 self._add_toolset(id, tools, root)
         self._add_prompts(versions, names)
         if not self._plan.files:
@@ -125,13 +126,13 @@ class _ImportPlanner:
         return self._plan
 
     def _id(self, source: Input) -> str:
-        if self._choices.id is None and source.name is None:
+        if self._options.id is None and source.name is None:
             raise UsageError("standard input has no name to take an id from", hint="Add --id NAME.")
-        return self._choices.id or file_id(source.name or "")
+        return self._options.id or file_id(source.name or "")
 
     def _is_selected(self, name: str, *aliases: str) -> bool:
         self._seen_names.append(name)
-        only, skip = self._choices.only, self._choices.skip
+        only, skip = self._options.only, self._options.skip
         names = (name, tool_name(name), *aliases)
         hits = {each for each in (*only, *skip) if any(known == each or fnmatchcase(known, each) for known in names)}
         self._matched |= hits
@@ -139,7 +140,7 @@ class _ImportPlanner:
 
     def _check_patterns(self) -> None:
         # A misspelt --skip would let in the very tool that was to be kept out.
-        for pattern in (*self._choices.only, *self._choices.skip):
+        for pattern in (*self._options.only, *self._options.skip):
             if pattern not in self._matched:
                 raise NotFound(
                     f"no tool, operation or prompt matches {shown(pattern)}",
@@ -147,28 +148,28 @@ class _ImportPlanner:
                 )
 
     def _add_toolset(self, id: str, tools: list[FoundTool], origin: InputNode) -> None:
-        toolset = toolset_text(tools, self._choices.side_effect, self._choices.egress)
+        toolset = toolset_text(tools, self._options.side_effect, self._options.egress)
         path = self._add("toolset", id, toolset.text, origin)
         self._plan.tools += [NewTool(name, original, path) for name, original in toolset.names]
         self._note(path, toolset.notes)
 
     def _add_prompts(self, versions: PromptVersions, names: list[str]) -> None:
-        if self._choices.id and len(names) > 1:
+        if self._options.id and len(names) > 1:
             raise UsageError(
                 f"--id names one prompt, and the input has {len(names):,}", hint="Drop --id, or choose one with --only."
             )
-        ids = [self._choices.id] * len(names) if self._choices.id else unique_names(names, file_id, "-", any_case=True)
+        ids = [self._options.id] * len(names) if self._options.id else unique_names(names, file_id, "-", any_case=True)
         first_error = None
         for name, id, product in zip(names, ids, unique_names(ids, product_name, "-"), strict=True):
             notes = Notes()
-            exported = versions.choose(name, self._choices.label, notes)
+            exported = versions.choose(name, self._options.label, notes)
             path = versions.by_name[name][0].template.document.path
             try:
                 if exported:
                     converted = convert_prompt(exported, versions, notes)
                     suffix, text = prompt_file(Member.of(id, converted.prompt))
                     path = self._add("prompt", id, text, exported.template, suffix)
-                    if id != name and not self._choices.id:
+                    if id != name and not self._options.id:
                         notes.changed(f"it was called {safe_list([name])}")
                     self._add_toolset_and_bundle(id, product, converted, exported.template, notes)
             except NotImportable as reason:
@@ -189,7 +190,7 @@ class _ImportPlanner:
         if converted.tools:
             self._add_toolset(id, converted.tools, origin)
             spec["toolset"] = id
-        if not self._choices.bundle:
+        if not self._options.bundle:
             if converted.model:
                 notes.left_out(
                     f"the model {safe_list([converted.model])}: it belongs in a bundle, which --bundle writes"
@@ -199,8 +200,8 @@ class _ImportPlanner:
             spec["model"] = file_id(f"{converted.provider}/{converted.model.replace('/', '-')}")
             model = {"provider": converted.provider, "name": converted.model}
             self._add("model", spec["model"], yaml_text(model), origin)
-        elif self._choices.default_model:
-            spec["model"] = self._choices.default_model
+        elif self._options.default_model:
+            spec["model"] = self._options.default_model
             why = (
                 f"the provider of {safe_list([converted.model])} is unknown" if converted.model else "it names no model"
             )
@@ -243,5 +244,5 @@ class _ImportPlanner:
             for rule, error in source.problems:
                 if each.kind != "toolset":
                     raise origin.error(f"{each.path} would not be valid: {error.message}", "Correct the input.")
-                if rule != "schema" or self._choices.side_effect:
+                if rule != "schema" or self._options.side_effect:
                     raise origin.error(f"{each.path} would not be valid: {error.message}", "Choose tools with --only.")

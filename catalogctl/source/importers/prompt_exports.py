@@ -8,8 +8,8 @@ from typing import Literal
 from catalogctl.model.document import shown
 from catalogctl.model.limits import MAX_DEPTH, MAX_FILE_BYTES, MIB
 from catalogctl.model.names import PRODUCTION
-from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import checked_name
 
 _WRAPPERS = (
@@ -26,12 +26,12 @@ class PromptVersion:
     origin: Literal["Langfuse", "MLflow"]
     name: str
     version: int | None
-    # Langfuse's labels, or MLflow's aliases.
+    # These are Langfuse's labels, or MLflow's aliases.
     labels: tuple[str, ...]
-    # Text, or a list of messages.
+    # The template is text, or a list of messages.
     template: InputNode
     config: InputNode
-    # The keys that it has and a catalog has not.
+    # These keys of the export have no place in a catalog.
     extras: tuple[str, ...]
 
 
@@ -155,7 +155,6 @@ class PromptVersions:
 
     def resolved(self, text: InputNode, notes: Notes, chain: tuple[str, ...] = ()) -> str:
         """Returns `text` with each prompt that it references written out, as Langfuse serves it."""
-
         size = 0
 
         def included(match: re.Match[str]) -> str:

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Callable, Sequence
 
 from catalogctl.lint.secrets.scan import find_secrets
-from catalogctl.source.importers.inputs import InputNode
+from catalogctl.source.importers.parse_input import InputNode
 
 _MAX_NAME = 63
 _MAX_TOOL_NAME = 64
-# Four bytes a character, and an extension, still fit a file name.
+# At four bytes a character, this and an extension still fit in a file name.
 _MAX_ID_PART = 60
 _MAX_ID = 190
 _DEVICE = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from catalogctl.source.importers.inputs import InexactNumber, InputNode
 from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.parse_input import InexactNumber, InputNode
 
-# By the name in lower case, without underscores.
+# The keys are other tools' names, in lower case and without underscores.
 _SAMPLING = {
     **{name.lower(): name for name in ("temperature", "topP", "topK", "seed")},
     **{f"{name}penalty": f"{name}Penalty" for name in ("presence", "frequency", "repetition")},

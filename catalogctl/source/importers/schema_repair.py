@@ -12,8 +12,8 @@ from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import children, shown
 from catalogctl.model.validation import refuse_to_fetch
-from catalogctl.source.importers.inputs import InexactNumber, InputNode
 from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.parse_input import InexactNumber, InputNode
 
 ONE_SCHEMA = frozenset(
     {"items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems", "propertyNames", "contains"}

@@ -6,18 +6,23 @@ from typing import Any
 
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.document import shown
-from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import checked_name
 from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair
-from catalogctl.source.importers.toolsets import FoundTool, ToolParts
+from catalogctl.source.importers.toolset_yaml import FoundTool, ToolParts
 
 _WRAPPERS = (
     *("tools", "functions", "function", "result", "functionDeclarations", "function_declarations"),
     *("toolConfig", "toolSpec"),
 )
 SCHEMA_KEYS = (
-    *("inputSchema", "input_schema", "parameters", "parametersJsonSchema", "parameters_json_schema", "arguments"),
+    "inputSchema",
+    "input_schema",
+    "parameters",
+    "parametersJsonSchema",
+    "parameters_json_schema",
+    "arguments",
 )
 _READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", *SCHEMA_KEYS})
 _HINT = "Correct it, or leave this tool out with --skip."

@@ -7,9 +7,8 @@ from catalogctl.model.document import shown
 from catalogctl.model.member import Member
 from catalogctl.model.validation import suggestion
 from catalogctl.source.front_matter import declared_variables, parse_messages, parse_text_prompt
-from catalogctl.source.prompt_formats.compile import error_at_template, read_templates
+from catalogctl.source.prompt_formats.compile_templates import error_at_template, read_templates
 from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key
-from catalogctl.source.prompt_formats.prompt_details import details_of
 from catalogctl.source.source_file import SourceFile
 from catalogctl.templates.limits import TemplateError
 from catalogctl.templates.placeholders import is_variable_name
@@ -48,13 +47,12 @@ def parse_jinja(source: SourceFile, text: str) -> None:
     parse_text_prompt(source, text)
     declares = source.document.get("variables") is not None
     try:
-        by_content = not declares and not source.document.get("syntax") and is_chat_template(source.passages[0].text)
+        is_for_engine = not declares and not source.document.get("syntax") and is_chat_template(source.passages[0].text)
     except TemplateError as error:
         raise error_at_template(source, error) from None
-    _read_templates(source, "chat-template" if by_content else "jinja")
-    reading = details_of(source)
-    if not declares and reading.syntax == "jinja":
-        reading.undeclared = None
+    _read_templates(source, "chat-template" if is_for_engine else "jinja")
+    if not declares and source.details.syntax == "jinja":
+        source.details.undeclared = None
 
 
 def build_text(source: SourceFile) -> Member:
@@ -62,8 +60,8 @@ def build_text(source: SourceFile) -> Member:
     if not text.strip():
         raise source.error((), "the prompt has no text", "Write the system message, below any front matter.")
     header = _header(source)
-    header.request("model", "model")
-    header.request_tools("tools")
+    header.require("model", "model")
+    header.require_tools("tools")
     for key in source.document.value or ():
         if normalised_key(key) in SAMPLING:
             header.report_no_effect((key,), "Move it under `sampling`.")
@@ -86,29 +84,29 @@ def build_messages(source: SourceFile) -> Member:
     if len(places) > 1:
         raise source.error(("messages", places[1]), "the conversation has two placeholders", "Keep one.")
     messages = tuple(Message(item["role"], item["content"]) for item in items if "placeholder" not in item)
-    if details_of(source).syntax == "chat-template" and len(messages) != 1:
+    if source.details.syntax == "chat-template" and len(messages) != 1:
         raise source.error(("messages",), "a chat template is one message", "Save it as a .jinja file.")
     return _member(_header(source), messages, places[0] if places else None)
 
 
 def _read_templates(source: SourceFile, default_syntax: str) -> None:
-    document, reading = source.document, details_of(source)
-    reading.undeclared = "error"
-    reading.declared = {*declared_variables(document), str(document.get("thread") or "")} - {""}
+    document, details = source.document, source.details
+    details.undeclared = "error"
+    details.declared = {*declared_variables(document), str(document.get("thread") or "")} - {""}
     inline = {str(at[1]): text for at, text in document.select("partials", "*") if isinstance(text, str)}
     read_templates(source, str(document.get("syntax") or default_syntax), document.get("dialect") == "prompty", inline)
-    reading.outline.partials |= inline
+    details.outline.partials |= inline
 
 
 def _header(source: SourceFile) -> PromptHeader:
     header, document = PromptHeader(source), source.document
     header.variables = declared_variables(document)
     for name in header.variables:
-        if header.reading.syntax in ("plain", "literal") and not is_variable_name(name):
+        if header.details.syntax in ("plain", "literal") and not is_variable_name(name):
             raise source.error(
                 ("variables", name), f"{shown(name)} cannot name a variable", "Use letters, digits, '_', '-' and '.'."
             )
-    if header.reading.undeclared is None:
+    if header.details.undeclared is None:
         header.declare_used_variables()
     for at, name in document.select("optional", "*"):
         if name not in header.variables:
@@ -124,7 +122,7 @@ def _header(source: SourceFile) -> PromptHeader:
 
 def _member(header: PromptHeader, messages: tuple[Message, ...], conversation_at: int | None) -> Member:
     get = header.source.document.get
-    if header.reading.syntax not in ("jinja", "handlebars"):
+    if header.details.syntax not in ("jinja", "handlebars"):
         for key in ("partials", "dialect", "thread"):
             if get(key):
                 header.report_no_effect((key,), "Set `syntax` to jinja or handlebars, or remove it.")

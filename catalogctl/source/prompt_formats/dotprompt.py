@@ -6,7 +6,7 @@ from catalogctl.model.definitions import Message
 from catalogctl.model.document import children, shown
 from catalogctl.model.member import Member
 from catalogctl.source.front_matter import parse_text_prompt, trim_start
-from catalogctl.source.prompt_formats.compile import read_templates
+from catalogctl.source.prompt_formats.compile_templates import read_templates
 from catalogctl.source.prompt_formats.header import PromptHeader, with_definitions
 from catalogctl.source.prompt_formats.picoschema import Picoschema
 from catalogctl.source.source_file import SourceFile
@@ -27,10 +27,10 @@ def parse_dotprompt(source: SourceFile, text: str) -> None:
 
 def build_dotprompt(source: SourceFile) -> Member:
     header = PromptHeader(source)
-    header.request("model", "model")
-    header.request("toolChoice", "toolChoice")
-    header.request_tools("tools")
-    header.request_tools("toolDefs")
+    header.require("model", "model")
+    header.require("toolChoice", "toolChoice")
+    header.require_tools("tools")
+    header.require_tools("toolDefs")
     header.read_options("config")
     header.report_unknown_keys((*_USED_KEYS, *_DESCRIPTIVE_KEYS))
     _read_input(header)
@@ -48,7 +48,7 @@ def _read_input(header: PromptHeader) -> None:
         header.validator(schema, at)
         for where in reader.unknown:
             message = f"only an application defines the schema {shown(get(*where))}, so values are not checked by it"
-            header.note(where, message, "Write its fields out.")
+            header.warn(where, message, "Write its fields out.")
         for name, each in schema.get("properties", {}).items():
             if isinstance(each, dict):
                 own = with_definitions(each, schema)
@@ -58,13 +58,13 @@ def _read_input(header: PromptHeader) -> None:
                 own = {"not": {}}
             header.declare(name, own, name in schema.get("required", ()), at)
         if "properties" in schema and schema.get("additionalProperties") is False:
-            header.reading.undeclared = "warning"
+            header.details.undeclared = "warning"
         elif "properties" not in schema and not reader.unknown:
             header.report_no_effect(at, "List the variables as its fields.")
     header.declare_used_variables()
     for key, default in children(get("input", "default")):
         header.variables[str(key)] = header.variables.get(str(key), {}) | {"default": default}
-        header.reading.declared.add(str(key))
+        header.details.declared.add(str(key))
 
 
 def _read_output(header: PromptHeader) -> None:
@@ -73,7 +73,7 @@ def _read_output(header: PromptHeader) -> None:
     format = get("output", "format")
     if get(*at) is None:
         if format == "json":
-            header.request("structuredOutput", "output", "format")
+            header.require("structuredOutput", "output", "format")
         elif format not in (None, "text"):
             header.report_no_effect(("output", "format"), "Ask for that form in the prompt's text.")
         return
@@ -84,6 +84,6 @@ def _read_output(header: PromptHeader) -> None:
             ("output",), "A schema is enforced only as JSON: set format to json, or ask in the text."
         )
     elif reader.unknown:
-        header.request("structuredOutput", *at)
+        header.require("structuredOutput", *at)
     else:
         header.set_output_schema(schema, at)

@@ -17,15 +17,15 @@ _AFTER_DOLLAR = re.compile(r"\$\{\{([\w.-]++)\}\}")
 def build_github_prompt(source: SourceFile) -> Member:
     header, get = PromptHeader(source), source.document.get
     header.report_unknown_keys((*_USED_KEYS, *_DESCRIPTIVE_KEYS))
-    header.request("model", "model")
-    header.request_tools("tools")
+    header.require("model", "model")
+    header.require_tools("tools")
     header.read_options("modelParameters")
     if get("responseFormat") == "json_schema":
         header.read_named_schema(("jsonSchema",))
     elif get("jsonSchema") is not None:
         header.report_no_effect(("jsonSchema",), "Set responseFormat to json_schema.")
     elif get("responseFormat") == "json_object":
-        header.request("structuredOutput", "responseFormat")
+        header.require("structuredOutput", "responseFormat")
     for index in range(len(get("messages"))):
         for key in get("messages", index).keys() - {"role", "content"}:
             header.report_no_effect(("messages", index, key))

@@ -10,8 +10,7 @@ from catalogctl.model.document import KeyPath, children, parse_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 from catalogctl.model.validation import key_name, refuse_to_fetch
-from catalogctl.source.prompt_formats.prompt_details import BundleRequirement, details_of
-from catalogctl.source.source_file import SourceFile, SourceProblem
+from catalogctl.source.source_file import BundleRequirement, SourceFile, SourceProblem
 
 RULE = "header-setting"
 # This maps a normalised key, which covers every format's spelling, to the field of `Sampling`.
@@ -37,7 +36,7 @@ class PromptHeader:
 
     def __init__(self, source: SourceFile) -> None:
         self.source = source
-        self.reading = details_of(source)
+        self.details = source.details
         self.variables: dict[str, JsonSchema] = {}
         self.optional: set[str] = set()
         self._sampling: dict[str, Any] = {}
@@ -45,7 +44,7 @@ class PromptHeader:
         self._output_schema: JsonSchema | None = None
 
     def member(self, messages: tuple[Message, ...], **fields: Any) -> Member:
-        fields |= {"syntax": self.reading.syntax, "partials": self.reading.outline.partials}
+        fields |= {"syntax": self.details.syntax, "partials": self.details.outline.partials}
         prompt = Prompt(
             messages,
             self.variables,
@@ -63,18 +62,18 @@ class PromptHeader:
             message, hint = "the prompt has no text", "Write the template, below any front matter."
             if self.source.document.value is None:
                 raise self.source.error((), message, hint)
-            self.note((), message, hint)
+            self.warn((), message, hint)
 
     def declare(self, name: str, schema: JsonSchema, required: bool, at: KeyPath) -> None:
         self.validator(schema, at)
         self.variables[name] = schema
-        self.reading.declared.add(name)
+        self.details.declared.add(name)
         if not required:
             self.optional.add(name)
 
     def declare_used_variables(self, skip: str | None = None) -> None:
         """Declares the other variables that the template uses. They are required, unless the template tests them."""
-        for name, needed in self.reading.outline.needs().items():
+        for name, needed in self.details.outline.needs().items():
             if name not in self.variables and name != skip:
                 self.variables[name] = {}
                 if not needed:
@@ -97,9 +96,9 @@ class PromptHeader:
             elif name == "responseformat":
                 self._read_response_format(where)
             elif name == "tools":
-                self.request_tools(*where)
+                self.require_tools(*where)
             elif name == "toolchoice":
-                self.request("toolChoice", *where)
+                self.require("toolChoice", *where)
             else:
                 self.report_no_effect(where)
 
@@ -110,11 +109,11 @@ class PromptHeader:
         stop = value if isinstance(value, list) else [value]
         if not all(isinstance(each, str) for each in stop):
             raise self.source.error(at, f"{key_name(at)} must be text or a list of texts", "Put each in quotes.")
-        self._stop, self.reading.places["stop"] = tuple(stop), at
+        self._stop, self.details.places["stop"] = tuple(stop), at
 
     def set_output_schema(self, schema: JsonSchema, at: KeyPath) -> None:
         self.validator(schema, at)
-        self._output_schema, self.reading.places["output_schema"] = schema, at
+        self._output_schema, self.details.places["output_schema"] = schema, at
 
     def read_named_schema(self, at: KeyPath) -> None:
         """Reads OpenAI's `{name, strict, schema}`, or a bare schema, as a mapping or as JSON in a string."""
@@ -123,23 +122,24 @@ class PromptHeader:
             try:
                 value = parse_text(value, "schema.json").value
             except InvalidInput as error:
-                raise self.source.error(at, f"in {key_name(at)}: {error.message}", error.hint or "") from None
+                raise self.source.error(at, f"in {key_name(at)}: {error.message}", error.hint) from None
         if not isinstance(value, dict):
             raise self.source.error(at, f"{key_name(at)} must hold a JSON Schema", "Write {name: …, schema: {…}}.")
         is_wrapped = isinstance(value.get("schema"), dict)
         self.set_output_schema(value["schema"] if is_wrapped else value, at)
         if is_wrapped and value.get("strict") is False:
-            self.reading.wishes.append(BundleRequirement("strict", False, at))
+            self.details.requirements.append(BundleRequirement("strict", False, at))
 
-    def request(self, topic: Any, *at: str | int) -> None:
+    def require(self, topic: Any, *at: str | int) -> None:
         """Records the value at a key path as something that the prompt asks of its bundle, for lint to check."""
         if (value := self.source.document.get(*at)) is not None:
-            self.reading.wishes.append(BundleRequirement(topic, value, at))
+            self.details.requirements.append(BundleRequirement(topic, value, at))
 
-    def request_tools(self, *at: str) -> None:
+    def require_tools(self, *at: str) -> None:
         tools = self.source.document.get(*at)
         if isinstance(tools, str):
-            self.reading.wishes += [BundleRequirement("tool", name, at) for name in tools.replace(",", " ").split()]
+            for name in tools.replace(",", " ").split():
+                self.details.requirements.append(BundleRequirement("tool", name, at))
         for key, tool in children(tools):
             inner = tool.get("function", tool) if isinstance(tool, dict) else tool
             if isinstance(inner, dict):
@@ -148,13 +148,13 @@ class PromptHeader:
                 name = key
             else:
                 name = inner
-            self.reading.wishes.append(BundleRequirement("tool", name, (*at, key)))
+            self.details.requirements.append(BundleRequirement("tool", name, (*at, key)))
 
     def report_no_effect(self, at: KeyPath, hint: str = _NO_EFFECT_HINT) -> None:
-        self.note(at, f"{key_name(at)} has no effect here", hint)
+        self.warn(at, f"{key_name(at)} has no effect here", hint)
 
-    def note(self, at: KeyPath, message: str, hint: str) -> None:
-        self.source.notes.append(SourceProblem(RULE, self.source.error(at, message, hint)))
+    def warn(self, at: KeyPath, message: str, hint: str) -> None:
+        self.source.warnings.append(SourceProblem(RULE, self.source.error(at, message, hint)))
 
     def report_unknown_keys(self, known: Container[str], *at: str) -> None:
         value = self.source.document.get(*at)
@@ -179,16 +179,16 @@ class PromptHeader:
             message = f"{key_name(at)} must be {expected}, not {shown(value)}"
             raise self.source.error(at, message, "Write up to 15 digits, without quotes or a unit.")
         if self._sampling.get(name, value) != value:
-            message = f"{key_name(at)} differs from {key_name(self.reading.places[name])}"
+            message = f"{key_name(at)} differs from {key_name(self.details.places[name])}"
             raise self.source.error(at, message, "Keep one of the two.")
-        self._sampling[name], self.reading.places[name] = value, at
+        self._sampling[name], self.details.places[name] = value, at
 
     def _read_response_format(self, at: KeyPath) -> None:
         kind = self.source.document.get(*at, "type") or self.source.document.get(*at)
         if kind == "json_schema":
             self.read_named_schema((*at, "json_schema"))
         elif kind != "text":
-            self.request("structuredOutput", *at)
+            self.require("structuredOutput", *at)
 
 
 def with_definitions(schema: JsonSchema, root: JsonSchema) -> JsonSchema:

@@ -1,6 +1,5 @@
 """Reads Prompty's .prompty files, with the older header, the newer one or none."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,10 +10,9 @@ from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
 from catalogctl.model.validation import key_name
 from catalogctl.source.front_matter import parse_text_prompt, trim_start
-from catalogctl.source.prompt_formats.compile import read_if_there, read_templates
+from catalogctl.source.prompt_formats.compile_templates import read_if_there, read_templates
 from catalogctl.source.prompt_formats.header import RULE, PromptHeader, reads_environment
-from catalogctl.source.prompt_formats.prompt_details import BundleRequirement, error_in
-from catalogctl.source.source_file import SourceFile, SourceProblem
+from catalogctl.source.source_file import BundleRequirement, SourceFile, SourceProblem
 from catalogctl.templates.role_markers import role_attributes
 
 _BLANK_LINES = re.compile(r"(?:[ \t]*+\n)*+")
@@ -57,8 +55,6 @@ _PROPERTY_KEYS = (
     "is_required",
 )
 
-Property = dict[str, Any]
-
 
 def parse_prompty(source: SourceFile, text: str) -> None:
     if parse_text_prompt(source, text, _BLANK_LINES):
@@ -77,7 +73,7 @@ def parse_prompty(source: SourceFile, text: str) -> None:
 def build_prompty(source: SourceFile) -> Member:
     header, get = PromptHeader(source), source.document.get
     header.report_unknown_keys((*_USED_KEYS, *_DESCRIPTIVE_KEYS, "sample"))
-    header.request_tools("tools")
+    header.require_tools("tools")
     _read_model(header)
     thread = _read_inputs(header)
     for key in ("outputs", "outputSchema"):
@@ -94,7 +90,8 @@ def build_prompty(source: SourceFile) -> Member:
     for image in re.finditer(r"!\[[^\[\]\n]*+\]\(", text):
         remarks.append((image.start(), "this image is sent as its Markdown text", "Send it in the conversation."))
     for offset, message, hint in remarks[:100]:
-        source.notes.append(SourceProblem(RULE, error_in(source, 0, text.count("\n", 0, offset) + 1, message, hint)))
+        warning = source.template_error(0, text.count("\n", 0, offset) + 1, message, hint)
+        source.warnings.append(SourceProblem(RULE, warning))
     return header.member((Message("system", text),), dialect="prompty", thread=thread)
 
 
@@ -115,7 +112,7 @@ def _inline_files(source: SourceFile) -> None:
                     continue
                 if data is None:
                     raise source.error(where, f"there is no file {shown(reference[1])}", "Put it beside the prompt.")
-                path = posixpath.normpath(posixpath.join(posixpath.dirname(source.path), reference[1]))
+                path = source.path_beside(reference[1])
                 structured = path.endswith((".json", ".yaml", ".yml"))
                 value = parse_document(data, path).value if structured else decode_text(data, path).rstrip("\n")
                 holder[key] = value
@@ -129,11 +126,11 @@ def _read_model(header: PromptHeader) -> None:
     older = (("model", "configuration", key) for key in ("name", "model", "azure_deployment"))
     for at in (("model",), ("model", "id"), *older):
         if isinstance(name := get(*at), str) and not reads_environment(name):
-            header.reading.wishes.append(BundleRequirement("model", name, at))
+            header.details.requirements.append(BundleRequirement("model", name, at))
             break
     else:
         if get("model", "id") or get("model", "configuration"):
-            header.reading.wishes.append(BundleRequirement("model", None, ("model",)))
+            header.details.requirements.append(BundleRequirement("model", None, ("model",)))
     for at in (("model", "api"), ("model", "apiType")):
         if get(*at) not in (None, "chat", "responses", "agent"):
             header.report_no_effect(at, "Only chat requests are built; render the text and call that API yourself.")
@@ -145,7 +142,7 @@ def _read_inputs(header: PromptHeader) -> str | None:
     """Declares the variables, and returns the name of the thread, if there is one."""
     source, thread = header.source, None
     key = "inputs" if source.document.get("inputs") else "inputSchema"
-    needs = header.reading.outline.needs()
+    needs = header.details.outline.needs()
     for name, item, at in _properties(source, source.document.get(key), (key,)):
         if _kind_of(item) == "thread":
             if thread:
@@ -153,7 +150,7 @@ def _read_inputs(header: PromptHeader) -> str | None:
             thread = name
             continue
         if _kind_of(item) in ("image", "file", "audio"):
-            header.note(at, f"the input {shown(name)} goes in as text", "Send media in the conversation.")
+            header.warn(at, f"the input {shown(name)} goes in as text", "Send media in the conversation.")
         schema = _schema_of(source, item, at)
         if item.get("type") == "object" and "properties" not in schema:
             del schema["type"]  # Under the older header it stands for lists and text as well.
@@ -165,7 +162,7 @@ def _read_inputs(header: PromptHeader) -> str | None:
         fits = header.validator(schema, at).is_valid
         if not all(fits(each) for each in samples if each is not None and not _FILE.fullmatch(str(each))):
             message = f"the input {shown(name)} is not checked, since its own default or sample does not fit its type"
-            header.note(at, message, "Correct one of the two.")
+            header.warn(at, message, "Correct one of the two.")
             schema = {}
         required = item.get("required", item.get("is_required", needs.get(name, False)))
         header.declare(name, schema if default is None else schema | {"default": default}, bool(required), at)
@@ -173,7 +170,7 @@ def _read_inputs(header: PromptHeader) -> str | None:
     return thread
 
 
-def _properties(source: SourceFile, written: Any, at: KeyPath) -> Iterator[tuple[str, Property, KeyPath]]:
+def _properties(source: SourceFile, written: Any, at: KeyPath) -> Iterator[tuple[str, dict[str, Any], KeyPath]]:
     """Yields inputs or outputs from a list of named properties, a mapping by name, or a mapping to examples."""
     is_wrapped = isinstance(written, dict) and written.keys() <= {"properties", "strict", "examples", "type"}
     if is_wrapped and isinstance(inner := written.get("properties"), dict | list) and not _is_property(inner):
@@ -187,11 +184,11 @@ def _properties(source: SourceFile, written: Any, at: KeyPath) -> Iterator[tuple
         yield name, item if _is_property(item) else {}, (*at, key)
 
 
-def _kind_of(item: Property) -> str:
+def _kind_of(item: dict[str, Any]) -> str:
     return str(item.get("kind", item.get("type"))).lower()
 
 
-def _schema_of(source: SourceFile, item: Property, at: KeyPath) -> JsonSchema:
+def _schema_of(source: SourceFile, item: dict[str, Any], at: KeyPath) -> JsonSchema:
     kind = _TYPES.get(_kind_of(item))
     schema: JsonSchema = {}
     if kind:

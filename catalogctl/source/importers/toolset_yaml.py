@@ -9,24 +9,22 @@ import msgspec
 from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
-from catalogctl.source.importers.inputs import InputNode
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable, checked_schema
 from catalogctl.source.yaml_text import yaml_text
 
 _UNCLASSIFIED = "# Give each tool a side_effect: read, write, money or admin. Until then, lint refuses this file.\n"
-# The most that OpenAI takes in one request.
-_MANY_TOOLS = 128
+_OPENAI_MAX_TOOLS = 128
 
 
 class ToolParts(NamedTuple):
     description: str
     parameters: JsonSchema
-    # What the input says of its side effect. Nobody has checked that, so it is only ever a comment.
+    # Nobody has checked what the input says of the side effect, so it is only ever a comment.
     suggestion: str | None = None
-    # A comment for whoever writes the tool's handler.
-    remark: str | None = None
+    handler_comment: str | None = None
 
 
 @dataclass(frozen=True)
@@ -69,12 +67,14 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
         entry["sandbox"] = {"egress": egress}
         if side_effect == "read" and parts.suggestion and "write" in parts.suggestion:
             own.review(f"it is classed read, but {parts.suggestion}")
-        comments = [parts.remark, None if side_effect or not parts.suggestion else f"side_effect: {parts.suggestion}"]
-        entries.append("".join(_comment(each) for each in comments if each) + _indented(yaml_text([entry])))
+        comments = _comment(parts.handler_comment) if parts.handler_comment else ""
+        if parts.suggestion and not side_effect:
+            comments += _comment(f"side_effect: {parts.suggestion}")
+        entries.append(comments + _indented(yaml_text([entry])))
         notes += own.about(name)
-    if len(tools) > _MANY_TOOLS:
+    if len(tools) > _OPENAI_MAX_TOOLS:
         notes.append(
-            ImportNote("review", "", f"OpenAI takes at most {_MANY_TOOLS} tools in a request; choose with --only")
+            ImportNote("review", "", f"OpenAI takes at most {_OPENAI_MAX_TOOLS} tools in a request; choose with --only")
         )
     if not tools:
         return ToolsetText("tools: []\n", [], [*notes, ImportNote("review", "", "the input has no tools")])
@@ -83,6 +83,7 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
 
 
 def _read_all(found: Sequence[FoundTool], notes: list[ImportNote]) -> list[tuple[FoundTool, ToolParts, Notes]]:
+    """Reads each tool once. One that cannot be imported gets a note, and raises only if no other is left."""
     tools: dict[bytes, tuple[FoundTool, ToolParts, Notes]] = {}
     size, first_error = 0, None
     for tool in found:

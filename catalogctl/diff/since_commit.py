@@ -8,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from catalogctl.diff.catalogs import CatalogContents, diff_catalogs, diff_policies, diff_settings
-from catalogctl.diff.change import Diff, DiffChange
+from catalogctl.diff.bundles import with_final_paths
+from catalogctl.diff.catalogs import CatalogContents, diff_catalogs
+from catalogctl.diff.change import ChangeClass, Diff, DiffChange, child_path
+from catalogctl.diff.json_values import changed_keys, diff_values
 from catalogctl.model.digests import digest_of
 from catalogctl.model.document import Document, decode_text, parse_document, shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
@@ -20,6 +22,7 @@ from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.tree import Tree
 
+_SETTINGS_THAT_GUARD = ("trust", "registry", "key", "lint")
 _KEY_FILES = (("signers", "*", "key"), ("signers", "*", "keys", "*"), ("signers", "*", "retired", "*", "key"))
 
 
@@ -29,7 +32,7 @@ def diff_since(catalog: Catalog, base: str, named: list[Path], kind: str | None,
         if not revision.exists(SETTINGS_FILE):
             warn(f"{shown(base)} has no {SETTINGS_FILE} in this folder.")
         loaders = (Loader(revision), catalog.loader)
-        paths = [_inside(catalog, revision, path) for path in named]
+        paths = [_catalog_path(catalog, revision, path) for path in named]
         old, new = (list(_objects(loader, ["."])) for loader in loaders)
         picked = [list(_objects(loader, paths or ["."], kind)) for loader in loaders]
         keys = {(source.kind, source.id) for side in picked for source in side}
@@ -39,14 +42,14 @@ def diff_since(catalog: Catalog, base: str, named: list[Path], kind: str | None,
         diff = diff_catalogs(CatalogContents.of(old), CatalogContents.of(new), keys if paths or kind else None)
         if kind:
             return diff
-        others = _top_files(catalog, revision, lambda name: not paths or "." in paths or name in paths, warn)
+        others = _root_file_changes(catalog, revision, lambda name: not paths or "." in paths or name in paths, warn)
         return replace(diff, changes=Diff.of([*others, *diff.changes]).changes)
 
 
-def _inside(catalog: Catalog, revision: Revision, path: Path) -> str:
+def _catalog_path(catalog: Catalog, revision: Revision, path: Path) -> str:
     relative = catalog.relative(path)
     if not os.path.lexists(path) and not relative and not path.is_absolute():
-        # With -C, a file that has been removed.
+        # With -C, a relative path may name a file that has been removed from the catalog.
         relative = catalog.relative(catalog.root / path)
     if relative is None:
         raise UsageError("this path is outside the catalog", place=str(path), hint="Name one inside it.")
@@ -60,7 +63,7 @@ def _objects(loader: Loader, paths: list[str], kind: str | None = None) -> Itera
     return (loader.load(entry) for entry in entries if entry.id is not None and kind in (None, entry.kind))
 
 
-def _top_files(
+def _root_file_changes(
     catalog: Catalog, revision: Revision, is_picked: Callable[[str], bool], warn: Callable[[str], None]
 ) -> Iterator[DiffChange]:
     """Yields the changes to catalog.yaml and the trust policy."""
@@ -68,12 +71,20 @@ def _top_files(
     old_settings, settings = (_document(side, SETTINGS_FILE).value for side in (revision, tree))
     old_settings, settings = (each if isinstance(each, dict) else {} for each in (old_settings, settings))
     if is_picked(SETTINGS_FILE):
-        yield from diff_settings(old_settings, settings)
+        for key, before, after in changed_keys(old_settings, settings):
+            class_: ChangeClass = "privilege" if key in _SETTINGS_THAT_GUARD else "compatible"
+            yield from _diff_as(class_, child_path(f"{SETTINGS_FILE}:", key), before, after)
     if new_policy.startswith(("../", "/")):
         warn(f"The trust policy {new_policy} is outside the catalog, and was not compared.")
     elif is_picked(new_policy):
         old_policy = posixpath.normpath(str(old_settings.get("trust", CatalogSettings().trust)))
-        yield from diff_policies(new_policy, _policy(revision, old_policy), _policy(tree, new_policy))
+        # Every change to the policy is a privilege, since it changes who may release what.
+        before, after = _policy(revision, old_policy), _policy(tree, new_policy)
+        yield from with_final_paths(_diff_as("privilege", f"{new_policy}:", before, after))
+
+
+def _diff_as(class_: ChangeClass, path: str, old: Any, new: Any) -> Iterator[DiffChange]:
+    return diff_values(path, old, new, lambda _old, _new: class_, needs="nothing")
 
 
 def _document(tree: Tree, path: str) -> Document:

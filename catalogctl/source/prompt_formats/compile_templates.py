@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 
 from catalogctl.model.document import decode_text
 from catalogctl.model.errors import InvalidInput
-from catalogctl.source.prompt_formats.prompt_details import details_of, error_in
 from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.templates.engine import TemplateEngine, compile_templates
 from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError
@@ -18,8 +17,7 @@ _FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
 
 def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inline: Mapping[str, str] = {}) -> None:
     """Fills in the source's outline, or adds a problem. `inline` has the partials that the file itself holds."""
-    reading = details_of(source)
-    reading.syntax = syntax
+    source.details.syntax = syntax
     if syntax not in ("jinja", "handlebars"):
         return
 
@@ -28,17 +26,16 @@ def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inlin
 
     try:
         engine = compile_templates(syntax, [passage.text for passage in source.passages], load, Markers(prompty))
-        reading.outline = engine.outline
+        source.details.outline = engine.outline
         _check_limits(engine, len(source.passages))
     except TemplateError as error:
         source.problems.append(SourceProblem("syntax", error_at_template(source, error)))
-    source.notes += [
-        SourceProblem("unknown-helper", error_at_template(source, each)) for each in reading.outline.warnings[:100]
-    ]
+    for warning in source.details.outline.warnings[:100]:
+        source.warnings.append(SourceProblem("unknown-helper", error_at_template(source, warning)))
 
 
 def error_at_template(source: SourceFile, error: TemplateError) -> InvalidInput:
-    return error_in(source, error.part, error.line or 1, error.message, error.hint)
+    return source.template_error(error.part, error.line or 1, error.message, error.hint)
 
 
 def _check_limits(engine: TemplateEngine, count: int) -> None:
@@ -62,8 +59,8 @@ def _read_partial(source: SourceFile, syntax: str, name: str) -> str | None:
     file = name if syntax == "jinja" else posixpath.join(folder, f"_{base}.prompt")
     for relative in _partial_locations(source, file, anywhere=syntax == "handlebars"):
         if (data := read_if_there(source, relative)) is not None:
-            path = posixpath.normpath(posixpath.join(posixpath.dirname(source.path), relative))
-            details_of(source).paths[name] = path
+            path = source.path_beside(relative)
+            source.details.partial_paths[name] = path
             text = decode_text(data, path).rstrip("\n")
             # A Handlebars partial ends in exactly one newline, unless its last tag starts a message.
             return text if syntax == "jinja" or _FINAL_ROLE.search(text[-100:]) else text + "\n"
