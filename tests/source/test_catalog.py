@@ -66,7 +66,7 @@ def test_pins_do_not_change_the_digest(shop_folder, form):
         shop_folder,
         TOOLS_FILE,
         '"schema": "refund-order"',
-        f'"schema_digest": "{digest(shop, "schemas/refund-order.json")}"',
+        f'"schema_digest": "{digest(shop_folder, "schemas/refund-order.json")}"',
     )
     assert digest(shop_folder, BUNDLE_FILE) == digest(SHOP, BUNDLE_FILE)
 
