@@ -240,7 +240,8 @@ class _Viewer:
         return holds_for(self._inputs, self._label) if has_canary or self._options.all_holds else self._own_holds
 
     def _differs(self, tenant: ScopeView, views: Mapping[str, ScopeView]) -> bool:
-        cell = views[split_scope(tenant.ref.scope or "")[0]]
+        # In canary, a tenant's entry can outlast its production entry, in a cell that has no canary.
+        cell = views.get(split_scope(tenant.ref.scope or "")[0], ScopeView(ref=tenant.ref))
         return (tenant.digest, tenant.canary) != (cell.digest, cell.canary) or tenant.is_served_despite_hold
 
     def _views_of(self, scopes: Collection[str]) -> dict[str, ScopeView]:
