@@ -126,7 +126,8 @@ class _RollbackPlanner:
             # Those that it was already taken out of are listed too, so that a second run says so.
             found = {scope for scope, hold in state.holds if hold.bundle == request.only_from}
             for name, each in view.scopes.items():
-                gets_it = each.digest == request.only_from and (each.has_own_entry or each.cause == "held")
+                # A tenant that just gets what its cell gets moves with the cell.
+                gets_it = each.digest == request.only_from and (_is_served_its_own(each) or self._is_diverted(each))
                 if gets_it or state.bundle(name) == request.only_from:
                     found.add(name)
             return sorted(filter(request.covers, found))
@@ -139,11 +140,16 @@ class _RollbackPlanner:
             return scopes
         raise view.nothing_at(scope)
 
+    def _is_diverted(self, view: ScopeView) -> bool:
+        """Returns whether a tenant gets an earlier bundle of its cell, because the present one is held for it."""
+        cell = self._view.scopes.get(split_scope(view.ref.scope or "")[0])
+        return not _is_served_its_own(view) and cell is not None and cell.digest != view.digest
+
     def _target(self, scope: str, cells: Mapping[str, Change | _Stays]) -> Change | _Stays:
         ref, only_from, to = replace(self._view.ref, scope=scope), self._request.only_from, self._to
         view = self._view.scopes.get(scope, ScopeView(ref=ref))
         declared = self._view.state.bundle(scope)
-        if view.cause == "held" and view.digest == only_from:
+        if only_from and only_from == view.digest != declared and self._is_diverted(view):
             hint = "It gets this bundle in place of its cell's, which is held for it. Promote another bundle to it."
             return _cannot(NotFound("the tenant has no entry of its own", place=str(ref), hint=hint))
         served = view.digest if declared else None
@@ -271,6 +277,11 @@ class _RollbackPlanner:
             note=target.note,
             problem=target.error if must_move else None,
         )
+
+
+def _is_served_its_own(view: ScopeView) -> bool:
+    """A tenant whose break-glass has expired has an entry, and may still be served through its cell."""
+    return view.served is not None and view.served.ref == view.ref
 
 
 def _cannot(error: CatalogError) -> _Stays:
