@@ -97,7 +97,8 @@ class _RollbackPlanner:
         if problems and not self._names_a_bad_bundle and (self._to or len(problems) == len(scopes)):
             raise problems[0]
         self._context.signer_for(self._product.name, self._label, "rollback")
-        results = tuple(self._result(scope, targets[scope]) for scope in scopes)
+        targets |= self._left_behind(targets)
+        results = tuple(self._result(scope, targets[scope]) for scope in sorted(targets))
         return replace(self._plan(targets, watched_scopes(view, scopes, request.expect)), results=results)
 
     @property
@@ -150,8 +151,7 @@ class _RollbackPlanner:
         view = self._view.scopes.get(scope, ScopeView(ref=ref))
         declared = self._view.state.bundle(scope)
         if only_from and only_from == view.digest != declared and self._is_diverted(view):
-            hint = "It gets this bundle in place of its cell's, which is held for it. Promote another bundle to it."
-            return _cannot(NotFound("the tenant has no entry of its own", place=str(ref), hint=hint))
+            return _kept_by_a_hold(ref)
         served = view.digest if declared else None
         if (only_from and only_from not in (declared, served)) or (to and (declared or "").startswith(to)):
             return _Stays("already rolled back")
@@ -248,10 +248,27 @@ class _RollbackPlanner:
             return False
         if of_cell not in leaving | self._view.holds.bundles(scope):
             return True
-        simulation = Simulation(self._context)
-        simulation.assume_written(self._plan({**cells, scope: _FOLLOW_THE_CELL}))
-        after = simulation.reader.product(ref.product).view(ref.label, ViewOptions(scopes=[scope])).scopes[scope]
+        after = self._views_after({**cells, scope: _FOLLOW_THE_CELL}, [scope])[scope]
         return after.bundle is not None and not after.is_served_despite_hold
+
+    def _left_behind(self, targets: Mapping[str, Change | _Stays]) -> dict[str, _Stays]:
+        """Returns the tenants that would get the bad bundle because what their cell goes back to is held for them."""
+        only_from, holds = self._request.only_from, self._view.holds
+        restored = {scope: target.bundle for scope, target in targets.items() if isinstance(target, Change)}
+        tenants = [
+            scope
+            for scope in holds.by_scope
+            if scope not in targets and restored.get(split_scope(scope)[0]) in holds.bundles(scope)
+        ]
+        if not (only_from and tenants):
+            return {}
+        after = self._views_after(targets, tenants)
+        return {scope: _kept_by_a_hold(view.ref) for scope, view in after.items() if view.digest == only_from}
+
+    def _views_after(self, targets: Mapping[str, Change | _Stays], scopes: list[str]) -> Mapping[str, ScopeView]:
+        simulation = Simulation(self._context)
+        simulation.assume_written(self._plan(targets))
+        return simulation.reader.product(self._product.name).view(self._label, ViewOptions(scopes=scopes)).scopes
 
     def _result(self, scope: str, target: Change | _Stays) -> ScopeResult:
         ref, entry = replace(self._view.ref, scope=scope), self._view.state.entries.get(scope)
@@ -282,6 +299,11 @@ class _RollbackPlanner:
 def _is_served_its_own(view: ScopeView) -> bool:
     """A tenant whose break-glass has expired has an entry, and may still be served through its cell."""
     return view.served is not None and view.served.ref == view.ref
+
+
+def _kept_by_a_hold(tenant: LabelRef) -> _Stays:
+    hint = "It gets this bundle in place of its cell's, which is held for it. Promote another bundle to it."
+    return _cannot(NotFound("the tenant has no entry of its own", place=str(tenant), hint=hint))
 
 
 def _cannot(error: CatalogError) -> _Stays:

@@ -47,3 +47,17 @@ def test_rollback_from_fails_for_a_tenant_that_a_hold_and_an_expired_break_glass
     [result] = world.rollback_from(A)
 
     assert (str(result.ref), result.changed, result.problem.code) == (ACME, False, "not-found")
+
+
+def test_rollback_from_fails_for_a_tenant_that_is_held_from_what_its_cell_goes_back_to():
+    world = World()
+    world.release(B, A)
+    world.release(A, ref=ACME)
+    world.rollback(ACME)
+    world.promote(B)
+
+    cell, tenant = world.rollback_from(B)
+
+    assert (world.served(), world.served(ACME)) == (A, B)
+    assert (cell.changed, cell.problem) == (True, None)
+    assert (str(tenant.ref), tenant.changed, tenant.problem.code) == (ACME, False, "not-found")
