@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from catalogctl.fetch.evidence import listed
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.publish.attach import MAX_SUBJECTS
+from catalogctl.store.artifacts import put_artifact
 from catalogctl.store.directory import DirectoryStore
 from catalogctl.store.layout_index import LayoutIndex
-from catalogctl.store.transfer import put_artifact
 from tests.support.world import PRODUCT, A, World, bundle
 
 
@@ -17,7 +17,7 @@ def test_each_subject_gets_a_statement_of_bounded_size(world):
     content = world.reader().product(PRODUCT)
     for digest in {each.digest for item in bundles for each in (item, *item.members)}:
         [signature] = [found for found in listed(content, [digest]) if found.statement.about(digest, SIGNATURE)]
-        assert signature.party.names == {"publisher"}
+        assert signature.signer.names == {"publisher"}
         assert len(signature.statement.subjects) <= MAX_SUBJECTS
 
 

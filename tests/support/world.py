@@ -39,7 +39,7 @@ from catalogctl.release.undo import abort, undo, undo_everywhere
 from catalogctl.signing.keys import generate_key, public_pem
 from catalogctl.signing.signer import KeySigner
 from catalogctl.source.draft import Draft
-from catalogctl.store.transfer import put_artifact
+from catalogctl.store.artifacts import put_artifact
 from tests.support.memory_store import MemoryStore
 
 PRODUCT = "shop"
@@ -183,6 +183,9 @@ class World:
 
     def head(self, label="production", product=PRODUCT):
         return self.reader().head(product, label).record
+
+    def record(self, digest):
+        return self.reader().product(PRODUCT).record(digest)
 
     def attest(self, key, predicate, *subjects):
         """Attaches a predicate, or a plain signature for None, to artifacts of the product."""
