@@ -138,7 +138,7 @@ class ReferenceModel:
         cell = cell_of(tenant)
         labels = diverting(label)
         bundle, held = self.own(label, cell), self.held(tenant, labels)
-        if bundle not in held:
+        if (self.entry(label, cell).bundle if bundle == FAILS else bundle) not in held:
             return bundle
         earlier = [each for each in self.promoted(label, cell) if each not in held]
         best = [each for each in earlier if each not in self.held(cell, labels)]

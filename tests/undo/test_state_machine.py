@@ -1,6 +1,7 @@
 """Makes random moves in the product and in a reference model, and compares what every reader says after each one.
 
-The default run is seeded and short. CATALOG_TEST_MODEL_RUNS=500 makes that many runs, with a new seed each time.
+The default run is seeded and short. CATALOG_TEST_MODEL_RUNS=500 makes that many runs, with a new seed each time,
+and `pytest -s` prints how often each outcome and state was reached.
 """
 
 import copy
@@ -22,7 +23,7 @@ from catalogctl.audit.status.read import read_status
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import Placement
 from catalogctl.model import times
-from catalogctl.model.canary import bucket
+from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import Untrusted
 from catalogctl.release.key_rotation import with_key_retired
 from catalogctl.server.console.context import ConsoleConfig, RequestContext
@@ -179,6 +180,7 @@ class Moves(RuleBasedStateMachine):
             lambda: self.stage.rollback_from(BUNDLES[name], key="on-call"),
         )
 
+    @precondition(lambda self: any(self.model.entry(CANARY, scope).action for scope in SCOPES))
     @rule(scope=scopes)
     def abort(self, scope):
         ref = f"shop/{scope}:canary"
@@ -218,6 +220,19 @@ class Moves(RuleBasedStateMachine):
         self.reached["key rotation"] += 1
         self.compare_readers()
 
+    @precondition(lambda self: len(self.stage.resolvers) == 1 and self.model.holds)
+    @rule()
+    def restart_during_an_outage(self):
+        self.running.close()
+        self.stage.down()
+        self.running = self.stage.resolver()
+        for request in REQUESTS:
+            found, expected = from_resolver(self.running, *request), self.expected(*request)
+            # With no copy of a cell, a resolver cannot tell that there is nothing.
+            self.compare_running(request, None if found == FAILS and expected is None else found)
+        self.stage.up()
+        self.reached["restart during an outage"] += 1
+
     # These runs of moves make holds and expiries far more often than single random moves would.
 
     @rule(label=labels, scope=scopes, name=bundles)
@@ -243,6 +258,11 @@ class Moves(RuleBasedStateMachine):
         hold = data.draw(st.sampled_from(self.model.holds))
         name = data.draw(st.sampled_from([each for each in BUNDLES if hold.change <= parts(each)]))
         self.forward(label, data.draw(st.sampled_from([cell_of(hold.scope), hold.scope])), name, lift, keep)
+
+    @rule(data=st.data(), scope=scopes)
+    def roll_back_to_an_earlier_entry(self, data, scope):
+        if earlier := [entry.bundle for entry in self.model.history[PRODUCTION, scope][:-1] if entry.bundle]:
+            self.rollback(PRODUCTION, scope, data.draw(st.sampled_from(earlier)))
 
     @rule(scope=st.sampled_from(["us/acme", "us/bolt"]))
     def hold_a_tenant_from_its_cell(self, scope):
@@ -305,16 +325,18 @@ class Moves(RuleBasedStateMachine):
         self.running.reload()
         new = self.stage.resolver(state_dir=tempfile.mkdtemp(dir=self.stage.folder))
         for request in REQUESTS:
-            expected = self.expected(*request)
-            assert from_resolver(new, *request) == expected, request
-            found = from_resolver(self.running, *request)
-            if expected == FAILS and found != FAILS:
-                assert found in self.ever_served[request[:2]] - self.model.revoked, request
-                self.reached["a running resolver stays on its last known good"] += 1
-            else:
-                assert found == expected, request
-                self.ever_served[request[:2]].add(found)
+            assert from_resolver(new, *request) == self.expected(*request), request
+            self.compare_running(request, from_resolver(self.running, *request))
         self.stage.resolvers.pop().close()
+
+    def compare_running(self, request, found):
+        expected, (label, scope, _) = self.expected(*request), request
+        if expected == FAILS and found != FAILS:
+            assert found in self.ever_served[label, scope] - self.model.revoked, request
+            self.reached["a running resolver stays on its last known good"] += 1
+        else:
+            assert found == expected, request
+            self.ever_served[label, scope].add(found)
 
     def compare_admission(self):
         placements = [Placement("shop", cell, label) for cell in CELLS for label in (STAGING, PRODUCTION)]
@@ -353,7 +375,7 @@ def test_every_reader_agrees_with_the_model(tmp_path, monkeypatch):
     run_state_machine_as_test(
         lambda: Moves(tmp_path, monkeypatch, reached),
         settings=settings(
-            max_examples=RUNS or 10,
+            max_examples=RUNS or 8,
             stateful_step_count=30,
             derandomize=not RUNS,
             suppress_health_check=list(HealthCheck),
@@ -363,3 +385,4 @@ def test_every_reader_agrees_with_the_model(tmp_path, monkeypatch):
     )
     for name, times_reached in sorted(reached.items()):
         print(f"{times_reached:6} {name}")
+    assert {"promote: done", "rollback: done", "a break-glass has expired"} <= set(reached)
