@@ -377,7 +377,9 @@ class ReferenceModel:
                     self.undo(label, scope, target, "rollback")
         if not is_found:
             raise Refused("nowhere")
-        return any(self.given(PRODUCTION, scope) == bundle for scope in self.scopes)
+        return any(
+            bundle in (self.entry(PRODUCTION, scope).bundle, self.given(PRODUCTION, scope)) for scope in self.scopes
+        )
 
     def abort(self, scope):
         if self.entry(CANARY, scope).action is None:
