@@ -4,6 +4,7 @@ It imports nothing of the product, and keeps every entry and hold in plain lists
 character for each of its parts: "a1" and "b1" have different prompts and the same tools.
 """
 
+import copy
 from collections import defaultdict
 from dataclasses import dataclass, field
 
@@ -303,10 +304,16 @@ class ReferenceModel:
         undone = own if own not in (target, ITS_CELL, FAILS) else entry.bundle
         holds = [Hold(label, scope, bundle, set()) for bundle in {entry.bundle, undone} - {None}]
         self.holds += holds
-        after = self.given(serving(label), scope)
+        after = self.given_on_record(serving(label), scope)
         for hold in holds:
             if hold.bundle == undone and after not in (None, FAILS):
                 hold.change = parts(undone) - parts(after)
+
+    def given_on_record(self, label, scope):
+        """A writer works a hold's change out later from the history, which does not say what was revoked then."""
+        history_only = copy.copy(self)
+        history_only.revoked = set()
+        return history_only.given(label, scope)
 
     def way_back(self, label, scope, leaving):
         for way in self.ways_back(label, scope, leaving):
@@ -386,5 +393,5 @@ class ReferenceModel:
             raise Refused("no entry")
         if bundle := self.running_canary(scope):
             self.write(CANARY, scope, None, "abort")
-            after = self.given(PRODUCTION, scope)
+            after = self.given_on_record(PRODUCTION, scope)
             self.holds.append(Hold(CANARY, scope, bundle, set() if after == FAILS else parts(bundle) - parts(after)))

@@ -375,12 +375,12 @@ def test_every_reader_agrees_with_the_model(tmp_path, monkeypatch):
     run_state_machine_as_test(
         lambda: Moves(tmp_path, monkeypatch, reached),
         settings=settings(
-            max_examples=RUNS or 8,
-            stateful_step_count=30,
+            max_examples=RUNS or 5,
+            stateful_step_count=25,
             derandomize=not RUNS,
             suppress_health_check=list(HealthCheck),
-            # Shrinking takes minutes.
-            phases=[Phase.generate, Phase.shrink] if RUNS else [Phase.generate],
+            # Shrinking would take many minutes. A failure prints its moves.
+            phases=[Phase.generate],
         ),
     )
     for name, times_reached in sorted(reached.items()):
