@@ -306,14 +306,16 @@ class ReferenceModel:
         self.holds += holds
         after = self.given_on_record(serving(label), scope)
         for hold in holds:
-            if hold.bundle == undone and after not in (None, FAILS):
+            if hold.bundle == undone and after:
                 hold.change = parts(undone) - parts(after)
 
     def given_on_record(self, label, scope):
         """A writer works a hold's change out later from the history, which does not say what was revoked then."""
         history_only = copy.copy(self)
         history_only.revoked = set()
-        return history_only.given(label, scope)
+        bundle = history_only.given(label, scope)
+        declared = self.entry(label, scope).bundle or self.entry(label, cell_of(scope)).bundle
+        return declared if bundle == FAILS else bundle
 
     def way_back(self, label, scope, leaving):
         for way in self.ways_back(label, scope, leaving):
@@ -394,4 +396,4 @@ class ReferenceModel:
         if bundle := self.running_canary(scope):
             self.write(CANARY, scope, None, "abort")
             after = self.given_on_record(PRODUCTION, scope)
-            self.holds.append(Hold(CANARY, scope, bundle, set() if after == FAILS else parts(bundle) - parts(after)))
+            self.holds.append(Hold(CANARY, scope, bundle, parts(bundle) - parts(after)))
