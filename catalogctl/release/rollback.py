@@ -97,8 +97,9 @@ class _RollbackPlanner:
         if problems and not self._names_a_bad_bundle and (self._to or len(problems) == len(scopes)):
             raise problems[0]
         self._context.signer_for(self._product.name, self._label, "rollback")
-        targets |= self._left_behind(targets)
-        results = tuple(self._result(scope, targets[scope]) for scope in sorted(targets))
+        left_behind = self._left_behind(targets)
+        targets |= left_behind
+        results = tuple(self._result(scope, targets[scope]) for scope in (*scopes, *left_behind))
         return replace(self._plan(targets, watched_scopes(view, scopes, request.expect)), results=results)
 
     @property
