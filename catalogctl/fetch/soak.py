@@ -8,7 +8,7 @@ from typing import NamedTuple
 from catalogctl.fetch.product import ProductReader
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import RecordSummary
-from catalogctl.verify.chain import signed_record
+from catalogctl.verify.chain import ancestor_in_round, signed_record
 
 # How many of a scope's entries are searched, so that a closed gate answers quickly however long the history is.
 MAX_ENTRIES_SEARCHED = 100
@@ -53,6 +53,8 @@ def _periods(
             change = promotion.changes.get(scope)
             if promotion.header.action == "promote" and change:
                 ends = [replaced_at, _end_of_canary(product, scope, change.canary.baseline) if change.canary else None]
+                if change.canary:
+                    ends.append(_withheld_at(product, scope, digest, since))
                 end = min(filter(None, ends), default=None)
                 length = max((end or now) - since, timedelta(0)) if end else now - since
                 yield _Period(promotion, length, is_running=end is None and not entry.set_by)
@@ -64,3 +66,14 @@ def _end_of_canary(product: ProductReader, scope: str, baseline: int) -> datetim
     entries = product.entries_of(product.head(PRODUCTION).record, scope)
     later = list(takewhile(lambda entry: entry.seq > baseline, entries))
     return product.summary(later[-1].last_change).time if later else None
+
+
+def _withheld_at(product: ProductReader, scope: str, digest: str, since: datetime) -> datetime | None:
+    """Returns when an undo in another label first held a canary's bundle after it began, which stopped it."""
+    times = []
+    for head in product.passing_heads(product.policy.labels).values():
+        for name, hold in head.state.holds:
+            if (name, hold.bundle) == (scope, digest):
+                undo = product.run(ancestor_in_round, head.record, hold.seq) if head.record else None
+                times += [product.summary(undo.digest).time] if undo else []
+    return min((time for time in times if time >= since), default=None)

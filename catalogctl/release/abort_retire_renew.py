@@ -81,7 +81,9 @@ def _check_tenant_may_follow_cell(context: WriteContext, plan: MovePlan, tenant:
     simulation = Simulation(context)
     simulation.assume_written(plan)
     view = simulation.reader.product(name).view(plan.ref.label, options)
-    digest = view.scopes[tenant].digest
+    # Workers of release 0.1 give a tenant its cell's bundle even where that is held for it.
+    after = view.scopes[tenant]
+    digest = after.declared.entry.bundle if after.declared and after.cause == "held" else after.digest
     if digest in (None, plan.start.state.bundle(tenant)):
         return
     assert digest
