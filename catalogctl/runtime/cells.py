@@ -26,18 +26,18 @@ class CellView(Value):
 
     @property
     def changes_at(self) -> datetime | None:
-        """When time alone will next change what is served here."""
+        """Returns when an expiry will next change what is served here."""
         return min(filter(None, (scope.changes_at(self.label.now) for scope in self.scopes.values())), default=None)
 
     @property
     def notes(self) -> list[str]:
-        """What is served as it should be, and is still worth knowing."""
+        """Returns the notes on scopes that are served without an error."""
         served = (scope for scope in self.scopes.values() if scope.served and not scope.canary_error)
         return list(dict.fromkeys(note for scope in served for note in scope.notes))
 
     @property
     def break_glass_until(self) -> datetime | None:
-        """When the first of the break-glasses that are served here ends."""
+        """Returns when the first of the break-glasses that are served here ends."""
         served = (scope.served for scope in self.scopes.values() if scope.served and scope.served.ok)
         return min(filter(None, (verdict.expires for verdict in served)), default=None)
 
@@ -92,11 +92,13 @@ def records_read(product: ProductReader, label: str, *, from_code: bool = False)
 
 
 def _last_changes(product: ProductReader, view: LabelView, cells: Collection[str]) -> dict[str, datetime]:
+    """Returns when each cell last changed, in its label or in the canary."""
     newest: dict[tuple[bool, str], tuple[int, str]] = {}
-    for is_canary, state in enumerate((view.state, state_of(view.canary_record))):
+    for is_canary, state in ((False, view.state), (True, state_of(view.canary_record))):
         for scope, entry in state.entries.items():
-            key = (bool(is_canary), split_scope(scope)[0])
-            if key[1] in cells:
+            cell = split_scope(scope)[0]
+            if cell in cells:
+                key = (is_canary, cell)
                 newest[key] = max(newest.get(key, (0, "")), (entry.seq, entry.last_change))
     product.downloads.prefetch(digest for _, digest in newest.values())
     times: dict[str, datetime] = {}

@@ -48,7 +48,7 @@ class RefreshConfig:
     policy: Policy
     memory: SeenRecords | None
     settle: float = 0
-    # After this many seconds a refresh is given up for hung, and another starts.
+    # After this many seconds a refresh is taken to hang, and another starts.
     hang_seconds: float
     # The controller has none of these three. It gets views with each scope's previous bundle, and no releases.
     worker: Worker | None = None
@@ -76,7 +76,7 @@ class RefreshConfig:
 
 
 class LabelState(Value, kw_only=True):
-    """All that is swapped at once."""
+    """The routes of each cell of a label, with what they were built from. A refresh replaces it whole."""
 
     policy: Policy | None = None
     cells: Mapping[str, CellRoutes] = {}
@@ -96,7 +96,7 @@ class LabelState(Value, kw_only=True):
 
 
 class Refresh:
-    """One attempt, which callers can wait for."""
+    """One attempt to refresh a label, which callers can wait for."""
 
     def __init__(self, cells: Collection[str], full: bool) -> None:
         self.cells = frozenset(cells)
@@ -162,21 +162,21 @@ class LabelRefresher:
 
     @property
     def is_outdated(self) -> bool:
-        """Whether the policy or the clock calls for a new verdict on what is loaded."""
+        """Returns whether what is loaded must be verified again, as the policy has changed or something has expired."""
         state, now = self.state, utc_now()
         expired = any(routes.changes_at and routes.changes_at <= now for routes in state.cells.values())
         return expired or (state.policy is not None and state.policy is not self._config.policy)
 
     def verify_again(self) -> None:
-        """Judges what is at hand again, so that a revocation does not wait for a registry that is down."""
-        with self._turn():
+        """Verifies what is loaded again, so that a revocation does not wait for a registry that is down."""
+        with self._one_build_at_a_time():
             before = self.state
             if self.is_outdated:
                 self._swap(before, self._from_saved(before, {}, {}))
 
     def start_without_registry(self, cell: str, cause: CatalogError) -> None:
         """Loads the last known good; or else, with the registry out of reach, the copy shipped with the code."""
-        with self._turn():
+        with self._one_build_at_a_time():
             before = self.state
             if cell in before.cells:
                 return
@@ -227,9 +227,9 @@ class LabelRefresher:
         download = self._download(config.store, refresh.cells, settings, cached)
         if before.cells and download.records.head is None:
             raise Rewound("the store no longer has this label", place=str(self.ref), hint="Check the registry.")
-        with self._turn():
+        with self._one_build_at_a_time():
             if refresh.started > self._concluded_at:
-                self._take(refresh, download, saved, objects)
+                self._build_and_swap(refresh, download, saved, objects)
 
     def _needs_only_a_poll(self, refresh: Refresh, state: LabelState) -> bool:
         if refresh.full or refresh.started - self._read_at >= FULL_READ_SECONDS:
@@ -254,13 +254,13 @@ class LabelRefresher:
         cached: Mapping[str, bytes],
         from_code: bool = False,
     ) -> _Download:
-        """Raises if the label's newest record fails."""
+        """Reads and verifies the cells in a store. Raises if the label's newest record fails."""
         name, label = self.ref.product, self.ref.label
         product = ProductReader(name, store.repository(name), self._config.policy, settings, cached)
         views = read_cells(product, label, self._config.view_options(cells))
         return _Download(product, views, records_read(product, label, from_code=from_code))
 
-    def _take(
+    def _build_and_swap(
         self, refresh: Refresh, download: _Download, saved: Mapping[str, ServedRecords], objects: dict[str, bytes]
     ) -> None:
         config, before = self._config, self.state
@@ -279,7 +279,7 @@ class LabelRefresher:
             return
         if policy is not config.policy:
             # The policy changed while `on_activate` ran, and may have revoked what was built.
-            self._take(refresh, download, saved, objects)
+            self._build_and_swap(refresh, download, saved, objects)
             return
         self._read_at = refresh.started
         state = LabelState(
@@ -289,7 +289,7 @@ class LabelRefresher:
             heads=download.product.passing_heads() if is_as_read and not late else {},
             unconfirmed_cells=frozenset(late),
         )
-        # In this order, what was loaded before never passes for confirmed.
+        # The state is set first, so that the old one is never taken for confirmed.
         self.state = state
         self._confirm(refresh)
         self._on_change(self)
@@ -365,14 +365,14 @@ class LabelRefresher:
             self._concluded_at, self.confirmed_at, self.error = refresh.started, time.monotonic(), None
 
     def _swap(self, before: LabelState, state: LabelState) -> None:
-        # Only a build that was given up for hung can find something else here.
+        # Only a build that hung, and was overtaken by another, finds a different state here.
         if self.state is before:
             self.state = state
             self._on_change(self)
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
-        """Builds take turns, as they call the application's `on_activate`. One that hangs there is left behind."""
+    def _one_build_at_a_time(self) -> Iterator[None]:
+        """Lets one build run at a time, as builds call `on_activate`. One that hangs there stops being waited for."""
         while not (lock := self._building).acquire(timeout=self._config.hang_seconds):
             with self._starting:
                 if self._building is lock:

@@ -113,14 +113,14 @@ class RouteBuilder:
         at_hand: ProductReader,
         live: ProductReader | None = None,
     ) -> None:
-        """With no `worker` there are only views. `at_hand` reads without the registry, and `live` has just read it."""
+        """Without a `worker` it builds only views. `at_hand` reads saved objects, and `live` reads the registry."""
         self._ref, self._worker, self._at_hand, self._live = ref, worker, at_hand, live
         self._active = {each.bundle_digest: each._prepared for cell in serving.values() for each in cell.releases}
         self._refused: dict[str, CatalogError] = {}
         self._routes: dict[tuple[object, ...], tuple[Route, CatalogError | None]] = {}
 
     def build(self, cell: str, view: CellView, records: ServedRecords, earlier: ServedRecords | None) -> CellRoutes:
-        """A scope that fails goes back to the record that `earlier` served it from."""
+        """Returns a cell's routes. A scope that fails goes back to the record that `earlier` served it from."""
         routes: dict[str, Route] = {}
         failures: dict[str, CatalogError] = {}
         kept: dict[str, RecordSource] = {}
@@ -252,7 +252,7 @@ class RouteBuilder:
         return route if route.release else None
 
     def _previous(self, scope: str, records: ServedRecords) -> Route | None:
-        """A worker that missed a rollback, and cannot run what came after it, goes to what the rollback restored."""
+        """Returns the route to what a rollback restored, for a worker that missed it and cannot run what followed."""
         with suppress(CatalogError):
             view = read_view(
                 self._live or self._at_hand, self._ref.label, ViewOptions(scopes=[scope], previous=True), records

@@ -78,7 +78,7 @@ class StateFolder(SeenRecords):
         return set()
 
     def remember(self, record: Record) -> None:
-        """If the disk will not have it, this process still does not go back."""
+        """Saves the record, and keeps it in memory if the disk refuses, so that this process never goes back."""
         key = (record.header.product, record.header.label)
         self._unsaved[key] = record.pointer
         super().remember(record)
@@ -127,7 +127,7 @@ class StateFolder(SeenRecords):
                 self._delete_snapshots(product, label)
 
     def _delete_snapshots(self, product: str, label: str) -> None:
-        """A folder that took not even an empty file cannot tell the next start that these are out of date."""
+        """Deletes the snapshots, since a folder that refuses all writes cannot mark them as out of date."""
         for path in self._files(product, label):
             with suppress(OSError):
                 path.unlink()
