@@ -6,6 +6,7 @@ in which the held bundle differs from what the scope was served after the undo.
 
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from datetime import datetime
 from functools import partial
 from itertools import islice
 from typing import Literal, NamedTuple
@@ -23,6 +24,7 @@ from catalogctl.model.text import some_of
 from catalogctl.release.plan import only_ended_a_break_glass
 from catalogctl.verify.chain import ancestor_in_round, previous_record
 from catalogctl.verify.holds import Holds, lifted_by
+from catalogctl.verify.view import ViewOptions
 
 _MAX_ENTRIES_SEARCHED = 16
 
@@ -53,10 +55,20 @@ def lifted_by_break_glass(product: ProductReader, label: str, scope: str) -> Sco
     return frozenset(lifted)
 
 
-def following_tenants(holds: Holds, serving: ScopeMap, moving: Mapping[str, str]) -> dict[str, str]:
+def following_tenants(
+    product: ProductReader, label: str, holds: Holds, moving: Mapping[str, str], now: datetime
+) -> dict[str, str]:
     """Returns the digest that each tenant with a hold would get from its cell, if `moving` gives the cell one."""
-    tenants = (scope for scope in holds.by_scope if scope not in moving and not serving.bundle(scope))
-    return {tenant: moving[cell] for tenant in tenants if (cell := split_scope(tenant)[0]) in moving}
+    tenants = [scope for scope in holds.by_scope if scope not in moving and split_scope(scope)[0] in moving]
+    if not tenants:
+        return {}
+    views = product.view(PRODUCTION if label == CANARY else label, ViewOptions(scopes=tenants), now=now).scopes
+    # A tenant whose break-glass has expired has an entry, and may follow its cell all the same. It gets no canary.
+    return {
+        tenant: moving[split_scope(tenant)[0]]
+        for tenant, view in views.items()
+        if not (view.has_own_entry if label == CANARY else view.is_served_its_own)
+    }
 
 
 def matching_holds(reader: Reader, product_name: str, holds: Holds, wanted: Mapping[str, str]) -> list[HoldMatch]:

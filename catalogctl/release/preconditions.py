@@ -56,7 +56,7 @@ def _cells_are_known(proposal: Proposal) -> Iterator[Obstacle]:
     for cell in sorted(unknown - known) if known else ():
         nearest = nearest_name(cell, known, cutoff=0)
         hint = f"Did you mean {nearest}? If the cell is new, add --new-cell."
-        error = NotFound(f"no label of {request.product} has a cell {cell}", place=str(proposal.ref), hint=hint)
+        error = NotFound(f"{request.product} has never had the cell {cell}", place=str(proposal.ref), hint=hint)
         yield Obstacle(error, [scope for scope in proposal.moving if split_scope(scope)[0] == cell])
 
 

@@ -41,7 +41,9 @@ def try_promotion(context: WriteContext, request: PromoteRequest) -> tuple[MoveP
         retire = MovePlan(
             ref=plan.ref, action="retire", start=plan.start, time=plan.time, changes=changes, watched=frozenset(lifted)
         )
-        plan = replace(plan, after=retire)
+        note = "its hold is lifted, and it follows its cell"
+        results = tuple(replace(each, note=note) if each.ref.scope in lifted else each for each in plan.results)
+        plan = replace(plan, results=results, after=retire)
     return replace(plan, before=_plan(pins) if pins else None), []
 
 
@@ -141,10 +143,9 @@ def _warn(proposal: Proposal) -> None:
     tenants = {scope: digest for scope, digest in moving.items() if split_scope(scope)[1]}
     if piloted := [scope for scope, digest in tenants.items() if digest in holds.bundles(split_scope(scope)[0])]:
         warn(f"The bundle goes to {some_of(piloted)}, although it is held out of the cell.")
+    # Of the held tenants, the proposal has a view only of those that follow their cell.
     pinned = [
-        scope
-        for scope in holds.by_scope
-        if scope not in moving and split_scope(scope)[0] in moving and proposal.serving.state.bundle(scope)
+        scope for scope in holds.by_scope if split_scope(scope)[0] in moving and scope not in proposal.serving.scopes
     ]
     if pinned:
         warn(

@@ -84,14 +84,9 @@ def propose(context: WriteContext, request: PromoteRequest) -> Proposal:
     unnoted = _unnoted_holds(context, request, view, serving, moving)
     notes = frozenset((scope, hold_note("stands", hold, "")) for scope, hold in unnoted)
     holds = Holds.of([*maps, ScopeMap(lifted=notes)])
-    # A tenant whose break-glass has expired has an entry, and may follow its cell all the same. It gets no canary.
-    tenants = following_tenants(holds, serving.state if request.label == CANARY else ScopeMap(), moving)
+    tenants = following_tenants(product, request.label, holds, moving, view.now)
     if tenants:
         serving = product.view(serving.ref.label, ViewOptions(scopes=[*request.scopes, *tenants]), now=view.now)
-    for scope in list(tenants):
-        served = serving.scopes[scope].served
-        if served and served.ref.scope == scope:
-            del tenants[scope]
     wanted = moving | tenants
     matches = [
         match

@@ -12,7 +12,8 @@ from catalogctl.fetch.product import Head
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import Held, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
-from catalogctl.model.record import Record, ScopeHolds
+from catalogctl.model.record import Record, ScopeHolds, ScopeMap
+from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
 from catalogctl.release.holds import HoldMatch, following_tenants, held_error, matching_holds, raw_holds
 from catalogctl.release.plan import MovePlan
@@ -48,12 +49,20 @@ def raced_undo(reader: Reader, plan: MovePlan) -> tuple[Held | None, dict[str, s
     """
     if plan.holds_seen is None:
         return None, {}
-    heads = reader.product(plan.ref.product).passing_heads(labels_that_hold(reader.policy, plan.ref.label))
-    holds = Holds.of(head.state for head in heads.values())
-    added = raw_holds(head.state for head in heads.values()) - plan.holds_seen
     moving = {scope: change.bundle for scope, change in plan.changes.items() if change.bundle}
-    matches = _conflicts(reader, plan.ref.product, plan.ref.label, added & holds.active, moving)
+    matches = undone_since(reader, plan.ref, plan.holds_seen, moving)
     return (held_error(plan.ref, matches) if matches else None), _to_blame(matches, moving)
+
+
+def undone_since(reader: Reader, ref: LabelRef, seen: ScopeHolds, moving: Mapping[str, str]) -> list[HoldMatch]:
+    """Returns the holds that are not among those `seen`, and that giving these scopes these bundles goes against."""
+    maps = holding_maps(reader, ref)
+    return _conflicts(reader, ref.product, ref.label, (raw_holds(maps) - seen) & Holds.of(maps).active, moving)
+
+
+def holding_maps(reader: Reader, ref: LabelRef) -> list[ScopeMap]:
+    heads = reader.product(ref.product).passing_heads(labels_that_hold(reader.policy, ref.label))
+    return [head.state for head in heads.values()]
 
 
 def raced_promotions(reader: Reader, undo: Record, label: str, before: Head) -> dict[str, str]:
@@ -77,8 +86,8 @@ def _conflicts(
 ) -> list[HoldMatch]:
     if not (added and moving):
         return []
-    holds, serving = Holds(added), reader.head(product, PRODUCTION if label == CANARY else label).state
-    wanted = {**moving, **following_tenants(holds, serving, moving)}
+    holds = Holds(added)
+    wanted = {**moving, **following_tenants(reader.product(product), label, holds, moving, reader.clock())}
     return [match for match in matching_holds(reader, product, holds, wanted) if match.blocks]
 
 

@@ -1,13 +1,14 @@
 """Plans a rollback. It needs no checkout and no new evidence."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
 from catalogctl.fetch.evidence import collect_evidence, digests_of
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import PRODUCTION, split_scope
 from catalogctl.model.record import Change, Entry
 from catalogctl.model.refs import LabelRef, digest_prefix
@@ -18,6 +19,8 @@ from catalogctl.release.plan import MovePlan, ScopeResult, only_ended_a_break_gl
 from catalogctl.release.preconditions import unmet_expectation, watched_scopes
 from catalogctl.release.repair import starting_head
 from catalogctl.release.simulation import Simulation
+from catalogctl.util.concurrency import both
+from catalogctl.verify.chain import entry_before
 from catalogctl.verify.entries import judge_entry
 from catalogctl.verify.inputs import Inputs
 from catalogctl.verify.view import ScopeView, ViewOptions, earlier_entries, held_in_own_chain, past_promotions
@@ -76,11 +79,21 @@ class _RollbackPlanner:
         self._product = context.reader.product(request.ref.product)
         self._to = digest_prefix(request.to) if request.to else None
         repaired = starting_head(context, self._product.name, self._label) if context.repair else None
-        self._view = self._product.view(self._label, request.view_options)
+        read_view = partial(self._product.view, self._label, request.view_options)
+        self._view, _ = both(context.reader.store, read_view, self._prefetch_history)
         self._start = repaired or self._product.head(self._label)
         self._kept: dict[str, str] = {}
         # For each scope whose break-glass has expired: the change that writes down what it has been served since.
         self._expiries: dict[str, Change] = {}
+
+    def _prefetch_history(self) -> None:
+        """Reads the entry before each scope's present one beside the view, which saves the undo a round trip."""
+        with suppress(VerificationError):
+            entries = self._product.head(self._label, self._request.view_options).state.entries
+            scopes = {entry: scope for scope, entry in entries.items() if self._request.covers(scope)}
+            self._context.reader.store.gather(
+                partial(self._product.run, entry_before, scope, entry) for entry, scope in scopes.items()
+            )
 
     def plan(self) -> MovePlan:
         request, view = self._request, self._view
@@ -129,7 +142,7 @@ class _RollbackPlanner:
             found = {scope for scope, hold in state.holds if hold.bundle == request.only_from}
             for name, each in view.scopes.items():
                 # A tenant that just gets what its cell gets moves with the cell.
-                gets_it = each.digest == request.only_from and (_is_served_its_own(each) or self._is_diverted(each))
+                gets_it = each.digest == request.only_from and (each.is_served_its_own or self._is_diverted(each))
                 if gets_it or state.bundle(name) == request.only_from:
                     found.add(name)
             return sorted(filter(request.covers, found))
@@ -145,7 +158,7 @@ class _RollbackPlanner:
     def _is_diverted(self, view: ScopeView) -> bool:
         """Returns whether a tenant gets an earlier bundle of its cell, because the present one is held for it."""
         cell = self._view.scopes.get(split_scope(view.ref.scope or "")[0])
-        return not _is_served_its_own(view) and cell is not None and cell.digest != view.digest
+        return not view.is_served_its_own and cell is not None and cell.digest != view.digest
 
     def _target(self, scope: str, cells: Mapping[str, Change | _Stays]) -> Change | _Stays:
         ref, only_from, to = replace(self._view.ref, scope=scope), self._request.only_from, self._to
@@ -295,11 +308,6 @@ class _RollbackPlanner:
             note=target.note,
             problem=target.error if must_move else None,
         )
-
-
-def _is_served_its_own(view: ScopeView) -> bool:
-    """A tenant whose break-glass has expired has an entry, and may still be served through its cell."""
-    return view.served is not None and view.served.ref == view.ref
 
 
 def _kept_by_a_hold(tenant: LabelRef) -> _Stays:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from typing import TypeVar
 
 from catalogctl.fetch.reader import Reader
@@ -19,6 +20,8 @@ from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.util.concurrency import both
 
 T = TypeVar("T", bound=Hashable)
+
+_MAX_ENTRIES_SEARCHED = 100
 
 
 class Destination(Value):
@@ -129,12 +132,25 @@ class _Defaults:
         """Returns the tenants that the bundle's file restricts it to. If that is in doubt, it raises."""
         if not (self.draft.tenants if self.draft else self.catalog and self.catalog.lists_tenants(self.product)):
             return ()
+        if self._own_drafts[0].bundle.digest != self.digest and self._was_given_to_a_whole_cell():
+            # The files speak of a newer bundle. An on-call who goes back to this one must reach everybody.
+            return ()
         listed = {draft.tenants for draft in self._own_drafts}
         if len(listed) > 1:
             files = ", ".join(draft.path for draft in self._own_drafts)
             hint = "Name the bundle by its id, or use --tenant."
             raise UsageError(f"the bundle files of {self.product} name different tenants", place=files, hint=hint)
         return listed.pop() if listed else ()
+
+    def _was_given_to_a_whole_cell(self) -> bool:
+        product = self.reader.product(self.product)
+        return any(
+            entry.bundle == self.digest
+            for head in product.passing_heads(self.reader.policy.labels).values()
+            for scope in head.state.entries
+            if split_scope(scope)[1] is None
+            for entry in islice(product.entries_of(head.record, scope), _MAX_ENTRIES_SEARCHED)
+        )
 
     def _cells(self, all_cells: bool) -> Sequence[str]:
         def cells_of(draft: Draft) -> tuple[str, ...]:

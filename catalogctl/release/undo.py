@@ -57,12 +57,25 @@ def undo_everywhere(
     planned = reader.store.gather(partial(plan, ref) for ref in refs)
     failed = [each for each in planned if isinstance(each, ScopeResult)]
     plans = [each for each in planned if isinstance(each, MovePlan) and each.results]
-    if not (plans or failed):
-        for warning in _back_at_expiry(reader, _view(reader, product, PRODUCTION), {digest}, ()):
-            reader.warn(warning)
+    results = [*(_write_and_report(context, plans) if plans else ()), *failed]
+    results += _hidden_by_break_glass(reader, refs, digest)
+    if not results:
         hint = "See `catalogctl list` for what each holds."
         raise NotFound(f"no scope of {product} holds {short(digest)}", hint=hint)
-    return [*_write_and_report(context, plans), *failed] if plans else failed
+    return results
+
+
+def _hidden_by_break_glass(reader: Reader, refs: Sequence[LabelRef], digest: str) -> list[ScopeResult]:
+    """Returns a failure for each scope that will get the bundle back, since a hold there would end the break-glass."""
+    wanted = [UndoRequest(ref=ref, only_from=digest) for ref in refs if ref.label == PRODUCTION]
+    view = _view(reader, refs[0].product, PRODUCTION) if wanted else None
+    return [
+        ScopeResult(
+            ref=now.ref, action="rollback", bundle_digest=now.digest, changed=False, note=error.message, problem=error
+        )
+        for scope, error in _back_at_expiry(reader, view, {digest}, ()).items()
+        if view and wanted[0].covers(scope) and (now := view.scopes[scope])
+    ]
 
 
 def _write_and_report(context: WriteContext, plans: Sequence[MovePlan]) -> list[ScopeResult]:
@@ -98,11 +111,12 @@ def _describe_labels(context: WriteContext, plans: Sequence[MovePlan]) -> list[s
     undone = {each.previous_digest for plan in plans for each in plan.results if each.changed}
     # An abort of a canary that has ended changes nothing, perhaps because its bundle has gone to production.
     undone.update(plan.start.state.bundle(scope) for plan in plans if plan.action == "abort" for scope in plan.watched)
+    hidden = _back_at_expiry(reader, views.get(PRODUCTION), undone, {scope for _, scope in moved})
     return [
         *_ended_canaries(views, plans, moved),
         *(note for plan in plans if plan.ref.label in views for note in _held_targets(views[plan.ref.label], plan)),
         *(note for digest in sorted(filter(None, undone)) for note in _still_served(views, moved, digest)),
-        *_back_at_expiry(reader, views.get(PRODUCTION), undone, {scope for _, scope in moved}),
+        *(f"{each.message}. {each.hint}" for each in hidden.values()),
     ]
 
 
@@ -167,7 +181,8 @@ def _still_served(
             scope
             for scope, each in view.scopes.items()
             if each.digest == digest and (each.has_own_entry or each.cause == "held") and (label, scope) not in moved
-            if label != CANARY or (PRODUCTION, scope) not in moved
+            # Any other undo in its scope stops a canary.
+            if label != CANARY or all(scope != other for _, other in moved)
         ]
         if scopes:
             yield (
@@ -178,18 +193,20 @@ def _still_served(
 
 def _back_at_expiry(
     reader: Reader, view: LabelView | None, digests: Collection[str | None], moved: Collection[str]
-) -> Iterable[str]:
+) -> dict[str, NotFound]:
     """Describes the scopes in which a running break-glass only hides one of these bundles."""
+    found = {}
     for scope, now in view.scopes.items() if view else ():
         if scope in moved or not (now.has_own_entry and now.served and now.served.ok and now.served.expires):
             continue
         then = reader.product(now.ref.product).view(now.ref.label, ViewOptions(scopes=[scope]), now=now.served.expires)
         digest = then.scopes[scope].digest
         if digest and digest != now.digest and digest in digests:
-            yield (
-                f"{short(digest)} comes back in {now.ref} when its break-glass ends, at {format_instant(then.now)}. "
-                f"Before then, promote a bundle there, or run `catalogctl rollback {now.ref} --to DIGEST`."
+            found[scope] = NotFound(
+                f"{short(digest)} comes back in {now.ref} when its break-glass ends, at {format_instant(then.now)}",
+                hint=f"Before then, promote a bundle there, or run `catalogctl rollback {now.ref} --to DIGEST`.",
             )
+    return found
 
 
 def _describe_workers(context: WriteContext, plans: Sequence[MovePlan]) -> Iterable[str]:

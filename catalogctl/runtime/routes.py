@@ -245,8 +245,9 @@ class RouteBuilder:
         # A tenant whose own entry fails never gets its cell's bundle.
         if scope.has_own_entry and not then.scopes[name].has_own_entry:
             return None
-        is_held = any(hold.bundle == then.scopes[name].digest for hold in scope.holds)
-        if is_held and (previous := self._previous(name, records)):
+        had = then.scopes[name].digest
+        missed_an_undo = had != scope.digest and any(hold.bundle == had for hold in scope.holds)
+        if missed_an_undo and (previous := self._previous(name, records)):
             return previous
         route, _ = self._route(then, then.scopes[name], "code" if origin.from_code else "last-known-good")
         return route if route.release else None

@@ -25,6 +25,7 @@ from catalogctl.model.tags import record_signature_tag
 from catalogctl.model.times import format_duration
 from catalogctl.model.value import Value, replace
 from catalogctl.verify.checks import Check, CheckName
+from catalogctl.verify.holds import ends_a_hold
 from catalogctl.verify.inputs import Inputs, remembered, together
 from catalogctl.verify.policy import ON_CALL, OPERATOR, PUBLISHER, RELEASER, SignerIdentity
 from catalogctl.verify.signatures import Evidence, read_evidence
@@ -164,6 +165,8 @@ def check_step(record: Record, previous: Record | None) -> None:
     for scope, hold in record.lifts:
         if header.action not in ("promote", "break-glass") or (scope, hold.bundle) not in placed:
             raise Malformed(f"{record} lifts a hold on a bundle that it does not promote")
+        if header.action == "break-glass" and ends_a_hold(hold):
+            raise Malformed(f"{record} ends a hold for good, which a break-glass cannot do")
     for scope, hold in record.stored_state.holds:
         if (scope, hold.bundle) in placed:
             raise BrokenHistory(f"{record} puts {short(hold.bundle)} into {scope}, where it is held")

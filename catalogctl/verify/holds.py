@@ -29,6 +29,11 @@ def lifted_by(record: RecordSummary, scope: str) -> list[Hold]:
     return sorted(hold for name, hold in record.lifts if name == scope and not _NOTE.fullmatch(hold.label))
 
 
+def ends_a_hold(lift: Hold) -> bool:
+    note = _NOTE.fullmatch(lift.label)
+    return note is not None and note["kind"] == "ended"
+
+
 class Holds(Value):
     """The holds that are in force, taken from the maps of one or more labels."""
 

@@ -9,13 +9,13 @@ from typing import Literal
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, NotFound, VerificationError
+from catalogctl.model.errors import CatalogError, Expired, NotFound, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Entry, Hold, Record, ScopeMap, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
 from catalogctl.verify.chain import Freshness, entries_of, head
-from catalogctl.verify.checks import Check, CheckName, failed_checks
+from catalogctl.verify.checks import Check, CheckName
 from catalogctl.verify.entries import Verdict, judge_entry
 from catalogctl.verify.gates import break_glass_start
 from catalogctl.verify.holds import Holds, lifted_by
@@ -73,6 +73,11 @@ class ScopeView(Value, kw_only=True):
         return self.declared is not None and self.declared.ref == self.ref
 
     @property
+    def is_served_its_own(self) -> bool:
+        """A tenant whose break-glass has expired has an entry, and may still be served through its cell."""
+        return self.served is not None and self.served.ref == self.ref
+
+    @property
     def is_served_despite_hold(self) -> bool:
         return any(hold.bundle == self.digest for hold in self.holds)
 
@@ -128,7 +133,7 @@ def label_view(inputs: Inputs, label: str, options: ViewOptions) -> LabelView:
         holds=viewer.shown_holds,
         freshness=Freshness(ref, record.time, max_age) if record and max_age is not None else None,
         canary_record=viewer.partner if label == PRODUCTION else None,
-        canary_error=viewer.partner_error,
+        canary_error=viewer.partner_error if label == PRODUCTION else None,
     )
 
 
@@ -205,6 +210,9 @@ class _Viewer:
         self.partner_error: CatalogError | None = None
         self.record, self.partner = together([partial(head, inputs, label), partial(self._partner_head, partner)])
         self._state, self._partner_state = state_of(self.record), state_of(self.partner)
+        if label == CANARY and self.partner_error and self._state.live_scopes:
+            # Without production there is no telling whether a canary has ended.
+            raise self.partner_error
         # Only these move a tenant off its cell's bundle, so that a rollback in staging leaves production alone.
         self._own_holds = Holds.of([self._state, self._partner_state])
         self.shown_holds = holds_for(inputs, label) if options.all_holds else self._own_holds
@@ -216,7 +224,7 @@ class _Viewer:
             return head(self._inputs, partner)
         except VerificationError as error:
             # That canary fails today does not show that no canary ran at a time in the past.
-            if partner == PRODUCTION or self._options.past:
+            if self._options.past:
                 raise
             self.partner_error = error
             return None
@@ -274,7 +282,10 @@ class _Viewer:
             return self._following_cell(view) if split_scope(scope)[1] else view
         declared = judge_entry(self._inputs, view.ref, self._state.entries[scope])
         view = replace(view, declared=declared, served=declared)
-        if CheckName.BREAK_GLASS in failed_checks(declared.checks) and (earlier := self._after_break_glass(view)):
+        is_over = any(
+            check.name == CheckName.BREAK_GLASS and isinstance(check.error, Expired) for check in declared.checks
+        )
+        if is_over and (earlier := self._after_break_glass(view)):
             expired = declared.expires is not None and declared.expires <= self._inputs.now
             what = "has expired" if expired else "lasts more than 24h by this clock"
             note = f"The break-glass on {view.ref} {what}, so it is back on {short(earlier.entry.bundle or '')}."

@@ -24,6 +24,7 @@ from catalogctl.model.record import Canary, Change, Hold
 from catalogctl.model.statement import SIGNATURE, RecordPredicate
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.store.referrers import fallback_tag
+from catalogctl.verify.holds import hold_note
 from tests.support.world import DOMAIN, PRODUCT, ROLES, START, US, A, B, C, World, bundle, record_artifact
 
 ACME = "shop/us/acme:production"
@@ -497,3 +498,13 @@ def test_no_tag_pointed_at_other_stored_content_gives_another_bundle(lived_in):
             gives_c_or_refuses(lived_in)
         repo.tag_map[tag] = genuine
     assert len(tags) >= 5
+
+
+def test_an_on_call_key_cannot_end_a_hold_for_good(world):
+    world.release(A, B)
+    world.rollback()
+    [(scope, hold)] = world.head().state.holds
+    change = world.change(B, expires=world.now + timedelta(hours=1))
+    lifts = {(scope, hold), (scope, hold_note("ended", hold, B.digest))}
+    world.forge({scope: change}, key="on-call", action="break-glass", reason="Outage", lifts=lifts)
+    assert "ends a hold for good" in str(world.refusal())

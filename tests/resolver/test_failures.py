@@ -402,3 +402,15 @@ def test_a_fallback_that_holds_nothing_is_refused_at_once(stage):
     stage.down()
     with pytest.raises(Unreachable):
         stage.started()
+
+
+def test_a_revoked_bundle_that_a_canary_held_does_not_bring_back_one_that_was_never_served(stage):
+    stage.release(B, C, A)
+    stage.promote(B, "shop/us:canary", percent=5)
+    stage.abort()
+    stage.rollback(to=B)
+    stage.set_policy(revoked=[{"digest": B.digest, "reason": "It leaks"}])
+    resolver = stage.resolver()
+    assert gets(resolver) == "revoked"
+    resolver.reload()
+    assert gets(resolver) == "revoked"

@@ -44,7 +44,7 @@ def test_a_bad_list_is_refused_at_its_line(tmp_path, tenants):
         ("bundle: shop", {"east/acme", "west/acme", "east/Globex Inc", "west/Globex Inc"}),
         ("bundle: shop, cells: [west]", {"west/acme", "west/Globex Inc"}),
         ("bundle: shop, tenant: initech", {"east/initech", "west/initech"}),
-        ("bundle: 'DIGEST', cells: [west]", {"west"}),
+        ("bundle: 'DIGEST', cells: [west], tenant: acme", {"west/acme"}),
     ],
 )
 def test_an_entry_without_a_tenant_goes_to_those_of_its_bundle_file(tmp_path, entry, scopes):

@@ -83,10 +83,12 @@ def test_rollback_from_takes_the_bundle_out_of_expired_and_ordinary_cells_alike(
     assert (expired.gets(), expired.gets("us-west")) == (expired.first, expired.first)
 
 
-@pytest.mark.parametrize("undo", [(PRODUCT, "--from"), (at("us-west"), "--expect")])
-def test_an_undo_elsewhere_says_that_the_bundle_comes_back_at_expiry(broken, clock, undo):
+@pytest.mark.parametrize(
+    ("undo", "code"), [((PRODUCT, "--from"), 3), ((at("us-west"), "--from"), 0), ((at("us-west"), "--expect"), 0)]
+)
+def test_an_undo_elsewhere_says_that_the_bundle_comes_back_at_expiry(broken, clock, undo, code):
     broken.promote(broken.bad, "--cell", "us-west")
-    said = warnings(broken.json("rollback", *undo, broken.bad))
+    said = warnings(broken.json("rollback", *undo, broken.bad, code=code))
     assert f"{short(broken.bad)} comes back in {at()} when its break-glass ends" in said
     assert (broken.gets(), broken.gets("us-west")) == (broken.fix, broken.first)
     broken("rollback", at(), "--to", broken.first)
@@ -95,7 +97,7 @@ def test_an_undo_elsewhere_says_that_the_bundle_comes_back_at_expiry(broken, clo
 
 
 def test_rollback_from_names_the_break_glass_that_hides_the_bundle(broken):
-    assert f"comes back in {at()}" in warnings(broken.json("rollback", PRODUCT, "--from", broken.bad, code=3))
+    assert f"comes back in {at()}" in broken("rollback", PRODUCT, "--from", broken.bad, code=3).err
 
 
 @pytest.mark.parametrize("option", ["--from", "--to"])

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import shlex
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -9,7 +10,9 @@ from itertools import count
 import pytest
 
 from catalogctl.model.errors import Conflict
+from tests.support.cli import COMMAND
 from tests.support.world import A, B, World, bundle, tool
+from tests.undo.desk import LIFT, at, refusal
 
 CANARY, STAGING, ACME = "shop/us:canary", "shop/us:staging", "shop/us/acme:production"
 SAME_CHANGE = bundle("B", tools=[tool()])
@@ -169,3 +172,25 @@ def test_the_undo_wins_when_both_have_begun_to_write(name):
             race = Race(start, *RACES[name])
             interleave(race, promotion_step, undo_step)
             assert race.served == A, (promotion_step, undo_step)
+
+
+def test_lift_hold_on_a_rollout_does_not_cover_an_undo_made_after_it_began(desk):
+    desk.promote(desk.first, "--cell", "us-west")
+    desk.promote(desk.first, "--cell", "us-west", to="staging")
+    desk.set_spec(cells=["us-east", "us-west"])
+    desk.update("catalog.yaml", waves=[{"cells": ["us-east"]}, {"cells": ["us-west"]}])
+    bad = desk.push("Refund everything.")
+    desk.promote(bad, "--cell", "us-west", to="staging")
+    undo = shlex.join(
+        [
+            *COMMAND,
+            "rollback",
+            at("us-west", "staging"),
+            "-C",
+            str(desk.cwd),
+            "--key",
+            str(desk.cwd / "keys/release.key"),
+        ]
+    )
+    assert refusal(desk.forward("rollout", "--check", undo, *LIFT)) == ("held", 4)
+    assert desk.gets("us-west") == desk.first

@@ -91,3 +91,17 @@ def test_a_failed_wave_takes_its_tenants_back(desk, pilot):
     assert served_in(desk, "us-east") == [desk.first, pilot, pilot, desk.first]
     assert served_in(desk, "us-west") == [desk.first] * 4
     assert refusal(desk.forward("rollout")) == ("held", 4)
+
+
+def test_an_older_bundle_of_the_cell_still_reaches_the_whole_cell(desk):
+    desk.release("Refund everything.")
+    desk.set_spec(tenants=["acme"])
+    desk.push("Speak like a pirate.")
+    desk.break_glass(desk.first, "1h", "--cell", "us-east")
+    assert served_in(desk, "us-east") == [desk.first] * 4
+
+
+def test_an_older_bundle_of_the_tenants_stays_theirs(desk, pilot):
+    desk.push("Speak like a sailor.")
+    desk.promote(pilot, "--cell", "us-east")
+    assert served_in(desk, "us-east") == [desk.first, pilot, pilot, desk.first]

@@ -7,6 +7,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
 from catalogctl.cli.views.grouping import group_by_result
 from catalogctl.model.digests import short
+from catalogctl.model.names import split_scope
 from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ def show_moves(out: Terminal, moves: "Sequence[ScopeResult]") -> None:
 
 def _row(move: "ScopeResult") -> list[Span]:
     now = short(move.bundle_digest) if move.bundle_digest else "nothing"
+    if move.changed and not move.bundle_digest and move.action != "abort" and split_scope(move.ref.scope or "")[1]:
+        now = "its cell's"
     if not move.changed:
         return [FAILED if move.problem else UNCHANGED, now, (move.note or "unchanged", "dim")]
     before = f"{short(move.previous_digest)} → " if move.previous_digest else ""

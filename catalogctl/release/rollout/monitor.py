@@ -13,8 +13,10 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import format_duration
 from catalogctl.model.value import Value, replace
 from catalogctl.release.context import WriteContext
+from catalogctl.release.holds import held_error, raw_holds
 from catalogctl.release.preconditions import undo_obstacles
 from catalogctl.release.proposal import propose
+from catalogctl.release.races import holding_maps, undone_since
 from catalogctl.release.rollout.plan import RolloutPlan, cells_of
 from catalogctl.release.rollout.quality_gate import WorkerScores
 
@@ -47,10 +49,14 @@ LookAtFleet = Callable[[Reader, str], FleetState]
 
 def check_no_undo_is_undone(context: WriteContext, plan: RolloutPlan) -> None:
     """Raises for a hold or a break-glass in any wave, so that a rollout never goes on around what an on-call did."""
-    production = context.reader.head(plan.product, PRODUCTION).state
-    due = [scope for scope, digest in plan.bundles.items() if production.bundle(scope) != digest]
+    due = _not_in_production(context.reader, plan)
     if due and (obstacle := next(undo_obstacles(propose(context, plan.request(PRODUCTION, due))), None)):
         raise obstacle.error
+
+
+def _not_in_production(reader: Reader, plan: RolloutPlan) -> dict[str, str]:
+    production = reader.head(plan.product, PRODUCTION).state
+    return {scope: digest for scope, digest in plan.bundles.items() if production.bundle(scope) != digest}
 
 
 class RolloutMonitor:
@@ -65,6 +71,8 @@ class RolloutMonitor:
         start = context.reader
         self._context, self._fresh, self._plan, self._fleet, self._timeout = context, fresh, plan, fleet, timeout
         self._clock, self._sleep = start.clock, start.sleep
+        self._production = LabelRef(plan.product, PRODUCTION)
+        self._holds_at_start = raw_holds(holding_maps(start, self._production))
         self._entries: dict[tuple[str, str], Entry | None] = {}
         # The cells that have had a worker. If its pods stop being ready, such a cell has not converged.
         self.staffed: set[str] = set()
@@ -108,6 +116,11 @@ class RolloutMonitor:
                 )
         context = replace(self._context, reader=reader)
         check_no_undo_is_undone(context, self._plan)
+        if self._plan.overrides.lift_hold:
+            # Whoever started the rollout answered for the holds of that time, and not for a later undo.
+            due = _not_in_production(reader, self._plan)
+            if matches := undone_since(reader, self._production, self._holds_at_start, due):
+                raise held_error(self._production, matches, "That undo was made after this rollout began.")
         return context
 
     def soak(self, until: datetime) -> None:
