@@ -13,9 +13,9 @@ from catalogctl.model.value import Value
 
 class Listing(Value):
     product: str
-    # Every scope of every label, verified.
+    # This has every scope of every label, verified.
     scopes: list[VerifyResult]
-    # Every bundle that has a tag, whether or not a label holds it. These are only names: `verify` checks one.
+    # These are the digests of all bundles that have a tag, on a label or not. They are not verified.
     bundles: list[str]
 
 

@@ -14,9 +14,9 @@ from catalogctl.verify.chain import previous_record, signed_record
 
 class LogEntry(Value):
     record: RecordSummary
-    # Those that concern the reference.
+    # These are the record's changes that concern the reference.
     changes: Mapping[str, Change]
-    # None if today's policy does not trust the record; `problem` says why. Later records still fix its bytes.
+    # This is None if today's policy does not trust the record, and then `problem` says why.
     signer: str | None
     problem: CatalogError | None = None
 

@@ -22,9 +22,9 @@ from catalogctl.verify.view import ViewOptions
 class VerifyOptions(Value, kw_only=True):
     history: bool = False
     min_seq: int | None = None
-    # For a digest reference: the label whose gates it must pass.
+    # A digest reference must pass this label's gates.
     for_label: str | None = None
-    # The digest of a folder of weights, which every bundle must name.
+    # This is the digest of a folder of weights, which every bundle must name.
     weights: str | None = None
 
 
@@ -35,7 +35,7 @@ class VerifyResult(Value):
     checks: tuple[Check, ...]
     bundle_digest: str | None = None
     bundle: Bundle | None = None
-    # The label's newest record.
+    # This is the label's newest record.
     record: Record | None = None
 
     @property
@@ -96,9 +96,8 @@ def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> Ve
         digest = product.published(ref.digest)
         if options.for_label:
             bundle = product.bundle(digest)
-            checks = judge_candidate(
-                reader, bundle, options.for_label, Change(digest), SignerIdentity(), reader.clock()
-            )[1]
+            nobody = SignerIdentity()
+            _, checks = judge_candidate(reader, bundle, options.for_label, Change(digest), nobody, reader.clock())
         else:
             bundle, checks = judge_bundle(product, digest)
     except VerificationError as error:

@@ -1,1 +1,1 @@
-"""Kubernetes: exports, admission, the controller and drift."""
+"""Runs catalogctl in Kubernetes: exported manifests, admission, the controller and drift."""

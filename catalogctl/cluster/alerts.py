@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.model.value import Value
 
 _CELL_KEYS = "product, cell, label"
@@ -166,14 +166,9 @@ def rule_file() -> dict[str, Any]:
     return {"groups": [{"name": "catalogctl", "interval": "15s", "rules": rules}]}
 
 
-def prometheus_rule(namespace: str) -> Manifest:
+def prometheus_rule(namespace: str) -> KubeObject:
     """Returns the alerts as a resource for the Prometheus Operator."""
-    return {
-        "apiVersion": "monitoring.coreos.com/v1",
-        "kind": "PrometheusRule",
-        "metadata": {"name": "catalogctl", "namespace": namespace, "labels": MANAGED_BY},
-        "spec": rule_file(),
-    }
+    return kube_object("monitoring.coreos.com/v1", "PrometheusRule", "catalogctl", namespace) | {"spec": rule_file()}
 
 
 class _Panel(Value):

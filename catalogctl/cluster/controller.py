@@ -79,7 +79,7 @@ class Controller(Collector):
         self._drift = Monitor(client, labels, self.placements, self._pods.items, worker_token)
         self.webhook = Webhook(labels, self._placement_in, lambda name: self._metadata(name, "annotations"))
         self.metrics = CollectorRegistry()
-        for collector in (self, self._reconciler, self.webhook.collector(), self._drift.collector()):
+        for collector in (self, self._reconciler, self.webhook, self._drift):
             self.metrics.register(collector)
 
     def start(self) -> None:

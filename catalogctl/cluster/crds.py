@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.placement import BUNDLE_DIGEST, CELL_LABEL, GROUP
 
 BUNDLE, PROMPTS, TOOLS, SERVING = "CatalogBundle", "PromptCatalog", "ToolCatalog", "ServingConfig"
@@ -123,7 +123,7 @@ _SERVING = _object(
 _MEMBER_STATUS = _object(standing=_STANDING)
 
 
-def crds() -> list[Manifest]:
+def crds() -> list[KubeObject]:
     digest, standing = _column("Digest", ".spec.digest"), _column("Standing", ".status.standing")
     return [
         _crd(
@@ -160,7 +160,7 @@ def crds() -> list[Manifest]:
     ]
 
 
-def _crd(kind: str, summary: str, spec: _Schema, status: _Schema, *columns: _Schema) -> Manifest:
+def _crd(kind: str, summary: str, spec: _Schema, status: _Schema, *columns: _Schema) -> KubeObject:
     description = f"{summary} It is a view of signed labels: editing it changes nothing that is served."
     version = {
         "name": "v1",
@@ -170,17 +170,9 @@ def _crd(kind: str, summary: str, spec: _Schema, status: _Schema, *columns: _Sch
         "additionalPrinterColumns": list(columns),
         "schema": {"openAPIV3Schema": {"description": description} | _object("spec", spec=spec, status=status)},
     }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{PLURALS[kind]}.{GROUP}", "labels": MANAGED_BY},
-        "spec": {
-            "group": GROUP,
-            "scope": "Namespaced",
-            "names": {"kind": kind, "plural": PLURALS[kind], "singular": kind.lower(), "categories": ["catalog"]},
-            "versions": [version],
-        },
-    }
+    names = {"kind": kind, "plural": PLURALS[kind], "singular": kind.lower(), "categories": ["catalog"]}
+    crd = kube_object("apiextensions.k8s.io/v1", "CustomResourceDefinition", f"{PLURALS[kind]}.{GROUP}")
+    return crd | {"spec": {"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]}}
 
 
 def _column(name: str, path: str, type: str = "string") -> _Schema:

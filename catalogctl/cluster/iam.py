@@ -10,7 +10,7 @@ from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.value import Value
 
-Json = dict[str, Any]
+_Document = dict[str, Any]
 
 NO_ACCOUNT = "REPLACE-WITH-ACCOUNT-ID"
 NO_BUCKET = "replace-with-your-bucket"
@@ -72,17 +72,17 @@ class Roles(Value):
     def arns(self, roles: Sequence[str]) -> list[str]:
         return [f"arn:{self.partition}:iam::{self.account}:role/{role}" for role in roles]
 
-    def allow(self, sid: str, actions: Sequence[str], roles: Sequence[str]) -> Json:
+    def allow(self, sid: str, actions: Sequence[str], roles: Sequence[str]) -> _Document:
         return {"Sid": sid, "Effect": "Allow", "Principal": {"AWS": self.arns(roles)}, "Action": actions}
 
-    def deny(self, sid: str, actions: Sequence[str], but: Sequence[str] = ()) -> Json:
+    def deny(self, sid: str, actions: Sequence[str], but: Sequence[str] = ()) -> _Document:
         """Returns a statement that denies the actions to all of the account except `but`, whatever else allows them."""
         principal = {"AWS": f"arn:{self.partition}:iam::{self.account}:root"}
         condition = {"Condition": {"ArnNotEquals": {"aws:PrincipalArn": self.arns(but)}}} if but else {}
         return {"Sid": sid, "Effect": "Deny", "Principal": principal, "Action": actions, **condition}
 
 
-def for_ecr(roles: Roles, prefix: str, labels: Sequence[str], warn: Callable[[str], None]) -> Json:
+def for_ecr(roles: Roles, prefix: str, labels: Sequence[str], warn: Callable[[str], None]) -> _Document:
     """Returns the policies for one ECR repository a product, and the AWS calls that apply them."""
     filters = [{"filterType": "WILDCARD", "filter": pattern} for pattern in _mutable_tags(labels, warn)]
     mutability = {"imageTagMutability": "IMMUTABLE_WITH_EXCLUSION", "imageTagMutabilityExclusionFilters": filters}
@@ -118,7 +118,7 @@ def _mutable_tags(labels: Sequence[str], warn: Callable[[str], None]) -> list[st
     return [f"{_OTHER_TOOLS_TAGS}*", *ordered[: _MAX_FILTERS - 1]]
 
 
-def for_s3(roles: Roles, place: str) -> Json:
+def for_s3(roles: Roles, place: str) -> _Document:
     """Returns the policies and AWS calls for a directory registry that is copied to `place`, BUCKET[/PREFIX]."""
     if not (match := _PLACE.fullmatch(place.removeprefix("s3://"))):
         hint = "Write BUCKET or BUCKET/PREFIX, with letters, digits and _.=- in the prefix."
@@ -140,7 +140,7 @@ def for_s3(roles: Roles, place: str) -> Json:
         ),
     )
 
-    def access(folder: str, *actions: str) -> list[Json]:
+    def access(folder: str, *actions: str) -> list[_Document]:
         listing = {"StringLike": {"s3:prefix": f"{prefix}{folder}*"}}
         return [
             {"Effect": "Allow", "Action": [*read, *actions], "Resource": f"{objects}{folder}*"},
@@ -159,7 +159,7 @@ def for_s3(roles: Roles, place: str) -> Json:
     return _with_roles({f"bucket/{name}": policy}, calls, f"catalogctl-s3-{name}", own)
 
 
-def _with_roles(policies: Json, calls: list[Json], name: str, by_role: Json) -> Json:
+def _with_roles(policies: _Document, calls: list[_Document], name: str, by_role: _Document) -> _Document:
     put = [
         _call(
             "iam",
@@ -173,15 +173,15 @@ def _with_roles(policies: Json, calls: list[Json], name: str, by_role: Json) -> 
     return {"policies": policies | {f"role/{role}": policy for role, policy in by_role.items()}, "calls": calls + put}
 
 
-def _policy(*statements: Json) -> Json:
+def _policy(*statements: _Document) -> _Document:
     return {"Version": "2012-10-17", "Statement": list(statements)}
 
 
-def _call(service: str, command: str, **parameters: Any) -> Json:
+def _call(service: str, command: str, **parameters: Any) -> _Document:
     return {"service": service, "command": command, "input": parameters}
 
 
-def _policy_text(policy: Json, limit: int = _MAX_REPOSITORY_POLICY) -> str:
+def _policy_text(policy: _Document, limit: int = _MAX_REPOSITORY_POLICY) -> str:
     text = json.dumps(policy, separators=(",", ":"))
     if len(text) > limit:
         raise InvalidInput(

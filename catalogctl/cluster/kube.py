@@ -3,7 +3,7 @@
 import logging
 import random
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from catalogctl.cluster.manifests import Manifest
+from catalogctl.cluster.manifests import KubeObject
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
 from catalogctl.model.extras import missing_extra
 
@@ -69,11 +69,21 @@ def kube_errors() -> Iterator[None]:
         raise Denied("the kubeconfig gave no credentials", hint="Check that kubectl works with it.") from None
 
 
+@contextmanager
+def ignore_lost_race() -> Iterator[None]:
+    """Ignores a write that fails because someone else changed or deleted the object first. A watch will show that."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status.code not in (404, 409):
+            raise
+
+
 class Informer:
     """Caches every object of one lightkube resource class, in all namespaces, as dicts that callers must not change.
 
     It starts at once. While the server is away it keeps what it has, and `error` says why.
-    `labels` is a selector, or a map in which None means any value. `on_change` takes no arguments.
+    `labels` is a label selector. `on_change` takes no arguments.
     """
 
     def __init__(
@@ -81,7 +91,7 @@ class Informer:
         client: Client,
         kind: type[Resource],
         *,
-        labels: Mapping[str, str | None] | str | None = None,
+        labels: str | None = None,
         on_change: Callable[[], object] | None = None,
     ) -> None:
         self.synced = False
@@ -90,21 +100,19 @@ class Informer:
         group, version = info.resource.group, info.resource.version
         self.plural = info.plural
         self._path = f"apis/{group}/{version}/{info.plural}" if group else f"api/{version}/{info.plural}"
-        if isinstance(labels, Mapping):
-            labels = ",".join(key if value is None else f"{key}={value}" for key, value in labels.items())
         self._selector = {"labelSelector": labels} if labels else {}
         self._on_change = on_change or (lambda: None)
-        self._objects: dict[tuple[str, str], Manifest] = {}
+        self._objects: dict[tuple[str, str], KubeObject] = {}
         self._stopped = threading.Event()
         # lightkube's own watch has no read timeout, so a dead connection would hang it for ever.
         settings = client_adapter.ConnectionParams(timeout=httpx2.Timeout(_TIMEOUT_SECONDS))
         self._http = client_adapter.Client(client.config, settings)
         threading.Thread(target=self._follow, name=f"watch-{info.plural}", daemon=True).start()
 
-    def items(self) -> list[Manifest]:
+    def items(self) -> list[KubeObject]:
         return list(self._objects.copy().values())
 
-    def get(self, namespace: str | None, name: str) -> Manifest | None:
+    def get(self, namespace: str | None, name: str) -> KubeObject | None:
         return self._objects.get((namespace or "", name))
 
     def stop(self) -> None:
@@ -132,7 +140,7 @@ class Informer:
                 pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
 
     def _list(self) -> str:
-        found: dict[tuple[str, str], Manifest] = {}
+        found: dict[tuple[str, str], KubeObject] = {}
         query = {**self._selector, "limit": str(_PAGE_SIZE)}
         while True:
             page = msgspec.json.decode(_checked(self._http.get(self._path, params=query)).content)
@@ -181,7 +189,7 @@ def _events(chunks: Iterable[bytes]) -> Iterator[Any]:
         yield from map(msgspec.json.decode, lines)
 
 
-def _entry(item: Manifest) -> tuple[tuple[str, str], Manifest]:
+def _entry(item: KubeObject) -> tuple[tuple[str, str], KubeObject]:
     metadata = item["metadata"]
     # This field is unused here, and is often half of an object's size.
     metadata.pop("managedFields", None)

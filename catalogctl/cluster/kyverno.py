@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.admission.review import CONTAINER_LISTS
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.placement import (
     BUNDLE_DIGEST,
     INFERENCE,
@@ -37,7 +38,6 @@ _OPTIONAL_DIGESTS = {
     TOOLSET_DIGEST: "toolsetDigest",
     SERVING_CONFIG_DIGEST: "servingConfigDigest",
 }
-_CONTAINERS = ("containers", "initContainers", "ephemeralContainers")
 _INFERENCE_PODS = {"matchLabels": {ROLE_LABEL: INFERENCE}}
 
 _UNNAMED = f"an inference pod needs a digest in each of the annotations {BUNDLE_DIGEST} and {WEIGHT_DIGEST}"
@@ -47,7 +47,7 @@ _OTHER_IMAGE = "an image is not the bundle's serving image"
 _REVOKED = "the bundle, or a part of it, is revoked"
 _UNPLACED = f"an inference pod needs a namespace whose label {PRODUCT_LABEL} names a product of the catalog"
 
-Publisher = PublicKey | Identity | IdentityPattern
+_Credential = PublicKey | Identity | IdentityPattern
 
 
 class Tuf(Value):
@@ -78,7 +78,7 @@ class KyvernoExport(Value):
     def repository(self, product: str) -> str:
         return "/".join(filter(None, (self.registry.host, self.registry.prefix, product)))
 
-    def publishers(self, product: str) -> list[Publisher]:
+    def publishers(self, product: str) -> list[_Credential]:
         """Returns a product's publishers. Retired keys are left out, as Kyverno cannot tell when they still count."""
         names = self.policy.members(product, PUBLISHER)
         credentials = sorted(self.policy.credentials, key=lambda item: item.name)
@@ -101,16 +101,16 @@ class KyvernoExport(Value):
         return any(authority.get("uri") != _PUBLIC_AUTHORITY for authority in authorities)
 
 
-def image_validating_policies(export: KyvernoExport) -> list[Manifest]:
+def image_validating_policies(export: KyvernoExport) -> list[KubeObject]:
     """Returns the policies as ImageValidatingPolicy resources, which use CEL."""
     policies = [_image_validating_policy(export, product) for product in export.products]
     if export.complete:
         spec = _match_spec(_other_namespaces(export)) | {"validations": [{"expression": "false", "message": _UNPLACED}]}
-        policies.append(_manifest("policies.kyverno.io/v1", "ValidatingPolicy", "catalog-unplaced", spec))
+        policies.append(kube_object("policies.kyverno.io/v1", "ValidatingPolicy", "catalog-unplaced") | {"spec": spec})
     return policies
 
 
-def cluster_policies(export: KyvernoExport) -> list[Manifest]:
+def cluster_policies(export: KyvernoExport) -> list[KubeObject]:
     """Returns the policies as the older ClusterPolicy resources, which use JMESPath."""
     policies = [_cluster_policy(f"catalog-bundle-{product}", _rules(export, product)) for product in export.products]
     if export.complete:
@@ -120,7 +120,7 @@ def cluster_policies(export: KyvernoExport) -> list[Manifest]:
     return policies
 
 
-def _image_validating_policy(export: KyvernoExport, product: str) -> Manifest:
+def _image_validating_policy(export: KyvernoExport, product: str) -> KubeObject:
     repository = export.repository(product)
     attestors = [
         {"name": f"publisher{number}", "cosign": _cosign(export, publisher)}
@@ -136,7 +136,7 @@ def _image_validating_policy(export: KyvernoExport, product: str) -> Manifest:
         return f"{annotation(key)}.orValue('').matches({_cel(f'^{_DIGEST}$')})"
 
     image = f"{attested}.?servingImage.orValue('')"
-    containers = " + ".join(f"object.spec.?{key}.orValue([])" for key in _CONTAINERS)
+    containers = " + ".join(f"object.spec.?{key}.orValue([])" for key in CONTAINER_LISTS)
     # The order matters, because Kyverno gives no payload before its signature is verified.
     checks = [
         (
@@ -177,10 +177,10 @@ def _image_validating_policy(export: KyvernoExport, product: str) -> Manifest:
             *({"expression": f"images.bundle.exists(i, {check})", "message": message} for check, message in checks),
         ],
     }
-    return _manifest("policies.kyverno.io/v1", "ImageValidatingPolicy", f"catalog-bundle-{product}", spec)
+    return kube_object("policies.kyverno.io/v1", "ImageValidatingPolicy", f"catalog-bundle-{product}") | {"spec": spec}
 
 
-def _match_spec(namespaces: Manifest) -> Manifest:
+def _match_spec(namespaces: KubeObject) -> KubeObject:
     pods = {
         "apiGroups": [""],
         "apiVersions": ["v1"],
@@ -202,7 +202,7 @@ def _match_spec(namespaces: Manifest) -> Manifest:
     }
 
 
-def _cosign(export: KyvernoExport, publisher: Publisher) -> Manifest:
+def _cosign(export: KyvernoExport, publisher: _Credential) -> KubeObject:
     tuf = export.tuf
     source = {"tuf": {"mirror": tuf.mirror, "root": {"data": base64.b64encode(tuf.root).decode()}}} if tuf else {}
     if isinstance(publisher, PublicKey):
@@ -235,15 +235,15 @@ def _identity(export: KyvernoExport, publisher: Identity | IdentityPattern) -> d
     return {"issuerRegExp": f"^{re.escape(publisher.issuer)}$", "subjectRegExp": f"^(?:{subject})$"}
 
 
-def _cluster_policy(name: str, rules: list[Manifest]) -> Manifest:
+def _cluster_policy(name: str, rules: list[KubeObject]) -> KubeObject:
     webhook = {"failurePolicy": "Fail", "timeoutSeconds": 30}
     spec = {"background": False, "webhookConfiguration": webhook, "rules": rules}
-    manifest = _manifest("kyverno.io/v1", "ClusterPolicy", name, spec)
+    manifest = kube_object("kyverno.io/v1", "ClusterPolicy", name) | {"spec": spec}
     manifest["metadata"]["annotations"] = {"pod-policies.kyverno.io/autogen-controllers": "none"}
     return manifest
 
 
-def _rules(export: KyvernoExport, product: str) -> list[Manifest]:
+def _rules(export: KyvernoExport, product: str) -> list[KubeObject]:
     repository, namespaces = export.repository(product), _namespaces_of(product)
     form, entries = _attestor_entries(export, product)
     attestors = [{"count": 1, "entries": entries}]
@@ -252,7 +252,7 @@ def _rules(export: KyvernoExport, product: str) -> list[Manifest]:
         return f'request.{pod}.metadata.annotations."{key}"'
 
     def images(pod: str = "object") -> str:
-        return f"request.{pod}.spec.[{', '.join(_CONTAINERS)}][].image"
+        return f"request.{pod}.spec.[{', '.join(CONTAINER_LISTS)}][].image"
 
     sidecars = _jmespath_list(export.sidecars)
     checks = [
@@ -315,7 +315,7 @@ def _rules(export: KyvernoExport, product: str) -> list[Manifest]:
     ]
 
 
-def _attestor_entries(export: KyvernoExport, product: str) -> tuple[str, list[Manifest]]:
+def _attestor_entries(export: KyvernoExport, product: str) -> tuple[str, list[KubeObject]]:
     """Returns the form of signature that a ClusterPolicy reads, and the entries for who may have made it."""
     publishers = export.publishers(product)
     keys = [public_pem(publisher) for publisher in publishers if isinstance(publisher, PublicKey)]
@@ -335,36 +335,32 @@ def _attestor_entries(export: KyvernoExport, product: str) -> tuple[str, list[Ma
 
 
 def _validate_rule(
-    name: str, namespaces: Manifest, deny: Manifest, message: str, kinds: Sequence[str] = ("Pod",)
-) -> Manifest:
+    name: str, namespaces: KubeObject, deny: KubeObject, message: str, kinds: Sequence[str] = ("Pod",)
+) -> KubeObject:
     validate = {"failureAction": "Enforce", "message": message, "deny": deny}
     return {"name": name, "match": _match(namespaces, kinds), "validate": validate}
 
 
-def _match(namespaces: Manifest, kinds: Sequence[str]) -> Manifest:
+def _match(namespaces: KubeObject, kinds: Sequence[str]) -> KubeObject:
     resources = {"kinds": list(kinds), "operations": ["CREATE", "UPDATE"], "selector": _INFERENCE_PODS}
     return {"any": [{"resources": resources | {"namespaceSelector": namespaces}}]}
 
 
-def _condition(expression: str) -> Manifest:
+def _condition(expression: str) -> KubeObject:
     """Returns a condition that JMESPath evaluates. Kyverno's own operators read `*` and `?` as wildcards."""
     return {"key": f"{{{{ {expression} }}}}", "operator": "Equals", "value": True}
 
 
-def _deny_unless(expression: str) -> Manifest:
+def _deny_unless(expression: str) -> KubeObject:
     return {"conditions": {"any": [_condition(f"!({expression})")]}}
 
 
-def _namespaces_of(product: str) -> Manifest:
+def _namespaces_of(product: str) -> KubeObject:
     return {"matchLabels": {PRODUCT_LABEL: product}}
 
 
-def _other_namespaces(export: KyvernoExport) -> Manifest:
+def _other_namespaces(export: KyvernoExport) -> KubeObject:
     return {"matchExpressions": [{"key": PRODUCT_LABEL, "operator": "NotIn", "values": list(export.products)}]}
-
-
-def _manifest(api_version: str, kind: str, name: str, spec: Manifest) -> Manifest:
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": MANAGED_BY}, "spec": spec}
 
 
 def _differs(annotation: str) -> str:

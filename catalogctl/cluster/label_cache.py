@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from catalogctl.cluster.desired import DesiredCell, desired_cells
+from catalogctl.cluster.desired_state import DesiredCell, desired_cells
 from catalogctl.cluster.placement import Placement
 from catalogctl.fetch.memory import SeenRecords
 from catalogctl.fetch.policy_file import load_policy

@@ -1,4 +1,4 @@
-"""The names that catalogctl uses in a cluster, and what a namespace says that it serves."""
+"""Defines catalogctl's labels and annotations, and reads which product, cell and label a namespace serves."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from catalogctl.model.value import Value
 GROUP = "catalog.corp"
 API_VERSION = f"{GROUP}/v1"
 
-# On a namespace. Only those who may edit the namespace itself can set them, unlike anything on a pod.
+# These are labels of a namespace. Only those who may edit the namespace itself can set them.
 PRODUCT_LABEL = f"{GROUP}/product"
 CELL_LABEL = f"{GROUP}/cell"
 LABEL_LABEL = f"{GROUP}/label"
@@ -20,13 +20,13 @@ TOOL_RUNNER = "tool-runner"
 CLASS_LABEL = "tool.corp/class"
 SHADOW_LABEL = "tool.corp/shadow"
 
-# On a pod, as annotations: a digest is one character too long for a label.
+# These are annotations of a pod, since a digest is one character too long for a label.
 WEIGHT_DIGEST = f"{GROUP}/weight-digest"
 BUNDLE_DIGEST = f"{GROUP}/bundle-digest"
 PROMPT_DIGEST = f"{GROUP}/prompt-digest"
 TOOLSET_DIGEST = f"{GROUP}/toolset-digest"
 SERVING_CONFIG_DIGEST = f"{GROUP}/serving-config-digest"
-# The port of a pod's /v1/status, or `none` if it is not a worker.
+# This gives the port of a pod's /v1/status, or `none` if it is not a worker.
 STATUS_PORT = f"{GROUP}/status-port"
 NO_PORT = "none"
 # The controller writes what a pod's worker reports under this prefix. Admission takes nothing from there.

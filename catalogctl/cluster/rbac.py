@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from catalogctl.cluster.crds import PLURALS
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.placement import CONTROLLER, GROUP
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -12,7 +12,7 @@ _READ = ("get", "list", "watch")
 _RELEASE_ROLE, _SERVING_ROLE = "catalogctl:release", "catalogctl:serving"
 
 
-def controller_access(namespace: str) -> list[Manifest]:
+def controller_access(namespace: str) -> list[KubeObject]:
     """Returns the least access that the controller needs in every namespace. `namespace` is its own."""
     rules = [
         _rule("", ["namespaces"], *_READ),
@@ -23,7 +23,7 @@ def controller_access(namespace: str) -> list[Manifest]:
     return [_role(CONTROLLER, rules), _binding(CONTROLLER, [_account(namespace, CONTROLLER)])]
 
 
-def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str) -> list[Manifest]:
+def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str) -> list[KubeObject]:
     """Returns the release and serving roles. With no `serving_accounts`, all of a namespace's accounts may read it."""
     return [
         _role(_RELEASE_ROLE, [_rule(GROUP, PLURALS.values(), *_READ, "create", "update", "patch", "delete")]),
@@ -45,19 +45,13 @@ def _rule(group: str, resources: Collection[str], *verbs: str) -> dict[str, Any]
     return {"apiGroups": [group], "resources": list(resources), "verbs": list(verbs)}
 
 
-def _role(name: str, rules: list[dict[str, Any]]) -> Manifest:
-    metadata = {"name": name, "labels": MANAGED_BY}
-    return {"apiVersion": f"{_RBAC}/v1", "kind": "ClusterRole", "metadata": metadata, "rules": rules}
+def _role(name: str, rules: list[dict[str, Any]]) -> KubeObject:
+    return kube_object(f"{_RBAC}/v1", "ClusterRole", name) | {"rules": rules}
 
 
-def _binding(role: str, subjects: list[dict[str, str]], namespace: str | None = None) -> Manifest:
-    return {
-        "apiVersion": f"{_RBAC}/v1",
-        "kind": "RoleBinding" if namespace else "ClusterRoleBinding",
-        "metadata": {"name": role, **({"namespace": namespace} if namespace else {}), "labels": MANAGED_BY},
-        "roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
-        "subjects": subjects,
-    }
+def _binding(role: str, subjects: list[dict[str, str]], namespace: str | None = None) -> KubeObject:
+    binding = kube_object(f"{_RBAC}/v1", "RoleBinding" if namespace else "ClusterRoleBinding", role, namespace)
+    return binding | {"roleRef": {"apiGroup": _RBAC, "kind": "ClusterRole", "name": role}, "subjects": subjects}
 
 
 def _account(namespace: str, name: str) -> dict[str, str]:

@@ -1,8 +1,9 @@
-"""Keeping each namespace's custom resources equal to the verified labels."""
+"""Keeps each namespace's custom resources equal to the verified labels."""
 
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from lightkube import ApiError, Client
@@ -12,16 +13,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from catalogctl.cluster.crds import PLURALS
-from catalogctl.cluster.kube import Informer, kube_errors
+from catalogctl.cluster.custom_resources import resources
+from catalogctl.cluster.kube import Informer, ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.manifests import Manifest
+from catalogctl.cluster.manifests import KubeObject
 from catalogctl.cluster.placement import GROUP, Placement, placement_of
-from catalogctl.cluster.resources import resources
 from catalogctl.model.errors import Unreachable
 
 log = logging.getLogger("catalogctl")
 
-# On what the controller wrote. Outside a product's namespace it removes nothing else.
+# This annotation marks what the controller wrote. Outside a product's namespace it removes nothing else.
 KEPT_FOR = f"{GROUP}/kept-for"
 
 KINDS: dict[str, Any] = {kind: create_namespaced_resource(GROUP, "v1", kind, name) for kind, name in PLURALS.items()}
@@ -33,12 +34,15 @@ class _Key(NamedTuple):
     name: str
 
 
-_Objects = dict[_Key, Manifest]
+_Objects = dict[_Key, KubeObject]
 
 
 class Reconciler(Collector):
-    """Replicas need no leader. Each looks at the objects, then reads the labels again, and then writes only over the
-    versions that it saw. So one that lags cannot undo the work of one that is ahead."""
+    """Creates, repairs and removes custom resources. Replicas need no leader.
+
+    Each replica lists the objects, reads the labels again, and then writes only over the versions that it listed. So
+    one that lags cannot undo the work of one that is ahead.
+    """
 
     def __init__(
         self,
@@ -49,9 +53,11 @@ class Reconciler(Collector):
         on_change: Callable[[], None],
     ) -> None:
         self._client, self._labels, self._placements, self._refresh = client, labels, placements, refresh
-        self.informers = {kind: Informer(client, shape, on_change=on_change) for kind, shape in KINDS.items()}
-        # What was wanted when each object was last right. If that is still wanted, a difference is somebody's edit.
-        self._settled: _Objects = {}
+        self.informers = {
+            kind: Informer(client, resource_class, on_change=on_change) for kind, resource_class in KINDS.items()
+        }
+        # This is what was wanted when each object was last right. If it still is, a difference is somebody's edit.
+        self._last_right: _Objects = {}
         self._differing: Counter[str] = Counter()
         self._put_back: Counter[str] = Counter()
         self._failing: set[str] = set()
@@ -75,18 +81,11 @@ class Reconciler(Collector):
                 work.setdefault(key.namespace, []).append(key)
         self._failing &= work.keys()
         for namespace, keys in work.items():
-            try:
-                with kube_errors():
-                    keys = keys if self._is_still(namespace, placements.get(namespace)) else []
-            except Unreachable as error:
-                self._report(namespace, error)
-                continue
-            for key in keys:
-                try:
-                    with kube_errors():
-                        self._mend(key, seen.get(key), wanted.get(key))
-                except Unreachable as error:
-                    self._report(namespace, error)
+            with self._logging_failures(namespace):
+                if self._still_serves(namespace, placements.get(namespace)):
+                    for key in keys:
+                        with self._logging_failures(namespace), ignore_lost_race():
+                            self._repair(key, seen.get(key), wanted.get(key))
 
     def collect(self) -> Iterator[Metric]:
         differing = GaugeMetricFamily(
@@ -102,6 +101,7 @@ class Reconciler(Collector):
         return iter((differing, put_back))
 
     def _compare(self, seen: _Objects, placements: Mapping[str, Placement]) -> tuple[_Objects, list[_Key]]:
+        """Returns the objects that should exist, and the keys of those that are missing, wrong or left over."""
         made = {placement: self._resources(placement) for placement in set(placements.values())}
         wanted = {
             _Key(namespace, item["kind"], item["metadata"]["name"]): item
@@ -109,13 +109,15 @@ class Reconciler(Collector):
             for item in made[placement]
         }
         right = {key: item for key, item in wanted.items() if key in seen and _agrees(seen[key], item)}
-        self._settled = {key: item for key, item in self._settled.items() if key in wanted} | right
+        self._last_right = {key: item for key, item in self._last_right.items() if key in wanted} | right
         differing = [key for key in wanted if key not in right]
-        differing += [key for key in seen if key not in wanted and (key.namespace in placements or _kept(seen[key]))]
+        differing += [
+            key for key in seen if key not in wanted and (key.namespace in placements or _kept_for(seen[key]))
+        ]
         self._differing = Counter(dict.fromkeys(placements, 0) | Counter(key.namespace for key in differing))
         return wanted, differing
 
-    def _resources(self, placement: Placement) -> list[Manifest]:
+    def _resources(self, placement: Placement) -> list[KubeObject]:
         cell = self._labels.get(placement)
         made = resources([cell], self._labels.policy, self._labels.store.location) if cell else []
         for item in made:
@@ -123,70 +125,69 @@ class Reconciler(Collector):
         return made
 
     def _may_write(self, key: _Key, seen: _Objects, placements: Mapping[str, Placement]) -> bool:
-        """Not while the label cannot be read: another replica may know better."""
+        """Returns whether this replica may write. While it cannot read the label, another replica may know better."""
         placement = placements.get(key.namespace)
         if placement is None or self._labels.is_current(placement):
             return True
-        return key in seen and _kept(seen[key]) not in (None, str(placement))
+        return key in seen and _kept_for(seen[key]) not in (None, str(placement))
 
-    def _is_still(self, name: str, placement: Placement | None) -> bool:
-        """The cache of namespaces may lag behind that of the resources."""
+    def _still_serves(self, name: str, placement: Placement | None) -> bool:
+        """Asks the API server what a namespace serves, since the cache of namespaces may lag that of the resources."""
         metadata = self._client.get(Namespace, name).metadata
         return metadata is not None and not metadata.deletionTimestamp and placement_of(metadata.labels) == placement
 
-    def _mend(self, key: _Key, found: Manifest | None, wanted: Manifest | None) -> None:
-        try:
-            if wanted is None:
-                self._client.delete(KINDS[key.kind], key.name, namespace=key.namespace)
-            else:
-                self._write(key, found, wanted)
-        except ApiError as error:
-            # Somebody else came first, and the watch will tell of it.
-            if error.status.code not in (404, 409):
-                raise
-            return
+    def _repair(self, key: _Key, found: KubeObject | None, wanted: KubeObject | None) -> None:
         if wanted is None:
+            self._client.delete(KINDS[key.kind], key.name, namespace=key.namespace)
             log.info("Removed %s %s/%s", key.kind, key.namespace, key.name)
-        elif self._settled.pop(key, None) == wanted:
+            return
+        self._write(key, found, wanted)
+        if self._last_right.pop(key, None) == wanted:
             self._put_back[key.kind] += 1
             log.warning("Put back %s %s/%s, which was edited or deleted", key.kind, key.namespace, key.name)
 
-    def _write(self, key: _Key, found: Manifest | None, wanted: Manifest) -> None:
-        shape = KINDS[key.kind]
+    def _write(self, key: _Key, found: KubeObject | None, wanted: KubeObject) -> None:
+        resource_class = KINDS[key.kind]
         if found and not _agrees(found | {"status": wanted["status"]}, wanted):
             try:
-                found = self._client.replace(shape(_over(found, wanted)))
+                found = self._client.replace(resource_class(_updated(found, wanted)))
             except ApiError as error:
                 if error.status.code != 422 or "is immutable" not in (error.status.message or ""):
                     raise
-                self._client.delete(shape, key.name, namespace=key.namespace)
+                self._client.delete(resource_class, key.name, namespace=key.namespace)
                 found = None
         if found is None:
-            found = self._client.create(shape(wanted), namespace=key.namespace)
+            found = self._client.create(resource_class(wanted), namespace=key.namespace)
         assert found
         if found.get("status", {}) != wanted["status"]:
-            self._client.replace(shape.Status(_over(found, wanted)))
+            self._client.replace(resource_class.Status(_updated(found, wanted)))
 
-    def _report(self, namespace: str, error: Unreachable) -> None:
-        if namespace not in self._failing:
-            self._failing.add(namespace)
-            log.warning("The resources of %s were not all written: %s", namespace, error)
+    @contextmanager
+    def _logging_failures(self, namespace: str) -> Iterator[None]:
+        """Logs a namespace's first failure instead of raising it, so that other objects are still written."""
+        try:
+            with kube_errors():
+                yield
+        except Unreachable as error:
+            if namespace not in self._failing:
+                self._failing.add(namespace)
+                log.warning("The resources of %s were not all written: %s", namespace, error)
 
 
-def _kept(found: Manifest) -> str | None:
+def _kept_for(found: KubeObject) -> str | None:
     placement: str | None = found["metadata"].get("annotations", {}).get(KEPT_FOR)
     return placement
 
 
-def _agrees(found: Manifest, wanted: Manifest) -> bool:
-    """Other tools may add labels and annotations of their own."""
+def _agrees(found: KubeObject, wanted: KubeObject) -> bool:
+    """Returns whether an object is as wanted. Other tools may add labels and annotations of their own."""
     return all(found.get(part, {}) == wanted[part] for part in ("spec", "status")) and all(
         wanted["metadata"][part].items() <= found["metadata"].get(part, {}).items()
         for part in ("labels", "annotations")
     )
 
 
-def _over(found: Manifest, wanted: Manifest) -> Manifest:
-    """Keeps `resourceVersion`, so the write fails if the object has changed since."""
+def _updated(found: KubeObject, wanted: KubeObject) -> KubeObject:
+    """Returns `wanted` with the `resourceVersion` of `found`, so that the write fails if the object has changed."""
     ours = {part: found["metadata"].get(part, {}) | wanted["metadata"][part] for part in ("labels", "annotations")}
     return wanted | {"metadata": found["metadata"] | ours}

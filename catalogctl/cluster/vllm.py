@@ -1,7 +1,7 @@
 """Exports vLLM's command line for a bundle, and a Deployment that changes only when the engine must restart."""
 
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, NO_PORT, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import EngineSettings, Model, Prompt
@@ -39,11 +39,11 @@ def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
     return ["vllm", "serve", *_arguments(bundle, weights, gpus), *template]
 
 
-def engine_manifests(bundle: Bundle, placing: DeploymentOptions) -> list[Manifest]:
+def engine_manifests(bundle: Bundle, options: DeploymentOptions) -> list[KubeObject]:
     weights, image = _weights_and_image(bundle)
-    arguments = [*_arguments(bundle, WEIGHTS_PATH, placing.gpus), "--port", str(_PORT)]
-    claim = {"claimName": placing.claim or f"weights-{hex_of(weights)}", "readOnly": True}
-    volumes: list[Manifest] = [
+    arguments = [*_arguments(bundle, WEIGHTS_PATH, options.gpus), "--port", str(_PORT)]
+    claim = {"claimName": options.claim or f"weights-{hex_of(weights)}", "readOnly": True}
+    volumes: list[KubeObject] = [
         {"name": "weights", "persistentVolumeClaim": claim},
         {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
     ]
@@ -51,18 +51,14 @@ def engine_manifests(bundle: Bundle, placing: DeploymentOptions) -> list[Manifes
         {"name": "weights", "mountPath": WEIGHTS_PATH, "readOnly": True},
         {"name": "shared-memory", "mountPath": "/dev/shm"},
     ]
-
-    def metadata(name: str) -> Manifest:
-        return {"name": name, **({"namespace": placing.namespace} if placing.namespace else {}), "labels": MANAGED_BY}
-
-    manifests: list[Manifest] = []
+    manifests: list[KubeObject] = []
     if (text := _chat_template(bundle)) is not None:
         if len(text.encode()) > MIB:
             raise InvalidInput("the chat template is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
         # The ConfigMap is named by its content, so that a new template restarts the engine.
         name = f"chat-template-{hex_of(digest_of(text.encode()))}"
         content = {"immutable": True, "data": {_TEMPLATE_FILE: text}}
-        manifests.append({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata(name), **content})
+        manifests.append(kube_object("v1", "ConfigMap", name, options.namespace) | content)
         volumes.append({"name": "chat-template", "configMap": {"name": name}})
         mounts.append({"name": "chat-template", "mountPath": _TEMPLATE_FOLDER, "readOnly": True})
         arguments += ["--chat-template", f"{_TEMPLATE_FOLDER}/{_TEMPLATE_FILE}"]
@@ -75,17 +71,17 @@ def engine_manifests(bundle: Bundle, placing: DeploymentOptions) -> list[Manifes
         "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
         "ports": [{"name": "http", "containerPort": _PORT}],
         "readinessProbe": {"httpGet": {"path": "/health", "port": "http"}},
-        **({"resources": {"limits": {"nvidia.com/gpu": str(placing.gpus)}}} if placing.gpus else {}),
+        **({"resources": {"limits": {"nvidia.com/gpu": str(options.gpus)}}} if options.gpus else {}),
         "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         "volumeMounts": mounts,
     }
-    selector = {"app.kubernetes.io/name": "vllm", "app.kubernetes.io/instance": placing.name}
+    selector = {"app.kubernetes.io/name": "vllm", "app.kubernetes.io/instance": options.name}
     template = {
         "metadata": {
             "labels": {**selector, ROLE_LABEL: INFERENCE},
             "annotations": {
                 WEIGHT_DIGEST: weights,
-                **({BUNDLE_DIGEST: bundle.digest} if placing.names_bundle else {}),
+                **({BUNDLE_DIGEST: bundle.digest} if options.names_bundle else {}),
                 # An engine has no /v1/status, and would count as a silent worker.
                 STATUS_PORT: NO_PORT,
             },
@@ -99,10 +95,7 @@ def engine_manifests(bundle: Bundle, placing: DeploymentOptions) -> list[Manifes
         },
     }
     spec = {"selector": {"matchLabels": selector}, "template": template}
-    return [
-        *manifests,
-        {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata(placing.name), "spec": spec},
-    ]
+    return [*manifests, kube_object("apps/v1", "Deployment", options.name, options.namespace) | {"spec": spec}]
 
 
 def lacks_tool_parser(bundle: Bundle) -> bool:

@@ -1,4 +1,6 @@
-"""Approving a bundle for a label. The same statement is that role's review of its toolset."""
+"""Signs an approval of a bundle for a label. The same statement is that role's review of the bundle's toolset."""
+
+from functools import partial
 
 from catalogctl.fetch.evidence import discover
 from catalogctl.fetch.product import ProductReader
@@ -13,14 +15,14 @@ from catalogctl.publish.attach import attach, list_again, signed_attachments, un
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifacts import read_blob
-from catalogctl.verify.gates import tools_to_review
+from catalogctl.verify.gates import predicate_here, tools_to_review
 from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.signatures import Evidence
 
 
 class Approval(Value):
     approver: SignerIdentity
-    # The digest that `revoked` takes. A dry run of a new approval has none.
+    # This is the digest to list in the policy's `revoked`. A dry run of a new approval has none.
     statement_digest: str | None
     changed: bool
 
@@ -55,45 +57,53 @@ def approve(
     toolset = bundle.member("toolset", bundle.spec.toolset.id)
     assert toolset
     wanted = ApprovalPredicate(
-        policy.domain, product, reader.clock(), label, role, bundle.digest, toolset.digest, reason
+        domain=policy.domain,
+        product=product,
+        time=reader.clock(),
+        label=label,
+        role=role,
+        bundle=bundle.digest,
+        toolset=toolset.digest,
+        reason=reason,
     )
 
-    def own(item: Evidence, subject: str) -> ApprovalPredicate | None:
-        said = item.predicate(ApprovalPredicate, subject) if item.signer.aliases & approver.aliases else None
-        fits = said and (said.domain, said.product, said.role) == (policy.domain, product, role)
-        return said if fits and not item.rejection(policy, product, role) else None
+    def own_approval(item: Evidence, subject: str) -> ApprovalPredicate | None:
+        if not item.signer.aliases & approver.aliases or item.rejection(policy, product, role):
+            return None
+        said = predicate_here(policy, product, item, ApprovalPredicate, subject)
+        return said if said and said.role == role else None
 
-    def same(item: Evidence) -> bool:
-        said = own(item, bundle.digest)
+    def is_same_approval(item: Evidence) -> bool:
+        said = own_approval(item, bundle.digest)
         return said is not None and (said.label, said.bundle) == (label, bundle.digest)
 
-    reviews = bool(tools_to_review(bundle))
+    needs_review = bool(tools_to_review(bundle))
     content = reader.product(product)
-    found = discover(content, [bundle.digest], lambda found: any(map(same, found)))
-    _warn_if_idle(reader, bundle, role, label, approver, found)
-
-    def review_in(items: list[Evidence]) -> Evidence | None:
-        return next((item for item in items if own(item, toolset.digest)), None)
-
-    # Sought apart, as one search keeps only one of a statement's attachments.
-    reviewed = review_in(discover(content, [toolset.digest], lambda items: bool(review_in(items)))) if reviews else None
-    earlier, repository = next(filter(same, found), None), reader.store.repository(product)
+    found = discover(content, [bundle.digest], lambda found: any(map(is_same_approval, found)))
+    _warn_if_no_gate_counts_it(reader, bundle, role, label, approver, found)
+    reviewed = None
+    if needs_review:
+        # The toolset is searched apart, as one search keeps only one of a statement's attachments.
+        is_review = partial(own_approval, subject=toolset.digest)
+        on_toolset = discover(content, [toolset.digest], lambda items: any(map(is_review, items)))
+        reviewed = next(filter(is_review, on_toolset), None)
+    earlier, repository = next(filter(is_same_approval, found), None), reader.store.repository(product)
     for subject, item in ((bundle.digest, earlier), (toolset.digest, reviewed)):
         if item and not dry_run:
             list_again(repository, content, subject, item)
-    if earlier and (reviewed or not reviews):
+    if earlier and (reviewed or not needs_review):
         return Approval(approver, earlier.statement.digest, changed=False)
     if dry_run or signer is None:
         return Approval(approver, None, changed=True)
     subjects = [bundle.artifact.descriptor, toolset.artifact.descriptor]
     # A stopped run can attach it to the bundle alone. A second statement would outlive the revocation of that one.
-    review = _attached_to(content, earlier, subjects[1]) if earlier and own(earlier, toolset.digest) else None
+    review = _attached_to(content, earlier, subjects[1]) if earlier and own_approval(earlier, toolset.digest) else None
     if review and review.digest not in policy.revoked:
         attachments = [(toolset.digest, review)]
     else:
         # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
         attachments = signed_attachments(signer, subjects, wanted.type, wanted)
-        attachments = attachments if reviews and not reviewed else attachments[:1]
+        attachments = attachments if needs_review and not reviewed else attachments[:1]
     if not attach(repository, attachments):
         reader.warn(unlisted_warning(product, "approval"))
     statement = Statement.read(Envelope.read(attachments[0][1].blobs[-1]).payload)
@@ -105,7 +115,7 @@ def _attached_to(content: ProductReader, approval: Evidence, subject: Descriptor
     return referrer(read_blob(content.repository, layer), ApprovalPredicate.type, subject)
 
 
-def _warn_if_idle(
+def _warn_if_no_gate_counts_it(
     reader: Reader, bundle: Bundle, role: str, label: str, approver: SignerIdentity, found: list[Evidence]
 ) -> None:
     gates = reader.policy.gates(bundle.product, label)

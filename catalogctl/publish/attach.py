@@ -1,4 +1,4 @@
-"""Signing a statement once, and attaching it to each of its subjects."""
+"""Signs a statement once, and attaches it to each of its subjects."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -33,12 +33,10 @@ def signed_attachments(
     return attachments
 
 
-def list_again(repository: Repository, content: ProductReader, subject: str, earlier: Evidence) -> bool:
-    """A run that was stopped can leave a statement with its tag, but out of the list that other tools read."""
-    if any(entry.digest == earlier.digest for entry in content.downloads.referrers(subject)):
-        return True
-    entry = index_entry(content.manifest(earlier.digest, "the evidence"))
-    return index_referrers(repository, subject, [entry])
+def list_again(repository: Repository, content: ProductReader, subject: str, earlier: Evidence) -> None:
+    """Adds a statement to its subject's list of referrers, if a run that was stopped left it out."""
+    if all(entry.digest != earlier.digest for entry in content.downloads.referrers(subject)):
+        index_referrers(repository, subject, [index_entry(content.manifest(earlier.digest, "the evidence"))])
 
 
 def unlisted_warning(product: str, what: str) -> str:
@@ -49,7 +47,7 @@ def unlisted_warning(product: str, what: str) -> str:
 
 
 def attach(repository: Repository, attachments: Sequence[Attachment]) -> bool:
-    """Each gets a tag of its own, so none is lost. False if a list of referrers, which other tools read, lacks one."""
+    """Stores each statement under a tag of its own. Returns False if a list of referrers could not take one."""
     by_subject: dict[str, list[Artifact]] = {}
     for subject, artifact in attachments:
         by_subject.setdefault(subject, []).append(artifact)

@@ -1,8 +1,4 @@
-"""Attesting an eval: the result is stored first, and the statement that names it last."""
-
-from contextlib import suppress
-
-from msgspec.structs import replace
+"""Attests an eval: stores the result, and then signs the statement that names it."""
 
 from catalogctl.fetch.evidence import discover
 from catalogctl.fetch.product import ProductReader
@@ -10,15 +6,15 @@ from catalogctl.fetch.reader import Reader
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.document import shown
-from catalogctl.model.errors import InvalidInput, Malformed, Revoked, UsageError, VerificationError
+from catalogctl.model.errors import InvalidInput, Revoked, UsageError, VerificationError
 from catalogctl.model.manifest import Artifact
 from catalogctl.model.statement import EvalPredicate, Statement, build_statement
 from catalogctl.model.tags import content_tag
-from catalogctl.model.value import Value
+from catalogctl.model.value import Value, replace
 from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
-from catalogctl.publish.evals.run import Run, Tally
+from catalogctl.publish.evals.tally import Run, Tally
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifacts import put_artifact
 from catalogctl.verify.policy import EVALUATOR, SignerIdentity
@@ -29,9 +25,9 @@ MAX_DATASET_LENGTH = 500
 
 class Attested(Value):
     predicate: EvalPredicate
-    # None in a dry run that would sign.
+    # This is None in a dry run that would sign.
     statement_digest: str | None
-    # Whether anything was, or would be, written.
+    # This says whether anything was, or would be, written.
     changed: bool
 
 
@@ -55,9 +51,9 @@ def dataset_of(bundle: Bundle, given: str | None) -> str | None:
 def attest(
     reader: Reader, signer: Signer | None, bundle: Bundle, run: Run, tally: Tally, dataset: str | None, *, dry_run: bool
 ) -> Attested:
-    """The bundle has been verified. Only a dry run may have no signer."""
+    """Attests a run for a bundle that has been verified. Only a dry run may have no signer."""
     policy, product = reader.policy, bundle.product
-    party = signer_in_role(policy, signer, product, EVALUATOR) if signer else None
+    evaluator = signer_in_role(policy, signer, product, EVALUATOR) if signer else None
     result = result_artifact(run, dataset)
     predicate = EvalPredicate(
         domain=policy.domain,
@@ -71,32 +67,31 @@ def attest(
         dataset=dataset,
     )
     content, repository = reader.product(product), reader.store.repository(product)
-    earlier = _earlier(content, bundle, predicate, party)
+    earlier = _earlier_statement(content, bundle, predicate, evaluator)
     stored = _is_stored(content, result)
     if not (stored or dry_run):
         put_artifact(repository, result, content_tag(KIND, result.digest))
     if earlier:
         if not dry_run:
             list_again(repository, content, bundle.digest, earlier)
-        return Attested(predicate, earlier.statement.digest, not stored)
+        return Attested(predicate, earlier.statement.digest, changed=not stored)
     if dry_run:
-        return Attested(predicate, None, True)
+        return Attested(predicate, None, changed=True)
     assert signer
     if not attach(repository, signed_attachments(signer, [bundle.artifact.descriptor], predicate.type, predicate)):
         reader.warn(unlisted_warning(product, "statement"))
-    return Attested(predicate, Statement.read(build_statement([bundle.digest], predicate.type, predicate)).digest, True)
+    statement = Statement.read(build_statement([bundle.digest], predicate.type, predicate))
+    return Attested(predicate, statement.digest, changed=True)
 
 
-def _earlier(
-    content: ProductReader, bundle: Bundle, predicate: EvalPredicate, party: SignerIdentity | None
+def _earlier_statement(
+    content: ProductReader, bundle: Bundle, predicate: EvalPredicate, evaluator: SignerIdentity | None
 ) -> Evidence | None:
-    """This signer's statement of the same; without a signer, any evaluator's."""
+    """Returns this evaluator's earlier statement of the same result. With no evaluator, anyone's will do."""
     policy, same = content.policy, None
     # The lists of referrers may be incomplete, so the search never stops at them.
     for item in discover(content, [bundle.digest], lambda found: False):
-        said = None
-        with suppress(Malformed):
-            said = item.statement.predicate(EvalPredicate, bundle.digest)
+        said = item.predicate(EvalPredicate, bundle.digest)
         if said is None or said.result != predicate.result:
             continue
         # Signing afresh would give a new digest, and so undo the revocation at the pipeline's next run.
@@ -104,18 +99,15 @@ def _earlier(
             raise Revoked(
                 f"the statement {item.statement.digest} of this result is revoked", hint="Run the eval again."
             )
-        counts = not item.rejection(policy, bundle.product, EVALUATOR)
-        if (
-            counts
-            and replace(said, time=predicate.time) == predicate
-            and (not party or party.names & item.signer.names)
-        ):
+        is_same = replace(said, time=predicate.time) == predicate
+        is_own = evaluator is None or evaluator.names & item.signer.names
+        if is_same and is_own and not item.rejection(policy, bundle.product, EVALUATOR):
             same = same or item
     return same
 
 
 def _is_stored(content: ProductReader, result: Artifact) -> bool:
-    """Read in full, so that attesting again mends what was lost."""
+    """Reads the stored result in full, so that attesting again mends what was lost."""
     try:
         tagged = content.repository.get_manifest(content_tag(KIND, result.digest))
         return tagged == result.manifest and bool(read_eval_result(content, result.digest))

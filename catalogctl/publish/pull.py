@@ -1,4 +1,4 @@
-"""Writing a verified bundle to a folder, as source files that digest the same again."""
+"""Writes a verified bundle's source files, and its eval results, to a folder."""
 
 import os
 import shutil
@@ -34,7 +34,7 @@ def eval_files(product: ProductReader, bundle: Bundle) -> dict[str, bytes]:
 
 
 def check_destination(folder: Path, files: Mapping[str, bytes]) -> None:
-    """It must be new, or hold nothing but these same files: anything else would mix with what was verified."""
+    """Raises Conflict if the folder holds anything but these files, which would mix with what was verified."""
     if os.path.lexists(folder) and not folder.is_dir():
         raise Conflict("this is not a folder", place=str(folder), hint="Name a new or empty folder with -o.")
     with disk_errors(folder):
@@ -49,7 +49,7 @@ def check_destination(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    """A new folder appears whole or not at all."""
+    """Writes the files. A new folder appears whole or not at all."""
     check_destination(folder, files)
     staging = folder if folder.exists() else folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.tmp")
     with disk_errors(folder):

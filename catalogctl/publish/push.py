@@ -1,7 +1,8 @@
-"""Publishing bundles: members, signatures and attestations first, and the bundle's own tag last."""
+"""Uploads and signs bundles. Members, signatures and attestations go first, and the bundle's own tag last."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 
 from catalogctl.fetch.evidence import listed, tagged
 from catalogctl.fetch.product import ProductReader
@@ -17,8 +18,8 @@ from catalogctl.model.tags import content_tag
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
 from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
-from catalogctl.publish.attestations import bundle_predicate, provenance_predicate
 from catalogctl.publish.check_signer import signer_in_role
+from catalogctl.publish.push_attestations import bundle_predicate, provenance_predicate
 from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.catalog import Draft
@@ -34,7 +35,7 @@ from catalogctl.verify.policy import PUBLISHER, Policy
 
 class Pushed(Value):
     draft: Draft
-    # Whether anything was, or would be, uploaded for it.
+    # This says whether anything was, or would be, uploaded for it.
     changed: bool
 
     @property
@@ -46,7 +47,7 @@ class Publisher(Value):
     store: Store
     # Only a dry run may have none.
     signer: Signer | None
-    # If there is one, the signer must be a publisher in it.
+    # If there is a policy, the signer must be a publisher in it.
     policy: Policy | None = None
     dry_run: bool = False
     git: Callable[[], GitState | None] = lambda: None
@@ -57,7 +58,7 @@ class Publisher(Value):
 
 
 def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
-    """The drafts have passed lint. A bundle that is there, whole and signed by this signer, is left alone."""
+    """Uploads drafts that have passed lint. A bundle that is there, whole and signed by this signer, is left alone."""
     by_product: dict[str, list[Draft]] = {}
     for draft in drafts:
         by_product.setdefault(draft.bundle.product, []).append(draft)
@@ -74,7 +75,7 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
 
 
 def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
-    """The bundles whose legacy tags lacked this signer; in a dry run without one, anyone in the policy."""
+    """Adds the signer to the tags that cosign 2 reads, and returns the digests of the bundles that lacked it."""
     signer = publisher.signer
     if signer is None:
         keys = publisher.policy.keys if publisher.policy else []
@@ -84,19 +85,19 @@ def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
         publisher.warn("A keyless push writes no legacy tags: the exported ClusterPolicy reads its Sigstore bundles.")
         return set()
 
-    def add(product: str, claim: LegacySignature | LegacyAttestation) -> str | None:
+    def add(product: str, statement: LegacySignature | LegacyAttestation) -> str | None:
         repository = publisher.store.repository(product)
-        layers = _legacy_layers(repository, claim.tag)
-        if any(claim.is_in(layer, keys) for layer in layers):
+        layers = _legacy_layers(repository, statement.tag)
+        if any(statement.is_in(layer, keys) for layer in layers):
             return None
         if signer and not publisher.dry_run:
-            put_artifact(repository, legacy_artifact([*layers, claim.signed_by(signer)]), claim.tag)
-        return claim.digest
+            put_artifact(repository, legacy_artifact([*layers, statement.signed_by(signer)]), statement.tag)
+        return statement.digest
 
     added = publisher.store.gather(
-        partial(add, bundle.product, claim)
+        partial(add, bundle.product, statement)
         for bundle in bundles
-        for claim in (
+        for statement in (
             LegacySignature(bundle.product, bundle.digest),
             LegacyAttestation(bundle.digest, BUNDLE_ATTESTATION, bundle_predicate(bundle)),
         )
@@ -105,7 +106,7 @@ def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
 
 
 def _legacy_layers(repository: Repository, tag: str) -> list[Layer]:
-    """All signers share the tag, so a rewrite keeps every layer that can still be read."""
+    """Returns the readable layers at a tag. All signers share the tag, so a rewrite must keep them."""
 
     def read(layer: Descriptor) -> Layer | None:
         try:
@@ -133,6 +134,7 @@ class _ProductPush:
         self._tagged_before = False
 
     def missing(self) -> list[Bundle]:
+        """Returns the bundles to upload. Raises if the signer may not publish, or a bundle is revoked."""
         publisher, policy = self._publisher, self._publisher.policy
         bundles = list({draft.bundle.digest: draft.bundle for draft in self._drafts}.values())
         repository = self._repository
@@ -143,16 +145,14 @@ class _ProductPush:
         )
         self._tagged_before = any(stored)
         if policy:
-            if publisher.signer:
-                signer_in_role(policy, publisher.signer, self._product, publisher.role)
+            signer_in_role(policy, publisher.signer, self._product, publisher.role)
             for bundle in bundles:
                 if error := combined_error([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
                     raise error
-        signed = self._repository.gather(
-            partial(self._is_signed, bundle.digest, thorough=True) if there else bool
-            for bundle, there in zip(bundles, stored, strict=True)
-        )
-        return [bundle for bundle, done in zip(bundles, signed, strict=True) if not done]
+        present = [bundle.digest for bundle, is_stored in zip(bundles, stored, strict=True) if is_stored]
+        signed = repository.gather(partial(self._is_signed, digest, thorough=True) for digest in present)
+        done = set(compress(present, signed))
+        return [bundle for bundle in bundles if bundle.digest not in done]
 
     def upload(self, bundles: Sequence[Bundle], git: GitState | None) -> None:
         repository, signer = self._repository, self._publisher.signer
@@ -182,8 +182,9 @@ class _ProductPush:
     def _attach(self, signer: Signer, bundles: Sequence[Bundle], members: list[Artifact], git: GitState | None) -> None:
         subjects = [bundle.artifact.descriptor for bundle in bundles]
         digests = {bundle.digest for bundle in bundles}
-        sources = [draft.path for draft in self._drafts if draft.bundle.digest in digests]
-        editors = sorted({name for draft in self._drafts if draft.bundle.digest in digests for name in draft.editors})
+        drafts = [draft for draft in self._drafts if draft.bundle.digest in digests]
+        sources = [draft.path for draft in drafts]
+        editors = sorted({name for draft in drafts for name in draft.editors})
         provenance = provenance_predicate(sources, git, [_author(signer.principal), *editors], utc_now())
         attachments = signed_attachments(
             signer,
@@ -197,19 +198,20 @@ class _ProductPush:
         repository, own = self._repository, [item for item in attachments if item[0] in digests]
 
         def attach_to_members() -> bool:
-            # Not the bundles' too: evaluators and approvers write to those lists, and a batch could drop their entries.
+            # Bundles stay out of the batch, which could drop what evaluators and approvers add to their lists.
             with repository.batch():
                 return attach(repository, [item for item in attachments if item[0] not in digests])
 
-        # A rerun leaves alone a bundle that has its tag and its signature, so whichever it lacks must come last.
-        last = len(subjects) if self._tagged_before else 0
-        indexed = repository.gather([attach_to_members, lambda: attach(repository, own[last:])])
-        indexed.append(attach(repository, own[:last]))
+        # A rerun skips a bundle that has both its tag and its signature, so one of those must be written last.
+        # The signatures are first in `own`, and are held back if a tag is already there.
+        held_back = len(subjects) if self._tagged_before else 0
+        indexed = repository.gather([attach_to_members, lambda: attach(repository, own[held_back:])])
+        indexed.append(attach(repository, own[:held_back]))
         if not all(indexed):
             self._publisher.warn(unlisted_warning(self._product, "signatures"))
 
     def _is_stored(self, bundle: Bundle) -> bool:
-        """Read in full, so that a push mends what was lost or altered."""
+        """Reads the stored bundle in full, so that a push mends what was lost or altered."""
         try:
             manifest = self._repository.get_manifest(content_tag("bundle", bundle.digest))
             return manifest == bundle.artifact.manifest and bool(
@@ -219,7 +221,10 @@ class _ProductPush:
             return False
 
     def _is_signed(self, digest: str, *, thorough: bool) -> bool:
-        """By this signer; in a dry run without one, by anyone in the policy."""
+        """Returns whether this signer signed `digest`. In a dry run without one, anyone in the policy will do.
+
+        With `thorough`, it also searches the tags, and puts what it finds there back in the list of referrers.
+        """
         publisher = self._publisher
         policy = publisher.policy or Policy.trusting_nobody()
         if publisher.signer:

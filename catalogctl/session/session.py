@@ -258,9 +258,9 @@ class Session:
         return os.environ.get("CATALOG_WORKERS", "").replace(",", " ").split()
 
     def _ask_workers(self, product: str) -> "list[NamedWorker]":
-        from catalogctl.cluster.drift.for_moves import named_workers
+        from catalogctl.cluster.drift.release_checks import named_workers
 
-        return named_workers(self.fleet, product) if self.fleet else []
+        return named_workers(self.fleet.ask({product}), product) if self.fleet else []
 
     def ref(self, text: str, *, as_written: bool = False) -> DigestRef | LabelRef:
         """Parses a reference, and turns a bundle's id into the digest that `push` would give the bundle.

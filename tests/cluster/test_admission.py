@@ -206,7 +206,7 @@ def test_a_denial_is_one_short_line(admission):
 
 def test_denials_are_counted_from_zero_and_need_no_registry(admission):
     registry = CollectorRegistry()
-    registry.register(admission.webhook.collector())
+    registry.register(admission.webhook)
 
     def counted():
         return registry.get_sample_value("catalog_unsigned_reject_total", {"reason": "image"})

@@ -9,7 +9,7 @@ import pytest
 import typer
 import yaml
 
-from catalogctl.cluster.admission.deployment import USER
+from catalogctl.cluster.admission.install import USER
 from catalogctl.fetch.policy_file import load_policy, parse_policy
 from tests.support.admission import certificate_files, digest
 from tests.support.cli import ROOT

@@ -84,7 +84,7 @@ def test_three_pods_converge_stick_fall_silent_and_roll_back(shop, cluster):
         labels = LabelCache(store, shop.cwd / "trust.yaml", None)
         replica = partial(Monitor, cluster.client, labels, lambda: {namespace: HERE}, token=token)
         monitor, metrics, born = replica(pods), CollectorRegistry(), uids()
-        metrics.register(monitor.collector())
+        metrics.register(monitor)
 
         def measured():
             labels.refresh([HERE])

@@ -10,9 +10,8 @@ import pytest
 
 from catalogctl import Resolver
 from catalogctl.cluster.drift.compare import compare
-from catalogctl.cluster.drift.pods import pod_target
-from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
-from catalogctl.cluster.drift.worker_client import MAX_STATUS_BYTES, ask
+from catalogctl.cluster.drift.fleet import pod_target
+from catalogctl.cluster.drift.worker_client import MAX_STATUS_BYTES, WorkerReport, WorkerTarget, ask
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.placement import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable

@@ -23,7 +23,8 @@ class Maps:
         self.informers = []
 
     def follow(self, client=None):
-        self.informers.append(informer := Informer(client or self.client, ConfigMap, labels=self.labels))
+        informer = Informer(client or self.client, ConfigMap, labels=f"t={self.labels['t']}")
+        self.informers.append(informer)
         wait_until(lambda: informer.synced, explain=lambda: informer.error)
         return informer
 

@@ -1,4 +1,4 @@
-"""The bundles that could go to the label next: drafts, operators' edits, and what earlier labels hold."""
+"""Finds the bundles that could go to the label next: drafts, operators' edits, and what earlier labels serve."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime
@@ -18,22 +18,26 @@ from catalogctl.source.source_file import SourceFile
 class Candidate(Value):
     origin: str
     bundle: Bundle | None
-    # Where it is meant to go, whether or not it is there.
+    # It is meant to go to these scopes, whether or not it is there already.
     scopes: tuple[str, ...] = ()
     source: SourceFile | None = None
-    # Whether `promote` needs --all-cells for those scopes, and a canary's percent.
+    # These say whether `promote` needs --all-cells for those scopes, and a canary's percent.
     all_cells: bool = False
     percent: float | None = None
-    # What keeps a draft from being pushed.
+    # This is what keeps a draft from being pushed.
     fault: Action | None = None
 
 
 def candidates_of(facts: ProductFacts, checkout: Checkout) -> list[Candidate]:
-    """The furthest ahead come first. A bundle is named once for a scope."""
+    """Returns the candidates, with those that are furthest ahead first. No bundle is named twice for a scope."""
     found = [_draft(facts, checkout, source) for source in checkout.bundles_of(facts.product)]
-    # A draft has the operators' versions in it.
-    edits = () if any(each.bundle and not each.fault for each in found) else _edits(facts)
-    for other in (*edits, *_labelled(facts)) if facts.label != CANARY else ():
+    others: list[Candidate] = []
+    if facts.label != CANARY:
+        # A sound draft already has the operators' versions in it.
+        if not any(each.bundle and not each.fault for each in found):
+            others += _operator_edit(facts)
+        others += _from_earlier_labels(facts)
+    for other in others:
         named = {scope for each in found if each.bundle == other.bundle for scope in each.scopes}
         if scopes := tuple(scope for scope in other.scopes if scope not in named):
             found.append(replace(other, scopes=scopes))
@@ -47,21 +51,25 @@ def _draft(facts: ProductFacts, checkout: Checkout, source: SourceFile) -> Candi
         return Candidate("draft", None, source=source, fault=fault)
     draft = source.draft()
     try:
-        [draft] = with_operator_versions(facts.reader, [draft]) if facts.ownership.owned else [draft]
+        if facts.ownership.owned:
+            [draft] = with_operator_versions(facts.reader, [draft])
     except Conflict as error:
         fault = Action("resolve", str(error), command_line("pull", "--owned", facts.product))
     assert checkout.catalog
+    destination = Destination(facts.label)
     try:
-        all_cells, request = False, request_for_draft(facts.reader, checkout.catalog, draft, Destination(facts.label))
+        request = request_for_draft(facts.reader, checkout.catalog, draft, destination)
     except UsageError:
-        everywhere = Destination(facts.label, all_cells=True)
-        all_cells, request = True, request_for_draft(facts.reader, checkout.catalog, draft, everywhere)
+        destination = Destination(facts.label, all_cells=True)
+        request = request_for_draft(facts.reader, checkout.catalog, draft, destination)
     [assignment] = request.assignments
     percent = assignment.canary.percent if assignment.canary else None
-    return Candidate("draft", draft.bundle, assignment.scopes, source, all_cells, percent, fault)
+    return Candidate(
+        "draft", draft.bundle, assignment.scopes, source, all_cells=destination.all_cells, percent=percent, fault=fault
+    )
 
 
-def _edits(facts: ProductFacts) -> Iterator[Candidate]:
+def _operator_edit(facts: ProductFacts) -> Iterator[Candidate]:
     edited = [item for item in facts.ownership.owned.values() if len(item.records) > 1]
     if newest := max(edited, key=lambda item: item.seq, default=None):
         record = newest.records[-1].record
@@ -75,8 +83,8 @@ def _edits(facts: ProductFacts) -> Iterator[Candidate]:
         yield Candidate("operator", facts.reader.product(facts.product).bundle(digest or ""), cells)
 
 
-def _labelled(facts: ProductFacts) -> Iterator[Candidate]:
-    """What a label got before the asked one last moved has been passed over, and is not on its way."""
+def _from_earlier_labels(facts: ProductFacts) -> Iterator[Candidate]:
+    """Yields other labels' bundles, except those that they got before the asked label last moved."""
     for name, other in facts.labels.items():
         if name in (facts.label, PRODUCTION):
             continue

@@ -1,15 +1,14 @@
-"""From bundles to the definitions in them: each one's versions, owner and next action."""
+"""Works out the status of each definition in a product's bundles: its versions, its owner and its next action."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from catalogctl.audit.status.actions import most_urgent
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout, fault_of
-from catalogctl.audit.status.documents import Action, DefinitionStatus, Pending, Running, Version
+from catalogctl.audit.status.documents import Action, DefinitionStatus, Pending, Running, Version, most_urgent
 from catalogctl.audit.status.facts import ProductFacts
-from catalogctl.audit.status.workers import Loaded, Remedy
+from catalogctl.audit.status.workers import LoadedBundle, Remedy
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.names import split_scope
 from catalogctl.verify.edit_bounds import DefinitionName
@@ -22,16 +21,16 @@ _UNBUNDLED = Action("nothing", "no bundle references it, so nothing serves it")
 class Definitions:
     facts: ProductFacts
     checkout: Checkout
-    # Each with what keeps it from the label, or None if it is there.
+    # Each candidate comes with what keeps it from the label, or None if the label has it.
     candidates: Sequence[tuple[Candidate, Pending | None]]
-    loaded: Sequence[Loaded]
+    loaded: Sequence[LoadedBundle]
     remedies: Sequence[Remedy]
 
     def all(self) -> list[DefinitionStatus]:
         bundles = [*self._published, *(each.bundle for each in self.loaded if each.bundle)]
         names = {(member.kind, member.id) for bundle in bundles for member in bundle.members if member.id}
         names |= self._drafted | {*self.facts.ownership.owned, *self.checkout.unbundled}
-        return [self._one(name) for name in sorted(names, key=lambda name: (_ORDER.index(name[0]), name[1]))]
+        return [self._status_of(name) for name in sorted(names, key=lambda name: (_ORDER.index(name[0]), name[1]))]
 
     @cached_property
     def _drafted(self) -> set[DefinitionName]:
@@ -40,13 +39,13 @@ class Definitions:
 
     @cached_property
     def _published(self) -> list[Bundle]:
-        """The furthest ahead come first."""
+        """The published bundles, with those that are furthest ahead first."""
         ahead = (each.bundle for each, pending in self.candidates if each.bundle and (not pending or pending.published))
         labels = (self.facts.target, *self.facts.labels.values())
         bundles = (*ahead, *(bundle for label in labels for bundle in label.bundles.values()))
         return list({bundle.digest: bundle for bundle in bundles}.values())
 
-    def _one(self, name: DefinitionName) -> DefinitionStatus:
+    def _status_of(self, name: DefinitionName) -> DefinitionStatus:
         ownership, source, draft = self.facts.ownership, self.checkout.files.get(name), self.checkout.member(*name)
         owned = ownership.owned.get(name)
         published = next(filter(None, (_digest_in(bundle, name) for bundle in self._published)), None)
@@ -60,6 +59,7 @@ class Definitions:
         unbundled = not (published or running or name in self._drafted)
         in_code = not published or {each.source for each in running} == {"code"}
         fault = fault_of(source) if source else None
+        action = _UNBUNDLED if unbundled else most_urgent([*self._release_actions(name), *self._worker_actions(name)])
         return DefinitionStatus(
             kind=name[0],
             id=name[1],
@@ -69,9 +69,9 @@ class Definitions:
             labels={label: self._versions(label, name) for label in self.facts.labels},
             owner="unknown" if ownership.error else "operator" if owned else "code",
             owner_version=ownership.versions.get(name),
-            running=running if self.facts.fleet else None,
+            running=running if self.facts.answers else None,
             ships="no-bundle" if unbundled else "code" if in_code else "published",
-            next=fault or (_UNBUNDLED if unbundled else most_urgent([*self._to_label(name), *self._to_run(name)])),
+            next=fault or action,
         )
 
     def _versions(self, label: str, name: DefinitionName) -> list[Version]:
@@ -81,23 +81,23 @@ class Definitions:
                 scopes.setdefault(digest, []).append(scope)
         return [Version(digest, sorted(found)) for digest, found in scopes.items()]
 
-    def _to_label(self, name: DefinitionName) -> Iterator[Action]:
-        """The action of each bundle that would change this definition."""
-        there = self.facts.target.bundles
+    def _release_actions(self, name: DefinitionName) -> Iterator[Action]:
+        """Yields the action of each pending bundle that would change this definition."""
+        served = self.facts.target.bundles
         draft = self.checkout.member(*name) if name in self._drafted else None
         for candidate, pending in self.candidates:
             if pending is None:
                 continue
             if candidate.bundle:
                 digest = _digest_in(candidate.bundle, name)
-                changes = any(_digest_in(there.get(scope), name) != digest for scope in pending.scopes)
-                if changes and (digest or any(_digest_in(there.get(scope), name) for scope in pending.scopes)):
+                changes = any(_digest_in(served.get(scope), name) != digest for scope in pending.scopes)
+                if changes and (digest or any(_digest_in(served.get(scope), name) for scope in pending.scopes)):
                     yield pending.next
-            elif draft and all(_digest_in(bundle, name) != draft.digest for bundle in there.values()):
+            elif draft and all(_digest_in(bundle, name) != draft.digest for bundle in served.values()):
                 yield pending.next
 
-    def _to_run(self, name: DefinitionName) -> Iterator[Action]:
-        """The remedy of each worker, unless it is known to have just the versions that its cell should."""
+    def _worker_actions(self, name: DefinitionName) -> Iterator[Action]:
+        """Yields each remedy, unless its workers are known to have this definition as their cell wants it."""
         for remedy in self.remedies:
             for cell, worker in remedy.workers:
                 wanted = self._wanted.get(cell or "", [])
@@ -119,8 +119,8 @@ class Definitions:
         return cells
 
     @cached_property
-    def _loaded_by(self) -> dict[str, list[Loaded]]:
-        found: dict[str, list[Loaded]] = {}
+    def _loaded_by(self) -> dict[str, list[LoadedBundle]]:
+        found: dict[str, list[LoadedBundle]] = {}
         for each in self.loaded:
             for worker in each.workers:
                 found.setdefault(worker, []).append(each)

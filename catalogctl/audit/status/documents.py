@@ -1,12 +1,16 @@
-"""The answer of `status`. These encode to JSON as they are, and `--json` prints them, so they only ever gain fields."""
+"""Defines what `status` reports. `--json` prints these values as they are, so they may only gain fields."""
 
-from typing import Literal, Self
+from collections.abc import Iterable
+from typing import Any, Literal, Self, get_args
 
-from catalogctl.cluster.drift.compare import State, Why, WorkerDrift
+from msgspec.structs import asdict
+
+from catalogctl.cluster.drift.compare import DriftCause, DriftState, WorkerDrift
 from catalogctl.diff.change import Needs
+from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
 
-# The most pressing first. `resolve` is for an ownership conflict, and `check` for what could not be found out.
+# The most urgent comes first. `resolve` is for an ownership conflict, and `check` for what could not be found out.
 ActionKind = Literal[
     "fix", "resolve", "ship-image", "restart", "reload", "held", "publish", "gate", "promote", "check", "nothing"
 ]
@@ -19,7 +23,7 @@ class Action(Value):
 
 
 class Gate(Value):
-    """A closed one. Time alone opens some, which have no command."""
+    """A closed gate. One that time alone opens has no command."""
 
     name: str
     detail: str
@@ -53,7 +57,7 @@ class Version(Value):
 
 
 class Running(Value):
-    # The definition's. None if the registry does not have the bundle.
+    # The definition's digest. None if the registry does not have the bundle.
     digest: str | None
     bundle_digest: str
     # `published`, `last-known-good` or `code`.
@@ -88,7 +92,7 @@ class CanaryStatus(Value):
 
 class HoldStatus(Value):
     bundle_digest: str
-    # The record that took it out.
+    # The record that made the hold.
     label: str
     seq: int
 
@@ -108,8 +112,8 @@ class ScopeStatus(Value):
 
 class WorkerStatus(Value):
     name: str
-    state: State
-    why: Why | None
+    state: DriftState
+    why: DriftCause | None
     detail: str | None
     bundle_digest: str | None
     canary_digest: str | None
@@ -119,22 +123,14 @@ class WorkerStatus(Value):
 
     @classmethod
     def of(cls, worker: WorkerDrift) -> Self:
-        return cls(
-            worker.name,
-            worker.state,
-            worker.why,
-            worker.detail,
-            worker.bundle_digest,
-            worker.canary_digest,
-            worker.source,
-            list(worker.engine_mismatch),
-        )
+        fields: dict[str, Any] = asdict(worker) | {"engine_mismatch": list(worker.engine_mismatch)}
+        return cls(state=worker.state, **fields)
 
 
 class CellOverview(ScopeStatus):
     tenants: list[ScopeStatus]
-    # `unknown` with no fleet or no worker too.
-    drift: State
+    # This is also `unknown` if no fleet was named, or the cell has no worker.
+    drift: DriftState
     workers: list[WorkerStatus]
 
 
@@ -159,3 +155,18 @@ class ProductStatus(Value):
     # What failed verification, in any label or in `owners`.
     failures: list[str]
     notes: list[str]
+
+
+def by_urgency(actions: Iterable[Action]) -> list[Action]:
+    """Returns the distinct actions, the most urgent first."""
+    distinct = dict.fromkeys(action for action in actions if action.kind != "nothing")
+    return sorted(distinct, key=lambda action: get_args(ActionKind).index(action.kind))
+
+
+def most_urgent(actions: Iterable[Action]) -> Action:
+    return next(iter(by_urgency(actions)), Action("nothing", "nothing to do"))
+
+
+def cause_of(error: CatalogError) -> str:
+    """Returns an error's text without its hint, since an action gives its own next step."""
+    return f"{error.place}: {error.message}" if error.place else error.message

@@ -1,9 +1,9 @@
 """Reads what the registry and the workers say of one product, all at once."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import partial
 
-from catalogctl.cluster.drift.fleet import Fleet, WorkerReports
+from catalogctl.cluster.drift.fleet import WorkerReports
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
 from catalogctl.fetch.product import ProductReader
 from catalogctl.fetch.reader import Reader
@@ -22,24 +22,13 @@ from catalogctl.verify.ownership import OwnedDefinition, owned_definitions
 from catalogctl.verify.view import LabelView, ScopeView, ViewOptions
 
 
-class AnsweredFleet(Fleet):
-    """Gives the same reports at each call, so that every part of a status comes from one round of asking."""
-
-    def __init__(self, reports: WorkerReports) -> None:
-        super().__init__()
-        self._reports = reports
-
-    def ask(self, products: Collection[str] | None = None) -> WorkerReports:
-        return self._reports
-
-
 class LabelFacts(Value):
-    # None if the label's record fails.
+    # This is None if the label's record fails.
     view: LabelView | None
-    # What is wrong with the label as a whole.
+    # This says what is wrong with the label as a whole.
     error: CatalogError | None
-    # What a rollout signed with the move that set each scope's entry.
-    progress: Mapping[str, RolloutPredicate]
+    # This is what a rollout signed with the move that set each scope's entry.
+    entry_progress: Mapping[str, RolloutPredicate]
 
     @cached_property
     def scopes(self) -> dict[str, ScopeView]:
@@ -52,6 +41,16 @@ class LabelFacts(Value):
         return {name: bundle for name, scope in self.scopes.items() if scope.has_own_entry and (bundle := scope.bundle)}
 
     @cached_property
+    def digests(self) -> dict[str, str]:
+        return {name: bundle.digest for name, bundle in self.bundles.items()}
+
+    @cached_property
+    def progress(self) -> dict[str, RolloutPredicate]:
+        """The rollout progress of each scope that is served its entry's bundle."""
+        served = {name for name in self.bundles if self.scopes[name].cause is None}
+        return {name: progress for name, progress in self.entry_progress.items() if name in served}
+
+    @cached_property
     def on_break_glass(self) -> set[str]:
         return {name for name in self.bundles if (served := self.scopes[name].served) and served.expires}
 
@@ -62,7 +61,7 @@ class LabelFacts(Value):
 
 class OwnershipFacts(Value):
     owned: Mapping[DefinitionName, OwnedDefinition]
-    # The record that last changed each definition, also of those that have gone back to code.
+    # This is the record that last changed each definition, also of those that have gone back to code.
     versions: Mapping[DefinitionName, int]
     error: CatalogError | None = None
 
@@ -70,13 +69,13 @@ class OwnershipFacts(Value):
 class ProductFacts(Value):
     reader: Reader
     product: str
-    # The label that was asked about.
+    # This is the label that was asked about.
     label: str
     labels: Mapping[str, LabelFacts]
     ownership: OwnershipFacts
     scan: FleetScan
-    # None if no workers were named.
-    fleet: Fleet | None
+    # This is None if no workers were named.
+    answers: WorkerReports | None
 
     @property
     def target(self) -> LabelFacts:
@@ -87,21 +86,21 @@ class ProductFacts(Value):
         return self.target.view.holds if self.target.view else Holds()
 
 
-def read_facts(reader: Reader, product: str, label: str, fleet: AnsweredFleet | None) -> ProductFacts:
+def read_facts(reader: Reader, product: str, label: str, answers: WorkerReports | None) -> ProductFacts:
     names = reader.policy.labels
-    read_labels = partial(reader.store.gather, [partial(_label, reader, product, name) for name in names])
-    labels, ownership = both(reader.store, read_labels, partial(_ownership, reader, product))
-    scan = scan_fleet(reader, fleet, [product], label) if fleet else FleetScan([], [], [], {})
-    return ProductFacts(reader, product, label, dict(zip(names, labels, strict=True)), ownership, scan, fleet)
+    read_labels = partial(reader.store.gather, [partial(_read_label, reader, product, name) for name in names])
+    labels, ownership = both(reader.store, read_labels, partial(_read_ownership, reader, product))
+    scan = scan_fleet(reader, answers, [product], label) if answers else FleetScan([], [], [], {})
+    return ProductFacts(reader, product, label, dict(zip(names, labels, strict=True)), ownership, scan, answers)
 
 
-def _label(reader: Reader, product: str, label: str) -> LabelFacts:
+def _read_label(reader: Reader, product: str, label: str) -> LabelFacts:
     source = reader.product(product)
     try:
         # This comes first so that the label's own entries are prefetched, and not only what another label asks of it.
         source.head(label, ViewOptions())
         read_view = partial(source.view, label, ViewOptions(all_holds=True))
-        view, progress = both(reader.store, read_view, partial(_progress, source, label))
+        view, progress = both(reader.store, read_view, partial(_read_progress, source, label))
     except VerificationError as error:
         return LabelFacts(None, error, {})
     in_use = any(scope.served for scope in view.scopes.values())
@@ -109,7 +108,7 @@ def _label(reader: Reader, product: str, label: str) -> LabelFacts:
     return LabelFacts(view, combined_error(checks, str(view.ref)), progress)
 
 
-def _progress(product: ProductReader, label: str) -> dict[str, RolloutPredicate]:
+def _read_progress(product: ProductReader, label: str) -> dict[str, RolloutPredicate]:
     if label not in (CANARY, PRODUCTION):
         return {}
     entries = product.head(label).state.entries
@@ -121,7 +120,7 @@ def _progress(product: ProductReader, label: str) -> dict[str, RolloutPredicate]
         return {}
 
 
-def _ownership(reader: Reader, product: str) -> OwnershipFacts:
+def _read_ownership(reader: Reader, product: str) -> OwnershipFacts:
     try:
         if not has_owners(reader, product):
             return OwnershipFacts({}, {})

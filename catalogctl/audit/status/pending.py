@@ -3,19 +3,18 @@
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from catalogctl.audit.status.actions import cause_of
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout
-from catalogctl.audit.status.documents import Action, Gate, Pending
+from catalogctl.audit.status.documents import Action, Gate, Pending, cause_of
 from catalogctl.audit.status.facts import ProductFacts
 from catalogctl.audit.status.rollouts import goes_in_waves
 from catalogctl.cluster.drift.compare import unfit
-from catalogctl.cluster.drift.for_moves import named_workers
+from catalogctl.cluster.drift.release_checks import named_workers
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.diff.change import Needs, most_needed
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Conflict, GateClosed, OtherEngine, Unfit, VerificationError, command_line
+from catalogctl.model.errors import Conflict, GateClosed, NotFound, OtherEngine, Unfit, VerificationError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.text import some_of
 from catalogctl.release.context import WriteContext
@@ -25,7 +24,7 @@ from catalogctl.release.request import Assignment, CanaryTerms, Overrides, Promo
 from catalogctl.verify.checks import Check, CheckName, failed_checks
 from catalogctl.verify.view import labels_that_hold
 
-_THEN: dict[Needs, str] = {
+_AFTERWARDS: dict[Needs, str] = {
     "nothing": "",
     "reload": "; workers then only reload",
     "restart": "; the engine then needs a restart",
@@ -38,29 +37,31 @@ _SMALL_PERCENT = 1e-9
 def pending_of(
     facts: ProductFacts, checkout: Checkout, candidate: Candidate, rollouts: Mapping[str, Action]
 ) -> Pending | None:
-    """Returns None if the label has the bundle wherever it is meant to go."""
+    """Returns what keeps a candidate from the label, or None if the label has it wherever it is meant to go."""
     bundle, id = candidate.bundle, candidate.source.id if candidate.source else None
     if bundle is None:
         assert candidate.fault
         return Pending(id, None, candidate.origin, False, [], "nothing", [], candidate.fault)
-    scopes = [scope for scope in candidate.scopes if not _stays(facts, scope, bundle)]
+    scopes = [scope for scope in candidate.scopes if not _already_has(facts, scope, bundle)]
     if not (scopes or candidate.fault):
         return None
     needs = _needs(facts, bundle, scopes)
-    is_stored, checks, blocked = _judge(facts, candidate, bundle, scopes or candidate.scopes)
+    is_stored, checks, blocked = _judge(facts, checkout, candidate, bundle, scopes or candidate.scopes)
     published = is_stored and CheckName.SIGNATURE not in failed_checks(checks)
     gates = [_gate(check.name, check.detail, check.error) for check in checks if isinstance(check.error, GateClosed)]
     if candidate.fault:
         action = candidate.fault
     elif id and not published:
-        publish = Action("publish", f"the draft {id} is not published{_THEN[needs]}", command_line("push", id))
+        publish = Action("publish", f"the draft {id} is not published{_AFTERWARDS[needs]}", command_line("push", id))
         action = checkout.lint_fault(id) or publish
     else:
+        # Outside canary, what is not found is a cell that no label has yet. That only needs --new-cell.
+        new_cells = [each for each in blocked if isinstance(each.error, NotFound) and facts.label != CANARY]
         action = (
-            _blocked_by(facts, bundle, checks, blocked, gates)
+            _blocked_by(facts, bundle, checks, [each for each in blocked if each not in new_cells], gates)
             or rollouts.get(bundle.digest)
-            or _whose_is_it(facts, candidate, bundle)
-            or _promote(facts, checkout, candidate, bundle, scopes, needs)
+            or _only_for_tenants(facts, candidate, bundle)
+            or _promote(facts, checkout, candidate, bundle, scopes, needs, ["--new-cell"] if new_cells else [])
         )
     return Pending(
         id=id,
@@ -74,7 +75,7 @@ def pending_of(
     )
 
 
-def _stays(facts: ProductFacts, scope: str, bundle: Bundle) -> bool:
+def _already_has(facts: ProductFacts, scope: str, bundle: Bundle) -> bool:
     """Returns whether the scope has the bundle for good. The bundle of a break-glass has yet to pass the gates."""
     # A canary of what production has would try nothing.
     names = (CANARY, PRODUCTION) if facts.label == CANARY else (facts.label,)
@@ -83,7 +84,7 @@ def _stays(facts: ProductFacts, scope: str, bundle: Bundle) -> bool:
 
 
 def _judge(
-    facts: ProductFacts, candidate: Candidate, bundle: Bundle, scopes: Sequence[str]
+    facts: ProductFacts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str]
 ) -> tuple[bool, Sequence[Check], list[Obstacle]]:
     """Returns whether the registry has the bundle, its checks, and all that would block its promotion."""
     terms = CanaryTerms(candidate.percent or _SMALL_PERCENT) if facts.label == CANARY else None
@@ -91,10 +92,11 @@ def _judge(
         product=facts.product,
         label=facts.label,
         assignments=(Assignment(bundle.digest, tuple(scopes), terms),),
-        # The advice gets --new-cell where that is needed.
-        overrides=Overrides(new_cell=True),
+        listed_cells=checkout.listed_cells,
+        # A canary in an unknown cell is to be refused for having no production entry, which --new-cell cannot mend.
+        overrides=Overrides(new_cell=facts.label == CANARY),
     )
-    ask_workers = partial(named_workers, facts.fleet) if facts.fleet else None
+    ask_workers = partial(named_workers, facts.answers) if facts.answers else None
     context = WriteContext(reader=facts.reader, signer=None, dry_run=True, ask_workers=ask_workers)
     try:
         if not facts.reader.product(facts.product).downloads.find_manifest(bundle.digest):
@@ -118,10 +120,9 @@ def _blocked_by(
             return Action(
                 "fix", f"{name} waits until the label verifies", command_line("verify", f"{product}:{failing}")
             )
-    if error := next(
-        (check.error for check in checks if check.error and not isinstance(check.error, GateClosed)), None
-    ):
-        return Action("fix", cause_of(error), command_line("verify", f"{product}@{bundle.digest}"))
+    errors = [check.error for check in checks if check.error and not isinstance(check.error, GateClosed)]
+    if errors:
+        return Action("fix", cause_of(errors[0]), command_line("verify", f"{product}@{bundle.digest}"))
     for obstacle in (each for each in blocked if not each.failed):
         error = obstacle.error
         if isinstance(error, Unfit):
@@ -136,8 +137,8 @@ def _blocked_by(
     return None
 
 
-def _whose_is_it(facts: ProductFacts, candidate: Candidate, bundle: Bundle) -> Action | None:
-    """A bundle that only tenants have had may be theirs alone, so giving it to everyone is never advised."""
+def _only_for_tenants(facts: ProductFacts, candidate: Candidate, bundle: Bundle) -> Action | None:
+    """Returns a question if only tenants have had the bundle. It may be theirs alone, so no promotion is advised."""
     if candidate.source is None or any(split_scope(scope)[1] for scope in candidate.scopes):
         return None
     served = [(split_scope(scope)[1], each) for label in facts.labels.values() for scope, each in label.bundles.items()]
@@ -155,17 +156,18 @@ def _whose_is_it(facts: ProductFacts, candidate: Candidate, bundle: Bundle) -> A
 
 
 def _promote(
-    facts: ProductFacts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str], needs: Needs
+    facts: ProductFacts,
+    checkout: Checkout,
+    candidate: Candidate,
+    bundle: Bundle,
+    scopes: Sequence[str],
+    needs: Needs,
+    new_cell: list[str],
 ) -> Action:
     ref = candidate.source.id if candidate.source else f"{facts.product}@{bundle.digest}"
     cells = list(dict.fromkeys(split_scope(scope)[0] for scope in scopes))
     tenants = {split_scope(scope)[1] for scope in scopes}
-    known = {
-        split_scope(scope)[0] for label in facts.labels.values() if label.view for scope in label.view.state.entries
-    }
-    known.update(checkout.listed_cells if known else cells)
-    new_cell = [] if known.issuperset(cells) else ["--new-cell"]
-    summary = f"{short(bundle.digest)} may go to {some_of(scopes, 3)}{_THEN[needs]}"
+    summary = f"{short(bundle.digest)} may go to {some_of(scopes, 3)}{_AFTERWARDS[needs]}"
     if goes_in_waves(facts, checkout, candidate, scopes):
         return Action("promote", summary, command_line("rollout", ref, *new_cell))
     if candidate.source and len(scopes) == len(candidate.scopes):

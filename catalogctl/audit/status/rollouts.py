@@ -5,48 +5,49 @@ from collections.abc import Iterator, Sequence
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout
 from catalogctl.audit.status.documents import Action
-from catalogctl.audit.status.facts import LabelFacts, ProductFacts
+from catalogctl.audit.status.facts import ProductFacts
 from catalogctl.model.digests import short
 from catalogctl.model.errors import VerificationError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, scope_of, split_scope
-from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.text import some_of
 from catalogctl.release.rollout.progress import passes
 
 
 def unfinished_rollouts(facts: ProductFacts, checkout: Checkout, candidates: Sequence[Candidate]) -> dict[str, Action]:
-    """Returns an action for each such bundle, by digest. To promote one would skip the rest of its soak and checks."""
+    """Returns the action for each unfinished rollout, by digest. `promote` would skip its soak and checks."""
     if facts.label != PRODUCTION or facts.target.view is None:
         return {}
-    there, progress = _digests(facts.target), _progress(facts, PRODUCTION)
-    begun = {scope: there[scope] for scope, each in progress.items() if each.stage == "began"}
+    served, progress = facts.target.digests, facts.target.progress
+    begun = {scope: served[scope] for scope, each in progress.items() if each.stage == "began"}
     try:
         passed = passes(facts.reader.product(facts.product), begun)
     except VerificationError:
         # The rollout, run again, says what is wrong with the history.
         passed = {}
-    left: dict[str, list[str]] = {there[scope]: [] for scope in progress}
+    unfinished: dict[str, list[str]] = {served[scope]: [] for scope in progress}
     for scope in sorted(begun.keys() - passed.keys()):
-        left[there[scope]].append(scope)
-    for scope in sorted(_progress(facts, CANARY)):
-        left.setdefault(facts.labels[CANARY].bundles[scope].digest, []).append(scope)
+        unfinished[served[scope]].append(scope)
+    if canary := facts.labels.get(CANARY):
+        for scope in sorted(canary.progress):
+            unfinished.setdefault(canary.digests[scope], []).append(scope)
     drafts = [each for each in candidates if each.source]
     held = {hold.bundle for _, hold in facts.holds.active}
     actions = {}
-    for digest, scopes in left.items():
-        own = next((each for each in drafts if each.bundle and each.bundle.digest == digest), None)
-        alone = own is not None and len(drafts) == 1
-        if own and digest not in held:
-            scopes += [scope for scope in _rollout_scopes(checkout, own, alone=alone) if there.get(scope) != digest]
+    for digest, scopes in unfinished.items():
+        draft = next((each for each in drafts if each.bundle and each.bundle.digest == digest), None)
+        alone = draft is not None and len(drafts) == 1
+        if draft and digest not in held:
+            scopes += [scope for scope in _rollout_scopes(checkout, draft, alone=alone) if served.get(scope) != digest]
         if scopes:
             summary = (
                 f"the rollout of {short(digest)} has not finished in {some_of(list(dict.fromkeys(scopes)), 3)}; "
                 "unless it is still running, run it again with the same options"
             )
-            words = (
-                ("rollout", own.source.id) if own and own.source and alone else ("log", f"{facts.product}:{PRODUCTION}")
-            )
-            actions[digest] = Action("promote", summary, command_line(*words))
+            if draft and draft.source and alone:
+                command = command_line("rollout", draft.source.id)
+            else:
+                command = command_line("log", f"{facts.product}:{PRODUCTION}")
+            actions[digest] = Action("promote", summary, command)
     return actions
 
 
@@ -60,14 +61,14 @@ def goes_in_waves(facts: ProductFacts, checkout: Checkout, candidate: Candidate,
 
 
 def half_taken_back(facts: ProductFacts) -> Iterator[Action]:
-    """A bundle whose rollout failed in one wave still serves the waves before it."""
+    """Yields a warning for each bundle that was taken out of one wave, and still serves the waves before it."""
     if facts.label != PRODUCTION or not facts.holds.active:
         return
-    there = _digests(facts.target)
-    for digest in sorted({there[scope] for scope in _progress(facts, PRODUCTION)}):
+    served = facts.target.digests
+    for digest in sorted({served[scope] for scope in facts.target.progress}):
         if holds := sorted((scope, hold) for scope, hold in facts.holds.active if hold.bundle == digest):
             taken_out = some_of(list(dict.fromkeys(scope for scope, _ in holds)), 3)
-            serving = some_of(sorted(scope for scope in there if there[scope] == digest), 3)
+            serving = some_of(sorted(scope for scope in served if served[scope] == digest), 3)
             summary = (
                 f"{short(digest)} was taken out of {taken_out}, and still serves {serving}; "
                 f"`catalogctl rollback {facts.product} --from {short(digest)}` takes it out there too"
@@ -75,17 +76,8 @@ def half_taken_back(facts: ProductFacts) -> Iterator[Action]:
             yield Action("held", summary, command_line("log", f"{facts.product}:{holds[0][1].label}"))
 
 
-def _progress(facts: ProductFacts, label: str) -> dict[str, RolloutPredicate]:
-    """Returns the progress of the scopes that are served their entry's bundle."""
-    found = facts.labels.get(label)
-    if not (found and found.view and found.view.record):
-        return {}
-    served, state = _digests(found), found.view.record.state
-    return {scope: progress for scope, progress in found.progress.items() if served.get(scope) == state.bundle(scope)}
-
-
 def _rollout_scopes(checkout: Checkout, candidate: Candidate, *, alone: bool) -> list[str]:
-    """Returns the scopes that `rollout` would take a draft to."""
+    """Returns the scopes that `rollout` would take a draft to. `alone` says that it is its product's only draft."""
     assert checkout.catalog and candidate.source
     settings, draft = checkout.catalog.settings, candidate.source.draft()
     cells = draft.cells or (
@@ -93,7 +85,3 @@ def _rollout_scopes(checkout: Checkout, candidate: Candidate, *, alone: bool) ->
     )
     covered = [cell for cell in cells if not settings.waves or any(cell in wave.cells for wave in settings.waves)]
     return [scope_of(cell, tenant) for cell in covered for tenant in draft.tenants or [None]]
-
-
-def _digests(label: LabelFacts) -> dict[str, str]:
-    return {scope: bundle.digest for scope, bundle in label.bundles.items()}

@@ -1,7 +1,8 @@
-"""What workers run, and what would bring them to what the label wants."""
+"""Finds the bundles that workers run, and the actions that would bring them to what the label wants."""
 
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 
 from catalogctl.audit.status.documents import Action, ActionKind
 from catalogctl.audit.status.facts import ProductFacts
@@ -12,13 +13,13 @@ from catalogctl.model.errors import VerificationError, command_line
 from catalogctl.model.text import some_of
 from catalogctl.model.value import Value
 
-# A worker's word must not send a reader after any number of bundles.
+# Workers are not trusted, so they must not be able to cause any number of downloads.
 _MOST_FETCHED = 64
 
 
-class Loaded(Value):
+class LoadedBundle(Value):
     digest: str
-    # None if the registry does not have it.
+    # This is None if the registry does not have it.
     bundle: Bundle | None
     source: str | None
     workers: list[str]
@@ -26,19 +27,19 @@ class Loaded(Value):
 
 class Remedy(Value):
     action: Action
-    # The cell of each worker that needs it.
+    # These are the workers that need it, each with its cell.
     workers: list[tuple[str | None, WorkerDrift]]
 
 
 def has_converged(facts: ProductFacts) -> bool:
-    """Cells with no worker are left out, as `drift` leaves them out."""
+    """Returns whether all workers run what the label wants. As in `drift`, a cell with no worker is left out."""
     cells = facts.scan.cells
     states = {cell.state for cell in cells if cell.workers or cell.error}
     return states == {"converged"} and not facts.scan.errors
 
 
-def loaded_bundles(facts: ProductFacts) -> list[Loaded]:
-    """Canaries' and tenants' too."""
+def loaded_bundles(facts: ProductFacts) -> list[LoadedBundle]:
+    """Returns each bundle that workers have loaded, including those of canaries and tenants."""
     reports = {report.target.name: report for report in facts.scan.reports}
     names: dict[tuple[str, str | None], dict[str, None]] = {}
     for cell in facts.scan.cells:
@@ -47,19 +48,17 @@ def loaded_bundles(facts: ProductFacts) -> list[Loaded]:
             for digest in (worker.bundle_digest, worker.canary_digest, *(said.tenants if said else ())):
                 if digest and is_digest(digest):
                     names.setdefault((digest, worker.source), {})[worker.name] = None
-    content = facts.reader.product(facts.product)
+    product = facts.reader.product(facts.product)
     known = {bundle.digest: bundle for label in facts.labels.values() for bundle in label.bundles.values()}
     others = list(dict.fromkeys(digest for digest, _ in names if digest not in known))[:_MOST_FETCHED]
-    content.downloads.prefetch(others)
+    product.downloads.prefetch(others)
     for digest in others:
-        try:
-            known[digest] = content.bundle(digest)
-        except VerificationError:
-            continue
-    return [Loaded(digest, known.get(digest), source, list(found)) for (digest, source), found in names.items()]
+        with suppress(VerificationError):
+            known[digest] = product.bundle(digest)
+    return [LoadedBundle(digest, known.get(digest), source, list(found)) for (digest, source), found in names.items()]
 
 
-def remedies(facts: ProductFacts) -> Iterator[Remedy]:
+def worker_remedies(facts: ProductFacts) -> Iterator[Remedy]:
     placed = [(cell.placement.cell, worker) for cell in facts.scan.cells for worker in cell.workers]
     needing: dict[ActionKind, list[tuple[str | None, WorkerDrift]]] = {}
     for cell, worker in [*placed, *((None, worker) for worker in facts.scan.unplaced)]:
@@ -77,7 +76,9 @@ def _remedy_for(worker: WorkerDrift) -> ActionKind | None:
         return "ship-image"
     if worker.why == "other-engine" or (worker.engine_mismatch and worker.why is None):
         return "restart"
-    return "reload" if worker.state == "drifted" else "check" if worker.why else None
+    if worker.state == "drifted":
+        return "reload"
+    return "check" if worker.why else None
 
 
 def _command(facts: ProductFacts, kind: ActionKind, workers: list[tuple[str | None, WorkerDrift]]) -> str | None:

@@ -12,10 +12,10 @@ from catalogctl.model.refs import DigestRef
 from catalogctl.model.text import counted
 from catalogctl.publish.attest import attest, dataset_of
 from catalogctl.publish.evals.results import read_run
-from catalogctl.publish.evals.run import Outcome, tally
+from catalogctl.publish.evals.tally import CaseOutcome, tally
 from catalogctl.session.documents import JsonDocument
 
-_NOT_PASSED: dict[Outcome, str] = {
+_NOT_PASSED: dict[CaseOutcome, str] = {
     "failed": "failed",
     "errors": "ended in an error",
     "skipped": "skipped",

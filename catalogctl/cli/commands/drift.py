@@ -9,7 +9,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions, WorkerOptions, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
-from catalogctl.cluster.drift.compare import CellDrift, State, WorkerDrift
+from catalogctl.cluster.drift.compare import CellDrift, DriftState, WorkerDrift
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
@@ -19,7 +19,7 @@ from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import field
 from catalogctl.session.documents import CommandFailure, JsonDocument
 
-_MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
+_MARKS: dict[DriftState, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5
 
 
@@ -33,7 +33,7 @@ class WorkerDocument(WorkerStatus):
 
 class DriftCellDocument(JsonDocument):
     ref: str
-    state: State
+    state: DriftState
     # The next four say what the label wants.
     bundle_digest: str | None
     canary_digest: str | None
@@ -75,7 +75,7 @@ def command(
     invocation.show_progress("Asking the workers")
     labels = {ref.label for ref in asked}
     products = {ref.product for ref in asked} or None
-    found = scan_fleet(session.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
+    found = scan_fleet(session.reader, fleet.ask(products), products, labels.pop() if len(labels) == 1 else None)
     cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
 
     for cell in cells:

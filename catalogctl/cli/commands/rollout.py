@@ -20,7 +20,7 @@ from catalogctl.cli.options import (
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
 from catalogctl.cli.views.moves import show_moves
-from catalogctl.cluster.drift.for_moves import fleet_state
+from catalogctl.cluster.drift.release_checks import fleet_state
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short

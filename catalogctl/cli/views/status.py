@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from catalogctl.audit.status.actions import by_urgency
 from catalogctl.audit.status.documents import (
     Action,
     ActionKind,
@@ -10,6 +9,7 @@ from catalogctl.audit.status.documents import (
     DefinitionStatus,
     ProductStatus,
     ScopeStatus,
+    by_urgency,
 )
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.model.digests import short

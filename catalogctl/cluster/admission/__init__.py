@@ -1,1 +1,1 @@
-"""Admission: which pods may run in a namespace, the webhook that says so, and what deploys it."""
+"""Decides which pods may run in a namespace, and exports what installs the webhook."""

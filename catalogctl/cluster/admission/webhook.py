@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from catalogctl.cluster.admission.decision import Denial, Namespace, Reason, decide, shown
+from catalogctl.cluster.admission.decision import Denial, DenialReason, NamespaceFacts, decide, one_line
 from catalogctl.cluster.admission.images import other_images
 from catalogctl.cluster.admission.review import AdmissionRequest
 from catalogctl.cluster.label_cache import LabelCache
@@ -12,7 +12,6 @@ from catalogctl.cluster.placement import Placement
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric
-    from prometheus_client.registry import Collector
 
 log = logging.getLogger("catalogctl")
 
@@ -23,21 +22,18 @@ LABELLED_PATH = f"{PATH}/labelled"
 
 
 class Webhook:
-    """Judges objects against the labels. `placement_in` and `annotations_in` take a namespace's name, and do no I/O.
-
-    Without `annotations_in`, no namespace can allow a gateway, a sidecar or a tool runner.
-    """
+    """Judges objects against the labels. `placement_in` and `annotations_in` take a namespace's name, and do no I/O."""
 
     def __init__(
         self,
         labels: LabelCache,
         placement_in: Callable[[str], Placement | None],
-        annotations_in: Callable[[str], Mapping[str, str] | None] = lambda namespace: None,
+        annotations_in: Callable[[str], Mapping[str, str] | None],
     ) -> None:
         self._labels = labels
         self._placement_in = placement_in
         self._annotations_in = annotations_in
-        self._denials = dict.fromkeys(Reason, 0)
+        self._denials = dict.fromkeys(DenialReason, 0)
 
     def review(self, request: AdmissionRequest, labelled: bool) -> dict[str, Any]:
         """Returns the AdmissionReview that answers `request`. `labelled` says that it came to LABELLED_PATH."""
@@ -49,39 +45,32 @@ class Webhook:
 
     def count_unreadable(self) -> None:
         """Counts a denial for a body that could not be read as an AdmissionReview."""
-        self._denials[Reason.UNREADABLE] += 1
+        self._denials[DenialReason.UNREADABLE] += 1
 
-    def collector(self) -> "Collector":
+    def collect(self) -> Iterator["Metric"]:
         # `export admission` imports this module, and must work without the extra.
         from prometheus_client.metrics_core import CounterMetricFamily
-        from prometheus_client.registry import Collector
 
-        denials = self._denials
-
-        class Denials(Collector):
-            def collect(self) -> Iterator["Metric"]:
-                family = CounterMetricFamily("catalog_unsigned_reject", "Admission denials.", labels=["reason"])
-                for reason, count in denials.items():
-                    family.add_metric([reason.value], count)
-                yield family
-
-        return Denials()
+        family = CounterMetricFamily("catalog_unsigned_reject", "Admission denials.", labels=["reason"])
+        for reason, count in self._denials.items():
+            family.add_metric([reason.value], count)
+        yield family
 
     def _judge(self, request: AdmissionRequest, labelled: bool) -> Denial | None:
         try:
             denial = decide(request, self._namespace(request.namespace, labelled))
         except Exception:
             log.exception("An admission request failed")
-            denial = Denial(Reason.UNREADABLE, "the request could not be judged. See the controller's log.")
+            denial = Denial(DenialReason.UNREADABLE, "the request could not be judged. See the controller's log.")
         if denial:
             self._denials[denial.reason] += 1
-            what = shown(f"{request.kind.kind} {request.namespace}/{request.name}")
+            what = one_line(f"{request.kind.kind} {request.namespace}/{request.name}")
             log.warning("Refused %s: %s", what, denial.message)
         return denial
 
-    def _namespace(self, name: str, labelled: bool) -> Namespace:
+    def _namespace(self, name: str, labelled: bool) -> NamespaceFacts:
         if (placement := self._placement_in(name)) is None:
-            return Namespace(labelled=labelled)
+            return NamespaceFacts(labelled=labelled)
         exempt = other_images(self._annotations_in(name))
         wanted, error = self._labels.get(placement), self._labels.error(placement)
-        return Namespace(placement, wanted, exempt, error, revoked=self._labels.policy.revoked)
+        return NamespaceFacts(placement, wanted, exempt, error, revoked=self._labels.policy.revoked)

@@ -5,7 +5,7 @@ from typing import Any
 
 from catalogctl.cluster.admission.review import BINDING, CONTAINER_LISTS, DIGESTS, POD, WORKLOADS
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.placement import CONTROLLER, GROUP, INFERENCE, PRODUCT_LABEL, ROLE_LABEL
 
 SERVICE_PORT = 443
@@ -13,7 +13,7 @@ _POD_ROUTES = ("pods", "pods/status", "pods/ephemeralcontainers", "pods/resize",
 _TEMPLATES = {POD: (), **{kind: workload.template_at for kind, workload in WORKLOADS.items()}}
 
 
-def webhook_configuration(namespace: str, url: str | None, ca_bundle: str | None) -> Manifest:
+def webhook_configuration(namespace: str, url: str | None, ca_bundle: str | None) -> KubeObject:
     """Returns the configuration. `namespace` is the controller's, `url` has no path, and `ca_bundle` is base64."""
 
     def webhook(name: str, path: str, product_label: str, conditions: dict[str, str]) -> dict[str, Any]:
@@ -33,15 +33,12 @@ def webhook_configuration(namespace: str, url: str | None, ca_bundle: str | None
             "matchConditions": [{"name": name, "expression": text} for name, text in conditions.items()],
         }
 
-    return {
-        "apiVersion": "admissionregistration.k8s.io/v1",
-        "kind": "ValidatingWebhookConfiguration",
-        "metadata": {"name": CONTROLLER, "labels": MANAGED_BY},
-        "webhooks": [
-            webhook("labelled", LABELLED_PATH, "Exists", _changes_a_claim()),
-            webhook("elsewhere", PATH, "DoesNotExist", {"inference": _is_inference(), **_changes_a_claim()}),
-        ],
-    }
+    webhooks = [
+        webhook("labelled", LABELLED_PATH, "Exists", _changes_a_claim()),
+        webhook("elsewhere", PATH, "DoesNotExist", {"inference": _is_inference(), **_changes_a_claim()}),
+    ]
+    configuration = kube_object("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", CONTROLLER)
+    return configuration | {"webhooks": webhooks}
 
 
 def _rules() -> Iterator[dict[str, Any]]:

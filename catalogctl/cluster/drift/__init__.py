@@ -1,1 +1,1 @@
-"""What workers run, beside what the labels want."""
+"""Finds drift: the workers that do not run what their label wants."""

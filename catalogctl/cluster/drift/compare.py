@@ -1,12 +1,12 @@
-"""Whether workers run what a label wants. No I/O and no clock."""
+"""Decides whether one cell's workers run what its label wants. It does no I/O and reads no clock."""
 
 from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.desired import DesiredCell, engines_of
-from catalogctl.cluster.drift.report import EngineSpec, WorkerReport, clipped
+from catalogctl.cluster.desired_state import DesiredCell, engines_of
+from catalogctl.cluster.drift.worker_client import EngineSpec, WorkerReport
 from catalogctl.cluster.placement import Placement
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
@@ -16,42 +16,45 @@ from catalogctl.model.value import Value, replace
 from catalogctl.runtime.status import OTHER_WEIGHTS_OR_IMAGE, CellStatus, Status
 from catalogctl.runtime.worker_requirements import Worker
 
-State = Literal["converged", "drifted", "unknown"]
-Why = Literal["behind", "missing-handler", "other-engine", "last-known-good", "silent", "stale", "unverified"]
+DriftState = Literal["converged", "drifted", "unknown"]
+DriftCause = Literal["behind", "missing-handler", "other-engine", "last-known-good", "silent", "stale", "unverified"]
 
-_UNKNOWN: tuple[Why, ...] = ("silent", "stale", "unverified")
+_UNKNOWN: tuple[DriftCause, ...] = ("silent", "stale", "unverified")
 # A worker is stale once it has missed this many refreshes, and for at least this long.
 _MISSED_REFRESHES = 3
 _LEAST_STALE_SECONDS = 30
+_LONGEST_TEXT = 300
 
 
 class WorkerDrift(Value):
     name: str
-    # None if it has converged.
-    why: Why | None
+    # This is None if it has converged.
+    why: DriftCause | None
     detail: str | None = None
     bundle_digest: str | None = None
     canary_digest: str | None = None
     source: str | None = None
-    # Settings in which its engine differs from the bundle that it serves. That alone is not drift.
+    # Its engine differs from the bundle that it serves in these settings. That alone is not drift.
     engine_mismatch: tuple[str, ...] = ()
 
     @property
-    def state(self) -> State:
-        return "converged" if self.why is None else "unknown" if self.why in _UNKNOWN else "drifted"
+    def state(self) -> DriftState:
+        if self.why is None:
+            return "converged"
+        return "unknown" if self.why in _UNKNOWN else "drifted"
 
 
 class CellDrift(Value):
     placement: Placement
     wanted: DesiredCell | None
     workers: Sequence[WorkerDrift]
-    # Why it is not certain what the label wants here.
+    # This says why it is not certain what the label wants here.
     error: CatalogError | None = None
-    # Whether a worker that may serve any cell is silent.
+    # This is set if a worker that may serve any cell is silent.
     in_doubt: bool = False
 
     @property
-    def state(self) -> State:
+    def state(self) -> DriftState:
         if self.count("drifted"):
             return "drifted"
         return "unknown" if self.error or self.in_doubt or self.count("unknown") or not self.workers else "converged"
@@ -60,7 +63,7 @@ class CellDrift(Value):
     def mismatched(self) -> list[WorkerDrift]:
         return [worker for worker in self.workers if worker.engine_mismatch]
 
-    def count(self, state: State) -> int:
+    def count(self, state: DriftState) -> int:
         return sum(worker.state == state for worker in self.workers)
 
 
@@ -72,23 +75,27 @@ def compare(
     error: CatalogError | None = None,
     tenants_since: int | None = None,
 ) -> CellDrift:
-    """`error` says why the label could not be read. `tenants_since` is the record from which the cell's tenants have
-    been as they are, else the newest: workers only count their tenants, so a swap shows in nothing else."""
+    """Returns the drift of one cell. `error` says why the label could not be read.
+
+    `tenants_since` is the record that last changed the cell's tenants, and defaults to the newest. Workers only count
+    their tenants, so if two tenants swap bundles, nothing but the record's number shows it.
+    """
     if wanted:
         error = error or next(iter(wanted.failures.values()), None)
-    since = (wanted.seq if tenants_since is None else tenants_since) if wanted and wanted.tenants else 0
-    workers = [_worker(placement, wanted, each, error, since) for each in reports if not each.target.engine]
-    # An engine that fits is not counted: alone, it serves no bundle.
-    workers += [
-        WorkerDrift(each.target.name, "other-engine", "its pod has weights or an image that the label does not give")
-        for each in reports
-        if (engine := each.target.engine) and not error and not _is_wanted(engine, wanted)
-    ]
+    since = 0
+    if wanted and wanted.tenants:
+        since = wanted.seq if tenants_since is None else tenants_since
+    workers = [_compare_worker(placement, wanted, each, error, since) for each in reports if not each.target.engine]
+    for target in (report.target for report in reports):
+        # An engine that fits is not counted, since by itself it serves no bundle.
+        if target.engine and not error and not _is_wanted(target.engine, wanted):
+            detail = "its pod has weights or an image that the label does not give"
+            workers.append(WorkerDrift(target.name, "other-engine", detail))
     return CellDrift(placement, wanted, workers, error)
 
 
 def unfit(status: Status, bundle: Bundle) -> Unfit | None:
-    """Why that worker would refuse the bundle."""
+    """Returns why the worker with this status would refuse the bundle, or None if it would take it."""
     worker = Worker(
         handlers=None if status.handlers is None else frozenset(status.handlers),
         variables=None if status.variables is None else frozenset(status.variables),
@@ -102,15 +109,16 @@ def unfit(status: Status, bundle: Bundle) -> Unfit | None:
     return None
 
 
-def _worker(
+def _compare_worker(
     placement: Placement, wanted: DesiredCell | None, report: WorkerReport, error: CatalogError | None, since: int
 ) -> WorkerDrift:
     name, status, cell = report.target.name, report.status, report.cells.get(placement)
     if status is None:
         return WorkerDrift(name, "silent", report.silence)
-    why: Why | None
+    why: DriftCause | None
     if wanted and (own := _canary_only(wanted, status, report)):
-        cell, (why, detail) = own, _unconfirmed(status, own)
+        cell = own
+        why, detail = _unconfirmed(status, cell)
     elif cell is None:
         return WorkerDrift(name, "silent", "it has not loaded this cell")
     elif not (difference := _difference(wanted, status, cell, since)):
@@ -125,13 +133,13 @@ def _worker(
     fits = wanted and wanted.current and not isinstance(unfit(status, wanted.current.bundle), OtherEngine)
     settings = [key for key in cell.engine_mismatch if not (key == OTHER_WEIGHTS_OR_IMAGE and fits and not cell.behind)]
     return WorkerDrift(
-        name,
-        why,
-        detail and clipped(detail),
-        _digest(cell.bundle_digest),
-        _digest(cell.canary_digest),
-        cell.source,
-        tuple(map(clipped, settings[:20])),
+        name=name,
+        why=why,
+        detail=detail and _clipped(detail),
+        bundle_digest=_valid_digest(cell.bundle_digest),
+        canary_digest=_valid_digest(cell.canary_digest),
+        source=cell.source,
+        engine_mismatch=tuple(map(_clipped, settings[:20])),
     )
 
 
@@ -139,14 +147,14 @@ def _is_wanted(engine: EngineSpec, wanted: DesiredCell | None) -> bool:
     digests = {Image.parse(image).digest for image in engine.images}
     return any(
         image and weights == engine.weight_digest and Image.parse(image).digest in digests
-        for gated in (wanted.allowed.values() if wanted else ())
-        if gated.role != "previous"
-        for image, weights in engines_of(gated.bundle)
+        for allowed in (wanted.allowed.values() if wanted else ())
+        if allowed.role != "previous"
+        for image, weights in engines_of(allowed.bundle)
     )
 
 
 def _canary_only(wanted: DesiredCell, status: Status, report: WorkerReport) -> CellStatus | None:
-    """A canary with other weights has pods of its own, which serve the canary label and cannot serve the cell's."""
+    """Returns the cell's status if this pod serves only a canary, whose weights differ from the cell's bundle's."""
     cell = report.cells.get(replace(wanted.placement, label=CANARY))
     if cell and wanted.canary and wanted.current and cell.bundle_digest == wanted.canary.bundle.digest:
         return cell if isinstance(unfit(status, wanted.current.bundle), OtherEngine) else None
@@ -154,6 +162,7 @@ def _canary_only(wanted: DesiredCell, status: Status, report: WorkerReport) -> C
 
 
 def _difference(wanted: DesiredCell | None, status: Status, cell: CellStatus, since: int) -> str | None:
+    """Says how what the worker serves differs from what the label wants, or returns None if it does not."""
     if wanted is None:
         return "the label gives this cell nothing" if cell.bundle_digest or cell.tenants else None
     if cell.bundle_digest != (wanted.current.bundle.digest if wanted.current else None):
@@ -176,18 +185,19 @@ def _difference(wanted: DesiredCell | None, status: Status, cell: CellStatus, si
     return None
 
 
-def _cause(wanted: DesiredCell | None, status: Status, cell: CellStatus, difference: str) -> tuple[Why, str]:
-    for gated in wanted.allowed.values() if wanted else ():
-        refusal = unfit(status, gated.bundle) if gated.role != "previous" else None
+def _cause(wanted: DesiredCell | None, status: Status, cell: CellStatus, difference: str) -> tuple[DriftCause, str]:
+    for allowed in wanted.allowed.values() if wanted else ():
+        refusal = unfit(status, allowed.bundle) if allowed.role != "previous" else None
         if isinstance(refusal, MissingHandler | MissingVariable):
             return "missing-handler", refusal.message
-        if refusal and gated.role == "current":
+        if refusal and allowed.role == "current":
             return "other-engine", refusal.message
     detail = f"{difference}: {cell.problems[0].message}" if cell.problems else difference
     return "last-known-good" if cell.source in ("last-known-good", "code") else "behind", detail
 
 
-def _unconfirmed(status: Status, cell: CellStatus) -> tuple[Why | None, str | None]:
+def _unconfirmed(status: Status, cell: CellStatus) -> tuple[DriftCause | None, str | None]:
+    """Returns why a worker that has the right bundles may still miss the next move, or two Nones."""
     if cell.source not in ("published", None):
         copy = "the copy shipped with the code" if cell.source == "code" else "its last known good"
         return "last-known-good", f"it serves {copy}" + (f": {cell.problems[0].message}" if cell.problems else "")
@@ -199,5 +209,10 @@ def _unconfirmed(status: Status, cell: CellStatus) -> tuple[Why | None, str | No
     return None, None
 
 
-def _digest(text: str | None) -> str | None:
+def _valid_digest(text: str | None) -> str | None:
     return text if text and is_digest(text) else None
+
+
+def _clipped(text: str) -> str:
+    """Shortens a text that a worker sent, so that it can be shown."""
+    return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"

@@ -1,14 +1,26 @@
 """Finds and asks the workers that a command was pointed at: URLs, the pods of a cluster, or both."""
 
+import ipaddress
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from catalogctl.cluster.drift.pods import pod_target
-from catalogctl.cluster.drift.report import WorkerReport, WorkerTarget
-from catalogctl.cluster.drift.worker_client import TIMEOUT_SECONDS, ask
-from catalogctl.cluster.placement import PRODUCT_LABEL, Placement, placement_of
+from catalogctl.cluster.drift.worker_client import EngineSpec, WorkerReport, WorkerTarget, ask
+from catalogctl.cluster.manifests import KubeObject
+from catalogctl.cluster.placement import (
+    CLASS_LABEL,
+    INFERENCE,
+    NO_PORT,
+    PRODUCT_LABEL,
+    ROLE_LABEL,
+    SHADOW_LABEL,
+    STATUS_PORT,
+    TOOL_RUNNER,
+    WEIGHT_DIGEST,
+    Placement,
+    placement_of,
+)
 from catalogctl.model.errors import UsageError
 from catalogctl.model.value import Value
 from catalogctl.util.concurrency import gather
@@ -16,6 +28,7 @@ from catalogctl.util.concurrency import gather
 if TYPE_CHECKING:
     from lightkube import Client
 
+DEFAULT_PORT = 8470
 _URL = re.compile(r"https?://(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,5}))?(?:/[A-Za-z0-9._~%:/-]*)?")
 
 
@@ -28,23 +41,16 @@ class WorkerReports(Value):
 
 
 class Fleet:
-    def __init__(
-        self,
-        urls: Sequence[str] = (),
-        cluster: "Client | None" = None,
-        token: str | None = None,
-        timeout: float = TIMEOUT_SECONDS,
-    ) -> None:
+    def __init__(self, urls: Sequence[str], cluster: "Client | None", token: str | None) -> None:
         self._urls = list(dict.fromkeys(map(_worker_url, urls)))
         self._cluster = cluster
         self._token = token
-        self._timeout = timeout
 
     def ask(self, products: Collection[str] | None = None) -> WorkerReports:
         """Asks every worker for its status now. In a cluster, only the pods of `products` are asked."""
         placements, pods = _in_cluster(self._cluster, products) if self._cluster else (frozenset(), [])
         named = [WorkerTarget(name=url, url=url) for url in self._urls]
-        return WorkerReports(ask([*named, *pods], self._token, self._timeout), placements)
+        return WorkerReports(ask([*named, *pods], self._token), placements)
 
 
 def _worker_url(text: str) -> str:
@@ -78,3 +84,50 @@ def _in_cluster(client: "Client", products: Collection[str] | None) -> tuple[fro
         # Pods are listed by namespace, so that a product's team needs no right to list anyone else's pods.
         found = gather(partial(targets, namespace) for namespace in placements)
     return frozenset(placements.values()), [target for some in found for target in some]
+
+
+def pod_name(pod: KubeObject) -> str:
+    return f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
+
+
+def pod_target(pod: KubeObject, placements: Mapping[str, Placement]) -> WorkerTarget | None:
+    """Returns the target for a ready worker in a configured namespace, and None for any other pod.
+
+    A pod's author can choose the port that is asked, but never the host or the path.
+    """
+    metadata, status = pod["metadata"], pod.get("status") or {}
+    placement = placements.get(metadata["namespace"])
+    default_port = NO_PORT if _is_tool_runner(metadata.get("labels") or {}) else str(DEFAULT_PORT)
+    annotations = metadata.get("annotations") or {}
+    port = annotations.get(STATUS_PORT, default_port)
+    ready = any((item.get("type"), item.get("status")) == ("Ready", "True") for item in status.get("conditions") or ())
+    if not (placement and ready) or metadata.get("deletionTimestamp"):
+        return None
+    if port == NO_PORT:
+        if WEIGHT_DIGEST not in annotations or metadata.get("labels", {}).get(ROLE_LABEL) != INFERENCE:
+            return None
+        images = tuple(container.get("image", "") for container in pod["spec"]["containers"])
+        return WorkerTarget(pod_name(pod), None, placement, engine=EngineSpec(annotations[WEIGHT_DIGEST], images))
+    if not (re.fullmatch(r"[1-9][0-9]{0,4}", port) and int(port) <= 65_535):
+        return WorkerTarget(pod_name(pod), None, placement, fault=f"its annotation {STATUS_PORT} is not a port")
+    if not (host := _host(status.get("podIP") or "")):
+        return WorkerTarget(pod_name(pod), None, placement, fault="it has no pod IP that may be asked")
+    return WorkerTarget(pod_name(pod), f"http://{host}:{port}", placement)
+
+
+def _is_tool_runner(labels: Mapping[str, str]) -> bool:
+    role = labels.get(ROLE_LABEL)
+    return role != INFERENCE and (role == TOOL_RUNNER or CLASS_LABEL in labels or SHADOW_LABEL in labels)
+
+
+def _host(pod_ip: str) -> str | None:
+    """Returns the address as a URL's host, or None if it is one that no pod has, such as a link-local one."""
+    try:
+        address = ipaddress.ip_address(pod_ip)
+    except ValueError:
+        return None
+    if isinstance(address, ipaddress.IPv6Address) and (address.ipv4_mapped or address.scope_id):
+        return None
+    if address.is_link_local or address.is_multicast or address.is_unspecified:
+        return None
+    return f"[{address}]" if address.version == 6 else str(address)

@@ -1,24 +1,26 @@
-"""The controller's watch on workers: drift as metrics, and what each worker reports as annotations on its pod."""
+"""Measures drift for the controller: exports it as metrics, and writes each worker's digests on its pod."""
 
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING
+from datetime import datetime
+
+from lightkube import Client
+from lightkube.resources.core_v1 import Pod
+from lightkube.types import PatchType
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from catalogctl.cluster.drift.compare import CellDrift, compare
-from catalogctl.cluster.drift.metrics import DriftCollector
-from catalogctl.cluster.drift.pods import Pod, pod_name, pod_target
-from catalogctl.cluster.drift.report import WorkerReport
-from catalogctl.cluster.drift.worker_client import ask, checked_token
-from catalogctl.cluster.kube import kube_errors
+from catalogctl.cluster.drift.fleet import pod_name, pod_target
+from catalogctl.cluster.drift.worker_client import WorkerReport, ask
+from catalogctl.cluster.kube import ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
+from catalogctl.cluster.manifests import KubeObject
 from catalogctl.cluster.placement import REPORTED_PREFIX, Placement
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError
-
-if TYPE_CHECKING:
-    from lightkube import Client
 
 log = logging.getLogger("catalogctl")
 
@@ -26,32 +28,74 @@ _REPORTED = ("bundle_digest", "prompt_digest", "toolset_digest", "serving_config
 _WRITERS = 8
 # Pods that are not written by then wait for the next pass, so a slow API server does not hold up the metrics.
 _PASS_SECONDS = 3.0
-# Even when hung workers have used up the pass.
+# Writing gets this long even when hung workers have used up the pass.
 _LEAST_WRITING_SECONDS = 0.25
 
 
-class Monitor:
+def _timestamp(instant: datetime | None) -> float | None:
+    return instant.timestamp() if instant else None
+
+
+# The values of the metrics' labels come from namespaces, never from a pod or a worker.
+_GAUGES: dict[str, tuple[str, Callable[[CellDrift], float | None]]] = {
+    "catalog_digest_drift": (
+        "Workers that do not run what the label wants.",
+        lambda cell: cell.count("drifted"),
+    ),
+    "serving_config_mismatch": (
+        "Workers whose engine runs with other settings, weights or image than the bundle's.",
+        lambda cell: len(cell.mismatched),
+    ),
+    "catalog_workers_expected": ("Ready pods that should report.", lambda cell: len(cell.workers)),
+    "catalog_workers_silent": (
+        "Workers that are silent or stale, or cannot be compared.",
+        lambda cell: cell.count("unknown"),
+    ),
+    "catalog_label_unverified": (
+        "1 if the label could not be read again, or a scope of this cell fails verification.",
+        lambda cell: bool(cell.error),
+    ),
+    "catalog_break_glass_expiry_timestamp_seconds": (
+        "When a break-glass ends.",
+        lambda cell: _timestamp(cell.wanted.break_glass_until if cell.wanted else None),
+    ),
+    "catalog_max_age_expiry_timestamp_seconds": (
+        "When the label passes its maxAge.",
+        lambda cell: _timestamp(cell.wanted.max_age_until if cell.wanted else None),
+    ),
+}
+
+
+class Monitor(Collector):
     """`placements` gives the configured namespaces by name, and `pods` their pods. The caller refreshes `labels`."""
 
     def __init__(
         self,
-        client: "Client",
+        client: Client,
         labels: LabelCache,
         placements: Callable[[], dict[str, Placement]],
-        pods: Callable[[], list[Pod]],
+        pods: Callable[[], list[KubeObject]],
         token: str | None,
     ) -> None:
         self._client = client
         self._labels = labels
         self._placements = placements
         self._pods = pods
-        self._token = checked_token(token)
-        self._collector = DriftCollector()
-        # Each cell's tenants, and the first record at which they were seen so.
+        self._token = token
+        # These are the cells that the last pass found, and its time.
+        self._last_pass: tuple[Sequence[CellDrift], float | None] = ((), None)
+        # This has each cell's tenants, and the first record at which they were seen to be as they are.
         self._tenants: dict[Placement, tuple[Mapping[str, str], int]] = {}
 
-    def collector(self) -> DriftCollector:
-        return self._collector
+    def collect(self) -> Iterator[Metric]:
+        cells, at = self._last_pass
+        for name, (meaning, read) in _GAUGES.items():
+            gauge = GaugeMetricFamily(name, meaning, labels=("product", "cell", "label"))
+            for cell in cells:
+                if (value := read(cell)) is not None:
+                    gauge.add_metric((cell.placement.product, cell.placement.cell, cell.placement.label), value)
+            yield gauge
+        yield GaugeMetricFamily("catalog_drift_last_pass_timestamp_seconds", "When workers were last asked.", value=at)
 
     def run_pass(self) -> list[CellDrift]:
         deadline = time.monotonic() + _PASS_SECONDS
@@ -63,7 +107,7 @@ class Monitor:
             by_cell[report.placements[0]].append(report)
         self._tenants = {placement: seen for placement, seen in self._tenants.items() if placement in by_cell}
         cells = [self._compare(*cell) for cell in by_cell.items()]
-        self._collector.publish(cells, time.time())
+        self._last_pass = cells, time.time()
         self._annotate(pods, {report.target.name: report for report in reports}, deadline)
         return cells
 
@@ -76,40 +120,32 @@ class Monitor:
             self._tenants[placement] = wanted.tenants, wanted.seq
         return compare(placement, wanted, reports, error=error, tenants_since=self._tenants[placement][1])
 
-    def _annotate(self, pods: Sequence[Pod], reports: Mapping[str, WorkerReport], deadline: float) -> None:
-        due = [(pod, changes) for pod in pods if (changes := _changes(pod, reports.get(pod_name(pod))))]
+    def _annotate(self, pods: Sequence[KubeObject], reports: Mapping[str, WorkerReport], deadline: float) -> None:
+        due = [(pod, changes) for pod in pods if (changes := _annotation_changes(pod, reports.get(pod_name(pod))))]
         deadline = max(deadline, time.monotonic() + _LEAST_WRITING_SECONDS)
         with ThreadPoolExecutor(_WRITERS, "catalogctl-annotate") as pool:
             errors = [error for error in pool.map(lambda item: self._write(item[0], item[1], deadline), due) if error]
         if errors:
             log.warning("The reports of %d pods were not written: %s", len(errors), errors[0])
 
-    def _write(self, pod: Pod, changes: Mapping[str, str | None], deadline: float) -> CatalogError | None:
-        from lightkube import ApiError
-        from lightkube.resources.core_v1 import Pod as PodKind
-        from lightkube.types import PatchType
-
+    def _write(self, pod: KubeObject, changes: Mapping[str, str | None], deadline: float) -> CatalogError | None:
         if time.monotonic() > deadline:
             return None
         metadata = pod["metadata"]
         # The version was read before the worker was asked, so another replica's newer report is never overwritten.
         patch = {"metadata": {"annotations": changes, "resourceVersion": metadata.get("resourceVersion")}}
         try:
-            with kube_errors():
-                try:
-                    self._client.patch(
-                        PodKind, metadata["name"], patch, namespace=metadata["namespace"], patch_type=PatchType.MERGE
-                    )
-                except ApiError as error:
-                    if error.status.code not in (404, 409):
-                        raise
+            with kube_errors(), ignore_lost_race():
+                self._client.patch(
+                    Pod, metadata["name"], patch, namespace=metadata["namespace"], patch_type=PatchType.MERGE
+                )
         except CatalogError as error:
             return error
         return None
 
 
-def _changes(pod: Pod, report: WorkerReport | None) -> dict[str, str | None]:
-    """A pod that reports nothing loses its annotations: an old report would pass for a present one."""
+def _annotation_changes(pod: KubeObject, report: WorkerReport | None) -> dict[str, str | None]:
+    """Returns the annotations to set or remove. A silent pod loses them, as an old report would pass for a new one."""
     cell = report.cells.get(report.placements[0]) if report else None
     present = pod["metadata"].get("annotations") or {}
     changes: dict[str, str | None] = {}

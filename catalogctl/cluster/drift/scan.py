@@ -1,39 +1,37 @@
-"""One look at a fleet: the labels are read, the workers are asked, and the two are compared."""
+"""Compares a whole fleet's reports with the labels, cell by cell."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
-from catalogctl.cluster.desired import read_desired
+from catalogctl.cluster.desired_state import read_desired
 from catalogctl.cluster.drift.compare import CellDrift, WorkerDrift, compare
-from catalogctl.cluster.drift.fleet import Fleet
-from catalogctl.cluster.drift.report import WorkerReport
+from catalogctl.cluster.drift.fleet import WorkerReports
+from catalogctl.cluster.drift.worker_client import WorkerReport
 from catalogctl.cluster.placement import Placement
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.value import Value, replace
 
-Workers = Mapping[Placement, Sequence[WorkerReport]]
-
 
 class FleetScan(Value):
-    # By product, label and cell: those that a label names, that a namespace is for, or that a worker serves.
+    # These are the cells that a label names, that a namespace is for, or that a worker serves, in order.
     cells: Sequence[CellDrift]
-    # Workers, named by URL, that said nothing of any cell. While there is one, no cell has converged.
+    # These workers were named by URL, and said nothing of any cell. While there is one, no cell has converged.
     unplaced: Sequence[WorkerDrift]
     reports: Sequence[WorkerReport]
-    # Labels that failed verification, which may have cells that nothing else names.
+    # These labels, by product and name, failed verification. They may have cells that nothing else names.
     errors: Mapping[tuple[str, str], CatalogError]
 
 
 def scan_fleet(
-    reader: Reader, fleet: Fleet, products: Collection[str] | None = None, label: str | None = PRODUCTION
+    reader: Reader, answers: WorkerReports, products: Collection[str] | None, label: str | None = PRODUCTION
 ) -> FleetScan:
-    """With no `products`, those of the registry and of the fleet. With `label=None`, production and all that is served.
+    """Returns the drift of each cell. A reader keeps the heads that it has read, so a later move needs a new reader.
 
-    A reader keeps each head that it has read, so to see a later move, survey with a new one.
+    With no `products`, it takes those of the registry and of the fleet. With `label=None`, it takes production and
+    every label that is served.
     """
-    answers = fleet.ask(products)
     workers: dict[Placement, list[WorkerReport]] = {}
     serving = set(answers.placements)
     for report in answers.reports:
@@ -45,8 +43,9 @@ def scan_fleet(
         products = reader.products(place.product for place in serving if is_dns_label(place.product))
     default = label or (PRODUCTION if PRODUCTION in reader.policy.labels else None)
     labels = {(product, default) for product in products if default}
-    labels |= {(place.product, place.label) for place in serving if place.product in products and label is None}
-    found = reader.store.gather(partial(_label, reader, *key, serving, workers) for key in sorted(labels))
+    if label is None:
+        labels |= {(place.product, place.label) for place in serving if place.product in products}
+    found = reader.store.gather(partial(_scan_label, reader, *key, serving, workers) for key in sorted(labels))
     unplaced = [
         WorkerDrift(report.target.name, "silent", report.silence or "it has loaded nothing")
         for report in answers.reports
@@ -58,13 +57,17 @@ def scan_fleet(
 
 
 def _serves(report: WorkerReport, placement: Placement) -> bool:
-    """A worker also lists a cell that it was asked about and that has no entry."""
+    """Returns whether the worker has anything there. It also lists an empty cell that it was once asked about."""
     cell = report.cells[placement]
     return bool(cell.bundle_digest or cell.tenants or cell.behind)
 
 
-def _label(
-    reader: Reader, product: str, label: str, serving: Iterable[Placement], workers: Workers
+def _scan_label(
+    reader: Reader,
+    product: str,
+    label: str,
+    serving: Iterable[Placement],
+    workers: Mapping[Placement, Sequence[WorkerReport]],
 ) -> tuple[list[CellDrift], CatalogError | None]:
     placements = {place for place in serving if (place.product, place.label) == (product, label)}
     try:

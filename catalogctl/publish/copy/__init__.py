@@ -1,1 +1,1 @@
-"""Mirrors of a registry."""
+"""Copies a registry to a mirror, for `catalogctl copy`."""

@@ -1,4 +1,4 @@
-"""A mirror: content first, then each label's rounds from the top down, so that its readers never get the past."""
+"""Copies products to a mirror: content first, then each label's rounds, newest first, so that no reader goes back."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -23,8 +23,8 @@ from catalogctl.model.tags import (
     round_marker,
 )
 from catalogctl.model.value import Value, replace
-from catalogctl.publish.copy.graph import Graph
-from catalogctl.publish.copy.inventory import Inventory
+from catalogctl.publish.copy.artifact_copier import ArtifactCopier
+from catalogctl.publish.copy.tag_inventory import TagInventory
 from catalogctl.store.content_checks import RESTORE_HINT, ReadsLag, media_type_of
 from catalogctl.store.referrers import index_referrers, list_referrers
 from catalogctl.store.store import Store
@@ -36,45 +36,45 @@ class CopiedLabel(Value):
     ref: LabelRef
     seq: int
     digest: str
-    # How many records the mirror lacked.
+    # This is how many records the mirror lacked.
     records: int
 
 
 class Copied(Value):
     product: str
     labels: Sequence[CopiedLabel]
-    # The bundles, members, statements and records that the mirror lacked.
+    # This counts the bundles, members, statements and records that the mirror lacked.
     artifacts: int
-    # Whether the source has nothing of this product.
+    # This says whether the source has nothing of this product.
     empty: bool
 
 
 def copy(reader: Reader, mirror: Store, products: Iterable[str], *, dry_run: bool = False) -> list[Copied]:
-    """Every product's heads are verified, and compared with the mirror's, before anything is written."""
+    """Copies the products. Every head is verified, and compared with the mirror's, before anything is written."""
     if mirror.location == reader.store.location:
         raise UsageError("--to names the registry that is being copied", hint="Name another registry or directory.")
     jobs = [_ProductCopy(reader, mirror, product, dry_run) for product in products]
-    # A directory runs its calls in turn, so the other side decides if that is a registry.
-    gather = _concurrent(reader.store, mirror).gather
+    gather = _store_for_threads(reader.store, mirror).gather
     gather(job.survey for job in jobs)
     return gather(job.run for job in jobs)
 
 
-def _concurrent(source: Store, mirror: Store) -> Store:
+def _store_for_threads(source: Store, mirror: Store) -> Store:
+    """Returns the store whose `gather` to use. A directory runs its calls in turn, so a registry is preferred."""
     return mirror if Path(source.location).is_absolute() else source
 
 
-class _Rounds(Value):
+class _LabelCopy(Value):
     """What the mirror lacks of one label."""
 
     ref: LabelRef
     head: Record
     settled: bool
-    # The last door that the mirror gets. Above a record that is not settled there is one, so that it stays so.
+    # This is the last door to copy. A record that is not settled gets one above it, so that it stays unsettled.
     top: int
     # The mirror has every door up to this one.
     reached: int
-    # The head and its ancestors, as far down as the mirror's head.
+    # These are the head and its ancestors, as far down as the mirror's head.
     history: Sequence[Record]
 
 
@@ -84,30 +84,33 @@ class _ProductCopy:
         self._product = product
         self._dry_run = dry_run
         self._place = mirror.location
-        self._store = _concurrent(reader.store, mirror)
+        self._store = _store_for_threads(reader.store, mirror)
         self._source = reader.product(product)
         self._target = mirror.repository(product)
-        self._graph = Graph(self._source, self._target, self._store, dry_run)
-        self._theirs = self._ours = Inventory()
-        self._labels: list[_Rounds] = []
+        self._copier = ArtifactCopier(self._source, self._target, self._store, dry_run)
+        self._mirror_tags = self._source_tags = TagInventory()
+        self._labels: list[_LabelCopy] = []
         self._sent: Memo[bool] = Memo()
         self._counted: set[str] = set()
 
     def survey(self) -> None:
-        """The mirror is listed first, so that it is not ahead by a race; the source last, so that it has all that the
-        heads name."""
+        """Finds what the mirror lacks, and raises if it is ahead of the source or has forked from it.
+
+        The mirror's tags are listed first, so that no race makes it seem ahead. The source's are listed last, so that
+        they include all that the heads name.
+        """
         reader, listed = self._reader, self._reader.policy.labels
-        self._theirs = Inventory(self._target.tags())
+        self._mirror_tags = TagInventory(self._target.tags())
         heads = self._store.gather(partial(reader.head, self._product, label) for label in listed)
-        # After the labels, so that it has every edit that they name.
+        # `owners` is read after the labels, so that it has every edit that they name.
         listed, heads = [*listed, OWNERS], [*heads, reader.head(self._product, OWNERS)]
-        self._ours = Inventory(self._source.repository.tags())
+        self._source_tags = TagInventory(self._source.repository.tags())
         calls = [partial(self._compare, label, head) for label, head in zip(listed, heads, strict=True)]
-        unlisted = sorted({*self._ours.records, *self._theirs.records} - {*listed})
+        unlisted = sorted({*self._source_tags.records, *self._mirror_tags.records} - {*listed})
         found = self._store.gather([*calls, *(partial(self._compare_unlisted, label) for label in unlisted)])
-        self._labels = [rounds for rounds in found if rounds]
-        if foreign := self._ours.foreign:
-            more = " and more" * (len(foreign) > 5)
+        self._labels = [plan for plan in found if plan]
+        if foreign := self._source_tags.foreign:
+            more = " and more" if len(foreign) > 5 else ""
             reader.warn(
                 f"Tags of {self._product} that are not catalogctl's were left out: {', '.join(foreign[:5])}{more}."
             )
@@ -116,15 +119,16 @@ class _ProductCopy:
         with self._target.batch():
             self._copy_content()
             # A label that names an operator's bundle fails until the mirror has the edit.
-            owners = [rounds for rounds in self._labels if rounds.ref.label == OWNERS]
-            for group in (owners, [rounds for rounds in self._labels if rounds.ref.label != OWNERS]):
-                self._store.gather(partial(self._copy_rounds, rounds) for rounds in group)
+            owners = [plan for plan in self._labels if plan.ref.label == OWNERS]
+            for group in (owners, [plan for plan in self._labels if plan.ref.label != OWNERS]):
+                self._store.gather(partial(self._copy_rounds, plan) for plan in group)
         labels = [
-            CopiedLabel(each.ref, each.head.seq, each.head.digest, len(self._lacking(each))) for each in self._labels
+            CopiedLabel(each.ref, each.head.seq, each.head.digest, len(self._records_to_copy(each)))
+            for each in self._labels
         ]
-        return Copied(self._product, labels, len(self._counted), empty=not (self._ours.all or labels))
+        return Copied(self._product, labels, len(self._counted), empty=not (self._source_tags.all or labels))
 
-    def _compare_unlisted(self, label: str) -> _Rounds | None:
+    def _compare_unlisted(self, label: str) -> _LabelCopy | None:
         # This reader has no memory, so that a label which the policy does not list leaves no trace in it.
         settings = ReadSettings(settle=self._reader.settle, sleep=self._reader.sleep)
         source = ProductReader(self._product, self._source.repository, self._reader.policy, settings)
@@ -138,24 +142,25 @@ class _ProductCopy:
     def _mirror_reader(self) -> ProductReader:
         return ProductReader(self._product, self._target, self._reader.policy)
 
-    def _compare(self, label: str, head: Head) -> _Rounds | None:
+    def _compare(self, label: str, head: Head) -> _LabelCopy | None:
         ref, record, mirrored = LabelRef(self._product, label), head.record, self._mirror_reader()
         top = max(head.top, record.seq + 1 if record and not head.settled else 0)
-        records, doors = self._theirs.records[label], self._theirs.doors[label]
+        records, doors = self._mirror_tags.records[label], self._mirror_tags.doors[label]
         found = mirrored.find_head_again(label)
         if max([found.top, *doors]) > top or max([found.seq, *records]) > (record.seq if record else 0):
             raise self._refusal(ref, "is ahead of the source")
         if record is None:
             return None
-        history = []
-        for ancestor in walk(self._source, record) if record.seq > found.seq else [record]:
-            if ancestor.seq < found.seq:
-                break
-            history.append(ancestor)
-            if ancestor.seq == found.seq:
-                break
+        history = [record]
+        if record.seq > found.seq:
+            history = []
+            for ancestor in walk(self._source, record):
+                if ancestor.seq >= found.seq:
+                    history.append(ancestor)
+                if ancestor.seq <= found.seq:
+                    break
         ours = {each.seq: each.artifact.manifest for each in history}
-        # What was not settled may have lost its race since. What was, the source's head must descend from.
+        # The source must descend from the mirror's head if that was settled. If not, it may have lost a race since.
         if found.seq and found.settled and found.tip.digest != digest_of(ours.get(found.seq, b"")):
             raise self._refusal(ref, f"has forked from the source by record {found.seq}")
 
@@ -163,11 +168,12 @@ class _ProductCopy:
             if mirrored.rounds(label).record_at(seq) != (ours.get(seq) or self._source.rounds(label).record_at(seq)):
                 raise self._refusal(ref, f"has forked from the source by record {seq}")
 
-        self._store.gather(partial(check, seq) for seq in sorted(records) if seq >= found.seq + found.settled)
+        first_unchecked = found.seq + 1 if found.settled else found.seq
+        self._store.gather(partial(check, seq) for seq in sorted(records) if seq >= first_unchecked)
         reached = 0
         while reached + 1 in doors or (reached < found.top and mirrored.rounds(label).has_door(reached + 1)):
             reached += 1
-        return _Rounds(ref, record, head.settled, top, reached, history)
+        return _LabelCopy(ref, record, head.settled, top, reached, history)
 
     def _refusal(self, ref: LabelRef, cause: str) -> Conflict:
         return Conflict(
@@ -176,91 +182,91 @@ class _ProductCopy:
             hint=f"Nothing was copied. Compare `catalogctl log {ref}` on both, or copy to an empty place.",
         )
 
-    def _lacking(self, rounds: _Rounds) -> list[Record]:
-        return [record for record in rounds.history if record.seq not in self._theirs.records[rounds.ref.label]]
+    def _records_to_copy(self, plan: _LabelCopy) -> list[Record]:
+        return [record for record in plan.history if record.seq not in self._mirror_tags.records[plan.ref.label]]
 
     def _send(self, tag: str, reference: str | None = None, digest: str | None = None) -> bool:
-        """Gives the mirror the tag, unless it has it. False if the source lacks the artifact."""
+        """Copies an artifact to a tag that the mirror lacks. Returns False if the source lacks the artifact."""
 
         def send() -> bool:
             manifest = self._source.downloads.find_manifest(reference or tag)
             if manifest is None:
                 return False
-            self._graph.put(checked(manifest, digest) if digest else manifest, tag)
+            self._copier.copy(checked(manifest, digest) if digest else manifest, tag)
             self._count(manifest)
             return True
 
-        return tag in self._theirs.all or self._sent.get(tag, send)
+        return tag in self._mirror_tags.all or self._sent.get(tag, send)
 
     def _count(self, manifest: bytes) -> None:
         self._counted.add(digest_of(manifest))
         self._reader.advance("artifacts")
 
     def _copy_content(self) -> None:
-        """A list of tags can be stale, so what the records name is followed too."""
-        ours, gather = self._ours, self._store.gather
-        records = [record for rounds in self._labels for record in self._lacking(rounds)]
+        """Copies all but the rounds. A list of tags can be stale, so what the records name is copied too."""
+        tags, gather = self._source_tags, self._store.gather
+        records = [record for plan in self._labels for record in self._records_to_copy(plan)]
         changes = {change for record in records for change in record.changes.values()}
-        content = ours.content | {content_tag("bundle", d): d for c in changes for d in (c.bundle, c.base) if d}
+        content = tags.content | {content_tag("bundle", d): d for c in changes for d in (c.bundle, c.base) if d}
         bundles = {tag: digest for tag, digest in content.items() if tag.startswith(content_tag("bundle", ""))}
         statements = {digest for change in changes for digest in change.evidence}
         earlier = {change.after for change in changes if change.after} - {record.digest for record in records}
         calls: list[Callable[[], object]] = [
             *(partial(self._send, tag, digest=digest) for tag, digest in content.items() if tag not in bundles),
-            *(partial(self._copy_attached, s) for s in sorted({*content.values(), *ours.evidence, *ours.listed})),
-            *(partial(self._copy_legacy, tag) for tag in ours.legacy),
-            *(partial(self._copy_named, digest) for digest in sorted(statements)),
+            *(partial(self._copy_attached, s) for s in sorted({*content.values(), *tags.evidence, *tags.listed})),
+            *(partial(self._copy_legacy, tag) for tag in tags.legacy),
+            *(partial(self._copy_evidence, digest) for digest in sorted(statements)),
             *(partial(self._copy_signature, record.digest) for record in records),
-            *(partial(self._graph.children, record.artifact.manifest) for record in records),
-            *(partial(self._copy_earlier, digest) for digest in sorted(earlier)),
+            *(partial(self._copier.copy_children, record.artifact.manifest) for record in records),
+            *(partial(self._copy_soaked_record, digest) for digest in sorted(earlier)),
         ]
         gather(calls)
         # As in a push, a bundle's own tag says that its members and signatures are there.
         sent = gather(partial(self._send, tag, digest) for tag, digest in bundles.items())
         for digest, done in zip(bundles.values(), sent, strict=True):
             if not done:
-                self._gone(digest)
+                self._report_missing(digest)
 
-    def _gone(self, digest: str) -> None:
-        """The past may have been cleared away. What a label serves now must be whole."""
-        for rounds in self._labels:
-            for scope, entry in rounds.head.state.entries.items():
+    def _report_missing(self, digest: str) -> None:
+        """Raises if a label now needs what the source lacks. If only its history does, it warns."""
+        for plan in self._labels:
+            for scope, entry in plan.head.state.entries.items():
                 setters = (self._source.record(name) for name in (entry.changed_in, entry.set_by) if name)
                 evidence = (named for record in setters for named in record.changes[scope].evidence)
                 if entry.bundle and (digest == entry.bundle or digest in evidence):
-                    place = str(replace(rounds.ref, scope=scope))
+                    place = str(replace(plan.ref, scope=scope))
                     raise Tampered(f"the source lacks {digest}, which it needs", place=place, hint=RESTORE_HINT)
         self._reader.warn(f"The history of {self._product} names {digest}, which the source no longer has.")
 
-    def _copy_named(self, digest: str) -> None:
+    def _copy_evidence(self, digest: str) -> None:
         manifest = self._source.downloads.find_manifest(digest)
         if manifest is None:
-            self._gone(digest)
+            self._report_missing(digest)
         elif subject := parse_manifest(manifest).subject:
             self._send(evidence_tag(subject.digest, digest), digest)
 
-    def _copy_earlier(self, digest: str) -> None:
-        """The record that an `after` gate rests on, whose own label may be read, or written, a moment apart."""
+    def _copy_soaked_record(self, digest: str) -> None:
+        """Copies the record that an `after` gate rests on, which its own label's copy may not include yet."""
         self._copy_signature(digest)
         if not self._target.has_manifest(digest):
-            self._graph.put(self._source.manifest(digest, "the record"), None)
+            self._copier.copy(self._source.manifest(digest, "the record"), None)
 
     def _copy_signature(self, record: str) -> None:
         tag = record_signature_tag(record)
         if self._send(tag) and (manifest := self._source.downloads.find_manifest(tag)):
             self._index(record, [manifest])
-        if rollout_progress_tag(record) in self._ours.all:
+        if rollout_progress_tag(record) in self._source_tags.all:
             self._send(rollout_progress_tag(record))
 
     def _copy_attached(self, subject: str) -> None:
-        """Each gets a tag of its own, cosign's too, so that garbage collection and immutable tags lose none."""
+        """Copies a subject's referrers, each to a tag of its own, so that garbage collection loses none."""
         listed, indexed = both(
             self._store,
             partial(self._source.downloads.referrers, subject),
             partial(list_referrers, self._target, subject),
         )
         references = {evidence_tag(subject, entry.digest): entry.digest for entry in listed}
-        references |= {tag: references.get(tag, tag) for tag in self._ours.evidence.get(subject, ())}
+        references |= {tag: references.get(tag, tag) for tag in self._source_tags.evidence.get(subject, ())}
         done = {evidence_tag(subject, entry.digest) for entry in indexed}
 
         def one(tag: str, reference: str) -> bytes | None:
@@ -270,23 +276,23 @@ class _ProductCopy:
                     raise Tampered(f"the tag {tag} names another artifact", place=self._product, hint=RESTORE_HINT)
                 return manifest if manifest and self._send(tag, reference) and tag not in done else None
             except VerificationError as error:
-                if tag in self._ours.all:
+                if tag in self._source_tags.all:
                     raise
                 # Anyone who can write can attach anything. What a record names is also copied strictly.
                 self._reader.warn(f"A referrer of {self._product}@{subject} was not copied: {error.message}.")
                 return None
 
-        wanted = ((tag, name) for tag, name in references.items() if not (tag in done and tag in self._theirs.all))
+        wanted = ((tag, name) for tag, name in references.items() if not (tag in done and tag in self._mirror_tags.all))
         self._index(subject, list(filter(None, self._store.gather(partial(one, *item) for item in wanted))))
 
     def _copy_legacy(self, tag: str) -> None:
-        """Old versions of cosign rewrite these tags with each signature."""
+        """Copies a tag of cosign 2 if it differs, since each new signature rewrites it."""
         ours, theirs = both(
             self._store, partial(self._source.repository.get_manifest, tag), partial(self._target.get_manifest, tag)
         )
         if ours and ours != theirs:
             try:
-                self._graph.put(ours, tag)
+                self._copier.copy(ours, tag)
                 self._count(ours)
             except (TagRefused, VerificationError) as error:
                 self._reader.warn(f"The tag {tag} of {self._product} was not copied: {error.message}.")
@@ -298,15 +304,15 @@ class _ProductCopy:
                 "statements all the same; other tools do not."
             )
 
-    def _copy_rounds(self, rounds: _Rounds) -> None:
-        label, target, gather = rounds.ref.label, self._target, self._store.gather
-        records = {record.seq: record.artifact.manifest for record in self._lacking(rounds)}
-        records |= self._other_records(rounds, records)
+    def _copy_rounds(self, plan: _LabelCopy) -> None:
+        label, target, gather = plan.ref.label, self._target, self._store.gather
+        records = {record.seq: record.artifact.manifest for record in self._records_to_copy(plan)}
+        records |= self._other_records(plan, records)
         for manifest in records.values():
             self._count(manifest)
         if self._dry_run:
             return
-        doors = set(range(rounds.reached + 1, rounds.top + 1)) - self._theirs.doors[label]
+        doors = set(range(plan.reached + 1, plan.top + 1)) - self._mirror_tags.doors[label]
         if doors:
             target.put_blob(EMPTY_BLOB)
 
@@ -314,12 +320,12 @@ class _ProductCopy:
             target.put_manifest(round_marker(door_tag(label, seq)), door_tag(label, seq))
 
         # A record whose door is already there is seen as soon as it has its tag, which must wait for the doors above.
-        hidden = doors if rounds.reached else set(records)
+        hidden = doors if plan.reached else set(records)
         gather(
             partial(target.put_manifest, manifest, record_tag(label, seq) if seq in hidden else None)
             for seq, manifest in records.items()
         )
-        if not rounds.reached:
+        if not plan.reached:
             # No reader gets past a missing first door, so the others need no order.
             gather(partial(put_door, seq) for seq in sorted(doors - {1}, reverse=True))
             doors &= {1}
@@ -330,44 +336,45 @@ class _ProductCopy:
                 target.put_manifest(records[seq], record_tag(label, seq))
         if (records or doors) and self._reader.settle:
             self._reader.sleep(self._reader.settle)
-        self._finish(rounds)
+        self._read_back(plan)
 
-    def _other_records(self, rounds: _Rounds, known: Iterable[int]) -> dict[int, bytes]:
-        """Records that lost their race, and any that a killed copy left without a tag below the mirror's head."""
-        label = rounds.ref.label
-        lacking = self._ours.records[label] - self._theirs.records[label] - {*known}
+    def _other_records(self, plan: _LabelCopy, known: Iterable[int]) -> dict[int, bytes]:
+        """Returns records that lost their race, and any that a killed copy left untagged below the mirror's head."""
+        label = plan.ref.label
+        lacking = self._source_tags.records[label] - self._mirror_tags.records[label] - {*known}
 
         def one(seq: int) -> tuple[int, bytes] | None:
             manifest = self._source.rounds(label).record_at(seq)
             try:
                 if not isinstance(manifest, bytes):
                     return None
-                self._graph.children(manifest)
+                self._copier.copy_children(manifest)
                 self._copy_signature(digest_of(manifest))
             except VerificationError:  # It is not among the head's ancestors that the mirror lacks.
                 return None
             return seq, manifest
 
-        return dict(filter(None, self._store.gather(partial(one, seq) for seq in lacking if seq < rounds.head.seq)))
+        return dict(filter(None, self._store.gather(partial(one, seq) for seq in lacking if seq < plan.head.seq)))
 
-    def _finish(self, rounds: _Rounds) -> None:
-        mirrored, head = self._mirror_reader(), rounds.head
-        seen = mirrored.find_head_again(rounds.ref.label)
+    def _read_back(self, plan: _LabelCopy) -> None:
+        """Checks that the mirror now gives the copied head, and then moves the label's own tag."""
+        mirrored, head = self._mirror_reader(), plan.head
+        seen = mirrored.find_head_again(plan.ref.label)
         if seen.seq < head.seq:
-            raise ReadsLag(f"record {head.seq} of {rounds.ref}", place=self._place)
-        found = mirrored.verify_head(rounds.ref.label, seen)
+            raise ReadsLag(f"record {head.seq} of {plan.ref}", place=self._place)
+        found = mirrored.verify_head(plan.ref.label, seen)
         if not (found.record and mirrored.run(descends, found.record, head.pointer)):
             raise Conflict(
-                f"{rounds.ref} does not read back as record {head.seq}",
+                f"{plan.ref} does not read back as record {head.seq}",
                 place=self._place,
                 hint="Someone else writes there. Run the copy again.",
             )
-        if rounds.settled and found.record.digest == head.digest and not found.hinted:
+        if plan.settled and found.record.digest == head.digest and not found.hinted:
             try:
-                self._target.put_manifest(head.artifact.manifest, rounds.ref.label)
+                self._target.put_manifest(head.artifact.manifest, plan.ref.label)
             except TagRefused:
                 self._reader.warn(
-                    f"The mirror would not move the tag {rounds.ref}. catalogctl reads the newest record all the "
+                    f"The mirror would not move the tag {plan.ref}. catalogctl reads the newest record all the "
                     "same; other tools do not."
                 )
 

@@ -1,1 +1,1 @@
-"""Eval results: reading and judging each format, and the provider that promptfoo runs."""
+"""Reads and counts eval results, and exports the provider that promptfoo runs."""

@@ -1,4 +1,4 @@
-"""JUnit XML, as pytest and other test runners write it."""
+"""Reads an eval run from JUnit XML, as pytest and other test runners write it."""
 
 import re
 from collections.abc import Iterator
@@ -8,13 +8,12 @@ from xml.parsers import expat
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
 from catalogctl.publish.evals.masking import Masker
-from catalogctl.publish.evals.run import Outcome, Row, Run
-from catalogctl.publish.evals.stamps import Mention, mentions_in
+from catalogctl.publish.evals.tally import CaseOutcome, Mention, Row, Run, mentions_in
 
 _SUITES = ("testsuites", "testsuite")
-_CHILDREN: dict[str, Outcome] = {"error": "errors", "failure": "failed", "skipped": "skipped"}
+_CHILDREN: dict[str, CaseOutcome] = {"error": "errors", "failure": "failed", "skipped": "skipped"}
 # Some runners say how a case went in an attribute.
-_STATES: dict[str, Outcome] = {
+_STATES: dict[str, CaseOutcome] = {
     **dict.fromkeys(("error", "errored"), "errors"),
     **dict.fromkeys(("fail", "failed", "failure"), "failed"),
     **dict.fromkeys(("notrun", "skip", "skipped", "disabled", "suppressed", "ignored", "pending"), "skipped"),
@@ -23,7 +22,7 @@ _HINT = "Give the JUnit XML that the test runner wrote, or promptfoo's JSON."
 
 
 def read_junit(data: bytes, path: str) -> Run:
-    root, has_asides = _parse(data, path)
+    root, has_comments = _parse(data, path)
     if _name(root) not in _SUITES:
         raise InvalidInput("the file is XML, but not JUnit", path=path, hint=_HINT)
     if root.get("name") == "promptfoo":
@@ -34,17 +33,17 @@ def read_junit(data: bytes, path: str) -> Run:
         )
     rows = list(_rows(root, (), frozenset()))
     whole = _mentions(root)
-    missing = _dropped(root)
+    missing = _missing_cases(root)
     masked = _mask(root)
-    stored = tostring(root, encoding="utf-8", xml_declaration=True) if masked or has_asides else data
+    stored = tostring(root, encoding="utf-8", xml_declaration=True) if masked or has_comments else data
     return Run("junit", rows, whole, missing, stored, "application/xml", masked)
 
 
 def _parse(data: bytes, path: str) -> tuple[Element, bool]:
-    """Also says whether the file has comments or instructions, which the tree lacks."""
+    """Returns the root, and whether the file has comments or processing instructions, which the tree lacks."""
     builder, parser = TreeBuilder(), expat.ParserCreate()
     depth = count = 0
-    asides: list[bool] = []
+    comments: list[bool] = []
 
     def refuse(cause: str) -> InvalidInput:
         return InvalidInput(cause, path=path, line=parser.CurrentLineNumber, hint=_HINT)
@@ -68,21 +67,21 @@ def _parse(data: bytes, path: str) -> tuple[Element, bool]:
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, builder.data
     parser.StartDoctypeDeclHandler = doctype
-    parser.CommentHandler = lambda text: asides.append(True)
-    parser.ProcessingInstructionHandler = lambda target, text: asides.append(True)
+    parser.CommentHandler = lambda text: comments.append(True)
+    parser.ProcessingInstructionHandler = lambda target, text: comments.append(True)
     try:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         raise refuse(f"the file is not whole, valid XML: {expat.ErrorString(error.code)}") from None
     except (ValueError, LookupError):
         raise refuse("the file's encoding cannot be read") from None
-    return builder.close(), bool(asides)
+    return builder.close(), bool(comments)
 
 
 def _rows(element: Element, suites: tuple[str | None, ...], inherited: frozenset[Mention]) -> Iterator[Row]:
     name = _name(element)
     if name in _CHILDREN:
-        # A suite that failed outside its cases.
+        # This is a suite that failed outside its cases.
         yield Row(_CHILDREN[name], None, None, inherited)
         return
     mentions = inherited | own if (own := _mentions(element)) else inherited
@@ -94,11 +93,13 @@ def _rows(element: Element, suites: tuple[str | None, ...], inherited: frozenset
         yield from _rows(child, (*suites, element.get("name")), mentions)
 
 
-def _outcome(case: Element) -> Outcome:
+def _outcome(case: Element) -> CaseOutcome:
     inside = {_name(child) for child in case.iter()}
     said = [outcome for name, outcome in _CHILDREN.items() if name in inside]
     said += [_STATES[state] for key in ("status", "result") if (state := case.get(key, "").lower()) in _STATES]
-    return said[0] if said else "unasserted" if case.get("assertions") == "0" else "passed"
+    if said:
+        return said[0]
+    return "unasserted" if case.get("assertions") == "0" else "passed"
 
 
 def _mentions(element: Element) -> frozenset[Mention]:
@@ -107,14 +108,14 @@ def _mentions(element: Element) -> frozenset[Mention]:
     return frozenset(mentions_in([{item.get("name", ""): item.get("value", item.text)} for item in properties]))
 
 
-def _dropped(suite: Element) -> int:
-    """Totals never add a pass, but they can show that cases which did not pass are gone."""
+def _missing_cases(suite: Element) -> int:
+    """Returns how many more cases did not pass according to the suite's totals than the file shows."""
     counts = (suite.get(key, "") for key in ("failures", "errors", "skipped"))
-    told = sum(int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count))
+    reported = sum(int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count))
     shown = sum(
         max(sum(_name(item) in _CHILDREN for item in row.iter()), _outcome(row) != "passed") for row in _leaves(suite)
     )
-    return max(told - shown, sum(_dropped(child) for child in suite if _name(child) in _SUITES))
+    return max(reported - shown, sum(_missing_cases(child) for child in suite if _name(child) in _SUITES))
 
 
 def _leaves(element: Element) -> Iterator[Element]:

@@ -1,4 +1,4 @@
-"""The JSON that `promptfoo eval -o` writes, in result versions 1 to 3."""
+"""Reads an eval run from the JSON that `promptfoo eval -o` writes, in result versions 1 to 3."""
 
 import json
 from typing import Any
@@ -6,15 +6,14 @@ from typing import Any
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH
 from catalogctl.publish.evals.masking import Masker
-from catalogctl.publish.evals.run import Outcome, Row, Run
-from catalogctl.publish.evals.stamps import STAMP_KEY, mentions_in
+from catalogctl.publish.evals.tally import STAMP_KEY, CaseOutcome, Row, Run, mentions_in
 
-# How the id of an exported provider starts.
+# The id of an exported provider starts with this.
 PROVIDER_PREFIX = "catalogctl:"
 
 _VERSIONS = (1, 2, 3)
-_ERROR = 2
-# Maps whose values may be credentials under any name.
+_ERROR_REASON = 2
+# The values of these maps may be credentials under any name.
 _PRIVATE_MAPS = ("env", "headers")
 _HINT = "Give the file that `promptfoo eval -o FILE.json` wrote, or JUnit XML."
 
@@ -23,7 +22,7 @@ def read_promptfoo(data: bytes, path: str) -> Run:
     masker = Masker()
     try:
         document = json.loads(data, object_pairs_hook=_without_repeats)
-        _learn(document, masker)
+        _learn_secrets(document, masker)
     except json.JSONDecodeError as error:
         raise InvalidInput("the file is not whole, valid JSON", path=path, line=error.lineno, hint=_HINT) from None
     except RecursionError:
@@ -39,15 +38,15 @@ def read_promptfoo(data: bytes, path: str) -> Run:
     if summary.get("version", _VERSIONS[-1]) not in _VERSIONS:
         raise InvalidInput("the result's version is not 1, 2 or 3", path=path, hint="Upgrade catalogctl.")
     config = _map(document, "config")
-    rows, told = [_row(row) for row in written], _told(summary)
-    if 0 < told < _distinct(rows):
+    rows, reported = [_row(row) for row in written], _reported_total(summary)
+    if 0 < reported < _distinct(rows):
         # Rows were added after the run, so their numbers do not tell copies apart.
         rows = [row._replace(case=_content(each)) for row, each in zip(rows, written, strict=True)]
     notes = [part.get(key) for part in (document, summary, config) for key in ("metadata", "tags", "description")]
     mentions = frozenset(mentions_in([*notes, _texts(document), _texts(summary)]))
     masked = _masked(document, masker)
     stored = json.dumps(masked, separators=(",", ":")).encode() if masker.count else data
-    missing = max(0, told - _distinct(rows), _never_run(config, written))
+    missing = max(0, reported - _distinct(rows), _never_run(config, written))
     return Run("promptfoo", rows, mentions, missing, stored, "application/json", masker.count)
 
 
@@ -67,9 +66,9 @@ def _row(row: dict[str, Any]) -> Row:
     return Row(outcome, case, subject, mentions)
 
 
-def _outcome(row: dict[str, Any]) -> Outcome:
+def _outcome(row: dict[str, Any]) -> CaseOutcome:
     grading, reason = _map(row, "gradingResult"), row.get("failureReason")
-    if reason == _ERROR or _map(row, "response").get("error") or (row.get("error") and not (grading or reason)):
+    if reason == _ERROR_REASON or _map(row, "response").get("error") or (row.get("error") and not (grading or reason)):
         return "errors"
     if row["success"] is not True or reason or row.get("error") or grading.get("pass", True) is not True:
         return "failed"
@@ -83,7 +82,7 @@ def _outcome(row: dict[str, Any]) -> Outcome:
 
 
 def _weighted(grading: dict[str, Any]) -> list[dict[str, Any]]:
-    """The results of the assertions that have weight. A set's members are listed both in it and beside it."""
+    """Returns the results of the assertions that have weight. A set's members are listed in it and beside it."""
     parts = [part for part in _list(grading, "componentResults") if isinstance(part, dict)]
     weightless = [member for part in parts if not _has_weight(part) for member in _list(part, "componentResults")]
     return [
@@ -105,8 +104,8 @@ def _has_threshold(row: dict[str, Any]) -> bool:
     return any(item.get("threshold") for item in (case, *sets))
 
 
-def _told(summary: dict[str, Any]) -> int:
-    """Totals never add a pass, but they can show that rows were dropped or added."""
+def _reported_total(summary: dict[str, Any]) -> int:
+    """Returns how many cases the file's totals report, which shows whether rows were dropped or added."""
     metrics = [_map(prompt, "metrics") for prompt in _list(summary, "prompts")]
     return max(
         _sum(_map(summary, "stats"), "successes", "failures", "errors"),
@@ -123,20 +122,20 @@ def _content(row: dict[str, Any]) -> str:
 
 
 def _never_run(config: dict[str, Any], rows: list[dict[str, Any]]) -> int:
-    """The config lists the tests that a filter or an interruption left out too."""
+    """Returns how many of the config's tests have no row, as after a filter or an interruption."""
     run = {repr(row.get("testIdx", f"row {index}")) for index, row in enumerate(rows)}
     return max(0, sum(isinstance(test, dict) for test in _list(config, "tests")) - len(run))
 
 
-def _learn(value: Any, masker: Masker, depth: int = 0, secret: bool = False) -> None:
+def _learn_secrets(value: Any, masker: Masker, depth: int = 0, secret: bool = False) -> None:
     if depth > MAX_DEPTH:
         raise RecursionError
     if isinstance(value, dict):
         for key, item in value.items():
-            _learn(item, masker, depth + 1, masker.names_credential(key))
+            _learn_secrets(item, masker, depth + 1, masker.names_credential(key))
     elif isinstance(value, list):
         for item in value:
-            _learn(item, masker, depth + 1, secret)
+            _learn_secrets(item, masker, depth + 1, secret)
     elif secret and isinstance(value, str):
         masker.learn(value)
 

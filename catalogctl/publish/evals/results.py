@@ -1,4 +1,4 @@
-"""A result as a file, and as a stored artifact."""
+"""Reads an eval's result file in either format, and stores it as an artifact or reads that back."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from catalogctl.model.limits import MIB
 from catalogctl.model.manifest import Artifact, build_manifest, describe, media_type, parse_manifest
 from catalogctl.publish.evals.junit import read_junit
 from catalogctl.publish.evals.promptfoo import read_promptfoo
-from catalogctl.publish.evals.run import Run
+from catalogctl.publish.evals.tally import Run
 from catalogctl.store.artifacts import read_blob
 
 KIND = "eval-result"
@@ -17,7 +17,7 @@ DATASET_ANNOTATION = "catalog.corp/eval-dataset"
 
 _TITLES = {"application/json": "result.json", "application/xml": "result.xml"}
 _READERS = {b"{": read_promptfoo, b"<": read_junit}
-# White space, and byte order marks and padding in UTF-8 and UTF-16.
+# A file may start with white space, and with byte order marks and padding in UTF-8 or UTF-16.
 _LEADING = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"
 
 
@@ -49,7 +49,7 @@ def result_artifact(run: Run, dataset: str | None) -> Artifact:
 
 
 def read_eval_result(content: ProductReader, digest: str) -> bytes:
-    """The stored file that an eval statement names as its `result`, checked against that digest."""
+    """Returns the stored file that an eval statement names as its `result`, checked against that digest."""
     layers = parse_manifest(content.manifest(digest, "the eval result"), KIND).layers
     if len(layers) != 1 or not 0 <= layers[0].size <= MAX_RESULT_BYTES:
         raise Malformed(f"the eval result {digest} is not one layer of at most {MAX_RESULT_BYTES // MIB} MiB")

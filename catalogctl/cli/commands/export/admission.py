@@ -11,9 +11,14 @@ from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cluster.admission.deployment import REGISTRY_FOLDER, TLS_SECRET, ControllerSettings
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.admission.install import inside_cluster, outside_cluster
+from catalogctl.cluster.admission.install import (
+    REGISTRY_FOLDER,
+    TLS_SECRET,
+    ControllerSettings,
+    inside_cluster,
+    outside_cluster,
+)
 from catalogctl.cluster.admission.webhook import PATH
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.placement import CONTROLLER_NAMESPACE

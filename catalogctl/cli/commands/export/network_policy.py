@@ -7,7 +7,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import PolicyOptions
 from catalogctl.cli.report import Report
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.network import EgressDestination, network_policies
+from catalogctl.cluster.network_policy import EgressDestination, network_policies
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 

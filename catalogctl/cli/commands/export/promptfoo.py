@@ -9,7 +9,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import StoreOptions
 from catalogctl.cli.report import Report
 from catalogctl.model.errors import Conflict
-from catalogctl.publish.evals.provider import EvalTarget
+from catalogctl.publish.evals.promptfoo_provider import EvalTarget
 from catalogctl.request.providers import PROVIDERS
 
 

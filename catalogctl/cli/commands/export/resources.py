@@ -6,9 +6,9 @@ from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import Products, StoreOptions
 from catalogctl.cli.report import Report
-from catalogctl.cluster.desired import read_desired
+from catalogctl.cluster.custom_resources import resources, to_apply
+from catalogctl.cluster.desired_state import read_desired
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.resources import resources, to_apply
 from catalogctl.model.errors import NotFound
 from catalogctl.model.names import PRODUCTION, dns_label
 

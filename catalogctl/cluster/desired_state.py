@@ -32,25 +32,25 @@ class AllowedBundle(Value):
 
 class DesiredCell(Value, kw_only=True):
     placement: Placement
-    # The label's newest record, and when this cell or one of its tenants or canaries last changed.
+    # These are the label's newest record, and when this cell or one of its tenants or canaries last changed.
     seq: int
     changed_at: datetime
-    # What a request with no tenant gets. None if the cell has no entry, or it fails.
+    # A request with no tenant gets this. It is None if the cell has no entry, or it fails.
     current: AllowedBundle | None
     canary: AllowedBundle | None
     canary_percent: float | None
-    # The bundle of each tenant that does not simply follow the cell, if it passes.
+    # This is the bundle of each tenant that does not simply follow the cell, if it passes.
     tenants: Mapping[str, str]
-    # The tenants' canaries, in the form in which workers report them.
+    # The tenants' canaries are in the form in which workers report them.
     tenant_canaries: Mapping[str, str]
-    # Every bundle that may run, tenants' too, by digest: current ones first, then canaries, then previous ones.
+    # This has every bundle that may run, tenants' too, by digest: current ones, then canaries, then previous ones.
     allowed: Mapping[str, AllowedBundle]
-    # Why a scope is left out, and why a canary is.
+    # These say why a scope is left out, and why a canary is.
     failures: Mapping[str, CatalogError]
     canary_failures: Mapping[str, CatalogError]
-    # Where a hold or an expired break-glass decides what is served.
+    # These say where a hold or an expired break-glass decides what is served.
     notes: Sequence[str]
-    # When the first break-glass ends, and when the label passes its maxAge.
+    # These say when the first break-glass ends, and when the label passes its maxAge.
     break_glass_until: datetime | None
     max_age_until: datetime | None
 

@@ -1,4 +1,4 @@
-"""What a list of tags says that a repository has."""
+"""Sorts a repository's tags into records, doors, content, evidence and other tools' tags."""
 
 import re
 from collections import defaultdict
@@ -10,18 +10,18 @@ _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _ROUND = re.compile(rf"({_LABEL})\.([1-9][0-9]{{0,15}})(\.door|\.claim)?")
 _CONTENT = re.compile(r"([a-z-]+|rollout_progress)_([0-9a-f]{64})")
 _EVIDENCE = re.compile(r"evidence_([0-9a-f]{64})_([0-9a-f]{32})")
-# A list of referrers, or what cosign attached before version 3.
+# This matches a list of referrers, or what cosign attached before version 3.
 _ATTACHED = re.compile(r"sha256-([0-9a-f]{64})(\.sig|\.att|\.sbom)?")
 
 
-class Inventory:
+class TagInventory:
     """A repository's tags, by what they stand for."""
 
     def __init__(self, tags: Iterable[str] = ()) -> None:
         self.all = set(tags)
         self.records: dict[str, set[int]] = defaultdict(set)
         self.doors: dict[str, set[int]] = defaultdict(set)
-        # By subject, the tags of its statements.
+        # These are the tags of each subject's statements.
         self.evidence: dict[str, list[str]] = defaultdict(list)
         self.content: dict[str, str] = {}
         self.legacy: list[str] = []

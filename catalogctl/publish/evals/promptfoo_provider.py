@@ -1,4 +1,4 @@
-"""The provider that promptfoo runs: its file, and the requests that it asks for."""
+"""Exports the provider file that promptfoo runs, and builds the requests that it asks for."""
 
 import json
 from importlib.resources import files
@@ -12,7 +12,7 @@ from catalogctl.model.definitions import Agent, Model
 from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.publish.evals.promptfoo import PROVIDER_PREFIX
-from catalogctl.publish.evals.stamps import STAMP_KEY
+from catalogctl.publish.evals.tally import STAMP_KEY
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import provider_named
 
@@ -26,7 +26,7 @@ _PUBLIC_URLS = {
 _EXAMPLE_URLS = {"vllm": "http://localhost:8000/v1", "bedrock": "https://bedrock-runtime.us-east-1.amazonaws.com"}
 
 
-class _Question(msgspec.Struct):
+class _CaseInput(msgspec.Struct):
     vars: dict[str, object]
     message: str
 
@@ -52,7 +52,7 @@ class EvalTarget:
         self._model_name = model or (pinned.name if pinned else bundle.weight_digest)
 
     def provider_file(self, ref: str, url: str | None) -> str:
-        """`ref` is what the provider asks catalogctl for: a draft's id, or a digest reference."""
+        """Returns the provider's JavaScript. It will ask catalogctl for `ref`, a draft's id or a digest reference."""
         bundle = self._bundle
         options = {"provider": self._provider, "prompt": self._prompt, "agent": self._agent, "model": self._model}
         settings = {
@@ -72,13 +72,13 @@ class EvalTarget:
         return template.replace("__BUNDLE__", written)
 
     def answer(self, line: bytes) -> str:
-        """One test case's request. Variables that the prompt lacks are for promptfoo's own prompt and assertions."""
+        """Returns one case's request as JSON. Variables that the prompt lacks are promptfoo's own, and are dropped."""
         try:
-            question = msgspec.json.decode(line, type=_Question)
+            case = msgspec.json.decode(line, type=_CaseInput)
             request = self._builder.request(
                 self._provider,
-                [{"role": "user", "content": question.message}] if question.message else [],
-                variables={name: value for name, value in question.vars.items() if name in self._variables},
+                [{"role": "user", "content": case.message}] if case.message else [],
+                variables={name: value for name, value in case.vars.items() if name in self._variables},
                 prompt=self._prompt,
                 agent=self._agent,
                 model=self._model,
@@ -96,7 +96,7 @@ class EvalTarget:
         url = given or _PUBLIC_URLS.get(self._provider)
         hint = f"Give a base such as --url {(_PUBLIC_URLS | _EXAMPLE_URLS)[self._provider]}."
         if url is None:
-            raise UsageError(f"{self._provider} has no one address", hint=hint)
+            raise UsageError(f"{self._provider} has no default URL", hint=hint)
         try:
             parts = urlsplit(url)
             plain = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc

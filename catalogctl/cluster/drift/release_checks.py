@@ -1,8 +1,8 @@
-"""Answers what a move asks about the fleet: what the workers can run, and whether they have converged."""
+"""Tells `promote` what the workers can run, and `rollout` whether they have converged."""
 
-from catalogctl.cluster.drift.fleet import Fleet
-from catalogctl.cluster.drift.report import WorkerReport
+from catalogctl.cluster.drift.fleet import Fleet, WorkerReports
 from catalogctl.cluster.drift.scan import scan_fleet
+from catalogctl.cluster.drift.worker_client import WorkerReport
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.release.context import NamedWorker
@@ -10,13 +10,13 @@ from catalogctl.release.rollout.monitor import FleetState
 from catalogctl.release.rollout.quality_gate import WorkerScores
 
 
-def named_workers(fleet: Fleet, product: str) -> list[NamedWorker]:
-    """Asks the product's workers now. An engine in a pod of its own runs no application, and is left out."""
-    return [_named_worker(report, product) for report in fleet.ask({product}).reports if not report.target.engine]
+def named_workers(answers: WorkerReports, product: str) -> list[NamedWorker]:
+    """Returns what each worker can run. An engine in a pod of its own runs no application, and is left out."""
+    return [_named_worker(report, product) for report in answers.reports if not report.target.engine]
 
 
 def fleet_state(fleet: Fleet, reader: Reader, product: str) -> FleetState:
-    found = scan_fleet(reader, fleet, {product})
+    found = scan_fleet(reader, fleet.ask({product}), {product})
     if found.errors:
         raise next(iter(found.errors.values()))
     serving: dict[str, set[str]] = {each.placement.cell: set() for each in found.cells if each.workers}

@@ -1,4 +1,4 @@
-"""Copying one artifact with all that it names."""
+"""Copies one artifact between repositories, with the blobs and manifests that it names."""
 
 from functools import partial
 
@@ -14,8 +14,8 @@ from catalogctl.util.concurrency import Memo
 _MAX_INDEX_DEPTH = 4
 
 
-class Graph:
-    """The one walk: children first, every byte checked, each blob once."""
+class ArtifactCopier:
+    """Copies children before their parent, checks every byte, and sends each blob once."""
 
     def __init__(self, source: ProductReader, target: Repository, store: Store, dry_run: bool) -> None:
         self._source = source
@@ -24,7 +24,7 @@ class Graph:
         self._dry_run = dry_run
         self._blobs: Memo[bool] = Memo()
 
-    def children(self, manifest: bytes, depth: int = 0) -> None:
+    def copy_children(self, manifest: bytes, depth: int = 0) -> None:
         parsed = parse_manifest(manifest)
         blobs = [blob for blob in (parsed.config, *parsed.layers) if blob]
         if depth > _MAX_INDEX_DEPTH or not all(0 <= blob.size <= MAX_BUNDLE_BYTES for blob in blobs):
@@ -33,18 +33,18 @@ class Graph:
                 f"or of indexes {_MAX_INDEX_DEPTH} deep"
             )
         if not self._dry_run:
-            self._gather(partial(self._blobs.get, (b.digest, b.size), partial(self._blob, b)) for b in blobs)
-            self._gather(partial(self._child, child, depth + 1) for child in parsed.manifests or ())
+            self._gather(partial(self._blobs.get, (b.digest, b.size), partial(self._copy_blob, b)) for b in blobs)
+            self._gather(partial(self._copy_manifest, child, depth + 1) for child in parsed.manifests or ())
 
-    def put(self, manifest: bytes, tag: str | None, depth: int = 0) -> None:
-        self.children(manifest, depth)
+    def copy(self, manifest: bytes, tag: str | None, depth: int = 0) -> None:
+        self.copy_children(manifest, depth)
         if not self._dry_run:
             self._target.put_manifest(manifest, tag)
 
-    def _child(self, child: Descriptor, depth: int) -> None:
+    def _copy_manifest(self, child: Descriptor, depth: int) -> None:
         if not self._target.has_manifest(child.digest):
-            self.put(self._source.manifest(child.digest, "the manifest"), None, depth)
+            self.copy(self._source.manifest(child.digest, "the manifest"), None, depth)
 
-    def _blob(self, blob: Descriptor) -> bool:
+    def _copy_blob(self, blob: Descriptor) -> bool:
         self._target.put_blob(read_blob(self._source.repository, blob))
         return True

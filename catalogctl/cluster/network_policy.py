@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
-from catalogctl.cluster.manifests import MANAGED_BY, Manifest
+from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.placement import CLASS_LABEL, ROLE_LABEL, SHADOW_LABEL, TOOL_RUNNER
 from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
@@ -38,7 +38,7 @@ class EgressDestination(Value):
         return bool(self.namespaces or self.pods)
 
     @property
-    def peers(self) -> list[Manifest]:
+    def peers(self) -> list[KubeObject]:
         # Both selectors go in one peer: as two, either would be enough.
         selectors = {"namespaceSelector": self.namespaces, "podSelector": self.pods}
         peer = {key: {"matchLabels": dict(sorted(labels.items()))} for key, labels in selectors.items() if labels}
@@ -59,15 +59,14 @@ class EgressDestination(Value):
 
 def network_policies(
     policy: Policy, dns: EgressDestination, namespace: str | None, warn: Callable[[str], None]
-) -> list[Manifest]:
+) -> list[KubeObject]:
     classes = {name: written for name, written in sorted((policy.egress or {}).items()) if name != NO_EGRESS}
     destinations = {name: _destination(name, written, policy.origin) for name, written in classes.items()}
     writing = [name for name, written in classes.items() if set(written["sideEffects"]) - {"read"}]
 
-    def manifest(name: str, pods: Manifest, **rules: Any) -> Manifest:
-        metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": MANAGED_BY}
+    def manifest(name: str, pods: KubeObject, **rules: Any) -> KubeObject:
         spec = {"podSelector": pods, "policyTypes": [way.title() for way in rules] or ["Ingress", "Egress"], **rules}
-        return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
+        return kube_object("networking.k8s.io/v1", "NetworkPolicy", name, namespace) | {"spec": spec}
 
     callers = [
         _label_requirement(CLASS_LABEL, "DoesNotExist"),
@@ -86,8 +85,8 @@ def network_policies(
         ),
     ]
     for name, destination in destinations.items():
-        pods: Manifest = {"matchLabels": {CLASS_LABEL: name}}
-        egress: list[Manifest] = []
+        pods: KubeObject = {"matchLabels": {CLASS_LABEL: name}}
+        egress: list[KubeObject] = []
         if destination.peers:
             ports = [{"protocol": "TCP", "port": port} for port in sorted(destination.ports)]
             egress.append({"to": dns.peers, "ports": [{"protocol": each, "port": 53} for each in ("UDP", "TCP")]})
@@ -128,5 +127,5 @@ def _compatible(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
     return all(theirs.get(key, value) == value for key, value in ours.items())
 
 
-def _label_requirement(key: str, operator: str) -> Manifest:
+def _label_requirement(key: str, operator: str) -> KubeObject:
     return {"key": key, "operator": operator}

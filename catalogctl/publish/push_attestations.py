@@ -1,4 +1,4 @@
-"""What `push` says about a bundle, besides signing it."""
+"""Builds the two attestations that `push` signs: a bundle's digests, and its SLSA provenance."""
 
 import os
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ LOCAL_BUILDER = "https://corp.example/builders/catalogctl/local"
 
 
 def bundle_predicate(bundle: Bundle) -> dict[str, Any]:
-    """Every bound digest, flat, so that an admission policy can compare a pod's annotations with it."""
+    """Lists every digest that a bundle binds, so that an admission policy can compare a pod's annotations."""
     spec = bundle.spec
     fields = {
         "product": spec.product,
@@ -36,7 +36,7 @@ def bundle_predicate(bundle: Bundle) -> dict[str, Any]:
 def provenance_predicate(
     sources: Sequence[str], git: GitState | None, authors: Sequence[str], time: datetime
 ) -> dict[str, Any]:
-    """SLSA provenance v1. `sources` are the bundles' files, relative to the catalog."""
+    """Returns SLSA provenance v1. `sources` are the bundles' files, relative to the catalog."""
     builder, invocation = _builder()
     parameters = {"bundles": sorted(sources), "catalog": git.path if git else None, "dirty": git.dirty if git else None}
     revision = (
@@ -57,6 +57,7 @@ def provenance_predicate(
 
 
 def _builder() -> tuple[str, str | None]:
+    """Returns the builder's id and the run's URL, from the environment of GitHub Actions or GitLab CI."""
     env = os.environ
     if (server := env.get("GITHUB_SERVER_URL")) and (workflow := env.get("GITHUB_WORKFLOW_REF")):
         run = f"{server}/{env.get('GITHUB_REPOSITORY')}/actions/runs/{env.get('GITHUB_RUN_ID')}"

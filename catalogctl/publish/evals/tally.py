@@ -1,0 +1,136 @@
+"""Counts the cases of an eval run for one bundle. A case is stamped if the result names that bundle's digest."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.value import Value
+
+STAMP_KEY = "catalog_bundle_digest"
+
+_DIGEST = re.compile(r"(?:([a-z0-9-]{1,63})@)?sha256:([0-9a-f]{7,64})(?![0-9a-f])|^([0-9a-f]{64})$")
+_BUNDLE_KEY = re.compile(r"bundle|catalog|^digest$", re.IGNORECASE)
+
+
+class Mention(NamedTuple):
+    """A digest that appears in a result."""
+
+    # This may be only a prefix.
+    digest: str
+    product: str | None
+    # This is set if its place says that it is a bundle's. Elsewhere a digest may be a dataset's or a document's.
+    of_a_bundle: bool
+
+
+def mentions_in(value: Any, of_a_bundle: bool = False) -> Iterator[Mention]:
+    if isinstance(value, str):
+        text = value.strip().lower()
+        if "sha256:" in text or len(text) == 64:
+            for product, prefixed, bare in _DIGEST.findall(text):
+                yield Mention(f"sha256:{prefixed or bare}", product or None, of_a_bundle)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from mentions_in(item, bool(_BUNDLE_KEY.search(key)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from mentions_in(item, of_a_bundle)
+
+
+def _names_bundle(mentions: Iterable[Mention], bundle: Bundle) -> bool:
+    return any(mention.digest == bundle.digest for mention in mentions)
+
+
+def _other_bundles(mentions: Iterable[Mention], bundle: Bundle) -> list[str]:
+    # A self-hosted model goes by its weights' digest, and a harness may record every part's.
+    own = {bundle.digest, *(member.digest for member in bundle.members), *bundle.outside_digests.values()}
+    return sorted(
+        mention.digest
+        for mention in mentions
+        if (mention.of_a_bundle or mention.product == bundle.product)
+        and not any(digest.startswith(mention.digest) for digest in own)
+        and mention.digest not in (bundle.spec.eval_dataset or "")
+    )
+
+
+CaseOutcome = Literal["passed", "failed", "errors", "skipped", "unasserted", "unstamped", "missing"]
+
+
+class Row(NamedTuple):
+    outcome: CaseOutcome
+    # This is equal for two rows of one case, and None if the format cannot tell.
+    case: Hashable | None
+    # This is what was under test. A run may compare the bundle with something else.
+    subject: Hashable
+    mentions: frozenset[Mention]
+
+
+class Run(Value):
+    format: str
+    rows: Sequence[Row]
+    # These are about the run as a whole.
+    mentions: frozenset[Mention]
+    # This counts the cases that the file reports, but has no row for.
+    missing: int
+    # This is the file without its secrets.
+    stored: bytes
+    media_type: str
+    masked: int
+
+
+class Tally(Value):
+    counts: Counter[CaseOutcome]
+    stamped: bool
+    # These count rows about something other than the bundle, and passes of a case that is already counted.
+    ignored: int
+    repeated: int
+
+    @property
+    def total(self) -> int:
+        return self.counts.total()
+
+    @property
+    def passed(self) -> int:
+        return self.counts["passed"]
+
+
+def tally(run: Run, bundle: Bundle, path: str, *, allow_unstamped: bool) -> Tally:
+    """Counts a run's cases by outcome. Raises if the run names another bundle, or none where a stamp is needed."""
+    if not run.rows:
+        raise InvalidInput("the run has no cases", path=path, hint="Check the eval's filters, and run it again.")
+    if others := _other_bundles(run.mentions.union(*{row.mentions for row in run.rows}), bundle):
+        raise InvalidInput(
+            f"the result names the bundle {others[0]}, and this one is {bundle.digest}",
+            path=path,
+            hint="Evaluate this bundle in a run of its own, or attest the bundle that the result names.",
+        )
+    subjects = {row.subject for row in run.rows if _names_bundle(row.mentions, bundle)}
+    rows = [row for row in run.rows if row.subject in subjects or not subjects]
+    everywhere = _names_bundle(run.mentions, bundle)
+    if not (subjects or everywhere or allow_unstamped):
+        raise InvalidInput(
+            "the result does not say which bundle was evaluated",
+            path=path,
+            hint=f"Use the provider from `catalogctl export promptfoo`, or record {STAMP_KEY}={bundle.digest} as a "
+            "promptfoo tag or a JUnit property. With --unstamped you vouch for it yourself.",
+        )
+    # A case that breaks early may never get its stamp, so leaving such rows out would raise the score.
+    bare = {i for i, row in enumerate(rows) if row.outcome == "passed" and not _names_bundle(row.mentions, bundle)}
+    if not (everywhere or allow_unstamped):
+        rows = [row._replace(outcome="unstamped") if i in bare else row for i, row in enumerate(rows)]
+    stamped = everywhere or (bool(subjects) and not (allow_unstamped and bare))
+    counts = _count(rows)
+    repeated = len(rows) - counts.total()
+    counts["missing"] = run.missing
+    return Tally(counts, stamped, len(run.rows) - len(rows), repeated)
+
+
+def _count(rows: Sequence[Row]) -> Counter[CaseOutcome]:
+    """Counts rows by outcome. A case passes at most once, and only if each of its rows does."""
+    against = [row for row in rows if row.outcome != "passed"]
+    passes = [row.case for row in rows if row.outcome == "passed"]
+    counts = Counter(row.outcome for row in against)
+    counts["passed"] = passes.count(None) + len(set(passes) - {None, *(row.case for row in against)})
+    return counts
