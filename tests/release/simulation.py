@@ -1,6 +1,6 @@
 """The real writer and reader under a seeded scheduler that lets one actor make one request at a time.
 
-More seeds than the suite runs: python -m tests.publish.simulation FIRST LAST
+More seeds than the suite runs: python -m tests.release.simulation FIRST LAST
 """
 
 import os
@@ -180,9 +180,9 @@ class Simulation:
             for _ in range(5):
                 self.scheduler.sleep(self.chance.random() / 2)
                 done_before = list(self.done)
-                label = self.world.reader(memory).label("shop", "production")
-                for verdict in label.verdicts(label.state.live_scopes).values():
-                    assert verdict.error is None
+                label = self.world.reader(memory).product("shop").view("production")
+                for scope in label.scopes.values():
+                    assert scope.error is None
                 for moved in done_before:
                     assert label.state.entries[moved.ref.scope].seq >= moved.seq, "a reader missed a finished move"
 
