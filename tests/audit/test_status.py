@@ -238,3 +238,16 @@ def test_a_product_that_needs_nothing_takes_one_line(shop):
     lines = shop("status").out.splitlines()
     assert [line.split()[:2] for line in lines if "second" in line] == [["✓", "second:production"]]
     assert any(line.startswith("  prompt/support-system") for line in lines)
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_the_advice_has_new_cell_only_for_a_cell_that_nothing_names_yet(shop, is_listed):
+    shop.release()
+    file = shop.cwd / f"bundles/{BUNDLE}.yaml"
+    file.write_text(file.read_text().replace("cell: us-east", "cell: ap-south"))
+    if is_listed:
+        shop.update("catalog.yaml", cells=[*shop.read("catalog.yaml")["cells"], "ap-south"])
+    action = status(shop)["next"]
+    assert (action["kind"], "--new-cell" in action["command"]) == ("promote", not is_listed)
+    run(shop, action["command"])
+    assert status(shop)["next"]["kind"] == "nothing"
