@@ -15,6 +15,8 @@ from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.source.git_provenance import GitState
+from catalogctl.source.git_revision import Revision
+from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceProblem
 from catalogctl.source.tree import read_file
 
@@ -46,12 +48,13 @@ class ReleasesFile(Value):
 
 
 def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> ReleasesFile:
+    """Reads the file and collects its problems. It raises only if the file cannot be parsed."""
     text = decode_text(read_file(path, shown_as), shown_as)
     document = parse_text(text, shown_as)
     if problems := schema_problems("releases", document):
         return ReleasesFile(path, text, (), problems)
-    reading = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
-    return ReleasesFile(path, text, reading.releases, [*(each.error for each in reading.problems), *reading.broken])
+    reader = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
+    return ReleasesFile(path, text, reader.releases, [*(each.error for each in reader.problems), *reader.broken])
 
 
 class ReleasesReader:
@@ -84,6 +87,8 @@ class ReleasesReader:
             return
         if not (pinned or draft):
             return
+        if pinned and tenant is None:
+            self._check_is_for_whole_cells(at, product, entry["bundle"])
         percent = entry.get("percent") or (draft.canary.percent if draft and draft.canary else None)
         if label == CANARY and percent is None:
             self._report(at, "a canary needs a percent", "Add `percent: N`.")
@@ -98,6 +103,20 @@ class ReleasesReader:
         ]
         self.releases += releases
         self._check_named_once(at, product, label, [scope for release in releases for scope in release.scopes])
+
+    def _check_is_for_whole_cells(self, at: KeyPath, product: str, digest: str) -> None:
+        """A digest cannot take its tenants from a file, as the entry would reach everyone once that file was edited."""
+        if not (self._catalog and self._catalog.lists_tenants(product)):
+            return
+        try:
+            drafts = [draft for draft in self._catalog.drafts_of(product) if draft.bundle.digest == digest]
+        except InvalidInput as error:
+            if error not in self.broken:
+                self.broken.append(error)
+            return
+        if drafts and all(draft.tenants for draft in drafts):
+            message = f"{drafts[0].path} is only for some tenants, and this entry gives its bundle to whole cells"
+            self._report((*at, "bundle"), message, "Name the bundle by its id, or add `tenant: NAME`.")
 
     def _check_named_once(self, at: KeyPath, product: str, label: str, scopes: list[str]) -> None:
         first_entries = {scope: self._named.setdefault((product, label, scope), at) for scope in scopes}
@@ -144,9 +163,6 @@ class ReleasesReader:
 
 def uncommitted(file: ReleasesFile, catalog: Catalog | None, git: GitState) -> Iterator[str]:
     """Yields the name of the file, and of each bundle that it names by id, if that differs from the commit."""
-    from catalogctl.source.git_revision import Revision
-    from catalogctl.source.loader import Loader
-
     real = file.path.resolve()
     try:
         with closing(Revision(real.parent, git.commit)) as committed:
