@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from catalogctl.session.session import Session
-    from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
+    from catalogctl.session.settings import Locations, SigningSettings
 
 
 class Invocation:
@@ -39,9 +39,7 @@ class Invocation:
             return f"See `catalogctl {self._first_argument} --help`."
         return "Options follow the command. See `catalogctl --help`."
 
-    def open_session(
-        self, locations: "Locations", signing: "SigningSettings | None" = None, workers: "WorkerSettings | None" = None
-    ) -> "Session":
+    def open_session(self, locations: "Locations", signing: "SigningSettings | None" = None) -> "Session":
         """Returns a session that reports to this run's terminal, and is closed when the command ends."""
         # A session loads msgspec and PyYAML, which `--help` does without.
         from catalogctl.session.session import Session
@@ -50,15 +48,15 @@ class Invocation:
         session = Session(
             locations,
             signing,
-            workers,
             warnings=self.warnings,
+            show_progress=self._show_progress,
             on_step=self._count_step,
             ask_password=(lambda: getpass("The key's password: ")) if can_ask else None,
         )
         self.cleanup.callback(session.close)
         return session
 
-    def show_progress(self, message: str) -> None:
+    def _show_progress(self, message: str) -> None:
         """Shows the message beside a spinner until the command ends, if stderr is a terminal."""
         if sys.stderr.isatty():
             from rich.console import Console

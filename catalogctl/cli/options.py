@@ -1,15 +1,20 @@
 """Declares the options that several commands take, singly and in groups."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.typer_binding import OptionGroup
 from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import LabelRef, parse_ref
 from catalogctl.release.request import Overrides
-from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
+from catalogctl.session.settings import Locations, SigningSettings
+from catalogctl.session.workers import Workers
+
+if TYPE_CHECKING:
+    from catalogctl.session.session import Session
 
 Directory = Annotated[
     Path | None, typer.Option("-C", "--catalog", metavar="DIR", help="Look for the catalog from here.")
@@ -40,29 +45,36 @@ Products = Annotated[
 Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Print only the digest, for a script.")]
 
 
-def _catalog_options(directory: Directory = None) -> Locations:
-    return Locations(directory)
+def _catalog_session(invocation: Invocation, directory: Directory = None) -> "Session":
+    return invocation.open_session(Locations(directory))
 
 
-def _policy_options(directory: Directory = None, trust: Trust = None) -> Locations:
-    return Locations(directory, trust=trust)
+def _policy_session(invocation: Invocation, directory: Directory = None, trust: Trust = None) -> "Session":
+    return invocation.open_session(Locations(directory, trust=trust))
 
 
-def _store_options(directory: Directory = None, registry: Registry = None, trust: Trust = None) -> Locations:
-    return Locations(directory, registry, trust)
+def _store_session(
+    invocation: Invocation, directory: Directory = None, registry: Registry = None, trust: Trust = None
+) -> "Session":
+    return invocation.open_session(Locations(directory, registry, trust))
 
 
-def _service_options(
+def _service_session(
+    invocation: Invocation,
     directory: Directory = None,
     registry: Registry = None,
     trust: Annotated[
         Path | None, typer.Option(metavar="FILE", envvar="CATALOG_TRUST", help="The trust policy. It must be named.")
     ] = None,
-) -> Locations:
-    return Locations(directory, registry, trust)
+) -> "Session":
+    return invocation.open_session(Locations(directory, registry, trust))
 
 
-def _signing_options(
+def _signing_session(
+    invocation: Invocation,
+    directory: Directory = None,
+    registry: Registry = None,
+    trust: Trust = None,
     key: Annotated[
         str | None,
         typer.Option(
@@ -79,8 +91,9 @@ def _signing_options(
         Path | None,
         typer.Option(metavar="FILE", envvar="CATALOG_SIGSTORE_CONFIG", help="For --keyless: a private instance."),
     ] = None,
-) -> SigningSettings:
-    return SigningSettings(key, keyless, identity_token, sigstore_config)
+) -> "Session":
+    signing = SigningSettings(key, keyless, identity_token, sigstore_config)
+    return invocation.open_session(Locations(directory, registry, trust), signing)
 
 
 def _worker_options(
@@ -98,8 +111,8 @@ def _worker_options(
         Path | None, typer.Option(metavar="FILE", help="Ask the pods of this file's cluster.")
     ] = None,
     context: Annotated[str | None, typer.Option(metavar="NAME", help="Ask the pods of this context's cluster.")] = None,
-) -> WorkerSettings:
-    return WorkerSettings(tuple(urls or ()), cluster, kubeconfig, context)
+) -> Workers:
+    return Workers(tuple(urls or ()), cluster, kubeconfig, context)
 
 
 def _override_options(
@@ -117,12 +130,14 @@ def _override_options(
     return Overrides(lift_hold=lift_hold, keep_tenants=keep_tenants, allow_breaking=allow_breaking, new_cell=new_cell)
 
 
-CatalogOptions = Annotated[Locations, OptionGroup(_catalog_options)]
-PolicyOptions = Annotated[Locations, OptionGroup(_policy_options)]
-StoreOptions = Annotated[Locations, OptionGroup(_store_options)]
-ServiceOptions = Annotated[Locations, OptionGroup(_service_options)]
-SigningOptions = Annotated[SigningSettings, OptionGroup(_signing_options)]
-WorkerOptions = Annotated[WorkerSettings, OptionGroup(_worker_options)]
+# A command that declares one of these takes its options, and is given a session that was opened with them.
+CatalogSession = Annotated["Session", OptionGroup(_catalog_session)]
+PolicySession = Annotated["Session", OptionGroup(_policy_session)]
+StoreSession = Annotated["Session", OptionGroup(_store_session)]
+ServiceSession = Annotated["Session", OptionGroup(_service_session)]
+SigningSession = Annotated["Session", OptionGroup(_signing_session)]
+
+WorkerOptions = Annotated[Workers, OptionGroup(_worker_options)]
 OverrideOptions = Annotated[Overrides, OptionGroup(_override_options)]
 
 

@@ -1,7 +1,8 @@
 """Binds a command's function to typer, which knows nothing of option groups or of the invocation.
 
-A command's parameters are of three kinds: the `Invocation`, groups such as `StoreOptions`, and typer's own options and
-arguments. `bind` lists each group's options for typer, adds --json, and puts the parsed values together again.
+A command's parameters are of three kinds: the `Invocation`, groups such as `StoreSession`, and typer's own options and
+arguments. A group is built by a function whose parameters are of the same three kinds. `bind` lists all the options for
+typer, adds --json, and puts the parsed values together again.
 """
 
 from collections.abc import Callable
@@ -32,30 +33,43 @@ class OptionGroup(NamedTuple):
 
 def bind(command: Callable[..., object]) -> Callable[..., object]:
     """Returns a function that has one parameter for each option and argument, and that calls the command."""
-    parameters = signature(command).parameters.values()
-    groups = {each.name: group for each in parameters if (group := _group_of(each))}
-    members = {name: signature(group.build).parameters for name, group in groups.items()}
-    own = [each for each in parameters if each.name not in groups and each.annotation is not Invocation]
 
     def run(ctx: typer.Context, as_json: bool, **values: Any) -> object:
         invocation: Invocation = ctx.obj
         invocation.as_json = as_json
         for option in ctx.command.params:
             _check_value(option, values.get(option.name or ""))
-        for name, group in groups.items():
-            values[name] = group.build(**{member: values.pop(member) for member in members[name]})
-        values |= {each.name: invocation for each in parameters if each.annotation is Invocation}
-        return command(**values)
+        return _call(command, invocation, values)
 
     listed = [
         Parameter("ctx", Parameter.KEYWORD_ONLY, annotation=typer.Context),
-        *own,
-        *(member for group in members.values() for member in group.values()),
+        *_options_of(command),
         Parameter("as_json", Parameter.KEYWORD_ONLY, default=False, annotation=_Json),
     ]
     run.__signature__ = Signature([each.replace(kind=Parameter.KEYWORD_ONLY) for each in listed])  # type: ignore[attr-defined]
     run.__annotations__ = {each.name: each.annotation for each in listed}
     return run
+
+
+def _options_of(function: Callable[..., object]) -> list[Parameter]:
+    """Returns the function's own options and arguments, followed by those of its groups."""
+    own, grouped = [], []
+    for parameter in signature(function).parameters.values():
+        if group := _group_of(parameter):
+            grouped += _options_of(group.build)
+        elif parameter.annotation is not Invocation:
+            own.append(parameter)
+    return own + grouped
+
+
+def _call(function: Callable[..., object], invocation: Invocation, values: dict[str, Any]) -> object:
+    arguments = {}
+    for name, parameter in signature(function).parameters.items():
+        if group := _group_of(parameter):
+            arguments[name] = _call(group.build, invocation, values)
+        else:
+            arguments[name] = invocation if parameter.annotation is Invocation else values[name]
+    return function(**arguments)
 
 
 def _group_of(parameter: Parameter) -> OptionGroup | None:

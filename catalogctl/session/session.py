@@ -1,7 +1,7 @@
-"""Opens the catalog, store, policy, key and workers that one command or one console request works with.
+"""Opens the catalog, store, policy and key that one command or one console request works with.
 
-Imports inside the methods load cryptography, detect-secrets, the source parsers or the cluster's client. Most commands
-need only some of those, and loading them all would slow every command down.
+Imports inside the methods load cryptography, detect-secrets or GitPython. Most commands need only some of those, and
+loading them all would slow every command down.
 """
 
 import math
@@ -18,16 +18,16 @@ from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, U
 from catalogctl.model.key_text import refuse_key_text
 from catalogctl.model.names import CANARY, PRODUCTION, dns_label
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, parse_ref
-from catalogctl.session.settings import Locations, SigningSettings, WorkerSettings
+from catalogctl.session.settings import Locations, SigningSettings
+from catalogctl.session.workers import Workers
 from catalogctl.source.catalog import Catalog
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import in_background
 
 if TYPE_CHECKING:
-    from catalogctl.cluster.drift.fleet import Fleet
     from catalogctl.fetch.reader import Reader
-    from catalogctl.release.context import NamedWorker, WriteContext
+    from catalogctl.release.context import WriteContext
     from catalogctl.signing.signer import Signer
     from catalogctl.source.git_provenance import GitState
     from catalogctl.verify.policy import Policy
@@ -39,24 +39,25 @@ _MAX_PREFETCHED_LABELS = 32
 class Session:
     """Opens each thing when it is first needed, and keeps it until `close`.
 
-    `warnings` is the list to add warnings to. `on_step` is called with a unit, such as "records", as a long read
-    advances. `ask_password` is called if a key file needs a password that COSIGN_PASSWORD does not give.
+    `warnings` is the list to add warnings to. `show_progress` is told what a slow step does, and `on_step` is called
+    with a unit, such as "records", as a long read advances. `ask_password` is called if a key file needs a password
+    that COSIGN_PASSWORD does not give.
     """
 
     def __init__(
         self,
         locations: Locations,
         signing: SigningSettings | None = None,
-        workers: WorkerSettings | None = None,
         *,
         warnings: list[str] | None = None,
+        show_progress: Callable[[str], None] = lambda message: None,
         on_step: Callable[[str], None] = lambda unit: None,
         ask_password: Callable[[], str] | None = None,
     ) -> None:
         self.locations = locations
         self.warnings = [] if warnings is None else warnings
-        self._signing = signing or SigningSettings()
-        self._workers = workers or WorkerSettings()
+        self.signing = signing or SigningSettings()
+        self.show_progress = show_progress
         self._on_step = on_step
         self._ask_password = ask_password
         self._opened = ExitStack()
@@ -65,9 +66,9 @@ class Session:
         self._opened.close()
 
     def for_request(self, signer: "Signer | None") -> "Session":
-        """Returns a session that shares this one's store and workers, and reads catalog, policy and labels again."""
-        session = Session(self.locations, workers=self._workers)
-        session.store, session.fleet, session.signer = self.store, self.fleet, signer
+        """Returns a session that shares this one's store, and reads the catalog, the policy and the labels again."""
+        session = Session(self.locations)
+        session.store, session.signer = self.store, signer
         return session
 
     def warn(self, message: str) -> None:
@@ -170,11 +171,11 @@ class Session:
     @cached_property
     def signer(self) -> "Signer | None":
         """The signer, or None if neither the settings nor the catalog name a key."""
-        if self._signing.keyless:
+        if self.signing.keyless:
             return self._keyless_signer()
-        if self._signing.identity_token:
+        if self.signing.identity_token:
             raise UsageError("--identity-token is for keyless signing", hint="Add --keyless.")
-        key = self._signing.key or self._catalog_key()
+        key = self.signing.key or self._catalog_key()
         return self._key_signer(key) if key else None
 
     def require_signer(self, *, dry_run: bool) -> "Signer | None":
@@ -209,19 +210,22 @@ class Session:
     def _keyless_signer(self) -> "Signer":
         from catalogctl.signing.keyless import open_keyless_signer
 
-        if self._signing.key and self._signing.key != os.environ.get("CATALOG_KEY"):
+        if self.signing.key and self.signing.key != os.environ.get("CATALOG_KEY"):
             raise UsageError("--key and --keyless exclude each other", hint="Use one of them.")
-        signer = open_keyless_signer(self._signing.identity_token, self._signing.sigstore_config)
+        signer = open_keyless_signer(self.signing.identity_token, self.signing.sigstore_config)
         if self.policy_path and self.policy.trusted_root:
             signer.readers = (self.policy.trusted_root, self.policy.origin)
         return signer
 
-    def write_context(self, *, dry_run: bool, reason: str | None = None, repair: str | None = None) -> "WriteContext":
+    def write_context(
+        self, *, dry_run: bool, reason: str | None, repair: str | None = None, workers: Workers | None = None
+    ) -> "WriteContext":
         """Returns what a move is planned and written with. If workers are named, it checks each move with them."""
         from catalogctl.release.context import WriteContext
 
         signer = self.require_signer(dry_run=dry_run)
         reason = checked_reason(reason)
+        workers = workers or Workers()
         commit = in_background(lambda: self.git.commit if self.git else None)
         return WriteContext(
             reader=self.reader,
@@ -230,37 +234,8 @@ class Session:
             reason=reason,
             commit=commit,
             repair=repair,
-            ask_workers=self._ask_workers if self._names_workers else None,
+            ask_workers=workers.ask if workers.are_named else None,
         )
-
-    @cached_property
-    def fleet(self) -> "Fleet | None":
-        """The workers to ask, or None if none is named. KUBECONFIG alone names none, as it has other purposes."""
-        if not self._names_workers:
-            return None
-        from catalogctl.cluster.drift.fleet import Fleet
-
-        client = None
-        if self._workers.names_cluster:
-            from catalogctl.cluster.kube import connect
-
-            client = connect(self._workers.kubeconfig or _default_kubeconfig(), self._workers.context)
-        return Fleet(self._worker_urls, client, os.environ.get("CATALOG_SERVE_TOKEN"))
-
-    @property
-    def _names_workers(self) -> bool:
-        return bool(self._worker_urls) or self._workers.names_cluster
-
-    @property
-    def _worker_urls(self) -> list[str]:
-        if self._workers.urls or self._workers.names_cluster:
-            return list(self._workers.urls)
-        return os.environ.get("CATALOG_WORKERS", "").replace(",", " ").split()
-
-    def _ask_workers(self, product: str) -> "list[NamedWorker]":
-        from catalogctl.cluster.drift.for_moves import named_workers
-
-        return named_workers(self.fleet, product) if self.fleet else []
 
     def ref(self, text: str, *, as_written: bool = False) -> DigestRef | LabelRef:
         """Parses a reference, and turns a bundle's id into the digest that `push` would give the bundle.
@@ -302,7 +277,6 @@ class Session:
 
     def products(self, named: Sequence[str] | None) -> list[str]:
         """Returns the named products, or else all that the catalog and the registry have."""
-
         if named:
             return sorted({dns_label(product, "product") for product in named})
         return self.reader.products(self.catalog.products() if self.catalog else ())
@@ -324,16 +298,3 @@ def checked_reason(text: str | None) -> str | None:
     if secrets := find_secrets(reason):
         raise CatalogError(f"the reason holds {secrets[0].kind}", hint="Leave it out: history cannot be edited.")
     return reason
-
-
-def _default_kubeconfig() -> Path | None:
-    """Returns the file that kubectl would read, or None for the pod's own service account."""
-    variable = os.environ.get("KUBECONFIG", "")
-    refuse_key_text(variable, "KUBECONFIG")
-    listed = [path for path in variable.split(os.pathsep) if path]
-    if len(listed) > 1:
-        raise UsageError("KUBECONFIG lists several files", hint="Name one of them with --kubeconfig.")
-    if listed:
-        return Path(listed[0])
-    usual = Path.home() / ".kube" / "config"
-    return usual if usual.exists() else None

@@ -1,4 +1,4 @@
-"""The settings that a session starts from. A front end fills them in from its options."""
+"""Defines the settings that a session starts from. A front end fills them in from its options."""
 
 from pathlib import Path
 
@@ -21,16 +21,3 @@ class SigningSettings(Value):
     keyless: bool = False
     identity_token: str | None = None
     sigstore_config: Path | None = None
-
-
-class WorkerSettings(Value):
-    """Says which running workers to ask: those at some URLs, the pods of a cluster, or both."""
-
-    urls: tuple[str, ...] = ()
-    cluster: bool = False
-    kubeconfig: Path | None = None
-    context: str | None = None
-
-    @property
-    def names_cluster(self) -> bool:
-        return bool(self.cluster or self.kubeconfig or self.context)

@@ -2,14 +2,12 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
     Expect,
     Reason,
     Repair,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     label_ref,
 )
 from catalogctl.cli.report import Report
@@ -19,9 +17,7 @@ from catalogctl.release.undo import abort
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A canary's scope, or PRODUCT:canary for all.")],
     reason: Reason = None,
     expect: Expect = None,
@@ -34,6 +30,5 @@ def command(
       catalogctl abort support-agent/us-east:canary --reason "Quality fell"
     """
     label = label_ref(ref)
-    session = invocation.open_session(locations, signing)
     context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
     return moves_report(abort(context, UndoRequest(ref=label, expect=expect)), dry_run)

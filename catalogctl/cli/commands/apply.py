@@ -6,13 +6,11 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
     OverrideOptions,
     Reason,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     WorkerOptions,
 )
 from catalogctl.cli.report import Report
@@ -52,9 +50,7 @@ class ApplyOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,
     file: Annotated[
@@ -70,17 +66,16 @@ def command(
     Example:
       catalogctl apply --dry-run --format markdown
     """
-    session = invocation.open_session(locations, signing, workers)
     wanted = _load(session, file)
     if wanted.problems:
         applied = ApplyResult((), wanted.problems, blocked=True, unpushed=frozenset())
     else:
-        context = session.write_context(dry_run=dry_run, reason=reason)
+        context = session.write_context(dry_run=dry_run, reason=reason, workers=workers)
         if overrides.lift_hold:
             # The remark on uncommitted files must not pass for a person's reason.
             context.require_reason()
         context = _with_commit(context, session, wanted)
-        invocation.show_progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
+        session.show_progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
         applied = apply_releases(context, wanted.releases, overrides, listed_cells(session.catalog))
     moves, summary = _annotated(applied, wanted), _summary(applied, dry_run)
 

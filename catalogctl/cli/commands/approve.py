@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, Reason, SigningOptions, StoreOptions
+from catalogctl.cli.options import DryRun, Reason, SigningSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.cli.views.diffs import show_diff
@@ -43,8 +43,7 @@ class ApproveOutput(JsonDocument):
 
 def command(
     invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that holds it.")],
     role: Annotated[str, typer.Option("--role", metavar="ROLE", help="The role that you approve in.")],
     label: Annotated[str, typer.Option("--for", metavar="LABEL", help="The label that it may go to.")],
@@ -58,7 +57,6 @@ def command(
     Example:
       catalogctl approve support-agent:staging --role security --for production
     """
-    session = invocation.open_session(locations, signing)
     parsed = session.ref(ref)
     context = session.write_context(dry_run=dry_run, reason=reason)
     context.reader.policy.gates(parsed.product, label)

@@ -3,8 +3,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, SigningOptions, StoreOptions
+from catalogctl.cli.options import DryRun, SigningSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal
 from catalogctl.fetch.resolve import resolve
@@ -65,9 +64,7 @@ class AttestOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
     result: Annotated[Path, typer.Option("--eval", metavar="FILE", help="promptfoo's JSON, or JUnit XML.")],
     unstamped: Annotated[bool, typer.Option("--unstamped", help="Vouch for a result that names no bundle.")] = False,
@@ -81,7 +78,6 @@ def command(
     Example:
       catalogctl attest support-agent-us-east --eval results.json --key keys/evals.key
     """
-    session = invocation.open_session(locations, signing)
     file = session.path(result)
     signer, reader = session.require_signer(dry_run=dry_run), session.reader
     run = read_run(file)

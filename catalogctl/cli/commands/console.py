@@ -12,8 +12,7 @@ import typer
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     Products,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     WorkerOptions,
 )
 from catalogctl.cli.report import Report
@@ -30,8 +29,7 @@ class ConsoleOutput(JsonDocument):
 
 def command(
     invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     workers: WorkerOptions,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="On loopback. Port 0 is any.")] = "127.0.0.1:0",
     endpoint: Annotated[
@@ -52,14 +50,14 @@ def command(
     from catalogctl.server.console.routes import answer
     from catalogctl.server.console.server import ConsoleServer, loopback_address
 
-    session, address = invocation.open_session(locations, signing, workers), loopback_address(listen)
+    address = loopback_address(listen)
     if endpoint:
         Endpoint(endpoint)
     # The policy, store and workers are opened now, so that a mistake shows in the terminal and not in the page.
-    _ = session.reader, session.fleet
+    _ = session.reader, workers.fleet
     signer = None if read_only else session.signer
     who = f"signs as {session.policy.identify(signer.principal)}" if signer else "is read-only"
-    launch = ConsoleConfig(session, signer, endpoint, products or [])
+    launch = ConsoleConfig(session, workers, signer, endpoint, products or [])
 
     with ConsoleServer(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
         log_to_stderr()

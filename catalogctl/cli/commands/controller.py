@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import ServiceOptions
+from catalogctl.cli.options import ServiceSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.services import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
@@ -21,7 +21,7 @@ class ControllerOutput(JsonDocument):
 
 def command(
     invocation: Invocation,
-    locations: ServiceOptions,
+    session: ServiceSession,
     kubeconfig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cluster; else the pod's service account.")
     ] = None,
@@ -49,7 +49,6 @@ def command(
     from catalogctl.cluster.label_cache import LabelCache
     from catalogctl.server.address import Address, is_loopback
 
-    session = invocation.open_session(locations)
     try:
         from catalogctl.cluster.controller import Controller
         from catalogctl.cluster.drift.worker_client import checked_token
@@ -59,7 +58,7 @@ def command(
         raise missing_extra("cluster", "the controller") from None
 
     address, metrics_address = Address.parse(listen), Address.parse(metrics_listen)
-    trust = named_policy(locations.trust, ttl)
+    trust = named_policy(session.locations.trust, ttl)
     if bool(tls_cert) != bool(tls_key):
         raise UsageError("--tls-cert and --tls-key go together", hint="Give both.")
     if not tls_cert and not is_loopback(address.host):

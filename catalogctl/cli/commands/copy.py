@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, Products, StoreOptions
+from catalogctl.cli.options import DryRun, Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import NotFound
@@ -37,8 +36,7 @@ class CopyOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     to: Annotated[str, typer.Option(metavar="REGISTRY", help="The mirror: a directory or HOST/PREFIX.")],
     products: Products = None,
     dry_run: DryRun = False,
@@ -49,10 +47,9 @@ def command(
     Example:
       catalogctl copy --to ./audit --product support-agent
     """
-    session = invocation.open_session(locations)
     reader = session.reader
     with closing(open_store(to, base=Path.cwd())) as mirror:
-        invocation.show_progress(f"Copying to {mirror.location}")
+        session.show_progress(f"Copying to {mirror.location}")
         results = copy(reader, mirror, session.products(products), dry_run=dry_run)
     copied = [result for result in results if not result.empty]
     absent = ", ".join(result.product for result in results if result.empty)

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.diffs import diff_markdown, show_diff
@@ -26,8 +25,7 @@ _FORMATS = ("text", "markdown")
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="A B", help="Files, bundle ids, digests or labels. With --base, any paths to keep to."),
@@ -45,7 +43,6 @@ def command(
       catalogctl diff support-agent/us-east:production support-agent-us-east
       catalogctl diff --base origin/main --fail-on breaking --format markdown
     """
-    session = invocation.open_session(locations)
     failing = list(dict.fromkeys(name.strip() for written in fail_on or () for name in written.split(",")))
     for option, values, known in (
         ("--fail-on", failing, _FAILING_CLASSES),
@@ -59,7 +56,7 @@ def command(
     names = names or []
     if "" in names:
         raise UsageError("an argument is empty", hint="Give it a value. In a script, a variable may be unset.")
-    invocation.show_progress("Comparing")
+    session.show_progress("Comparing")
     if base is not None:
         diff = diff_since(
             session.require_catalog(), base, [session.path(Path(name)) for name in names], kind, session.warn

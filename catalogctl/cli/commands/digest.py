@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import CatalogOptions, Quiet
+from catalogctl.cli.options import CatalogSession, Quiet
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.session.documents import JsonDocument
@@ -25,8 +24,7 @@ class DigestOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: CatalogOptions,
+    session: CatalogSession,
     paths: Annotated[
         list[Path] | None, typer.Argument(metavar="PATH", help="Or a bundle's id; else the whole catalog.")
     ] = None,
@@ -42,13 +40,12 @@ def command(
       catalogctl digest prompts/support.md
       catalogctl digest support-agent-us-east --quiet
     """
-    session = invocation.open_session(locations)
     files = [_file_of(session, path) for path in paths or ()]
     objects = digest_objects(session.catalog, files, kind) if paths or kind or not weights else []
     if weights:
         from catalogctl.fetch.weights import weights_digest
 
-        invocation.show_progress(f"Hashing {weights}")
+        session.show_progress(f"Hashing {weights}")
         digest = weights_digest(weights)
         objects.append(SourceObject("weights", weights.resolve().name, str(weights), digest))
 

@@ -5,8 +5,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.audit.status.documents import WorkerStatus
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions, WorkerOptions, label_ref
+from catalogctl.cli.options import StoreSession, WorkerOptions, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cluster.drift.compare import CellDrift, State, WorkerDrift
@@ -51,8 +50,7 @@ class DriftOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     workers: WorkerOptions,
     refs: Annotated[
         list[str] | None,
@@ -66,13 +64,12 @@ def command(
       catalogctl drift --cluster
       catalogctl drift support-agent/us-east:production --worker http://127.0.0.1:8470
     """
-    session = invocation.open_session(locations, workers=workers)
     asked = [LabelRef(ref, PRODUCTION) if is_dns_label(ref) else label_ref(ref) for ref in refs or ()]
-    if (fleet := session.fleet) is None:
+    if (fleet := workers.fleet) is None:
         raise UsageError("no workers are named", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig.")
     for ref in asked:
         session.policy.gates(ref.product, ref.label)
-    invocation.show_progress("Asking the workers")
+    session.show_progress("Asking the workers")
     labels = {ref.label for ref in asked}
     products = {ref.product for ref in asked} or None
     found = scan_fleet(session.reader, fleet, products, labels.pop() if len(labels) == 1 else None)

@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, StoreOptions, label_ref
+from catalogctl.cli.options import DryRun, StoreSession, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.names import is_dns_label
@@ -22,8 +21,7 @@ class ForgetOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or a product for all of its labels.")],
     dry_run: DryRun = False,
 ) -> Report[ForgetOutput]:
@@ -33,7 +31,7 @@ def command(
     Example:
       catalogctl forget support-agent:production
     """
-    memory = invocation.open_session(locations).memory
+    memory = session.memory
     if is_dns_label(ref):
         product, labels = ref, memory.labels(ref)
     else:

@@ -6,8 +6,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import CatalogOptions, DryRun
+from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import SideEffect
@@ -54,8 +53,7 @@ class ImportOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: CatalogOptions,
+    session: CatalogSession,
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What to import; - is standard input.")],
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The id to write; else the file's or prompt's name.")
@@ -86,7 +84,6 @@ def command(
       catalogctl import openapi.yaml --id billing --only 'GET /invoices*' --side-effect read
       catalogctl import langfuse-prompts.json --bundle
     """
-    session = invocation.open_session(locations)
     catalog = session.require_catalog()
     if side_effect is not None and side_effect not in get_args(SideEffect):
         raise UsageError(f"{shown(side_effect)} is not a side effect", hint="Use read, write, money or admin.")
@@ -94,7 +91,7 @@ def command(
         raise UsageError("--default-model is for bundles", hint="Add --bundle.")
     model = _default_model(catalog, default_model) if bundle else None
     inputs = [_input(path, session.path(path)) for path in dict.fromkeys(paths)]
-    invocation.show_progress("Importing")
+    session.show_progress("Importing")
     plan = plan_import(inputs, ImportOptions(id, side_effect, egress, only or (), skip or (), label, bundle, model))
     changed = changed_files(catalog, plan.files.values(), force)
     schemas = schemas_to_write(catalog.root, plan.schemas)

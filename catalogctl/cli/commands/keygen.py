@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import CatalogOptions, DryRun
+from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.session.documents import JsonDocument
@@ -21,8 +20,7 @@ class KeygenOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: CatalogOptions,
+    session: CatalogSession,
     name: Annotated[str, typer.Argument(metavar="NAME", help="The files are NAME.key and NAME.pub.")],
     output: Annotated[
         Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where; else the catalog's keys/, or here.")
@@ -34,7 +32,7 @@ def command(
     Example:
       COSIGN_PASSWORD=... catalogctl keygen security-lead
     """
-    catalog = invocation.open_session(locations).catalog
+    catalog = session.catalog
     folder = output or (Path(os.path.relpath(catalog.root / "keys")) if catalog else Path())
     files, password = key_files(folder, name), os.environ.get("COSIGN_PASSWORD", "")
     if not dry_run:

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import CatalogOptions
+from catalogctl.cli.options import CatalogSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.cli.views.findings import (
@@ -31,7 +31,7 @@ class LintOutput(JsonDocument):
 
 def command(
     invocation: Invocation,
-    locations: CatalogOptions,
+    session: CatalogSession,
     paths: Annotated[list[Path] | None, typer.Argument(metavar="PATH", help="Else the whole catalog.")] = None,
     kind: Annotated[str | None, typer.Option(metavar="K", help="Only this kind; or the kind of a loose file.")] = None,
     format: Annotated[str, typer.Option(metavar="F", help="text, sarif or github (workflow commands).")] = "text",
@@ -41,14 +41,13 @@ def command(
     Example:
       catalogctl lint prompts/ tools/support.yaml
     """
-    session = invocation.open_session(locations)
     if format not in _FORMATS:
         raise UsageError(f"there is no format {format!r}", hint=f"Use one of {', '.join(_FORMATS)}, or --json.")
     if invocation.as_json and format != "text":
         raise UsageError(f"--json and --format {format} both say what to print", hint="Keep one of the two.")
     paths = [session.path(path) for path in paths or ()]
     catalog = (session.catalog or Catalog.find(paths[0])) if paths else session.require_catalog()
-    invocation.show_progress("Checking the files")
+    session.show_progress("Checking the files")
     findings = lint(catalog, paths, kind)
     error = lint_error(findings)
 

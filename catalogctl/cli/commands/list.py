@@ -4,8 +4,7 @@ import typer
 
 from catalogctl.audit.listing import Listing, list_published
 from catalogctl.audit.verify import VerifyResult
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.grouping import group_by_result
@@ -38,8 +37,7 @@ class ListOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     products: Annotated[list[str] | None, typer.Argument(metavar="PRODUCT", help="Else all of them.")] = None,
 ) -> Report[ListOutput]:
     """Each scope is verified, and marked if it fails. Bundles that no label holds are only named.
@@ -47,8 +45,7 @@ def command(
     Example:
       catalogctl list support-agent
     """
-    session = invocation.open_session(locations)
-    invocation.show_progress("Reading the registry")
+    session.show_progress("Reading the registry")
     listings = list_published(session.reader, session.products(products))
 
     def show(out: Terminal) -> None:

@@ -4,8 +4,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.audit.log import LogEntry, log
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions, label_ref
+from catalogctl.cli.options import StoreSession, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Span, Terminal
 from catalogctl.model.digests import short
@@ -44,8 +43,7 @@ class LogOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or one of its scopes.")],
     limit: Annotated[int | None, typer.Option("-n", "--limit", metavar="N", min=1, help="Only the newest N.")] = None,
 ) -> Report[LogOutput]:
@@ -54,9 +52,8 @@ def command(
     Example:
       catalogctl log support-agent/us-east:production -n 5
     """
-    session = invocation.open_session(locations)
     label = label_ref(ref)
-    invocation.show_progress(f"Reading the history of {label}")
+    session.show_progress(f"Reading the history of {label}")
     records = [_document(entry) for entry in islice(log(session.reader, label), limit)]
 
     def show(out: Terminal) -> None:

@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, Reason, SigningOptions, StoreOptions
+from catalogctl.cli.options import DryRun, Reason, SigningSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import DEFINITIONS
@@ -23,9 +22,7 @@ class OwnOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     product: Annotated[str, typer.Argument(metavar="PRODUCT", help="The product.")],
     definition: Annotated[str, typer.Argument(metavar="KIND/ID", help="Such as toolset/support-tools.")],
     by: Annotated[str, typer.Option("--by", metavar="OWNER", help="operator, which takes a publisher's key; or code.")],
@@ -41,7 +38,6 @@ def command(
     Example:
       catalogctl own support-agent toolset/support-tools-v4 --by operator --reason "Support tunes the descriptions"
     """
-    session = invocation.open_session(locations, signing)
     kind, _, id = definition.partition("/")
     if kind not in DEFINITIONS or not is_id(id):
         raise UsageError(f"{definition!r} is not KIND/ID", hint=f"The kinds are {', '.join(DEFINITIONS)}.")

@@ -2,7 +2,6 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     AllCells,
     Cells,
@@ -12,8 +11,7 @@ from catalogctl.cli.options import (
     Percent,
     Reason,
     Repair,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     Tenant,
     WorkerOptions,
 )
@@ -25,9 +23,7 @@ from catalogctl.model.value import replace
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that holds it.")],
@@ -52,7 +48,6 @@ def command(
     Example:
       catalogctl promote support-agent/us-east:staging --to production --reason "Shorter refund answers"
     """
-    session = invocation.open_session(locations, signing, workers)
     parsed = parse_ref(ref)
     duration = None if break_glass is None else parse_duration(break_glass)
     # Decrypting a key is slow by design, so it starts now and runs while the code below is imported.
@@ -61,8 +56,8 @@ def command(
     from catalogctl.release.promote import plan_promotion
     from catalogctl.release.targets import Destination, request_for
 
-    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
-    invocation.show_progress(f"Promoting {ref}")
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
+    session.show_progress(f"Promoting {ref}")
     destination = Destination(to, cells or (), all_cells, tenant, percent)
     request = request_for(context.reader, session.catalog, parsed, destination, overrides)
     plan = plan_promotion(context, replace(request, expect=expect, break_glass=duration))

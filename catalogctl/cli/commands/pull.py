@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, StoreOptions
+from catalogctl.cli.options import DryRun, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import UsageError
@@ -25,8 +24,7 @@ class PullOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[
         str | None, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")
     ] = None,
@@ -46,7 +44,6 @@ def command(
       catalogctl pull support-agent/us-east:production -o released
       catalogctl pull --owned
     """
-    session = invocation.open_session(locations)
     if owned and not (output or evals):
         return _pull_owned(session, ref, force=force, dry_run=dry_run)
     if not (ref and output) or owned or force:
@@ -59,7 +56,7 @@ def command(
     resolving = in_background(partial(resolve, session.reader, session.ref(ref)))
     from catalogctl.source.write_bundle import bundle_files
 
-    invocation.show_progress(f"Pulling {ref}")
+    session.show_progress(f"Pulling {ref}")
     resolution = resolving()
     for note in resolution.notes:
         session.warn(note)

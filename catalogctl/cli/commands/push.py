@@ -3,7 +3,6 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     AllCells,
     Cells,
@@ -11,8 +10,7 @@ from catalogctl.cli.options import (
     OverrideOptions,
     Percent,
     Reason,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     Tenant,
     WorkerOptions,
 )
@@ -52,9 +50,7 @@ class PushOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     workers: WorkerOptions,
     overrides: OverrideOptions,
     bundles: Annotated[list[str] | None, typer.Argument(metavar="BUNDLE", help="Ids; else all of them.")] = None,
@@ -72,7 +68,6 @@ def command(
     Example:
       catalogctl push support-agent --to staging
     """
-    session = invocation.open_session(locations, signing, workers)
     destination = Destination(to, cells or (), all_cells, tenant, percent)
     if not to and (destination != Destination() or overrides != Overrides()):
         raise UsageError("options such as --cell, --tenant and --lift-hold are for a promotion", hint="Add --to LABEL.")
@@ -90,9 +85,9 @@ def command(
         drafts = [catalog.draft(bundle_id) for bundle_id in ids]
         # Wrong usage is refused before anything is uploaded.
         requests = [request_for_draft(session.reader, catalog, draft, destination) for draft in drafts] if to else []
-        context = session.write_context(dry_run=dry_run, reason=reason) if to else None
+        context = session.write_context(dry_run=dry_run, reason=reason, workers=workers) if to else None
         policy = session.policy if session.policy_path else None
-        invocation.show_progress(f"Pushing {counted(len(drafts), 'bundle')}")
+        session.show_progress(f"Pushing {counted(len(drafts), 'bundle')}")
         legacy = catalog.settings.legacy_signatures
         publisher = Publisher(session.store, session.signer, policy, dry_run, lambda: session.git, session.warn, legacy)
         reader = session.reader_with(policy or Policy.trusting_nobody()) if not to else session.reader

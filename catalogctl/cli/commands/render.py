@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.lint.secret_findings import refuse_secrets
@@ -37,8 +36,7 @@ class RenderOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, a prompt file, or a published reference.")],
     var: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable. May be repeated.")] = None,
     vars_file: Annotated[
@@ -57,7 +55,6 @@ def command(
     Example:
       catalogctl render support-agent-us-east --var locale=de --var product_tier=pro --message "Where is it?"
     """
-    session = invocation.open_session(locations)
     _check_encoding(*var or (), *message or (), model or "")
     builder = RequestBuilder(_bundle(session, ref))
     declared = builder.variables(prompt=prompt, agent=agent)

@@ -2,13 +2,11 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
     Reason,
     Repair,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     label_ref,
 )
 from catalogctl.cli.report import Report
@@ -18,9 +16,7 @@ from catalogctl.release.moves import write_moves
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="PRODUCT:LABEL.")],
     reason: Reason = None,
     repair: Repair = None,
@@ -32,6 +28,5 @@ def command(
       catalogctl renew support-agent:production
     """
     label = label_ref(ref)
-    session = invocation.open_session(locations, signing)
     context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
     return moves_report(write_moves(context, [plan_renew(context, label)]), dry_run)

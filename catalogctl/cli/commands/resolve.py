@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Quiet, StoreOptions
+from catalogctl.cli.options import Quiet, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents
@@ -58,8 +57,7 @@ class ResolveOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")],
     sticky: Annotated[str | None, typer.Option(metavar="KEY", help="The key that decides on a canary.")] = None,
     at: Annotated[
@@ -74,9 +72,8 @@ def command(
       catalogctl resolve support-agent/us-east/acme:production --json
       catalogctl resolve support-agent/us-east/acme:production --at 2026-10-11T14:30:00Z --sticky conversation-81
     """
-    session = invocation.open_session(locations)
     if at:
-        invocation.show_progress(f"Reading the history of {ref}")
+        session.show_progress(f"Reading the history of {ref}")
     resolution = resolve(session.reader, session.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
     for note in resolution.notes:
         session.warn(note)

@@ -2,14 +2,12 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
     Expect,
     Reason,
     Repair,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     WorkerOptions,
     label_ref,
 )
@@ -22,9 +20,7 @@ from catalogctl.release.undo import undo, undo_everywhere
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     workers: WorkerOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope or a whole label; with --from, also a product.")],
     only_from: Annotated[
@@ -45,11 +41,10 @@ def command(
       catalogctl rollback support-agent/us-east:production --reason "Refunds doubled"
       catalogctl rollback support-agent --from sha256:4f1c09aa27d3
     """
-    session = invocation.open_session(locations, signing, workers)
     is_product = only_from and is_dns_label(ref)
     label = LabelRef(ref, PRODUCTION) if is_product else label_ref(ref)
     request = UndoRequest(ref=label, only_from=only_from, to=to, expect=expect)
-    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
-    invocation.show_progress(f"Rolling back {ref}")
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
+    session.show_progress(f"Rolling back {ref}")
     results = undo_everywhere(context, ref, only_from or "", to=to) if is_product else undo(context, request)
     return moves_report(results, dry_run)

@@ -8,13 +8,11 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
     OverrideOptions,
     Reason,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     WorkerOptions,
 )
 from catalogctl.cli.report import Report
@@ -74,9 +72,7 @@ class RolloutOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,
     refs: Annotated[
@@ -106,7 +102,6 @@ def command(
     Example:
       catalogctl rollout support-agent-us-east --check ./smoke.sh --min-delta -0.02 --cluster
     """
-    session = invocation.open_session(locations, signing, workers)
     parsed, floor, limit = [parse_ref(ref) for ref in refs], _floor(min_delta, min_pairs), parse_duration(timeout)
     own_soak = None if soak is None else parse_duration(soak)
     if limit <= timedelta(0):
@@ -114,9 +109,14 @@ def command(
     if not all(text.strip() for text in checks or ()):
         raise UsageError("--check is empty", hint="Give it a command. In a script, a variable may be unset.")
     catalog = session.require_catalog(", so there are no waves")
-    context = session.write_context(dry_run=dry_run, reason=reason)
+    context = session.write_context(dry_run=dry_run, reason=reason, workers=workers)
     stderr = Terminal(sys.stderr)
-    secret_places = [signing.key, signing.identity_token, catalog.settings.key, os.getenv("CATALOG_KEY")]
+    secret_places = [
+        session.signing.key,
+        session.signing.identity_token,
+        catalog.settings.key,
+        os.getenv("CATALOG_KEY"),
+    ]
     environment = without_secrets(os.environ, secret_places)
     commands = [
         CheckCommand(number, text, environment, limit, stderr.text) for number, text in enumerate(checks or (), 1)
@@ -138,7 +138,7 @@ def command(
     def say(progress: str) -> None:
         stderr.line((progress, "dim"))
 
-    conditions = WaveConditions(commands, floor, partial(fleet_state, session.fleet) if session.fleet else None, limit)
+    conditions = WaveConditions(commands, floor, partial(fleet_state, workers.fleet) if workers.fleet else None, limit)
     done = roll_out(context, plan, conditions, fresh=fresh, say=say)
     where = {each.ref.scope or "": each for each in done.scopes}
 

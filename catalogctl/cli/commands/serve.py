@@ -7,7 +7,7 @@ import msgspec
 import typer
 
 from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import ServiceOptions
+from catalogctl.cli.options import ServiceSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.services import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
@@ -22,7 +22,7 @@ class ServeOutput(JsonDocument):
 
 def command(
     invocation: Invocation,
-    locations: ServiceOptions,
+    session: ServiceSession,
     listen: Annotated[str, typer.Option(metavar="HOST:PORT", help="Port 0 takes a free one.")] = "127.0.0.1:8470",
     ttl: Annotated[float, typer.Option(metavar="SECONDS", help="How often labels and policy are read again.")] = 10,
     preload: Annotated[
@@ -66,11 +66,10 @@ def command(
     from catalogctl.server.api.server import serve
     from catalogctl.server.guards import Access
 
-    session = invocation.open_session(locations)
     address = Address.parse(listen)
     token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("CATALOG_SERVE_TOKEN")
     access = Access(address, token and token.strip())
-    trust = named_policy(locations.trust, ttl)
+    trust = named_policy(session.locations.trust, ttl)
 
     def announce(url: str) -> None:
         log_to_stderr()

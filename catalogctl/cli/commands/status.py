@@ -7,8 +7,7 @@ import typer
 from catalogctl.audit.listing import list_published
 from catalogctl.audit.status.documents import ProductStatus
 from catalogctl.audit.status.read import read_status
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions, WorkerOptions
+from catalogctl.cli.options import StoreSession, WorkerOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.status import show_status
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
@@ -30,8 +29,7 @@ class StatusOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     workers: WorkerOptions,
     products: Annotated[list[str] | None, typer.Argument(metavar="[PRODUCT]...", help="Else all of them.")] = None,
     label: Annotated[str, typer.Option("--label", metavar="LABEL", help="The label to judge by.")] = PRODUCTION,
@@ -46,20 +44,19 @@ def command(
       catalogctl status
       catalogctl status support-agent --cluster --wait --timeout 2m
     """
-    session = invocation.open_session(locations, workers=workers)
     if timeout and not wait:
         raise UsageError("--timeout is for --wait", hint="Add --wait.")
     timeout = timeout or _USUAL_TIMEOUT
     deadline = time.monotonic() + parse_duration(timeout).total_seconds()
-    if wait and session.fleet is None:
+    if wait and workers.fleet is None:
         raise UsageError(
             "no workers are named to wait for", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig."
         )
-    invocation.show_progress("Waiting for the workers" if wait else "Reading the registry")
+    session.show_progress("Waiting for the workers" if wait else "Reading the registry")
     names = session.products(products)
 
     def read() -> list[ProductStatus]:
-        return read_status(session.reader_with(session.policy), session.catalog, session.fleet, names, label)
+        return read_status(session.reader_with(session.policy), session.catalog, workers.fleet, names, label)
 
     found = read()
     for each in found if products else ():

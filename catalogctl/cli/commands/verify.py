@@ -3,8 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents, show_checks
@@ -42,8 +41,7 @@ class VerifyOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     refs: Annotated[list[str] | None, typer.Argument(metavar="REF", help="Labels, digests or ids.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every scope of every label.")] = False,
     products: Products = None,
@@ -75,7 +73,6 @@ def command(
       catalogctl verify support-agent/us-east:production
       catalogctl verify --all --history
     """
-    session = invocation.open_session(locations)
     if bool(refs) == everything or (products and refs):
         raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
     # The imports below run while the first requests to the registry are under way.
@@ -95,7 +92,7 @@ def command(
     if for_label and given_policy:
         raise UsageError("gates come from a policy, not from a key or an identity", hint="Use --trust with --for.")
     policy = given_policy or session.policy
-    invocation.show_progress("Verifying")
+    session.show_progress("Verifying")
     reader = session.reader_with(policy)
     asked = VerifyOptions(
         history=history, min_seq=min_seq, for_label=for_label, weights=weights_digest(weights) if weights else None

@@ -10,6 +10,7 @@ from catalogctl.model.names import dns_label
 from catalogctl.model.refs import DigestRef
 from catalogctl.release.context import WriteContext
 from catalogctl.session.session import Session
+from catalogctl.session.workers import Workers
 from catalogctl.signing.signer import Signer
 
 Digest = Annotated[str, msgspec.Meta(pattern=r"^sha256:[0-9a-f]{64}\Z")]
@@ -26,6 +27,7 @@ class ProductRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class ConsoleConfig(NamedTuple):
     session: Session
+    workers: Workers
     # A console without a signer is read-only.
     signer: Signer | None
     endpoint: str | None
@@ -35,13 +37,12 @@ class ConsoleConfig(NamedTuple):
 class RequestContext:
     """Gives one request its own session, which reads the policy, the catalog and the labels again."""
 
-    def __init__(self, config: ConsoleConfig, reason: str) -> None:
+    def __init__(self, config: ConsoleConfig) -> None:
         self.config = config
         self.session = config.session.for_request(config.signer)
-        self._reason = reason
 
-    def dry_run_context(self) -> WriteContext:
-        return self.session.write_context(dry_run=True, reason=self._reason)
+    def dry_run_context(self, reason: str) -> WriteContext:
+        return self.session.write_context(dry_run=True, reason=reason, workers=self.config.workers)
 
     def published(self, product: str, digest: str) -> Bundle:
         return resolve(self.session.reader, DigestRef(product, digest)).bundle

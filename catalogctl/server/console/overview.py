@@ -40,7 +40,7 @@ def _product(context: RequestContext, product: str) -> dict[str, Any]:
     session = context.session
     policy = session.policy
     label = PRODUCTION if PRODUCTION in policy.labels else policy.labels[-1]
-    [status] = read_status(session.reader, session.catalog, session.fleet, [product], label)
+    [status] = read_status(session.reader, session.catalog, context.config.workers.fleet, [product], label)
     gates = [policy.gates(product, name) for name in policy.labels]
     approving = sorted({role for each in gates for role in (*each.approvals, each.tool_review) if role})
     names = policy.identify(session.signer.principal).names if session.signer else frozenset()

@@ -173,7 +173,7 @@ ConsoleAction = TakeOver | Publish | Approve | Promote | Abort | RollBack
 
 
 def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
-    planned, writing = ActionPlan(), context.dry_run_context()
+    planned, writing = ActionPlan(), context.dry_run_context(action.reason)
     try:
         action.run(context, writing, planned)
     except Unreachable:
@@ -192,7 +192,7 @@ def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
 
 def confirm(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
     """Both runs share one reader, so the writer starts from the heads that were compared, and exits on a change."""
-    planned, writing = ActionPlan(), context.dry_run_context()
+    planned, writing = ActionPlan(), context.dry_run_context(action.reason)
     action.run(context, writing, planned)
     if _fingerprint(context, action, planned) != action.plan:
         raise _moved_since()

@@ -38,5 +38,5 @@ def answer(config: ConsoleConfig, name: str, body: bytes) -> dict[str, Any]:
     if config.signer is None and not route.reads_only:
         raise HttpError(403, "read-only", "this console is read-only", "Start it with --key, and without --read-only.")
     question = parse_body(body, route.shape)
-    context = RequestContext(config, getattr(question, "reason", ""))
+    context = RequestContext(config)
     return route.work(context, question) | {"warnings": context.session.warnings}

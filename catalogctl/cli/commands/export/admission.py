@@ -8,8 +8,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.admission.deployment import REGISTRY_FOLDER, TLS_SECRET, ControllerSettings
 from catalogctl.cluster.admission.images import Image
@@ -28,8 +27,7 @@ _PLACEHOLDER_IMAGE = "registry.example.com/catalogctl"
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     image: Annotated[
         str | None, typer.Option("--image", metavar="IMAGE", help="The controller's image, as REPOSITORY@sha256:...")
     ] = None,
@@ -60,7 +58,6 @@ def command(
       catalogctl export admission --image "$IMAGE" --cert-manager
       catalogctl export admission --url https://10.0.0.5:8443 --ca-bundle ca.crt
     """
-    session = invocation.open_session(locations)
     if dns_label(namespace, "namespace") == "default" or namespace.startswith("kube-"):
         raise UsageError(
             f"the controller cannot share the namespace {namespace}, as admission would skip it",

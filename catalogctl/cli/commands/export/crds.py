@@ -1,14 +1,14 @@
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.options import CatalogOptions
+from catalogctl.cli.options import Directory
 from catalogctl.cli.report import Report
 from catalogctl.cluster.crds import crds
 from catalogctl.cluster.manifests import manifests_text
 
 
 def command(
-    # Scripts pass -C to every export, so this one accepts it although it reads no catalog.
-    _locations: CatalogOptions,
     output: OutputFile = None,
+    # Scripts pass -C to every export, so this one accepts it although it reads no catalog.
+    _directory: Directory = None,
 ) -> Report[ExportOutput]:
     """CatalogBundle, PromptCatalog, ToolCatalog and ServingConfig. They are the same for every catalog.
 

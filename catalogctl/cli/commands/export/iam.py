@@ -6,8 +6,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.iam import ECR_HOST, NO_ACCOUNT, NO_BUCKET, Roles, for_ecr, for_s3
 from catalogctl.model.errors import UsageError
@@ -21,8 +20,7 @@ class AwsService(StrEnum):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     service: Annotated[
         AwsService, typer.Option("--for", metavar="WHAT", help="ecr, or s3 for a copy of a directory registry.")
     ] = AwsService.ECR,
@@ -48,7 +46,6 @@ def command(
       catalogctl export iam --registry 111122223333.dkr.ecr.us-east-1.amazonaws.com/catalog
       catalogctl export iam --for s3 --account 111122223333 --bucket example-catalog
     """
-    session = invocation.open_session(locations)
     if bucket and service is AwsService.ECR:
         raise UsageError("--bucket is for a copy in S3", hint="Add --for s3.")
     location = registry_of(session)

@@ -6,8 +6,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.kyverno import KyvernoExport, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
@@ -25,8 +24,7 @@ class KyvernoKind(StrEnum):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     kind: Annotated[
         KyvernoKind,
         typer.Option(case_sensitive=False, metavar="K", help="ImageValidatingPolicy, or the older ClusterPolicy."),
@@ -48,7 +46,6 @@ def command(
       catalogctl export kyverno --registry registry.example.com/catalog
       catalogctl export kyverno --kind ClusterPolicy -o kyverno.yaml
     """
-    session = invocation.open_session(locations)
     if kind is KyvernoKind.CLUSTER_POLICY and (tuf_mirror or tuf_root):
         raise UsageError("a ClusterPolicy cannot name a TUF repository", hint="Set it where Kyverno is installed.")
     location = registry_of(session)

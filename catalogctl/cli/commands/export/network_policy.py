@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import PolicyOptions
+from catalogctl.cli.options import PolicySession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.network import EgressDestination, network_policies
@@ -13,8 +12,7 @@ from catalogctl.model.names import dns_label
 
 
 def command(
-    invocation: Invocation,
-    locations: PolicyOptions,
+    session: PolicySession,
     namespace: Annotated[
         str | None, typer.Option(metavar="NAME", help="The tool runners' namespace; else the one that kubectl uses.")
     ] = None,
@@ -27,7 +25,6 @@ def command(
     Example:
       catalogctl export network-policy --namespace tools
     """
-    session = invocation.open_session(locations)
     key, separator, value = dns_pods.partition("=")
     try:
         if not separator:

@@ -5,8 +5,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import bundle_named
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.model.errors import Conflict
 from catalogctl.publish.evals.provider import EvalTarget
@@ -14,8 +13,7 @@ from catalogctl.request.providers import PROVIDERS
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
     output: OutputFile = None,
     url: Annotated[
@@ -37,7 +35,6 @@ def command(
     Example:
       catalogctl export promptfoo support-agent-us-east --url http://localhost:8000/v1 -o bundle.cjs
     """
-    session = invocation.open_session(locations)
     bundle, pinned = bundle_named(session, ref)
     target = EvalTarget(bundle, provider, prompt, agent, model)
     if answer is None:

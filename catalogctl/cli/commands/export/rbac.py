@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import CatalogOptions
+from catalogctl.cli.options import CatalogSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.rbac import rbac
@@ -13,8 +12,7 @@ from catalogctl.model.names import dns_label
 
 
 def command(
-    invocation: Invocation,
-    locations: CatalogOptions,
+    session: CatalogSession,
     namespaces: Annotated[
         list[str] | None, typer.Option("--namespace", metavar="NAME", help="A product's namespace. May be repeated.")
     ] = None,
@@ -31,7 +29,6 @@ def command(
     Example:
       catalogctl export rbac --namespace serve-support --namespace serve-search
     """
-    session = invocation.open_session(locations)
     if release_group.startswith("system:"):
         raise UsageError(
             f"{release_group} is one of Kubernetes' own groups, which may hold serving accounts",

@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.desired import read_desired
 from catalogctl.cluster.manifests import manifests_text
@@ -14,8 +13,7 @@ from catalogctl.model.names import PRODUCTION, dns_label
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Else kubectl chooses.")] = None,
     products: Products = None,
     cells: Annotated[
@@ -29,7 +27,6 @@ def command(
     Example:
       catalogctl export resources --product support-agent --cell us-east --namespace serve-support
     """
-    session = invocation.open_session(locations)
     namespace = namespace and dns_label(namespace, "namespace")
     chosen = [
         wanted

@@ -3,8 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.release.key_rotation import with_key_retired
 from catalogctl.signing.keys import load_public_key
@@ -13,8 +12,7 @@ from catalogctl.source.yaml_text import yaml_text
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     retire: Annotated[
         str | None, typer.Option(metavar="PUB", help="Move this key to `retired`, at each label's newest record.")
     ] = None,
@@ -27,7 +25,6 @@ def command(
       catalogctl export trust -o policy.yaml
       catalogctl export trust --retire keys/release-2025.pub
     """
-    session = invocation.open_session(locations)
     document = session.policy.document
     if retire:
         key = load_public_key(*read_key_material(retire))

@@ -5,8 +5,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import bundle_named
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.vllm import (
@@ -26,8 +25,7 @@ _NO_PARSER = (
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, or a published reference.")],
     shell: Annotated[
         str | None, typer.Option(metavar="DIR", help="Print only the command line, for the weights in this folder.")
@@ -51,7 +49,6 @@ def command(
       catalogctl export vllm support-agent/us-east:production --namespace serve-support
       catalogctl export vllm support-agent-us-east --shell /models/support
     """
-    session = invocation.open_session(locations)
     if shell and (name or namespace or claim or name_bundle):
         raise UsageError("--name, --namespace, --claim and --name-bundle are for a deployment", hint="Drop --shell.")
     bundle, _ = bundle_named(session, ref)
