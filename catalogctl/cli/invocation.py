@@ -8,7 +8,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from catalogctl.cli.command_list import GROUPS, SUMMARIES
-from catalogctl.cli.terminal import visible
+from catalogctl.cli.terminal import Terminal, visible
 
 if TYPE_CHECKING:
     from rich.text import Text
@@ -55,6 +55,12 @@ class Invocation:
         )
         self.cleanup.callback(session.close)
         return session
+
+    def announce(self, text: str) -> None:
+        """Prints text at once, while a server runs. With --json it goes to stderr, as stdout is for the document."""
+        stream = sys.stderr if self.as_json else sys.stdout
+        Terminal(stream).text(text)
+        stream.flush()
 
     def _show_progress(self, message: str) -> None:
         """Shows the message beside a spinner until the command ends, if stderr is a terminal."""

@@ -32,8 +32,13 @@ def visible(text: str) -> str:
     return "".join(c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text)
 
 
+def escape_ci_commands(text: str) -> str:
+    """Escapes the marks that CI systems would run as a command, anywhere in a line of their log."""
+    return text.replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+
+
 class Terminal:
-    """On a terminal, rich draws. In a pipe or a log, lines are plain and never wrapped, and rich is not loaded."""
+    """Writes styled text to a terminal with rich. In a pipe or a log, it writes plain lines and never wraps them."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -84,8 +89,8 @@ class Terminal:
             self.line(("  next: ", "cyan"), step)
 
     def _write(self, line: str) -> None:
-        # CI systems would run a line with "::", "##[" or "##vso[" as a command.
-        line = re.sub(r"^(\s*):(?=:)", r"\1\\:", line.rstrip()).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+        # GitHub Actions would also run a line that starts with "::" as a command.
+        line = escape_ci_commands(re.sub(r"^(\s*):(?=:)", r"\1\\:", line.rstrip()))
         encoding = self._stream.encoding or "utf-8"
         if not encoding.lower().startswith("utf"):
             line = line.translate(_ASCII_MARKS)

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from catalogctl.cluster.controller import Controller, PeriodicTask
 from catalogctl.model.errors import InvalidInput
 from catalogctl.server.address import Address
-from catalogctl.server.application import PROMETHEUS_TEXT, Application, in_daemon_thread
+from catalogctl.server.asgi_app import PROMETHEUS_TEXT, Application, in_daemon_thread
 from catalogctl.server.errors import error_fields
 from catalogctl.server.listener import GRACE_SECONDS, Listener
 from catalogctl.server.webhook import webhook_app
@@ -28,7 +28,7 @@ _SHARE_OF_FILES = 1 / 8
 
 
 class Certificate:
-    """A TLS certificate that can be replaced. New connections get the one from the last `reload` that worked."""
+    """Holds a replaceable TLS certificate. New connections get the one from the last `reload` that worked."""
 
     def __init__(self, chain: Path, key: Path) -> None:
         self._files = (chain, key)

@@ -28,7 +28,7 @@ _MAX_PIPELINED_REQUESTS = 64
 
 
 class Listener(uvicorn.Server):
-    """A bound socket and the server that answers on it. Use it in a `with` block, which closes the socket.
+    """Binds a socket and answers on it. Use it in a `with` block, which closes the socket.
 
     `headers` go into every response. Connections may take `share_of_files` of the files that the process may open;
     the rest are left for reading the registry and the policy.

@@ -12,7 +12,7 @@ from starlette.types import Scope
 from catalogctl.cluster.admission.review import AdmissionReview
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH, Webhook
 from catalogctl.model.errors import CatalogError, UsageError
-from catalogctl.server.application import JSON, Application
+from catalogctl.server.asgi_app import JSON, Application
 from catalogctl.server.errors import HttpError, error_fields, status_of
 from catalogctl.server.guards import BodyReader
 

@@ -1,4 +1,4 @@
-"""The JSON documents for the changes between two bundles or files."""
+"""Builds the JSON documents for the changes between two bundles or files."""
 
 import msgspec
 

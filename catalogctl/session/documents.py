@@ -1,4 +1,4 @@
-"""The JSON documents for failures and moves, and the base of all documents that the front ends show."""
+"""Builds the JSON documents for failures and moves, and defines the base of all documents."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, dataclass_transform

@@ -1,4 +1,4 @@
-"""The JSON documents that say why a scope has its bundle: the record that moved it, and the evidence it names."""
+"""Builds the JSON documents that say why a scope has its bundle: the record that moved it, and its evidence."""
 
 from datetime import datetime
 from typing import Literal

@@ -1,1 +1,1 @@
-"""One module a command. `command` parses and calls; `Output` is what --json prints."""
+"""Has one module for each command. Its `command` takes the options, calls the library and returns a `Report`."""

@@ -15,9 +15,9 @@ from catalogctl.cli.options import (
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.cli.views.diffs import markdown_code as code
-from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.diffs import markdown_code, markdown_comment
 from catalogctl.cli.views.moves import show_moves
+from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.refs import LabelRef
@@ -32,9 +32,6 @@ from catalogctl.session.documents import CommandFailure, JsonDocument, MoveDocum
 from catalogctl.session.session import Session
 from catalogctl.source.git_provenance import git_state
 from catalogctl.source.releases_file import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
-
-# A pull request's comment holds 65,536 characters.
-_LONGEST_MARKDOWN = 60_000
 
 
 class ApplyFormat(StrEnum):
@@ -88,10 +85,9 @@ def command(
         return out.line((summary, "dim"))
 
     problems = [failure for failure in map(CommandFailure.of, applied.problems) if failure]
-    brief = "nothing was changed" if applied.blocked or dry_run else "it did not move"
-    return Report(
-        ApplyOutput(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None), brief
-    )
+    short_error = "nothing was changed" if applied.blocked or dry_run else "it did not move"
+    error = applied.problems[0] if applied.problems else None
+    return Report(ApplyOutput(move_documents(moves), problems, dry_run), show, error, short_error)
 
 
 def _load(session: Session, file: Path | None) -> ReleasesFile:
@@ -120,6 +116,7 @@ def _with_commit(context: WriteContext, session: Session, wanted: ReleasesFile) 
 
 
 def _annotated(applied: ApplyResult, wanted: ReleasesFile) -> list[ScopeResult]:
+    """Returns the moves with notes that say why one waits or is blocked, or what share a canary gets."""
     percents = {
         LabelRef(each.product, each.label, scope): each.percent for each in wanted.releases for scope in each.scopes
     }
@@ -152,25 +149,19 @@ def _markdown(moves: Sequence[ScopeResult], problems: Sequence[CatalogError], su
     blocks = [f"**{summary}**"]
     for problem in problems:
         kind = "Waiting" if isinstance(problem, Waiting) else "Blocked"
-        lines = [f"- **{kind}** {code(problem.place) if problem.place else ''}".rstrip()]
-        lines += [f"  - {code(cause)}" for cause in problem.causes]
-        lines += [f"  - Next: {code(step.text)}" for step in problem.steps]
+        lines = [f"- **{kind}** {markdown_code(problem.place) if problem.place else ''}".rstrip()]
+        lines += [f"  - {markdown_code(cause)}" for cause in problem.causes]
+        lines += [f"  - Next: {markdown_code(step.text)}" for step in problem.steps]
         blocks.append("\n".join(lines))
     groups = group_by_result(moves, lambda move: str(move.ref), lambda move: _item(move, dry_run))
     for name, move in sorted(groups, key=lambda group: not (group[1].changed or group[1].problem)):
-        blocks.append(f"- {code(name)}: {_item(move, dry_run)}")
-    room = _LONGEST_MARKDOWN
-    for index, block in enumerate(blocks):
-        if (room := room - len(block) - 2) < 0:
-            left = counted(len(blocks) - index, "more item")
-            blocks[index:] = [f"{left} did not fit. Run `catalogctl apply --dry-run`."]
-            break
-    return "\n\n".join(blocks) + "\n"
+        blocks.append(f"- {markdown_code(name)}: {_item(move, dry_run)}")
+    return markdown_comment(blocks, "more item", "catalogctl apply --dry-run")
 
 
 def _item(move: ScopeResult, dry_run: bool) -> str:
     before, after = (
-        code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
+        markdown_code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
     )
     if move.changed:
         moved = f"**{'would move' if dry_run else 'moved'}** {before} → {after}"

@@ -1,7 +1,6 @@
 import signal
-import sys
+import webbrowser
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -16,8 +15,10 @@ from catalogctl.cli.options import (
     WorkerOptions,
 )
 from catalogctl.cli.report import Report
-from catalogctl.cli.services import log_to_stderr
-from catalogctl.cli.terminal import OK, Terminal
+from catalogctl.cli.server_setup import log_to_stderr
+from catalogctl.cli.terminal import OK
+from catalogctl.server.console.chat_endpoint import Endpoint
+from catalogctl.server.console.context import ConsoleConfig
 from catalogctl.session.documents import JsonDocument
 
 
@@ -45,27 +46,23 @@ def command(
     Example:
       catalogctl console --key keys/operator.key --endpoint http://127.0.0.1:8000/v1
     """
-    from catalogctl.server.console.context import ConsoleConfig
-    from catalogctl.server.console.endpoint import Endpoint
-    from catalogctl.server.console.routes import answer
+    # This needs the extra `serve`.
     from catalogctl.server.console.server import ConsoleServer, loopback_address
 
     address = loopback_address(listen)
     if endpoint:
-        Endpoint(endpoint)
+        Endpoint(endpoint)  # This raises for a malformed URL.
     # The policy, store and workers are opened now, so that a mistake shows in the terminal and not in the page.
     _ = session.reader, workers.fleet
     signer = None if read_only else session.signer
     who = f"signs as {session.policy.identify(signer.principal)}" if signer else "is read-only"
-    launch = ConsoleConfig(session, workers, signer, endpoint, products or [])
+    config = ConsoleConfig(session, workers, signer, endpoint, products or [])
 
-    with ConsoleServer(address, partial(answer, launch)) as server, TemporaryDirectory() as private:
+    with ConsoleServer(address, config) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
-            stream = sys.stderr if invocation.as_json else sys.stdout
-            Terminal(stream).line(f"The console {who}. Ctrl-C stops it.")
-            print(server.link, file=stream, flush=True)
+            invocation.announce(f"The console {who}. Ctrl-C stops it.\n{server.link}")
             if not no_browser:
                 _open_browser(server.link, Path(private, "console.html"))
             server.run_until_signal()
@@ -75,7 +72,5 @@ def command(
 
 def _open_browser(link: str, page: Path) -> None:
     """Opens the link through a private file, as other users can read a browser's arguments."""
-    import webbrowser
-
     page.write_text(f'<!doctype html><meta http-equiv="refresh" content="0;url={link}">')
     Thread(target=webbrowser.open, args=[page.as_uri()], daemon=True).start()

@@ -1,4 +1,3 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -7,10 +6,12 @@ import typer
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import ServiceSession
 from catalogctl.cli.report import Report
-from catalogctl.cli.services import log_to_stderr, named_policy
+from catalogctl.cli.server_setup import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.model.errors import UsageError
 from catalogctl.model.extras import missing_extra
+from catalogctl.server.address import Address, is_loopback
 from catalogctl.session.documents import JsonDocument
 
 
@@ -46,9 +47,6 @@ def command(
     Example:
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
-    from catalogctl.cluster.label_cache import LabelCache
-    from catalogctl.server.address import Address, is_loopback
-
     try:
         from catalogctl.cluster.controller import Controller
         from catalogctl.cluster.drift.worker_client import checked_token
@@ -69,11 +67,7 @@ def command(
     client = connect(kubeconfig, context)
 
     def announce(webhook: str, metrics: str) -> None:
-        print(
-            f"Listening on {webhook}\nMetrics on {metrics}",
-            file=sys.stderr if invocation.as_json else sys.stdout,
-            flush=True,
-        )
+        invocation.announce(f"Listening on {webhook}\nMetrics on {metrics}")
 
     log_to_stderr()
     controller = Controller(client, labels, ttl, token)

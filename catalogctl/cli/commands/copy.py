@@ -16,7 +16,7 @@ from catalogctl.store.open import open_store
 
 class CopiedLabelDocument(JsonDocument):
     ref: str
-    # The newest record.
+    # These two name the newest record.
     seq: int
     digest: str
     records_copied: int

@@ -65,7 +65,9 @@ def command(
         old, new = (_side(session, name, kind) for name in names)
         diff = diff_sides(old, new, kind, schema_uses(session.catalog, new, old))
     else:
-        raise UsageError("there are not two things to compare", hint="Write `diff OLD NEW`, or `diff --base REV`.")
+        raise UsageError(
+            "diff needs two things to compare, or --base", hint="Write `diff OLD NEW`, or `diff --base REV`."
+        )
 
     found = [counted(count, f"{name} change") for name in failing if (count := diff.count(name))]
     error = CatalogError(f"found {' and '.join(found)}", hint="Undo them, or have them reviewed.") if found else None

@@ -103,8 +103,9 @@ def _covers(ref: LabelRef, cell: CellDrift) -> bool:
 def _failure(found: FleetScan, cells: Sequence[CellDrift], asked: Sequence[LabelRef]) -> CatalogError | None:
     named = {(ref.product, ref.label) for ref in asked}
     errors = [error for label, error in found.errors.items() if not asked or label in named]
-    if error := next(iter(errors + [cell.error for cell in cells if cell.error]), None):
-        return error
+    errors += [cell.error for cell in cells if cell.error]
+    if errors:
+        return errors[0]
     workers = [*found.unplaced, *(worker for cell in cells for worker in cell.workers)]
     drifted, unknown = ({each.name for each in workers if each.state == state} for state in ("drifted", "unknown"))
     if drifted or unknown:

@@ -31,13 +31,16 @@ def command(
     Example:
       catalogctl forget support-agent:production
     """
-    memory = session.memory
     if is_dns_label(ref):
-        product, labels = ref, memory.labels(ref)
+        product, labels = ref, session.memory.labels(ref)
     else:
-        product, labels = label_ref(ref).product, [label_ref(ref).label]
-    pointers = {label: (memory.recall if dry_run else memory.forget)(product, label) for label in labels}
-    forgotten = [ForgottenDocument(f"{product}:{label}", p.seq, p.digest) for label, p in pointers.items() if p]
+        parsed = label_ref(ref)
+        product, labels = parsed.product, [parsed.label]
+    forgotten = []
+    for label in labels:
+        pointer = session.memory.recall(product, label) if dry_run else session.memory.forget(product, label)
+        if pointer:
+            forgotten.append(ForgottenDocument(f"{product}:{label}", pointer.seq, pointer.digest))
 
     def show(out: Terminal) -> None:
         for item in forgotten:

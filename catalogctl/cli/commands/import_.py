@@ -35,7 +35,7 @@ class ToolDocument(JsonDocument):
 
 class NoteDocument(JsonDocument):
     action: Action
-    # The file that is written, or the input where the note is about all of it.
+    # This is the file that is written, or the input where the note is about all of it.
     path: str
     subject: str | None
     message: str
@@ -43,9 +43,9 @@ class NoteDocument(JsonDocument):
 
 class ImportOutput(JsonDocument):
     files: list[str]
-    # Those of `files` that were there already, with the same content.
+    # These are those of `files` that were there already, with the same content.
     unchanged: list[str]
-    # The copies of JSON Schemas, for editors, that were missing or out of date.
+    # These copies of JSON Schemas, which editors use, were missing or out of date.
     schemas: list[str]
     tools: list[ToolDocument]
     notes: list[NoteDocument]

@@ -7,7 +7,7 @@ from catalogctl.audit.verify import VerifyResult
 from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
-from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.text import counted
 from catalogctl.session.documents import CommandFailure, JsonDocument

@@ -44,18 +44,19 @@ def command(
     if by not in ("code", "operator") or (discard and by != "code"):
         raise UsageError("--by is code or operator, and --discard goes with code", hint="Correct the options.")
     owner: Owner = "code" if by == "code" else "operator"
-    drafts = session.catalog.drafts_of(dns_label(product, "product")) if session.catalog else []
+    dns_label(product, "product")
+    drafts = session.catalog.drafts_of(product) if session.catalog else []
     context = session.write_context(dry_run=dry_run, reason=reason)
-    handed = own(context, dns_label(product, "product"), kind, id, owner, drafts, discard=discard)
+    result = own(context, product, kind, id, owner, drafts, discard=discard)
 
     def show(out: Terminal) -> None:
-        verb = "is still" if not handed.changed else "would be" if dry_run else "is now"
-        version = f" (version {handed.version})" if handed.version else ""
+        verb = "is still" if not result.changed else "would be" if dry_run else "is now"
+        version = f" (version {result.version})" if result.version else ""
         out.line(
-            OK if handed.changed else UNCHANGED,
+            OK if result.changed else UNCHANGED,
             " ",
             (definition, "bold"),
             f" of {product} {verb} owned by {owner}{version}",
         )
 
-    return Report(OwnOutput(product, definition, owner, handed.version, handed.changed, dry_run), show)
+    return Report(OwnOutput(product, definition, owner, result.version, result.changed, dry_run), show)

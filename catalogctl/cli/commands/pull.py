@@ -47,7 +47,8 @@ def command(
     if owned and not (output or evals):
         return _pull_owned(session, ref, force=force, dry_run=dry_run)
     if not (ref and output) or owned or force:
-        raise UsageError("name what to pull, in one way", hint="Write `pull REF -o DIR`, or `pull --owned [PRODUCT]`.")
+        hint = "Write `pull REF -o DIR`, or `pull --owned [PRODUCT]`."
+        raise UsageError("pull needs either a reference with -o, or --owned, and cannot mix their options", hint=hint)
     # Each import below runs while a request to the registry is under way.
     session.prefetch_labels([ref])
     from catalogctl.fetch.resolve import resolve

@@ -38,7 +38,7 @@ class PushedBundleDocument(JsonDocument):
     digest: str
     ref: str
     changed: bool
-    # The definitions, as KIND/ID, in which it has the operators' version and not the working tree's.
+    # For these definitions, written KIND/ID, the bundle has the operators' version and not the working tree's.
     kept: list[str]
 
 
@@ -90,7 +90,7 @@ def command(
         session.show_progress(f"Pushing {counted(len(drafts), 'bundle')}")
         legacy = catalog.settings.legacy_signatures
         publisher = Publisher(session.store, session.signer, policy, dry_run, lambda: session.git, session.warn, legacy)
-        reader = session.reader_with(policy or Policy.trusting_nobody()) if not to else session.reader
+        reader = session.reader if to else session.reader_with(policy or Policy.trusting_nobody())
         upload = partial(push_drafts, publisher, reader, catalog, drafts, checked_reason(reason))
         pushed, _ = both(session.store, upload, partial(prefetch_served, reader, requests))
         if context:

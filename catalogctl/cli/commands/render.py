@@ -24,7 +24,7 @@ from catalogctl.source.variables import parse_variable, variables_in
 
 class MessageDocument(JsonDocument):
     role: str
-    # A list of parts in OpenAI's chat format, if the message has an image.
+    # This is a list of parts in OpenAI's chat format, if the message has an image.
     content: str | list[dict[str, Any]]
 
 
@@ -67,12 +67,13 @@ def command(
         if declared and error.hint and not (var or vars_file):
             error.hint += " Pass variables with --var NAME=VALUE, or --vars FILE."
         raise
-    own = builder.provider(agent)
-    name, request = own if provider is None else provider, None
+    own_provider = builder.provider(agent)
+    name = own_provider if provider is None else provider
+    request = None
     if name is not None:
         request = builder.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
-        for gap in request_warnings(name, request, None if model else own):
-            session.warn(gap)
+        for warning in request_warnings(name, request, None if model else own_provider):
+            session.warn(warning)
     output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 
     def show(out: Terminal) -> None:

@@ -4,9 +4,8 @@ import typer
 
 from catalogctl.cli.options import Quiet, StoreSession
 from catalogctl.cli.report import Report
-from catalogctl.cli.terminal import FAILED, OK, Terminal
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents
-from catalogctl.cli.views.evidence import show_evidence
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.digests import short
 from catalogctl.model.replay_attributes import bundle_fields
@@ -47,10 +46,10 @@ class ResolveOutput(JsonDocument):
     label: str | None
     seq: int | None
     source: str
-    # The canary that ran beside production here, whether or not the sticky key got it.
+    # This is the canary that ran beside production here, whether or not the sticky key got it.
     canary: CanaryDocument | None
     promotion: PromotionDocument | None
-    # The rollback that brought that promotion back.
+    # This is the rollback that brought that promotion back.
     rollback: PromotionDocument | None
     evidence: list[EvidenceDocument]
     checks: list[CheckDocument]
@@ -85,22 +84,38 @@ def command(
         out.table([((name, "dim"), _text(value)) for name, value in fields if value], indent=4)
         if output.promotion:
             out.line()
-            show_evidence(out, output.evidence, output.promotion, output.rollback)
+            _show_evidence(out, output.evidence, output.promotion, output.rollback)
         if canary := output.canary:
             out.line()
             out.line((f"  Canary: {canary.percent:g}% of sticky keys get {short(canary.bundle_digest)}", "yellow"))
-            show_evidence(out, canary.evidence, canary.promotion)
+            _show_evidence(out, canary.evidence, canary.promotion)
 
     return Report(output, (lambda out: out.line(output.bundle_digest)) if quiet else show, resolution.error)
+
+
+def _show_evidence(out: Terminal, evidence: list[EvidenceDocument], *moves: PromotionDocument | None) -> None:
+    """Shows on what evidence a scope was moved, and who moved it."""
+    rows: list[list[Span]] = []
+    for item in evidence:
+        summary: Span = item.summary
+        if item.not_counted:
+            summary = (f"not counted, as {item.not_counted}: {item.summary}", "yellow")
+        rows.append([(item.time or "", "dim"), item.signer, summary])
+    for move in filter(None, moves):
+        details = [move.action, f"record {move.seq}"]
+        if move.reason:
+            details.append(move.reason)
+        if move.commit:
+            details.append(f"commit {move.commit[:12]}")
+        rows.append([(move.time, "dim"), move.signer, ", ".join(details)])
+    out.table(rows, indent=4)
 
 
 def _canary(policy: Policy, verdict: Verdict | None) -> CanaryDocument | None:
     if not (verdict and verdict.promotion and verdict.facts and (terms := verdict.canary_terms)):
         return None
-    promotion, evidence = (
-        promotion_document(verdict.promotion, verdict.expires),
-        evidence_documents(policy, verdict.facts),
-    )
+    promotion = promotion_document(verdict.promotion, verdict.expires)
+    evidence = evidence_documents(policy, verdict.facts)
     return CanaryDocument(verdict.facts.bundle.digest, terms.percent, terms.sticky_by, promotion, evidence)
 
 
@@ -108,7 +123,7 @@ def _output(policy: Policy, resolution: Resolution) -> ResolveOutput:
     bundle = resolution.bundle
     verdict = resolution.verdict
     return ResolveOutput(
-        ref=str(resolution.verdict.ref) if resolution.verdict else f"{bundle.product}@{bundle.digest}",
+        ref=str(verdict.ref) if verdict else f"{bundle.product}@{bundle.digest}",
         **bundle_fields(bundle),
         agent_digests=bundle.digests_of("agent"),
         skill_digests=bundle.digests_of("skill"),

@@ -37,11 +37,11 @@ _MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed"
 
 
 class RolloutCellDocument(JsonDocument):
-    # A cell, or CELL/TENANT for a bundle that lists tenants.
+    # This is a cell, or CELL/TENANT for a bundle that lists tenants.
     cell: str
-    # The rollout's bundle for it.
+    # This is the bundle that the rollout has for the cell.
     bundle_digest: str
-    # What the labels give it afterwards. All three are null if they could not be read.
+    # The next three say what the labels give the cell afterwards. They are null if they could not be read.
     production_digest: str | None
     canary_digest: str | None
     held: bool | None
@@ -66,7 +66,7 @@ class WaveDocument(JsonDocument):
 class RolloutOutput(JsonDocument):
     moves: list[MoveDocument]
     waves: list[WaveDocument]
-    # Cells that a bundle is for, and that no wave has.
+    # A bundle is meant for these cells, but no wave has them.
     uncovered: list[str]
     dry_run: bool
 
@@ -102,7 +102,8 @@ def command(
     Example:
       catalogctl rollout support-agent-us-east --check ./smoke.sh --min-delta -0.02 --cluster
     """
-    parsed, floor, limit = [parse_ref(ref) for ref in refs], _floor(min_delta, min_pairs), parse_duration(timeout)
+    parsed = [parse_ref(ref) for ref in refs]
+    floor, limit = _floor(min_delta, min_pairs), parse_duration(timeout)
     own_soak = None if soak is None else parse_duration(soak)
     if limit <= timedelta(0):
         raise UsageError("--timeout must be longer than 0s", hint="Write it like 90s or 10m.")
@@ -140,17 +141,17 @@ def command(
 
     conditions = WaveConditions(commands, floor, partial(fleet_state, workers.fleet) if workers.fleet else None, limit)
     done = roll_out(context, plan, conditions, fresh=fresh, say=say)
-    where = {each.ref.scope or "": each for each in done.scopes}
+    views = {each.ref.scope or "": each for each in done.scopes}
 
     def show(out: Terminal) -> None:
         show_moves(out, done.moves)
         for wave in done.waves:
-            _show_wave(out, wave, where)
+            _show_wave(out, wave, views)
         if dry_run:
             out.line()
             out.line(("Dry run: nothing was written, and no check was run.", "dim"))
 
-    waves = [_wave_document(wave, where) for wave in done.waves]
+    waves = [_wave_document(wave, views) for wave in done.waves]
     return Report(RolloutOutput(move_documents(done.moves), waves, list(plan.uncovered), dry_run), show, done.error)
 
 
@@ -166,7 +167,7 @@ def _floor(min_delta: float | None, min_pairs: int | None) -> QualityFloor | Non
     return QualityFloor(min_delta, min_pairs or DEFAULT_MIN_PAIRS)
 
 
-def _show_wave(out: Terminal, wave: WaveResult, where: Mapping[str, ScopeView]) -> None:
+def _show_wave(out: Terminal, wave: WaveResult, views: Mapping[str, ScopeView]) -> None:
     planned = wave.wave
     terms = [counted(len(planned.bundles), "cell")]
     if wave.canary_scopes:
@@ -178,7 +179,7 @@ def _show_wave(out: Terminal, wave: WaveResult, where: Mapping[str, ScopeView]) 
     out.line(_MARKS.get(wave.state, ("·", "dim")), (title, "bold"), (f"  {', '.join(terms)}", "dim"))
     cells_by_state: dict[str, list[str]] = {}
     for cell, digest in planned.bundles.items():
-        cells_by_state.setdefault(_cell_state(where.get(cell), digest), []).append(cell)
+        cells_by_state.setdefault(_cell_state(views.get(cell), digest), []).append(cell)
     out.table([(some_of(cells, 4), has) for has, cells in cells_by_state.items()], indent=4)
     for pooled in wave.deltas:
         if pooled.delta is not None:
@@ -186,25 +187,25 @@ def _show_wave(out: Terminal, wave: WaveResult, where: Mapping[str, ScopeView]) 
             out.line(f"    delta {pooled.delta:+.4g} against {against}, over {counted(pooled.pairs, 'pair')}")
 
 
-def _cell_state(where: ScopeView | None, digest: str) -> str:
+def _cell_state(view: ScopeView | None, digest: str) -> str:
     def name(found: str | None) -> str:
         if not found:
             return "nothing"
         return f"{short(found)} (new)" if found == digest else short(found)
 
-    if where is None:
+    if view is None:
         return "unknown"
-    parts = [f"production has {name(where.digest)}"]
-    if where.canary:
-        parts.append(f"canary has {name(where.canary.entry.bundle)}")
-    if any(hold.bundle == digest for hold in where.holds):
+    parts = [f"production has {name(view.digest)}"]
+    if view.canary:
+        parts.append(f"canary has {name(view.canary.entry.bundle)}")
+    if any(hold.bundle == digest for hold in view.holds):
         parts.append(f"{short(digest)} is held")
     return ", ".join(parts)
 
 
-def _wave_document(wave: WaveResult, where: Mapping[str, ScopeView]) -> WaveDocument:
+def _wave_document(wave: WaveResult, views: Mapping[str, ScopeView]) -> WaveDocument:
     planned = wave.wave
-    cells = [_cell_document(scope, digest, where.get(scope)) for scope, digest in planned.bundles.items()]
+    cells = [_cell_document(scope, digest, views.get(scope)) for scope, digest in planned.bundles.items()]
     deltas = [DeltaDocument(d.pairing.baseline, d.pairing.candidate, d.pairs, d.delta) for d in wave.deltas]
     return WaveDocument(planned.number, wave.state, planned.percent, int(planned.soak.total_seconds()), cells, deltas)
 

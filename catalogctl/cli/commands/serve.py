@@ -1,5 +1,4 @@
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,9 +8,14 @@ import typer
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import ServiceSession
 from catalogctl.cli.report import Report
-from catalogctl.cli.services import log_to_stderr, named_policy
+from catalogctl.cli.server_setup import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
 from catalogctl.model.errors import UsageError
+from catalogctl.runtime.resolver import Resolver
+from catalogctl.runtime.settings import open_fallback
+from catalogctl.server.address import Address
+from catalogctl.server.api.preload import Preloader
+from catalogctl.server.guards import Access
 from catalogctl.session.documents import JsonDocument
 from catalogctl.session.session import Session
 
@@ -60,11 +64,8 @@ def command(
     Example:
       catalogctl serve --trust trust.yaml --preload support-agent/us-east --ttl 5
     """
-    from catalogctl.runtime.resolver import Resolver
-    from catalogctl.server.address import Address
-    from catalogctl.server.api.preload import Preloader
+    # This needs the extra `serve`.
     from catalogctl.server.api.server import serve
-    from catalogctl.server.guards import Access
 
     address = Address.parse(listen)
     token = token_file.read_text("utf-8-sig", "replace") if token_file else os.environ.get("CATALOG_SERVE_TOKEN")
@@ -73,7 +74,7 @@ def command(
 
     def announce(url: str) -> None:
         log_to_stderr()
-        print(f"Listening on {url}", file=sys.stderr if invocation.as_json else sys.stdout, flush=True)
+        invocation.announce(f"Listening on {url}")
 
     with Resolver(
         session.store.location,
@@ -89,9 +90,8 @@ def command(
         settle=session.reader.settle,
     ) as resolver:
         known = () if preload else _known_products(session, fallback)
-        url = serve(
-            resolver, Preloader(resolver, preload or (), known, session.store.products), address, access, announce
-        )
+        preloader = Preloader(resolver, preload or (), known, session.store.products)
+        url = serve(resolver, preloader, address, access, announce)
     return Report(ServeOutput(url), lambda out: out.line(OK, " Stopped."))
 
 
@@ -107,8 +107,6 @@ def _setting(text: str) -> tuple[str, Any]:
 
 def _known_products(session: Session, fallback: Path | None) -> set[str]:
     """Returns the products that are known even while the registry is down, or will not list its repositories."""
-    from catalogctl.runtime.settings import open_fallback
-
     shipped = open_fallback(fallback)
-    named = session.policy.document.get("products", ())
-    return {*session.memory.products(), *named, *((shipped.products() or ()) if shipped else ())}
+    in_fallback = shipped.products() if shipped else None
+    return {*session.memory.products(), *session.policy.document.get("products", ()), *(in_fallback or ())}

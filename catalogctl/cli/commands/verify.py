@@ -7,7 +7,7 @@ from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents, show_checks
-from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
@@ -74,7 +74,7 @@ def command(
       catalogctl verify --all --history
     """
     if bool(refs) == everything or (products and refs):
-        raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
+        raise UsageError("verify needs either references or --all", hint="Give one of them. --product goes with --all.")
     # The imports below run while the first requests to the registry are under way.
     session.prefetch_labels(refs or ())
     from catalogctl.audit.verify import VerifyOptions, verify, verify_all
@@ -114,8 +114,8 @@ def command(
     ]
     output = VerifyOutput(PolicyDocument(policy.origin, policy.domain, policy.digest), documents)
     failed = sum(not result.ok for result in results)
-    brief = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
-    return Report(output, show, _error(results), brief)
+    short_error = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
+    return Report(output, show, _error(results), short_error)
 
 
 def _policy_from_options(

@@ -32,12 +32,8 @@ def check_documents(checks: "Sequence[Check]") -> list[CheckDocument]:
 
 
 def show_checks(out: Terminal, checks: "Sequence[Check]") -> None:
-    rows = [
-        (
-            OK if check.ok else FAILED,
-            check.name,
-            (check.detail, "dim" if check.ok else "red"),
-        )
-        for check in checks
-    ]
+    rows = []
+    for check in checks:
+        mark, style = (OK, "dim") if check.ok else (FAILED, "red")
+        rows.append((mark, check.name, (check.detail, style)))
     out.table(rows, indent=4)

@@ -2,9 +2,9 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, visible
+from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, escape_ci_commands, visible
 from catalogctl.diff.change import Diff, DiffChange, WordEdit
 from catalogctl.model.text import counted, some_of
 
@@ -45,13 +45,17 @@ def diff_markdown(diff: Diff) -> str:
     for name, ids in (("Bundles", diff.bundles), ("Agents", diff.agents)):
         if ids:
             blocks.append(f"{name}: {markdown_code(some_of(ids, 20))}")
-    room = _LONGEST_MARKDOWN - sum(map(len, blocks))
-    for index, change in enumerate(diff.changes):
-        block = _markdown_item(change)
-        if (room := room - len(block) - 2) < 0:
-            blocks.append(f"{counted(len(diff.changes) - index, 'more change')} did not fit. Run `catalogctl diff`.")
+    return markdown_comment([*blocks, *map(_markdown_item, diff.changes)], "more change", "catalogctl diff")
+
+
+def markdown_comment(blocks: Sequence[str], noun: str, command: str) -> str:
+    """Joins as many blocks as fit a pull request's comment. The rest are counted, with the command that shows them."""
+    room = _LONGEST_MARKDOWN
+    for index, block in enumerate(blocks):
+        room -= len(block) + 2
+        if room < 0:
+            blocks = [*blocks[:index], f"{counted(len(blocks) - index, noun)} did not fit. Run `{command}`."]
             break
-        blocks.append(block)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -83,7 +87,8 @@ def _markdown_item(change: DiffChange) -> str:
     for index, edit in enumerate(change.edits):
         marked = (f"<{tag}>{_html(text)}</{tag}>" for tag, text in (("del", edit.removed), ("ins", edit.added)) if text)
         row = f"{edit.line}: {_html(edit.before)}{''.join(marked)}{_html(edit.after)}"
-        if (room := room - len(row)) < 0:
+        room -= len(row)
+        if room < 0:
             rows.append(f"… {counted(len(change.edits) - index, 'more edit')}")
             break
         rows.append(row)
@@ -91,7 +96,7 @@ def _markdown_item(change: DiffChange) -> str:
 
 
 def markdown_code(text: str) -> str:
-    text = visible(_shortened(text)).replace("##[", "##\\[").replace("##vso[", "##vso\\[")
+    text = escape_ci_commands(visible(_shortened(text)))
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
 

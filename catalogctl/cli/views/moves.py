@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
-from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
 

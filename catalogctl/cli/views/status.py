@@ -38,44 +38,46 @@ def show_status(out: Terminal, products: Sequence[ProductStatus], *, in_full: bo
     if not products:
         out.line("There is no product yet. Add a bundle to the catalog, and run `catalogctl push`.")
         return
-    owners = {
+    products_of = {
         action: [each for each in products if action in each.actions] for each in products for action in each.actions
     }
     unknown = [each.product for each in products if not each.converged]
-    if owners or not unknown:
-        out.line(("Next" if owners else "Nothing to do.", "bold"))
+    if products_of or not unknown:
+        out.line(("Next" if products_of else "Nothing to do.", "bold"))
     else:
         out.line(("Nothing to publish or promote.", "bold"), f" What runs is not known for {some_of(unknown)}.")
-    for action in by_urgency(owners):
-        _show_action(out, action, owners[action])
-    quiet: list[list[Span]] = []
+    for action in by_urgency(products_of):
+        _show_action(out, action, products_of[action])
+    one_liners: list[list[Span]] = []
     for product in products:
         name = f"{product.product}:{product.label}"
         rows = list(_scope_rows(product.cells, in_doubt=bool(product.silent)))
         if not in_full and _is_quiet(product, rows):
-            quiet.append([OK, name, rows[0][1], (_fleet(product), "dim")])
+            one_liners.append([OK, name, rows[0][1], (_fleet(product), "dim")])
             continue
         out.line()
         out.line((name, "bold"), (f"  {_fleet(product)}", "dim"))
         out.table(rows, indent=2)
         _show_definitions(out, product, in_full)
-    if quiet:
+    if one_liners:
         out.line()
-        out.table(quiet)
+        out.table(one_liners)
     out.line()
-    spare = set.intersection(
+    unbundled = set.intersection(
         *({(it.kind, it.id) for it in each.definitions if it.ships == "no-bundle"} for each in products)
     )
-    if spare:
-        out.line(("In no bundle: ", "dim"), some_of([f"{kind}/{id}" for kind, id in sorted(spare)], 12))
+    if unbundled:
+        out.line(("In no bundle: ", "dim"), some_of([f"{kind}/{id}" for kind, id in sorted(unbundled)], 12))
     for note in dict.fromkeys(note for product in products for note in product.notes):
         out.line((note, "dim"))
 
 
 def _is_quiet(product: ProductStatus, rows: Sequence[Sequence[Span]]) -> bool:
     """Returns whether one line is enough: one bundle is everywhere, code owns it all, and nothing is to do."""
-    plain = [(row[0], row[-1][0]) for row in rows] == [(OK, "")]
-    return plain and not product.actions and all(each.owner == "code" for each in product.definitions)
+    if len(rows) != 1 or product.actions:
+        return False
+    mark, remarks = rows[0][0], rows[0][-1][0]
+    return mark == OK and not remarks and all(each.owner == "code" for each in product.definitions)
 
 
 def _show_action(out: Terminal, action: Action, products: Sequence[ProductStatus]) -> None:
@@ -85,10 +87,9 @@ def _show_action(out: Terminal, action: Action, products: Sequence[ProductStatus
     gates = [gate for product in products for each in product.pending if each.next == action for gate in each.gates]
     if action.command and action.kind != "gate":
         out.line("      ", (action.command, "cyan"))
-    for gate in dict.fromkeys(
-        f"{gate.name}: {gate.detail}" + ("" if gate.commands else f". {gate.hint}") for gate in gates
-    ):
-        out.line("      ", (gate, "dim"))
+    details = (f"{gate.name}: {gate.detail}" + ("" if gate.commands else f". {gate.hint}") for gate in gates)
+    for detail in dict.fromkeys(details):
+        out.line("      ", (detail, "dim"))
     for command in dict.fromkeys(command for gate in gates for command in gate.commands):
         out.line("      ", (command, "cyan"))
 
@@ -104,11 +105,11 @@ def _scope_rows(cells: Sequence[CellOverview], *, in_doubt: bool) -> Iterator[li
     """Yields one row for the scopes that are in the same state, with those in trouble first."""
     groups: dict[tuple[int, str | None, str], list[str]] = {}
     for cell in cells:
-        whys = sorted({worker.why.replace("-", " ") for worker in cell.workers if worker.why})
+        causes = sorted({worker.why.replace("-", " ") for worker in cell.workers if worker.why})
         for scope in (cell, *cell.tenants):
             notes = list(_remarks(scope))
-            if whys and scope is cell:
-                notes.append(f"workers: {', '.join(whys)}")
+            if causes and scope is cell:
+                notes.append(f"workers: {', '.join(causes)}")
             failed = scope.failures or (scope is cell and cell.drift == "drifted")
             unsure = in_doubt or (cell.workers and cell.drift == "unknown")
             rank = 0 if failed else 1 if unsure else 2 if notes else 3

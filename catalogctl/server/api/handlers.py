@@ -20,7 +20,7 @@ from catalogctl.server.api import schemas
 from catalogctl.server.api.openapi import openapi_text
 from catalogctl.server.api.preload import Preloader
 from catalogctl.server.api.routes import ROUTES, ApiRoute
-from catalogctl.server.application import JSON, PROMETHEUS_TEXT, Application, in_daemon_thread
+from catalogctl.server.asgi_app import JSON, PROMETHEUS_TEXT, Application, in_daemon_thread
 from catalogctl.server.errors import HttpError, error_fields, status_of
 from catalogctl.server.guards import Access, BodyReader, parse_body, parse_query
 

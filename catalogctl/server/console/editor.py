@@ -14,7 +14,7 @@ from catalogctl.model.member import Member
 from catalogctl.model.times import utc_now
 from catalogctl.release.ownership import owned_by_operators
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
-from catalogctl.server.console.drafts import Drafts, SavedDraft
+from catalogctl.server.console.draft_store import Drafts, SavedDraft
 from catalogctl.session.diffs import diff_document
 from catalogctl.source.write_bundle import bundle_files, member_files
 
@@ -68,10 +68,9 @@ class DefinitionEditor:
 
     def clean_member(self, draft: SavedDraft) -> Member:
         member, findings = self.lint(draft.files)
-        for found in findings:
-            if found.severity == "error":
-                raise InvalidInput(found.message, path=found.path, line=found.line, hint=found.hint)
-        assert member
+        if member is None:
+            error = next(finding for finding in findings if finding.severity == "error")
+            raise InvalidInput(error.message, path=error.path, line=error.line, hint=error.hint)
         return member
 
     def with_draft(self) -> Bundle:
@@ -103,10 +102,8 @@ def source(context: RequestContext, request: DefinitionRequest) -> dict[str, Any
 
 def save(context: RequestContext, request: SaveRequest) -> dict[str, Any]:
     """Saves the draft and reviews it. It is saved before the registry is asked, so that an outage loses no text."""
-    drafts = Drafts(context.session.store.location, request.product)
-    drafts.put(
-        SavedDraft(request.definition, request.version, request.files, utc_now(), request.revision), request.replaces
-    )
+    draft = SavedDraft(request.definition, request.version, request.files, utc_now(), request.revision)
+    Drafts(context.session.store.location, request.product).put(draft, request.replaces)
     return DefinitionEditor(context, request.product, request.definition, request.bundle).review(request.files)
 
 

@@ -13,8 +13,8 @@ from catalogctl.model.errors import NotFound, VerificationError
 from catalogctl.model.names import CANARY, OWNERS, PRODUCTION
 from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
+from catalogctl.server.console.actions import scope_diffs
 from catalogctl.server.console.context import ProductRequest, RequestContext
-from catalogctl.server.console.plans import comparisons
 from catalogctl.session.documents import CommandFailure
 from catalogctl.session.evidence import EvidenceDocument, evidence_documents
 from catalogctl.verify.chain import previous_record
@@ -32,14 +32,14 @@ class RecordRequest(ProductRequest, frozen=True):
 
 
 def timeline(context: RequestContext, request: TimelineRequest) -> dict[str, Any]:
+    reader = context.session.reader
     chains: list[list[LogEntry]] = []
     failures = []
-    for label in [request.label] if request.label else [*context.session.policy.labels, OWNERS]:
+    for label in [request.label] if request.label else [*reader.policy.labels, OWNERS]:
         try:
-            if context.session.reader.head(request.product, label).record:
-                chains.append(
-                    list(islice(log(context.session.reader, LabelRef(request.product, label)), request.limit + 1))
-                )
+            if reader.head(request.product, label).record:
+                newest_first = log(reader, LabelRef(request.product, label))
+                chains.append(list(islice(newest_first, request.limit + 1)))
         except VerificationError as error:
             failures.append(CommandFailure.of(error))
     # Each chain keeps its own order, whatever its signers' clocks said.
@@ -59,7 +59,7 @@ def details(context: RequestContext, request: RecordRequest) -> dict[str, Any]:
     before = {scope: state_of(previous).bundle(scope) for scope in record.changes}
     if request.label == OWNERS:
         edits = [(scope, before[scope], change.bundle) for scope, change in record.changes.items() if change.base]
-        return {"diffs": comparisons(reader, product, edits), "evidence": [], "failures": []}
+        return {"diffs": scope_diffs(reader, product, edits), "evidence": [], "failures": []}
     if request.label == CANARY:
         before |= {
             scope: _baseline(source, scope, each.canary.baseline)
@@ -69,7 +69,7 @@ def details(context: RequestContext, request: RecordRequest) -> dict[str, Any]:
     elif previous:
         before = served_at(source, previous, record.changes, record.time)
     steps = [(scope, before[scope], change.bundle) for scope, change in sorted(record.changes.items())]
-    return {"diffs": comparisons(reader, product, steps), **_evidence(source, source.record(record.digest))}
+    return {"diffs": scope_diffs(reader, product, steps), **_evidence(source, source.record(record.digest))}
 
 
 def _baseline(product: ProductReader, scope: str, seq: int) -> str | None:

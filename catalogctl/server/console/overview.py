@@ -13,7 +13,7 @@ from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_
 from catalogctl.model.text import counted
 from catalogctl.release.ownership import owned_by_operators
 from catalogctl.server.console.context import RequestContext
-from catalogctl.server.console.drafts import Drafts
+from catalogctl.server.console.draft_store import Drafts
 from catalogctl.verify.policy import PUBLISHER
 
 
@@ -101,7 +101,7 @@ def _bundles(context: RequestContext, status: ProductStatus) -> list[dict[str, A
             if change.base and change.bundle and change.bundle not in reader.policy.revoked:
                 where.setdefault(change.bundle, f"newest edit of {'/'.join(name)}")
     except VerificationError:
-        pass  # The status lists it.
+        pass  # The status already reports this failure.
     for pending in status.pending:
         if pending.published and pending.digest and pending.next.kind != "fix":
             where.setdefault(pending.digest, "waiting")

@@ -9,16 +9,16 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.requirements import SELF_HOSTED
+from catalogctl.server.console.chat_endpoint import Endpoint
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
-from catalogctl.server.console.endpoint import Endpoint
 from catalogctl.session.documents import CommandFailure
 from catalogctl.util.concurrency import gather
 
 
 class PlaygroundRequest(ProductRequest, frozen=True, kw_only=True):
     bundle: Digest
-    # The definition whose draft is tried.
+    # This names the definition whose draft is tried.
     draft: str | None = None
     # This is prompt/ID or agent/ID. If it is empty, it means the bundle's own prompt.
     speaker: str = ""
@@ -69,7 +69,7 @@ def _prompt_or_agent(form: PlaygroundRequest) -> dict[str, str]:
 def _request(bundle: Bundle, form: PlaygroundRequest) -> dict[str, Any]:
     builder, speaker = RequestBuilder(bundle), _prompt_or_agent(form)
     provider = SELF_HOSTED if builder.provider(speaker.get("agent")) == SELF_HOSTED else "openai"
-    # The form has the variables of both sides.
+    # The form has the variables of both the published bundle and the draft.
     known = builder.variables(**speaker)
     values = {name: value for name, value in form.variables.items() if name in known}
     conversation = [{"role": "user", "content": form.message}] if form.message else []

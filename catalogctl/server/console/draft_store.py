@@ -18,7 +18,7 @@ _writing = threading.Lock()
 
 class SavedDraft(msgspec.Struct, frozen=True):
     definition: str
-    # The definition's version when the draft began.
+    # This was the definition's version when the draft began.
     version: int
     files: dict[str, str]
     saved: datetime

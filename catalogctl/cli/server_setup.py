@@ -1,4 +1,4 @@
-"""Holds what `serve`, `controller` and `console` share: the checks of their options, and their log."""
+"""Checks the options and sets up the log of the commands that keep running: `serve`, `controller` and `console`."""
 
 import logging
 from pathlib import Path

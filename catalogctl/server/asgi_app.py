@@ -1,4 +1,4 @@
-"""The ASGI application that every front end is built from: a guard, Starlette's router, and errors as JSON."""
+"""Builds the ASGI application of every server from a guard and Starlette's router, with errors as JSON."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""Every change is shown as a dry run first, and made only if a second dry run still gives that plan."""
+"""Plans and makes the console's changes. A change is made only if a second dry run gives the plan that was shown."""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -40,7 +40,7 @@ class ScopeDiff(msgspec.Struct):
 
 
 class ActionPlan(msgspec.Struct):
-    """Filled in as far as an action gets, so that a refused one still shows its diff."""
+    """Says what an action does. The action fills it in as it goes, so that a refused one still shows its diff."""
 
     changed: bool = False
     bundle: str | None = None
@@ -48,13 +48,13 @@ class ActionPlan(msgspec.Struct):
     diffs: list[ScopeDiff] = []
     passed: list[str] = []
     refusals: list[CommandFailure | None] = []
-    # The versions that it rests on, which tell a scope that moved and came back from one that stayed.
+    # These versions show whether a scope has moved away and back since the plan was made.
     versions: list[int | None] = []
 
 
 class _Action(ProductRequest, frozen=True, kw_only=True, tag_field="action"):
     reason: str = ""
-    # The fingerprint of the plan that was shown.
+    # This is the fingerprint of the plan that was shown.
     plan: str = ""
 
     def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
@@ -78,8 +78,8 @@ class Publish(_Action, frozen=True, tag="publish"):
         editor = DefinitionEditor(context, self.product, self.definition, self.bundle)
         draft = editor.saved()
         member, expect = editor.clean_member(draft), {editor.name: draft.version}
-        if not writing.dry_run and plan.bundle != _edited(context, writing, editor, member):
-            raise _moved_since()
+        if not writing.dry_run and plan.bundle != _digest_after_edit(context, writing, editor, member):
+            raise _plan_is_stale()
         edited = publish_edit(writing, editor.published, [member], expect=expect, exceptions=context.lint_exceptions)
         plan.changed, plan.bundle, plan.versions = edited.changed, edited.bundle.digest, [draft.version]
         diff = diff_document(diff_bundles(editor.published, edited.bundle))
@@ -140,7 +140,7 @@ class Promote(_Action, frozen=True, tag="promote"):
         plan.bundle = self.bundle
         beside = PRODUCTION if self.label == CANARY else self.label
         steps = ((scope, _served(reader, self.product, beside, scope), self.bundle) for scope in request.scopes)
-        plan.diffs = comparisons(reader, self.product, steps)
+        plan.diffs = scope_diffs(reader, self.product, steps)
         _note_moves(reader, plan, write_moves(writing, [plan_promotion(writing, request)]))
 
 
@@ -149,11 +149,11 @@ class Abort(_Action, frozen=True, tag="abort"):
 
     def run(self, context: RequestContext, writing: WriteContext, plan: ActionPlan) -> None:
         moves = undo(writing, UndoRequest(ref=_label_ref(self.product, CANARY, self.scope)))
-        _note_retreat(writing.reader, self.product, plan, moves)
+        _note_undo(writing.reader, self.product, plan, moves)
 
 
 class RollBack(_Action, frozen=True, tag="rollback"):
-    """One scope or label; or, with no label, `bundle` out of every scope that holds it."""
+    """Rolls back a scope or a label. With no label, it takes `bundle` out of every scope that has it."""
 
     label: str | None = None
     scope: str | None = None
@@ -166,13 +166,14 @@ class RollBack(_Action, frozen=True, tag="rollback"):
             )
         else:
             moves = undo_everywhere(writing, self.product, self.bundle or "")
-        _note_retreat(writing.reader, self.product, plan, moves)
+        _note_undo(writing.reader, self.product, plan, moves)
 
 
 ConsoleAction = TakeOver | Publish | Approve | Promote | Abort | RollBack
 
 
 def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
+    """Returns the result of a dry run, with the fingerprint that `confirm` needs unless the action was refused."""
     planned, writing = ActionPlan(), context.dry_run_context(action.reason)
     try:
         action.run(context, writing, planned)
@@ -191,17 +192,17 @@ def plan(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
 
 
 def confirm(context: RequestContext, action: ConsoleAction) -> dict[str, Any]:
-    """Both runs share one reader, so the writer starts from the heads that were compared, and exits on a change."""
+    """Makes the change if its plan still holds. Both runs share a reader, so a move between them is a conflict."""
     planned, writing = ActionPlan(), context.dry_run_context(action.reason)
     action.run(context, writing, planned)
     if _fingerprint(context, action, planned) != action.plan:
-        raise _moved_since()
+        raise _plan_is_stale()
     action.run(context, replace(writing, dry_run=False), planned)
     return {"plan": planned}
 
 
-def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | None, str | None]]) -> list[ScopeDiff]:
-    """One for the scopes that go from the same bundle to the same bundle. Each step is scope, old and new."""
+def scope_diffs(reader: Reader, product: str, steps: Iterable[tuple[str, str | None, str | None]]) -> list[ScopeDiff]:
+    """Returns one diff for each pair of old and new bundle. A step is a scope, its old digest and its new one."""
     groups: dict[tuple[str | None, str], list[str]] = {}
     for scope, old, new in steps:
         if new and new != old:
@@ -218,13 +219,13 @@ def comparisons(reader: Reader, product: str, steps: Iterable[tuple[str, str | N
     return found
 
 
-def _edited(context: RequestContext, writing: WriteContext, editor: DefinitionEditor, member: Member) -> str:
-    """Another tab may save the draft between the check of the plan and the publishing."""
+def _digest_after_edit(context: RequestContext, writing: WriteContext, editor: DefinitionEditor, member: Member) -> str:
+    """Returns the digest that the edit would give. Another tab may have saved the draft since the plan was checked."""
     dry = replace(writing, dry_run=True)
     return publish_edit(dry, editor.published, [member], exceptions=context.lint_exceptions).bundle.digest
 
 
-def _moved_since() -> Conflict:
+def _plan_is_stale() -> Conflict:
     return Conflict(
         "the labels, policy or draft have changed since that plan was made",
         hint="Nothing was changed. Read the new plan.",
@@ -241,7 +242,7 @@ def _fingerprint(context: RequestContext, action: ConsoleAction, planned: Action
 def _label_ref(product: str, label: str, scope: str | None) -> LabelRef:
     ref = LabelRef(product, label, scope)
     if parse_ref(str(ref)) != ref:
-        raise UsageError("that is no scope of a label", hint="Choose one on the map.")
+        raise UsageError("the request does not name a scope of a label", hint="Choose one on the map.")
     return ref
 
 
@@ -259,18 +260,18 @@ def _note_moves(reader: Reader, plan: ActionPlan, moves: Sequence[ScopeResult]) 
     plan.versions = [entry.seq if entry else None for entry in entries]
 
 
-def _note_retreat(reader: Reader, product: str, plan: ActionPlan, moves: Sequence[ScopeResult]) -> None:
-    """Where an entry goes, its requests get production's bundle, or the cell's."""
+def _note_undo(reader: Reader, product: str, plan: ActionPlan, moves: Sequence[ScopeResult]) -> None:
+    """Adds the moves and diffs to the plan. A dropped canary falls back to production, and a tenant to its cell."""
     _note_moves(reader, plan, moves)
     landing = {(move.ref.label, move.ref.scope): move.bundle_digest for move in moves}
 
-    def then(label: str, scope: str) -> str | None:
+    def fallback(label: str, scope: str) -> str | None:
         label, scope = (PRODUCTION, scope) if label == CANARY else (label, split_scope(scope)[0])
         return landing.get((label, scope)) or _served(reader, product, label, scope)
 
     steps = (
-        (scope, move.previous_digest, move.bundle_digest or then(move.ref.label, scope))
+        (scope, move.previous_digest, move.bundle_digest or fallback(move.ref.label, scope))
         for move in moves
         if move.changed and (scope := move.ref.scope)
     )
-    plan.diffs = comparisons(reader, product, steps)
+    plan.diffs = scope_diffs(reader, product, steps)
