@@ -55,7 +55,7 @@ def shared_shop(tmp_path_factory):
         (("abort", PRODUCTION), 2, "only a canary"),
         (("retire", f"{PRODUCT}:staging"), 3, "nothing has been promoted"),
         (("renew", f"{PRODUCT}:staging"), 3, "nothing has been promoted"),
-        (("verify",), 2, "name what to verify"),
+        (("verify",), 2, "needs either references or --all"),
         (("verify", BUNDLE, "--for", ""), 2, "--for is empty"),
         (("verify", f"{PRODUCT}@abcdef"), 3, f"error: {PRODUCT}@sha256:abcdef is not published"),
         (("verify", BUNDLE, "--key", "keys/pager.pub"), 1, "no publisher has signed"),
