@@ -11,6 +11,7 @@ from catalogctl.server.console.context import ConsoleConfig
 from catalogctl.server.console.routes import answer
 from catalogctl.session.session import Session
 from catalogctl.session.settings import Locations, SigningSettings
+from catalogctl.session.workers import Workers
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 
 BUNDLE_FILE = f"bundles/{BUNDLE}.yaml"
@@ -93,7 +94,7 @@ class Desk(Shop):
     def console(self, route, key="release", **body):
         """Calls one of the console's routes in this process, where a test can move the clock."""
         with closing(Session(Locations(self.cwd), SigningSettings(str(self.cwd / f"keys/{key}.key")))) as session:
-            config = ConsoleConfig(session, session.signer, None, [])
+            config = ConsoleConfig(session, session.signer, None, [], Workers())
             found = answer(config, route, json.dumps({"product": PRODUCT, **body}).encode())
         return json.loads(msgspec.json.encode(found))
 

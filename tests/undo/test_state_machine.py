@@ -30,6 +30,7 @@ from catalogctl.server.console.context import ConsoleConfig, RequestContext
 from catalogctl.server.console.overview import OverviewRequest, overview
 from catalogctl.session.session import Session
 from catalogctl.session.settings import Locations
+from catalogctl.session.workers import Workers
 from tests.resolver.stage import Stage
 from tests.support.world import bundle, tool
 from tests.undo.reference_model import (
@@ -349,7 +350,9 @@ class Moves(RuleBasedStateMachine):
     def compare_status_and_console(self):
         session = Session(Locations(trust=self.stage.trust))
         session.store = self.stage.store
-        page = overview(RequestContext(ConsoleConfig(session, None, None, ["shop"]), ""), OverviewRequest("shop"))
+        page = overview(
+            RequestContext(ConsoleConfig(session, None, None, ["shop"], Workers())), OverviewRequest("shop")
+        )
         self.compare_status(page["product"]["status"])
         for label in (STAGING, PRODUCTION):
             [status] = read_status(self.stage.reader(), None, None, ["shop"], label)

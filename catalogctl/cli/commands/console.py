@@ -1,6 +1,7 @@
 import signal
 import webbrowser
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -19,6 +20,7 @@ from catalogctl.cli.server_setup import log_to_stderr
 from catalogctl.cli.terminal import OK
 from catalogctl.server.console.chat_endpoint import Endpoint
 from catalogctl.server.console.context import ConsoleConfig
+from catalogctl.server.console.routes import answer
 from catalogctl.session.documents import JsonDocument
 
 
@@ -56,9 +58,9 @@ def command(
     _ = session.reader, workers.fleet
     signer = None if read_only else session.signer
     who = f"signs as {session.policy.identify(signer.principal)}" if signer else "is read-only"
-    config = ConsoleConfig(session, workers, signer, endpoint, products or [])
+    config = ConsoleConfig(session, signer, endpoint, products or [], workers)
 
-    with ConsoleServer(address, config) as server, TemporaryDirectory() as private:
+    with ConsoleServer(address, partial(answer, config)) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

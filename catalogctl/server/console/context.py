@@ -27,11 +27,11 @@ class ProductRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class ConsoleConfig(NamedTuple):
     session: Session
-    workers: Workers
     # A console without a signer is read-only.
     signer: Signer | None
     endpoint: str | None
     products: list[str]
+    workers: Workers
 
 
 class RequestContext:

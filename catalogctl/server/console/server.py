@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -13,10 +13,7 @@ from catalogctl.model.errors import UsageError
 from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.server.address import Address, is_loopback
-from catalogctl.server.console import actions, editor, history, overview, playground
-from catalogctl.server.console.context import ConsoleConfig, RequestContext
-from catalogctl.server.errors import HttpError
-from catalogctl.server.guards import BodyReader, parse_body, require_loopback_host, require_same_origin, require_token
+from catalogctl.server.guards import BodyReader, require_loopback_host, require_same_origin, require_token
 from catalogctl.session.documents import CommandFailure
 
 try:
@@ -45,28 +42,6 @@ _HEADERS = {
 _USE_THE_LINK = "Open the link that `catalogctl console` printed when it started."
 
 
-class ConsoleRoute(NamedTuple):
-    schema: Any
-    handler: Callable[[RequestContext, Any], dict[str, Any]]
-    # A read-only console has only the routes that set this.
-    reads_only: bool = False
-
-
-ROUTES = {
-    "overview": ConsoleRoute(overview.OverviewRequest, overview.overview, reads_only=True),
-    "history": ConsoleRoute(history.TimelineRequest, history.timeline, reads_only=True),
-    "record": ConsoleRoute(history.RecordRequest, history.details, reads_only=True),
-    "source": ConsoleRoute(editor.DefinitionRequest, editor.source, reads_only=True),
-    "variables": ConsoleRoute(playground.PlaygroundRequest, playground.variables, reads_only=True),
-    "assemble": ConsoleRoute(playground.PlaygroundRequest, playground.assemble, reads_only=True),
-    "send": ConsoleRoute(playground.SendRequest, playground.send),
-    "save": ConsoleRoute(editor.SaveRequest, editor.save),
-    "discard": ConsoleRoute(editor.DefinitionRequest, editor.discard),
-    "plan": ConsoleRoute(actions.ConsoleAction, actions.plan),
-    "confirm": ConsoleRoute(actions.ConsoleAction, actions.confirm),
-}
-
-
 def loopback_address(text: str) -> Address:
     address = Address.parse(text)
     if not is_loopback(address.host):
@@ -78,11 +53,11 @@ def loopback_address(text: str) -> Address:
 
 
 class ConsoleServer(Listener):
-    """Serves the console under a new token."""
+    """Serves the console under a new token. `answer` takes a route's name and a request's body, and may block."""
 
-    def __init__(self, address: Address, config: ConsoleConfig) -> None:
+    def __init__(self, address: Address, answer: Callable[[str, bytes], Any]) -> None:
         self._token = secrets.token_urlsafe(32)
-        self._console = config
+        self._answer = answer
         self._bodies = BodyReader(_MAX_BODY_BYTES)
         routes = [Route("/api/{name}", self._call, methods=["POST"]), *_page_routes()]
         super().__init__(Application(routes, CommandFailure.of, self._guard), address, headers=_HEADERS)
@@ -103,17 +78,6 @@ class ConsoleServer(Listener):
             return Response(json.dumps(msgspec.to_builtins(result)), media_type=JSON)
 
         return await self._bodies.handle(request.receive, answer)
-
-    def _answer(self, name: str, body: bytes) -> dict[str, Any]:
-        route = ROUTES.get(name)
-        if route is None:
-            raise HttpError(404, "not-found", "there is no such route", "Reload the page.")
-        if self._console.signer is None and not route.reads_only:
-            hint = "Start it with --key, and without --read-only."
-            raise HttpError(403, "read-only", "this console is read-only", hint)
-        request = parse_body(body, route.schema)
-        context = RequestContext(self._console)
-        return route.handler(context, request) | {"warnings": context.session.warnings}
 
 
 def _page_routes() -> list[Route]:
