@@ -30,8 +30,8 @@ class Ground:
     The results of undisturbed runs come from the ground `reference`, if there is one.
     """
 
-    def __init__(self, stage, root, location, through=lambda location: location, reference=None):
-        self.stage, self.root, self.location, self.through = stage, root, location, through
+    def __init__(self, checkouts, root, location, through=lambda location: location, reference=None):
+        self.checkouts, self.root, self.location, self.through = checkouts, root, location, through
         self.undisturbed = reference.undisturbed if reference else cache(self._undisturbed)
         self.served_at_start = {}
 
@@ -40,7 +40,7 @@ class Ground:
         if start != "empty":
             shutil.copytree(self.root / start.replace("damaged", "usual"), self.root / name, copy_function=shutil.copy)
         if start == "damaged":
-            self.stage.damage(self.location(name))
+            self.checkouts.damage(self.location(name))
         return name
 
     def _undisturbed(self, name):
@@ -62,18 +62,18 @@ def _kind(repository, tag):
 
 class Trial:
     def __init__(self, ground, name):
-        stage, self._ground, self._name, self._scenario = ground.stage, ground, name, SCENARIOS[name]
+        checkouts, self._ground, self._name, self._scenario = ground.checkouts, ground, name, SCENARIOS[name]
         store = ground.fresh(self._scenario.start)
         self.folder, self._location = ground.root / store, ground.location(store)
-        self._memory = stage.folder / f"memory-{store}"
+        self._memory = checkouts.folder / f"memory-{store}"
         names = {
             "store": ground.through(self._location),
             "usual": ground.through(ground.location("usual")),
-            "good": stage.head["digest"],
+            "good": checkouts.head["digest"],
         }
         self.arguments = [*(word.format(**names) for word in self._scenario.command.split()), "--json"]
-        env = stage.shop.env | {"CATALOG_REGISTRY": names["store"], "CATALOG_STATE_DIR": str(self._memory)}
-        self.cli = Cli((stage.edited if self._scenario.edited else stage.shop).cwd, env)
+        env = checkouts.shop.env | {"CATALOG_REGISTRY": names["store"], "CATALOG_STATE_DIR": str(self._memory)}
+        self.cli = Cli((checkouts.edited if self._scenario.edited else checkouts.shop).cwd, env)
 
     def __enter__(self):
         return self

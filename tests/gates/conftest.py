@@ -1,18 +1,13 @@
 import pytest
 
 from catalogctl.store.open import open_store
-from tests.gates.team import Clock, Team
+from tests.gates.team import Team
 from tests.support.world import World
 
 
 @pytest.fixture
 def team(tmp_path):
     return Team.make(tmp_path / "shop", labels=None)
-
-
-@pytest.fixture
-def clock(monkeypatch):
-    return Clock(monkeypatch)
 
 
 @pytest.fixture

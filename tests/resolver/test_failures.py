@@ -10,7 +10,7 @@ import pytest
 from catalogctl import NotFound, Unreachable
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
 from catalogctl.runtime.refresh import LabelState
-from tests.resolver.stage import QUICK, gets, metric, problems
+from tests.support.stage import QUICK, gets, metric, problems
 from tests.support.worker import wait_until
 from tests.support.world import A, B, C, bundle, tool
 

@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from catalogctl import Resolver
-from tests.resolver.stage import gets
 from tests.support.shop import PRODUCT, Shop
+from tests.support.stage import gets
 from tests.support.worker import wait_until
 from tests.support.world import A, B, C
 

@@ -1,5 +1,7 @@
 """A change that was rolled back does not come back with the next unrelated edit."""
 
+import json
+
 import pytest
 
 from tests.gates.team import INSIDE
@@ -219,3 +221,16 @@ def test_the_change_of_a_failed_rollout_stays_covered(desk):
     desk.edit_something_else()
     assert refusal(desk.forward("rollout")) == refusal(desk.forward("push")) == HELD
     assert desk.gets(sticky=INSIDE) == desk.first
+
+
+def test_a_copy_adds_the_progress_of_rollouts_to_a_mirror_that_lacks_it(desk, tmp_path):
+    desk.edit_prompt("Be brief.")
+    assert refusal(desk.forward("rollout")) is None
+    index = tmp_path / "mirror" / PRODUCT / "index.json"
+    desk("copy", "--to", tmp_path / "mirror")
+    whole = json.loads(index.read_text())
+    others = [entry for entry in whole["manifests"] if "rollout_progress_" not in str(entry)]
+    assert others != whole["manifests"]
+    index.write_text(json.dumps(whole | {"manifests": others}))
+    desk("copy", "--to", tmp_path / "mirror")
+    assert "rollout_progress_" in index.read_text()

@@ -8,10 +8,10 @@ import pytest
 
 from catalogctl.fetch.memory import SeenRecords
 from catalogctl.model.errors import NotFound
-from tests.cluster.test_admission import PLACES, Admission
-from tests.resolver.stage import gets
 from tests.support.admission import engine, pod
 from tests.support.shop import PRODUCT
+from tests.support.stage import gets
+from tests.support.webhook import PLACES, Admission
 from tests.support.worker import Worker
 from tests.support.world import A, B, C
 from tests.undo.desk import at, short

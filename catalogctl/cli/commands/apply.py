@@ -6,20 +6,18 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import (
     DryRun,
     OverrideOptions,
     Reason,
-    SigningOptions,
-    StoreOptions,
+    SigningSession,
     WorkerOptions,
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.cli.views.diffs import markdown_code as code
-from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.diffs import markdown_code, markdown_comment
 from catalogctl.cli.views.moves import show_moves
+from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.refs import LabelRef
@@ -35,9 +33,6 @@ from catalogctl.session.session import Session
 from catalogctl.source.git_provenance import git_state
 from catalogctl.source.releases_file import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
 
-# A pull request's comment holds 65,536 characters.
-_LONGEST_MARKDOWN = 60_000
-
 
 class ApplyFormat(StrEnum):
     text = "text"
@@ -52,9 +47,7 @@ class ApplyOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,
     file: Annotated[
@@ -70,17 +63,16 @@ def command(
     Example:
       catalogctl apply --dry-run --format markdown
     """
-    session = invocation.open_session(locations, signing, workers)
     wanted = _load(session, file)
     if wanted.problems:
         applied = ApplyResult((), wanted.problems, blocked=True, unpushed=frozenset())
     else:
-        context = session.write_context(dry_run=dry_run, reason=reason)
+        context = session.write_context(dry_run=dry_run, reason=reason, workers=workers)
         if overrides.lift_hold:
             # The remark on uncommitted files must not pass for a person's reason.
             context.require_reason()
         context = _with_commit(context, session, wanted)
-        invocation.show_progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
+        session.show_progress(f"{'Planning' if dry_run else 'Applying'} {counted(len(wanted.releases), 'release')}")
         applied = apply_releases(context, wanted.releases, overrides, listed_cells(session.catalog))
     moves, summary = _annotated(applied, wanted), _summary(applied, dry_run)
 
@@ -93,10 +85,9 @@ def command(
         return out.line((summary, "dim"))
 
     problems = [failure for failure in map(CommandFailure.of, applied.problems) if failure]
-    brief = "nothing was changed" if applied.blocked or dry_run else "it did not move"
-    return Report(
-        ApplyOutput(move_documents(moves), problems, dry_run), show, next(iter(applied.problems), None), brief
-    )
+    short_error = "nothing was changed" if applied.blocked or dry_run else "it did not move"
+    error = applied.problems[0] if applied.problems else None
+    return Report(ApplyOutput(move_documents(moves), problems, dry_run), show, error, short_error)
 
 
 def _load(session: Session, file: Path | None) -> ReleasesFile:
@@ -125,6 +116,7 @@ def _with_commit(context: WriteContext, session: Session, wanted: ReleasesFile) 
 
 
 def _annotated(applied: ApplyResult, wanted: ReleasesFile) -> list[ScopeResult]:
+    """Returns the moves with notes that say why one waits or is blocked, or what share a canary gets."""
     percents = {
         LabelRef(each.product, each.label, scope): each.percent for each in wanted.releases for scope in each.scopes
     }
@@ -157,25 +149,19 @@ def _markdown(moves: Sequence[ScopeResult], problems: Sequence[CatalogError], su
     blocks = [f"**{summary}**"]
     for problem in problems:
         kind = "Waiting" if isinstance(problem, Waiting) else "Blocked"
-        lines = [f"- **{kind}** {code(problem.place) if problem.place else ''}".rstrip()]
-        lines += [f"  - {code(cause)}" for cause in problem.causes]
-        lines += [f"  - Next: {code(step.text)}" for step in problem.steps]
+        lines = [f"- **{kind}** {markdown_code(problem.place) if problem.place else ''}".rstrip()]
+        lines += [f"  - {markdown_code(cause)}" for cause in problem.causes]
+        lines += [f"  - Next: {markdown_code(step.text)}" for step in problem.steps]
         blocks.append("\n".join(lines))
     groups = group_by_result(moves, lambda move: str(move.ref), lambda move: _item(move, dry_run))
     for name, move in sorted(groups, key=lambda group: not (group[1].changed or group[1].problem)):
-        blocks.append(f"- {code(name)}: {_item(move, dry_run)}")
-    room = _LONGEST_MARKDOWN
-    for index, block in enumerate(blocks):
-        if (room := room - len(block) - 2) < 0:
-            left = counted(len(blocks) - index, "more item")
-            blocks[index:] = [f"{left} did not fit. Run `catalogctl apply --dry-run`."]
-            break
-    return "\n\n".join(blocks) + "\n"
+        blocks.append(f"- {markdown_code(name)}: {_item(move, dry_run)}")
+    return markdown_comment(blocks, "more item", "catalogctl apply --dry-run")
 
 
 def _item(move: ScopeResult, dry_run: bool) -> str:
     before, after = (
-        code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
+        markdown_code(short(digest)) if digest else "nothing" for digest in (move.previous_digest, move.bundle_digest)
     )
     if move.changed:
         moved = f"**{'would move' if dry_run else 'moved'}** {before} → {after}"

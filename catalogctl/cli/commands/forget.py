@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, StoreOptions, label_ref
+from catalogctl.cli.options import DryRun, StoreSession, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.names import is_dns_label
@@ -22,8 +21,7 @@ class ForgetOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or a product for all of its labels.")],
     dry_run: DryRun = False,
 ) -> Report[ForgetOutput]:
@@ -33,13 +31,16 @@ def command(
     Example:
       catalogctl forget support-agent:production
     """
-    memory = invocation.open_session(locations).memory
     if is_dns_label(ref):
-        product, labels = ref, memory.labels(ref)
+        product, labels = ref, session.memory.labels(ref)
     else:
-        product, labels = label_ref(ref).product, [label_ref(ref).label]
-    pointers = {label: (memory.recall if dry_run else memory.forget)(product, label) for label in labels}
-    forgotten = [ForgottenDocument(f"{product}:{label}", p.seq, p.digest) for label, p in pointers.items() if p]
+        parsed = label_ref(ref)
+        product, labels = parsed.product, [parsed.label]
+    forgotten = []
+    for label in labels:
+        pointer = session.memory.recall(product, label) if dry_run else session.memory.forget(product, label)
+        if pointer:
+            forgotten.append(ForgottenDocument(f"{product}:{label}", pointer.seq, pointer.digest))
 
     def show(out: Terminal) -> None:
         for item in forgotten:

@@ -19,7 +19,6 @@ from catalogctl.model.tags import (
     evidence_tag,
     record_signature_tag,
     record_tag,
-    rollout_progress_tag,
     round_marker,
 )
 from catalogctl.model.value import Value, replace
@@ -215,6 +214,7 @@ class _ProductCopy:
             *(partial(self._send, tag, digest=digest) for tag, digest in content.items() if tag not in bundles),
             *(partial(self._copy_attached, s) for s in sorted({*content.values(), *tags.evidence, *tags.listed})),
             *(partial(self._copy_legacy, tag) for tag in tags.legacy),
+            *(partial(self._send, tag) for tag in tags.progress),
             *(partial(self._copy_evidence, digest) for digest in sorted(statements)),
             *(partial(self._copy_signature, record.digest) for record in records),
             *(partial(self._copier.copy_children, record.artifact.manifest) for record in records),
@@ -255,8 +255,6 @@ class _ProductCopy:
         tag = record_signature_tag(record)
         if self._send(tag) and (manifest := self._source.downloads.find_manifest(tag)):
             self._index(record, [manifest])
-        if rollout_progress_tag(record) in self._source_tags.all:
-            self._send(rollout_progress_tag(record))
 
     def _copy_attached(self, subject: str) -> None:
         """Copies a subject's referrers, each to a tag of its own, so that garbage collection loses none."""

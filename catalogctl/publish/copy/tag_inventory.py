@@ -25,6 +25,7 @@ class TagInventory:
         self.evidence: dict[str, list[str]] = defaultdict(list)
         self.content: dict[str, str] = {}
         self.legacy: list[str] = []
+        self.progress: list[str] = []
         self.listed: set[str] = set()
         rest = []
         for tag in sorted(self.all):
@@ -34,7 +35,9 @@ class TagInventory:
             elif match := _EVIDENCE.fullmatch(tag):
                 self.evidence[f"sha256:{match[1]}"].append(tag)
             elif match := _CONTENT.fullmatch(tag):
-                if match[1] not in ("signature", "rollout_progress"):
+                if match[1] == "rollout_progress":
+                    self.progress.append(tag)
+                elif match[1] != "signature":
                     self.content[tag] = f"sha256:{match[2]}"
             elif match := _ATTACHED.fullmatch(tag):
                 if match[2]:

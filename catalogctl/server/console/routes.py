@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from catalogctl.server.console import editor, history, overview, plans, playground
+from catalogctl.server.console import actions, editor, history, overview, playground
 from catalogctl.server.console.context import ConsoleConfig, RequestContext
 from catalogctl.server.errors import HttpError
 from catalogctl.server.guards import parse_body
 
 
 class ConsoleRoute(NamedTuple):
-    shape: Any
-    work: Callable[[RequestContext, Any], dict[str, Any]]
+    schema: Any
+    handler: Callable[[RequestContext, Any], dict[str, Any]]
     # A read-only console has only the routes that set this.
     reads_only: bool = False
 
@@ -26,8 +26,8 @@ ROUTES = {
     "send": ConsoleRoute(playground.SendRequest, playground.send),
     "save": ConsoleRoute(editor.SaveRequest, editor.save),
     "discard": ConsoleRoute(editor.DefinitionRequest, editor.discard),
-    "plan": ConsoleRoute(plans.ConsoleAction, plans.plan),
-    "confirm": ConsoleRoute(plans.ConsoleAction, plans.confirm),
+    "plan": ConsoleRoute(actions.ConsoleAction, actions.plan),
+    "confirm": ConsoleRoute(actions.ConsoleAction, actions.confirm),
 }
 
 
@@ -37,6 +37,6 @@ def answer(config: ConsoleConfig, name: str, body: bytes) -> dict[str, Any]:
         raise HttpError(404, "not-found", "there is no such route", "Reload the page.")
     if config.signer is None and not route.reads_only:
         raise HttpError(403, "read-only", "this console is read-only", "Start it with --key, and without --read-only.")
-    question = parse_body(body, route.shape)
-    context = RequestContext(config, getattr(question, "reason", ""))
-    return route.work(context, question) | {"warnings": context.session.warnings}
+    request = parse_body(body, route.schema)
+    context = RequestContext(config)
+    return route.handler(context, request) | {"warnings": context.session.warnings}

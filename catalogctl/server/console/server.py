@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.model.errors import CatalogError, UsageError
+from catalogctl.model.errors import UsageError
 from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.server.address import Address, is_loopback
@@ -22,7 +22,7 @@ try:
     from starlette.routing import Route
     from starlette.types import Scope
 
-    from catalogctl.server.application import JSON, Application, in_daemon_thread
+    from catalogctl.server.asgi_app import JSON, Application, in_daemon_thread
     from catalogctl.server.listener import Listener
 except ImportError:
     raise missing_extra("serve", "the console") from None
@@ -60,7 +60,7 @@ class ConsoleServer(Listener):
         self._answer = answer
         self._bodies = BodyReader(_MAX_BODY_BYTES)
         routes = [Route("/api/{name}", self._call, methods=["POST"]), *_page_routes()]
-        super().__init__(Application(routes, _describe, self._guard), address, headers=_HEADERS)
+        super().__init__(Application(routes, CommandFailure.of, self._guard), address, headers=_HEADERS)
         # A browser sends no fragment, so the token is in no request line and no log.
         self.link = f"{self.url}/#token={self._token}"
 
@@ -87,7 +87,3 @@ def _page_routes() -> list[Route]:
             pages[f"/{file.name}"] = Response(file.read_bytes(), media_type=media_type)
     pages["/"] = pages["/index.html"]
     return [Route(path, page, methods=["GET"]) for path, page in pages.items()]
-
-
-def _describe(error: CatalogError) -> object:
-    return CommandFailure.of(error)
