@@ -12,8 +12,8 @@ from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
 from catalogctl.source.draft import Draft
 from catalogctl.source.tree import MemoryTree, Tree
-from catalogctl.templates.engine import Outline
 from catalogctl.templates.limits import Part
+from catalogctl.templates.outline import Outline
 
 
 class SourceProblem(NamedTuple):

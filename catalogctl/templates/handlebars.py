@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from catalogctl.model.document import shown
-from catalogctl.templates.engine import PartialLoader
 from catalogctl.templates.handlebars_compiler import (
     LOOP_DATA,
     PARTIAL_BLOCK,
@@ -22,6 +21,7 @@ from catalogctl.templates.handlebars_parser import (
     Tag,
 )
 from catalogctl.templates.limits import MAX_NESTING, Budget, TemplateError, TemplateLimitError
+from catalogctl.templates.outline import PartialLoader
 from catalogctl.templates.role_markers import Markers
 
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from catalogctl.model.document import shown
-from catalogctl.templates.engine import Outline, PartialLoader, VariableUse
 from catalogctl.templates.handlebars_helpers import BLOCK_HELPERS, VALUE_HELPERS
 from catalogctl.templates.handlebars_parser import (
     CallExpression,
@@ -16,6 +15,7 @@ from catalogctl.templates.handlebars_parser import (
     parse,
 )
 from catalogctl.templates.limits import MAX_NESTING, Budget, CompileBudget, Part, TemplateError, TemplateLimitError
+from catalogctl.templates.outline import Outline, PartialLoader, VariableUse
 from catalogctl.templates.role_markers import ROLES, Markers
 
 PARTIAL_BLOCK = "@partial-block"

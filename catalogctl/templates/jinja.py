@@ -22,7 +22,6 @@ from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
 from catalogctl.model.document import is_showable, shown
-from catalogctl.templates.engine import Outline, PartialLoader, VariableUse
 from catalogctl.templates.jinja_sandbox import BUDGET, BudgetedSandbox, charge_items, charge_value
 from catalogctl.templates.limits import (
     MAX_NESTING,
@@ -33,6 +32,7 @@ from catalogctl.templates.limits import (
     TemplateLimitError,
     size_of,
 )
+from catalogctl.templates.outline import Outline, PartialLoader, VariableUse
 from catalogctl.templates.role_markers import Markers
 
 _INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)

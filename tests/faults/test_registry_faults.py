@@ -33,7 +33,9 @@ def proxy(real_registry, launcher):
 def ground(checkouts, directories, real_registry, proxy, tmp_path_factory):
     prefix = f"t{uuid.uuid4().hex}"
     root = real_registry.storage / "docker/registry/v2/repositories" / prefix
-    ground = Ground(checkouts, root, lambda name: f"{real_registry.url}/{prefix}/{name}", proxy.in_front_of, directories)
+    ground = Ground(
+        checkouts, root, lambda name: f"{real_registry.url}/{prefix}/{name}", proxy.in_front_of, directories
+    )
     for name in ("usual", "behind"):
         env = {"CATALOG_STATE_DIR": tmp_path_factory.mktemp("state")}
         checkouts.shop("copy", "--registry", checkouts.folder / name, "--to", ground.location(name), env=env)

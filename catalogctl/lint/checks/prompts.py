@@ -15,8 +15,8 @@ from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.header import RULE
 from catalogctl.source.source_file import BundleRequirement, SourceFile
 from catalogctl.source.tree import Tree
-from catalogctl.templates.engine import VariableUse
 from catalogctl.templates.limits import MAX_TEMPLATE_CHARACTERS
+from catalogctl.templates.outline import VariableUse
 from catalogctl.templates.placeholders import find_placeholders
 from catalogctl.templates.variables import Variable
 
