@@ -42,18 +42,5 @@ class KmsSigner:
         return signature
 
 
-def open_remote_key(uri: str) -> RemoteKey | None:
-    """Returns the key that `uri` names, or None if it names no supported service."""
-    if uri.startswith("hashivault://"):
-        from catalogctl.signing.vault import VaultKey
-
-        return VaultKey(uri)
-    if uri.startswith("awskms://"):
-        from catalogctl.signing.aws_kms import AwsKey
-
-        return AwsKey(uri)
-    return None
-
-
 def wrong_key_type(uri: str, kind: object, hint: str) -> InvalidInput:
     return InvalidInput(f"the key is {kind}, not an ECDSA P-256 signing key", path=uri, hint=hint)

@@ -1,27 +1,22 @@
 """The decision as a table, and the webhook around it, on labels in memory."""
 
-import asyncio
 import json
-from pathlib import Path
 
 import pytest
 from prometheus_client import CollectorRegistry
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
 from catalogctl.cluster.admission.review import WORKLOADS
-from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
-from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST, Placement
+from catalogctl.cluster.admission.webhook import LABELLED_PATH
+from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Model
 from catalogctl.model.member import Member
 from catalogctl.model.value import replace
-from catalogctl.server.webhook import webhook_app
 from tests.support.admission import (
     CANARY,
     CASES,
     CURRENT,
-    EXEMPT,
     GATEWAY,
     PREVIOUS,
     UNSIGNED,
@@ -31,42 +26,8 @@ from tests.support.admission import (
     release_all,
     workload,
 )
+from tests.support.webhook import PLACES, Admission
 from tests.support.world import A, World
-
-PLACES = {"serve": Placement("shop", "us", "production"), "empty": Placement("shop", "eu", "production")}
-
-
-class Admission:
-    def __init__(self, world, folder):
-        self.world, self.trust, self.exempt = world, Path(folder, "trust.json"), EXEMPT
-        self.trust.write_text(json.dumps(world.document))
-        self.labels = LabelCache(world.store, self.trust, None)
-        self.labels.refresh(PLACES.values())
-        self.webhook = Webhook(self.labels, PLACES.get, lambda name: {OTHER_IMAGES: self.exempt})
-
-    def post(self, body, path="/validate", method="POST"):
-        sent = []
-
-        async def receive():
-            return {"type": "http.request", "body": body}
-
-        async def send(message):
-            sent.append(message)
-
-        asyncio.run(webhook_app(self.webhook)({"type": "http", "path": path, "method": method}, receive, send))
-        return sent[0]["status"], json.loads(sent[1]["body"])
-
-    def denial(self, new, old=None, namespace="serve", kind=None, path="/validate"):
-        """The message, or an empty one if it is admitted."""
-        request = {"uid": "u", "kind": {"kind": kind or new["kind"]}, "namespace": namespace, "object": new}
-        request |= {"operation": "UPDATE" if old else "CREATE", "oldObject": old}
-        status, answer = self.post(json.dumps({"request": request}).encode(), path)
-        response = answer["response"]
-        assert (status, response["uid"], response["allowed"]) == (200, "u", "status" not in response)
-        return response.get("status", {}).get("message", "")
-
-    def reason(self, *objects, **how):
-        return self.denial(*objects, **how).partition("]")[0][1:] or None
 
 
 @pytest.fixture(scope="module")
@@ -206,7 +167,7 @@ def test_a_denial_is_one_short_line(admission):
 
 def test_denials_are_counted_from_zero_and_need_no_registry(admission):
     registry = CollectorRegistry()
-    registry.register(admission.webhook.collector())
+    registry.register(admission.webhook)
 
     def counted():
         return registry.get_sample_value("catalog_unsigned_reject_total", {"reason": "image"})

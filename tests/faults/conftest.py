@@ -8,13 +8,13 @@ from tests.faults.trial import Ground  # noqa: E402
 
 
 @pytest.fixture(scope="session")
-def stage(tmp_path_factory):
-    return Checkouts(tmp_path_factory.mktemp("stage"))
+def checkouts(tmp_path_factory):
+    return Checkouts(tmp_path_factory.mktemp("checkouts"))
 
 
 @pytest.fixture(scope="session")
-def directories(stage):
-    return Ground(stage, stage.folder, lambda name: str(stage.folder / name))
+def directories(checkouts):
+    return Ground(checkouts, checkouts.folder, lambda name: str(checkouts.folder / name))
 
 
 @pytest.fixture(scope="session")

@@ -3,17 +3,7 @@ import threading
 import pytest
 
 from catalogctl.store.open import open_store
-from tests.resolver.stage import Stage
-
-
-@pytest.fixture
-def stage(tmp_path, monkeypatch):
-    """Resolvers read its store in memory, with no retries between them and a fault."""
-    stage = Stage(tmp_path)
-    monkeypatch.setattr("catalogctl.runtime.resolver.open_store", lambda location, base: stage.store)
-    yield stage
-    for resolver in stage.resolvers:
-        resolver.close()
+from tests.support.stage import Stage
 
 
 @pytest.fixture

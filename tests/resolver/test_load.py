@@ -12,7 +12,7 @@ import pytest
 
 from catalogctl.runtime.release import PreparedBundle
 from catalogctl.runtime.release_cache import MAX_REPLACED
-from tests.resolver.stage import QUICK, gets
+from tests.support.stage import QUICK, gets
 from tests.support.worker import wait_until
 from tests.support.world import A, B, bundle, tool
 

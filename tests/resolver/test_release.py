@@ -13,7 +13,7 @@ from catalogctl.model.definitions import Allowlist
 from catalogctl.model.errors import Revoked, Untrusted, UsageError
 from catalogctl.model.value import replace
 from catalogctl.request.tool_guard import ToolGuard
-from tests.resolver.stage import gets, metric
+from tests.support.stage import gets, metric
 from tests.support.world import A, B, C, bundle, tool
 
 REFUND = replace(tool("refund", "money"), roles=("agent",), requires_human_approval_above_usd=50, amount_argument="usd")

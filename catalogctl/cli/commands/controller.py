@@ -1,16 +1,17 @@
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import ServiceOptions
+from catalogctl.cli.options import ServiceSession
 from catalogctl.cli.report import Report
-from catalogctl.cli.services import log_to_stderr, named_policy
+from catalogctl.cli.server_setup import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
+from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.model.errors import UsageError
 from catalogctl.model.extras import missing_extra
+from catalogctl.server.address import Address, is_loopback
 from catalogctl.session.documents import JsonDocument
 
 
@@ -21,7 +22,7 @@ class ControllerOutput(JsonDocument):
 
 def command(
     invocation: Invocation,
-    locations: ServiceOptions,
+    session: ServiceSession,
     kubeconfig: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The cluster; else the pod's service account.")
     ] = None,
@@ -46,10 +47,6 @@ def command(
     Example:
       catalogctl controller --trust trust.yaml --kubeconfig ~/.kube/config --tls-cert tls.crt --tls-key tls.key
     """
-    from catalogctl.cluster.label_cache import LabelCache
-    from catalogctl.server.address import Address, is_loopback
-
-    session = invocation.open_session(locations)
     try:
         from catalogctl.cluster.controller import Controller
         from catalogctl.cluster.drift.worker_client import checked_token
@@ -59,7 +56,7 @@ def command(
         raise missing_extra("cluster", "the controller") from None
 
     address, metrics_address = Address.parse(listen), Address.parse(metrics_listen)
-    trust = named_policy(locations.trust, ttl)
+    trust = named_policy(session.locations.trust, ttl)
     if bool(tls_cert) != bool(tls_key):
         raise UsageError("--tls-cert and --tls-key go together", hint="Give both.")
     if not tls_cert and not is_loopback(address.host):
@@ -70,11 +67,7 @@ def command(
     client = connect(kubeconfig, context)
 
     def announce(webhook: str, metrics: str) -> None:
-        print(
-            f"Listening on {webhook}\nMetrics on {metrics}",
-            file=sys.stderr if invocation.as_json else sys.stdout,
-            flush=True,
-        )
+        invocation.announce(f"Listening on {webhook}\nMetrics on {metrics}")
 
     log_to_stderr()
     controller = Controller(client, labels, ttl, token)

@@ -4,8 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.diffs import diff_markdown, show_diff
@@ -25,8 +24,7 @@ _FORMATS = ("text", "markdown")
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     names: Annotated[
         list[str] | None,
         typer.Argument(metavar="A B", help="Files, bundle ids, digests or labels. With --base, any paths to keep to."),
@@ -44,7 +42,6 @@ def command(
       catalogctl diff support-agent/us-east:production support-agent-us-east
       catalogctl diff --base origin/main --fail-on breaking --format markdown
     """
-    session = invocation.open_session(locations)
     failing = list(dict.fromkeys(name.strip() for written in fail_on or () for name in written.split(",")))
     for option, values, known in (
         ("--fail-on", failing, _FAILING_CLASSES),
@@ -58,7 +55,7 @@ def command(
     names = names or []
     if "" in names:
         raise UsageError("an argument is empty", hint="Give it a value. In a script, a variable may be unset.")
-    invocation.show_progress("Comparing")
+    session.show_progress("Comparing")
     if base is not None:
         diff = diff_since(
             session.require_catalog(), base, [session.path(Path(name)) for name in names], kind, session.warn
@@ -67,7 +64,9 @@ def command(
         old, new = (_side(session, name, kind) for name in names)
         diff = diff_sides(old, new, kind, schema_uses(session.catalog, new, old))
     else:
-        raise UsageError("there are not two things to compare", hint="Write `diff OLD NEW`, or `diff --base REV`.")
+        raise UsageError(
+            "diff needs two things to compare, or --base", hint="Write `diff OLD NEW`, or `diff --base REV`."
+        )
 
     found = [counted(count, f"{name} change") for name in failing if (count := diff.count(name))]
     error = CatalogError(f"found {' and '.join(found)}", hint="Undo them, or have them reviewed.") if found else None

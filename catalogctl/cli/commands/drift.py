@@ -5,11 +5,10 @@ from typing import Annotated
 import typer
 
 from catalogctl.audit.status.documents import WorkerStatus
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions, WorkerOptions, label_ref
+from catalogctl.cli.options import StoreSession, WorkerOptions, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
-from catalogctl.cluster.drift.compare import CellDrift, State, WorkerDrift
+from catalogctl.cluster.drift.compare import CellDrift, DriftState, WorkerDrift
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
@@ -19,7 +18,7 @@ from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import field
 from catalogctl.session.documents import CommandFailure, JsonDocument
 
-_MARKS: dict[State, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
+_MARKS: dict[DriftState, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5
 
 
@@ -33,7 +32,7 @@ class WorkerDocument(WorkerStatus):
 
 class DriftCellDocument(JsonDocument):
     ref: str
-    state: State
+    state: DriftState
     # The next four say what the label wants.
     bundle_digest: str | None
     canary_digest: str | None
@@ -51,8 +50,7 @@ class DriftOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     workers: WorkerOptions,
     refs: Annotated[
         list[str] | None,
@@ -66,16 +64,15 @@ def command(
       catalogctl drift --cluster
       catalogctl drift support-agent/us-east:production --worker http://127.0.0.1:8470
     """
-    session = invocation.open_session(locations, workers=workers)
     asked = [LabelRef(ref, PRODUCTION) if is_dns_label(ref) else label_ref(ref) for ref in refs or ()]
-    if (fleet := session.fleet) is None:
+    if (fleet := workers.fleet) is None:
         raise UsageError("no workers are named", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig.")
     for ref in asked:
         session.policy.gates(ref.product, ref.label)
-    invocation.show_progress("Asking the workers")
+    session.show_progress("Asking the workers")
     labels = {ref.label for ref in asked}
     products = {ref.product for ref in asked} or None
-    found = scan_fleet(session.reader, fleet, products, labels.pop() if len(labels) == 1 else None)
+    found = scan_fleet(session.reader, fleet.ask(products), products, labels.pop() if len(labels) == 1 else None)
     cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
 
     for cell in cells:
@@ -106,8 +103,9 @@ def _covers(ref: LabelRef, cell: CellDrift) -> bool:
 def _failure(found: FleetScan, cells: Sequence[CellDrift], asked: Sequence[LabelRef]) -> CatalogError | None:
     named = {(ref.product, ref.label) for ref in asked}
     errors = [error for label, error in found.errors.items() if not asked or label in named]
-    if error := next(iter(errors + [cell.error for cell in cells if cell.error]), None):
-        return error
+    errors += [cell.error for cell in cells if cell.error]
+    if errors:
+        return errors[0]
     workers = [*found.unplaced, *(worker for cell in cells for worker in cell.workers)]
     drifted, unknown = ({each.name for each in workers if each.state == state} for state in ("drifted", "unknown"))
     if drifted or unknown:

@@ -2,8 +2,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import DryRun, Reason, SigningOptions, StoreOptions
+from catalogctl.cli.options import DryRun, Reason, SigningSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import DEFINITIONS
@@ -23,9 +22,7 @@ class OwnOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
-    signing: SigningOptions,
+    session: SigningSession,
     product: Annotated[str, typer.Argument(metavar="PRODUCT", help="The product.")],
     definition: Annotated[str, typer.Argument(metavar="KIND/ID", help="Such as toolset/support-tools.")],
     by: Annotated[str, typer.Option("--by", metavar="OWNER", help="operator, which takes a publisher's key; or code.")],
@@ -41,25 +38,25 @@ def command(
     Example:
       catalogctl own support-agent toolset/support-tools-v4 --by operator --reason "Support tunes the descriptions"
     """
-    session = invocation.open_session(locations, signing)
     kind, _, id = definition.partition("/")
     if kind not in DEFINITIONS or not is_id(id):
         raise UsageError(f"{definition!r} is not KIND/ID", hint=f"The kinds are {', '.join(DEFINITIONS)}.")
     if by not in ("code", "operator") or (discard and by != "code"):
         raise UsageError("--by is code or operator, and --discard goes with code", hint="Correct the options.")
     owner: Owner = "code" if by == "code" else "operator"
-    drafts = session.catalog.drafts_of(dns_label(product, "product")) if session.catalog else []
+    dns_label(product, "product")
+    drafts = session.catalog.drafts_of(product) if session.catalog else []
     context = session.write_context(dry_run=dry_run, reason=reason)
-    handed = own(context, dns_label(product, "product"), kind, id, owner, drafts, discard=discard)
+    result = own(context, product, kind, id, owner, drafts, discard=discard)
 
     def show(out: Terminal) -> None:
-        verb = "is still" if not handed.changed else "would be" if dry_run else "is now"
-        version = f" (version {handed.version})" if handed.version else ""
+        verb = "is still" if not result.changed else "would be" if dry_run else "is now"
+        version = f" (version {result.version})" if result.version else ""
         out.line(
-            OK if handed.changed else UNCHANGED,
+            OK if result.changed else UNCHANGED,
             " ",
             (definition, "bold"),
             f" of {product} {verb} owned by {owner}{version}",
         )
 
-    return Report(OwnOutput(product, definition, owner, handed.version, handed.changed, dry_run), show)
+    return Report(OwnOutput(product, definition, owner, result.version, result.changed, dry_run), show)

@@ -13,7 +13,7 @@ from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_
 from catalogctl.model.text import counted
 from catalogctl.release.ownership import owned_by_operators
 from catalogctl.server.console.context import RequestContext
-from catalogctl.server.console.drafts import Drafts
+from catalogctl.server.console.draft_store import Drafts
 from catalogctl.verify.policy import PUBLISHER
 
 
@@ -40,7 +40,7 @@ def _product(context: RequestContext, product: str) -> dict[str, Any]:
     session = context.session
     policy = session.policy
     label = PRODUCTION if PRODUCTION in policy.labels else policy.labels[-1]
-    [status] = read_status(session.reader, session.catalog, session.fleet, [product], label)
+    [status] = read_status(session.reader, session.catalog, context.config.workers.fleet, [product], label)
     gates = [policy.gates(product, name) for name in policy.labels]
     approving = sorted({role for each in gates for role in (*each.approvals, each.tool_review) if role})
     names = policy.identify(session.signer.principal).names if session.signer else frozenset()
@@ -101,7 +101,7 @@ def _bundles(context: RequestContext, status: ProductStatus) -> list[dict[str, A
             if change.base and change.bundle and change.bundle not in reader.policy.revoked:
                 where.setdefault(change.bundle, f"newest edit of {'/'.join(name)}")
     except VerificationError:
-        pass  # The status lists it.
+        pass  # The status already reports this failure.
     for pending in status.pending:
         if pending.published and pending.digest and pending.next.kind != "fix":
             where.setdefault(pending.digest, "waiting")

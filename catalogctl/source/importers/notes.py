@@ -5,12 +5,12 @@ from typing import Literal, NamedTuple
 
 from catalogctl.model.document import is_showable
 
-Action = Literal["changed", "left-out", "review"]
+NoteAction = Literal["changed", "left-out", "review"]
 _MAX_LISTED_NAMES = 12
 
 
 class ImportNote(NamedTuple):
-    action: Action
+    action: NoteAction
     # The tool or prompt, or "" for the whole input.
     subject: str
     message: str
@@ -20,7 +20,7 @@ class Notes:
     """Collects the notes about one subject, each once."""
 
     def __init__(self) -> None:
-        self._found: dict[tuple[Action, str], None] = {}
+        self._found: dict[tuple[NoteAction, str], None] = {}
 
     def changed(self, message: str) -> None:
         self._found["changed", message] = None

@@ -1,4 +1,4 @@
-"""What a list of tags says that a repository has."""
+"""Sorts a repository's tags into records, doors, content, evidence and other tools' tags."""
 
 import re
 from collections import defaultdict
@@ -10,21 +10,22 @@ _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _ROUND = re.compile(rf"({_LABEL})\.([1-9][0-9]{{0,15}})(\.door|\.claim)?")
 _CONTENT = re.compile(r"([a-z-]+|rollout_progress)_([0-9a-f]{64})")
 _EVIDENCE = re.compile(r"evidence_([0-9a-f]{64})_([0-9a-f]{32})")
-# A list of referrers, or what cosign attached before version 3.
+# This matches a list of referrers, or what cosign attached before version 3.
 _ATTACHED = re.compile(r"sha256-([0-9a-f]{64})(\.sig|\.att|\.sbom)?")
 
 
-class Inventory:
+class TagInventory:
     """A repository's tags, by what they stand for."""
 
     def __init__(self, tags: Iterable[str] = ()) -> None:
         self.all = set(tags)
         self.records: dict[str, set[int]] = defaultdict(set)
         self.doors: dict[str, set[int]] = defaultdict(set)
-        # By subject, the tags of its statements.
+        # These are the tags of each subject's statements.
         self.evidence: dict[str, list[str]] = defaultdict(list)
         self.content: dict[str, str] = {}
         self.legacy: list[str] = []
+        self.progress: list[str] = []
         self.listed: set[str] = set()
         rest = []
         for tag in sorted(self.all):
@@ -34,7 +35,9 @@ class Inventory:
             elif match := _EVIDENCE.fullmatch(tag):
                 self.evidence[f"sha256:{match[1]}"].append(tag)
             elif match := _CONTENT.fullmatch(tag):
-                if match[1] not in ("signature", "rollout_progress"):
+                if match[1] == "rollout_progress":
+                    self.progress.append(tag)
+                elif match[1] != "signature":
                     self.content[tag] = f"sha256:{match[2]}"
             elif match := _ATTACHED.fullmatch(tag):
                 if match[2]:
