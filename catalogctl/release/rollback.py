@@ -21,7 +21,7 @@ from catalogctl.release.repair import starting_head
 from catalogctl.release.simulation import Simulation
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import entry_before
-from catalogctl.verify.entries import judge_entry
+from catalogctl.verify.entries import judge_entry, manifests_behind
 from catalogctl.verify.inputs import Inputs
 from catalogctl.verify.view import ScopeView, ViewOptions, earlier_entries, held_in_own_chain, past_promotions
 
@@ -88,12 +88,15 @@ class _RollbackPlanner:
 
     def _prefetch_history(self) -> None:
         """Reads the entry before each scope's present one beside the view, which saves the undo a round trip."""
+
+        def prefetch(scope: str, entry: Entry) -> None:
+            if earlier := self._product.run(entry_before, scope, entry):
+                self._product.downloads.prefetch(manifests_behind(earlier))
+
         with suppress(VerificationError):
             entries = self._product.head(self._label, self._request.view_options).state.entries
             scopes = {entry: scope for scope, entry in entries.items() if self._request.covers(scope)}
-            self._context.reader.store.gather(
-                partial(self._product.run, entry_before, scope, entry) for entry, scope in scopes.items()
-            )
+            self._context.reader.store.gather(partial(prefetch, scope, entry) for entry, scope in scopes.items())
 
     def plan(self) -> MovePlan:
         request, view = self._request, self._view
