@@ -1,4 +1,4 @@
-"""What this reader has seen: its last settled record of each label, per registry."""
+"""Remembers on disk the newest settled record that this reader has seen of each label, for each registry."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""Reading a trust policy, with the keys that it names."""
+"""Reads a trust policy, with the keys that it names."""
 
 import copy
 import re

@@ -1,4 +1,4 @@
-"""A store as one policy sees it. Make a new reader for each command, since it keeps all that it reads."""
+"""Reads a store under one policy. Make a new reader for each command, since it keeps all that it reads."""
 
 import time
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""The digest of a folder of weights, as OpenSSF's model-signing computes it."""
+"""Computes the digest of a folder of weights, in the same way as OpenSSF's model-signing."""
 
 import hashlib
 import os

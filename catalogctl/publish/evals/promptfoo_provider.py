@@ -94,7 +94,8 @@ class EvalTarget:
 
     def _base_url(self, given: str | None) -> str:
         url = given or _PUBLIC_URLS.get(self._provider)
-        hint = f"Give a base such as --url {(_PUBLIC_URLS | _EXAMPLE_URLS)[self._provider]}."
+        example = (_PUBLIC_URLS | _EXAMPLE_URLS).get(self._provider, "https://HOST")
+        hint = f"Give a base such as --url {example}."
         if url is None:
             raise UsageError(f"{self._provider} has no default URL", hint=hint)
         try:
