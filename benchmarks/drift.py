@@ -16,9 +16,9 @@ from lightkube.types import PatchType
 from benchmarks.harness import CATALOGCTL, require, table
 from benchmarks.workload import CELLS
 from catalogctl.cluster.drift.monitor import Monitor
-from catalogctl.cluster.kube import Informer
+from catalogctl.cluster.kube_client import Informer
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
+from catalogctl.cluster.namespace_labels import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.store.open import open_store
 from catalogctl.util.concurrency import gather
 from tests.support.kubernetes import Cluster

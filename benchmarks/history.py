@@ -7,10 +7,10 @@ from benchmarks.harness import CATALOGCTL, DELAY_SECONDS, require, table
 from benchmarks.workload import CELLS, bundle_digests, make_catalog, make_keys
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Assignment
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.promote_request import Assignment
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.signing.signer import open_signer
 from tests.support.fake_registry import FakeRegistry
 from tests.support.memory_store import MemoryStore

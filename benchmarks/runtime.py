@@ -17,10 +17,10 @@ from benchmarks.harness import Failed, Run, median, require, table
 from catalogctl import Resolver
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Assignment
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.promote_request import Assignment
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.signing.signer import open_signer
 from catalogctl.store.open import open_store
 from tests.support.http_server import Answer, LoopbackServer

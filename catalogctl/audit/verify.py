@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from catalogctl.fetch.evidence import judge_bundle, judge_candidate
+from catalogctl.fetch.find_evidence import judge_bundle, judge_candidate
 from catalogctl.fetch.history import walk
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle

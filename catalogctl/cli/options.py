@@ -9,7 +9,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.typer_binding import OptionGroup
 from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import LabelRef, parse_ref
-from catalogctl.release.request import Overrides
+from catalogctl.release.promote_request import Overrides
 from catalogctl.session.settings import Locations, SigningSettings
 from catalogctl.session.workers import Workers
 

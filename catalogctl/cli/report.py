@@ -13,7 +13,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.terminal import Terminal
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
-from catalogctl.session.documents import CommandFailure, JsonDocument
+from catalogctl.session.json_documents import CommandFailure, JsonDocument
 
 OUTPUT_VERSION = 1
 

@@ -12,9 +12,9 @@ from prometheus_client.registry import Collector, CollectorRegistry
 
 from catalogctl.cluster.admission.webhook import Webhook
 from catalogctl.cluster.drift.monitor import Monitor
-from catalogctl.cluster.kube import Informer
+from catalogctl.cluster.kube_client import Informer
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import PRODUCT_LABEL, Placement, placement_of
+from catalogctl.cluster.namespace_labels import PRODUCT_LABEL, Placement, placement_of
 from catalogctl.cluster.reconcile import Reconciler
 from catalogctl.model.errors import CatalogError, Unreachable
 

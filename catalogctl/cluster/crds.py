@@ -3,7 +3,7 @@
 from typing import Any
 
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import BUNDLE_DIGEST, CELL_LABEL, GROUP
+from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, CELL_LABEL, GROUP
 
 BUNDLE, PROMPTS, TOOLS, SERVING = "CatalogBundle", "PromptCatalog", "ToolCatalog", "ServingConfig"
 PLURALS = {kind: f"{kind.lower()}s" for kind in (BUNDLE, PROMPTS, TOOLS, SERVING)}

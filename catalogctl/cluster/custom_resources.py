@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC
 from typing import Any, get_args
 
+from catalogctl.cluster.allowed_bundles import AllowedBundle, BundleRole, DesiredCell
 from catalogctl.cluster.crds import BUNDLE, PLURALS, PROMPTS, SERVING, TOOLS
-from catalogctl.cluster.desired_state import AllowedBundle, BundleRole, DesiredCell
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import API_VERSION, BUNDLE_DIGEST, CELL_LABEL, LABEL_LABEL, PRODUCT_LABEL
+from catalogctl.cluster.namespace_labels import API_VERSION, BUNDLE_DIGEST, CELL_LABEL, LABEL_LABEL, PRODUCT_LABEL
 from catalogctl.model.definitions import Prompt
 from catalogctl.model.digests import digest_of, hex_of, short
 from catalogctl.model.errors import UsageError

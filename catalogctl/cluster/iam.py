@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
 
 _Document = dict[str, Any]

@@ -8,7 +8,7 @@ from typing import Any
 
 from catalogctl.cluster.admission.review import CONTAINER_LISTS
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     INFERENCE,
     PRODUCT_LABEL,
@@ -18,8 +18,8 @@ from catalogctl.cluster.placement import (
     TOOLSET_DIGEST,
     WEIGHT_DIGEST,
 )
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, UsageError
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.statement import BUNDLE_ATTESTATION, SIGNATURE, Identity, PublicKey
 from catalogctl.model.value import Value
 from catalogctl.signing.keys import public_pem

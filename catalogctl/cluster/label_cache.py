@@ -4,10 +4,10 @@ import logging
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from catalogctl.cluster.desired_state import DesiredCell, desired_cells
-from catalogctl.cluster.placement import Placement
-from catalogctl.fetch.memory import SeenRecords
+from catalogctl.cluster.allowed_bundles import DesiredCell, desired_cells
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import CatalogError, Unreachable
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value

@@ -6,9 +6,9 @@ from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import CLASS_LABEL, ROLE_LABEL, SHADOW_LABEL, TOOL_RUNNER
-from catalogctl.model.document import shown
+from catalogctl.cluster.namespace_labels import CLASS_LABEL, ROLE_LABEL, SHADOW_LABEL, TOOL_RUNNER
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
 from catalogctl.verify.gates import NO_EGRESS
 from catalogctl.verify.policy import Policy

@@ -5,7 +5,7 @@ from typing import Any
 
 from catalogctl.cluster.crds import PLURALS
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import CONTROLLER, GROUP
+from catalogctl.cluster.namespace_labels import CONTROLLER, GROUP
 
 _RBAC = "rbac.authorization.k8s.io"
 _READ = ("get", "list", "watch")

@@ -14,10 +14,10 @@ from prometheus_client.registry import Collector
 
 from catalogctl.cluster.crds import PLURALS
 from catalogctl.cluster.custom_resources import resources
-from catalogctl.cluster.kube import Informer, ignore_lost_race, kube_errors
+from catalogctl.cluster.kube_client import Informer, ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import KubeObject
-from catalogctl.cluster.placement import GROUP, Placement, placement_of
+from catalogctl.cluster.namespace_labels import GROUP, Placement, placement_of
 from catalogctl.model.errors import Unreachable
 
 log = logging.getLogger("catalogctl")

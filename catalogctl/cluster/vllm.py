@@ -2,13 +2,20 @@
 
 from catalogctl.cluster.admission.images import Image
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import BUNDLE_DIGEST, INFERENCE, NO_PORT, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
+from catalogctl.cluster.namespace_labels import (
+    BUNDLE_DIGEST,
+    INFERENCE,
+    NO_PORT,
+    ROLE_LABEL,
+    STATUS_PORT,
+    WEIGHT_DIGEST,
+)
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import EngineSettings, Model, Prompt
 from catalogctl.model.digests import digest_of, hex_of, is_digest
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MIB
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
 
 WEIGHTS_PATH = "/weights"

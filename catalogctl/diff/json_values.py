@@ -8,7 +8,7 @@ from typing import Any
 from catalogctl.diff.change import ChangeClass, DiffChange, Needs, child_path
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.lint.secrets.scan import MASK, mask_secrets
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 
 # This stands for a key that is not there, which is not the same as null.
 ABSENT: Any = object()

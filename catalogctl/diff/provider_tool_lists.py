@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from catalogctl.diff.json_values import without
-from catalogctl.model.canonical import canonical, keep_property_order, subschemas
+from catalogctl.model.canonical_json import canonical, keep_property_order, subschemas
 from catalogctl.model.definitions import Tool
 from catalogctl.model.member import Member
 from catalogctl.source.importers.notes import Notes

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from functools import partial
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import BrokenHistory, VerificationError
 from catalogctl.model.names import OWNERS, split_scope
@@ -12,7 +12,7 @@ from catalogctl.model.record import Record, RecordSummary
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag, record_tag
 from catalogctl.model.times import format_instant
-from catalogctl.store.artifacts import read_blob
+from catalogctl.store.artifact_io import read_blob
 from catalogctl.verify.chain import MAX_CLOCK_SKEW, check_names, check_step
 from catalogctl.verify.inputs import Tip
 from catalogctl.verify.view import ViewOptions, label_view

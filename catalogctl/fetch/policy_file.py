@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from catalogctl.model.document import Document, KeyPath, decode_text, parse_document, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.key_text import holds_key_text, refuse_key_text
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, parse_document, shown
+from catalogctl.model.schema_validation import schema_problems, suggestion
 from catalogctl.model.statement import Identity, PublicKey
 from catalogctl.model.times import parse_instant
 from catalogctl.model.trusted_root import ROOT_HINT, root_problem
-from catalogctl.model.validation import schema_problems, suggestion
 from catalogctl.signing.keys import load_public_key, public_pem
 from catalogctl.verify.policy import Credential, IdentityPattern, Policy
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from catalogctl.fetch.memory import SeenRecords
-from catalogctl.fetch.product import Head, ProductReader, ReadSettings
+from catalogctl.fetch.product_reader import Head, ProductReader, ReadSettings
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import UsageError
 from catalogctl.model.times import utc_now
 from catalogctl.store.store import Store

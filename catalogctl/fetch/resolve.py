@@ -3,9 +3,9 @@
 from datetime import datetime
 from functools import partial
 
-from catalogctl.fetch.evidence import judge_bundle
+from catalogctl.fetch.find_evidence import judge_bundle
 from catalogctl.fetch.history import record_at_time
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.canary_buckets import bucket

@@ -11,7 +11,7 @@ from catalogctl.lint.finding import Finding
 from catalogctl.lint.scanned_text import ScannedText, unescaped
 from catalogctl.lint.secret_findings import SecretCheck
 from catalogctl.lint.secrets.scan import TextSpan, find_secrets, masked
-from catalogctl.model.document import is_showable
+from catalogctl.model.parse_yaml_json import is_showable
 
 _WIDTH = 160
 # On a long line, the excerpt starts this far before the finding.

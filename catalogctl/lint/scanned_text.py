@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from catalogctl.model.document import Rewritten, decode_text
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import Rewritten, decode_text
 from catalogctl.source.source_file import SourceFile
 
 _WIDE_TEXT = re.compile(rb"(?:[\t-~]\0{1,3}+){6,}+")

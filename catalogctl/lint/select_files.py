@@ -9,9 +9,9 @@ from catalogctl.lint.scanned_text import ScannedText
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.source import find_sources
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_tree import read_file
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile, SourceProblem
-from catalogctl.source.tree import read_file
 
 
 def relative_path(catalog: Catalog | None, path: Path) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar, cast
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.definitions import DEFINITIONS, Definition, Link, Model, Serving, Toolset
 from catalogctl.model.digests import Digest, digest_of
 from catalogctl.model.errors import InvalidInput, Malformed, NewerFormat
@@ -23,7 +23,7 @@ from catalogctl.model.manifest import (
 )
 from catalogctl.model.member import Member, relinked
 from catalogctl.model.names import is_id
-from catalogctl.model.stored import Stored, decode
+from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.value import cached_property
 
 D = TypeVar("D", bound=Definition)

@@ -4,7 +4,7 @@ import base64
 import hashlib
 from typing import Any, Literal
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MIB
@@ -18,7 +18,7 @@ from catalogctl.model.manifest import (
     parse_manifest,
 )
 from catalogctl.model.statement import PublicKey
-from catalogctl.model.stored import Stored, decode
+from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.value import Value
 
 ENVELOPE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import Digest, digest_of
 from catalogctl.model.errors import RESTORE_HINT, NewerFormat, Tampered, WrongName
-from catalogctl.model.stored import decode
+from catalogctl.model.stored_value import decode
 from catalogctl.model.value import Value, cached_property
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"

@@ -6,7 +6,7 @@ from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import Digest, digest_of, short
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_EXACT_INTEGER, MAX_RECORD_BYTES, MIB
@@ -20,7 +20,7 @@ from catalogctl.model.manifest import (
     parse_manifest,
 )
 from catalogctl.model.names import is_scope
-from catalogctl.model.stored import Stored, decode
+from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.times import Instant
 from catalogctl.model.value import Value, cached_property, field, replace
 

@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import Digest, digest_of, hex_of, short
 from catalogctl.model.errors import NewerFormat
-from catalogctl.model.stored import Stored, decode
+from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.times import Instant
 from catalogctl.model.value import Value
 

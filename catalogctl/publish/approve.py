@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from catalogctl.fetch.evidence import discover
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.find_evidence import discover
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.envelope import Envelope, referrer
@@ -11,10 +11,10 @@ from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
 from catalogctl.model.value import Value
-from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
+from catalogctl.publish.attach_statement import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.signing.signer import Signer
-from catalogctl.store.artifacts import read_blob
+from catalogctl.store.artifact_io import read_blob
 from catalogctl.verify.gates import predicate_here, tools_to_review
 from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.signatures import Evidence

@@ -1,22 +1,22 @@
 """Attests an eval: stores the result, and then signs the statement that names it."""
 
-from catalogctl.fetch.evidence import discover
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.find_evidence import discover
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, Revoked, UsageError, VerificationError
 from catalogctl.model.manifest import Artifact
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.statement import EvalPredicate, Statement, build_statement
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value, replace
-from catalogctl.publish.attach import attach, list_again, signed_attachments, unlisted_warning
+from catalogctl.publish.attach_statement import attach, list_again, signed_attachments, unlisted_warning
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
 from catalogctl.publish.evals.tally import Run, Tally
 from catalogctl.signing.signer import Signer
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.verify.policy import EVALUATOR, SignerIdentity
 from catalogctl.verify.signatures import Evidence
 

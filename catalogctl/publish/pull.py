@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from catalogctl.fetch.evidence import discover, named_in_history
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.find_evidence import discover, named_in_history
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import hex_of
 from catalogctl.model.errors import Conflict

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
 
-from catalogctl.fetch.evidence import listed, tagged
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.find_evidence import listed, tagged
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import digest_of
 from catalogctl.model.envelope import index_entry
@@ -17,14 +17,14 @@ from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE
 from catalogctl.model.tags import content_tag
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
-from catalogctl.publish.attach import attach, signed_attachments, unlisted_warning
+from catalogctl.publish.attach_statement import attach, signed_attachments, unlisted_warning
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.publish.push_attestations import bundle_predicate, provenance_predicate
 from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.draft import Draft
 from catalogctl.source.git_provenance import GitState
-from catalogctl.store.artifacts import put_artifact, read_blob
+from catalogctl.store.artifact_io import put_artifact, read_blob
 from catalogctl.store.referrers import index_referrers, too_many_referrers
 from catalogctl.store.store import Repository, Store
 from catalogctl.util.concurrency import both

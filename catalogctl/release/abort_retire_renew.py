@@ -2,19 +2,19 @@
 
 from collections.abc import Collection
 
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.product_reader import Head
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.record import Change, RecordAction, ScopeMap
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.holds import held_error, matching_holds
-from catalogctl.release.plan import MovePlan, ScopeResult
+from catalogctl.release.dry_run_simulation import Simulation
+from catalogctl.release.held_changes import held_error, matching_holds
+from catalogctl.release.move_plan import MovePlan, ScopeResult
+from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.preconditions import unmet_expectation, watched_scopes
-from catalogctl.release.repair import starting_head
-from catalogctl.release.rollback import UndoRequest
-from catalogctl.release.simulation import Simulation
+from catalogctl.release.repair_head import starting_head
+from catalogctl.release.write_context import WriteContext
 from catalogctl.verify.view import LabelView, ViewOptions
 
 

@@ -7,12 +7,12 @@ from catalogctl.model.errors import CatalogError, Conflict, Held, NotFound, Unre
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
 from catalogctl.release.apply_plan import ApplyStep, Waiting, plan_releases
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
-from catalogctl.release.ownership import with_operator_versions
-from catalogctl.release.plan import ScopeResult
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Overrides
+from catalogctl.release.hand_over import with_operator_versions
+from catalogctl.release.move_plan import ScopeResult
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.promote_request import Overrides
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.source.releases_file import ReleaseEntry
 
 # Of a run's problems, the first of these kinds gives the exit code.

@@ -6,18 +6,18 @@ from datetime import timedelta
 from functools import partial
 from itertools import takewhile
 
-from catalogctl.fetch.evidence import listed
-from catalogctl.fetch.soak import soaked_promotion
+from catalogctl.fetch.find_evidence import listed
+from catalogctl.fetch.soak_time import soaked_promotion
 from catalogctl.model.errors import CatalogError, GateClosed, NotFound, Unreachable, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.plan import MovePlan, ScopeResult
-from catalogctl.release.promote import try_promotion
-from catalogctl.release.request import Assignment, Overrides, PromoteRequest
-from catalogctl.release.simulation import Simulation
-from catalogctl.release.targets import canary_terms_of
+from catalogctl.release.destination import canary_terms_of
+from catalogctl.release.dry_run_simulation import Simulation
+from catalogctl.release.move_plan import MovePlan, ScopeResult
+from catalogctl.release.plan_promotion import try_promotion
+from catalogctl.release.promote_request import Assignment, Overrides, PromoteRequest
+from catalogctl.release.write_context import WriteContext
 from catalogctl.source.releases_file import ReleaseEntry
 from catalogctl.verify.checks import CheckName
 from catalogctl.verify.view import ViewOptions

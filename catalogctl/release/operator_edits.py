@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
-from catalogctl.fetch.evidence import digests_of, discover
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.find_evidence import digests_of, discover
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, NotFound, Untrusted
@@ -14,11 +14,11 @@ from catalogctl.model.record import Change
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.push import Publisher, Pushed, push
-from catalogctl.release.context import WriteContext
-from catalogctl.release.edit_base import SyncedVersions, behind_or_restored, check_no_edit_is_lost, is_behind
-from catalogctl.release.moves import write_moves
-from catalogctl.release.ownership import owned_by_operators, served_bundles
-from catalogctl.release.plan import MovePlan, tags_to_keep
+from catalogctl.release.hand_over import owned_by_operators, served_bundles
+from catalogctl.release.move_plan import MovePlan, tags_to_keep
+from catalogctl.release.operator_edit_base import SyncedVersions, behind_or_restored, check_no_edit_is_lost, is_behind
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.verify.bundles import publisher_signature, revoked_in_base, signatures_of

@@ -7,13 +7,13 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, MissingHandler, MissingVariable, NotFound
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
-from catalogctl.model.text import some_of
+from catalogctl.model.schema_validation import nearest_name
 from catalogctl.model.times import format_instant
-from catalogctl.model.validation import nearest_name
 from catalogctl.model.value import replace
-from catalogctl.release.context import NamedWorker, WriteContext
-from catalogctl.release.holds import held_error
+from catalogctl.model.wording import some_of
+from catalogctl.release.held_changes import held_error
 from catalogctl.release.proposal import Proposal
+from catalogctl.release.write_context import NamedWorker, WriteContext
 from catalogctl.request.requirements import added_variables
 from catalogctl.verify.checks import CheckName, combined_error, failed_checks
 from catalogctl.verify.view import LabelView

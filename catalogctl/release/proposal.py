@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 
-from catalogctl.fetch.evidence import judge_candidate, listed
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.find_evidence import judge_candidate, listed
+from catalogctl.fetch.product_reader import Head
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import UsageError, VerificationError
@@ -13,10 +13,16 @@ from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Canary, Change, ScopeHolds, ScopeMap
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.holds import HoldMatch, following_tenants, lifted_by_break_glass, matching_holds, raw_holds
-from catalogctl.release.repair import starting_head
-from catalogctl.release.request import Assignment, PromoteRequest
+from catalogctl.release.held_changes import (
+    HoldMatch,
+    following_tenants,
+    lifted_by_break_glass,
+    matching_holds,
+    raw_holds,
+)
+from catalogctl.release.promote_request import Assignment, PromoteRequest
+from catalogctl.release.repair_head import starting_head
+from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import MAX_CLOCK_SKEW
 from catalogctl.verify.checks import Check

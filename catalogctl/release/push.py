@@ -12,14 +12,14 @@ from catalogctl.model.refs import DigestRef
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import replace
 from catalogctl.publish.push import Publisher, Pushed, push
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
+from catalogctl.release.dry_run_simulation import Simulation
+from catalogctl.release.hand_over import with_operator_versions
+from catalogctl.release.move_plan import ScopeResult
 from catalogctl.release.operator_edits import push_as_operator
-from catalogctl.release.ownership import with_operator_versions
-from catalogctl.release.plan import ScopeResult
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import PromoteRequest
-from catalogctl.release.simulation import Simulation
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.promote_request import PromoteRequest
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.store.content_checks import ReadsLag

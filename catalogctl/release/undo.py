@@ -8,14 +8,14 @@ from catalogctl.model.digests import is_digest, short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
-from catalogctl.model.text import some_of
 from catalogctl.model.times import format_instant
 from catalogctl.model.value import replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import plan_undo, write_moves
-from catalogctl.release.plan import MovePlan, ScopeResult
+from catalogctl.model.wording import some_of
+from catalogctl.release.move_plan import MovePlan, ScopeResult
+from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.preconditions import missing_handlers
-from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import plan_undo, write_moves
 from catalogctl.util.concurrency import both
 from catalogctl.verify.view import LabelView, ViewOptions
 

@@ -8,9 +8,9 @@ import msgspec
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, JsonSchema, Model, Prompt, Schema, Skill, Tool
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
-from catalogctl.model.validation import suggestion
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.request.providers import provider_named
 from catalogctl.request.providers.base import Body, Provider
 from catalogctl.request.providers.messages import SYSTEM_ROLES, count_system

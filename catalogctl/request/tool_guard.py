@@ -9,7 +9,7 @@ import msgspec
 
 from catalogctl.model.definitions import Allowlist, Tool
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.validation import key_name, refuse_to_fetch
+from catalogctl.model.schema_validation import key_name, refuse_to_fetch
 from catalogctl.model.value import Value
 
 Outcome = Literal["allow", "deny", "needs_approval", "stub"]

@@ -13,17 +13,17 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from catalogctl.fetch.memory import SeenRecords
 from catalogctl.fetch.policy_file import load_policy
-from catalogctl.fetch.product import Head, ProductReader, ReadSettings
+from catalogctl.fetch.product_reader import Head, ProductReader, ReadSettings
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError, Rewound, Unreachable
 from catalogctl.model.names import CANARY, OWNERS, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value, replace
-from catalogctl.runtime.cells import CellView, read_cells, records_read
-from catalogctl.runtime.routes import CellRoutes, Route, RouteBuilder
+from catalogctl.runtime.cell_views import CellView, read_cells, records_read
+from catalogctl.runtime.scope_routes import CellRoutes, Route, RouteBuilder
 from catalogctl.runtime.snapshot import ServedRecords, Snapshot, StateFolder
 from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.store.store import Store

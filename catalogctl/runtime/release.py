@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.definitions import Guardrail, Skill, Tool
 from catalogctl.model.digests import digest_of
 from catalogctl.model.replay_attributes import bundle_fields

@@ -16,7 +16,7 @@ from catalogctl.model.times import utc_now
 from catalogctl.runtime.paired_scores import Comparisons, Pairing
 from catalogctl.runtime.refresh import LabelRefresher, LabelState
 from catalogctl.runtime.release import Release
-from catalogctl.runtime.routes import CellRoutes
+from catalogctl.runtime.scope_routes import CellRoutes
 
 log = logging.getLogger("catalogctl")
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
-from catalogctl.fetch.memory import state_dir as default_state_dir
 from catalogctl.fetch.policy_file import load_policy
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.resolve import signed_bundle
+from catalogctl.fetch.seen_records import state_dir as default_state_dir
 from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label

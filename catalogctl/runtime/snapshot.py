@@ -8,12 +8,12 @@ from typing import Literal
 
 import msgspec
 
-from catalogctl.fetch.memory import SeenRecords
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Hold, Pointer, Record
-from catalogctl.model.stored import Stored
+from catalogctl.model.stored_value import Stored
 from catalogctl.model.value import replace
 from catalogctl.util.files import make_folder, write_atomically
 

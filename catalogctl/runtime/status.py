@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import OtherEngine
 from catalogctl.model.times import utc_now
@@ -13,7 +13,7 @@ from catalogctl.model.value import Value
 from catalogctl.runtime.paired_scores import Comparison
 from catalogctl.runtime.refresh import LabelRefresher
 from catalogctl.runtime.release import Source
-from catalogctl.runtime.routes import CellRoutes
+from catalogctl.runtime.scope_routes import CellRoutes
 from catalogctl.runtime.worker_requirements import Worker
 
 _MAX_PROBLEMS = 10

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from catalogctl.fetch.memory import SeenRecords, state_dir
+from catalogctl.fetch.seen_records import SeenRecords, state_dir
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, UsageError
 from catalogctl.model.key_text import refuse_key_text
@@ -27,7 +27,7 @@ from catalogctl.util.concurrency import in_background
 
 if TYPE_CHECKING:
     from catalogctl.fetch.reader import Reader
-    from catalogctl.release.context import WriteContext
+    from catalogctl.release.write_context import WriteContext
     from catalogctl.signing.signer import Signer
     from catalogctl.source.git_provenance import GitState
     from catalogctl.verify.policy import Policy
@@ -221,7 +221,7 @@ class Session:
         self, *, dry_run: bool, reason: str | None, repair: str | None = None, workers: Workers | None = None
     ) -> "WriteContext":
         """Returns what a move is planned and written with. If workers are named, it checks each move with them."""
-        from catalogctl.release.context import WriteContext
+        from catalogctl.release.write_context import WriteContext
 
         signer = self.require_signer(dry_run=dry_run)
         reason = checked_reason(reason)
@@ -247,7 +247,7 @@ class Session:
             return ref
         draft = self.catalog_for_id(text).draft(ref.id)
         if not as_written:
-            from catalogctl.release.ownership import may_have_owners, with_operator_versions
+            from catalogctl.release.hand_over import may_have_owners, with_operator_versions
             from catalogctl.verify.policy import Policy
 
             if may_have_owners(self.reader_with(Policy.trusting_nobody()), draft.bundle.product):

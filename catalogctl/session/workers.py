@@ -10,7 +10,7 @@ from catalogctl.model.value import Value, cached_property
 
 if TYPE_CHECKING:
     from catalogctl.cluster.drift.fleet import Fleet
-    from catalogctl.release.context import NamedWorker
+    from catalogctl.release.write_context import NamedWorker
 
 
 class Workers(Value):
@@ -35,7 +35,7 @@ class Workers(Value):
 
         client = None
         if self._names_cluster:
-            from catalogctl.cluster.kube import connect
+            from catalogctl.cluster.kube_client import connect
 
             client = connect(self.kubeconfig or _default_kubeconfig(), self.context)
         return Fleet(self._urls_to_ask, client, os.environ.get("CATALOG_SERVE_TOKEN"))

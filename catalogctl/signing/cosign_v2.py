@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import hex_of
 from catalogctl.model.envelope import bytes_to_sign
 from catalogctl.model.manifest import MANIFEST_TYPE, Artifact, Descriptor, Manifest, describe

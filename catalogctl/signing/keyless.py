@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from urllib3.exceptions import HTTPError
 
-from catalogctl.model.document import parse_document
 from catalogctl.model.envelope import Envelope
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted, UsageError
-from catalogctl.model.extras import missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now
 from catalogctl.signing.oidc_token import TOKEN_HINT, find_token, without_token

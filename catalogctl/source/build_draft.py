@@ -3,10 +3,10 @@
 from typing import Any
 
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_dns_label, is_tenant
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.source.source_file import SourceFile
 

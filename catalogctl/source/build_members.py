@@ -24,7 +24,7 @@ from catalogctl.model.definitions import (
     Toolset,
 )
 from catalogctl.model.member import Member
-from catalogctl.model.validation import key_name
+from catalogctl.model.schema_validation import key_name
 from catalogctl.source.source_file import SourceFile
 
 _WHOLE_NUMBERS = (

@@ -5,13 +5,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound
 from catalogctl.model.names import is_dns_label
-from catalogctl.model.validation import suggestion
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.draft import Draft
+from catalogctl.source.file_tree import DirectoryTree
 from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, load_settings
-from catalogctl.source.tree import DirectoryTree
 
 if TYPE_CHECKING:
     from catalogctl.source.loader import Loader

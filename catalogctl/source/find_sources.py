@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
-from catalogctl.model.validation import suggestion
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_tree import LooseFileTree, MemoryTree, read_file
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader, id_of
 from catalogctl.source.source_file import SourceFile
-from catalogctl.source.tree import LooseFileTree, MemoryTree, read_file
 
 
 @dataclass(frozen=True)

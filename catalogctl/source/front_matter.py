@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from catalogctl.model.document import Document, parse_text
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import Document, parse_text
 from catalogctl.source.source_file import Passage, SourceFile
 
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)

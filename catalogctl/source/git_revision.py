@@ -9,10 +9,10 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.source.tree import is_ignored
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.source.file_tree import is_ignored
 
 if TYPE_CHECKING:
     from git import Git

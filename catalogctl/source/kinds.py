@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from catalogctl.model.document import parse_text
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import parse_text
 from catalogctl.source import build_draft, build_members, skills
 from catalogctl.source.draft import Draft
 from catalogctl.source.front_matter import parse_messages

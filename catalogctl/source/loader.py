@@ -5,16 +5,16 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from catalogctl.model.digests import is_digest
-from catalogctl.model.document import Document, KeyPath, decode_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
-from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, shown
+from catalogctl.model.schema_validation import schema_problems, suggestion
+from catalogctl.source.file_tree import Tree
 from catalogctl.source.kinds import KINDS, ReferenceSite
 from catalogctl.source.skills import names_at, without_resources
 from catalogctl.source.source_file import SourceFile, SourceProblem
-from catalogctl.source.tree import Tree
 
 _EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
 _PIN_KEYS = ("digest", "schemaDigest", "configDigest", "schema_digest")

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from catalogctl.model.digests import is_digest
-from catalogctl.model.document import Document, KeyPath, decode_text, parse_text, shown
 from catalogctl.model.errors import CatalogError, InvalidInput
 from catalogctl.model.names import CANARY, DEFAULT_CELL, is_tenant, scope_of
+from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, parse_text, shown
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.model.schema_validation import schema_problems, suggestion
 from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
+from catalogctl.source.file_tree import read_file
 from catalogctl.source.git_provenance import GitState
 from catalogctl.source.git_revision import Revision
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceProblem
-from catalogctl.source.tree import read_file
 
 RELEASES_FILE = "releases.yaml"
 

@@ -4,11 +4,11 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from catalogctl.model.document import Document, parse_document
 from catalogctl.model.names import DEFAULT_CELL
-from catalogctl.model.validation import schema_problems
+from catalogctl.model.parse_yaml_json import Document, parse_document
+from catalogctl.model.schema_validation import schema_problems
 from catalogctl.model.value import Value, field
-from catalogctl.source.tree import DirectoryTree
+from catalogctl.source.file_tree import DirectoryTree
 
 SETTINGS_FILE = "catalog.yaml"
 

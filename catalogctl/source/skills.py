@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 from catalogctl.model.definitions import Resource, Skill
-from catalogctl.model.document import Document, KeyPath, decode_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, shown
 from catalogctl.source.front_matter import parse_text_prompt
 from catalogctl.source.source_file import SourceFile
 

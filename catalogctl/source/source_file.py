@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from catalogctl.model.definitions import Link
-from catalogctl.model.document import Document, KeyPath, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import Document, KeyPath, shown
 from catalogctl.source.draft import Draft
-from catalogctl.source.tree import MemoryTree, Tree
+from catalogctl.source.file_tree import MemoryTree, Tree
 from catalogctl.templates.limits import Part
 from catalogctl.templates.outline import Outline
 

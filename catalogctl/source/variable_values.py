@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import children, parse_document, parse_text, shown
 from catalogctl.model.errors import InvalidInput, UsageError
-from catalogctl.model.validation import suggestion
-from catalogctl.source.tree import read_file
+from catalogctl.model.parse_yaml_json import children, parse_document, parse_text, shown
+from catalogctl.model.schema_validation import suggestion
+from catalogctl.source.file_tree import read_file
 
 
 def variables_in(path: Path, declared: dict[str, JsonSchema]) -> dict[str, Any]:

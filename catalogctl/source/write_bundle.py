@@ -7,17 +7,17 @@ from typing import Any
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Skill
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.source.build_draft import PRODUCT_LABEL
+from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.settings import SETTINGS_FILE
 from catalogctl.source.skills import PROMPTS, TOOLS, is_resource_path
-from catalogctl.source.tree import MemoryTree
 from catalogctl.source.yaml_text import yaml_text
 
 _API_VERSION = "catalog.corp/v1"

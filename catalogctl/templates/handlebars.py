@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from catalogctl.model.document import shown
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.templates.handlebars_compiler import (
     LOOP_DATA,
     PARTIAL_BLOCK,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from catalogctl.model.document import shown
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.templates.handlebars_helpers import BLOCK_HELPERS, VALUE_HELPERS
 from catalogctl.templates.handlebars_parser import (
     CallExpression,

@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from catalogctl.model.document import shown
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.templates.limits import MAX_NESTING, CompileBudget, Part, TemplateError, TemplateLimitError
 
 _NAME = r"""[^\s!"#%-,./;->@\[-^`{-~]++"""

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from catalogctl.model.document import shown
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.templates.limits import TemplateError
 
 ROLES = {"system": "system", "developer": "developer", "user": "user", "assistant": "assistant", "model": "assistant"}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, Prompt
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.validation import key_name, refuse_to_fetch
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import key_name, refuse_to_fetch
 
 ABSENT: Any = object()
 _ANNOTATIONS = frozenset({"default", "description", "examples", "title"})

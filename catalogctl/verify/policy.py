@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime, timedelta
 from typing import Any
 
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import NotFound
 from catalogctl.model.statement import Identity, Principal, PublicKey

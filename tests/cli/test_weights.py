@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.open import open_store
 from tests.support.cli import Cli
 from tests.support.shop import BUNDLE, PRODUCTION, Shop

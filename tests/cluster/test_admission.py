@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
 from catalogctl.cluster.admission.review import WORKLOADS
 from catalogctl.cluster.admission.webhook import LABELLED_PATH
-from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST
+from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Model
 from catalogctl.model.member import Member

@@ -18,7 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES
 from catalogctl.cluster.admission.review import WORKLOADS
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     CELL_LABEL,
     CONTROLLER,

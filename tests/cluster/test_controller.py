@@ -21,7 +21,7 @@ from catalogctl.cluster.controller import Controller
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.namespace_labels import (
     CELL_LABEL,
     CONTROLLER,
     INFERENCE,

@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry
 
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
+from catalogctl.cluster.namespace_labels import CELL_LABEL, PRODUCT_LABEL, REPORTED_PREFIX, STATUS_PORT, Placement
 from catalogctl.store.open import open_store
 from tests.support.kubernetes import free_ports
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION

@@ -13,7 +13,7 @@ from catalogctl.cluster.drift.compare import compare
 from catalogctl.cluster.drift.fleet import pod_target
 from catalogctl.cluster.drift.worker_client import MAX_STATUS_BYTES, WorkerReport, WorkerTarget, ask
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import ROLE_LABEL, STATUS_PORT, Placement
+from catalogctl.cluster.namespace_labels import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.value import replace
 from catalogctl.runtime.status import Problem

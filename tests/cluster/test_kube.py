@@ -9,8 +9,8 @@ import pytest
 from lightkube.models.meta_v1 import ObjectMeta
 from lightkube.resources.core_v1 import ConfigMap, Namespace
 
-from catalogctl.cluster import kube
-from catalogctl.cluster.kube import Informer, connect, kube_errors
+from catalogctl.cluster import kube_client
+from catalogctl.cluster.kube_client import Informer, connect, kube_errors
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable
 from tests.support.worker import wait_until
 
@@ -53,7 +53,7 @@ def rewritten(cluster, path, old, new):
 
 
 def test_an_informer_lists_in_pages_and_follows_changes(maps, monkeypatch):
-    monkeypatch.setattr(kube, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(kube_client, "_PAGE_SIZE", 2)
     for name in "abc":
         maps.put(name)
     informer = maps.follow()
@@ -93,7 +93,7 @@ def test_an_informer_survives_a_restart_and_an_expired_version(cluster, maps, mo
 
 
 def test_an_informer_leaves_a_connection_that_went_silent(cluster, maps, tmp_path, monkeypatch):
-    monkeypatch.setattr(kube, "_WATCH_SECONDS", 1)
+    monkeypatch.setattr(kube_client, "_WATCH_SECONDS", 1)
     opened, silent = [], []
 
     def relay(near):

@@ -14,7 +14,7 @@ import yaml
 from securesystemslib.signer import CryptoSigner
 from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
 
-from catalogctl.cluster.placement import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, ROLE_LABEL, WEIGHT_DIGEST
+from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, ROLE_LABEL, WEIGHT_DIGEST
 from catalogctl.signing.cosign_v2 import LegacySignature
 from catalogctl.signing.keys import generate_key, public_key_of
 from catalogctl.signing.kms import KmsSigner

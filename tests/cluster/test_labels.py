@@ -1,5 +1,5 @@
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.model.errors import Unreachable
 from catalogctl.store.open import open_store
 from tests.support.fake_registry import FakeRegistry

@@ -2,7 +2,7 @@ import pytest
 import yaml
 from lightkube import ApiError
 
-from catalogctl.cluster.kube import connect
+from catalogctl.cluster.kube_client import connect
 from catalogctl.cluster.reconcile import KINDS
 from tests.support.cli import Cli
 from tests.support.shop import BUNDLE, Shop

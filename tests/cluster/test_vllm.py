@@ -4,7 +4,7 @@ import shlex
 import pytest
 import yaml
 
-from catalogctl.cluster.placement import BUNDLE_DIGEST, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
+from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from tests.support.shop import BUNDLE, PRODUCTION
 
 SERVING, BUNDLE_FILE = "serving/support-serve-default.yaml", f"bundles/{BUNDLE}.yaml"

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from catalogctl.fetch.memory import state_dir
+from catalogctl.fetch.seen_records import state_dir
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.server.console.chat_endpoint import MAX_ANSWER_BYTES, Endpoint
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop

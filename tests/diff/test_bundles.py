@@ -14,7 +14,7 @@ from catalogctl.diff.word_diff import word_edits
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.member import Member
-from catalogctl.session.diffs import diff_document
+from catalogctl.session.diff_documents import diff_document
 from tests.support.credentials import KINDS, in_json, in_prose, make_credential
 
 DIGEST, OTHER_DIGEST = (f"sha256:{digit * 64}" for digit in "12")

@@ -6,8 +6,8 @@ from contextlib import closing
 import pytest
 
 from catalogctl.model.errors import InvalidInput
+from catalogctl.source.file_tree import DirectoryTree
 from catalogctl.source.git_revision import Revision
-from catalogctl.source.tree import DirectoryTree
 from tests.support.cli import Cli
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, PROMPT, Shop

@@ -10,7 +10,7 @@ import pytest
 
 from catalogctl.diff.json_schema import subschema
 from catalogctl.diff.json_schema.changes import diff_schemas
-from catalogctl.model.canonical import subschemas
+from catalogctl.model.canonical_json import subschemas
 
 PAIRS = int(os.environ.get("CATALOG_TEST_SCHEMA_PAIRS", "500"))
 NAMES = ["a", "b", "xa"]

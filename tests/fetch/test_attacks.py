@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from catalogctl.model import errors
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of, short
 from catalogctl.model.errors import (
     BrokenHistory,

@@ -5,7 +5,7 @@ import pytest
 
 from catalogctl.audit.listing import list_published
 from catalogctl.audit.verify import verify_all
-from catalogctl.fetch.memory import SeenRecords
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import NotFound, Revoked, Rewound, Unreachable
 from tests.support.memory_store import MemoryStore
 from tests.support.world import PRODUCT, START, A, B, C, World

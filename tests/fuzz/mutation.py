@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
-from catalogctl.model.document import children
 from catalogctl.model.errors import CatalogError
+from catalogctl.model.parse_yaml_json import children
 
 DEPTH = int(os.environ.get("CATALOG_TEST_FUZZ") or 0)
 HANG_CPU_SECONDS = 20

@@ -8,7 +8,7 @@ import yaml
 
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.lint.run import lint
-from catalogctl.model.document import parse_document
+from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.write_bundle import bundle_files
 from catalogctl.templates.renderer import Renderer

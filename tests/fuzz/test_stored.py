@@ -14,7 +14,7 @@ from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, desc
 from catalogctl.model.record import Record
 from catalogctl.model.statement import RecordPredicate
 from catalogctl.model.tags import record_signature_tag
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.verify.signatures import signing_key
 from tests.fuzz.mutation import changed_json, fuzz, refusing
 from tests.support.world import US, A, B, C, World, bundle, tool

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace as altered
 
-from catalogctl.fetch.evidence import tagged
+from catalogctl.fetch.find_evidence import tagged
 from catalogctl.model.bundle import Bundle, BundleSpec
 from catalogctl.model.definitions import (
     Agent,
@@ -19,7 +19,7 @@ from catalogctl.model.definitions import (
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change
-from catalogctl.release.ownership import own, with_operator_versions
+from catalogctl.release.hand_over import own, with_operator_versions
 from catalogctl.source.draft import Draft
 from tests.support.world import PRODUCT, tool
 

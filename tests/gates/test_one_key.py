@@ -14,7 +14,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import BrokenHistory, GateClosed, Untrusted
 from catalogctl.model.record import Canary
 from catalogctl.model.statement import ApprovalPredicate, EvalPredicate
-from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.attach_statement import attach, signed_attachments
 from tests.support.world import DOMAIN, PRODUCT, ROLES, START, US, World, bundle, tool
 
 OLD = bundle("old")

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from catalogctl import Resolver
-from catalogctl.fetch.evidence import tagged
+from catalogctl.fetch.find_evidence import tagged
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.errors import BrokenHistory, Conflict, Untrusted
 from catalogctl.model.member import Member
@@ -12,8 +12,8 @@ from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change
 from catalogctl.model.value import replace
 from catalogctl.publish.pull_owned import plan_updates
+from catalogctl.release.hand_over import own
 from catalogctl.release.operator_edits import publish_edit
-from catalogctl.release.ownership import own
 from catalogctl.source.catalog import Catalog
 from catalogctl.verify.ownership import OwnedDefinition
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop

@@ -13,9 +13,9 @@ from catalogctl.model.definitions import (
 from catalogctl.model.errors import Conflict, Revoked, Untrusted, WrongName
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS
+from catalogctl.release.hand_over import own
 from catalogctl.release.key_rotation import with_key_retired
 from catalogctl.release.operator_edits import publish_edit
-from catalogctl.release.ownership import own
 from tests.gates.operators import (
     BASE,
     DESK,

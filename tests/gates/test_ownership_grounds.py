@@ -1,4 +1,4 @@
-from catalogctl.session.evidence import evidence_documents
+from catalogctl.session.evidence_documents import evidence_documents
 from tests.gates.operators import REWORDED, SYSTEM, serve
 from tests.support.world import PRODUCT
 

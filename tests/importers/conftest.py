@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from catalogctl.model.document import parse_document
+from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.source.catalog import Catalog
 from tests.support.cli import Cli
 

@@ -4,7 +4,7 @@ import re
 import jsonschema_rs
 import pytest
 
-from catalogctl.model.document import parse_document
+from catalogctl.model.parse_yaml_json import parse_document
 from tests.support.cli import ROOT, Cli
 
 POINTER = re.compile(r"# yaml-language-server: \$schema=(\.\.?/\S+)\n")

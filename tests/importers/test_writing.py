@@ -6,7 +6,7 @@ import string
 
 import pytest
 
-from catalogctl.source.importers import writing
+from catalogctl.source.importers import write_files
 
 TOOL = {"name": "look", "description": "Looks.", "parameters": {"type": "object", "properties": {}}}
 
@@ -35,14 +35,14 @@ def test_an_id_that_another_file_has_is_a_conflict(desk):
 
 def test_a_failed_write_undoes_the_others(desk, monkeypatch):
     desk.take(prompts("One.", "a"))
-    before, write = desk.written(), writing.write_atomically
+    before, write = desk.written(), write_files.write_atomically
 
     def until_full(path, data):
         if path.name == "c.md":
             raise OSError(errno.ENOSPC, "No space left on device")
         write(path, data)
 
-    monkeypatch.setattr(writing, "write_atomically", until_full)
+    monkeypatch.setattr(write_files, "write_atomically", until_full)
     desk.take(prompts("Two.", ["a", "new/b", "c"]), "--force", code=5)
     assert desk.written() == before
 

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from catalogctl.lint.run import lint, lint_drafts
-from catalogctl.model.document import children, parse_document
 from catalogctl.model.errors import UsageError
+from catalogctl.model.parse_yaml_json import children, parse_document
 from catalogctl.source.catalog import Catalog
 from tests.support.catalog_files import (
     BUNDLE,

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed, NewerFormat, WrongName
 from catalogctl.model.manifest import TITLE

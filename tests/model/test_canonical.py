@@ -2,8 +2,8 @@ import pytest
 import rfc8785
 from hypothesis import given, settings
 
-from catalogctl.model.canonical import canonical, keep_property_order
-from catalogctl.model.document import parse_document
+from catalogctl.model.canonical_json import canonical, keep_property_order
+from catalogctl.model.parse_yaml_json import parse_document
 from tests.support.catalog_files import json_values
 from tests.support.corpus import CORPUS, needs_corpus
 

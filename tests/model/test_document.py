@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from catalogctl.model.document import decode_text, parse_document, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.parse_yaml_json import decode_text, parse_document, shown
 from tests.support.catalog_files import json_values
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.record import Change, Header, Hold, Pointer, Record
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.verify.chain import check_step, descends
 from tests.support.world import DOMAIN, PRODUCT, START, A, B, World, record_artifact, record_json
 

@@ -6,8 +6,8 @@ import jsonschema
 import jsonschema_rs
 import pytest
 
-from catalogctl.model.document import parse_document
-from catalogctl.model.validation import explain, schema_problems, violation_of
+from catalogctl.model.parse_yaml_json import parse_document
+from catalogctl.model.schema_validation import explain, schema_problems, violation_of
 
 SCHEMAS = sorted((Path(__file__).parents[2] / "schemas").glob("*.schema.json"))
 

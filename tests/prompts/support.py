@@ -1,7 +1,7 @@
 """Prompts read from memory."""
 
+from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import MemoryTree
 from catalogctl.source.write_bundle import prompt_file
 from catalogctl.templates.renderer import Renderer
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from catalogctl.fetch.evidence import listed, tagged
+from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.model.errors import NotFound, Revoked, Tampered, Untrusted
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE
 from catalogctl.store.referrers import list_referrers

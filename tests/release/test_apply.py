@@ -5,7 +5,7 @@ import pytest
 from catalogctl.model.errors import Conflict, GateClosed, Held, NotFound, Unreachable
 from catalogctl.release.apply import apply_releases
 from catalogctl.release.apply_plan import Waiting
-from catalogctl.release.request import Overrides
+from catalogctl.release.promote_request import Overrides
 from catalogctl.source.releases_file import ReleaseEntry
 from tests.support.world import US, A, B, C, World, bundle
 

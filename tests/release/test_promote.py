@@ -3,9 +3,9 @@ from datetime import timedelta
 import pytest
 
 from catalogctl.model.errors import Conflict, Expired, NotFound, Untrusted, UsageError
-from catalogctl.release.moves import write_moves
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Assignment
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.promote_request import Assignment
+from catalogctl.release.write_moves import write_moves
 from tests.support.memory_store import MemoryStore
 from tests.support.world import US, A, B, C, World, promote_request
 

@@ -4,7 +4,7 @@ import pytest
 
 from catalogctl.model.errors import Conflict, Held, NotFound, Revoked, UsageError
 from catalogctl.model.refs import parse_ref
-from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.plan_rollback import UndoRequest
 from tests.support.world import US, A, B, C, D
 
 ACME = "shop/us/acme:production"

@@ -10,7 +10,7 @@ from catalogctl.cluster.drift.fleet import WorkerReports
 from catalogctl.cluster.drift.release_checks import fleet_state
 from catalogctl.cluster.drift.worker_client import WorkerReport, WorkerTarget
 from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
-from catalogctl.release.request import CanaryTerms
+from catalogctl.release.promote_request import CanaryTerms
 from catalogctl.release.rollout.check_commands import CheckFailed
 from catalogctl.release.rollout.monitor import NotConverged, RolloutMonitor
 from catalogctl.release.rollout.pending import Unmeasured

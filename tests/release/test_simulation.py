@@ -1,6 +1,6 @@
 import pytest
 
-from catalogctl.release import writer
+from catalogctl.release import record_writer
 from tests.release.simulation import simulate
 
 
@@ -14,13 +14,13 @@ def test_a_seed_repeats_exactly():
 
 
 def everyone_wins(patch):
-    take_round = writer.take_round
-    patch.setattr(writer, "take_round", lambda *arguments: take_round(*arguments) or True)
+    take_round = record_writer.take_round
+    patch.setattr(record_writer, "take_round", lambda *arguments: take_round(*arguments) or True)
 
 
 def every_record_is_settled(patch):
-    put_record = writer.RecordWriter._put_record
-    patch.setattr(writer.RecordWriter, "_put_record", lambda *arguments: put_record(*arguments) or True)
+    put_record = record_writer.RecordWriter._put_record
+    patch.setattr(record_writer.RecordWriter, "_put_record", lambda *arguments: put_record(*arguments) or True)
 
 
 @pytest.mark.parametrize("flaw", [everyone_wins, every_record_is_settled])

@@ -3,9 +3,9 @@ import copy
 import pytest
 
 from catalogctl.model.definitions import Agent, Message, Model, Prompt, Sampling, Skill
-from catalogctl.model.document import children
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import children
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.catalog import Catalog

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from catalogctl.model.definitions import Message, Prompt
-from catalogctl.model.document import children
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import children
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.catalog import Catalog

@@ -47,7 +47,9 @@ def test_200_moves_under_load(stage):
                 item.spec.toolset.digest,
             )
             assert release.authorize(name, {})
-            assert resolver.held(release.bundle_digest).bundle_digest == release.bundle_digest
+            # Any other bundle may be rolled back at this moment, and is then rightly refused.
+            if item is bundles[0]:
+                assert resolver.held(release.bundle_digest).bundle_digest == release.bundle_digest
             seen.add(name)
         return seen
 

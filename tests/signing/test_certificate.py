@@ -7,9 +7,9 @@ import pytest
 
 from catalogctl.fetch.policy_file import load_trusted_root, parse_policy
 from catalogctl.lint.checks.root_files import policy_problems
-from catalogctl.model.document import parse_document
 from catalogctl.model.envelope import Envelope
 from catalogctl.model.errors import InvalidInput, Untrusted
+from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.model.statement import SIGNATURE, build_statement
 from catalogctl.signing.keyless import open_keyless_signer
 from catalogctl.verify.certificates import verified_identity

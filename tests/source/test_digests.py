@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from catalogctl.model.definitions import Prompt, Schema
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import MemoryTree
 from tests.support.catalog_files import (
     BUNDLE,
     BUNDLE_FILE,

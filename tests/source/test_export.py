@@ -8,8 +8,8 @@ from catalogctl.model.definitions import Guardrail, Message, Model, Prompt, Sche
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import MemoryTree
 from catalogctl.source.write_bundle import bundle_files
 from tests.support.catalog_files import BUNDLE, SHOP, json_values, texts, write
 

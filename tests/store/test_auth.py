@@ -16,7 +16,7 @@ from urllib3.util import parse_url
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Unreachable
 from catalogctl.store import credentials
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.auth import parse_challenges
 from catalogctl.store.connections import proxy_for
 from catalogctl.store.credentials import Credentials, credentials_for

@@ -8,7 +8,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import InvalidInput, Tampered, UsageError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES
 from catalogctl.model.manifest import describe
-from catalogctl.store.artifacts import put_artifact, read_blob
+from catalogctl.store.artifact_io import put_artifact, read_blob
 from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.referrers import index_referrers, list_referrers
 from tests.support.artifacts import TYPE, note

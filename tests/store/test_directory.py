@@ -18,7 +18,7 @@ from catalogctl.model.errors import Denied, Malformed, Tampered, Unreachable
 from catalogctl.model.manifest import Artifact
 from catalogctl.model.tags import round_marker
 from catalogctl.store import directory
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.layout_index import EMPTY_INDEX, LayoutIndex
 from catalogctl.store.open import open_store
 from catalogctl.util.files import write_atomically
@@ -51,7 +51,7 @@ def blob_path(root, data):
 def python(code, *arguments):
     prelude = (
         "import os, sys\nfrom catalogctl.store.open import open_store\n"
-        "from catalogctl.store.artifacts import put_artifact\n"
+        "from catalogctl.store.artifact_io import put_artifact\n"
         "from tests.support.artifacts import note\nrepo = open_store(sys.argv[1]).repository('shop')\n"
     )
     return subprocess.Popen([sys.executable, "-c", prelude + code, *map(str, arguments)], cwd=Path(__file__).parents[2])

@@ -10,7 +10,7 @@ import pytest
 import urllib3
 
 from catalogctl.model.digests import digest_of
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.open import open_store
 from catalogctl.store.referrers import index_referrers, list_referrers
 from tests.support.artifacts import hasty_store, note

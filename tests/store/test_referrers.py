@@ -6,7 +6,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed, Unreachable
 from catalogctl.model.limits import MAX_REFERRERS
 from catalogctl.model.manifest import MANIFEST_TYPE
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.referrers import fallback_tag, index_referrers, list_referrers
 from tests.support.artifacts import note
 

@@ -11,7 +11,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Malformed, TagRefused, Tampered, Unreachable
 from catalogctl.model.manifest import MANIFEST_TYPE
 from catalogctl.store import response, transport
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.connections import MAX_CONNECTIONS, Connections
 from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.open import open_store

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from catalogctl.cluster.admission.review import WORKLOADS
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     INFERENCE,
     PROMPT_DIGEST,

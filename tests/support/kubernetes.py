@@ -12,7 +12,7 @@ from functools import cached_property
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from catalogctl.cluster.kube import connect
+from catalogctl.cluster.kube_client import connect
 from tests.support.tools import tool
 from tests.support.worker import wait_until
 

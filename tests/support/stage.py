@@ -7,9 +7,9 @@ import pytest
 
 from catalogctl import CatalogError, Resolver
 from catalogctl.model.errors import Unreachable
-from catalogctl.release.moves import write_moves
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Assignment, CanaryTerms
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.promote_request import Assignment, CanaryTerms
+from catalogctl.release.write_moves import write_moves
 from catalogctl.store.open import open_store
 from tests.support.world import World, promote_request
 

@@ -11,13 +11,13 @@ import pytest
 
 from catalogctl.audit.log import log
 from catalogctl.audit.verify import VerifyOptions, verify
-from catalogctl.fetch.evidence import tagged
-from catalogctl.fetch.memory import SeenRecords, state_dir
+from catalogctl.fetch.find_evidence import tagged
 from catalogctl.fetch.policy_file import parse_policy
 from catalogctl.fetch.reader import Reader
 from catalogctl.fetch.resolve import resolve
+from catalogctl.fetch.seen_records import SeenRecords, state_dir
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.definitions import Message, Model, Prompt, Tool, ToolSandbox, Toolset
 from catalogctl.model.envelope import referrer
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
@@ -27,19 +27,19 @@ from catalogctl.model.refs import DigestRef, parse_ref
 from catalogctl.model.statement import SIGNATURE, RecordPredicate, build_statement
 from catalogctl.model.tags import door_tag, record_signature_tag, record_tag, round_marker
 from catalogctl.model.value import replace
-from catalogctl.publish.attach import attach, signed_attachments
+from catalogctl.publish.attach_statement import attach, signed_attachments
 from catalogctl.publish.push import Publisher, push
 from catalogctl.release.abort_retire_renew import plan_renew, plan_retire
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
-from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.plan_rollback import UndoRequest
+from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.release.undo import abort, undo, undo_everywhere
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.signing.keys import generate_key, public_pem
 from catalogctl.signing.signer import KeySigner
 from catalogctl.source.draft import Draft
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from tests.support.memory_store import MemoryStore
 
 PRODUCT = "shop"

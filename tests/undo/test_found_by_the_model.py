@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from catalogctl.audit.status.read import read_status
+from catalogctl.audit.status.build_status import read_status
 from tests.support.world import A, B, C, World
 
 ACME = "shop/us/acme:production"

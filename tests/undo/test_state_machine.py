@@ -19,9 +19,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from catalogctl import CatalogError
-from catalogctl.audit.status.read import read_status
+from catalogctl.audit.status.build_status import read_status
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.model import times
 from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import Untrusted

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from catalogctl.fetch.memory import SeenRecords
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import NotFound
 from tests.support.admission import engine, pod
 from tests.support.shop import PRODUCT

@@ -10,8 +10,8 @@ from catalogctl.model.member import Member
 from catalogctl.model.record import Canary
 from catalogctl.model.statement import ApprovalPredicate, EvalPredicate
 from catalogctl.model.value import replace
-from catalogctl.publish.attach import attach, signed_attachments
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.publish.attach_statement import attach, signed_attachments
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.verify.approvals import unfilled_slots
 from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.signatures import read_evidence

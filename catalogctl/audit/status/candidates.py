@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 from catalogctl.audit.status.checkout import Checkout, fault_of
-from catalogctl.audit.status.documents import Action
-from catalogctl.audit.status.facts import LabelFacts, ProductFacts
+from catalogctl.audit.status.json_documents import Action
+from catalogctl.audit.status.registry_facts import LabelFacts, ProductFacts
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, UsageError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, definition_scope, split_scope
 from catalogctl.model.value import Value, replace
-from catalogctl.release.ownership import with_operator_versions
-from catalogctl.release.targets import Destination, request_for_draft
+from catalogctl.release.destination import Destination, request_for_draft
+from catalogctl.release.hand_over import with_operator_versions
 from catalogctl.source.source_file import SourceFile
 
 

@@ -2,12 +2,12 @@
 
 import threading
 
-from catalogctl.audit.status.documents import Action, cause_of
+from catalogctl.audit.status.json_documents import Action, cause_of
 from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.errors import InvalidInput, command_line
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_dns_label
-from catalogctl.release.targets import listed_cells
+from catalogctl.release.destination import listed_cells
 from catalogctl.source.build_draft import product_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout, fault_of
-from catalogctl.audit.status.documents import Action, DefinitionStatus, Pending, Running, Version, most_urgent
-from catalogctl.audit.status.facts import ProductFacts
+from catalogctl.audit.status.json_documents import Action, DefinitionStatus, Pending, Running, Version, most_urgent
+from catalogctl.audit.status.registry_facts import ProductFacts
 from catalogctl.audit.status.workers import LoadedBundle, Remedy
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.names import split_scope

@@ -5,8 +5,8 @@ from functools import partial
 
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout
-from catalogctl.audit.status.documents import Action, Gate, Pending, cause_of
-from catalogctl.audit.status.facts import ProductFacts
+from catalogctl.audit.status.json_documents import Action, Gate, Pending, cause_of
+from catalogctl.audit.status.registry_facts import ProductFacts
 from catalogctl.audit.status.rollouts import goes_in_waves
 from catalogctl.cluster.drift.compare import unfit
 from catalogctl.cluster.drift.release_checks import named_workers
@@ -16,11 +16,11 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Conflict, GateClosed, NotFound, OtherEngine, Unfit, VerificationError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
-from catalogctl.model.text import some_of
-from catalogctl.release.context import WriteContext
+from catalogctl.model.wording import some_of
 from catalogctl.release.preconditions import Obstacle, obstacles
+from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.release.proposal import propose
-from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
+from catalogctl.release.write_context import WriteContext
 from catalogctl.verify.checks import Check, CheckName, failed_checks
 from catalogctl.verify.view import labels_that_hold
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from catalogctl.audit.status.candidates import Candidate
 from catalogctl.audit.status.checkout import Checkout
-from catalogctl.audit.status.documents import Action
-from catalogctl.audit.status.facts import ProductFacts
+from catalogctl.audit.status.json_documents import Action
+from catalogctl.audit.status.registry_facts import ProductFacts
 from catalogctl.model.digests import short
 from catalogctl.model.errors import VerificationError, command_line
 from catalogctl.model.names import CANARY, PRODUCTION, scope_of, split_scope
-from catalogctl.model.text import some_of
+from catalogctl.model.wording import some_of
 from catalogctl.release.rollout.progress import passes
 
 

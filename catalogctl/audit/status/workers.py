@@ -4,14 +4,14 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from catalogctl.audit.status.documents import Action, ActionKind
-from catalogctl.audit.status.facts import ProductFacts
+from catalogctl.audit.status.json_documents import Action, ActionKind
+from catalogctl.audit.status.registry_facts import ProductFacts
 from catalogctl.cluster.drift.compare import WorkerDrift
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import VerificationError, command_line
-from catalogctl.model.text import some_of
 from catalogctl.model.value import Value
+from catalogctl.model.wording import some_of
 
 # Workers are not trusted, so they must not be able to cause any number of downloads.
 _MOST_FETCHED = 64

@@ -12,7 +12,7 @@ from catalogctl.cli.options import (
 )
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.moves import MovesOutput, moves_report
-from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.undo import abort
 
 

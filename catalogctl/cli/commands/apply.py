@@ -21,14 +21,14 @@ from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import replace
+from catalogctl.model.wording import counted, some_of
 from catalogctl.release.apply import ApplyResult, apply_releases
 from catalogctl.release.apply_plan import Waiting
-from catalogctl.release.context import WriteContext
-from catalogctl.release.plan import ScopeResult
-from catalogctl.release.targets import listed_cells
-from catalogctl.session.documents import CommandFailure, JsonDocument, MoveDocument, move_documents
+from catalogctl.release.destination import listed_cells
+from catalogctl.release.move_plan import ScopeResult
+from catalogctl.release.write_context import WriteContext
+from catalogctl.session.json_documents import CommandFailure, JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session
 from catalogctl.source.git_provenance import git_state
 from catalogctl.source.releases_file import RELEASES_FILE, ReleasesFile, load_releases, uncommitted

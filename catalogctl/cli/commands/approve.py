@@ -12,11 +12,11 @@ from catalogctl.diff.bundles import diff_bundles
 from catalogctl.fetch.resolve import resolve
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
-from catalogctl.model.text import some_of
+from catalogctl.model.wording import some_of
 from catalogctl.publish.approve import approve, replaced_by_promotion
 from catalogctl.publish.check_signer import signer_in_role
-from catalogctl.session.diffs import ChangeDocument, change_documents
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.diff_documents import ChangeDocument, change_documents
+from catalogctl.session.json_documents import JsonDocument
 
 
 class ComparisonDocument(JsonDocument):

@@ -8,11 +8,11 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal
 from catalogctl.fetch.resolve import resolve
 from catalogctl.model.refs import DigestRef
-from catalogctl.model.text import counted
+from catalogctl.model.wording import counted
 from catalogctl.publish.attest import attest, dataset_of
 from catalogctl.publish.evals.results import read_run
 from catalogctl.publish.evals.tally import CaseOutcome, tally
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 
 _NOT_PASSED: dict[CaseOutcome, str] = {
     "failed": "failed",

@@ -21,7 +21,7 @@ from catalogctl.cli.terminal import OK
 from catalogctl.server.console.chat_endpoint import Endpoint
 from catalogctl.server.console.context import ConsoleConfig
 from catalogctl.server.console.routes import answer
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 
 
 class ConsoleOutput(JsonDocument):

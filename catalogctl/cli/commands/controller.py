@@ -10,9 +10,9 @@ from catalogctl.cli.server_setup import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.model.errors import UsageError
-from catalogctl.model.extras import missing_extra
+from catalogctl.model.missing_extra import missing_extra
 from catalogctl.server.address import Address, is_loopback
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 
 
 class ControllerOutput(JsonDocument):
@@ -50,7 +50,7 @@ def command(
     try:
         from catalogctl.cluster.controller import Controller
         from catalogctl.cluster.drift.worker_client import checked_token
-        from catalogctl.cluster.kube import connect
+        from catalogctl.cluster.kube_client import connect
         from catalogctl.server.controller import Certificate, serve
     except ImportError:
         raise missing_extra("cluster", "the controller") from None

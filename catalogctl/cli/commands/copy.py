@@ -8,9 +8,9 @@ from catalogctl.cli.options import DryRun, Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import NotFound
-from catalogctl.model.text import counted
+from catalogctl.model.wording import counted
 from catalogctl.publish.copy.mirror import copy
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.store.open import open_store
 
 

@@ -10,12 +10,12 @@ from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.diffs import diff_markdown, show_diff
 from catalogctl.diff.since_commit import diff_since
 from catalogctl.diff.two_arguments import Side, diff_sides, file_side, schema_uses
-from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.refs import DraftRef, parse_ref
-from catalogctl.model.text import counted
-from catalogctl.model.validation import suggestion
-from catalogctl.session.diffs import DiffDocument, diff_document
+from catalogctl.model.schema_validation import suggestion
+from catalogctl.model.wording import counted
+from catalogctl.session.diff_documents import DiffDocument, diff_document
 from catalogctl.session.session import Session
 from catalogctl.source.kinds import KINDS
 

@@ -7,7 +7,7 @@ import typer
 from catalogctl.cli.options import CatalogSession, Quiet
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
 from catalogctl.source.find_sources import SourceObject, digest_objects
 
@@ -43,7 +43,7 @@ def command(
     files = [_file_of(session, path) for path in paths or ()]
     objects = digest_objects(session.catalog, files, kind) if paths or kind or not weights else []
     if weights:
-        from catalogctl.fetch.weights import weights_digest
+        from catalogctl.fetch.weights_digest import weights_digest
 
         session.show_progress(f"Hashing {weights}")
         digest = weights_digest(weights)

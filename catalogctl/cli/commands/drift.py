@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.audit.status.documents import WorkerStatus
+from catalogctl.audit.status.json_documents import WorkerStatus
 from catalogctl.cli.options import StoreSession, WorkerOptions, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
@@ -14,9 +14,9 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.text import counted, some_of
 from catalogctl.model.value import field
-from catalogctl.session.documents import CommandFailure, JsonDocument
+from catalogctl.model.wording import counted, some_of
+from catalogctl.session.json_documents import CommandFailure, JsonDocument
 
 _MARKS: dict[DriftState, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5

@@ -6,7 +6,7 @@ from catalogctl.cli.options import DryRun, StoreSession, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.names import is_dns_label
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 
 
 class ForgottenDocument(JsonDocument):

@@ -10,17 +10,17 @@ from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import SideEffect
-from catalogctl.model.document import shown
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.model.text import counted, some_of
-from catalogctl.model.validation import suggestion
-from catalogctl.session.documents import JsonDocument
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
+from catalogctl.model.wording import counted, some_of
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.editor_schemas import SCHEMAS_FOLDER, schemas_to_write
+from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER, schemas_to_write
 from catalogctl.source.importers.notes import NoteAction
 from catalogctl.source.importers.plan import ImportOptions, Input, plan_import
-from catalogctl.source.importers.writing import changed_files, write_files
+from catalogctl.source.importers.write_files import changed_files, write_files
 from catalogctl.util.files import disk_errors
 
 _HEADINGS: dict[NoteAction, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}

@@ -7,7 +7,7 @@ import typer
 from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.signing.keygen import key_files, write_key_pair
 
 

@@ -18,8 +18,8 @@ from catalogctl.cli.views.github_annotations import github_annotations
 from catalogctl.cli.views.sarif import sarif_report
 from catalogctl.lint.run import lint
 from catalogctl.model.errors import UsageError
-from catalogctl.model.text import counted
-from catalogctl.session.documents import JsonDocument
+from catalogctl.model.wording import counted
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 
 _FORMATS = ("text", "sarif", "github")

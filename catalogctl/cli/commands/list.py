@@ -9,8 +9,8 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
-from catalogctl.model.text import counted
-from catalogctl.session.documents import CommandFailure, JsonDocument
+from catalogctl.model.wording import counted
+from catalogctl.session.json_documents import CommandFailure, JsonDocument
 
 _MAX_UNLABELLED_SHOWN = 5
 

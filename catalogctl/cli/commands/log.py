@@ -9,9 +9,9 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Span, Terminal
 from catalogctl.model.digests import short
 from catalogctl.model.record import Change
-from catalogctl.model.text import some_of
 from catalogctl.model.times import format_instant
-from catalogctl.session.documents import CommandFailure, JsonDocument
+from catalogctl.model.wording import some_of
+from catalogctl.session.json_documents import CommandFailure, JsonDocument
 
 
 class RecordChangeDocument(JsonDocument):

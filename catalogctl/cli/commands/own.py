@@ -8,8 +8,8 @@ from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label, is_id
-from catalogctl.release.ownership import Owner, own
-from catalogctl.session.documents import JsonDocument
+from catalogctl.release.hand_over import Owner, own
+from catalogctl.session.json_documents import JsonDocument
 
 
 class OwnOutput(JsonDocument):

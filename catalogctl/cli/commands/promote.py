@@ -52,9 +52,9 @@ def command(
     duration = None if break_glass is None else parse_duration(break_glass)
     # Decrypting a key is slow by design, so it starts now and runs while the code below is imported.
     session.require_signer(dry_run=dry_run)
-    from catalogctl.release.moves import write_moves
-    from catalogctl.release.promote import plan_promotion
-    from catalogctl.release.targets import Destination, request_for
+    from catalogctl.release.destination import Destination, request_for
+    from catalogctl.release.plan_promotion import plan_promotion
+    from catalogctl.release.write_moves import write_moves
 
     context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
     session.show_progress(f"Promoting {ref}")

@@ -8,7 +8,7 @@ from catalogctl.cli.options import DryRun, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import UsageError
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
 from catalogctl.util.concurrency import in_background
 
@@ -79,8 +79,8 @@ def command(
 
 def _pull_owned(session: Session, name: str | None, *, force: bool, dry_run: bool) -> Report[PullOutput]:
     from catalogctl.publish.pull_owned import apply_updates, plan_updates
-    from catalogctl.release.edit_base import SyncedVersions
-    from catalogctl.release.ownership import owned_by_operators
+    from catalogctl.release.hand_over import owned_by_operators
+    from catalogctl.release.operator_edit_base import SyncedVersions
 
     catalog = session.require_catalog()
     products = catalog.products()

@@ -20,13 +20,13 @@ from catalogctl.cli.views.findings import FindingDocument, finding_documents, li
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
-from catalogctl.model.text import counted
+from catalogctl.model.wording import counted
 from catalogctl.publish.push import Publisher, Pushed
-from catalogctl.release.plan import ScopeResult
+from catalogctl.release.destination import Destination, request_for_draft
+from catalogctl.release.move_plan import ScopeResult
+from catalogctl.release.promote_request import Overrides
 from catalogctl.release.push import prefetch_served, promote_pushed, push_drafts
-from catalogctl.release.request import Overrides
-from catalogctl.release.targets import Destination, request_for_draft
-from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
+from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session, checked_reason
 from catalogctl.util.concurrency import both
 from catalogctl.verify.policy import Policy

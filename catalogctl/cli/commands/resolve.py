@@ -11,8 +11,13 @@ from catalogctl.model.digests import short
 from catalogctl.model.replay_attributes import bundle_fields
 from catalogctl.model.times import parse_instant
 from catalogctl.request.requirements import provider_of
-from catalogctl.session.documents import JsonDocument
-from catalogctl.session.evidence import EvidenceDocument, PromotionDocument, evidence_documents, promotion_document
+from catalogctl.session.evidence_documents import (
+    EvidenceDocument,
+    PromotionDocument,
+    evidence_documents,
+    promotion_document,
+)
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.policy import Policy
 

@@ -13,7 +13,7 @@ from catalogctl.cli.options import (
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.moves import MovesOutput, moves_report
 from catalogctl.release.abort_retire_renew import plan_retire
-from catalogctl.release.moves import write_moves
+from catalogctl.release.write_moves import write_moves
 
 
 def command(

@@ -15,7 +15,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.views.moves import MovesOutput, moves_report
 from catalogctl.model.names import PRODUCTION, is_dns_label
 from catalogctl.model.refs import LabelRef
-from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.undo import undo, undo_everywhere
 
 

@@ -24,13 +24,13 @@ from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.model.refs import parse_ref
-from catalogctl.model.text import counted, some_of
 from catalogctl.model.times import format_duration, parse_duration
+from catalogctl.model.wording import counted, some_of
 from catalogctl.release.rollout.check_commands import CheckCommand, without_secrets
 from catalogctl.release.rollout.plan import plan_rollout
 from catalogctl.release.rollout.quality_gate import DEFAULT_MIN_PAIRS, QualityFloor
 from catalogctl.release.rollout.run import DEFAULT_TIMEOUT, WaveConditions, WaveResult, WaveState, roll_out
-from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
+from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.verify.view import ScopeView
 
 _MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed": FAILED, "stopped": FAILED}

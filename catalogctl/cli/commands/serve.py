@@ -16,7 +16,7 @@ from catalogctl.runtime.resolver_arguments import open_fallback
 from catalogctl.server.address import Address
 from catalogctl.server.api.preload import Preloader
 from catalogctl.server.guards import Access
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
 
 

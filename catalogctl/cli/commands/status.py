@@ -5,16 +5,16 @@ from typing import Annotated
 import typer
 
 from catalogctl.audit.listing import list_published
-from catalogctl.audit.status.documents import ProductStatus
-from catalogctl.audit.status.read import read_status
+from catalogctl.audit.status.build_status import read_status
+from catalogctl.audit.status.json_documents import ProductStatus
 from catalogctl.cli.options import StoreSession, WorkerOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.status import show_status
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION
-from catalogctl.model.text import some_of
 from catalogctl.model.times import parse_duration
-from catalogctl.session.documents import JsonDocument
+from catalogctl.model.wording import some_of
+from catalogctl.session.json_documents import JsonDocument
 
 _USUAL_TIMEOUT = "5m"
 _POLL_SECONDS = 1.0

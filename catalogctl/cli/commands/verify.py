@@ -11,8 +11,8 @@ from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
-from catalogctl.model.text import counted
-from catalogctl.session.documents import JsonDocument
+from catalogctl.model.wording import counted
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ def command(
     # The imports below run while the first requests to the registry are under way.
     session.prefetch_labels(refs or ())
     from catalogctl.audit.verify import VerifyOptions, verify, verify_all
-    from catalogctl.fetch.weights import weights_digest
+    from catalogctl.fetch.weights_digest import weights_digest
 
     parsed = [session.ref(text) for text in refs or ()]
     given_policy = _policy_from_options(session, public_key, identity, issuer, trusted_root)

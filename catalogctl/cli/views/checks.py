@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from catalogctl.cli.terminal import FAILED, OK, Terminal
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 
 if TYPE_CHECKING:
     from catalogctl.verify.checks import Check

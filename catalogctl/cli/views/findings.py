@@ -9,8 +9,8 @@ from typing import Literal
 from catalogctl.cli.terminal import Terminal
 from catalogctl.lint.finding import Finding
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.text import counted
-from catalogctl.session.documents import JsonDocument
+from catalogctl.model.wording import counted
+from catalogctl.session.json_documents import JsonDocument
 
 
 class FindingDocument(JsonDocument):

@@ -8,10 +8,10 @@ from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
 from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.names import split_scope
-from catalogctl.session.documents import JsonDocument, MoveDocument, move_documents
+from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
 
 if TYPE_CHECKING:
-    from catalogctl.release.plan import ScopeResult
+    from catalogctl.release.move_plan import ScopeResult
 
 
 class MovesOutput(JsonDocument):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from catalogctl.model.refs import LabelRef, parse_ref
-from catalogctl.model.text import some_of
+from catalogctl.model.wording import some_of
 
 T = TypeVar("T")
 

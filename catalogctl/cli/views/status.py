@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from catalogctl.audit.status.documents import (
+from catalogctl.audit.status.json_documents import (
     Action,
     ActionKind,
     CellOverview,
@@ -13,7 +13,7 @@ from catalogctl.audit.status.documents import (
 )
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.model.digests import short
-from catalogctl.model.text import counted, some_of
+from catalogctl.model.wording import counted, some_of
 
 _VERBS: dict[ActionKind, Span] = {
     "fix": ("fix", "bold red"),

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
 from catalogctl.cluster.admission.review import BINDING, AdmissionRequest, Claims, claims_of
-from catalogctl.cluster.desired_state import DesiredCell, engines_of
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.allowed_bundles import DesiredCell, engines_of
+from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     PRODUCT_LABEL,
     PROMPT_DIGEST,

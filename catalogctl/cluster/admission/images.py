@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from catalogctl.cluster.placement import GROUP
+from catalogctl.cluster.namespace_labels import GROUP
 from catalogctl.model.value import Value
 
 # This annotation of a namespace lists images, separated by commas or white space.

@@ -4,7 +4,7 @@ from typing import Any
 
 from catalogctl.cluster.admission.webhook_configuration import SERVICE_PORT, webhook_configuration
 from catalogctl.cluster.manifests import MANAGED_BY, KubeObject, kube_object
-from catalogctl.cluster.placement import CONTROLLER
+from catalogctl.cluster.namespace_labels import CONTROLLER
 from catalogctl.cluster.rbac import controller_access
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MIB

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     INFERENCE,
     PROMPT_DIGEST,

@@ -8,7 +8,7 @@ from catalogctl.cluster.admission.decision import Denial, DenialReason, Namespac
 from catalogctl.cluster.admission.images import other_images
 from catalogctl.cluster.admission.review import AdmissionRequest
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 
 if TYPE_CHECKING:
     from prometheus_client.metrics_core import Metric

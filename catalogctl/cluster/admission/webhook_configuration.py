@@ -6,7 +6,7 @@ from typing import Any
 from catalogctl.cluster.admission.review import BINDING, CONTAINER_LISTS, DIGESTS, POD, WORKLOADS
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH
 from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.placement import CONTROLLER, GROUP, INFERENCE, PRODUCT_LABEL, ROLE_LABEL
+from catalogctl.cluster.namespace_labels import CONTROLLER, GROUP, INFERENCE, PRODUCT_LABEL, ROLE_LABEL
 
 SERVICE_PORT = 443
 _POD_ROUTES = ("pods", "pods/status", "pods/ephemeralcontainers", "pods/resize", "pods/binding", "bindings")

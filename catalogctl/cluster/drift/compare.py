@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Literal
 
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.desired_state import DesiredCell, engines_of
+from catalogctl.cluster.allowed_bundles import DesiredCell, engines_of
 from catalogctl.cluster.drift.worker_client import EngineSpec, WorkerReport
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariable, OtherEngine, Unfit

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from catalogctl.cluster.drift.worker_client import EngineSpec, WorkerReport, WorkerTarget, ask
 from catalogctl.cluster.manifests import KubeObject
-from catalogctl.cluster.placement import (
+from catalogctl.cluster.namespace_labels import (
     CLASS_LABEL,
     INFERENCE,
     NO_PORT,
@@ -67,7 +67,7 @@ def _in_cluster(client: "Client", products: Collection[str] | None) -> tuple[fro
     from lightkube.operators import exists
     from lightkube.resources.core_v1 import Namespace, Pod
 
-    from catalogctl.cluster.kube import kube_errors
+    from catalogctl.cluster.kube_client import kube_errors
 
     def targets(namespace: str) -> list[WorkerTarget]:
         pods = (pod.to_dict() for pod in client.list(Pod, namespace=namespace, chunk_size=500))

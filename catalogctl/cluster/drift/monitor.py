@@ -15,10 +15,10 @@ from prometheus_client.registry import Collector
 from catalogctl.cluster.drift.compare import CellDrift, compare
 from catalogctl.cluster.drift.fleet import pod_name, pod_target
 from catalogctl.cluster.drift.worker_client import WorkerReport, ask
-from catalogctl.cluster.kube import ignore_lost_race, kube_errors
+from catalogctl.cluster.kube_client import ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import KubeObject
-from catalogctl.cluster.placement import REPORTED_PREFIX, Placement
+from catalogctl.cluster.namespace_labels import REPORTED_PREFIX, Placement
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError
 

@@ -5,9 +5,9 @@ from catalogctl.cluster.drift.scan import scan_fleet
 from catalogctl.cluster.drift.worker_client import WorkerReport
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.names import CANARY, PRODUCTION
-from catalogctl.release.context import NamedWorker
 from catalogctl.release.rollout.monitor import FleetState
 from catalogctl.release.rollout.quality_gate import WorkerScores
+from catalogctl.release.write_context import NamedWorker
 
 
 def named_workers(answers: WorkerReports, product: str) -> list[NamedWorker]:

@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
-from catalogctl.cluster.desired_state import read_desired
+from catalogctl.cluster.allowed_bundles import read_desired
 from catalogctl.cluster.drift.compare import CellDrift, WorkerDrift, compare
 from catalogctl.cluster.drift.fleet import WorkerReports
 from catalogctl.cluster.drift.worker_client import WorkerReport
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope

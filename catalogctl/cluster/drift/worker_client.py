@@ -9,7 +9,7 @@ from http.client import HTTPException
 
 import msgspec
 
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import is_dns_label
 from catalogctl.model.value import Value

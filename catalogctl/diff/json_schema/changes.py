@@ -8,7 +8,7 @@ from catalogctl.diff.json_schema.edits import WORDING, SchemaEdits, ValuePath, p
 from catalogctl.diff.json_schema.normal_form import Undecided
 from catalogctl.diff.json_schema.subschema import Gap, find_gaps
 from catalogctl.diff.json_values import equal, show_items
-from catalogctl.model.canonical import subschemas
+from catalogctl.model.canonical_json import subschemas
 
 # An input breaks its callers by accepting less. An output breaks its consumers by allowing more.
 SchemaUse = Literal["input", "output"]

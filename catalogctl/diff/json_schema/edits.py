@@ -10,7 +10,7 @@ from catalogctl.diff.change import DiffChange, child_path
 from catalogctl.diff.json_schema.normal_form import target_of
 from catalogctl.diff.json_values import ABSENT, equal, is_reordered, show_change, show_list_change, show_value, without
 from catalogctl.diff.word_diff import diff_text
-from catalogctl.model.canonical import subschemas
+from catalogctl.model.canonical_json import subschemas
 
 WORDING = ("title", "description", "$comment", "examples", "example")
 _DEFINITIONS = ("$defs", "definitions")

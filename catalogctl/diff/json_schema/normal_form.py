@@ -7,8 +7,8 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from catalogctl.diff.json_values import equal
-from catalogctl.model.canonical import subschemas
-from catalogctl.model.validation import refuse_to_fetch
+from catalogctl.model.canonical_json import subschemas
+from catalogctl.model.schema_validation import refuse_to_fetch
 
 # A schema in normal form: a dict, or true or false.
 SchemaNode = Any

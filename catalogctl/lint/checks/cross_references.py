@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator
 
 from catalogctl.lint.finding import Finding
 from catalogctl.model.definitions import Prompt
-from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.member import Member
-from catalogctl.model.validation import suggestion
+from catalogctl.model.parse_yaml_json import KeyPath, shown
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.skills import TOOLS, names_at
 from catalogctl.source.source_file import SourceFile

@@ -8,10 +8,10 @@ from urllib.parse import unquote
 import jsonschema_rs
 
 from catalogctl.lint.finding import Finding
-from catalogctl.model.canonical import subschemas
-from catalogctl.model.document import KeyPath, children, shown
+from catalogctl.model.canonical_json import subschemas
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.validation import SchemaViolation, explain, key_name, refuse_to_fetch
+from catalogctl.model.parse_yaml_json import KeyPath, children, shown
+from catalogctl.model.schema_validation import SchemaViolation, explain, key_name, refuse_to_fetch
 from catalogctl.source.source_file import SourceFile
 
 _PLACES: dict[str, tuple[str, ...]] = {

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from catalogctl.lint.finding import Finding
 from catalogctl.model.digests import is_digest
-from catalogctl.model.document import shown
-from catalogctl.model.validation import key_name
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import key_name
 from catalogctl.source.source_file import SourceFile
 
 _PLACES: dict[str, list[tuple[str, ...]]] = {

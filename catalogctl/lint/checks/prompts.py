@@ -8,13 +8,13 @@ from catalogctl.lint.finding import Finding, Severity
 from catalogctl.lint.scanned_text import LineCounter
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Model, NamedTool, Prompt, Sampling, Schema
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.validation import key_name, suggestion
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import key_name, suggestion
+from catalogctl.source.file_tree import Tree
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.header import RULE
 from catalogctl.source.source_file import BundleRequirement, SourceFile
-from catalogctl.source.tree import Tree
 from catalogctl.templates.limits import MAX_TEMPLATE_CHARACTERS
 from catalogctl.templates.outline import VariableUse
 from catalogctl.templates.placeholders import find_placeholders

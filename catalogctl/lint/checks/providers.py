@@ -6,16 +6,16 @@ from weakref import WeakKeyDictionary
 
 from catalogctl.lint.finding import Finding, Severity
 from catalogctl.model.definitions import Agent, Definition, NamedTool, Prompt, Schema, Serving, Skill
-from catalogctl.model.document import KeyPath, shown
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import KeyPath, shown
 from catalogctl.request.providers import PROVIDERS, provider_named
 from catalogctl.request.providers.base import OUT_OF_RANGE, OUTPUT, Objection, Provider
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration, tool_names
 from catalogctl.request.requirements import SELF_HOSTED
+from catalogctl.source.file_tree import Tree
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
-from catalogctl.source.tree import Tree
 
 D = TypeVar("D", bound=Definition)
 _Location = tuple[SourceFile, KeyPath]

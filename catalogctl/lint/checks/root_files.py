@@ -6,14 +6,14 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from catalogctl.lint.finding import Finding
-from catalogctl.model.document import Document, decode_text, parse_text, shown
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.validation import schema_problems, suggestion
+from catalogctl.model.parse_yaml_json import Document, decode_text, parse_text, shown
+from catalogctl.model.schema_validation import schema_problems, suggestion
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_tree import read_file
 from catalogctl.source.releases_file import RELEASES_FILE, ReleasesReader
 from catalogctl.source.settings import CatalogSettings, settings_of
 from catalogctl.source.source_file import SourceFile, SourceProblem
-from catalogctl.source.tree import read_file
 
 
 def read_policy_and_releases(catalog: Catalog, trust: str) -> list[SourceFile]:

@@ -12,8 +12,8 @@ from catalogctl.lint.finding import Finding, Severity, exception_hint, fingerpri
 from catalogctl.lint.scanned_text import LineCounter, ScannedText
 from catalogctl.lint.secrets.credential_names import is_credential_name
 from catalogctl.model.definitions import Prompt
-from catalogctl.model.document import KeyPath, children, shown
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import KeyPath, children, shown
 from catalogctl.source.source_file import SourceFile
 
 _NAME = r"[\w./#@+=-]{1,200}"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from catalogctl.lint.finding import Finding
-from catalogctl.model.document import KeyPath, shown
-from catalogctl.model.validation import key_name, suggestion
+from catalogctl.model.parse_yaml_json import KeyPath, shown
+from catalogctl.model.schema_validation import key_name, suggestion
 from catalogctl.source.build_draft import product_of
 from catalogctl.source.source_file import SourceFile
 

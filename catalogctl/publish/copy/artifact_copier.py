@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.manifest import Descriptor, parse_manifest
-from catalogctl.store.artifacts import read_blob
+from catalogctl.store.artifact_io import read_blob
 from catalogctl.store.store import Repository, Store
 from catalogctl.util.concurrency import Memo
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from catalogctl.fetch.history import walk
-from catalogctl.fetch.product import Head, ProductReader, ReadSettings
+from catalogctl.fetch.product_reader import Head, ProductReader, ReadSettings
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import RESTORE_HINT, Conflict, TagRefused, Tampered, UsageError, VerificationError

@@ -9,9 +9,9 @@ import msgspec
 from catalogctl.lint.secrets.scan import find_secrets, mask_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Model
-from catalogctl.model.document import shown
 from catalogctl.model.errors import CatalogError, UsageError
-from catalogctl.publish.evals.promptfoo import PROVIDER_PREFIX
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.publish.evals.promptfoo_results import PROVIDER_PREFIX
 from catalogctl.publish.evals.tally import STAMP_KEY
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import provider_named

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.errors import InvalidInput, Malformed
 from catalogctl.model.limits import MIB
 from catalogctl.model.manifest import Artifact, build_manifest, describe, media_type, parse_manifest
-from catalogctl.publish.evals.junit import read_junit
-from catalogctl.publish.evals.promptfoo import read_promptfoo
+from catalogctl.publish.evals.junit_results import read_junit
+from catalogctl.publish.evals.promptfoo_results import read_promptfoo
 from catalogctl.publish.evals.tally import Run
-from catalogctl.store.artifacts import read_blob
+from catalogctl.store.artifact_io import read_blob
 
 KIND = "eval-result"
 MAX_RESULT_BYTES = 64 * MIB

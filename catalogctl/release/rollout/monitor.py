@@ -12,13 +12,13 @@ from catalogctl.model.record import Entry
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import format_duration
 from catalogctl.model.value import Value, replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.holds import held_error, raw_holds
+from catalogctl.release.held_changes import held_error, raw_holds
 from catalogctl.release.preconditions import undo_obstacles
 from catalogctl.release.proposal import propose
-from catalogctl.release.races import holding_maps, undone_since
 from catalogctl.release.rollout.plan import RolloutPlan, cells_of
 from catalogctl.release.rollout.quality_gate import WorkerScores
+from catalogctl.release.undo_races import holding_maps, undone_since
+from catalogctl.release.write_context import WriteContext
 
 _SOAK_POLL_SECONDS = 10.0
 _FIRST_POLL_SECONDS = 0.1

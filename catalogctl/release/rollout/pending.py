@@ -3,8 +3,8 @@
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
-from catalogctl.fetch.product import ProductReader
-from catalogctl.fetch.soak import soaked_promotion
+from catalogctl.fetch.product_reader import ProductReader
+from catalogctl.fetch.soak_time import soaked_promotion
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.names import CANARY, PRODUCTION

@@ -8,11 +8,11 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import Ref
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.model.times import parse_duration
-from catalogctl.model.validation import suggestion
 from catalogctl.model.value import Value, field, replace
-from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
-from catalogctl.release.targets import Destination, listed_cells, request_for
+from catalogctl.release.destination import Destination, listed_cells, request_for
+from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, Wave
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.record import RecordSummary
 from catalogctl.model.statement import RolloutPredicate

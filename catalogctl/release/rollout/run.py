@@ -14,17 +14,17 @@ from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.times import format_instant
 from catalogctl.model.value import Value, replace
 from catalogctl.release.abort_retire_renew import plan_renew
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import plan_undo, write_moves
-from catalogctl.release.plan import MovePlan, ScopeResult
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.rollback import UndoRequest
+from catalogctl.release.dry_run_simulation import Simulation
+from catalogctl.release.move_plan import MovePlan, ScopeResult
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.rollout.check_commands import CheckSubject
 from catalogctl.release.rollout.monitor import LookAtFleet, RolloutMonitor, check_no_undo_is_undone
 from catalogctl.release.rollout.pending import PendingWave, Unmeasured, pending_waves
 from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan, cells_of
 from catalogctl.release.rollout.quality_gate import PooledDelta, QualityFloor, pool
-from catalogctl.release.simulation import Simulation
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import plan_undo, write_moves
 from catalogctl.runtime.paired_scores import Pairing
 from catalogctl.verify.view import ScopeView, ViewOptions
 

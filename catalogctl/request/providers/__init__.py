@@ -3,9 +3,9 @@
 To add one, subclass `base.Provider` and list it here.
 """
 
-from catalogctl.model.document import shown
 from catalogctl.model.errors import UsageError
-from catalogctl.model.validation import suggestion
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.request.providers.anthropic import Anthropic
 from catalogctl.request.providers.base import Provider
 from catalogctl.request.providers.bedrock import Bedrock

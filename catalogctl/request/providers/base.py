@@ -7,8 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
-from catalogctl.model.document import KeyPath, shown
-from catalogctl.model.validation import key_name
+from catalogctl.model.parse_yaml_json import KeyPath, shown
+from catalogctl.model.schema_validation import key_name
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule, root_is_object
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import shown
 
 SYSTEM_ROLES = ("system", "developer")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
-from catalogctl.model.document import children
+from catalogctl.model.parse_yaml_json import children
 from catalogctl.request.providers import images, schema_rules
 from catalogctl.request.providers.base import Body, Provider, SamplingParameter
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule

@@ -5,7 +5,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import KeyPath, children, shown
+from catalogctl.model.parse_yaml_json import KeyPath, children, shown
 
 
 class SchemaFault(NamedTuple):

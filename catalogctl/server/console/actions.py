@@ -15,20 +15,20 @@ from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import DigestRef, LabelRef, parse_ref
 from catalogctl.model.value import replace
 from catalogctl.publish.approve import approve, replaced_by_promotion
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
+from catalogctl.release.destination import Destination, request_for
+from catalogctl.release.hand_over import own
+from catalogctl.release.move_plan import ScopeResult
 from catalogctl.release.operator_edits import publish_edit
-from catalogctl.release.ownership import own
-from catalogctl.release.plan import ScopeResult
-from catalogctl.release.promote import plan_promotion
-from catalogctl.release.request import Overrides
-from catalogctl.release.rollback import UndoRequest
-from catalogctl.release.targets import Destination, request_for
+from catalogctl.release.plan_promotion import plan_promotion
+from catalogctl.release.plan_rollback import UndoRequest
+from catalogctl.release.promote_request import Overrides
 from catalogctl.release.undo import undo, undo_everywhere
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
-from catalogctl.session.diffs import DiffDocument, diff_document
-from catalogctl.session.documents import CommandFailure, MoveDocument, move_documents
+from catalogctl.session.diff_documents import DiffDocument, diff_document
+from catalogctl.session.json_documents import CommandFailure, MoveDocument, move_documents
 from catalogctl.verify.view import ViewOptions
 
 

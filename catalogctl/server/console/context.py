@@ -8,7 +8,7 @@ from catalogctl.fetch.resolve import resolve
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.names import dns_label
 from catalogctl.model.refs import DigestRef
-from catalogctl.release.context import WriteContext
+from catalogctl.release.write_context import WriteContext
 from catalogctl.session.session import Session
 from catalogctl.session.workers import Workers
 from catalogctl.signing.signer import Signer

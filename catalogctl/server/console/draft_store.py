@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from catalogctl.fetch.memory import state_dir
+from catalogctl.fetch.seen_records import state_dir
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import CatalogError, Conflict, InvalidInput
 from catalogctl.util.files import disk_errors, write_atomically

@@ -12,10 +12,10 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.model.member import Member
 from catalogctl.model.times import utc_now
-from catalogctl.release.ownership import owned_by_operators
+from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.draft_store import Drafts, SavedDraft
-from catalogctl.session.diffs import diff_document
+from catalogctl.session.diff_documents import diff_document
 from catalogctl.source.write_bundle import bundle_files, member_files
 
 

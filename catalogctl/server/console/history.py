@@ -8,15 +8,15 @@ import msgspec
 
 from catalogctl.audit.log import LogEntry, log
 from catalogctl.fetch.history import served_at
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.errors import NotFound, VerificationError
 from catalogctl.model.names import CANARY, OWNERS, PRODUCTION
 from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.server.console.actions import scope_diffs
 from catalogctl.server.console.context import ProductRequest, RequestContext
-from catalogctl.session.documents import CommandFailure
-from catalogctl.session.evidence import EvidenceDocument, evidence_documents
+from catalogctl.session.evidence_documents import EvidenceDocument, evidence_documents
+from catalogctl.session.json_documents import CommandFailure
 from catalogctl.verify.chain import previous_record
 from catalogctl.verify.entries import judge_entry
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.audit.status.documents import ProductStatus
-from catalogctl.audit.status.read import read_status
+from catalogctl.audit.status.build_status import read_status
+from catalogctl.audit.status.json_documents import ProductStatus
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_scope
-from catalogctl.model.text import counted
-from catalogctl.release.ownership import owned_by_operators
+from catalogctl.model.wording import counted
+from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.server.console.context import RequestContext
 from catalogctl.server.console.draft_store import Drafts
 from catalogctl.verify.policy import PUBLISHER

@@ -12,7 +12,7 @@ from catalogctl.request.requirements import SELF_HOSTED
 from catalogctl.server.console.chat_endpoint import Endpoint
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
-from catalogctl.session.documents import CommandFailure
+from catalogctl.session.json_documents import CommandFailure
 from catalogctl.util.concurrency import gather
 
 

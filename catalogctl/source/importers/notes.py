@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from catalogctl.model.document import is_showable
+from catalogctl.model.parse_yaml_json import is_showable
 
 NoteAction = Literal["changed", "left-out", "review"]
 _MAX_LISTED_NAMES = 12

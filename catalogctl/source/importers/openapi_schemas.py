@@ -4,10 +4,10 @@ from collections import Counter
 from functools import cached_property
 from typing import Any
 
-from catalogctl.model.canonical import subschemas
+from catalogctl.model.canonical_json import subschemas
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import children, shown
 from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
+from catalogctl.model.parse_yaml_json import children, shown
 from catalogctl.source.importers.notes import Notes
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import argument_name

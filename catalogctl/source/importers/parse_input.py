@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from catalogctl.model.document import (
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MAX_EXACT_INTEGER
+from catalogctl.model.parse_yaml_json import (
     Document,
     DocumentBuilder,
     KeyPath,
@@ -15,8 +17,6 @@ from catalogctl.model.document import (
     decode_text,
     parse_text,
 )
-from catalogctl.model.errors import InvalidInput
-from catalogctl.model.limits import MAX_EXACT_INTEGER
 
 _SPACE = re.compile(r"\s*")
 _EVENT_STREAM = re.compile(r"\s*(?:(?:event|id|retry|):.*\n)*data: ?\{\s*\"(?:jsonrpc|result|id)\"")

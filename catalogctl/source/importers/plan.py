@@ -6,12 +6,13 @@ from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from catalogctl.lint.secrets.scan import find_secrets, mask_secrets
-from catalogctl.model.document import shown
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_id
-from catalogctl.model.validation import suggestion
-from catalogctl.source.editor_schemas import with_pointer
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
+from catalogctl.source.editor_schema_copies import with_pointer
+from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.importers import openapi, prompt_exports, sampling_settings, tool_lists
 from catalogctl.source.importers.convert_prompt import ConvertedPrompt, convert_prompt
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
@@ -22,7 +23,6 @@ from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.toolset_yaml import FoundTool, toolset_text
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.tree import MemoryTree
 from catalogctl.source.write_bundle import prompt_file
 from catalogctl.source.yaml_text import yaml_text
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from catalogctl.model.document import shown
 from catalogctl.model.limits import MAX_DEPTH, MAX_FILE_BYTES, MIB
 from catalogctl.model.names import PRODUCTION
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import checked_name

@@ -10,8 +10,8 @@ import jsonschema_rs
 
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import children, shown
-from catalogctl.model.validation import refuse_to_fetch
+from catalogctl.model.parse_yaml_json import children, shown
+from catalogctl.model.schema_validation import refuse_to_fetch
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InexactNumber, InputNode
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import shown
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import checked_name

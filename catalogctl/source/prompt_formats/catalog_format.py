@@ -3,9 +3,9 @@
 from difflib import get_close_matches
 
 from catalogctl.model.definitions import Message
-from catalogctl.model.document import shown
 from catalogctl.model.member import Member
-from catalogctl.model.validation import suggestion
+from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.front_matter import declared_variables, parse_messages, parse_text_prompt
 from catalogctl.source.prompt_formats.compile_templates import error_at_template, read_templates
 from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key

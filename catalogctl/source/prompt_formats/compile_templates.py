@@ -4,8 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 
-from catalogctl.model.document import decode_text
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import decode_text
 from catalogctl.source.source_file import SourceFile, SourceProblem
 from catalogctl.templates.engine import TemplateEngine, compile_templates
 from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError

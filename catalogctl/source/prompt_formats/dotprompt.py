@@ -3,8 +3,8 @@
 import re
 
 from catalogctl.model.definitions import Message
-from catalogctl.model.document import children, shown
 from catalogctl.model.member import Member
+from catalogctl.model.parse_yaml_json import children, shown
 from catalogctl.source.front_matter import parse_text_prompt, trim_start
 from catalogctl.source.prompt_formats.compile_templates import read_templates
 from catalogctl.source.prompt_formats.header import PromptHeader, with_definitions

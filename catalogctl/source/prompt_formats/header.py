@@ -4,12 +4,12 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from catalogctl.model.canonical import subschemas
+from catalogctl.model.canonical_json import subschemas
 from catalogctl.model.definitions import JsonSchema, Message, Prompt, Sampling
-from catalogctl.model.document import KeyPath, children, parse_text, shown
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
-from catalogctl.model.validation import key_name, refuse_to_fetch
+from catalogctl.model.parse_yaml_json import KeyPath, children, parse_text, shown
+from catalogctl.model.schema_validation import key_name, refuse_to_fetch
 from catalogctl.source.source_file import BundleRequirement, SourceFile, SourceProblem
 
 RULE = "header-setting"

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.document import KeyPath, shown
-from catalogctl.model.validation import key_name
+from catalogctl.model.parse_yaml_json import KeyPath, shown
+from catalogctl.model.schema_validation import key_name
 from catalogctl.source.source_file import SourceFile
 
 _SCALARS = ("string", "number", "integer", "boolean", "null")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, Message
-from catalogctl.model.document import KeyPath, children, decode_text, parse_document, shown
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.member import Member
-from catalogctl.model.validation import key_name
+from catalogctl.model.parse_yaml_json import KeyPath, children, decode_text, parse_document, shown
+from catalogctl.model.schema_validation import key_name
 from catalogctl.source.front_matter import parse_text_prompt, trim_start
 from catalogctl.source.prompt_formats.compile_templates import read_if_there, read_templates
 from catalogctl.source.prompt_formats.header import RULE, PromptHeader, reads_environment

@@ -7,7 +7,7 @@ import typer
 
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.util.files import disk_errors, write_atomically
 
 OutputFile = Annotated[

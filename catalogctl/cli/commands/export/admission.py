@@ -20,7 +20,7 @@ from catalogctl.cluster.admission.install import (
 )
 from catalogctl.cluster.admission.webhook import PATH
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.placement import CONTROLLER_NAMESPACE
+from catalogctl.cluster.namespace_labels import CONTROLLER_NAMESPACE
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.names import dns_label

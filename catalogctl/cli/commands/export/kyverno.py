@@ -10,9 +10,9 @@ from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.kyverno import KyvernoExport, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.model.document import parse_document
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.store.location import RegistryLocation
 
 _NO_REGISTRY = RegistryLocation("replace-with-your-registry.invalid", "catalog")

@@ -5,8 +5,8 @@ import typer
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
+from catalogctl.cluster.allowed_bundles import read_desired
 from catalogctl.cluster.custom_resources import resources, to_apply
-from catalogctl.cluster.desired_state import read_desired
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.model.errors import NotFound
 from catalogctl.model.names import PRODUCTION, dns_label

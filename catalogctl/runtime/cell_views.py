@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, split_scope
 from catalogctl.model.record import state_of

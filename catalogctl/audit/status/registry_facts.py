@@ -5,14 +5,14 @@ from functools import partial
 
 from catalogctl.cluster.drift.fleet import WorkerReports
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, VerificationError
 from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, definition_of
 from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.value import Value, cached_property
-from catalogctl.release.ownership import has_owners
+from catalogctl.release.hand_over import has_owners
 from catalogctl.release.rollout.progress import progress_of_entries
 from catalogctl.util.concurrency import both
 from catalogctl.verify.checks import combined_error

@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from catalogctl.audit.status.candidates import candidates_of
 from catalogctl.audit.status.checkout import Checkout
 from catalogctl.audit.status.definitions import Definitions
-from catalogctl.audit.status.documents import (
+from catalogctl.audit.status.json_documents import (
     Action,
     CanaryStatus,
     CellOverview,
@@ -20,8 +20,8 @@ from catalogctl.audit.status.documents import (
     cause_of,
     most_urgent,
 )
-from catalogctl.audit.status.facts import ProductFacts, read_facts
 from catalogctl.audit.status.pending import pending_of
+from catalogctl.audit.status.registry_facts import ProductFacts, read_facts
 from catalogctl.audit.status.rollouts import half_taken_back, unfinished_rollouts
 from catalogctl.audit.status.workers import has_converged, loaded_bundles, worker_remedies
 from catalogctl.cluster.drift.fleet import Fleet

@@ -1,9 +1,9 @@
-"""A move as it is planned, and how it came out for each scope."""
+"""Defines a move as it is planned, and how it came out for each scope."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.product_reader import Head
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.record import Change, Header, RecordAction, ScopeHolds

@@ -6,14 +6,14 @@ from contextlib import suppress
 from datetime import datetime
 from functools import cache
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Held, NotFound
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.record import Hold, ScopeMap
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
-from catalogctl.runtime.cells import CellView, read_view
+from catalogctl.runtime.cell_views import CellView, read_view
 from catalogctl.runtime.release import PreparedBundle, Release, Source
 from catalogctl.runtime.snapshot import RecordSource, ServedRecords
 from catalogctl.runtime.worker_requirements import Worker

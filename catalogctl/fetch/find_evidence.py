@@ -6,9 +6,9 @@ from datetime import datetime
 from functools import partial
 
 from catalogctl.fetch.history import walk
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
-from catalogctl.fetch.soak import soaked_promotion
+from catalogctl.fetch.soak_time import soaked_promotion
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Model
 from catalogctl.model.digests import is_digest

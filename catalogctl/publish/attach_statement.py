@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.envelope import index_entry, referrer
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, build_statement
 from catalogctl.model.tags import evidence_tag
 from catalogctl.signing.signer import Signer
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.store import Repository
 from catalogctl.verify.signatures import Evidence

@@ -14,9 +14,9 @@ from catalogctl.model.record import Change, RecordAction
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import door_tag, record_tag
 from catalogctl.model.value import Value, replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.moves import write_moves
-from catalogctl.release.plan import MovePlan, ScopeResult, tags_to_keep
+from catalogctl.release.move_plan import MovePlan, ScopeResult, tags_to_keep
+from catalogctl.release.write_context import WriteContext
+from catalogctl.release.write_moves import write_moves
 from catalogctl.source.draft import Draft
 from catalogctl.verify.edit_bounds import DefinitionName, forbidden_change
 from catalogctl.verify.ownership import OwnedDefinition, owned_definition, owned_definitions, past_editors

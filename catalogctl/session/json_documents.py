@@ -8,7 +8,7 @@ import msgspec
 from catalogctl.model.errors import CatalogError
 
 if TYPE_CHECKING:
-    from catalogctl.release.plan import ScopeResult
+    from catalogctl.release.move_plan import ScopeResult
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))

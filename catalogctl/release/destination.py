@@ -11,10 +11,10 @@ from catalogctl.fetch.resolve import resolve
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import CANARY, DEFAULT_CELL, scope_of, split_scope
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, Ref
-from catalogctl.model.validation import suggestion
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.model.value import Value
-from catalogctl.release.ownership import with_operator_versions
-from catalogctl.release.request import Assignment, CanaryTerms, Overrides, PromoteRequest
+from catalogctl.release.hand_over import with_operator_versions
+from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.util.concurrency import both

@@ -10,8 +10,8 @@ from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from catalogctl.fetch.downloads import Downloader
-from catalogctl.fetch.memory import SeenRecords
 from catalogctl.fetch.rounds import RawRecord, Rounds
+from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import NotFound, Unreachable, UsageError, VerificationError

@@ -2,12 +2,12 @@
 
 from contextlib import suppress
 
-from catalogctl.fetch.product import Head, ProductReader, UnverifiedHead
+from catalogctl.fetch.product_reader import Head, ProductReader, UnverifiedHead
 from catalogctl.model.digests import is_digest, short
 from catalogctl.model.errors import NotFound, Rewound, UsageError, VerificationError
 from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
-from catalogctl.release.context import WriteContext
+from catalogctl.release.write_context import WriteContext
 from catalogctl.verify.chain import check_memory, check_names, check_step, previous_record
 
 NO_BASE = "none"

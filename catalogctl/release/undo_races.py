@@ -8,15 +8,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.product_reader import Head
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import Held, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Record, ScopeHolds, ScopeMap
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
-from catalogctl.release.holds import HoldMatch, following_tenants, held_error, matching_holds, raw_holds
-from catalogctl.release.plan import MovePlan
+from catalogctl.release.held_changes import HoldMatch, following_tenants, held_error, matching_holds, raw_holds
+from catalogctl.release.move_plan import MovePlan
 from catalogctl.verify.holds import Holds
 from catalogctl.verify.view import labels_that_hold
 

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
-from catalogctl.cluster.placement import Placement
+from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Model
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.names import CANARY
 from catalogctl.model.value import Value, replace
-from catalogctl.runtime.cells import CellView, read_cells
+from catalogctl.runtime.cell_views import CellView, read_cells
 from catalogctl.runtime.status import canary_summary
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.view import ViewOptions

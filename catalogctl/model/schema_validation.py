@@ -11,8 +11,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
-from catalogctl.model.document import Document, KeyPath, children, is_showable, shown
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import Document, KeyPath, children, is_showable, shown
 
 _SCHEMAS = Path(__file__).parent.parent / "schemas"
 _MAX_PROBLEMS = 100

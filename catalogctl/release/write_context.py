@@ -1,4 +1,4 @@
-"""Who makes a move, and with what."""
+"""Defines `WriteContext`: who makes a move, and with which reader and options."""
 
 import random
 from collections.abc import Callable, Collection, Sequence

@@ -6,19 +6,19 @@ from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
-from catalogctl.fetch.evidence import collect_evidence, digests_of
+from catalogctl.fetch.find_evidence import collect_evidence, digests_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import PRODUCTION, split_scope
 from catalogctl.model.record import Change, Entry
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.value import Value, replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.holds import HoldMatch, held_error
-from catalogctl.release.plan import MovePlan, ScopeResult, only_ended_a_break_glass, tags_to_keep
+from catalogctl.release.dry_run_simulation import Simulation
+from catalogctl.release.held_changes import HoldMatch, held_error
+from catalogctl.release.move_plan import MovePlan, ScopeResult, only_ended_a_break_glass, tags_to_keep
 from catalogctl.release.preconditions import unmet_expectation, watched_scopes
-from catalogctl.release.repair import starting_head
-from catalogctl.release.simulation import Simulation
+from catalogctl.release.repair_head import starting_head
+from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import entry_before
 from catalogctl.verify.entries import judge_entry, manifests_behind

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable
 from functools import partial
 
-from catalogctl.fetch.evidence import signed_artifact
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.find_evidence import signed_artifact
+from catalogctl.fetch.product_reader import Head
 from catalogctl.model.digests import short
 from catalogctl.model.envelope import index_entry, referrer
 from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable
@@ -14,14 +14,14 @@ from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import Predicate, RecordPredicate, build_statement
 from catalogctl.model.tags import record_signature_tag, record_tag, rollout_progress_tag
 from catalogctl.model.value import replace
-from catalogctl.publish.attach import attach
-from catalogctl.release.context import WriteContext
-from catalogctl.release.plan import EXPIRY_MOVE, MovePlan, ScopeResult
-from catalogctl.release.races import raced_undo, reread_labels
-from catalogctl.release.repair import RepairedHead, writers_head
+from catalogctl.publish.attach_statement import attach
+from catalogctl.release.move_plan import EXPIRY_MOVE, MovePlan, ScopeResult
+from catalogctl.release.repair_head import RepairedHead, writers_head
 from catalogctl.release.round_lock import close_gaps, take_round
+from catalogctl.release.undo_races import raced_undo, reread_labels
+from catalogctl.release.write_context import WriteContext
 from catalogctl.signing.signer import Signer
-from catalogctl.store.artifacts import put_artifact
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.content_checks import ReadsLag
 from catalogctl.store.referrers import index_referrers
 from catalogctl.verify.chain import check_record, descends

@@ -13,7 +13,7 @@ import yaml
 
 from catalogctl.cluster.manifests import KubeObject
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
-from catalogctl.model.extras import missing_extra
+from catalogctl.model.missing_extra import missing_extra
 
 try:
     import httpx2

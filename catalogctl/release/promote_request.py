@@ -1,4 +1,4 @@
-"""What a forward move asks for. `push --to`, `promote`, `apply`, `rollout` and the console all make this request."""
+"""Defines the request for a forward move, which `push --to`, `promote`, `apply`, `rollout` and the console make."""
 
 from datetime import timedelta
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, EvalPredicate
 from catalogctl.model.times import format_instant
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 from catalogctl.verify.chain import SignedRecord
 from catalogctl.verify.gates import PromotionFacts, approval_rejection, eval_rejection
 from catalogctl.verify.policy import BUILDER, OPERATOR, PUBLISHER, Policy

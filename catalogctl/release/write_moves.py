@@ -1,23 +1,23 @@
-"""Makes moves: writes each plan's records, and sees to it that an undo wins a race with a promotion."""
+"""Writes each plan's records, and sees to it that an undo wins a race with a promotion."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.product_reader import Head
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, Held, Unreachable
 from catalogctl.model.names import CANARY
 from catalogctl.model.record import Record
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.text import some_of
 from catalogctl.model.value import replace
+from catalogctl.model.wording import some_of
 from catalogctl.release.abort_retire_renew import plan_abort, plan_retire
-from catalogctl.release.context import WriteContext
-from catalogctl.release.plan import MovePlan, ScopeResult
-from catalogctl.release.races import raced_promotions, raced_undo, racing_labels, reread_labels
-from catalogctl.release.rollback import UndoRequest, plan_rollback
-from catalogctl.release.writer import RecordWriter
+from catalogctl.release.move_plan import MovePlan, ScopeResult
+from catalogctl.release.plan_rollback import UndoRequest, plan_rollback
+from catalogctl.release.record_writer import RecordWriter
+from catalogctl.release.undo_races import raced_promotions, raced_undo, racing_labels, reread_labels
+from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 
 

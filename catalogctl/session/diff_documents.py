@@ -3,7 +3,7 @@
 import msgspec
 
 from catalogctl.diff.change import ChangeClass, Diff, Needs
-from catalogctl.session.documents import JsonDocument
+from catalogctl.session.json_documents import JsonDocument
 
 
 class EditDocument(JsonDocument):

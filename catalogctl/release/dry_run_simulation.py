@@ -7,15 +7,15 @@ copy of the policy that trusts that key. The real policy does not, so nothing fr
 import copy
 from datetime import datetime, timedelta
 
-from catalogctl.fetch.product import Head
+from catalogctl.fetch.product_reader import Head
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.value import replace
-from catalogctl.publish.attach import signed_attachments
-from catalogctl.release.context import WriteContext
-from catalogctl.release.plan import MovePlan
-from catalogctl.release.writer import signed_statements
+from catalogctl.publish.attach_statement import signed_attachments
+from catalogctl.release.move_plan import MovePlan
+from catalogctl.release.record_writer import signed_statements
+from catalogctl.release.write_context import WriteContext
 from catalogctl.signing.keys import generate_key
 from catalogctl.signing.signer import KeySigner
 from catalogctl.verify.policy import ON_CALL, PUBLISHER, RELEASER, Credential, Policy

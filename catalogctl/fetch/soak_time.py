@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import islice, takewhile
 from typing import NamedTuple
 
-from catalogctl.fetch.product import ProductReader
+from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import RecordSummary
 from catalogctl.verify.chain import ancestor_in_round, signed_record

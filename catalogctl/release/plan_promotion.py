@@ -3,13 +3,13 @@
 from catalogctl.model.digests import short
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Change, Hold, ScopeHolds
-from catalogctl.model.text import some_of
 from catalogctl.model.value import replace
-from catalogctl.release.context import WriteContext
-from catalogctl.release.plan import MovePlan, ScopeResult, tags_to_keep
+from catalogctl.model.wording import some_of
+from catalogctl.release.move_plan import MovePlan, ScopeResult, tags_to_keep
 from catalogctl.release.preconditions import Obstacle, obstacles, watched_scopes
+from catalogctl.release.promote_request import Assignment, PromoteRequest
 from catalogctl.release.proposal import Proposal, canary_terms, propose
-from catalogctl.release.request import Assignment, PromoteRequest
+from catalogctl.release.write_context import WriteContext
 from catalogctl.verify.holds import hold_note
 
 
