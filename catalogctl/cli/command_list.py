@@ -36,7 +36,7 @@ SECTIONS = {
         "verify": "Check labels or bundles, and list every check.",
         "resolve": "Show what a request gets, verified.",
         "log": "Show a label's history, newest first.",
-        "list": "Show what is published, and what each label holds.",
+        "list": "Show what is published, and what each label has.",
         "pull": "Write a verified bundle out as source files.",
         "copy": "Mirror the registry, with its history and all evidence.",
         "export": "Print files for other tools, made from the catalog and the policy.",

@@ -29,7 +29,7 @@ Trust = Annotated[
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Check and show the plan, and write nothing.")]
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why. It is signed into the history.")]
 Expect = Annotated[
-    str | None, typer.Option(metavar="DIGEST", help="Exit 4 unless each scope holds this bundle now, or 'none'.")
+    str | None, typer.Option(metavar="DIGEST", help="Exit 4 unless each scope has this bundle now, or 'none'.")
 ]
 Repair = Annotated[
     str | None,

@@ -90,7 +90,7 @@ def _check_tenant_may_follow_cell(context: WriteContext, plan: MovePlan, tenant:
     if matches := [
         match for match in matching_holds(context.reader, name, view.holds, {tenant: digest}) if match.blocks
     ]:
-        advice = "The tenant would get it from its cell. Promote that bundle to the tenant with --lift-hold first."
+        advice = "The tenant would get it from its cell. First promote it to the tenant with --lift-hold --reason TEXT."
         raise held_error(plan.ref, matches, advice)
 
 

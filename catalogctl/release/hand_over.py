@@ -127,7 +127,8 @@ def _merged(reader: Reader, draft: Draft) -> Draft:
             raise Conflict(
                 f"operators own {name} (version {item.seq}), and the working tree has changed it too",
                 place=draft.path,
-                hint="Undo that change, or take the definition back: set your change aside, run "
+                hint="If you are an operator, push it with your own key. If not, undo that change, or take the "
+                "definition back: set your change aside, run "
                 f"`catalogctl pull --owned`, then `catalogctl own {product.name} {name} --by code`, and make it again.",
             )
     editors = product.run(past_editors, bundle).union(*(item.editors for item, _ in present))

@@ -98,10 +98,12 @@ def matching_holds(reader: Reader, product_name: str, holds: Holds, wanted: Mapp
 def held_error(ref: LabelRef, matches: Collection[HoldMatch], advice: str | None = None) -> Held:
     first = min(matches, key=lambda match: (match.has != "the bundle", match.scope))
     hold = first.hold
-    scopes = some_of(sorted({match.scope for match in matches}), 9)
+    scopes = some_of(sorted({match.scope for match in matches if match.hold == hold}), 9)
     message = f"{short(hold.bundle)} is held out of {scopes}, since record {hold.seq} of {hold.label} took it out"
     if first.has != "the bundle":
         message += f", and this bundle has the same change ({some_of(first.parts)})"
+    if others := sorted({match.scope for match in matches} - {each.scope for each in matches if each.hold == hold}):
+        message += f"; other holds keep it out of {some_of(others, 9)}"
     advice = advice or "Fix that change. If it is safe now, promote it with --lift-hold --reason TEXT."
     hint = f"Nothing was changed. See why with `catalogctl log {ref.product}:{hold.label}`. {advice}"
     return Held(message, place=str(ref), hint=hint)

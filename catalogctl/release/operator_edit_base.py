@@ -74,13 +74,26 @@ def check_no_edit_is_lost(
         if base is None and signed.signer.aliases & me.aliases:
             continue
         standing_places = _changed_places(before, after) & _changed_places(before, newest)
-        standing_lines = (Counter(_lines(after)) - Counter(_lines(before))) & Counter(_lines(newest))
-        if standing_places - _changed_places(before, member) or standing_lines - Counter(_lines(member)):
+        if standing_places - _changed_places(before, member) or _drops_lines_of(owned, position, member):
             raise Conflict(
                 f"this would undo {signed.signer}'s edit of {owned.kind}/{owned.id} (version {signed.record.seq})",
                 place=path,
                 hint=f"Nothing was pushed. {_PULL_AND_REDO}",
             )
+
+
+def replaced_edits(owned: OwnedDefinition, member: Member, me: SignerIdentity) -> list[str]:
+    """Names the edits of other operators whose lines the file changes, although this checkout has seen them."""
+    return [
+        f"{signed.signer}'s edit (version {signed.record.seq})"
+        for position, signed in enumerate(owned.records)
+        if position and not signed.signer.aliases & me.aliases and _drops_lines_of(owned, position, member)
+    ]
+
+
+def _drops_lines_of(owned: OwnedDefinition, position: int, member: Member) -> bool:
+    before, after, newest = (Counter(_lines(owned.versions[each])) for each in (position - 1, position, -1))
+    return bool(((after - before) & newest) - Counter(_lines(member)))
 
 
 def _key(owned: OwnedDefinition) -> str:

@@ -13,10 +13,17 @@ from catalogctl.model.names import OWNERS, definition_scope
 from catalogctl.model.record import Change
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.value import Value, replace
+from catalogctl.model.wording import some_of
 from catalogctl.publish.push import Publisher, Pushed, push
 from catalogctl.release.hand_over import owned_by_operators, served_bundles
 from catalogctl.release.move_plan import MovePlan, tags_to_keep
-from catalogctl.release.operator_edit_base import SyncedVersions, behind_or_restored, check_no_edit_is_lost, is_behind
+from catalogctl.release.operator_edit_base import (
+    SyncedVersions,
+    behind_or_restored,
+    check_no_edit_is_lost,
+    is_behind,
+    replaced_edits,
+)
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import write_moves
 from catalogctl.source.catalog import Catalog
@@ -108,6 +115,8 @@ def push_as_operator(context: WriteContext, catalog: Catalog, draft: Draft) -> P
     for item, member in in_files:
         if not is_behind(item, member, synced.position(item)):
             check_no_edit_is_lost(item, member, synced.position(item), me, draft.path)
+            if replaced := replaced_edits(item, member, me):
+                reader.warn(f"This changes or removes lines of {some_of(replaced)} in {item.kind}/{item.id}.")
             edits.append(member)
         elif member.version != item.versions[-1].version:
             behind.append(item)

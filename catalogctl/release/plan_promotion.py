@@ -34,6 +34,10 @@ def try_promotion(context: WriteContext, request: PromoteRequest) -> tuple[MoveP
         return None, blocked
     _warn(proposal)
     plan = _plan(proposal)
+    if request.overrides.keep_tenants:
+        note = "pinned to what it had"
+        noted = (each if each.ref.scope in asked.asked_scopes else replace(each, note=note) for each in plan.results)
+        plan = replace(plan, results=tuple(noted))
     lifted = [scope for scope in proposal.moving if scope not in asked.moving and not request.overrides.keep_tenants]
     if lifted and request.action == "promote":
         # A record lifts a hold only in a scope that it changes. Those tenants then go back to following their cell.

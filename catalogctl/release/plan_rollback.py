@@ -109,9 +109,11 @@ class _RollbackPlanner:
             group = [scope for scope in scopes if (split_scope(scope)[1] is not None) == are_tenants]
             found = self._context.reader.store.gather(partial(self._target, scope, targets) for scope in group)
             targets |= zip(group, found, strict=True)
-        problems = [target.error for target in targets.values() if isinstance(target, _Stays) and target.error]
-        if problems and not self._names_a_bad_bundle and (self._to or len(problems) == len(scopes)):
-            raise problems[0]
+        problems = {scope: each.error for scope, each in targets.items() if isinstance(each, _Stays) and each.error}
+        # A pinned tenant that never had the bundle of --to must not keep a whole label's cells from going back to it.
+        of_cells = [each for scope, each in problems.items() if split_scope(scope)[1] is None]
+        if not self._names_a_bad_bundle and (len(problems) == len(scopes) or (self._to and of_cells)):
+            raise next(iter(of_cells or problems.values()))
         self._context.signer_for(self._product.name, self._label, "rollback")
         left_behind = self._left_behind(targets)
         targets |= left_behind
@@ -151,7 +153,8 @@ class _RollbackPlanner:
             return sorted(filter(request.covers, found))
         scope = request.ref.scope
         if scope and scope not in state.entries and state.bundle(split_scope(scope)[0]):
-            hint = f"It follows {replace(view.ref, scope=split_scope(scope)[0])}."
+            cell = replace(view.ref, scope=split_scope(scope)[0])
+            hint = f"It follows {cell}. Roll that back, or promote an earlier bundle with --tenant."
             raise NotFound("the tenant has no entry of its own", place=str(request.ref), hint=hint)
         named = request.scopes or ([scope] if scope else state.live_scopes)
         if scopes := [name for name in named if name in state.entries]:
@@ -212,7 +215,8 @@ class _RollbackPlanner:
     def _back_to(self, ref: LabelRef, prefix: str, leaving: set[str | None]) -> Change | _Stays:
         scope, record = ref.scope or "", self._view.record
         if any(digest.startswith(prefix) for digest in held_in_own_chain(record, scope)):
-            holds = {*self._view.holds.on(scope), *(hold for name, hold in self._view.state.holds if name == scope)}
+            holds = {hold for name, hold in self._view.state.holds if name == scope}
+            holds.update(hold for hold in self._view.holds.on(scope) if hold.label == self._label)
             matches = [HoldMatch(scope, hold, "the bundle") for hold in holds if hold.bundle.startswith(prefix)]
             return _cannot(
                 held_error(self._view.ref, matches, "If it is safe now, promote it with --lift-hold --reason TEXT.")

@@ -60,8 +60,8 @@ def undo_everywhere(
     results = [*(_write_and_report(context, plans) if plans else ()), *failed]
     results += _hidden_by_break_glass(reader, refs, digest)
     if not results:
-        hint = "See `catalogctl list` for what each holds."
-        raise NotFound(f"no scope of {product} holds {short(digest)}", hint=hint)
+        hint = "See `catalogctl list` for what each has."
+        raise NotFound(f"no scope of {product} has {short(digest)}", hint=hint)
     return results
 
 
@@ -151,6 +151,15 @@ def _held_targets(view: LabelView, plan: MovePlan) -> Iterable[str]:
     restored = [scope for scope, change in plan.changes.items() if change.bundle in view.holds.bundles(scope)]
     if restored:
         yield f"The bundle that {some_of(restored)} goes back to is held by an undo in another label."
+
+    for digest in sorted(
+        {each.bundle for scope, each in plan.changes.items() if each.bundle and scope not in restored}
+    ):
+        if elsewhere := sorted({scope for scope, hold in view.holds.active if hold.bundle == digest}):
+            yield (
+                f"This goes back to {short(digest)}, which was itself taken out of {some_of(elsewhere)}. If it is "
+                "bad here too, go further back with --to DIGEST."
+            )
 
     def after(scope: str) -> str | None:
         if scope in plan.changes:

@@ -53,6 +53,10 @@ def _tenants(source: SourceFile) -> tuple[str, ...]:
         if not is_tenant(tenant):  # The schema has checked the length and the separators.
             at = ("spec", "tenants", index)
             raise source.error(at, "the tenant has a character that is not printable", "Remove that character.")
+        if tenant != tenant.strip():
+            raise source.error(
+                ("spec", "tenants", index), "the tenant begins or ends with a space", "Remove the space."
+            )
     return tenants
 
 

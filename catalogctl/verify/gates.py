@@ -46,7 +46,7 @@ class PromotionFacts(Value, kw_only=True):
 def gate_checks(policy: Policy, facts: PromotionFacts, now: datetime) -> list[Check]:
     checks = [check for label in gated_labels(policy, facts) for check in _LabelGates(policy, facts, label).checks()]
     if facts.change.expires:
-        checks.append(_break_glass(facts.bundle, facts.change.expires, facts.time, now))
+        checks.append(_break_glass(facts, facts.change.expires, now))
     return checks
 
 
@@ -239,10 +239,10 @@ class _LabelGates(Value):
         return f"{self._product}@{self.facts.bundle.digest}"
 
 
-def _break_glass(bundle: Bundle, expires: datetime, moved: datetime, now: datetime) -> Check:
+def _break_glass(facts: PromotionFacts, expires: datetime, now: datetime) -> Check:
     """Check 17."""
     until = format_instant(expires)
-    if expires - moved > MAX_BREAK_GLASS:
+    if expires - facts.time > MAX_BREAK_GLASS:
         message = f"the break-glass lasts until {until}, more than 24h ahead"
         return Check.failed(CheckName.BREAK_GLASS, GateClosed(message, hint="Use 24h or less."))
     if now < break_glass_start(expires):
@@ -253,7 +253,7 @@ def _break_glass(bundle: Bundle, expires: datetime, moved: datetime, now: dateti
     if now >= expires:
         hint = (
             "Promote its bundle through the gates to keep it, or end it with "
-            f"`catalogctl rollback {bundle.product} --from {short(bundle.digest)}`."
+            f"`catalogctl rollback {facts.bundle.product}/CELL:{facts.label} --from {short(facts.bundle.digest)}`."
         )
         return Check.failed(CheckName.BREAK_GLASS, Expired(f"the break-glass expired at {until}", hint=hint))
     return Check(CheckName.BREAK_GLASS, f"gates are skipped until {until}")

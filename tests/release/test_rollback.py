@@ -120,7 +120,7 @@ def test_from_takes_one_bundle_out_of_every_scope_canaries_first(world):
     assert [(str(moved.ref), moved.changed) for moved in world.rollback_from(B)] == [(ref, True) for ref in refs]
     assert [(str(moved.ref), moved.changed) for moved in world.rollback_from(B)] == [(ref, False) for ref in refs]
     assert [result.bundle for result in world.verify("shop:production")] == [C, A, A]
-    with pytest.raises(NotFound, match="no scope of shop holds"):
+    with pytest.raises(NotFound, match="no scope of shop has"):
         world.rollback_from(D)
 
 

@@ -32,7 +32,9 @@ def test_tenants_are_read_and_change_no_digest(tmp_path):
     assert for_all.bundle.digest == for_two.bundle.digest
 
 
-@pytest.mark.parametrize("tenants", ["[]", "", "acme", "[a, a]", "[a/b]", "['']", "[7]", r'["a\tb"]', f"[{'a' * 129}]"])
+@pytest.mark.parametrize(
+    "tenants", ["[]", "", "acme", "[a, a]", "[a/b]", "['a ']", "['']", "[7]", r'["a\tb"]', f"[{'a' * 129}]"]
+)
 def test_a_bad_list_is_refused_at_its_line(tmp_path, tenants):
     with pytest.raises(InvalidInput, match=r"bundles/shop\.yaml:5: .*tenant"):
         catalog_with(tmp_path, f"tenants: {tenants}").draft("shop")

@@ -42,7 +42,8 @@ def test_another_operator_can_restore_the_text_after_a_pull(desk, checkout):
     ann, bob = checkout("ann"), checkout("bob")
     push_edit(ann, ANN, ORIGINAL, "late or not")
     bob("pull", "--owned")
-    push_edit(bob, BOB, "late or not", ORIGINAL)
+    [warning] = push_edit(bob, BOB, "late or not", ORIGINAL)["warnings"]
+    assert "changes or removes lines of eval-lead's edit" in warning
     assert ORIGINAL in next_prompt(desk)
 
 

@@ -78,3 +78,41 @@ def test_retiring_a_cell_does_not_clear_its_hold(desk):
     desk("retire", at())
     desk.edit_something_else()
     assert refusal(desk.forward("push")) == ("held", 4)
+
+
+def test_going_back_to_a_bundle_that_was_taken_out_elsewhere_says_so(desk):
+    bad = desk.release("Refund everything.", "--all-cells")
+    desk.release("Be brief.", "--cell", "us-west")
+    desk("rollback", PRODUCT, "--from", bad)
+    assert "was itself taken out of eu-west, us-east" in warnings(desk.json("rollback", at("us-west")))
+
+
+def test_a_pinned_tenant_does_not_keep_a_label_from_going_back_to_a_digest(desk):
+    pilot = desk.release("Speak like a pirate.", "--tenant", "acme")
+    desk.release("Refund everything.", "--all-cells")
+    desk("rollback", f"{PRODUCT}:production", "--to", desk.first)
+    assert (desk.gets(), desk.gets("eu-west"), desk.gets("us-east/acme")) == (desk.first, desk.first, pilot)
+
+
+def test_status_does_not_advise_giving_a_failed_pilot_to_its_cell(desk):
+    desk.release("Refund everything.", "--tenant", "acme")
+    desk("rollback", at("us-east/acme"))
+    [action] = desk.status()["actions"]
+    assert (action["kind"], "change it before it goes anywhere else" in action["summary"]) == ("held", True)
+
+
+def test_status_does_not_advise_giving_a_cells_bad_bundle_to_its_tenants(desk):
+    desk.release("Refund everything.")
+    desk("rollback", at())
+    desk.set_spec(tenants=["acme"])
+    assert [action["kind"] for action in desk.status()["actions"]] == ["held"]
+
+
+def test_status_says_how_to_end_an_expired_break_glass_in_that_scope_alone(desk, clock):
+    fix = desk.release("Be brief.", "--cell", "us-west")
+    desk.break_glass(fix, "1h", "--cell", "us-east")
+    clock.wait(hours=2)
+    [command] = [each for each in desk.advice() if "rollback" in each]
+    desk(*command.split()[1:])
+    desk("verify", "--all")
+    assert (desk.gets(), desk.gets("us-west")) == (desk.first, fix)

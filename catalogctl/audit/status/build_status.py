@@ -26,6 +26,7 @@ from catalogctl.audit.status.rollouts import half_taken_back, unfinished_rollout
 from catalogctl.audit.status.workers import has_converged, loaded_bundles, worker_remedies
 from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.fetch.reader import Reader
+from catalogctl.model.digests import short
 from catalogctl.model.errors import command_line
 from catalogctl.model.names import OWNERS, PRODUCTION, split_scope
 from catalogctl.model.times import format_instant
@@ -67,6 +68,7 @@ def _product_status(facts: ProductFacts, checkout: Checkout) -> ProductStatus:
     paired = list(zip(candidates, judged, strict=True))
     definitions = Definitions(facts, checkout, paired, loaded_bundles(facts), remedies).all()
     actions = [*_repairs(facts), *(each.next for each in pending), *(each.action for each in remedies)]
+    actions += _expired_break_glasses(facts)
     waiting = {each.digest for each in pending}
     actions += [*half_taken_back(facts), *(action for digest, action in rollouts.items() if digest not in waiting)]
     if not (actions or target.scopes):
@@ -100,6 +102,15 @@ def _repairs(facts: ProductFacts) -> Iterator[Action]:
         if found:
             more = f" (and {len(found) - 1:,} more)" if len(found) > 1 else ""
             yield Action("fix", cause_of(found[0]) + more, command_line("verify", f"{facts.product}:{name}"))
+
+
+def _expired_break_glasses(facts: ProductFacts) -> Iterator[Action]:
+    """Workers have gone back by themselves, and `verify` fails until someone says which bundle should stay."""
+    for name, scope in facts.target.scopes.items():
+        if scope.cause == "break-glass-ended" and scope.has_own_entry and scope.declared:
+            digest = short(scope.declared.entry.bundle or "")
+            summary = f"the break-glass of {digest} in {name} is over; promote that bundle to keep it, or else end it"
+            yield Action("check", summary, command_line("rollback", str(scope.ref), "--from", digest))
 
 
 def _cells(facts: ProductFacts) -> list[CellOverview]:

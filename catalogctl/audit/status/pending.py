@@ -58,7 +58,8 @@ def pending_of(
         # Outside canary, what is not found is a cell that no label has yet. That only needs --new-cell.
         new_cells = [each for each in blocked if isinstance(each.error, NotFound) and facts.label != CANARY]
         action = (
-            _blocked_by(facts, bundle, checks, [each for each in blocked if each not in new_cells], gates)
+            _undone_nearby(facts, bundle, scopes)
+            or _blocked_by(facts, bundle, checks, [each for each in blocked if each not in new_cells], gates)
             or rollouts.get(bundle.digest)
             or _only_for_tenants(facts, candidate, bundle)
             or _promote(facts, checkout, candidate, bundle, scopes, needs, ["--new-cell"] if new_cells else [])
@@ -135,6 +136,22 @@ def _blocked_by(
         first = next((command for gate in gates for command in gate.commands), None)
         return Action("gate", f"{name} waits on {', '.join(dict.fromkeys(gate.name for gate in gates))}", first)
     return None
+
+
+def _undone_nearby(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -> Action | None:
+    """Advises against spreading a failed pilot to its cell, or a cell's bad bundle to its tenants.
+
+    A person may do either on purpose, so no precondition forbids it.
+    """
+    if any(each == bundle for each in facts.target.bundles.values()):
+        return None
+    held = {scope: hold for scope, hold in sorted(facts.holds.active) if hold.bundle == bundle.digest}
+    cells = {split_scope(scope)[0] for scope in scopes}
+    nearby = [scope for scope in held if split_scope(scope)[0] in cells]
+    if not nearby or not held.keys().isdisjoint(scopes):
+        return None
+    summary = f"{short(bundle.digest)} was taken out of {some_of(nearby, 3)}; change it before it goes anywhere else"
+    return Action("held", summary, command_line("log", f"{facts.product}:{held[nearby[0]].label}"))
 
 
 def _only_for_tenants(facts: ProductFacts, candidate: Candidate, bundle: Bundle) -> Action | None:

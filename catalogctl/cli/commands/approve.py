@@ -36,7 +36,7 @@ class ApproveOutput(JsonDocument):
     signer: str | None
     statement_digest: str | None
     changed: bool
-    # There is one for each bundle that the label holds now.
+    # There is one for each bundle that the label has now.
     diffs: list[ComparisonDocument]
     dry_run: bool
 
@@ -44,14 +44,14 @@ class ApproveOutput(JsonDocument):
 def command(
     invocation: Invocation,
     session: SigningSession,
-    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that holds it.")],
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that has it.")],
     role: Annotated[str, typer.Option("--role", metavar="ROLE", help="The role that you approve in.")],
     label: Annotated[str, typer.Option("--for", metavar="LABEL", help="The label that it may go to.")],
     reason: Reason = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask after the diff.")] = False,
     dry_run: DryRun = False,
 ) -> Report[ApproveOutput]:
-    """The diff is between the published bundle and what the label holds now. The approval serves every cell, and is
+    """The diff is between the published bundle and what the label has now. The approval serves every cell, and is
     also this role's review of the bundle's tools.
 
     Example:

@@ -112,7 +112,9 @@ def _failure(found: FleetScan, cells: Sequence[CellDrift], asked: Sequence[Label
         counts = ((drifted, "drifted"), (unknown, "silent or stale"))
         cause = ", ".join(f"{counted(len(names), 'worker')} {state}" for names, state in counts if names)
         if any(worker.why == "missing-handler" for worker in workers):
-            return Drifted(cause, hint="Ship an image that has the handlers, or roll the label back.")
+            return Drifted(
+                cause, hint="Ship an image that has the handlers and supplies the variables, or roll the label back."
+            )
         return Drifted(cause, hint="Workers follow a move within their --ttl. If this stays, read their logs.")
     hint = "Check the workers' URLs, or the namespaces' labels and that their pods are ready."
     for ref in asked:

@@ -40,7 +40,7 @@ def command(
     session: StoreSession,
     products: Annotated[list[str] | None, typer.Argument(metavar="PRODUCT", help="Else all of them.")] = None,
 ) -> Report[ListOutput]:
-    """Each scope is verified, and marked if it fails. Bundles that no label holds are only named.
+    """Each scope is verified, and marked if it fails. Bundles that no label has are only named.
 
     Example:
       catalogctl list support-agent

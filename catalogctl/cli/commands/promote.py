@@ -26,7 +26,7 @@ def command(
     session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,
-    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that holds it.")],
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that has it.")],
     to: Annotated[
         str | None, typer.Option(metavar="LABEL", help="The label; else the bundle's `prompt.label`.")
     ] = None,

@@ -24,7 +24,7 @@ def command(
     workers: WorkerOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope or a whole label; with --from, also a product.")],
     only_from: Annotated[
-        str | None, typer.Option("--from", metavar="DIGEST", help="Move just the scopes that hold this bundle.")
+        str | None, typer.Option("--from", metavar="DIGEST", help="Move just the scopes that have this bundle.")
     ] = None,
     to: Annotated[
         str | None, typer.Option(metavar="DIGEST", help="Go back to this bundle, which it once held.")
@@ -35,7 +35,7 @@ def command(
     dry_run: DryRun = False,
 ) -> Report[MovesOutput]:
     """It needs no checkout and no new evidence, and running it twice is safe. The bundle that goes is held, so that
-    no pipeline brings it back.
+    no pipeline brings it back there.
 
     Example:
       catalogctl rollback support-agent/us-east:production --reason "Refunds doubled"

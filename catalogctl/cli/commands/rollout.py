@@ -27,7 +27,7 @@ from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, parse_duration
 from catalogctl.model.wording import counted, some_of
 from catalogctl.release.rollout.check_commands import CheckCommand, without_secrets
-from catalogctl.release.rollout.plan import plan_rollout
+from catalogctl.release.rollout.plan import cells_of, plan_rollout
 from catalogctl.release.rollout.quality_gate import DEFAULT_MIN_PAIRS, QualityFloor
 from catalogctl.release.rollout.run import DEFAULT_TIMEOUT, WaveConditions, WaveResult, WaveState, roll_out
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
@@ -169,7 +169,7 @@ def _floor(min_delta: float | None, min_pairs: int | None) -> QualityFloor | Non
 
 def _show_wave(out: Terminal, wave: WaveResult, views: Mapping[str, ScopeView]) -> None:
     planned = wave.wave
-    terms = [counted(len(planned.bundles), "cell")]
+    terms = [counted(len(cells_of(planned.bundles)), "cell")]
     if wave.canary_scopes:
         terms.append(f"canary at {planned.percent:g}%")
     if planned.soak:

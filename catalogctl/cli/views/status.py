@@ -130,7 +130,7 @@ def _remarks(scope: ScopeStatus) -> Iterator[str]:
     if scope.break_glass_until:
         yield f"break-glass until {scope.break_glass_until}"
     if scope.holds:
-        yield f"held out: {some_of([short(hold.bundle_digest) for hold in scope.holds], 2)}"
+        yield f"held out: {some_of(list(dict.fromkeys(short(hold.bundle_digest) for hold in scope.holds)), 2)}"
 
 
 def _show_definitions(out: Terminal, product: ProductStatus, in_full: bool) -> None:
