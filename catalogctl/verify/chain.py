@@ -212,7 +212,11 @@ def check_memory(inputs: Inputs, label: str, record: Record | None, seen: Pointe
     if record.seq - seen.seq > MAX_STEPS_CHECKED:
         _check_entries_since(inputs, label, record, inputs.objects.record(seen.digest))
         return
-    for step in records_since(inputs, record, seen.seq):
+    steps = records_since(inputs, record, seen.seq)
+    # `descends` takes shortcuts, and a forged record of an earlier round can list the seen one among its ancestors.
+    if steps and steps[-1].previous != seen:
+        raise BrokenHistory(f"{steps[-1]} does not follow from record {seen.seq}, which this reader has seen")
+    for step in steps:
         # An edit's signer is checked with its definition, so that an operator who has left spoils no other.
         if step.header.action != "edit":
             signed_record(inputs, label, step)
