@@ -63,7 +63,7 @@ OPERATORS = [
 _SPACED = m.MatchIfTrue(lambda text: " " in text)
 _TEXT = m.SimpleString(_SPACED) | m.FormattedString([m.ZeroOrMore(), m.FormattedStringText(_SPACED), m.ZeroOrMore()])
 _HINT = m.Arg(keyword=m.Name("hint")) | m.Assign([m.AssignTarget(m.Name("hint"))])
-_TYPING = m.Annotation() | m.Assign(value=m.Call(m.Name("TypeVar"))) | m.Assert()
+_TYPING = m.Annotation() | m.Assign(value=m.Call(m.Name("TypeVar"))) | m.AnnAssign(value=m.Name("None")) | m.Assert()
 NOT_MUTATED = _TEXT | m.ConcatenatedString() | _HINT | _TYPING | m.Decorator() | m.Import() | m.ImportFrom()
 
 
