@@ -4,7 +4,7 @@ MODEL_VENV := build/real-model
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo real-model test check generate installs bench constraints
+.PHONY: demo real-model test check generate installs bench mutants constraints
 
 demo: $(VENV)/.product
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -30,10 +30,13 @@ installs:
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
 
+mutants: $(VENV)/.mutants
+	$(BIN)/python scripts/mutants.py $(ARGS)
+
 # Pins what a fresh install resolves to today.
 constraints:
 	rm -rf build/pins && $(PYTHON) -m venv build/pins
-	build/pins/bin/python -m pip install --quiet --editable '.[dev]'
+	build/pins/bin/python -m pip install --quiet --editable '.[mutants]'
 	build/pins/bin/python -m pip freeze --exclude-editable > constraints.txt
 
 $(BIN)/python:
@@ -49,6 +52,10 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(PIP_INSTALL) --editable '.[bench]'
+	touch $@
+
+$(VENV)/.mutants: $(VENV)/.dev
+	$(PIP_INSTALL) --editable '.[mutants]'
 	touch $@
 
 $(MODEL_VENV)/.server: examples/real-model/requirements.txt

@@ -9,7 +9,6 @@ import ast
 import difflib
 import gc
 import importlib
-import importlib.util
 import inspect
 import multiprocessing
 import os
@@ -18,6 +17,7 @@ import sys
 import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 import libcst as cst
@@ -63,8 +63,10 @@ OPERATORS = [
 _SPACED = m.MatchIfTrue(lambda text: " " in text)
 _TEXT = m.SimpleString(_SPACED) | m.FormattedString([m.ZeroOrMore(), m.FormattedStringText(_SPACED), m.ZeroOrMore()])
 _HINT = m.Arg(keyword=m.Name("hint")) | m.Assign([m.AssignTarget(m.Name("hint"))])
-_TYPING = m.Annotation() | m.Assign(value=m.Call(m.Name("TypeVar"))) | m.AnnAssign(value=m.Name("None")) | m.Assert()
+_TYPE_ALIAS = m.Assign([m.AssignTarget(m.Name(m.MatchRegex(r"_?[A-Z]([a-z]\w*)?")))])
+_TYPING = m.Annotation() | _TYPE_ALIAS | m.AnnAssign(value=m.Name("None")) | m.Assert()
 NOT_MUTATED = _TEXT | m.ConcatenatedString() | _HINT | _TYPING | m.Decorator() | m.Import() | m.ImportFrom()
+_FALSE, _NONE = (m.Name(name) | m.Arg(m.Name(name)) for name in ("False", "None"))
 
 
 @dataclass
@@ -105,8 +107,18 @@ def mutants_of(path):
     for names, statement in statements_of(wrapper.module.body):
         for old in nodes_of(statement):
             for new in (new for kind, operator in OPERATORS if isinstance(old, kind) for new in operator(old)):
-                if not any(m.matches(child, _HINT) for child in set(old.children) - set(new.children)):
+                if is_worth_trying(old, new):
                     yield Mutant(path, statement, names, old, new, wrapper.module, lines(old), lines(statement))
+
+
+def is_worth_trying(old, new):
+    """Returns False for a change that only takes a hint away, or puts None in place of False."""
+    removed, added = set(old.children) - set(new.children), set(new.children) - set(old.children)
+
+    def has(nodes, matcher):
+        return any(m.matches(node, matcher) for node in nodes)
+
+    return not (has(removed, _HINT) or (has(removed, _FALSE) and has(added, _NONE)))
 
 
 def statements_of(body, names=()):
@@ -140,13 +152,11 @@ def replace_function(mutant):
 
 
 def replace_module(mutant):
-    """Forgets the project's modules, and loads the mutant in place of one. This is the slow way, for constants."""
+    """Forgets the project's modules, so that they are imported again with the mutant. Constants need that."""
     for name in [name for name in sys.modules if name.startswith(("catalogctl.", "tests."))]:
         del sys.modules[name]
-    module = sys.modules[mutant.module_name] = importlib.util.module_from_spec(
-        importlib.util.find_spec(mutant.module_name)
-    )
-    exec(compile(mutant.mutated(mutant.module), mutant.path, "exec"), vars(module))
+    code, get_code = compile(mutant.mutated(mutant.module), mutant.path, "exec"), SourceFileLoader.get_code
+    SourceFileLoader.get_code = lambda loader, name: code if name == mutant.module_name else get_code(loader, name)
 
 
 class StopAtFailure:

@@ -1,6 +1,7 @@
 """A package imports only from its own row and those above it."""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -62,6 +63,16 @@ def test_the_console_loads_nothing_of_the_command_line():
 def test_values_and_decisions_do_no_io():
     pure = [path for path in MODULES if layer_of(path) in ("model", "templates", "verify", "request")]
     assert [(path.name, name) for path in pure for name in imports_of(path) if name.split(".")[0] in IO_MODULES] == []
+
+
+def test_the_verifier_has_no_store_thread_or_clock():
+    verifier = [path for path in MODULES if layer_of(path) == "verify"]
+    assert len(verifier) > 10
+    for path in verifier:
+        imported = {name.removeprefix("catalogctl.").split(".")[0] for name in imports_of(path)}
+        assert imported.isdisjoint({"store", "fetch", "threading", "concurrent", "time", "os", "socket"}), path
+        # A clock that is passed on uncalled counts too. `inputs.now` is a value that the caller gave.
+        assert re.findall(r"\butc_now\b|\bdate(?:time)?\.(?:now|utcnow|today)\b", path.read_text()) == [], path
 
 
 @pytest.mark.parametrize(

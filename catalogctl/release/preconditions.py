@@ -135,9 +135,9 @@ def _no_variable_is_added(proposal: Proposal) -> Iterator[Obstacle]:
     for change in proposal.changes:
         by_served: dict[str, list[str]] = {}
         for scope in change.scopes:
-            view = proposal.serving.scopes[scope]
-            if view.digest and view.served and view.served.facts:
-                by_served.setdefault(view.digest, []).append(scope)
+            verdict = proposal.serving.scopes[scope].served
+            if verdict and verdict.facts:
+                by_served.setdefault(verdict.facts.bundle.digest, []).append(scope)
         for digest, scopes in by_served.items():
             served = proposal.context.reader.product(proposal.ref.product).bundle(digest)
             added = added_variables(served, change.bundle)

@@ -196,8 +196,8 @@ def action_allows(header: Header, scope: str, change: Change) -> bool:
             return label == CANARY and drops
         case "retire" | "return":
             return drops
-        case "renew" | "confirm":
-            return False
+    # A renewal or a confirmation changes nothing.
+    return False
 
 
 def check_memory(inputs: Inputs, label: str, record: Record | None, seen: Pointer) -> None:

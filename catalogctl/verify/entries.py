@@ -69,7 +69,8 @@ def judge_entry(
 
     With `restoring`, a past entry is judged as it would be after a rollback to it that names `more_evidence`.
     """
-    assert ref.scope
+    digest = entry.bundle
+    assert ref.scope and digest
     try:
         records = partial(_signed_records, inputs, ref.label, entry)
         promotion, last_change = remembered(inputs.verdict_cache, (ref.label, entry), records)
@@ -85,11 +86,11 @@ def judge_entry(
             detail += f", restored by rollback {rollback.record.seq}"
         verdict = Verdict(ref, entry, (Check(CheckName.SCOPE, detail),), promotion, change, rollback)
         named_by = dict.fromkeys(latest.evidence, last_change.record) | dict.fromkeys(change.evidence, promotion.record)
-        read_bundle = partial(inputs.objects.bundle, entry.bundle or "")
+        read_bundle = partial(inputs.objects.bundle, digest)
         try:
             reads: list[Callable[[], object]] = [read_bundle, partial(inputs.objects.require, named_by)]
             together(reads)
-            evidence = together(partial(evidence_for, inputs, record, digest) for digest, record in named_by.items())
+            evidence = together(partial(evidence_for, inputs, record, name) for name, record in named_by.items())
             facts = PromotionFacts(
                 label=ref.label,
                 bundle=read_bundle(),

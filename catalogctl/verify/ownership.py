@@ -78,7 +78,8 @@ def _edit(inputs: Inputs, record: Record, base: Bundle, change: Change) -> Opera
 def owned_definitions(inputs: Inputs) -> dict[DefinitionName, OwnedDefinition]:
     record = head(inputs, OWNERS)
     names = [definition_of(scope) for scope in record.state.live_scopes] if record else []
-    return dict(zip(names, together(partial(owned_definition, inputs, *name) for name in names), strict=True))
+    owned = together(partial(owned_definition, inputs, *name) for name in names)
+    return {(each.kind, each.id): each for each in owned}
 
 
 def owned_definition(inputs: Inputs, kind: str, id: str) -> OwnedDefinition:
@@ -86,7 +87,8 @@ def owned_definition(inputs: Inputs, kind: str, id: str) -> OwnedDefinition:
     ref, scope = LabelRef(inputs.product, OWNERS), definition_scope(kind, id)
 
     def version_in(signed: SignedRecord) -> Member:
-        member = inputs.objects.bundle(signed.record.changes[scope].bundle or "").member(kind, id)
+        digest = signed.record.changes[scope].bundle
+        member = inputs.objects.bundle(digest).member(kind, id) if digest else None
         if member is None:
             raise WrongName(f"record {signed.record.seq} of {ref} names a bundle without {kind}/{id}")
         return member
@@ -112,7 +114,8 @@ def _is_void(inputs: Inputs, record: Record, scope: str) -> bool:
     if record.digest in inputs.policy.revoked:
         return True
     change = record.changes[scope]
-    base, bundle = together(partial(inputs.objects.bundle, digest or "") for digest in (change.base, change.bundle))
+    assert change.base and change.bundle
+    base, bundle = together(partial(inputs.objects.bundle, digest) for digest in (change.base, change.bundle))
     if forbidden_change(base, bundle, set(map(definition_of, record.state.live_scopes))):
         return True
     evidence = together(partial(evidence_for, inputs, record, digest) for digest in change.evidence)
@@ -131,9 +134,9 @@ def past_editors(inputs: Inputs, bundle: Bundle) -> frozenset[str]:
     for record in _history(inputs):
         for scope, change in record.changes.items():
             member = bundle.member(*definition_of(scope))
-            if member and not change.bundle:
+            if not change.bundle:
                 has_their_version[scope] = None
-            elif member and change.bundle and change.base and scope in has_their_version:
+            elif member and change.base and scope in has_their_version:
                 with suppress(VerificationError):
                     if has_their_version[scope] is None:
                         left = inputs.objects.bundle(change.bundle).member(member.kind, member.id)

@@ -35,13 +35,10 @@ class Credential(Value):
     # For a retired key: the last record that it counts for, by "PRODUCT:LABEL".
     retired_at: Mapping[str, str] | None = None
 
-    def matches(self, principal: Principal) -> bool:
-        if isinstance(self.accepts, IdentityPattern):
-            return (
-                isinstance(principal, Identity)
-                and principal.issuer == self.accepts.issuer
-                and self.accepts.pattern.fullmatch(principal.name) is not None
-            )
+    def matches(self, principal: Principal | IdentityPattern | None) -> bool:
+        if isinstance(self.accepts, IdentityPattern) and isinstance(principal, Identity):
+            is_named = self.accepts.pattern.fullmatch(principal.name) is not None
+            return is_named and principal.issuer == self.accepts.issuer
         return self.accepts == principal
 
 
@@ -149,7 +146,7 @@ class Policy(Value, eq=False):
         return any(signer.names & self.members(product, role) for role in roles)
 
     def identify(self, principal: Principal | None) -> SignerIdentity:
-        matching = [item for item in self.credentials if principal and item.matches(principal)]
+        matching = [item for item in self.credentials if item.matches(principal)]
         names = frozenset(item.name for item in matching)
         retired_at = next((item.retired_at for item in matching if item.retired_at is not None), None)
         return SignerIdentity(names, self.aliases(names), retired_at)
@@ -170,11 +167,7 @@ class Policy(Value, eq=False):
     def _sharing(self) -> list[frozenset[str]]:
         """The sets of names that one key or identity can sign as."""
         groups = {
-            frozenset(
-                other.name
-                for other in self.credentials
-                if other.accepts == item.accepts or (isinstance(item.accepts, Identity) and other.matches(item.accepts))
-            )
+            frozenset(other.name for other in self.credentials if other.matches(item.accepts))
             for item in self.credentials
         }
         return [group for group in groups if len(group) > 1]

@@ -68,7 +68,10 @@ def test_a_cell_that_no_label_knows_is_refused_with_the_nearest_name():
     found = blocked(world, B, scopes=["us-east", "eu", "us-esat", "us-esat/acme"], new_cell=False)
     obstacle = only(found, NotFound, ["us-esat", "us-esat/acme"], "shop:production", "has a cell us-esat")
     assert "Did you mean us-east?" in obstacle.error.hint
+    assert not any(obstacle.failed)
     assert len(blocked(world, B, scopes=["xx", "yy"], new_cell=False)) == 2
+    assert len(blocked(world, B, "shop/eu:staging", scopes=["us-east", "xx"], new_cell=False)) == 1
+    assert blocked(world, B, "shop/us-east:staging", new_cell=False) == []
 
 
 def test_a_new_cell_needs_the_override_or_a_line_in_the_catalog():

@@ -71,8 +71,9 @@ def test_bytes_that_signed_data_names_must_exist():
     objects = Objects(PRODUCT)
     objects.unusable |= {DIGEST: None, Blob(DIGEST, len(DATA)): None}
     assert objects.find_manifest(DIGEST) is None
-    with refused(Tampered, f"the blob {DIGEST} is missing"):
+    with refused(Tampered, f"the blob {DIGEST} is missing") as caught:
         objects.blob(LAYER)
+    assert "Restore it" in caught.value.hint
     for read, what in ((objects.summary, "record"), (objects.record, "record"), (objects.bundle, "bundle")):
         with refused(Tampered, f"the {what} {DIGEST} is missing"):
             read(DIGEST)

@@ -1,7 +1,9 @@
 """Check 3, for a keyless signer: the identity is the one in a certificate that the trusted root vouches for."""
 
 import copy
+import importlib
 import json
+import sys
 from datetime import timedelta
 
 import pytest
@@ -12,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from sigstore.models import Bundle
 
 from catalogctl.model.envelope import Envelope
-from catalogctl.model.errors import InvalidInput, Untrusted
+from catalogctl.model.errors import InvalidInput, Untrusted, UsageError
 from catalogctl.model.statement import SIGNATURE, Identity, build_statement
 from catalogctl.model.value import replace
 from catalogctl.signing.keyless import open_keyless_signer
@@ -77,6 +79,8 @@ def test_an_authority_counts_only_for_certificates_that_end_before_it_does(signe
     authority["validFor"]["end"] = (end - timedelta(seconds=1)).isoformat()
     with refused(Untrusted, "does not verify"):
         verified_identity(envelope, root, "trust.yaml")
+    del authority["validFor"]
+    assert verified_identity(envelope, root, "trust.yaml") == CI
 
 
 def test_a_root_that_the_library_cannot_use_is_reported_with_its_file(signed):
@@ -85,6 +89,13 @@ def test_a_root_that_the_library_cannot_use_is_reported_with_its_file(signed):
         with refused(InvalidInput, cause) as caught:
             check_root_is_usable(root, "root.json")
         assert caught.value.path == "root.json"
+
+
+def test_without_the_library_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "sigstore.models", None)
+    monkeypatch.delitem(sys.modules, "catalogctl.verify.certificates")
+    with refused(UsageError, "checking a keyless signature needs the extra `keyless`"):
+        importlib.import_module("catalogctl.verify.certificates")
 
 
 def certificate(names, issuers):

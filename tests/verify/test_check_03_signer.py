@@ -111,7 +111,7 @@ def test_a_products_own_role_replaces_the_common_one():
 
 def test_a_retired_key_counts_up_to_its_last_record_of_that_label():
     scene = Scene()
-    first, last, later = (scene.write("renew", key="old") for _ in range(3))
+    _, first, *_, last, later = (scene.write("renew", key="old") for _ in range(9))
     fork = scene.write("renew", key="old", on=first)
     staging = scene.write("renew", key="old", to="staging")
     scene.trust("alice", "releaser", key="new")

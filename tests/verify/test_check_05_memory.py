@@ -5,7 +5,8 @@ import pytest
 from catalogctl.model.errors import BrokenHistory, Rewound, Untrusted
 from catalogctl.model.record import Change, Pointer
 from catalogctl.model.tags import record_signature_tag
-from catalogctl.verify.chain import ancestor_in_round
+from catalogctl.verify.chain import ancestor_in_round, records_since
+from catalogctl.verify.inputs import Objects
 from tests.verify.scene import ELSEWHERE, A, B, Scene, refused
 
 
@@ -159,3 +160,13 @@ def test_an_ancestor_that_is_not_older_is_not_followed():
     scene.write("renew")
     record = scene.write("renew", edit=lambda record: record["ancestors"].append({"seq": 3, "digest": ELSEWHERE}))
     assert scene.run(ancestor_in_round, record, 1) == Pointer(1, first.digest)
+
+
+def test_the_work_grows_only_with_the_length_of_a_history(monkeypatch):
+    scene, looked_up = Scene(), []
+    records, inputs = [scene.write("renew") for _ in range(16)], scene.inputs()
+    scene.run(records_since, records[-1], 0, inputs=inputs)
+    record = Objects.record
+    monkeypatch.setattr(Objects, "record", lambda self, digest: looked_up.append(digest) or record(self, digest))
+    assert [each.seq for each in records_since(inputs, records[-1], 0)] == list(range(16, 0, -1))
+    assert len(looked_up) <= 2 * len(records)

@@ -6,7 +6,8 @@ from catalogctl.model.digests import digest_of, short
 from catalogctl.model.errors import Malformed, Tampered, WrongName
 from catalogctl.model.manifest import Artifact, build_manifest, describe, media_type, parse_manifest
 from catalogctl.model.record import Change
-from tests.verify.scene import A, Scene, bundle, failed, names_of, passed, prompt
+from catalogctl.verify.inputs import Blob
+from tests.verify.scene import A, Scene, bundle, failed, names_of, passed, prompt, refused
 
 NESTED = bundle(others=[prompt("Hello.", "mail/greeting")])
 
@@ -61,3 +62,12 @@ def test_evidence_that_the_record_names_must_be_there():
     scene = Scene()
     del scene.stored[scene.promote(A).changes["us"].evidence[0]]
     failed(scene.verdict(), "content", Tampered, "the evidence")
+
+
+def test_the_error_keeps_the_place_and_the_hint_that_the_store_gave():
+    scene, inputs = Scene(), Scene().inputs()
+    scene.put(A.artifact)
+    inputs.objects.unusable[Blob(digest_of(A.content), len(A.content))] = Tampered("bad", place="there", hint="Look.")
+    with refused(Tampered, "the bundle is not as it was published: bad") as caught:
+        scene.run(lambda inputs: inputs.objects.bundle(A.digest), inputs=inputs)
+    assert (caught.value.place, caught.value.hint) == ("there", "Look.")

@@ -132,6 +132,7 @@ def test_an_agent_with_no_model_uses_the_bundles():
         ([tool("order", schema=USER.link)], "order"),
         ([tool("renamed", handler="order")], "order"),
         ([tool("get_user"), tool("order", schema=ORDER.link)], "user"),
+        ([tool("order"), tool("get_user")], "order"),
         ([tool("either")], None),
     ],
 )

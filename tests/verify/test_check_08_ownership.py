@@ -228,3 +228,10 @@ def test_an_edit_that_cannot_be_read_or_lacks_the_definition_names_no_past_edito
     scene.write("return", {PROMPT: Change(), "prompt/extra": Change()}, to="owners", key="publisher")
     del scene.stored[B.digest]
     assert scene.run(past_editors, wider) == set()
+
+
+def test_a_reader_that_keeps_its_results_sees_later_edits():
+    scene, kept = Owners(), {}
+    for seq, item in enumerate((B, C), 2):
+        scene.edit(item)
+        assert scene.run(owned_definition, "prompt", "system", inputs=scene.inputs(signature_cache=kept)).seq == seq

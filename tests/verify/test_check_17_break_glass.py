@@ -5,6 +5,9 @@ from datetime import timedelta
 import pytest
 
 from catalogctl.model.errors import Expired, GateClosed
+from catalogctl.model.record import Change
+from catalogctl.verify.gates import PromotionFacts, gate_checks
+from catalogctl.verify.policy import SignerIdentity
 from tests.verify.scene import HOUR, SECOND, START, F, Scene, failed, names_of, passed
 
 DAY, SKEW = timedelta(hours=24), timedelta(minutes=5)
@@ -27,6 +30,13 @@ def test_it_skips_checks_12_to_16():
     assert names_of(verdict)[4:] == ["egress", "toolReview", "break-glass"]
     assert passed(verdict, "break-glass") == "gates are skipped until 2030-01-01T01:00:00Z"
     assert verdict.expires == START + HOUR
+
+
+def test_a_move_that_is_only_planned_skips_nothing():
+    facts = PromotionFacts(label="production", bundle=F, change=Change(F.digest), mover=SignerIdentity(), time=START)
+    checks = gate_checks(Scene(production=GATES).policy, facts, START)
+    assert [check.name for check in checks if not check.ok] == ["eval", "approvals", "after", "freeze"]
+    assert facts.mover.names == facts.mover.aliases == set()
 
 
 def test_it_ends_at_its_time():
