@@ -185,7 +185,7 @@ class Run:
         with forks.Pool(1) as pool:
             self.tests_at = pool.apply(trace_tests)
         if session.testsfailed or self.tests_at is None:
-            pytest.exit("The tests must pass before anything is mutated.", 2)
+            pytest.exit(f"Make these tests pass first: {' '.join(self.test_files)}", 2)
         gc.freeze()
         with forks.Pool(self.jobs) as pool:
             results = pool.map(survives, range(len(self.mutants)), chunksize=8)

@@ -86,6 +86,6 @@ def _verifier(root: trustroot.TrustedRoot, certificate: x509.Certificate) -> Ver
     current = [
         authority
         for authority in root.certificate_authorities
-        if not (authority.valid_for and (end := authority.valid_for.end) and end < certificate.not_valid_after_utc)
+        if authority.valid_for.end is None or certificate.not_valid_after_utc <= authority.valid_for.end
     ]
     return Verifier(trusted_root=TrustedRoot(root.model_copy(update={"certificate_authorities": current})))

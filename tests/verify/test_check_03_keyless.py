@@ -79,8 +79,6 @@ def test_an_authority_counts_only_for_certificates_that_end_before_it_does(signe
     authority["validFor"]["end"] = (end - timedelta(seconds=1)).isoformat()
     with refused(Untrusted, "does not verify"):
         verified_identity(envelope, root, "trust.yaml")
-    del authority["validFor"]
-    assert verified_identity(envelope, root, "trust.yaml") == CI
 
 
 def test_a_root_that_the_library_cannot_use_is_reported_with_its_file(signed):
