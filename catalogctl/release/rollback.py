@@ -97,7 +97,9 @@ class _RollbackPlanner:
         if problems and not self._names_a_bad_bundle and (self._to or len(problems) == len(scopes)):
             raise problems[0]
         self._context.signer_for(self._product.name, self._label, "rollback")
-        results = tuple(self._result(scope, targets[scope]) for scope in scopes)
+        left_behind = self._left_behind(targets)
+        targets |= left_behind
+        results = tuple(self._result(scope, targets[scope]) for scope in (*scopes, *left_behind))
         return replace(self._plan(targets, watched_scopes(view, scopes, request.expect)), results=results)
 
     @property
@@ -126,7 +128,8 @@ class _RollbackPlanner:
             # Those that it was already taken out of are listed too, so that a second run says so.
             found = {scope for scope, hold in state.holds if hold.bundle == request.only_from}
             for name, each in view.scopes.items():
-                gets_it = each.digest == request.only_from and (each.has_own_entry or each.cause == "held")
+                # A tenant that just gets what its cell gets moves with the cell.
+                gets_it = each.digest == request.only_from and (_is_served_its_own(each) or self._is_diverted(each))
                 if gets_it or state.bundle(name) == request.only_from:
                     found.add(name)
             return sorted(filter(request.covers, found))
@@ -139,13 +142,17 @@ class _RollbackPlanner:
             return scopes
         raise view.nothing_at(scope)
 
+    def _is_diverted(self, view: ScopeView) -> bool:
+        """Returns whether a tenant gets an earlier bundle of its cell, because the present one is held for it."""
+        cell = self._view.scopes.get(split_scope(view.ref.scope or "")[0])
+        return not _is_served_its_own(view) and cell is not None and cell.digest != view.digest
+
     def _target(self, scope: str, cells: Mapping[str, Change | _Stays]) -> Change | _Stays:
         ref, only_from, to = replace(self._view.ref, scope=scope), self._request.only_from, self._to
         view = self._view.scopes.get(scope, ScopeView(ref=ref))
         declared = self._view.state.bundle(scope)
-        if view.cause == "held" and view.digest == only_from:
-            hint = "It gets this bundle in place of its cell's, which is held for it. Promote another bundle to it."
-            return _cannot(NotFound("the tenant has no entry of its own", place=str(ref), hint=hint))
+        if only_from and only_from == view.digest != declared and self._is_diverted(view):
+            return _kept_by_a_hold(ref)
         served = view.digest if declared else None
         if (only_from and only_from not in (declared, served)) or (to and (declared or "").startswith(to)):
             return _Stays("already rolled back")
@@ -242,10 +249,27 @@ class _RollbackPlanner:
             return False
         if of_cell not in leaving | self._view.holds.bundles(scope):
             return True
-        simulation = Simulation(self._context)
-        simulation.assume_written(self._plan({**cells, scope: _FOLLOW_THE_CELL}))
-        after = simulation.reader.product(ref.product).view(ref.label, ViewOptions(scopes=[scope])).scopes[scope]
+        after = self._views_after({**cells, scope: _FOLLOW_THE_CELL}, [scope])[scope]
         return after.bundle is not None and not after.is_served_despite_hold
+
+    def _left_behind(self, targets: Mapping[str, Change | _Stays]) -> dict[str, _Stays]:
+        """Returns the tenants that would get the bad bundle because what their cell goes back to is held for them."""
+        only_from, holds = self._request.only_from, self._view.holds
+        restored = {scope: target.bundle for scope, target in targets.items() if isinstance(target, Change)}
+        tenants = [
+            scope
+            for scope in holds.by_scope
+            if scope not in targets and restored.get(split_scope(scope)[0]) in holds.bundles(scope)
+        ]
+        if not (only_from and tenants):
+            return {}
+        after = self._views_after(targets, tenants)
+        return {scope: _kept_by_a_hold(view.ref) for scope, view in after.items() if view.digest == only_from}
+
+    def _views_after(self, targets: Mapping[str, Change | _Stays], scopes: list[str]) -> Mapping[str, ScopeView]:
+        simulation = Simulation(self._context)
+        simulation.assume_written(self._plan(targets))
+        return simulation.reader.product(self._product.name).view(self._label, ViewOptions(scopes=scopes)).scopes
 
     def _result(self, scope: str, target: Change | _Stays) -> ScopeResult:
         ref, entry = replace(self._view.ref, scope=scope), self._view.state.entries.get(scope)
@@ -271,6 +295,16 @@ class _RollbackPlanner:
             note=target.note,
             problem=target.error if must_move else None,
         )
+
+
+def _is_served_its_own(view: ScopeView) -> bool:
+    """A tenant whose break-glass has expired has an entry, and may still be served through its cell."""
+    return view.served is not None and view.served.ref == view.ref
+
+
+def _kept_by_a_hold(tenant: LabelRef) -> _Stays:
+    hint = "It gets this bundle in place of its cell's, which is held for it. Promote another bundle to it."
+    return _cannot(NotFound("the tenant has no entry of its own", place=str(tenant), hint=hint))
 
 
 def _cannot(error: CatalogError) -> _Stays:
