@@ -15,6 +15,7 @@ import os
 import signal
 import sys
 import time
+import traceback
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
@@ -35,6 +36,8 @@ EQUIVALENT = Path("tests/verify/equivalent_mutants.txt")
 PYTEST_OPTIONS = ["-q", "--noconftest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
 # A test that uses this much processor time is taken to be in an endless loop.
 MAX_TEST_SECONDS = 3
+# The exit code of a fork in which a test failed. A fault of this script must not count as that.
+KILLED = 10
 
 
 def without_operand(node):
@@ -168,7 +171,7 @@ class StopAtFailure:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call):
         if call.excinfo:
-            os._exit(1)
+            os._exit(KILLED)
 
 
 class Run:
@@ -229,7 +232,7 @@ class Run:
         else:
             replace_module(mutant)
             if pytest.main([*PYTEST_OPTIONS, *self.test_files], [StopAtFailure()]):
-                os._exit(1)
+                os._exit(KILLED)
 
 
 def trace_tests():
@@ -237,12 +240,17 @@ def trace_tests():
 
 
 def survives(index):
+    mutant = current_run.mutants[index]
     if child := os.fork():
-        return os.waitpid(child, 0)[1] == 0
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if code not in (0, KILLED, -signal.SIGVTALRM):
+            raise RuntimeError(f"a mutant of {mutant.path}:{mutant.lines.start} could not be tried")
+        return code == 0
     try:
-        current_run.try_mutant(current_run.mutants[index])
+        current_run.try_mutant(mutant)
         os._exit(0)
     finally:
+        traceback.print_exc()
         os._exit(1)
 
 

@@ -37,6 +37,11 @@ class Verdict(Value):
     facts: PromotionFacts | None = None
 
     @property
+    def scope(self) -> str:
+        assert self.ref.scope
+        return self.ref.scope
+
+    @property
     def ok(self) -> bool:
         return all(check.ok for check in self.checks)
 

@@ -55,6 +55,11 @@ class ScopeView(Value, kw_only=True):
     notes: tuple[str, ...] = ()
 
     @property
+    def scope(self) -> str:
+        assert self.ref.scope
+        return self.ref.scope
+
+    @property
     def bundle(self) -> Bundle | None:
         """The bundle that is served, or None if the scope has nothing or fails."""
         return self.served.bundle if self.served and self.served.ok else None
@@ -101,7 +106,8 @@ class LabelView(Value, kw_only=True):
     def nothing_at(self, scope: str | None) -> NotFound:
         """Returns the error for a scope, or a whole label, that is served nothing."""
         live, place = self.state.live_scopes, str(replace(self.ref, scope=scope))
-        if self.ref.label == CANARY and scope and scope in self.scopes and self.scopes[scope].declared:
+        # A canary that has ended, or that is held out of a tenant, has a note which says so.
+        if scope and scope in self.scopes and self.scopes[scope].notes:
             hint = f"See `catalogctl log {replace(self.ref, label=PRODUCTION, scope=scope)}`."
             return NotFound(self.scopes[scope].notes[0], place=place, hint=hint)
         if scope in self.state.entries or (self.record and not live):
@@ -210,7 +216,7 @@ class _Viewer:
         self.shown_holds = holds_for(inputs, label) if options.all_holds else self._own_holds
 
     def _partner_head(self, partner: str | None) -> Record | None:
-        if partner is None or partner not in self._inputs.policy.labels:
+        if partner not in self._inputs.policy.labels:
             return None
         try:
             return head(self._inputs, partner)
@@ -236,19 +242,18 @@ class _Viewer:
 
     def _holds_in_view(self) -> Holds:
         canaries = self._state if self._label == CANARY else self._partner_state
-        has_canary = self._label in (CANARY, PRODUCTION) and canaries.live_scopes
-        return holds_for(self._inputs, self._label) if has_canary or self._options.all_holds else self._own_holds
+        return holds_for(self._inputs, self._label) if canaries.live_scopes else self.shown_holds
 
     def _differs(self, tenant: ScopeView, views: Mapping[str, ScopeView]) -> bool:
         # In canary, a tenant's entry can outlast its production entry, in a cell that has no canary.
-        cell = views.get(split_scope(tenant.ref.scope or "")[0], ScopeView(ref=tenant.ref))
+        cell = views.get(split_scope(tenant.scope)[0], ScopeView(ref=tenant.ref))
         return (tenant.digest, tenant.canary) != (cell.digest, cell.canary) or tenant.is_served_despite_hold
 
     def _views_of(self, scopes: Collection[str]) -> dict[str, ScopeView]:
         view = self._canary_view if self._label == CANARY else self._view
         # One scope of each entry goes first, so that thousands which moved together do not each name what is missing.
         together(partial(view, scope) for scope in {self._state.entries.get(each): each for each in scopes}.values())
-        return dict(zip(scopes, together(partial(view, scope) for scope in scopes), strict=True))
+        return {each.scope: each for each in together(partial(view, scope) for scope in scopes)}
 
     def _ref(self, scope: str, label: str | None = None) -> LabelRef:
         return LabelRef(self._inputs.product, label or self._label, scope)
@@ -264,7 +269,7 @@ class _Viewer:
             notes += (f"{view.ref} is served {short(view.bundle.digest)} although that is held, since {why}.",)
         previous = self._previous(scope, view) if self._options.previous else None
         if not (view.served and self._passes(view.served)):
-            return replace(view, previous=previous, notes=notes)
+            return replace(view, previous=previous)
         notes += canary.notes
         return replace(view, canary=canary.canary, canary_error=canary.canary_error, previous=previous, notes=notes)
 
@@ -284,7 +289,7 @@ class _Viewer:
     def _after_break_glass(self, view: ScopeView) -> Verdict | None:
         # If the history is damaged, this scope fails on its break-glass, and the others are not affected.
         with suppress(VerificationError):
-            for entry in earlier_entries(self._inputs, self._label, view.ref.scope or "", [view.digest]):
+            for entry in earlier_entries(self._inputs, self._label, view.scope, [view.digest]):
                 if entry:
                     verdict: Verdict | None = judge_entry(self._inputs, view.ref, entry, restoring=True)
                 else:
@@ -295,9 +300,8 @@ class _Viewer:
 
     def _following_cell(self, tenant: ScopeView) -> ScopeView:
         """Check 18: a tenant gets its cell's bundle, unless that is held for it."""
-        scope = tenant.ref.scope or ""
-        cell = split_scope(scope)[0]
-        of_cell, held = self._without_canary(cell), self._own_holds.bundles(scope)
+        cell = split_scope(tenant.scope)[0]
+        of_cell, held = self._without_canary(cell), self._own_holds.bundles(tenant.scope)
         view = replace(of_cell, ref=tenant.ref, holds=tenant.holds)
         if of_cell.served is None or of_cell.digest not in held:
             return view
@@ -356,7 +360,7 @@ class _Viewer:
 
     def _is_held(self, canary: Verdict, scope: str) -> bool:
         """Check 18, for a canary. Only a break-glass of the scope itself goes past a hold."""
-        holds, owner = holds_for(self._inputs, CANARY), canary.ref.scope or ""
+        holds, owner = holds_for(self._inputs, CANARY), canary.scope
         scopes = {scope, owner} - ({owner} if canary.expires else set())
         return any(canary.entry.bundle in holds.bundles(each) for each in scopes)
 
@@ -370,7 +374,7 @@ class _Viewer:
         with suppress(VerificationError):
             for entry in islice(earlier, _MAX_FAILING_ENTRIES if is_failing else 1):
                 if entry.bundle is None:
-                    break
+                    return None
                 if entry.bundle not in held and (verdict := judge_entry(self._inputs, view.ref, entry)).ok:
                     return verdict
         return None
@@ -380,5 +384,5 @@ def _has_ended(canary: Verdict, production: ScopeMap) -> bool:
     """Check 19. A canary whose terms could not be verified has not ended: it has failed, which must be reported."""
     if canary.canary_terms is None:
         return False
-    entry = production.entries.get(canary.ref.scope or "")
+    entry = production.entries.get(canary.scope)
     return entry is None or entry.bundle is None or entry.seq != canary.canary_terms.baseline

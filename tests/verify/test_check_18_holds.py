@@ -88,6 +88,7 @@ def test_a_tenant_follows_its_cell_unless_it_has_an_entry():
     assert (own.bundle, own.has_own_entry) == (B, True)
     assert list(scene.view().scopes) == ["us", "us/own"]
     assert not scene.asked_together(TipOf("staging"))
+    assert scene.view("canary").scopes == {} and not scene.asked_together(TipOf("staging"))
 
 
 @pytest.mark.parametrize("label", ["production", "canary"])
@@ -179,6 +180,7 @@ def test_a_canary_is_withheld_where_any_label_holds_it(held_for, withheld_from):
     tenant = scene.view("canary").scopes.get(ACME) or scene.scope(ACME, "canary")
     assert (tenant.served, tenant.declared.bundle, tenant.cause) == (None, B, "held")
     assert tenant.notes == ("its cell's canary is held out of this tenant",)
+    assert [hold.bundle for hold in scene.scope(held_for, "canary", all_holds=True).holds] == [B.digest]
     assert scene.scope("us", "canary").bundle == B
     assert list(scene.view("canary").scopes) == sorted({"us", held_for})
 
@@ -241,7 +243,8 @@ def test_what_only_another_label_holds_is_the_last_resort():
     expire(scene)
     assert scene.scope().bundle == A
     scene.revoke(A.digest)
-    assert scene.scope().bundle == B
+    view = scene.scope(all_holds=True)
+    assert view.bundle == B and "has expired" in view.notes[0] and "although that is held" in view.notes[1]
 
 
 @pytest.mark.parametrize("is_noted", [True, False])

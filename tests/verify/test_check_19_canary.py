@@ -5,7 +5,7 @@ import pytest
 from catalogctl.model.errors import NotFound, Revoked, Untrusted
 from catalogctl.model.record import Canary
 from catalogctl.verify.inputs import Inputs, Objects, TipOf
-from catalogctl.verify.view import ViewOptions, label_view
+from catalogctl.verify.view import ScopeView, ViewOptions, label_view
 from tests.verify.scene import PRODUCT, START, A, B, C, Scene, failed, refused
 
 ACME = "us/acme"
@@ -138,6 +138,7 @@ def test_a_view_has_the_scopes_or_the_cells_that_are_asked_for():
     assert scene.view(scopes=[]).scopes == {}
     view = scene.scope("ap")
     assert (view.declared, view.served, view.bundle, view.has_own_entry, view.notes) == (None, None, None, False, ())
+    assert view == ScopeView(ref=view.ref)
     inputs = Inputs(Objects(PRODUCT), scene.policy, {}, START)
     assert scene.run(label_view, "production", ViewOptions(), inputs=inputs).scopes["us"].canary.bundle == B
 

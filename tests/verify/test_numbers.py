@@ -16,7 +16,7 @@ LISTED = numbers(r"^ ?(\d+)\. ", catalogctl.verify.__doc__)
 
 
 def test_the_list_counts_up_from_one():
-    assert LISTED and LISTED == list(range(1, len(LISTED) + 1))
+    assert LISTED and list(range(1, len(LISTED) + 1)) == LISTED
 
 
 def test_the_code_of_each_check_says_its_number():
