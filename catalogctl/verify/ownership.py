@@ -88,7 +88,8 @@ def owned_definition(inputs: Inputs, kind: str, id: str) -> OwnedDefinition:
 
     def version_in(signed: SignedRecord) -> Member:
         digest = signed.record.changes[scope].bundle
-        member = inputs.objects.bundle(digest).member(kind, id) if digest else None
+        assert digest
+        member = inputs.objects.bundle(digest).member(kind, id)
         if member is None:
             raise WrongName(f"record {signed.record.seq} of {ref} names a bundle without {kind}/{id}")
         return member

@@ -69,7 +69,8 @@ def test_a_cell_that_no_label_knows_is_refused_with_the_nearest_name():
     obstacle = only(found, NotFound, ["us-esat", "us-esat/acme"], "shop:production", "has a cell us-esat")
     assert "Did you mean us-east?" in obstacle.error.hint
     assert not any(obstacle.failed)
-    assert len(blocked(world, B, scopes=["xx", "yy"], new_cell=False)) == 2
+    found = blocked(world, B, scopes=["e1234", "t5678"], new_cell=False)
+    assert [each.error.hint.partition("?")[0] for each in found] == ["Did you mean eu", "Did you mean us-east"]
     assert len(blocked(world, B, "shop/eu:staging", scopes=["us-east", "xx"], new_cell=False)) == 1
     assert blocked(world, B, "shop/us-east:staging", new_cell=False) == []
 
