@@ -6,11 +6,13 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from tests.gates.team import Clock
 from tests.support.catalog_files import copy_shop
 from tests.support.fake_registry import FakeRegistry
 from tests.support.peers import peer  # noqa: F401
 from tests.support.registry import RealRegistry
 from tests.support.shop import Shop
+from tests.support.stage import stage  # noqa: F401
 from tests.support.world import world  # noqa: F401
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -46,6 +48,11 @@ def shop(tmp_path):
 def shop_folder(tmp_path):
     """Just the example's files."""
     return copy_shop(tmp_path / "shop")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture(scope="session")

@@ -30,13 +30,15 @@ def proxy(real_registry, launcher):
 
 
 @pytest.fixture(scope="module")
-def ground(stage, directories, real_registry, proxy, tmp_path_factory):
+def ground(checkouts, directories, real_registry, proxy, tmp_path_factory):
     prefix = f"t{uuid.uuid4().hex}"
     root = real_registry.storage / "docker/registry/v2/repositories" / prefix
-    ground = Ground(stage, root, lambda name: f"{real_registry.url}/{prefix}/{name}", proxy.in_front_of, directories)
+    ground = Ground(
+        checkouts, root, lambda name: f"{real_registry.url}/{prefix}/{name}", proxy.in_front_of, directories
+    )
     for name in ("usual", "behind"):
         env = {"CATALOG_STATE_DIR": tmp_path_factory.mktemp("state")}
-        stage.shop("copy", "--registry", stage.folder / name, "--to", ground.location(name), env=env)
+        checkouts.shop("copy", "--registry", checkouts.folder / name, "--to", ground.location(name), env=env)
     return ground
 
 
@@ -83,6 +85,6 @@ def test_a_fault_loses_nothing(disturb, name, fault):
         ("copy", "lag-with-settle", "PUT", "/manifests/"),
     ],
 )
-def test_the_worst_moments(disturb, stage, name, fault, method, path):
-    path = path.format(toolset=stage.toolset.removeprefix("sha256:"))
+def test_the_worst_moments(disturb, checkouts, name, fault, method, path):
+    path = path.format(toolset=checkouts.toolset.removeprefix("sha256:"))
     assert disturb(name, FAULTS[fault], when=lambda request: request.method == method and path in request.path)

@@ -7,8 +7,8 @@ import pytest
 
 from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import UsageError
-from tests.resolver.stage import gets, metric, problems
 from tests.support.cli import ROOT
+from tests.support.stage import gets, metric, problems
 from tests.support.world import A, B, C, bundle, tool
 
 KEYS = [f"conversation-{number}" for number in range(100_000)]

@@ -4,11 +4,11 @@ import pytest
 
 from catalogctl.model.errors import Revoked, Untrusted
 from catalogctl.model.record import Change
-from tests.cluster.test_admission import PLACES, Admission
 from tests.gates.team import INSIDE, Team
-from tests.resolver.stage import gets, problems
 from tests.support.admission import engine, pod
 from tests.support.shop import PRODUCT
+from tests.support.stage import gets, problems
+from tests.support.webhook import PLACES, Admission
 from tests.support.world import A, B
 from tests.undo.desk import at, ref
 

@@ -6,8 +6,7 @@ from typing import Annotated, get_args
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import CatalogOptions, DryRun
+from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import SideEffect
@@ -19,12 +18,12 @@ from catalogctl.model.validation import suggestion
 from catalogctl.session.documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.editor_schemas import SCHEMAS_FOLDER, schemas_to_write
-from catalogctl.source.importers.notes import Action
+from catalogctl.source.importers.notes import NoteAction
 from catalogctl.source.importers.plan import ImportOptions, Input, plan_import
 from catalogctl.source.importers.writing import changed_files, write_files
 from catalogctl.util.files import disk_errors
 
-_HEADINGS: dict[Action, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}
+_HEADINGS: dict[NoteAction, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}
 
 
 class ToolDocument(JsonDocument):
@@ -35,8 +34,8 @@ class ToolDocument(JsonDocument):
 
 
 class NoteDocument(JsonDocument):
-    action: Action
-    # The file that is written, or the input where the note is about all of it.
+    action: NoteAction
+    # This is the file that is written, or the input where the note is about all of it.
     path: str
     subject: str | None
     message: str
@@ -44,9 +43,9 @@ class NoteDocument(JsonDocument):
 
 class ImportOutput(JsonDocument):
     files: list[str]
-    # Those of `files` that were there already, with the same content.
+    # These are those of `files` that were there already, with the same content.
     unchanged: list[str]
-    # The copies of JSON Schemas, for editors, that were missing or out of date.
+    # These copies of JSON Schemas, which editors use, were missing or out of date.
     schemas: list[str]
     tools: list[ToolDocument]
     notes: list[NoteDocument]
@@ -54,8 +53,7 @@ class ImportOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: CatalogOptions,
+    session: CatalogSession,
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What to import; - is standard input.")],
     id: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="The id to write; else the file's or prompt's name.")
@@ -86,7 +84,6 @@ def command(
       catalogctl import openapi.yaml --id billing --only 'GET /invoices*' --side-effect read
       catalogctl import langfuse-prompts.json --bundle
     """
-    session = invocation.open_session(locations)
     catalog = session.require_catalog()
     if side_effect is not None and side_effect not in get_args(SideEffect):
         raise UsageError(f"{shown(side_effect)} is not a side effect", hint="Use read, write, money or admin.")
@@ -94,7 +91,7 @@ def command(
         raise UsageError("--default-model is for bundles", hint="Add --bundle.")
     model = _default_model(catalog, default_model) if bundle else None
     inputs = [_input(path, session.path(path)) for path in dict.fromkeys(paths)]
-    invocation.show_progress("Importing")
+    session.show_progress("Importing")
     plan = plan_import(inputs, ImportOptions(id, side_effect, egress, only or (), skip or (), label, bundle, model))
     changed = changed_files(catalog, plan.files.values(), force)
     schemas = schemas_to_write(catalog.root, plan.schemas)

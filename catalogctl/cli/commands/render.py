@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import StoreOptions
+from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.lint.secret_findings import refuse_secrets
@@ -25,7 +24,7 @@ from catalogctl.source.variable_values import parse_variable, variables_in
 
 class MessageDocument(JsonDocument):
     role: str
-    # A list of parts in OpenAI's chat format, if the message has an image.
+    # This is a list of parts in OpenAI's chat format, if the message has an image.
     content: str | list[dict[str, Any]]
 
 
@@ -37,8 +36,7 @@ class RenderOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, a prompt file, or a published reference.")],
     var: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable. May be repeated.")] = None,
     vars_file: Annotated[
@@ -57,7 +55,6 @@ def command(
     Example:
       catalogctl render support-agent-us-east --var locale=de --var product_tier=pro --message "Where is it?"
     """
-    session = invocation.open_session(locations)
     _check_encoding(*var or (), *message or (), model or "")
     builder = RequestBuilder(_bundle(session, ref))
     declared = builder.variables(prompt=prompt, agent=agent)
@@ -70,12 +67,13 @@ def command(
         if declared and error.hint and not (var or vars_file):
             error.hint += " Pass variables with --var NAME=VALUE, or --vars FILE."
         raise
-    own = builder.provider(agent)
-    name, request = own if provider is None else provider, None
+    own_provider = builder.provider(agent)
+    name = own_provider if provider is None else provider
+    request = None
     if name is not None:
         request = builder.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
-        for gap in request_warnings(name, request, None if model else own):
-            session.warn(gap)
+        for warning in request_warnings(name, request, None if model else own_provider):
+            session.warn(warning)
     output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 
     def show(out: Terminal) -> None:

@@ -3,12 +3,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from catalogctl.cli.invocation import Invocation
-from catalogctl.cli.options import Products, StoreOptions
+from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents, show_checks
-from catalogctl.cli.views.grouping import group_by_result
+from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
@@ -42,8 +41,7 @@ class VerifyOutput(JsonDocument):
 
 
 def command(
-    invocation: Invocation,
-    locations: StoreOptions,
+    session: StoreSession,
     refs: Annotated[list[str] | None, typer.Argument(metavar="REF", help="Labels, digests or ids.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every scope of every label.")] = False,
     products: Products = None,
@@ -75,9 +73,8 @@ def command(
       catalogctl verify support-agent/us-east:production
       catalogctl verify --all --history
     """
-    session = invocation.open_session(locations)
     if bool(refs) == everything or (products and refs):
-        raise UsageError("name what to verify, in one way", hint="Give references, or --all, which --product narrows.")
+        raise UsageError("verify needs either references or --all", hint="Give one of them. --product goes with --all.")
     # The imports below run while the first requests to the registry are under way.
     session.prefetch_labels(refs or ())
     from catalogctl.audit.verify import VerifyOptions, verify, verify_all
@@ -95,7 +92,7 @@ def command(
     if for_label and given_policy:
         raise UsageError("gates come from a policy, not from a key or an identity", hint="Use --trust with --for.")
     policy = given_policy or session.policy
-    invocation.show_progress("Verifying")
+    session.show_progress("Verifying")
     reader = session.reader_with(policy)
     asked = VerifyOptions(
         history=history, min_seq=min_seq, for_label=for_label, weights=weights_digest(weights) if weights else None
@@ -117,8 +114,8 @@ def command(
     ]
     output = VerifyOutput(PolicyDocument(policy.origin, policy.domain, policy.digest), documents)
     failed = sum(not result.ok for result in results)
-    brief = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
-    return Report(output, show, _error(results), brief)
+    short_error = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
+    return Report(output, show, _error(results), short_error)
 
 
 def _policy_from_options(

@@ -3,6 +3,8 @@
 import json
 from datetime import UTC, datetime
 
+import pytest
+
 from catalogctl import CatalogError, Resolver
 from catalogctl.model.errors import Unreachable
 from catalogctl.release.moves import write_moves
@@ -80,3 +82,13 @@ def metric(resolver, name):
     samples = [sample for family in resolver.collector().collect() for sample in family.samples if sample.name == name]
     assert samples
     return sum(sample.value for sample in samples)
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    """Resolvers read its store in memory, with no retries between them and a fault."""
+    stage = Stage(tmp_path)
+    monkeypatch.setattr("catalogctl.runtime.resolver.open_store", lambda location, base: stage.store)
+    yield stage
+    for resolver in stage.resolvers:
+        resolver.close()
