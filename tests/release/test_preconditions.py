@@ -66,7 +66,7 @@ def test_a_cell_that_no_label_knows_is_refused_with_the_nearest_name():
     world = released(A, ref="shop/us-east/acme:production")
     world.promote(A, "shop/eu:staging")
     found = blocked(world, B, scopes=["us-east", "eu", "us-esat", "us-esat/acme"], new_cell=False)
-    obstacle = only(found, NotFound, ["us-esat", "us-esat/acme"], "shop:production", "has a cell us-esat")
+    obstacle = only(found, NotFound, ["us-esat", "us-esat/acme"], "shop:production", "the cell us-esat")
     assert "Did you mean us-east?" in obstacle.error.hint
     assert not any(obstacle.failed)
     found = blocked(world, B, scopes=["e1234", "t5678"], new_cell=False)

@@ -10,6 +10,7 @@ from catalogctl.model.errors import BrokenHistory, Malformed
 from catalogctl.model.record import Canary, Change, Header, Hold, RecordAction
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.verify.chain import action_allows, entries_of
+from catalogctl.verify.holds import hold_note
 from tests.verify.scene import DOMAIN, ELSEWHERE, PRODUCT, START, A, B, C, Scene, refused
 
 FIELDS = {
@@ -149,6 +150,18 @@ def test_a_hold_is_lifted_only_by_promoting_its_bundle_to_its_scope():
         write()
         with refused(Malformed, "lifts a hold on a bundle that it does not promote"):
             scene.head()
+
+
+def test_only_a_promotion_ends_a_hold_for_good():
+    scene, hold = Scene(), Hold("canary", 2, B.digest)
+    stands, ended = ({("us", hold), ("us", hold_note(kind, hold, B.digest))} for kind in ("stands", "ended"))
+    scene.break_glass(B, lifts=stands)
+    assert scene.head()
+    scene.promote(B, lifts=ended, reason="fixed")
+    assert scene.head()
+    scene.break_glass(B, lifts=ended)
+    with refused(Malformed, "which a break-glass cannot do"):
+        scene.head()
 
 
 def test_an_edit_names_the_hand_over_of_a_definition_that_is_still_owned():

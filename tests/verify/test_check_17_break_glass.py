@@ -45,7 +45,8 @@ def test_it_ends_at_its_time():
     scene.now += HOUR - SECOND
     passed(scene.verdict(), "break-glass")
     scene.now += SECOND
-    failed(scene.verdict(), "break-glass", Expired, "expired at 2030-01-01T01:00:00Z")
+    error = failed(scene.verdict(), "break-glass", Expired, "expired at 2030-01-01T01:00:00Z")
+    assert f"catalogctl rollback shop --from {F.digest[:19]}" in error.hint
 
 
 def test_it_lasts_at_most_a_day_from_its_record():

@@ -3,7 +3,7 @@
 import pytest
 
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Expired, Revoked, Tampered
+from catalogctl.model.errors import Expired, GateClosed, Revoked, Tampered
 from catalogctl.model.record import Hold, ScopeMap
 from catalogctl.verify.holds import Holds, hold_note, lifted_by
 from catalogctl.verify.inputs import TipOf
@@ -225,6 +225,8 @@ def test_no_other_failure_falls_back():
     scene.break_glass(F)
     scene.revoke(F.digest)
     failed(scene.scope().served, "revoked", Revoked)
+    scene.break_glass(B, lasts=25 * HOUR)
+    failed(scene.scope().served, "break-glass", GateClosed)
 
 
 def test_an_expired_break_glass_with_a_damaged_history_fails_alone():
@@ -273,6 +275,7 @@ def test_a_tenants_expired_break_glass_gives_way_to_its_cell_unless_that_is_held
     expire(scene, ACME)
     view = scene.scope(ACME)
     assert (view.bundle, view.cause, view.has_own_entry) == (B, "break-glass-ended", True)
+    assert [scene.scope(scope).is_served_its_own for scope in ("us", ACME, "eu")] == [True, False, False]
     scene.hold(B, ACME, to="canary")
     assert scene.scope(ACME).bundle == A
 

@@ -90,11 +90,14 @@ def test_a_canary_label_that_fails_does_not_fail_production():
         scene.view(past=True)
 
 
-def test_a_production_label_that_fails_fails_canary():
+def test_a_production_label_that_fails_fails_canary_only_if_that_has_entries():
     scene = running()
     scene.unsign(scene.heads["production"])
     with refused(Untrusted, "has no signature"):
         scene.view("canary")
+    scene.drop("abort", to="canary")
+    view = scene.view("canary")
+    assert (view.scopes, view.canary_error) == ({}, None)
 
 
 def test_only_production_has_canaries_and_only_if_the_policy_has_that_label():

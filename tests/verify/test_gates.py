@@ -110,12 +110,12 @@ def test_break_glass_skips_every_gate_but_tool_review(world, gate, item, message
         assert isinstance(world.refusal(), Revoked)
 
 
-@pytest.mark.parametrize("dated", [START, START + timedelta(hours=20)])
-def test_break_glass_ends_within_a_day_by_the_readers_clock(world, dated):
+@pytest.mark.parametrize(("dated", "of"), [(START, ""), (START + timedelta(hours=20), " of this clock")])
+def test_break_glass_ends_within_a_day_by_the_readers_clock(world, dated, of):
     world.push(A)
     change = world.change(A, expires=START + timedelta(hours=25))
     world.forge({"us": change}, action="break-glass", key="on-call", reason="outage", time=dated)
-    assert world.refusal().message == "the break-glass lasts until 2030-01-02T01:00:00Z, more than 24h ahead"
+    assert world.refusal().message == f"the break-glass lasts until 2030-01-02T01:00:00Z, more than 24h ahead{of}"
 
 
 @pytest.mark.parametrize("item", [A, bundle("reads", tools=[tool()])])
