@@ -33,7 +33,7 @@ TESTS_OF = {
     "catalogctl/release/preconditions.py": "tests/release/test_preconditions.py",
 }
 EQUIVALENT = Path("tests/verify/equivalent_mutants.txt")
-PYTEST_OPTIONS = ["-q", "--noconftest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
+PYTEST_OPTIONS = ["-qq", "--noconftest", "--disable-plugin-autoload", "-p", "no:cacheprovider"]
 # A test that uses this much processor time is taken to be in an endless loop.
 MAX_TEST_SECONDS = 3
 # The exit code of a fork in which a test failed. A fault of this script must not count as that.
