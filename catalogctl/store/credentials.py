@@ -10,6 +10,7 @@ import msgspec
 from oras.defaults import registry as docker_hub
 
 from catalogctl.model.errors import Denied
+from catalogctl.model.key_text import refuse_key_text
 from catalogctl.util.files import disk_errors
 
 HELPER_SECONDS = 30.0
@@ -51,18 +52,20 @@ class _HelperOutput(msgspec.Struct, rename="pascal"):
 
 def credentials_for(host: str) -> Credentials | None:
     """Returns the credentials from the host's own helper or else the default one, and failing that from `auths`."""
-    path = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"), "config.json")  # noqa: PTH111
+    folder = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")  # noqa: PTH111
+    refuse_key_text(folder, "DOCKER_CONFIG")
+    path = Path(folder, "config.json")
     server: str = docker_hub.index_server if host in DOCKER_HUB_HOSTS else host
     try:
         with disk_errors(path):
             text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
         config = msgspec.json.decode(text.strip() or "{}", type=_DockerConfig)
-        helpers = [name for key, name in (config.cred_helpers or {}).items() if _same_server(key, server)]
+        helpers = [name for key, name in (config.cred_helpers or {}).items() if _host_in(key) == _host_in(server)]
         helper = helpers[0] if helpers else config.creds_store
         if helper and (found := _ask_helper(helper, server)):
             return found
         auths = config.auths or {}
-        keys = sorted((key for key in auths if _same_server(key, server)), key=lambda key: key != server)
+        keys = sorted((key for key in auths if _host_in(key) == _host_in(server)), key=lambda key: key != server)
         for key in keys:
             if found := _from_login(msgspec.json.decode(auths[key], type=_DockerLogin)):
                 return found
@@ -74,10 +77,6 @@ def credentials_for(host: str) -> Credentials | None:
             place=str(path),
             hint=f"Repair the file, or remove it and run `docker login {host}`.",
         ) from None
-
-
-def _same_server(key: str, server: str) -> bool:
-    return _host_in(key) == _host_in(server)
 
 
 def _host_in(key: str) -> str:

@@ -12,7 +12,7 @@ from catalogctl.cli.server_setup import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
 from catalogctl.model.errors import UsageError
 from catalogctl.runtime.resolver import Resolver
-from catalogctl.runtime.settings import open_fallback
+from catalogctl.runtime.resolver_arguments import open_fallback
 from catalogctl.server.address import Address
 from catalogctl.server.api.preload import Preloader
 from catalogctl.server.guards import Access
