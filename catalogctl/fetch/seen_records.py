@@ -8,11 +8,11 @@ from pathlib import Path
 
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
-from catalogctl.model.names import is_dns_label
+from catalogctl.model.names import is_dns_label, split_scope
 from catalogctl.model.record import Hold, Pointer, Record
 
 _MARK = re.compile(r"([1-9][0-9]{0,15})-([0-9a-f]{64})")
-_HOLD_MARK = re.compile(r"held-([1-9][0-9]{0,15})-([0-9a-f]{64})")
+_HOLD_MARK = re.compile(r"held-([1-9][0-9]{0,15})-([0-9a-f]{64})-([a-z0-9-]+)")
 # A reader that is new to a label marks only this many of its holds, the newest ones.
 _MAX_NEW_HOLD_MARKS = 64
 _HINT = "Set CATALOG_STATE_DIR to a folder that you can read and write."
@@ -39,16 +39,18 @@ class SeenRecords:
     def recall(self, product: str, label: str) -> Pointer | None:
         return max(self._marks(product, label).values(), key=lambda pointer: pointer.seq, default=None)
 
-    def recall_holds(self, product: str, label: str) -> list[Hold]:
-        """Returns the holds that this reader has seen in a label, without their scopes. Some may be lifted by now."""
-        return [Hold(label, mark.seq, mark.digest) for mark in self._marks(product, label, _HOLD_MARK).values()]
+    def recall_holds(self, product: str, label: str) -> list[tuple[str, Hold]]:
+        """Returns the holds that this reader has seen in a label, each with its cell. Some may be lifted by now."""
+        marks = filter(None, map(_HOLD_MARK.fullmatch, _names_in(self._root / product / label)))
+        return [(mark[3], Hold(label, int(mark[1]), f"sha256:{mark[2]}")) for mark in marks]
 
     def remember(self, record: Record) -> None:
         product, label = record.header.product, record.header.label
         folder, before = self._root / product / label, self._marks(product, label)
         last_seq = max((pointer.seq for pointer in before.values()), default=0)
-        holds = sorted({hold for _, hold in record.state.holds if hold.seq > last_seq})[-_MAX_NEW_HOLD_MARKS:]
-        names = [f"held-{hold.seq}-{hex_of(hold.bundle)}" for hold in holds]
+        new = {(hold, split_scope(scope)[0]) for scope, hold in record.state.holds if hold.seq > last_seq}
+        newest = sorted({hold for hold, _ in new})[-_MAX_NEW_HOLD_MARKS:]
+        names = [f"held-{hold.seq}-{hex_of(hold.bundle)}-{cell}" for hold, cell in new if hold in newest]
         outdated = [path for path, older in before.items() if older.seq < record.seq]
         if not before:
             # Any such marks are from a history that was forgotten, and this record begins the new one.

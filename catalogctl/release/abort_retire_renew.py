@@ -1,6 +1,7 @@
 """Plans the moves that name no bundle: abort, retire and renew."""
 
 from collections.abc import Collection
+from functools import partial
 
 from catalogctl.fetch.product_reader import Head
 from catalogctl.model.errors import NotFound, UsageError
@@ -15,7 +16,7 @@ from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.preconditions import unmet_expectation, watched_scopes
 from catalogctl.release.repair_head import starting_head
 from catalogctl.release.write_context import WriteContext
-from catalogctl.verify.view import LabelView, ViewOptions
+from catalogctl.verify.view import LabelView, ViewOptions, labels_that_hold
 
 
 def plan_abort(context: WriteContext, request: UndoRequest) -> MovePlan:
@@ -58,7 +59,7 @@ def plan_retire(context: WriteContext, ref: LabelRef, *, expect: str | None = No
 
 def plan_renew(context: WriteContext, ref: LabelRef) -> MovePlan:
     """Signs the label afresh, and changes no entry."""
-    start, label = starting_head(context, ref.product, ref.label), LabelRef(ref.product, ref.label)
+    start, label = starting_head(context, ref.product, ref.label, renews=True), LabelRef(ref.product, ref.label)
     if start.record is None and not context.repair:
         hint = f"Promote a bundle with `catalogctl promote REF --to {ref.label}`."
         raise NotFound("nothing has been promoted there", place=str(label), hint=hint)
@@ -76,6 +77,9 @@ def _own_entries(state: ScopeMap, scope: str | None) -> list[str]:
 def _check_tenant_may_follow_cell(context: WriteContext, plan: MovePlan, tenant: str) -> None:
     """Dropping a tenant's pin gives it its cell's bundle, which must not bring back what was rolled back for it."""
     options, name = ViewOptions(scopes=[tenant], all_holds=True), plan.ref.product
+    # A label that fails could hide a hold, so this raises for it, as a promotion would.
+    labels = labels_that_hold(context.reader.policy, plan.ref.label)
+    context.reader.store.gather(partial(context.reader.head, name, label) for label in labels)
     if not context.reader.product(name).view(plan.ref.label, options).holds.on(tenant):
         return
     simulation = Simulation(context)

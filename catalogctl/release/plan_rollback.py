@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from catalogctl.fetch.find_evidence import collect_evidence, digests_of
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
+from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError, command_line
 from catalogctl.model.names import PRODUCTION, split_scope
 from catalogctl.model.record import Change, Entry
 from catalogctl.model.refs import LabelRef, digest_prefix
@@ -173,21 +173,35 @@ class _RollbackPlanner:
         if only_from and only_from == view.digest != declared and self._is_diverted(view):
             return _kept_by_a_hold(ref)
         served = view.digest if declared else None
-        if (only_from and only_from not in (declared, served)) or (to and (declared or "").startswith(to)):
+        is_break_glass = bool(declared and view.declared and view.declared.expires)
+        if only_from and only_from not in (declared, served):
             return _Stays("already rolled back")
+        if to and declared and declared.startswith(to):
+            return _cannot(_only_by_promotion(ref, declared)) if is_break_glass else _Stays("already rolled back")
         last = self._product.summary(self._view.state.entries[scope].last_change).header
         if not to and last.action == "rollback" and not only_ended_a_break_glass(last):
             further = f"Go further back with `catalogctl rollback {ref} --to DIGEST`."
             if self._names_a_bad_bundle:
                 return _cannot(NotFound("a rollback put this bundle here", place=str(ref), hint=further))
             return _Stays(f"already rolled back. {further}")
-        leaving = {declared}
+        # A rollback of a retired tenant gives it its entry back, but never pins it to what went wrong in its cell.
+        leaving = {declared} if declared or to else {view.digest, *self._view.holds.bundles(split_scope(scope)[0])}
         stand_in = view.served if view.cause == "break-glass-ended" and view.has_own_entry else None
         only_ends_it = only_from == declared or (to and (served or "").startswith(to))
         if stand_in and stand_in.ref == ref and not only_ends_it:
             leaving.add(served)
             self._expiries[scope] = self._restore(ref, stand_in.entry)[0]
-        return self._back_to(ref, to, leaving) if to else self._back(ref, leaving, cells)
+        if to:
+            return self._back_to(ref, to, leaving)
+        target = self._back(ref, leaving, cells)
+        if declared and scope in self._expiries:
+            first = next(self._earlier_entries(ref, {served}), None)
+            if first and first.bundle == declared:
+                error = _only_by_promotion(ref, declared)
+                if isinstance(target, _Stays):
+                    return _cannot(error)
+                self._context.reader.warn(f"Passed over {short(declared)}: {error.message}. {error.hint}")
+        return target
 
     def _back(self, ref: LabelRef, leaving: set[str | None], cells: Mapping[str, Change | _Stays]) -> Change | _Stays:
         for entry in self._earlier_entries(ref, leaving):
@@ -214,7 +228,7 @@ class _RollbackPlanner:
 
     def _back_to(self, ref: LabelRef, prefix: str, leaving: set[str | None]) -> Change | _Stays:
         scope, record = ref.scope or "", self._view.record
-        if any(digest.startswith(prefix) for digest in held_in_own_chain(record, scope)):
+        if any(digest.startswith(prefix) for digest in self._product.run(held_in_own_chain, record, scope)):
             holds = {hold for name, hold in self._view.state.holds if name == scope}
             holds.update(hold for hold in self._view.holds.on(scope) if hold.label == self._label)
             matches = [HoldMatch(scope, hold, "the bundle") for hold in holds if hold.bundle.startswith(prefix)]
@@ -320,6 +334,17 @@ class _RollbackPlanner:
 def _kept_by_a_hold(tenant: LabelRef) -> _Stays:
     hint = "It gets this bundle in place of its cell's, which is held for it. Promote another bundle to it."
     return _cannot(NotFound("the tenant has no entry of its own", place=str(tenant), hint=hint))
+
+
+def _only_by_promotion(ref: LabelRef, digest: str) -> NotFound:
+    cell, tenant = split_scope(ref.scope or "")
+    words = ["promote", f"{ref.product}@{short(digest)}", "--to", ref.label, "--cell", cell]
+    command = command_line(*words, *(("--tenant", tenant) if tenant else ()))
+    return NotFound(
+        f"a break-glass served {short(digest)} here, and a rollback would end that by holding it",
+        place=str(ref),
+        hint=f"To serve it, run `{command}`, with --lift-hold --reason TEXT if it is held by then.",
+    )
 
 
 def _cannot(error: CatalogError) -> _Stays:

@@ -164,8 +164,9 @@ PRECONDITIONS: Sequence[Callable[[Proposal], Iterator[Obstacle]]] = (
     _expectation_is_met,
     _canary_has_its_baseline,
     _nothing_is_held,
-    _no_break_glass_is_running,
+    # Each of the next two advises --lift-hold, so a person must have heard of the tenants before giving it.
     _no_tenant_gets_what_it_is_held_from,
+    _no_break_glass_is_running,
     _checks_pass,
     _workers_have_the_handlers,
     _no_variable_is_added,

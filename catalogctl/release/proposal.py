@@ -12,7 +12,7 @@ from catalogctl.model.errors import UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Canary, Change, ScopeHolds, ScopeMap
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.value import Value, replace
+from catalogctl.model.value import Value, cached_property, replace
 from catalogctl.release.held_changes import (
     HoldMatch,
     following_tenants,
@@ -70,7 +70,7 @@ class Proposal(Value, kw_only=True):
     def ref(self) -> LabelRef:
         return self.view.ref
 
-    @property
+    @cached_property
     def moving(self) -> dict[str, str]:
         """The digest that each scope which changes would get."""
         return _digests(self.changes)

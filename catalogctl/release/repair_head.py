@@ -8,7 +8,7 @@ from catalogctl.model.errors import NotFound, Rewound, UsageError, VerificationE
 from catalogctl.model.record import Record, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.release.write_context import WriteContext
-from catalogctl.verify.chain import check_memory, check_names, check_step, previous_record
+from catalogctl.verify.chain import check_memory, check_names, check_record, check_step, previous_record
 
 NO_BASE = "none"
 
@@ -18,12 +18,20 @@ class RepairedHead(Head):
     failed: str | None = None
 
 
-def starting_head(context: WriteContext, product_name: str, label: str) -> Head:
+def starting_head(context: WriteContext, product_name: str, label: str, *, renews: bool = False) -> Head:
     """Returns the head that a move starts from. With `--repair`, later reads of the label give that record too."""
     product = context.reader.product(product_name)
     if not context.repair:
         return product.head(label)
     head = writers_head(context, product, label, product.find_head_again(label))
+    if head.record and not renews:
+        try:
+            product.run(check_record, label, head.record)
+        except VerificationError as error:
+            # Any move but a renewal is planned on a view, which needs a record that readers accept.
+            ref = LabelRef(product_name, label)
+            error.hint = f"Run `catalogctl renew {ref} --repair {head.record.digest}`, then this without --repair."
+            raise
     product.set_head(label, head)
     return head
 

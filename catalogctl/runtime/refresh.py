@@ -337,7 +337,8 @@ class LabelRefresher:
             for cell in names:
                 cells[cell] = builder.build(cell, views[cell], wanted[cell], earlier.get(cell))
                 if cell in unconfirmed:
-                    cells[cell] = builder.without_withdrawn(cell, cells[cell].without_canaries(undone), marked)
+                    held = [hold for name, hold in marked if name == cell]
+                    cells[cell] = builder.without_withdrawn(cell, cells[cell].without_canaries(undone), held)
         return cells
 
     def _reader_of(self, policy: Policy, objects: Mapping[str, bytes]) -> ProductReader:

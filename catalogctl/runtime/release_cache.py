@@ -126,7 +126,11 @@ class ReleaseCache:
         route = cached.tenants.get(tenant or "", cached.cell)
         if any(each.bundle_digest == release.bundle_digest for each in route.releases):
             return False
-        holds = cached.routes.view.label.holds
+        view = cached.routes.view.label
+        scope = view.scopes.get(f"{cell}/{tenant}") or view.scopes.get(cell)
+        if scope and scope.withheld == release.bundle_digest:
+            return True
+        holds = view.holds
         return release.bundle_digest in holds.bundles(cell) | holds.bundles(f"{cell}/{tenant}" if tenant else cell)
 
     def _index(self, cells: Collection[CellRoutes], policy_changed: bool) -> None:
@@ -142,6 +146,7 @@ class ReleaseCache:
         current = {each.release.bundle_digest: each for each in served}
         labels = {id(cell.view.label): cell.view.label for cell in cells if cell.view}.values()
         gone = {*current, *(hold.bundle for label in labels for _, hold in label.holds.active)}
+        gone.update(scope.withheld for label in labels for scope in label.scopes.values() if scope.withheld)
         # A replaced release is never verified again, so all are dropped when the policy changes.
         replaced = [] if policy_changed else [item for item in self._releases.items() if item[0] not in gone]
         self._releases = dict(replaced[-MAX_REPLACED:]) | current

@@ -65,7 +65,7 @@ class StateFolder(SeenRecords):
             pointers.append(super().recall(product, label))
         return max(filter(None, pointers), key=lambda pointer: pointer.seq, default=None)
 
-    def recall_holds(self, product: str, label: str) -> list[Hold]:
+    def recall_holds(self, product: str, label: str) -> list[tuple[str, Hold]]:
         with suppress(Unreachable):
             return super().recall_holds(product, label)
         return []
@@ -74,7 +74,7 @@ class StateFolder(SeenRecords):
         """Returns the digests that this worker has seen undone in the product's other labels."""
         with suppress(Unreachable):
             others = (name for name in self.labels(product) if name != label)
-            return {hold.bundle for name in others for hold in self.recall_holds(product, name)}
+            return {hold.bundle for name in others for _, hold in self.recall_holds(product, name)}
         return set()
 
     def remember(self, record: Record) -> None:

@@ -220,20 +220,39 @@ def check_memory(inputs: Inputs, label: str, record: Record | None, seen: Pointe
     if steps and steps[-1].previous != seen:
         raise BrokenHistory(f"{steps[-1]} does not follow from record {seen.seq}, which this reader has seen")
     for step in steps:
-        # An edit's signer is checked with its definition, so that an operator who has left spoils no other.
-        if step.header.action != "edit":
-            signed_record(inputs, label, step)
+        _check_signer_of_step(inputs, label, step)
+
+
+def _check_signer_of_step(inputs: Inputs, label: str, step: RecordSummary) -> None:
+    """Checks who signed a record that a later one covers, if taking that step needs more rights than covering it.
+
+    So an operator or an on-call who has since left the policy keeps no reader from following a rollback. Where such a
+    record still sets an entry, check 6 or 8 asks for its signer.
+    """
+    action = step.header.action
+    if action == "edit" or (ON_CALL in roles_for(label, action) and not step.lifts):
+        return
+    try:
+        signed_record(inputs, label, step)
+    except Untrusted as error:
+        ref = LabelRef(inputs.product, label)
+        error.hint = (
+            f"See `catalogctl log {ref}`. If its signer had the role at the time, run `catalogctl forget {ref}`."
+        )
+        raise
 
 
 def _check_entries_since(inputs: Inputs, label: str, record: Record, seen: Record) -> None:
-    """No entry has vanished or gone back, and a signed record dropped each that is gone. Check 6 covers the others."""
+    """No entry has vanished or gone back, and each that is gone was rightly dropped. Check 6 covers the others."""
     entries = record.state.entries
     for scope, before in seen.state.entries.items():
         if scope not in entries or (entries[scope] != before and entries[scope].seq <= seen.seq):
             raise BrokenHistory(f"{record} has lost the entry that {seen} gave {scope}")
 
     def check_drop(scope: str, entry: Entry) -> None:
-        drop = signed_record(inputs, label, inputs.objects.summary(entry.last_change)).record
+        drop = inputs.objects.summary(entry.last_change)
+        check_names(inputs, label, drop)
+        _check_signer_of_step(inputs, label, drop)
         declares_it = drop.changes.get(scope) == Change() and action_allows(drop.header, scope, Change())
         if not declares_it or drop.seq != entry.seq:
             raise BrokenHistory(f"{drop} did not drop the entry of {scope}")

@@ -49,6 +49,8 @@ class ScopeView(Value, kw_only=True):
     # The canary that takes a share of the requests, or why the label's canary does not.
     canary: Verdict | None = None
     canary_error: CatalogError | None = None
+    # The digest of the canary that would run here if it were not held.
+    withheld: str | None = None
     # The bundle that workers may still be running while they change over. It passes, and is not held.
     previous: Verdict | None = None
     holds: tuple[Hold, ...] = ()
@@ -151,14 +153,17 @@ def labels_that_hold(policy: Policy, label: str) -> list[str]:
 def holds_for(inputs: Inputs, label: str) -> Holds:
     """Returns all that is held out of a label. Another label that fails adds nothing, and stops nothing."""
 
-    def map_of(name: str) -> ScopeMap:
+    def head_of(name: str) -> Record | None:
         with suppress(VerificationError):
-            return state_of(head(inputs, name))
-        return ScopeMap()
+            return head(inputs, name)
+        return None
 
     def find() -> Holds:
-        maps = together(partial(map_of, name) for name in labels_that_hold(inputs.policy, label))
-        return Holds.of([*maps, ScopeMap(holds=inputs.saved_holds)])
+        records = together(partial(head_of, name) for name in labels_that_hold(inputs.policy, label))
+        maps = [*map(state_of, records), ScopeMap(holds=inputs.saved_holds)]
+        # A rollback asks once for each of thousands of tenants, each time with new inputs.
+        key = (inputs.saved_holds, tuple(records))
+        return remembered(inputs.signature_cache, key, partial(Holds.of, maps))
 
     return remembered(inputs.verdict_cache, (Holds, label), find)
 
@@ -171,7 +176,7 @@ def earlier_entries(inputs: Inputs, label: str, scope: str, leaving: Collection[
     """
     record, held = head(inputs, label), holds_for(inputs, label).bundles(scope)
     last_resorts = []
-    for entry in past_promotions(inputs, record, scope, {*leaving, *held_in_own_chain(record, scope)}):
+    for entry in past_promotions(inputs, record, scope, {*leaving, *held_in_own_chain(inputs, record, scope)}):
         if entry is None:
             yield None
             break
@@ -182,10 +187,11 @@ def earlier_entries(inputs: Inputs, label: str, scope: str, leaving: Collection[
     yield from last_resorts
 
 
-def held_in_own_chain(record: Record | None, scope: str) -> set[str]:
+def held_in_own_chain(inputs: Inputs, record: Record | None, scope: str) -> set[str]:
     """Returns the bundles that this label's own undos keep out of the scope. No rollback can restore one."""
     state = state_of(record)
-    return Holds.of([state]).bundles(scope) | {hold.bundle for name, hold in state.holds if name == scope}
+    holds = remembered(inputs.signature_cache, (Holds, record), lambda: Holds(Holds.of([state]).active | state.holds))
+    return holds.bundles(scope)
 
 
 def past_promotions(
@@ -279,7 +285,8 @@ class _Viewer:
         if not (view.served and self._passes(view.served)):
             return replace(view, previous=previous)
         notes += canary.notes
-        return replace(view, canary=canary.canary, canary_error=canary.canary_error, previous=previous, notes=notes)
+        view = replace(view, canary=canary.canary, canary_error=canary.canary_error, withheld=canary.withheld)
+        return replace(view, previous=previous, notes=notes)
 
     def _without_canary(self, scope: str) -> ScopeView:
         view = ScopeView(ref=self._ref(scope), holds=tuple(self.shown_holds.on(scope)))
@@ -300,7 +307,8 @@ class _Viewer:
     def _after_break_glass(self, view: ScopeView) -> Verdict | None:
         # If the history is damaged, this scope fails on its break-glass, and the others are not affected.
         with suppress(VerificationError):
-            for entry in earlier_entries(self._inputs, self._label, view.scope, [view.digest]):
+            earlier = earlier_entries(self._inputs, self._label, view.scope, [view.digest])
+            for entry in islice(earlier, _MAX_FAILING_ENTRIES):
                 if entry:
                     verdict: Verdict | None = judge_entry(self._inputs, view.ref, entry, restoring=True)
                 else:
@@ -349,7 +357,10 @@ class _Viewer:
         if not self._passes(canary):
             return replace(view, canary_error=canary.error, notes=(f"The canary is not served. {canary.error}",))
         if self._is_held(canary, scope):
-            return replace(view, notes=(f"The canary {short(canary.entry.bundle or '')} is held out of {view.ref}.",))
+            digest = canary.entry.bundle
+            return replace(
+                view, withheld=digest, notes=(f"The canary {short(digest or '')} is held out of {view.ref}.",)
+            )
         return replace(view, canary=canary)
 
     def _canary_view(self, scope: str) -> ScopeView:

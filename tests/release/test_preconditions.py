@@ -10,10 +10,10 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import Conflict, GateClosed, Held, MissingHandler, MissingVariable, NotFound, Revoked
 from catalogctl.model.member import Member
 from catalogctl.model.value import replace
-from catalogctl.release.context import NamedWorker
 from catalogctl.release.preconditions import obstacles, undo_obstacles, watched_scopes
+from catalogctl.release.promote_request import Assignment, CanaryTerms
 from catalogctl.release.proposal import propose
-from catalogctl.release.request import Assignment, CanaryTerms
+from catalogctl.release.write_context import NamedWorker
 from tests.support.world import PRODUCT, US, A, B, C, World, bundle, promote_request, tool
 
 EU, ACME, CANARY = "shop/eu:production", "shop/us/acme:production", "shop/us:canary"

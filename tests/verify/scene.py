@@ -10,7 +10,7 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.canonical import canonical
+from catalogctl.model.canonical_json import canonical
 from catalogctl.model.definitions import Message, Prompt, Tool, ToolSandbox, Toolset
 from catalogctl.model.digests import digest_of
 from catalogctl.model.envelope import referrer

@@ -2,7 +2,7 @@
 
 import pytest
 
-from catalogctl.model.errors import BrokenHistory, Rewound, Untrusted
+from catalogctl.model.errors import BrokenHistory, Rewound, Untrusted, WrongName
 from catalogctl.model.record import Change, Pointer
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.verify.chain import ancestor_in_round, records_since
@@ -79,6 +79,35 @@ def test_each_steps_signer_is_checked_up_to_16_rounds_behind():
         scene.head()
     scene.write("renew")
     assert scene.head().seq == 19
+
+
+@pytest.mark.parametrize("behind", [5, 17])
+def test_an_on_call_who_has_left_keeps_no_reader_from_following(behind):
+    scene = remembering()
+    scene.break_glass(B, "us/acme", key="stranger")
+    scene.drop("rollback", "us/acme", key="stranger")
+    cover(scene, behind)
+    assert scene.head().state.live_scopes == ["eu", "us"]
+
+
+def test_a_covered_break_glass_that_lifts_a_hold_needs_its_signer():
+    scene = remembering()
+    held = scene.hold(B)
+    scene.seen["production"] = held.pointer
+    scene.break_glass(B, lifts=held.state.holds, key="stranger")
+    scene.write("renew")
+    with refused(Untrusted, "matches no signer") as caught:
+        scene.head()
+    assert "catalogctl forget shop:production" in caught.value.hint
+
+
+def test_far_behind_the_record_that_dropped_an_entry_is_this_labels():
+    scene = remembering()
+    scene.promote(A, "us/acme")
+    scene.drop("rollback", "us/acme", product="other")
+    cover(scene, 17)
+    with refused(WrongName, "other"):
+        scene.head()
 
 
 def test_what_the_reader_has_seen_is_not_judged_again():

@@ -46,7 +46,7 @@ def test_it_ends_at_its_time():
     passed(scene.verdict(), "break-glass")
     scene.now += SECOND
     error = failed(scene.verdict(), "break-glass", Expired, "expired at 2030-01-01T01:00:00Z")
-    assert f"catalogctl rollback shop --from {F.digest[:19]}" in error.hint
+    assert f"catalogctl rollback shop/CELL:production --from {F.digest[:19]}" in error.hint
 
 
 def test_it_lasts_at_most_a_day_from_its_record():

@@ -255,7 +255,7 @@ def test_a_hold_that_a_break_glass_lifted_still_stands(is_noted):
     ((_, hold),) = scene.hold(B).state.holds
     lifts = {("us", hold), ("us", hold_note("stands", hold, B.digest))} if is_noted else {("us", hold)}
     record = scene.break_glass(B, lifts=lifts)
-    assert held_in_own_chain(record, "us") == ({B.digest} if is_noted else set())
+    assert scene.run(held_in_own_chain, record, "us") == ({B.digest} if is_noted else set())
     expire(scene)
     scene.revoke(A.digest)
     failed(scene.scope().served, "break-glass", Expired)
@@ -265,7 +265,7 @@ def test_a_labels_own_map_bars_a_bundle_even_if_a_note_has_ended_the_hold():
     scene = promoted(A)
     ((_, hold),) = scene.hold(B).state.holds
     record = scene.promote(B, lifts={("us", hold_note("ended", hold, B.digest))})
-    assert (held_in_own_chain(record, "us"), held_in_own_chain(record, "eu")) == ({B.digest}, set())
+    assert [scene.run(held_in_own_chain, record, scope) for scope in ("us", "eu")] == [{B.digest}, set()]
 
 
 def test_a_tenants_expired_break_glass_gives_way_to_its_cell_unless_that_is_held_for_it():
