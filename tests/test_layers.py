@@ -78,7 +78,7 @@ def test_the_verifier_has_no_store_thread_or_clock():
 @pytest.mark.parametrize(
     ("statement", "unwanted"),
     [
-        ("import catalogctl.verify.view", "urllib3 http typer rich git detect_secrets"),
+        ("import catalogctl.verify.what_is_served", "urllib3 http typer rich git detect_secrets"),
         (
             "import catalogctl.audit.verify, catalogctl.fetch.resolve",
             "urllib3 typer rich git detect_secrets sigstore",

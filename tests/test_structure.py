@@ -41,7 +41,7 @@ def test_no_class_name_is_defined_twice():
 def test_there_is_no_import_cycle():
     graph = {name: set(imported(tree, SOURCE)) for name, tree in SOURCE.items()}
     order = list(TopologicalSorter(graph).static_order())
-    assert order.index("catalogctl.verify.view") < order.index("catalogctl.fetch.product_reader")
+    assert order.index("catalogctl.verify.what_is_served") < order.index("catalogctl.fetch.product_reader")
 
 
 def test_no_test_module_imports_another():

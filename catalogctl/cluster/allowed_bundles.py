@@ -14,7 +14,7 @@ from catalogctl.model.value import Value, replace
 from catalogctl.runtime.cell_views import CellView, read_cells
 from catalogctl.runtime.status import canary_summary
 from catalogctl.verify.entries import Verdict
-from catalogctl.verify.view import ViewOptions
+from catalogctl.verify.what_is_served import ViewOptions
 
 BundleRole = Literal["current", "canary", "previous"]
 

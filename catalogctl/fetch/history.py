@@ -15,7 +15,7 @@ from catalogctl.model.times import format_instant
 from catalogctl.store.artifact_io import read_blob
 from catalogctl.verify.chain import MAX_CLOCK_SKEW, check_names, check_step
 from catalogctl.verify.inputs import Tip
-from catalogctl.verify.view import ViewOptions, label_view
+from catalogctl.verify.what_is_served import ViewOptions, label_view
 
 _FIRST_WINDOW = 8
 _MAX_WINDOW = 64

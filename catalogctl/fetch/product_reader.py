@@ -26,7 +26,7 @@ from catalogctl.verify import chain
 from catalogctl.verify.entries import manifests_behind
 from catalogctl.verify.inputs import Inputs, Missing, Need, Tip, TipOf
 from catalogctl.verify.policy import Policy
-from catalogctl.verify.view import LabelView, ViewOptions, label_view
+from catalogctl.verify.what_is_served import LabelView, ViewOptions, label_view
 
 T = TypeVar("T")
 P = ParamSpec("P")

@@ -17,7 +17,7 @@ from catalogctl.model.value import Value, replace
 from catalogctl.verify.checks import combined_error
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.inputs import Tip
-from catalogctl.verify.view import LabelView, ScopeView, ViewOptions, label_view
+from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions, label_view
 
 
 class Resolution(Value, kw_only=True):

@@ -20,7 +20,7 @@ from catalogctl.release.promote_request import Assignment, Overrides, PromoteReq
 from catalogctl.release.write_context import WriteContext
 from catalogctl.source.releases_file import ReleaseEntry
 from catalogctl.verify.checks import CheckName
-from catalogctl.verify.view import ViewOptions
+from catalogctl.verify.what_is_served import ViewOptions
 
 
 class Waiting(GateClosed):

@@ -24,7 +24,7 @@ from catalogctl.model.wording import some_of
 from catalogctl.release.move_plan import only_ended_a_break_glass
 from catalogctl.verify.chain import ancestor_in_round, previous_record
 from catalogctl.verify.holds import Holds, lifted_by
-from catalogctl.verify.view import ViewOptions
+from catalogctl.verify.what_is_served import ViewOptions
 
 _MAX_ENTRIES_SEARCHED = 16
 

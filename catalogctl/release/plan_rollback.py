@@ -23,7 +23,7 @@ from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import entry_before
 from catalogctl.verify.entries import judge_entry, manifests_behind
 from catalogctl.verify.inputs import Inputs
-from catalogctl.verify.view import ScopeView, ViewOptions, earlier_entries, held_in_own_chain, past_promotions
+from catalogctl.verify.what_is_served import ScopeView, ViewOptions, earlier_entries, held_in_own_chain, past_promotions
 
 _FOLLOW_THE_CELL = Change()
 

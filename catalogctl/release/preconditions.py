@@ -16,7 +16,7 @@ from catalogctl.release.proposal import Proposal
 from catalogctl.release.write_context import NamedWorker, WriteContext
 from catalogctl.request.requirements import added_variables
 from catalogctl.verify.checks import CheckName, combined_error, failed_checks
-from catalogctl.verify.view import LabelView
+from catalogctl.verify.what_is_served import LabelView
 
 EXPECT_NOTHING = "none"
 

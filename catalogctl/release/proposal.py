@@ -29,7 +29,7 @@ from catalogctl.verify.checks import Check
 from catalogctl.verify.gates import MAX_BREAK_GLASS, PromotionFacts
 from catalogctl.verify.holds import Holds, hold_note
 from catalogctl.verify.policy import SignerIdentity
-from catalogctl.verify.view import LabelView, ScopeView, ViewOptions, labels_that_hold
+from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions, labels_that_hold
 
 
 class ProposedChange(Value):

@@ -24,7 +24,7 @@ from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.store.content_checks import ReadsLag
 from catalogctl.verify.policy import OPERATOR, PUBLISHER
-from catalogctl.verify.view import ViewOptions
+from catalogctl.verify.what_is_served import ViewOptions
 
 
 def push_drafts(

@@ -17,7 +17,7 @@ from catalogctl.release.preconditions import missing_handlers
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import plan_undo, write_moves
 from catalogctl.util.concurrency import both
-from catalogctl.verify.view import LabelView, ViewOptions
+from catalogctl.verify.what_is_served import LabelView, ViewOptions
 
 
 def abort(context: WriteContext, request: UndoRequest) -> list[ScopeResult]:

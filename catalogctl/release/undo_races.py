@@ -18,7 +18,7 @@ from catalogctl.model.value import replace
 from catalogctl.release.held_changes import HoldMatch, following_tenants, held_error, matching_holds, raw_holds
 from catalogctl.release.move_plan import MovePlan
 from catalogctl.verify.holds import Holds
-from catalogctl.verify.view import labels_that_hold
+from catalogctl.verify.what_is_served import labels_that_hold
 
 
 def racing_labels(reader: Reader, plan: MovePlan) -> list[str]:

@@ -12,7 +12,7 @@ from catalogctl.model.record import state_of
 from catalogctl.model.value import Value
 from catalogctl.runtime.snapshot import RecordSource, ServedRecords
 from catalogctl.verify.inputs import Tip
-from catalogctl.verify.view import LabelView, ScopeView, ViewOptions, label_view
+from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions, label_view
 
 _PARTNER = {PRODUCTION: CANARY, CANARY: PRODUCTION}
 

@@ -28,7 +28,7 @@ from catalogctl.runtime.snapshot import ServedRecords, Snapshot, StateFolder
 from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.store.store import Store
 from catalogctl.verify.policy import Policy
-from catalogctl.verify.view import ViewOptions
+from catalogctl.verify.what_is_served import ViewOptions
 
 log = logging.getLogger("catalogctl")
 

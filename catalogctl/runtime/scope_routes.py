@@ -20,7 +20,7 @@ from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.verify.chain import check_record
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.holds import Holds
-from catalogctl.verify.view import LabelView, ScopeView, ViewOptions
+from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions
 
 
 class Route(Value, eq=False):

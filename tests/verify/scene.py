@@ -26,7 +26,7 @@ from catalogctl.verify.chain import head
 from catalogctl.verify.entries import judge_entry
 from catalogctl.verify.inputs import Blob, Inputs, Missing, Objects, Tip, TipOf
 from catalogctl.verify.policy import Credential, Policy
-from catalogctl.verify.view import ViewOptions, label_view
+from catalogctl.verify.what_is_served import ViewOptions, label_view
 
 DOMAIN, PRODUCT = "test.example", "shop"
 START = datetime(2030, 1, 1, tzinfo=UTC)

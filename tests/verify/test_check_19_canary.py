@@ -5,7 +5,7 @@ import pytest
 from catalogctl.model.errors import NotFound, Revoked, Untrusted
 from catalogctl.model.record import Canary
 from catalogctl.verify.inputs import Inputs, Objects, TipOf
-from catalogctl.verify.view import ScopeView, ViewOptions, label_view
+from catalogctl.verify.what_is_served import ScopeView, ViewOptions, label_view
 from tests.verify.scene import PRODUCT, START, A, B, C, Scene, failed, refused
 
 ACME = "us/acme"

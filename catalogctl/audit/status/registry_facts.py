@@ -19,7 +19,7 @@ from catalogctl.verify.checks import combined_error
 from catalogctl.verify.edit_bounds import DefinitionName
 from catalogctl.verify.holds import Holds
 from catalogctl.verify.ownership import OwnedDefinition, owned_definitions
-from catalogctl.verify.view import LabelView, ScopeView, ViewOptions
+from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions
 
 
 class LabelFacts(Value):

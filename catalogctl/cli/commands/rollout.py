@@ -31,7 +31,7 @@ from catalogctl.release.rollout.plan import cells_of, plan_rollout
 from catalogctl.release.rollout.quality_gate import DEFAULT_MIN_PAIRS, QualityFloor
 from catalogctl.release.rollout.run import DEFAULT_TIMEOUT, WaveConditions, WaveResult, WaveState, roll_out
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
-from catalogctl.verify.view import ScopeView
+from catalogctl.verify.what_is_served import ScopeView
 
 _MARKS: dict[WaveState, Span] = {"done": OK, "already-done": UNCHANGED, "failed": FAILED, "stopped": FAILED}
 

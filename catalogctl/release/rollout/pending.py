@@ -11,7 +11,7 @@ from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.value import Value
 from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan
 from catalogctl.release.rollout.progress import passes, progress_of_entries
-from catalogctl.verify.view import LabelView, ViewOptions
+from catalogctl.verify.what_is_served import LabelView, ViewOptions
 
 
 class Unmeasured(CatalogError):

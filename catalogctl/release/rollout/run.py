@@ -26,7 +26,7 @@ from catalogctl.release.rollout.quality_gate import PooledDelta, QualityFloor, p
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import plan_undo, write_moves
 from catalogctl.runtime.paired_scores import Pairing
-from catalogctl.verify.view import ScopeView, ViewOptions
+from catalogctl.verify.what_is_served import ScopeView, ViewOptions
 
 DEFAULT_TIMEOUT = timedelta(minutes=10)
 

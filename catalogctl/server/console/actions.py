@@ -29,7 +29,7 @@ from catalogctl.server.console.context import Digest, ProductRequest, RequestCon
 from catalogctl.server.console.editor import DefinitionEditor
 from catalogctl.session.diff_documents import DiffDocument, diff_document
 from catalogctl.session.json_documents import CommandFailure, MoveDocument, move_documents
-from catalogctl.verify.view import ViewOptions
+from catalogctl.verify.what_is_served import ViewOptions
 
 
 class ScopeDiff(msgspec.Struct):
