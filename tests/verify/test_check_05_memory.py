@@ -90,6 +90,15 @@ def test_an_on_call_who_has_left_keeps_no_reader_from_following(behind):
     assert scene.head().state.live_scopes == ["eu", "us"]
 
 
+def test_a_covered_return_to_code_needs_its_signer():
+    scene, scope = Scene(), "prompt/system"
+    scene.seen["owners"] = scene.write("own", {scope: Change(A.digest)}, to="owners", key="publisher").pointer
+    scene.write("return", {scope: Change()}, to="owners", key="stranger")
+    scene.write("renew", to="owners", key="publisher")
+    with refused(Untrusted, "matches no signer"):
+        scene.head("owners")
+
+
 def test_a_covered_break_glass_that_lifts_a_hold_needs_its_signer():
     scene = remembering()
     held = scene.hold(B)

@@ -173,6 +173,7 @@ def test_a_canary_is_withheld_where_any_label_holds_it(held_for, withheld_from):
     for scope, view in scene.view(scopes=["us", ACME]).scopes.items():
         if scope in withheld_from:
             assert (view.bundle, view.canary, view.canary_error) == (A, None, None)
+            assert view.withheld == B.digest
             assert view.notes == (f"The canary {short(B.digest)} is held out of {view.ref}.",)
         else:
             assert view.canary.bundle == B
@@ -191,6 +192,21 @@ def test_a_break_glass_in_canary_goes_past_its_own_scopes_hold_but_not_a_tenants
     hold_in(scene, "staging", B)
     scene.hold(B, ACME, to="staging")
     assert [bool(scene.scope(scope).canary) for scope in ("us", "us/other", ACME)] == [True, True, False]
+
+
+@pytest.mark.parametrize(("failing", "digest"), [(15, A.digest), (16, F.digest)])
+def test_an_expired_break_glass_looks_back_over_16_promotions(failing, digest):
+    scene = promoted(A, *[B] * failing)
+    expire(scene)
+    scene.revoke(B.digest)
+    assert scene.scope().digest == digest
+
+
+def test_what_a_label_holds_is_not_confused_between_two_of_its_records():
+    scene = promoted(A)
+    before, after, inputs = scene.heads["production"], scene.hold(B), scene.inputs()
+    found = [scene.run(held_in_own_chain, record, "us", inputs=inputs) for record in (before, after)]
+    assert found == [set(), {B.digest}]
 
 
 def test_an_expired_break_glass_gives_way_to_the_newest_promotion_that_passes_and_is_not_held():
