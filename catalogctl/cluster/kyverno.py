@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from catalogctl.cluster.admission.review import CONTAINER_LISTS
+from catalogctl.cluster.admission.pod_claims import CONTAINER_LISTS
 from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,

@@ -1,6 +1,7 @@
 """Checks 10 to 17: the gates of a label. A closed gate says what is missing, and the command that supplies it.
 
 To add a gate, give it a field in `policy.Gates` and schemas/trust.schema.json, a `CheckName`, and a method here.
+Then say in `fetch.find_evidence` which statements it needs, if any.
 """
 
 from collections.abc import Iterator

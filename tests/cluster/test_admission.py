@@ -6,7 +6,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
-from catalogctl.cluster.admission.review import WORKLOADS
+from catalogctl.cluster.admission.pod_claims import WORKLOADS
 from catalogctl.cluster.admission.webhook import LABELLED_PATH
 from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from catalogctl.cluster.admission.review import WORKLOADS
+from catalogctl.cluster.admission.pod_claims import WORKLOADS
 from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     INFERENCE,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from enum import StrEnum
 
 from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
-from catalogctl.cluster.admission.review import BINDING, AdmissionRequest, Claims, claims_of
+from catalogctl.cluster.admission.pod_claims import BINDING, AdmissionRequest, Claims, claims_of
 from catalogctl.cluster.allowed_bundles import DesiredCell, engines_of
 from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from catalogctl.cluster.admission.decision import Denial, DenialReason, NamespaceFacts, decide, one_line
 from catalogctl.cluster.admission.images import other_images
-from catalogctl.cluster.admission.review import AdmissionRequest
+from catalogctl.cluster.admission.pod_claims import AdmissionRequest
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from catalogctl.cluster.admission.review import BINDING, CONTAINER_LISTS, DIGESTS, POD, WORKLOADS
+from catalogctl.cluster.admission.pod_claims import BINDING, CONTAINER_LISTS, DIGESTS, POD, WORKLOADS
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH
 from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.namespace_labels import CONTROLLER, GROUP, INFERENCE, PRODUCT_LABEL, ROLE_LABEL

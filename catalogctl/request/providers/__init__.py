@@ -1,6 +1,6 @@
 """Lists the providers, whose rules both lint and requests use.
 
-To add one, subclass `base.Provider` and list it here.
+To add one, subclass `base.Provider` and list it here. `export promptfoo` also needs it in publish/evals/provider.cjs.
 """
 
 from catalogctl.model.errors import UsageError
