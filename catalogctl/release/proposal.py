@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from catalogctl.fetch.find_evidence import judge_candidate, listed
 from catalogctl.fetch.product_reader import Head
@@ -28,7 +28,6 @@ from catalogctl.verify.chain import MAX_CLOCK_SKEW
 from catalogctl.verify.checks import Check
 from catalogctl.verify.gates import MAX_BREAK_GLASS, PromotionFacts
 from catalogctl.verify.holds import Holds, hold_note
-from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions, labels_that_hold
 
 
@@ -83,9 +82,13 @@ def propose(context: WriteContext, request: PromoteRequest) -> Proposal:
     repaired = starting_head(context, request.product, request.label) if context.repair else None
     view, serving, maps = _read(context, request)
     mover = context.signer_for(request.product, request.label, request.action)
-    changes = list(
-        filter(None, (_change(context, request, each, view, serving, mover) for each in request.assignments))
-    )
+
+    # releases.yaml may give one bundle to thousands of tenants, each in an assignment of its own.
+    @cache
+    def judge(change: Change) -> tuple[PromotionFacts, list[Check]]:
+        return judge_candidate(reader, product.bundle(change.bundle or ""), request.label, change, mover, view.now)
+
+    changes = list(filter(None, (_change(request, each, view, serving, judge) for each in request.assignments)))
     moving = _digests(changes)
     unnoted = _unnoted_holds(context, request, view, serving, moving)
     notes = frozenset((scope, hold_note("stands", hold, "")) for scope, hold in unnoted)
@@ -173,7 +176,7 @@ def _read(context: WriteContext, request: PromoteRequest) -> tuple[LabelView, La
     def bundle(digest: str) -> Bundle:
         return product.bundle(product.published(digest))
 
-    digests = [assignment.digest for assignment in request.assignments]
+    digests = list(dict.fromkeys(assignment.digest for assignment in request.assignments))
     ahead: list[Callable[[], object]] = [
         *(partial(bundle, each) for each in digests),
         partial(listed, product, digests),
@@ -182,12 +185,11 @@ def _read(context: WriteContext, request: PromoteRequest) -> tuple[LabelView, La
 
 
 def _change(
-    context: WriteContext,
     request: PromoteRequest,
     assignment: Assignment,
     view: LabelView,
     serving: LabelView,
-    mover: SignerIdentity,
+    judge: Callable[[Change], tuple[PromotionFacts, list[Check]]],
 ) -> ProposedChange | None:
     def says_the_same(scope: str) -> bool:
         present = view.scopes[scope]
@@ -203,10 +205,9 @@ def _change(
     scopes = tuple(scope for scope in assignment.scopes if not says_the_same(scope))
     if not scopes:
         return None
-    bundle = context.reader.product(request.product).bundle(assignment.digest)
     canary = canary_terms(assignment, serving.state, scopes[0])
     change = Change(assignment.digest, canary=canary, expires=_expiry(request, view.now))
-    facts, checks = judge_candidate(context.reader, bundle, request.label, change, mover, view.now)
+    facts, checks = judge(change)
     return ProposedChange(replace(assignment, scopes=scopes), facts, checks)
 
 

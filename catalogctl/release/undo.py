@@ -1,6 +1,7 @@
 """Rolls back or aborts, and says what else that changes and where the bundle is still served."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 
 from catalogctl.fetch.reader import Reader
@@ -17,6 +18,7 @@ from catalogctl.release.preconditions import missing_handlers
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import plan_undo, write_moves
 from catalogctl.util.concurrency import both
+from catalogctl.verify.inputs import Inputs
 from catalogctl.verify.what_is_served import LabelView, ViewOptions
 
 
@@ -67,15 +69,33 @@ def undo_everywhere(
 
 def _hidden_by_break_glass(reader: Reader, refs: Sequence[LabelRef], digest: str) -> list[ScopeResult]:
     """Returns a failure for each scope that will get the bundle back, since a hold there would end the break-glass."""
-    wanted = [UndoRequest(ref=ref, only_from=digest) for ref in refs if ref.label == PRODUCTION]
-    view = _view(reader, refs[0].product, PRODUCTION) if wanted else None
-    return [
-        ScopeResult(
-            ref=now.ref, action="rollback", bundle_digest=now.digest, changed=False, note=error.message, problem=error
-        )
-        for scope, error in _back_at_expiry(reader, view, {digest}, ()).items()
-        if view and wanted[0].covers(scope) and (now := view.scopes[scope])
-    ]
+    requests = [UndoRequest(ref=ref, only_from=digest) for ref in refs if ref.label == PRODUCTION]
+    if not requests:
+        return []
+    product = reader.product(refs[0].product)
+    try:
+        entries = product.head(PRODUCTION).state.entries
+        records = {entry.last_change for entry in entries.values() if entry.bundle}
+        broken = {record for record in records if product.run(_is_break_glass, record)}
+        scopes = [
+            scope for scope, entry in entries.items() if entry.last_change in broken and requests[0].covers(scope)
+        ]
+        view = product.view(PRODUCTION, ViewOptions(scopes=scopes))
+    except VerificationError:
+        # The plan for production has reported this.
+        return []
+    results = []
+    for scope, error in _back_at_expiry(reader, view, {digest}, ()).items():
+        now = view.scopes[scope]
+        result = ScopeResult(ref=now.ref, action="rollback", bundle_digest=now.digest, changed=False)
+        results.append(replace(result, note=error.message, problem=error))
+    return results
+
+
+def _is_break_glass(inputs: Inputs, record: str) -> bool:
+    with suppress(VerificationError):
+        return inputs.objects.summary(record).header.action == "break-glass"
+    return False
 
 
 def _write_and_report(context: WriteContext, plans: Sequence[MovePlan]) -> list[ScopeResult]:
