@@ -16,7 +16,8 @@ from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.preconditions import unmet_expectation, watched_scopes
 from catalogctl.release.repair_head import starting_head
 from catalogctl.release.write_context import WriteContext
-from catalogctl.verify.what_is_served import LabelView, ViewOptions, labels_that_hold
+from catalogctl.verify.earlier_bundles import labels_that_hold
+from catalogctl.verify.what_is_served import LabelView, ViewOptions
 
 
 def plan_abort(context: WriteContext, request: UndoRequest) -> MovePlan:

@@ -21,9 +21,10 @@ from catalogctl.release.repair_head import starting_head
 from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import entry_before
+from catalogctl.verify.earlier_bundles import earlier_entries, held_in_own_chain, past_promotions
 from catalogctl.verify.entries import judge_entry, manifests_behind
 from catalogctl.verify.inputs import Inputs
-from catalogctl.verify.what_is_served import ScopeView, ViewOptions, earlier_entries, held_in_own_chain, past_promotions
+from catalogctl.verify.what_is_served import ScopeView, ViewOptions
 
 _FOLLOW_THE_CELL = Change()
 

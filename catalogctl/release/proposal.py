@@ -26,9 +26,10 @@ from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import MAX_CLOCK_SKEW
 from catalogctl.verify.checks import Check
+from catalogctl.verify.earlier_bundles import labels_that_hold
 from catalogctl.verify.gates import MAX_BREAK_GLASS, PromotionFacts
 from catalogctl.verify.holds import Holds, hold_note
-from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions, labels_that_hold
+from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions
 
 
 class ProposedChange(Value):

@@ -17,8 +17,8 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
 from catalogctl.release.held_changes import HoldMatch, following_tenants, held_error, matching_holds, raw_holds
 from catalogctl.release.move_plan import MovePlan
+from catalogctl.verify.earlier_bundles import labels_that_hold
 from catalogctl.verify.holds import Holds
-from catalogctl.verify.what_is_served import labels_that_hold
 
 
 def racing_labels(reader: Reader, plan: MovePlan) -> list[str]:

@@ -44,7 +44,7 @@ where the policy asks for them. A break-glass skips 12 to 16, and a rollback ski
 Of what a request then gets (`what_is_served.py`). These choose among bundles that have passed, and refuse nothing:
 
 18. A bundle that is held for a scope does not reach it by way of its cell, a canary or an expired break-glass
-    (`holds.py`).
+    (`holds.py`). The scope gets an earlier bundle instead (`earlier_bundles.py`).
 19. A canary runs only beside the production entry that it began with, and only while that passes.
 
 Of the label's age (`chain.py`), which callers ask the view for. If this fails, `catalogctl verify` fails and readers

@@ -5,9 +5,9 @@ import pytest
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Expired, GateClosed, Revoked, Tampered
 from catalogctl.model.record import Hold, ScopeMap
+from catalogctl.verify.earlier_bundles import earlier_entries, held_in_own_chain, holds_for
 from catalogctl.verify.holds import Holds, hold_note, lifted_by
 from catalogctl.verify.inputs import TipOf
-from catalogctl.verify.what_is_served import earlier_entries, held_in_own_chain, holds_for
 from tests.verify.scene import HOUR, SECOND, START, A, B, C, D, F, Scene, failed
 
 ACME = "us/acme"

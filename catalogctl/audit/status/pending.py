@@ -22,7 +22,7 @@ from catalogctl.release.promote_request import Assignment, CanaryTerms, Override
 from catalogctl.release.proposal import propose
 from catalogctl.release.write_context import WriteContext
 from catalogctl.verify.checks import Check, CheckName, failed_checks
-from catalogctl.verify.what_is_served import labels_that_hold
+from catalogctl.verify.earlier_bundles import labels_that_hold
 
 _AFTERWARDS: dict[Needs, str] = {
     "nothing": "",
