@@ -16,6 +16,8 @@ from catalogctl.verify.signatures import Evidence
 
 # The id of a rollback starts with this if the record only writes down what an expired break-glass had left served.
 EXPIRY_MOVE = "expiry-"
+# The id starts with this if a rollout's progress is stored beside the record, so that no other record costs a lookup.
+ROLLOUT_MOVE = "rollout-"
 
 
 class ScopeResult(Value, kw_only=True):
@@ -58,6 +60,12 @@ class MovePlan(Value, kw_only=True):
     # A record has one action and one label, so a few moves need another record first or afterwards.
     before: "MovePlan | None" = None
     after: "MovePlan | None" = None
+
+    @property
+    def id_prefix(self) -> str:
+        if self.progress:
+            return ROLLOUT_MOVE
+        return EXPIRY_MOVE if self.ends_expired_break_glass else ""
 
     def records(self) -> Iterator["MovePlan"]:
         """Yields the plan of each record, in the order of writing."""

@@ -15,7 +15,7 @@ from catalogctl.model.statement import Predicate, RecordPredicate, build_stateme
 from catalogctl.model.tags import record_signature_tag, record_tag, rollout_progress_tag
 from catalogctl.model.value import replace
 from catalogctl.publish.attach_statement import attach
-from catalogctl.release.move_plan import EXPIRY_MOVE, MovePlan, ScopeResult
+from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.repair_head import RepairedHead, writers_head
 from catalogctl.release.round_lock import close_gaps, take_round
 from catalogctl.release.undo_races import raced_undo, reread_labels
@@ -58,7 +58,7 @@ class RecordWriter:
         self._product = context.reader.product(plan.ref.product)
         self._repository = context.reader.store.repository(plan.ref.product)
         self._rounds = self._product.rounds(self._label)
-        self._id = (EXPIRY_MOVE if plan.ends_expired_break_glass else "") + os.urandom(16).hex()
+        self._id = plan.id_prefix + os.urandom(16).hex()
         self.head = head or plan.start
         # The records that make this move. Whichever lands, the others never can: each is built on a head without them.
         self._written: list[Record] = []

@@ -10,6 +10,7 @@ from catalogctl.model.names import PRODUCTION
 from catalogctl.model.record import RecordSummary
 from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.tags import rollout_progress_tag
+from catalogctl.release.move_plan import ROLLOUT_MOVE
 from catalogctl.verify.chain import evidence_for, signed_record
 from catalogctl.verify.gates import predicate_here
 from catalogctl.verify.policy import RELEASER
@@ -24,9 +25,11 @@ def progress_of(product: ProductReader, record: RecordSummary) -> RolloutPredica
     """Returns what a releaser signed about a rollout beside this record, if anything."""
     if record.header.action not in ("promote", "renew"):
         return None
+    if not record.header.move.startswith(ROLLOUT_MOVE):
+        return _progress_stored_by_release_0_1(record)
     tag = rollout_progress_tag(record.digest)
     if product.run(lambda inputs: inputs.objects.find_manifest(tag)) is None:
-        return _progress_stored_by_release_0_1(record)
+        return None
     statement = product.run(evidence_for, record, tag)
     if statement.rejection(product.policy, product.name, RELEASER):
         return None
