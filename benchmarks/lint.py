@@ -40,7 +40,7 @@ def run(bench):
         ["detect-secrets over lint, 1,000 files", f"{cpu['detect-secrets', 1_000] / ours:.1f}", "20 or more"],
         ["10,000 files over 1,000", f"{cpu['catalogctl lint', 10_000] / ours:.1f}", "11 or less"],
     ]
-    yield table("Lint, ratios of CPU time", ["Ratio", "Measured", "DesiredCell"], ratios)
+    yield table("Lint, ratios of CPU time", ["Ratio", "Measured", "Wanted"], ratios)
 
 
 def generated_files(count):

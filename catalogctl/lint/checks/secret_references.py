@@ -11,7 +11,6 @@ import re2
 from catalogctl.lint.finding import Finding, Severity, exception_hint, fingerprint_of
 from catalogctl.lint.scanned_text import LineCounter, ScannedText
 from catalogctl.lint.secrets.credential_names import is_credential_name
-from catalogctl.model.definitions import Prompt
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import KeyPath, children, shown
 from catalogctl.source.source_file import SourceFile
@@ -75,8 +74,10 @@ def _variables(source: SourceFile) -> Iterator[Finding]:
                 name = item.get("name") if isinstance(item, dict) else item
             if isinstance(name, str):
                 places[re.split("[?(]", name)[0]] = (*header, key)
-    if isinstance(source.value, Member) and isinstance(prompt := source.value.definition, Prompt):
-        places = {name: places.get(name, ()) for name in prompt.variables}
+    if isinstance(source.value, Member):
+        # Reading `definition` instead would keep another copy of every prompt's text.
+        declared = json.loads(source.value.content).get("variables", {})
+        places = {name: places.get(name, ()) for name in declared}
     for name, at in places.items():
         if is_credential_name(name):
             message = f"the variable {shown(name)} is named like a credential"
