@@ -111,10 +111,11 @@ def _plan_drop(
     if error := unmet_expectation(view, scopes, expect):
         raise error
     context.signer_for(view.ref.product, view.ref.label, action)
+    changes = dict.fromkeys(dropped, Change())
 
     def result(scope: str) -> ScopeResult:
         ref, entry = replace(view.ref, scope=scope), start.state.entries[scope]
-        if scope in dropped:
+        if scope in changes:
             return ScopeResult(ref=ref, action=action, previous_digest=entry.bundle, changed=True)
         return ScopeResult(ref=ref, action=action, changed=False, seq=entry.seq, note="already ended")
 
@@ -124,6 +125,6 @@ def _plan_drop(
         start=start,
         time=view.now,
         results=tuple(map(result, scopes)),
-        changes=dict.fromkeys(dropped, Change()),
+        changes=changes,
         watched=watched_scopes(view, scopes, expect),
     )

@@ -1,5 +1,7 @@
 """Plans a forward move: a promotion or a break-glass. Nothing is written here."""
 
+from collections.abc import Container
+
 from catalogctl.model.digests import short
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Change, Hold, ScopeHolds
@@ -25,30 +27,33 @@ def try_promotion(context: WriteContext, request: PromoteRequest) -> tuple[MoveP
     """Returns the plan, or else all that is in its way."""
     asked = propose(context, request)
     proposal, pins = _with_tenant_entries(asked)
+    named = set(asked.asked_scopes)
     blocked = [
         # A tenant's entry is there for the sake of its cell, so what blocks the one blocks the other.
-        each._replace(scopes={scope if scope in asked.asked_scopes else split_scope(scope)[0] for scope in each.scopes})
+        each._replace(scopes={scope if scope in named else split_scope(scope)[0] for scope in each.scopes})
         for each in (*obstacles(proposal), *(obstacles(pins) if pins else ()))
     ]
     if blocked:
         return None, blocked
     _warn(proposal)
     plan = _plan(proposal)
+    added = set(proposal.request.scopes) - named
+    lifted = [scope for scope in proposal.moving if scope in added]
     if request.overrides.keep_tenants:
-        note = "pinned to what it had"
-        noted = (each if each.ref.scope in asked.asked_scopes else replace(each, note=note) for each in plan.results)
-        plan = replace(plan, results=tuple(noted))
-    lifted = [scope for scope in proposal.moving if scope not in asked.moving and not request.overrides.keep_tenants]
-    if lifted and request.action == "promote":
+        plan = _with_note(plan, added, "pinned to what it had")
+    elif lifted and request.action == "promote":
         # A record lifts a hold only in a scope that it changes. Those tenants then go back to following their cell.
         changes = dict.fromkeys(lifted, Change())
         retire = MovePlan(
             ref=plan.ref, action="retire", start=plan.start, time=plan.time, changes=changes, watched=frozenset(lifted)
         )
-        note = "its hold is lifted, and it follows its cell"
-        results = tuple(replace(each, note=note) if each.ref.scope in lifted else each for each in plan.results)
-        plan = replace(plan, results=results, after=retire)
+        plan = replace(_with_note(plan, changes, "its hold is lifted, and it follows its cell"), after=retire)
     return replace(plan, before=_plan(pins) if pins else None), []
+
+
+def _with_note(plan: MovePlan, scopes: Container[str], note: str) -> MovePlan:
+    results = (replace(each, note=note) if each.ref.scope in scopes else each for each in plan.results)
+    return replace(plan, results=tuple(results))
 
 
 def _with_tenant_entries(asked: Proposal) -> tuple[Proposal, Proposal | None]:

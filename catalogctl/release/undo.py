@@ -171,10 +171,8 @@ def _held_targets(view: LabelView, plan: MovePlan) -> Iterable[str]:
     restored = [scope for scope, change in plan.changes.items() if change.bundle in view.holds.bundles(scope)]
     if restored:
         yield f"The bundle that {some_of(restored)} goes back to is held by an undo in another label."
-
-    for digest in sorted(
-        {each.bundle for scope, each in plan.changes.items() if each.bundle and scope not in restored}
-    ):
+    others = {change.bundle for scope, change in plan.changes.items() if change.bundle not in view.holds.bundles(scope)}
+    for digest in sorted(filter(None, others)):
         if elsewhere := sorted({scope for scope, hold in view.holds.active if hold.bundle == digest}):
             yield (
                 f"This goes back to {short(digest)}, which was itself taken out of {some_of(elsewhere)}. If it is "
@@ -205,13 +203,14 @@ def _held_targets(view: LabelView, plan: MovePlan) -> Iterable[str]:
 def _still_served(
     views: Mapping[str, LabelView], moved: Mapping[tuple[str, str], str | None], digest: str
 ) -> Iterable[str]:
+    undone_in = {scope for _, scope in moved}
     for label, view in views.items():
         scopes = [
             scope
             for scope, each in view.scopes.items()
             if each.digest == digest and (each.has_own_entry or each.cause == "held") and (label, scope) not in moved
             # Any other undo in its scope stops a canary.
-            if label != CANARY or all(scope != other for _, other in moved)
+            if label != CANARY or scope not in undone_in
         ]
         if scopes:
             yield (
