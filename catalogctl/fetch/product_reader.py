@@ -127,10 +127,12 @@ class ProductReader:
         tips: Callable[[str], Tip | None] | None = None,
         saved_holds: ScopeHolds = frozenset(),
         expecting: ViewOptions = _NO_SCOPES,
+        verdicts: dict[Hashable, Any] | None = None,
     ) -> T:
         """Calls `check`, fetches at once all that it says is missing, and repeats that until it has an answer.
 
         `tips` may name another record of a label than the newest. `expecting` only says what is worth prefetching.
+        Calls with the same `now`, between which no label moves, may share their work through `verdicts`.
         """
         known = {} if tips else {label: found.tip for label, found in self._found.copy().items()}
         inputs = Inputs(
@@ -140,6 +142,7 @@ class ProductReader:
             now=now or self.settings.clock(),
             saved_holds=saved_holds,
             signature_cache=self._signature_cache,
+            verdict_cache={} if verdicts is None else verdicts,
         )
 
         def supply(need: Need) -> None:

@@ -10,9 +10,10 @@ PRODUCTION = "production"
 # This chain of records says which definitions operators own. It is stored like a label, but is not one.
 OWNERS = "owners"
 
-_DNS_LABEL = re.compile(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?")
-_NOT_IN_TENANTS = frozenset("/:@")
+_DNS_LABEL = re.compile(r"(?!-)[a-z0-9-]{1,63}(?<!-)")
 _MAX_TENANT_LENGTH = 128
+_TENANT = re.compile(f"[^/:@]{{1,{_MAX_TENANT_LENGTH}}}")
+_SCOPE = re.compile(f"{_DNS_LABEL.pattern}(?:/{_TENANT.pattern})?")
 _MAX_ID_LENGTH = 200
 
 
@@ -21,7 +22,7 @@ def is_dns_label(name: str) -> bool:
 
 
 def is_tenant(name: str) -> bool:
-    return 0 < len(name) <= _MAX_TENANT_LENGTH and name.isprintable() and _NOT_IN_TENANTS.isdisjoint(name)
+    return _TENANT.fullmatch(name) is not None and name.isprintable()
 
 
 def is_id(name: str) -> bool:
@@ -34,9 +35,8 @@ def is_id(name: str) -> bool:
     )
 
 
-def is_scope(scope: str) -> bool:
-    cell, tenant = split_scope(scope)
-    return is_dns_label(cell) and (tenant is None or is_tenant(tenant))
+def are_scopes(*names: str) -> bool:
+    return all(map(_SCOPE.fullmatch, names)) and "".join(names).isprintable()
 
 
 def dns_label(name: str, what: str) -> str:

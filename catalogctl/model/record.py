@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
+from itertools import chain, repeat
 from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta
@@ -19,7 +20,7 @@ from catalogctl.model.manifest import (
     media_type,
     parse_manifest,
 )
-from catalogctl.model.names import is_scope
+from catalogctl.model.names import are_scopes
 from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.times import Instant
 from catalogctl.model.value import Value, cached_property, field, replace
@@ -48,7 +49,7 @@ class Canary(Stored):
     shadow_sample_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
 
 
-class Change(Stored):
+class Change(Stored, cache_hash=True):
     """What a record does to one scope. Without a bundle, it drops the scope's entry."""
 
     bundle: Digest | None = None
@@ -63,7 +64,7 @@ class Change(Stored):
     base: Digest | None = None
 
 
-class Entry(Stored):
+class Entry(Stored, cache_hash=True):
     """A scope's state. A dropped scope keeps an entry without a bundle, so that its past can still be found."""
 
     seq: Seq
@@ -85,7 +86,7 @@ class Entry(Stored):
         return self.set_by or self.last_change
 
 
-class Hold(Stored, order=True):
+class Hold(Stored, order=True, cache_hash=True):
     """The bundle that the record `seq` of `label` took out of a scope."""
 
     label: str
@@ -281,8 +282,8 @@ def state_of(record: Record | None) -> ScopeMap:
 
 
 def _check_scope_names(groups: Iterable[_Group[V]], what: str) -> None:
-    scopes = [scope for group in groups for scope in group.scopes]
-    if len(set(scopes)) != len(scopes) or not all(map(is_scope, scopes)):
+    scopes = list(chain.from_iterable(group.scopes for group in groups))
+    if len(set(scopes)) != len(scopes) or not are_scopes(*scopes):
         raise Malformed(f"{what} names a scope twice, or one that is not valid")
 
 
@@ -302,4 +303,4 @@ def _grouped(pairs: Iterable[tuple[str, V]]) -> tuple[_Group[V], ...]:
 
 
 def _ungrouped(groups: Iterable[_Group[V]]) -> Iterable[tuple[str, V]]:
-    return ((scope, group.value) for group in groups for scope in group.scopes)
+    return chain.from_iterable(zip(group.scopes, repeat(group.value)) for group in groups)

@@ -9,7 +9,6 @@ from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.record import Change, RecordAction, ScopeMap
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
-from catalogctl.release.dry_run_simulation import Simulation
 from catalogctl.release.held_changes import held_error, matching_holds
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.plan_rollback import UndoRequest
@@ -77,24 +76,15 @@ def _own_entries(state: ScopeMap, scope: str | None) -> list[str]:
 
 def _check_tenant_may_follow_cell(context: WriteContext, plan: MovePlan, tenant: str) -> None:
     """Dropping a tenant's pin gives it its cell's bundle, which must not bring back what was rolled back for it."""
-    options, name = ViewOptions(scopes=[tenant], all_holds=True), plan.ref.product
+    reader, name, cell = context.reader, plan.ref.product, split_scope(tenant)[0]
     # A label that fails could hide a hold, so this raises for it, as a promotion would.
-    labels = labels_that_hold(context.reader.policy, plan.ref.label)
-    context.reader.store.gather(partial(context.reader.head, name, label) for label in labels)
-    if not context.reader.product(name).view(plan.ref.label, options).holds.on(tenant):
-        return
-    simulation = Simulation(context)
-    simulation.assume_written(plan)
-    view = simulation.reader.product(name).view(plan.ref.label, options)
+    reader.store.gather(partial(reader.head, name, label) for label in labels_that_hold(reader.policy, plan.ref.label))
+    view = reader.product(name).view(plan.ref.label, ViewOptions(scopes=[cell], all_holds=True))
     # Workers of release 0.1 give a tenant its cell's bundle even where that is held for it.
-    after = view.scopes[tenant]
-    digest = after.declared.entry.bundle if after.declared and after.cause == "held" else after.digest
-    if digest in (None, plan.start.state.bundle(tenant)):
+    digest = view.scopes[cell].digest
+    if digest is None or digest == plan.start.state.bundle(tenant):
         return
-    assert digest
-    if matches := [
-        match for match in matching_holds(context.reader, name, view.holds, {tenant: digest}) if match.blocks
-    ]:
+    if matches := [match for match in matching_holds(reader, name, view.holds, {tenant: digest}) if match.blocks]:
         advice = "The tenant would get it from its cell. First promote it to the tenant with --lift-hold --reason TEXT."
         raise held_error(plan.ref, matches, advice)
 

@@ -9,7 +9,7 @@ from catalogctl.fetch.reader import Reader
 from catalogctl.fetch.resolve import signed_bundle
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import Conflict, InvalidInput, NotFound, Tampered, UsageError
-from catalogctl.model.names import OWNERS, PRODUCTION, definition_scope, is_scope
+from catalogctl.model.names import OWNERS, PRODUCTION, are_scopes, definition_scope
 from catalogctl.model.record import Change, RecordAction
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import door_tag, record_tag
@@ -43,7 +43,7 @@ def own(
 ) -> OwnershipChange:
     """Gives a definition to operators or to code. `drafts` are the product's bundles in the checkout, if any."""
     reader, scope = context.reader, definition_scope(kind, id)
-    if not is_scope(scope):
+    if not are_scopes(scope):
         raise UsageError(f"{kind}/{id} cannot be owned", hint="Write KIND/ID, with an id of at most 128 characters.")
     action: RecordAction = "own" if by == "operator" else "return"
     context.signer_for(product, OWNERS, action)

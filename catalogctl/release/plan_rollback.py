@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -83,6 +83,9 @@ class _RollbackPlanner:
         read_view = partial(self._product.view, self._label, request.view_options)
         self._view, _ = both(context.reader.store, read_view, self._prefetch_history)
         self._start = repaired or self._product.head(self._label)
+        # Thousands of tenants may share one history, which is read and judged only once.
+        self._run = partial(self._product.run_with, now=self._view.now, verdicts={})
+        self._summary = cache(self._product.summary)
         self._kept: dict[str, str] = {}
         # For each scope whose break-glass has expired: the change that writes down what it has been served since.
         self._expiries: dict[str, Change] = {}
@@ -179,7 +182,7 @@ class _RollbackPlanner:
             return _Stays("already rolled back")
         if to and declared and declared.startswith(to):
             return _cannot(_only_by_promotion(ref, declared)) if is_break_glass else _Stays("already rolled back")
-        last = self._product.summary(self._view.state.entries[scope].last_change).header
+        last = self._summary(self._view.state.entries[scope].last_change).header
         if not to and last.action == "rollback" and not only_ended_a_break_glass(last):
             further = f"Go further back with `catalogctl rollback {ref} --to DIGEST`."
             if self._names_a_bad_bundle:
@@ -223,7 +226,7 @@ class _RollbackPlanner:
             return list(islice(earlier_entries(inputs, ref.label, ref.scope or "", leaving), position, position + 1))
 
         for position in count():
-            if not (found := self._product.run(at, position)):
+            if not (found := self._run(partial(at, position=position))):
                 return
             yield found[0]
 
@@ -245,7 +248,7 @@ class _RollbackPlanner:
 
         first_error = None
         for entry in self._product.entries_of(record, scope):
-            if (entry.bundle or "").startswith(prefix) and self._product.run(is_restorable, entry):
+            if (entry.bundle or "").startswith(prefix) and self._run(partial(is_restorable, wanted=entry)):
                 change, error = self._restore(ref, entry)
                 if error is None:
                     return change
@@ -254,14 +257,15 @@ class _RollbackPlanner:
 
     def _restore(self, ref: LabelRef, past: Entry) -> tuple[Change, CatalogError | None]:
         """Returns the change that restores a past entry, and why readers would refuse it, if they would."""
-        promotion = self._product.summary(past.promotion)
+        promotion = self._summary(past.promotion)
         # The new record names only the promotion, so what an earlier rollback to it named does not count.
         entry = Entry(promotion.seq, past.bundle, promotion.digest)
-        verdict, more = self._product.run(judge_entry, ref, entry, restoring=True), []
+        judge = partial(judge_entry, ref=ref, entry=entry, restoring=True)
+        verdict, more = self._run(judge), []
         if verdict.facts and not verdict.ok:
             # If the policy has tightened since, evidence that has been attached since may still open its gates.
             more = collect_evidence(self._context.reader, verdict.facts)
-            verdict = self._product.run(judge_entry, ref, entry, restoring=True, more_evidence=more)
+            verdict = self._run(partial(judge, more_evidence=more))
         if verdict.ok:
             self._kept.update(tags_to_keep(verdict.bundle, more))
         return Change(past.bundle, digests_of(more), promotion.digest), verdict.error

@@ -225,7 +225,7 @@ def _back_at_expiry(
     """Describes the scopes in which a running break-glass only hides one of these bundles."""
     found = {}
     for scope, now in view.scopes.items() if view else ():
-        if scope in moved or not (now.has_own_entry and now.served and now.served.ok and now.served.expires):
+        if not (now.served and now.served.expires and now.served.ok and now.has_own_entry) or scope in moved:
             continue
         then = reader.product(now.ref.product).view(now.ref.label, ViewOptions(scopes=[scope]), now=now.served.expires)
         digest = then.scopes[scope].digest

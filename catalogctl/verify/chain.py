@@ -32,6 +32,7 @@ from catalogctl.verify.signatures import Evidence, read_evidence
 
 # A reader that is further behind than this compares the two maps, so that a read stays a few requests.
 MAX_STEPS_CHECKED = 16
+_DROP = Change()
 
 # A signer's clock may be this far ahead of a reader's.
 MAX_CLOCK_SKEW = timedelta(minutes=5)
@@ -177,7 +178,7 @@ def action_allows(header: Header, scope: str, change: Change) -> bool:
     action, label = header.action, header.label
     if action not in _roles_by_action(label) or (change.base is not None) != (action == "edit"):
         return False
-    drops = change == Change()
+    drops = change == _DROP
     match action:
         case "own":
             return not drops and change == Change(change.bundle)
@@ -253,7 +254,7 @@ def _check_entries_since(inputs: Inputs, label: str, record: Record, seen: Recor
         drop = inputs.objects.summary(entry.last_change)
         check_names(inputs, label, drop)
         _check_signer_of_step(inputs, label, drop)
-        declares_it = drop.changes.get(scope) == Change() and action_allows(drop.header, scope, Change())
+        declares_it = drop.changes.get(scope) == _DROP and action_allows(drop.header, scope, _DROP)
         if not declares_it or drop.seq != entry.seq:
             raise BrokenHistory(f"{drop} did not drop the entry of {scope}")
 

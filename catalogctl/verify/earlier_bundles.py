@@ -28,10 +28,7 @@ def holds_for(inputs: Inputs, label: str) -> Holds:
 
     def find() -> Holds:
         records = together(partial(head_of, name) for name in labels_that_hold(inputs.policy, label))
-        maps = [*map(state_of, records), ScopeMap(holds=inputs.saved_holds)]
-        # A rollback asks once for each of thousands of tenants, each time with new inputs.
-        key = (inputs.saved_holds, tuple(records))
-        return remembered(inputs.signature_cache, key, partial(Holds.of, maps))
+        return Holds.of([*map(state_of, records), ScopeMap(holds=inputs.saved_holds)])
 
     return remembered(inputs.verdict_cache, (Holds, label), find)
 

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
+from operator import attrgetter
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, Malformed, Revoked, VerificationError, WrongName
+from catalogctl.model.names import split_scope
 from catalogctl.model.record import Canary, Change, Entry, RecordSummary
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.tags import record_signature_tag
@@ -20,6 +22,7 @@ from catalogctl.verify.signatures import Evidence
 
 # A record names the promotion before it for an `after` gate, and that one may name another. This bounds the search.
 _MAX_EARLIER_PROMOTIONS = 16
+_error_of, _digest_of = attrgetter("error"), attrgetter("digest")
 
 
 class Verdict(Value):
@@ -43,7 +46,7 @@ class Verdict(Value):
 
     @property
     def ok(self) -> bool:
-        return all(check.ok for check in self.checks)
+        return not any(map(_error_of, self.checks))
 
     @property
     def error(self) -> CatalogError | None:
@@ -74,45 +77,58 @@ def judge_entry(
 
     With `restoring`, a past entry is judged as it would be after a rollback to it that names `more_evidence`.
     """
-    digest = entry.bundle
-    assert ref.scope and digest
+    scope, cache = ref.scope, inputs.verdict_cache
+    assert scope
     try:
-        records = partial(_signed_records, inputs, ref.label, entry)
-        promotion, last_change = remembered(inputs.verdict_cache, (ref.label, entry), records)
-        _check_scope(inputs, ref.scope, entry, promotion.record, last_change.record)
+        promotion, last = remembered(cache, (ref.label, entry), partial(_signed_records, inputs, ref.label, entry))
+        # Scopes that moved together are judged once. These are all that the checks read of one scope.
+        of_scope = promotion.record.changes.get(scope), last.record.changes.get(scope), split_scope(scope)[1] is None
+        key = (ref.label, entry, of_scope, restoring, *map(_digest_of, more_evidence))
+        if key not in cache:
+            _check_scope(inputs, scope, entry, promotion.record, last.record)
+            cache[key] = _judge_content(inputs, ref, entry, (promotion, last), restoring, more_evidence)
     except VerificationError as error:
         return Verdict(ref, entry, (Check.failed(CheckName.SCOPE, error),))
-    change, latest = promotion.record.changes[ref.scope], last_change.record.changes[ref.scope]
-    rollback = last_change if entry.set_by else None
+    verdict: Verdict = cache[key]
+    return replace(verdict, ref=ref)
 
-    def judge() -> Verdict:
-        detail = f"set by {promotion.record.header.action} {promotion.record.seq} by {promotion.signer}"
-        if rollback:
-            detail += f", restored by rollback {rollback.record.seq}"
-        verdict = Verdict(ref, entry, (Check(CheckName.SCOPE, detail),), promotion, change, rollback)
-        named_by = dict.fromkeys(latest.evidence, last_change.record) | dict.fromkeys(change.evidence, promotion.record)
-        read_bundle = partial(inputs.objects.bundle, digest)
-        try:
-            reads: list[Callable[[], object]] = [read_bundle, partial(inputs.objects.require, named_by)]
-            together(reads)
-            evidence = together(partial(evidence_for, inputs, record, name) for name, record in named_by.items())
-            facts = PromotionFacts(
-                label=ref.label,
-                bundle=read_bundle(),
-                evidence=(*evidence, *more_evidence),
-                change=change,
-                mover=promotion.signer,
-                time=promotion.record.time,
-                restored=restoring or rollback is not None,
-            )
-            facts, checks = judge_promotion(inputs, facts)
-        except VerificationError as error:
-            return replace(verdict, checks=(*verdict.checks, Check.failed(CheckName.CONTENT, error)))
-        return replace(verdict, checks=(*verdict.checks, intact(facts.bundle), *checks), facts=facts)
 
-    # Scopes that moved together are judged once.
-    key = (ref.label, entry, change, latest, restoring, *(item.digest for item in more_evidence))
-    return replace(remembered(inputs.verdict_cache, key, judge), ref=ref)
+def _judge_content(
+    inputs: Inputs,
+    ref: LabelRef,
+    entry: Entry,
+    records: tuple[SignedRecord, SignedRecord],
+    restoring: bool,
+    more_evidence: Sequence[Evidence],
+) -> Verdict:
+    """Runs checks 7 to 17 on an entry that has passed check 6."""
+    assert ref.scope and entry.bundle
+    promotion, last = records
+    change, latest = promotion.record.changes[ref.scope], last.record.changes[ref.scope]
+    rollback = last if entry.set_by else None
+    detail = f"set by {promotion.record.header.action} {promotion.record.seq} by {promotion.signer}"
+    if rollback:
+        detail += f", restored by rollback {rollback.record.seq}"
+    verdict = Verdict(ref, entry, (Check(CheckName.SCOPE, detail),), promotion, change, rollback)
+    named_by = dict.fromkeys(latest.evidence, last.record) | dict.fromkeys(change.evidence, promotion.record)
+    read_bundle = partial(inputs.objects.bundle, entry.bundle)
+    try:
+        reads: list[Callable[[], object]] = [read_bundle, partial(inputs.objects.require, named_by)]
+        together(reads)
+        evidence = together(partial(evidence_for, inputs, record, name) for name, record in named_by.items())
+        facts = PromotionFacts(
+            label=ref.label,
+            bundle=read_bundle(),
+            evidence=(*evidence, *more_evidence),
+            change=change,
+            mover=promotion.signer,
+            time=promotion.record.time,
+            restored=restoring or rollback is not None,
+        )
+        facts, checks = judge_promotion(inputs, facts)
+    except VerificationError as error:
+        return replace(verdict, checks=(*verdict.checks, Check.failed(CheckName.CONTENT, error)))
+    return replace(verdict, checks=(*verdict.checks, intact(facts.bundle), *checks), facts=facts)
 
 
 def judge_promotion(inputs: Inputs, facts: PromotionFacts) -> tuple[PromotionFacts, list[Check]]:

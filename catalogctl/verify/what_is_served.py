@@ -1,11 +1,11 @@
 """Checks 18 and 19, and the one answer to "what does this scope get now?". Every command and reader asks here."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
-from typing import Literal
+from typing import Any, Literal
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
@@ -90,7 +90,7 @@ class ScopeView(Value, kw_only=True):
 
     @property
     def is_served_despite_hold(self) -> bool:
-        return any(hold.bundle == self.digest for hold in self.holds)
+        return bool(self.holds) and any(hold.bundle == self.digest for hold in self.holds)
 
     def changes_at(self, now: datetime) -> datetime | None:
         """Returns when time alone will next change this view."""
@@ -156,6 +156,7 @@ class _Viewer:
         partner = {PRODUCTION: CANARY, CANARY: PRODUCTION}.get(label)
         self.partner_error: CatalogError | None = None
         self.record, self.partner = together([partial(head, inputs, label), partial(self._partner_head, partner)])
+        self._product = inputs.product
         self._state, self._partner_state = state_of(self.record), state_of(self.partner)
         if label == CANARY and self.partner_error and self._state.live_scopes:
             # Without production there is no telling whether a canary has ended.
@@ -202,39 +203,42 @@ class _Viewer:
         view = self._canary_view if self._label == CANARY else self._view
         # One scope of each entry goes first, so that thousands which moved together do not each name what is missing.
         together(partial(view, scope) for scope in {self._state.entries.get(each): each for each in scopes}.values())
-        return {each.scope: each for each in together(partial(view, scope) for scope in scopes)}
+        return dict(zip(scopes, together(partial(view, scope) for scope in scopes), strict=True))
 
     def _ref(self, scope: str, label: str | None = None) -> LabelRef:
-        return LabelRef(self._inputs.product, label or self._label, scope)
+        return LabelRef(self._product, label or self._label, scope)
 
     def _passes(self, verdict: Verdict) -> bool:
         return verdict.ok or self._options.past
 
     def _view(self, scope: str) -> ScopeView:
-        view, canary = together([partial(self._without_canary, scope), partial(self._canary_beside, scope)])
-        notes = view.notes
-        if view.bundle and view.is_served_despite_hold and view.served and not view.served.expires:
+        view: ScopeView
+        canary: Verdict | None = None
+        if self._label == PRODUCTION and (owner := _canary_owner(scope, self._partner_state, self._state)):
+            judge_canary = partial(self._judge_canary, owner, self._partner_state)
+            calls: list[Callable[[], Any]] = [partial(self._without_canary, scope), judge_canary]
+            view, canary = together(calls)
+        else:
+            view = self._without_canary(scope)
+        if view.is_served_despite_hold and view.bundle and view.served and not view.served.expires:
             why = "a hold removes no entry" if view.has_own_entry else "there is nothing else that it can get"
-            notes += (f"{view.ref} is served {short(view.bundle.digest)} although that is held, since {why}.",)
-        previous = self._previous(scope, view) if self._options.previous else None
-        if not (view.served and self._passes(view.served)):
-            return replace(view, previous=previous)
-        notes += canary.notes
-        view = replace(view, canary=canary.canary, canary_error=canary.canary_error, withheld=canary.withheld)
-        return replace(view, previous=previous, notes=notes)
+            note = f"{view.ref} is served {short(view.bundle.digest)} although that is held, since {why}."
+            view = replace(view, notes=(*view.notes, note))
+        if self._options.previous:
+            view = replace(view, previous=self._previous(scope, view))
+        if canary and view.served and self._passes(view.served) and not _has_ended(canary, self._state):
+            return self._with_canary(view, canary)
+        return view
 
     def _without_canary(self, scope: str) -> ScopeView:
-        view = ScopeView(ref=self._ref(scope), holds=tuple(self.shown_holds.on(scope)))
+        ref, holds = self._ref(scope), tuple(self.shown_holds.on(scope))
         if not self._state.bundle(scope):
+            view = ScopeView(ref=ref, holds=holds)
             return self._following_cell(view) if split_scope(scope)[1] else view
-        declared = judge_entry(self._inputs, view.ref, self._state.entries[scope])
-        view = replace(view, declared=declared, served=declared)
-        is_over = any(
-            check.name == CheckName.BREAK_GLASS and isinstance(check.error, Expired) for check in declared.checks
-        )
-        if is_over and (earlier := self._after_break_glass(view)):
-            expired = declared.expires is not None and declared.expires <= self._inputs.now
-            what = "has expired" if expired else "lasts more than 24h by this clock"
+        declared = judge_entry(self._inputs, ref, self._state.entries[scope])
+        view = ScopeView(ref=ref, holds=holds, declared=declared, served=declared)
+        if declared.expires and _break_glass_is_over(declared) and (earlier := self._after_break_glass(view)):
+            what = "has expired" if declared.expires <= self._inputs.now else "lasts more than 24h by this clock"
             note = f"The break-glass on {view.ref} {what}, so it is back on {short(earlier.entry.bundle or '')}."
             return replace(view, served=earlier, cause="break-glass-ended", notes=(note,))
         return view
@@ -281,26 +285,20 @@ class _Viewer:
                     return verdict
         return None
 
-    def _canary_beside(self, scope: str) -> ScopeView:
-        """Returns a view that has only the canary of a production scope, or why it is not served."""
-        view = ScopeView(ref=self._ref(scope))
-        if self._label != PRODUCTION:
-            return view
-        canary = self._canary_entry(scope, self._partner_state, self._state)
-        if canary is None or _has_ended(canary, self._state):
-            return view
+    def _with_canary(self, view: ScopeView, canary: Verdict) -> ScopeView:
+        """Adds a running canary to the view of a production scope, or why it is not served."""
         if not self._passes(canary):
-            return replace(view, canary_error=canary.error, notes=(f"The canary is not served. {canary.error}",))
-        if self._is_held(canary, scope):
-            digest = canary.entry.bundle
-            return replace(
-                view, withheld=digest, notes=(f"The canary {short(digest or '')} is held out of {view.ref}.",)
-            )
+            note = f"The canary is not served. {canary.error}"
+            return replace(view, canary_error=canary.error, notes=(*view.notes, note))
+        if self._is_held(canary, view.scope):
+            note = f"The canary {short(canary.entry.bundle or '')} is held out of {view.ref}."
+            return replace(view, withheld=canary.entry.bundle, notes=(*view.notes, note))
         return replace(view, canary=canary)
 
     def _canary_view(self, scope: str) -> ScopeView:
         """Returns the view of a scope of the label canary itself."""
-        canary = self._canary_entry(scope, self._state, self._partner_state)
+        owner = _canary_owner(scope, self._state, self._partner_state)
+        canary = self._judge_canary(owner, self._state) if owner else None
         view = ScopeView(ref=self._ref(scope), declared=canary, holds=tuple(self.shown_holds.on(scope)))
         if canary and _has_ended(canary, self._partner_state):
             return replace(view, notes=("the canary has ended, as production has changed since it began",))
@@ -308,11 +306,7 @@ class _Viewer:
             return replace(view, cause="held", notes=("its cell's canary is held out of this tenant",))
         return replace(view, served=canary)
 
-    def _canary_entry(self, scope: str, canaries: ScopeMap, production: ScopeMap) -> Verdict | None:
-        # A tenant with its own production entry is outside its cell's canary.
-        owner = scope if production.bundle(scope) else split_scope(scope)[0]
-        if not canaries.bundle(owner):
-            return None
+    def _judge_canary(self, owner: str, canaries: ScopeMap) -> Verdict:
         return judge_entry(self._inputs, self._ref(owner, CANARY), canaries.entries[owner])
 
     def _is_held(self, canary: Verdict, scope: str) -> bool:
@@ -335,6 +329,16 @@ class _Viewer:
                 if entry.bundle not in held and (verdict := judge_entry(self._inputs, view.ref, entry)).ok:
                     return verdict
         return None
+
+
+def _canary_owner(scope: str, canaries: ScopeMap, production: ScopeMap) -> str | None:
+    """Returns the scope whose canary reaches `scope`. A tenant with its own production entry is outside its cell's."""
+    owner = scope if production.bundle(scope) else split_scope(scope)[0]
+    return owner if canaries.bundle(owner) else None
+
+
+def _break_glass_is_over(verdict: Verdict) -> bool:
+    return any(check.name == CheckName.BREAK_GLASS and isinstance(check.error, Expired) for check in verdict.checks)
 
 
 def _has_ended(canary: Verdict, production: ScopeMap) -> bool:
