@@ -69,17 +69,15 @@ def undo_everywhere(
 
 def _hidden_by_break_glass(reader: Reader, refs: Sequence[LabelRef], digest: str) -> list[ScopeResult]:
     """Returns a failure for each scope that will get the bundle back, since a hold there would end the break-glass."""
-    requests = [UndoRequest(ref=ref, only_from=digest) for ref in refs if ref.label == PRODUCTION]
-    if not requests:
+    request = next((UndoRequest(ref=ref, only_from=digest) for ref in refs if ref.label == PRODUCTION), None)
+    if request is None:
         return []
-    product = reader.product(refs[0].product)
+    product = reader.product(request.ref.product)
     try:
         entries = product.head(PRODUCTION).state.entries
         records = {entry.last_change for entry in entries.values() if entry.bundle}
         broken = {record for record in records if product.run(_is_break_glass, record)}
-        scopes = [
-            scope for scope, entry in entries.items() if entry.last_change in broken and requests[0].covers(scope)
-        ]
+        scopes = [scope for scope, entry in entries.items() if entry.last_change in broken and request.covers(scope)]
         view = product.view(PRODUCTION, ViewOptions(scopes=scopes))
     except VerificationError:
         # The plan for production has reported this.
