@@ -12,6 +12,7 @@ from catalogctl.source.settings import SETTINGS_FILE, load_settings
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically
 
+# This is also the name in scaffold_files/bundle.yaml.
 PRODUCT = "assistant"
 DEFAULT_MODEL = "openai/gpt-4.1-mini-2025-04-14"
 
@@ -23,88 +24,8 @@ _SCHEMAS = {
     _POLICY_FILE: "trust",
     SETTINGS_FILE: "catalog",
 }
-
-_SETTINGS = """\
-# A directory, or HOST/PREFIX of any OCI registry.
-registry: .catalog/registry
-# cells: [us-east, eu-west]
-"""
-
-_BUNDLE = f"""\
-# What is released together. Add `toolset:`, naming a file in tools/, when you need tools.
-apiVersion: catalog.corp/v1
-kind: CatalogBundle
-metadata: {{name: {PRODUCT}}}
-spec:
-  prompt: {PRODUCT}
-  model: default
-  servingConfig: default
-"""
-
-_SERVING = """\
-apiVersion: catalog.corp/v1
-kind: ServingConfig
-spec:
-  sampling: {maxTokens: 1024}
-"""
-
-_PROMPT = "You are a helpful assistant. Answer briefly, and say so when you do not know.\n"
-
-_POLICY_HEAD = """\
-# Whom readers trust, and what each label asks of a bundle. Readers take this file from you, never from the registry.
-apiVersion: catalog.corp/v1
-kind: TrustPolicy
-domain: {domain}
-"""
-
-_SOLO_POLICY = """\
-signers:
-  catalog: {key: keys/catalog.pub}
-roles:
-  publisher: [catalog]
-  releaser: [catalog]
-  evaluator: [catalog]
-  on-call: [catalog]
-  # Who reviews tools that can write or reach out; never their author. Add one with `catalogctl keygen NAME`.
-  security: []
-labels:
-  staging: {}
-  canary:
-    toolReview: security
-  production:
-    toolReview: security
-"""
-
+# These are the signers in scaffold_files/trust-team.yaml.
 _TEAM_KEYS = ("ci", "release", "evals", "eval-lead", "security-lead", "pager")
-
-_TEAM_POLICY = (
-    "# Hand each private key in keys/ to its holder, and delete it here: no gate holds against whoever has them all.\n"
-    "signers:\n"
-    + "".join(f"  {name}: {{key: keys/{name}.pub}}\n" for name in _TEAM_KEYS)
-    + """\
-roles:
-  publisher: [ci]
-  releaser: [release]
-  evaluator: [evals]
-  eval-platform: [eval-lead]
-  security: [security-lead]
-  on-call: [pager]
-labels:
-  staging: {}
-  canary:
-    eval: true
-    toolReview: security
-  production:
-    eval: {minScore: 0.9}
-    toolReview: security
-    approvals: {eval-platform: 1, security: 1}
-"""
-)
-
-_POLICY_TAIL = """\
-# Where a tool's sandbox may connect, besides `none`. For example: {payments: {sideEffects: [money]}}
-egress: {}
-"""
 
 
 class Scaffold(Value):
@@ -129,15 +50,14 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False)
     if not (provider and name and model.isprintable()):
         raise UsageError(f"{model!r} is not PROVIDER/NAME", hint=f"Write it like {DEFAULT_MODEL}.")
     provider_named(provider)
+    policy = _text_of("trust-team.yaml" if team else "trust.yaml")
     files = {
-        f"prompts/{PRODUCT}.md": _PROMPT,
+        f"prompts/{PRODUCT}.md": _text_of("prompt.md"),
         "models/default.yaml": yaml_text({"provider": provider, "name": name}),
-        "serving/default.yaml": _SERVING,
-        f"bundles/{PRODUCT}.yaml": _BUNDLE,
-        _POLICY_FILE: _POLICY_HEAD.format(domain=f"catalog-{os.urandom(6).hex()}")
-        + (_TEAM_POLICY if team else _SOLO_POLICY)
-        + _POLICY_TAIL,
-        SETTINGS_FILE: _SETTINGS,
+        "serving/default.yaml": _text_of("serving.yaml"),
+        f"bundles/{PRODUCT}.yaml": _text_of("bundle.yaml"),
+        _POLICY_FILE: policy.replace("DOMAIN", f"catalog-{os.urandom(6).hex()}"),
+        SETTINGS_FILE: _text_of("settings.yaml"),
     }
     if is_catalog:
         files = {_POLICY_FILE: files[_POLICY_FILE]}
@@ -147,6 +67,10 @@ def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False)
             new[root / path] = with_pointer(path, text, _SCHEMAS[path]) if path in _SCHEMAS else text
     names = [name for name in (_TEAM_KEYS if team else ["catalog"]) if not (root / "keys" / f"{name}.pub").exists()]
     return Scaffold(root, new, [key_files(root / "keys", name) for name in names])
+
+
+def _text_of(name: str) -> str:
+    return (Path(__file__).parent / "scaffold_files" / name).read_text(encoding="utf-8")
 
 
 def write_scaffold(scaffold: Scaffold, password: str) -> None:

@@ -1,0 +1,4 @@
+apiVersion: catalog.corp/v1
+kind: ServingConfig
+spec:
+  sampling: {maxTokens: 1024}

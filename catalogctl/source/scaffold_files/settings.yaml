@@ -1,0 +1,3 @@
+# A directory, or HOST/PREFIX of any OCI registry.
+registry: .catalog/registry
+# cells: [us-east, eu-west]
