@@ -15,11 +15,10 @@ from catalogctl.diff.json_values import changed_keys, diff_values
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.parse_yaml_json import Document, decode_text, parse_document, shown
-from catalogctl.source.catalog import Catalog
+from catalogctl.source.catalog import SETTINGS_FILE, Catalog, CatalogSettings
 from catalogctl.source.file_tree import Tree
 from catalogctl.source.git_revision import Revision
 from catalogctl.source.loader import Loader
-from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings
 from catalogctl.source.source_file import SourceFile
 
 _SETTINGS_THAT_GUARD = ("trust", "registry", "key", "lint")

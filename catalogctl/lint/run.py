@@ -18,10 +18,9 @@ from catalogctl.lint.secret_findings import SecretCheck
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MAX_FILE_BYTES
 from catalogctl.model.member import Member
-from catalogctl.source.catalog import Catalog
+from catalogctl.source.catalog import SETTINGS_FILE, Catalog, CatalogSettings, settings_of
 from catalogctl.source.find_sources import check_kind
 from catalogctl.source.kinds import KINDS
-from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, settings_of
 from catalogctl.source.source_file import SourceFile
 
 # The checks of each kind of file. They also get files that are invalid, so that one run finds all there is to find.

@@ -10,8 +10,7 @@ from catalogctl.lint.finding import Finding
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput
-from catalogctl.source.catalog import Catalog
-from catalogctl.source.settings import SETTINGS_FILE
+from catalogctl.source.catalog import SETTINGS_FILE, Catalog
 from catalogctl.source.write_bundle import bundle_files
 
 

@@ -1,21 +1,49 @@
-"""Opens a catalog's directory, for its settings and the drafts of its bundles."""
+"""Opens a catalog's directory, for its settings and the drafts of its bundles.
+
+Most commands need only the settings, so this module imports little.
+"""
 
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from catalogctl.model.errors import NotFound
-from catalogctl.model.names import is_dns_label
-from catalogctl.model.parse_yaml_json import shown
-from catalogctl.model.schema_validation import suggestion
+from catalogctl.model.names import DEFAULT_CELL, is_dns_label
+from catalogctl.model.parse_yaml_json import Document, parse_document, shown
+from catalogctl.model.schema_validation import schema_problems, suggestion
+from catalogctl.model.value import Value, field
 from catalogctl.source.draft import Draft
 from catalogctl.source.file_tree import DirectoryTree
-from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, load_settings
 
 if TYPE_CHECKING:
     from catalogctl.source.loader import Loader
     from catalogctl.source.source_file import SourceFile
+
+SETTINGS_FILE = "catalog.yaml"
+
+
+class Wave(Value):
+    """The cells that one step of a rollout reaches."""
+
+    cells: tuple[str, ...]
+    percent: float | None = None
+    soak: str | None = None
+
+
+class CatalogSettings(Value):
+    """The content of catalog.yaml. Paths are as written, and a relative one starts at the catalog's root."""
+
+    registry: str = ".catalog/registry"
+    cells: tuple[str, ...] = (DEFAULT_CELL,)
+    waves: tuple[Wave, ...] = ()
+    settle: float = 0
+    key: str = "keys/catalog.key"
+    trust: str = "trust.yaml"
+    legacy_signatures: bool = False
+    # The reason for each fingerprint that lint lets pass.
+    exceptions: Mapping[str, str] = field(default_factory=dict)
 
 
 class Catalog:
@@ -32,11 +60,16 @@ class Catalog:
 
     @cached_property
     def settings(self) -> CatalogSettings:
-        return load_settings(self.root)
+        if not os.path.lexists(self.root / SETTINGS_FILE):
+            return CatalogSettings()
+        document = parse_document(DirectoryTree(self.root).read(SETTINGS_FILE), SETTINGS_FILE)
+        if document.value and (problems := schema_problems("catalog", document)):
+            raise problems[0]
+        return settings_of(document)
 
     @cached_property
     def loader(self) -> "Loader":
-        # Most commands need only the settings, and the loader imports every file format.
+        # The loader imports every file format.
         from catalogctl.source.loader import Loader
 
         return Loader(DirectoryTree(self.root))
@@ -89,3 +122,17 @@ class Catalog:
             if real.is_relative_to(self.root):
                 return (real.relative_to(self.root) / absolute.relative_to(ancestor)).as_posix()
         return None
+
+
+def settings_of(document: Document) -> CatalogSettings:
+    """Returns the settings in a document that fits catalog.schema.json."""
+    written = document.value or {}
+    return CatalogSettings(
+        **{key: written[key] for key in ("registry", "settle", "key", "trust") if key in written},
+        legacy_signatures=written.get("legacySignatures", False),
+        cells=tuple(written.get("cells") or (DEFAULT_CELL,)),
+        waves=tuple(
+            Wave(tuple(wave["cells"]), wave.get("percent"), wave.get("soak")) for wave in written.get("waves") or ()
+        ),
+        exceptions={each["fingerprint"]: each["reason"] for _, each in document.select("lint", "exceptions", "*")},
+    )

@@ -7,8 +7,8 @@ from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.value import Value
 from catalogctl.request.providers import provider_named
 from catalogctl.signing.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
+from catalogctl.source.catalog import SETTINGS_FILE, Catalog
 from catalogctl.source.editor_schema_copies import schemas_to_write, with_pointer
-from catalogctl.source.settings import SETTINGS_FILE, load_settings
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically
 
@@ -42,7 +42,7 @@ class Scaffold(Value):
 def plan_scaffold(root: Path, model: str = DEFAULT_MODEL, *, team: bool = False) -> Scaffold:
     """Returns what to write. It leaves out the files that exist, so a second run finishes what a killed one began."""
     is_catalog = os.path.lexists(root / SETTINGS_FILE)
-    if is_catalog and (os.path.lexists(root / _POLICY_FILE) or load_settings(root).trust != _POLICY_FILE):
+    if is_catalog and (os.path.lexists(root / _POLICY_FILE) or Catalog(root).settings.trust != _POLICY_FILE):
         raise Conflict("this is a catalog already", place=str(root / SETTINGS_FILE), hint="Try `catalogctl lint`.")
     if os.path.lexists(root) and not root.is_dir():
         raise Conflict("this is not a folder", place=str(root), hint="Name a folder, or one that is not there yet.")

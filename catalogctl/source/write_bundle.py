@@ -12,11 +12,11 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.source.build_draft import PRODUCT_LABEL
+from catalogctl.source.catalog import SETTINGS_FILE
 from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
-from catalogctl.source.settings import SETTINGS_FILE
 from catalogctl.source.skills import PROMPTS, TOOLS, is_resource_path
 from catalogctl.source.yaml_text import yaml_text
 

@@ -7,10 +7,9 @@ import pytest
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
-from catalogctl.source.catalog import Catalog
+from catalogctl.source.catalog import Catalog, CatalogSettings, Wave
 from catalogctl.source.draft import CanaryDefaults
 from catalogctl.source.find_sources import digest_objects
-from catalogctl.source.settings import CatalogSettings, Wave
 from tests.support.catalog_files import BUNDLE, BUNDLE_FILE, PROMPT_FILE, SHOP, TOOLS_FILE, edit, write
 
 HOSTED = {

@@ -9,9 +9,9 @@ from catalogctl.cli.options import DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.session.json_documents import JsonDocument
+from catalogctl.source.catalog import SETTINGS_FILE
 from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER
 from catalogctl.source.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
-from catalogctl.source.settings import SETTINGS_FILE
 
 
 class InitOutput(JsonDocument):

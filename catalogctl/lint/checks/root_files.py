@@ -9,10 +9,9 @@ from catalogctl.lint.finding import Finding
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import Document, decode_text, parse_text, shown
 from catalogctl.model.schema_validation import schema_problems, suggestion
-from catalogctl.source.catalog import Catalog
+from catalogctl.source.catalog import Catalog, CatalogSettings, settings_of
 from catalogctl.source.file_tree import read_file
 from catalogctl.source.releases_file import RELEASES_FILE, ReleasesReader
-from catalogctl.source.settings import CatalogSettings, settings_of
 from catalogctl.source.source_file import SourceFile, SourceProblem
 
 

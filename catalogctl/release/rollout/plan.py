@@ -13,8 +13,7 @@ from catalogctl.model.times import parse_duration
 from catalogctl.model.value import Value, field, replace
 from catalogctl.release.destination import Destination, listed_cells, request_for
 from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
-from catalogctl.source.catalog import Catalog
-from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, Wave
+from catalogctl.source.catalog import SETTINGS_FILE, Catalog, CatalogSettings, Wave
 
 
 class PlannedWave(Value):
