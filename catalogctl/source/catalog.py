@@ -109,7 +109,7 @@ class Catalog:
 
     def _bundle_files(self) -> "list[tuple[object, SourceFile]]":
         """Returns each bundle file with the product that it names."""
-        from catalogctl.source.build_draft import product_of
+        from catalogctl.source.build_values import product_of
 
         sources = (self.loader.by_id("bundle", bundle_id) for bundle_id in sorted(self.loader.ids("bundle")))
         return [(product_of(source), source) for source in sources if source]

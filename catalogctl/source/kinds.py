@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import parse_text
-from catalogctl.source import build_draft, build_members, skills
+from catalogctl.source import build_values, skills
 from catalogctl.source.draft import Draft
 from catalogctl.source.front_matter import parse_messages
 from catalogctl.source.prompt_formats import catalog_format, dotprompt, github_models, prompty
@@ -75,17 +75,17 @@ _PROMPT_FORMATS: dict[str, FileFormat] = {
 # A kind references only kinds above it, so references cannot form a cycle.
 KINDS = {
     "prompt": SourceKind("prompts", _PROMPT_FORMATS),
-    "schema": SourceKind("schemas", _structured("schema", build_members.build_schema)),
-    "guardrail": SourceKind("guardrails", _structured("guardrail", build_members.build_guardrail)),
-    "model": SourceKind("models", _structured("model", build_members.build_model)),
+    "schema": SourceKind("schemas", _structured("schema", build_values.build_schema)),
+    "guardrail": SourceKind("guardrails", _structured("guardrail", build_values.build_guardrail)),
+    "model": SourceKind("models", _structured("model", build_values.build_model)),
     "toolset": SourceKind(
         "tools",
-        _structured("toolset", build_members.build_toolset),
+        _structured("toolset", build_values.build_toolset),
         (ReferenceSite(("tools", "*", "schema"), "schema", pin_beside="schema_digest"),),
     ),
     "serving": SourceKind(
         "serving",
-        _structured("serving", build_members.build_serving),
+        _structured("serving", build_values.build_serving),
         (
             ReferenceSite(("spec", "structuredOutput"), "schema"),
             ReferenceSite(("spec", "guardrails"), "guardrail"),
@@ -99,7 +99,7 @@ KINDS = {
     ),
     "agent": SourceKind(
         "agents",
-        _structured("agent", build_members.build_agent),
+        _structured("agent", build_values.build_agent),
         (
             ReferenceSite(("prompt",), "prompt"),
             ReferenceSite(("model",), "model"),
@@ -108,7 +108,7 @@ KINDS = {
     ),
     "bundle": SourceKind(
         "bundles",
-        _structured("bundle", build_draft.build_draft),
+        _structured("bundle", build_values.build_draft),
         (
             ReferenceSite(("spec", "prompt"), "prompt"),
             ReferenceSite(("spec", "prompts", "*"), "prompt"),

@@ -11,7 +11,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.source.build_draft import PRODUCT_LABEL
+from catalogctl.source.build_values import PRODUCT_LABEL
 from catalogctl.source.catalog import SETTINGS_FILE
 from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.front_matter import could_be_front_matter

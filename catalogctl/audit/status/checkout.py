@@ -8,7 +8,7 @@ from catalogctl.model.errors import InvalidInput, command_line
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_dns_label
 from catalogctl.release.destination import listed_cells
-from catalogctl.source.build_draft import product_of
+from catalogctl.source.build_values import product_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile

@@ -6,7 +6,7 @@ from typing import Any
 from catalogctl.lint.finding import Finding
 from catalogctl.model.parse_yaml_json import KeyPath, shown
 from catalogctl.model.schema_validation import key_name, suggestion
-from catalogctl.source.build_draft import product_of
+from catalogctl.source.build_values import product_of
 from catalogctl.source.source_file import SourceFile
 
 _COMPOSING_KEYWORDS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})

@@ -1,17 +1,39 @@
-"""Builds a draft from a valid file in bundles/."""
+"""Builds the draft of a bundle, or a member such as a toolset, from its valid YAML or JSON file.
+
+Differences that are only spelling are dropped here, so that they change no digest.
+"""
 
 from typing import Any
 
+import msgspec
+
 from catalogctl.model.bundle import Bundle, BundleSpec
+from catalogctl.model.definitions import (
+    Agent,
+    Allowlist,
+    Guardrail,
+    Link,
+    Model,
+    Schema,
+    Serving,
+    Tool,
+    ToolSandbox,
+    Toolset,
+)
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
+from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.names import is_dns_label, is_tenant
-from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.parse_yaml_json import children, shown
+from catalogctl.model.schema_validation import key_name
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.source.source_file import SourceFile
 
 PRODUCT_LABEL = "catalog.corp/product"
 _CELL_LABEL = "catalog.corp/cell"
+_WHOLE_NUMBERS = (
+    *(("spec", "sampling", key) for key in ("topK", "maxTokens", "seed")),
+    ("spec", "engine", "maxModelLen"),
+)
 
 
 def product_of(source: SourceFile) -> Any:
@@ -50,13 +72,11 @@ def build_draft(source: SourceFile) -> Draft:
 def _tenants(source: SourceFile) -> tuple[str, ...]:
     tenants = tuple(source.document.get("spec", "tenants") or ())
     for index, tenant in enumerate(tenants):
+        at = ("spec", "tenants", index)
         if not is_tenant(tenant):  # The schema has checked the length and the separators.
-            at = ("spec", "tenants", index)
             raise source.error(at, "the tenant has a character that is not printable", "Remove that character.")
         if tenant != tenant.strip():
-            raise source.error(
-                ("spec", "tenants", index), "the tenant begins or ends with a space", "Remove the space."
-            )
+            raise source.error(at, "the tenant begins or ends with a space", "Remove the space.")
     return tenants
 
 
@@ -105,3 +125,67 @@ def _check_weights(source: SourceFile, bundle: Bundle) -> None:
             "a bundle needs either a hosted model, or weightDigest with servingImage",
             "Name a file in models/ as spec.model, or give both spec.weightDigest and spec.servingImage.",
         )
+
+
+def build_schema(source: SourceFile) -> Member:
+    return Member.of(source.id, Schema(source.document.value))
+
+
+def build_guardrail(source: SourceFile) -> Member:
+    return Member.of(source.id, Guardrail(source.document.value))
+
+
+def build_model(source: SourceFile) -> Member:
+    return Member.of(source.id, msgspec.convert(source.document.value, Model))
+
+
+def build_toolset(source: SourceFile) -> Member:
+    tools = tuple(_tool(tool, source.link(*at, "schema")) for at, tool in source.document.select("tools", "*"))
+    allowlist = source.document.get("allowlist")
+    return Member.of(
+        source.id, Toolset(tools, Allowlist(allowlist["product"], _roles(allowlist)) if allowlist else None)
+    )
+
+
+def build_serving(source: SourceFile) -> Member:
+    for at in _WHOLE_NUMBERS:
+        # JSON Schema calls 1e30 an integer.
+        if isinstance(source.document.get(*at), float):
+            raise source.error(at, f"{key_name(at)} is too large", "Write up to 15 digits.")
+    # An empty setting is the same as none, but `strict: false` is a setting.
+    spec = {key: value for key, value in children(source.document.get("spec")) if value or value is False}
+    if isinstance(spec.get("stop"), str):
+        spec["stop"] = [spec["stop"]]
+    links = {at[-1]: target.member().link for at, target in source.targets.items()}
+    return Member.of(source.id, msgspec.convert(spec | links, Serving))
+
+
+def build_agent(source: SourceFile) -> Member:
+    agent = Agent(
+        prompt=source.targets["prompt",].member().link,
+        model=source.link("model"),
+        skills=source.links("skills"),
+        tools=tuple(sorted(set(source.document.get("tools") or ()))),
+        description=source.document.get("description") or None,
+    )
+    return Member.of(source.id, agent)
+
+
+def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
+    return Tool(
+        name=written["name"],
+        description=written["description"],
+        side_effect=written["side_effect"],
+        sandbox=msgspec.convert(written["sandbox"], ToolSandbox),
+        parameters=written.get("parameters"),
+        schema=schema,
+        handler=None if written.get("handler") == written["name"] else written.get("handler"),
+        roles=_roles(written),
+        requires_human_approval_above_usd=written.get("requires_human_approval_above_usd"),
+        amount_argument=written.get("amount_argument"),
+    )
+
+
+def _roles(written: dict[str, Any]) -> tuple[str, ...] | None:
+    """Returns the sorted roles. None means that anyone may call, and an empty list that nobody may."""
+    return tuple(sorted(set(written["roles"]))) if "roles" in written else None
