@@ -1,7 +1,6 @@
 """Splits a prompt or skill file into its front matter and its text."""
 
 import re
-from typing import Any
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import Document, parse_text
@@ -62,11 +61,3 @@ def trim_start(source: SourceFile) -> None:
     text, line = source.passages[0]
     trimmed = text.lstrip()
     source.passages[0] = Passage(trimmed, line + text.count("\n", 0, len(text) - len(trimmed)))
-
-
-def declared_variables(document: Document) -> dict[str, Any]:
-    """Returns each variable's JSON Schema. A variable that has only a name allows any value."""
-    written = document.get("variables")
-    if isinstance(written, dict):
-        return {name: schema or {} for name, schema in written.items()}
-    return {name: {} for _, name in document.select("variables", "*") if isinstance(name, str)}

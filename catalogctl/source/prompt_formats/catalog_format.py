@@ -1,12 +1,13 @@
 """Reads the catalog's own prompt files: one message below front matter, or `messages` in YAML or JSON."""
 
 from difflib import get_close_matches
+from typing import Any
 
 from catalogctl.model.definitions import Message
 from catalogctl.model.member import Member
-from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.parse_yaml_json import Document, shown
 from catalogctl.model.schema_validation import suggestion
-from catalogctl.source.front_matter import declared_variables, parse_messages, parse_text_prompt
+from catalogctl.source.front_matter import parse_messages, parse_text_prompt
 from catalogctl.source.prompt_formats.compile_templates import error_at_template, read_templates
 from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key
 from catalogctl.source.source_file import SourceFile
@@ -92,15 +93,23 @@ def build_messages(source: SourceFile) -> Member:
 def _read_templates(source: SourceFile, default_syntax: str) -> None:
     document, details = source.document, source.details
     details.undeclared = "error"
-    details.declared = {*declared_variables(document), str(document.get("thread") or "")} - {""}
+    details.declared = {*_declared_variables(document), str(document.get("thread") or "")} - {""}
     inline = {str(at[1]): text for at, text in document.select("partials", "*") if isinstance(text, str)}
     read_templates(source, str(document.get("syntax") or default_syntax), document.get("dialect") == "prompty", inline)
     details.outline.partials |= inline
 
 
+def _declared_variables(document: Document) -> dict[str, Any]:
+    """Returns each variable's JSON Schema. A variable that has only a name allows any value."""
+    written = document.get("variables")
+    if isinstance(written, dict):
+        return {name: schema or {} for name, schema in written.items()}
+    return {name: {} for _, name in document.select("variables", "*") if isinstance(name, str)}
+
+
 def _header(source: SourceFile) -> PromptHeader:
     header, document = PromptHeader(source), source.document
-    header.variables = declared_variables(document)
+    header.variables = _declared_variables(document)
     for name in header.variables:
         if header.details.syntax in ("plain", "literal") and not is_variable_name(name):
             raise source.error(
