@@ -11,8 +11,7 @@ from catalogctl.model.member import Member
 from catalogctl.source.importers.notes import Notes
 from catalogctl.source.importers.parse_input import read_input
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.tool_lists import SCHEMA_KEYS, find_tools, holds_tools
-from catalogctl.source.importers.toolset_yaml import FoundTool
+from catalogctl.source.importers.tools import SCHEMA_KEYS, FoundTool, find_tools, holds_tools
 
 _ONLY_IN_A_CATALOG = frozenset(Tool.__struct_fields__) - {"name", "description", "parameters"}
 

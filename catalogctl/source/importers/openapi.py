@@ -12,7 +12,7 @@ from catalogctl.source.importers.openapi_schemas import OpenApiDocument, Operati
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import argument_name, checked_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.toolset_yaml import FoundTool, ToolParts
+from catalogctl.source.importers.tools import FoundTool, ToolParts
 
 _SAFE_METHODS = ("get", "head", "options", "trace", "query")
 _METHODS = (*_SAFE_METHODS, "put", "post", "delete", "patch")

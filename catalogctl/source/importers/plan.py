@@ -13,14 +13,20 @@ from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.editor_schema_copies import with_pointer
 from catalogctl.source.file_tree import MemoryTree
-from catalogctl.source.importers import openapi, prompt_exports, sampling_settings, tool_lists
-from catalogctl.source.importers.convert_prompt import ConvertedPrompt, convert_prompt
+from catalogctl.source.importers import openapi, sampling_settings
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode, read_input
-from catalogctl.source.importers.prompt_exports import PromptVersions
+from catalogctl.source.importers.prompts import (
+    ConvertedPrompt,
+    PromptVersion,
+    PromptVersions,
+    convert_prompt,
+    find_prompts,
+    holds_prompts,
+)
 from catalogctl.source.importers.safe_names import file_id, product_name, tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.toolset_yaml import FoundTool, toolset_text
+from catalogctl.source.importers.tools import FoundTool, find_tools, holds_tools, toolset_text
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.write_bundle import prompt_file
@@ -98,13 +104,13 @@ class _ImportPlanner:
 
     def plan(self, inputs: Sequence[Input]) -> ImportPlan:
         toolsets: dict[str, tuple[InputNode, list[FoundTool]]] = {}
-        prompts: list[prompt_exports.PromptVersion] = []
+        prompts: list[PromptVersion] = []
         for each in inputs:
             root, notes = read_input(each.data, each.path), Notes()
-            if not openapi.is_openapi(root) and prompt_exports.holds_prompts(root):
-                prompts += prompt_exports.find_prompts(root)
-            elif openapi.is_openapi(root) or tool_lists.holds_tools(root):
-                find = openapi.find_operations if openapi.is_openapi(root) else tool_lists.find_tools
+            if not openapi.is_openapi(root) and holds_prompts(root):
+                prompts += find_prompts(root)
+            elif openapi.is_openapi(root) or holds_tools(root):
+                find = openapi.find_operations if openapi.is_openapi(root) else find_tools
                 tools = toolsets.setdefault(self._id(each), (root, []))[1]
                 tools += (tool for tool in find(root, notes) if self._is_selected(tool.name, *tool.aliases))
             elif sampling_settings.is_generation_config(root):

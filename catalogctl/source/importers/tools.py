@@ -1,16 +1,21 @@
-"""Finds the tools of OpenAI, Anthropic, MCP, Gemini and Bedrock in whatever wraps them."""
+"""Converts tools to a toolset's YAML. It finds those of OpenAI, Anthropic, MCP, Gemini and Bedrock in any wrapper."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
+
+from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.definitions import JsonSchema
+from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.source.importers.notes import Notes, safe_list
+from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
-from catalogctl.source.importers.safe_names import checked_name
-from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair
-from catalogctl.source.importers.toolset_yaml import FoundTool, ToolParts
+from catalogctl.source.importers.safe_names import checked_name, tool_name, unique_names
+from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair, checked_schema
+from catalogctl.source.yaml_text import yaml_text
 
 _WRAPPERS = (
     *("tools", "functions", "function", "result", "functionDeclarations", "function_declarations"),
@@ -25,7 +30,34 @@ SCHEMA_KEYS = (
     "arguments",
 )
 _READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", *SCHEMA_KEYS})
-_HINT = "Correct it, or leave this tool out with --skip."
+_SKIP_HINT = "Correct it, or leave this tool out with --skip."
+_UNCLASSIFIED = "# Give each tool a side_effect: read, write, money or admin. Until then, lint refuses this file.\n"
+_OPENAI_MAX_TOOLS = 128
+
+
+class ToolParts(NamedTuple):
+    description: str
+    parameters: JsonSchema
+    # Nobody has checked what the input says of the side effect, so it is only ever a comment.
+    suggestion: str | None = None
+    handler_comment: str | None = None
+
+
+@dataclass(frozen=True)
+class FoundTool:
+    name: str
+    node: InputNode
+    # This is called only for the tools that are chosen, so that one which is skipped cannot fail the import.
+    read: Callable[[Notes], ToolParts]
+    # --only and --skip also match these names.
+    aliases: tuple[str, ...] = ()
+
+
+class ToolsetText(NamedTuple):
+    text: str
+    # Each tool's name, and the one that it had.
+    names: list[tuple[str, str]]
+    notes: list[ImportNote]
 
 
 def holds_tools(node: InputNode) -> bool:
@@ -82,7 +114,7 @@ def _tool_parts(node: InputNode, notes: Notes) -> ToolParts:
         notes.left_out(f"what a catalog's tool has no field for: {safe_list(others)}")
     description = node.first("description", "title")
     if not isinstance(description.value, str | None):
-        raise description.error("the description is not text", _HINT)
+        raise description.error("the description is not text", _SKIP_HINT)
     return ToolParts(description.text, _parameters(node, notes), _side_effect_hint(node["annotations"]))
 
 
@@ -99,7 +131,7 @@ def _parameters(tool: InputNode, notes: Notes) -> JsonSchema:
         node = node.with_value(_from_arguments(node))
         notes.changed("the list of arguments is now a JSON Schema")
     elif not isinstance(node.value, dict):
-        raise node.error("the tool's schema is not a mapping", _HINT)
+        raise node.error("the tool's schema is not a mapping", _SKIP_HINT)
     elif _is_bare_properties(node.value):
         node = node.with_value({"type": "object", "properties": node.value})
         notes.changed("the mapping of arguments is now a JSON Schema")
@@ -137,7 +169,7 @@ def _from_arguments(arguments: InputNode) -> JsonSchema:
     for argument in arguments.children():
         name = argument["name"].text
         if not name or name in properties:
-            raise argument.error("this argument has no name of its own", _HINT)
+            raise argument.error("this argument has no name of its own", _SKIP_HINT)
         properties[name] = {
             "description" if key == "desc" else key: value
             for key, value in argument.value.items()
@@ -156,3 +188,80 @@ def _side_effect_hint(annotations: InputNode) -> str | None:
     if annotations["destructiveHint"].value is False:
         return "the server's hints suggest write"
     return "the server's hints suggest write or higher: it may destroy data"
+
+
+def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: str) -> ToolsetText:
+    notes: list[ImportNote] = []
+    tools = _read_all(found, notes)
+    originals = [tool.name for tool, _, _ in tools]
+    names = unique_names(originals, tool_name, "_")
+    entries = []
+    for name, (tool, parts, own) in zip(names, tools, strict=True):
+        entry: dict[str, Any] = {"name": name, "description": parts.description}
+        if not parts.description.strip():
+            entry["description"] = tool.name
+            own.review("it has no description, so its name stands in")
+        if name != tool.name:
+            entry["handler"] = tool.name
+            why = "providers refuse that name" if name == tool_name(tool.name) else "another tool has that name"
+            own.changed(f"it was {safe_list([tool.name])}, which is now its handler: {why}")
+        entry["parameters"] = parts.parameters
+        if any(keyword in parts.parameters for keyword in ("oneOf", "anyOf", "allOf")):
+            own.review("OpenAI and Anthropic refuse oneOf, anyOf and allOf at the top of a tool's schema")
+        if side_effect:
+            entry["side_effect"] = side_effect
+        entry["sandbox"] = {"egress": egress}
+        if side_effect == "read" and parts.suggestion and "write" in parts.suggestion:
+            own.review(f"it is classed read, but {parts.suggestion}")
+        comments = _comment(parts.handler_comment) if parts.handler_comment else ""
+        if parts.suggestion and not side_effect:
+            comments += _comment(f"side_effect: {parts.suggestion}")
+        entries.append(comments + _indented(yaml_text([entry])))
+        notes += own.about(name)
+    if len(tools) > _OPENAI_MAX_TOOLS:
+        notes.append(
+            ImportNote("review", "", f"OpenAI takes at most {_OPENAI_MAX_TOOLS} tools in a request; choose with --only")
+        )
+    if not tools:
+        return ToolsetText("tools: []\n", [], [*notes, ImportNote("review", "", "the input has no tools")])
+    text = ("" if side_effect else _UNCLASSIFIED) + "tools:\n" + "\n".join(entries)
+    return ToolsetText(text, list(zip(names, originals, strict=True)), notes)
+
+
+def _read_all(found: Sequence[FoundTool], notes: list[ImportNote]) -> list[tuple[FoundTool, ToolParts, Notes]]:
+    """Reads each tool once. One that cannot be imported gets a note, and raises only if no other is left."""
+    tools: dict[bytes, tuple[FoundTool, ToolParts, Notes]] = {}
+    size, first_error = 0, None
+    for tool in found:
+        own = Notes()
+        try:
+            parts = tool.read(own)
+        except NotImportable as reason:
+            notes.append(ImportNote("left-out", tool_name(tool.name), f"the whole tool: {reason}"))
+            first_error = first_error or tool.node.error(
+                f"no tool can be imported: {reason}", "Make it self-contained JSON."
+            )
+            continue
+        content = msgspec.json.encode([tool.name, parts], enc_hook=str)
+        if content in tools:
+            tools[content][2].left_out("an exact copy of the tool")
+            continue
+        size += len(content)
+        if size > MAX_FILE_BYTES:
+            raise tool.node.error(
+                f"the toolset would be past the limit of {MAX_FILE_BYTES // MIB} MiB a file",
+                "Choose the tools that you need with --only.",
+            )
+        checked_schema(parts.parameters, tool.node)
+        tools[content] = tool, parts, own
+    if first_error and not tools:
+        raise first_error
+    return list(tools.values())
+
+
+def _comment(text: str) -> str:
+    return "  # " + "".join(each if each.isprintable() else " " for each in mask_secrets(text)) + "\n"
+
+
+def _indented(text: str) -> str:
+    return "\n".join(line and f"  {line}" for line in text.split("\n"))
