@@ -26,14 +26,12 @@ from catalogctl.model.names import is_dns_label, is_tenant
 from catalogctl.model.parse_yaml_json import children, shown
 from catalogctl.model.schema_validation import key_name
 from catalogctl.source.draft import CanaryDefaults, Draft
+from catalogctl.source.prompt_formats.header import WHOLE_NUMBERS
 from catalogctl.source.source_file import SourceFile
 
 PRODUCT_LABEL = "catalog.corp/product"
 _CELL_LABEL = "catalog.corp/cell"
-_WHOLE_NUMBERS = (
-    *(("spec", "sampling", key) for key in ("topK", "maxTokens", "seed")),
-    ("spec", "engine", "maxModelLen"),
-)
+_WHOLE_NUMBER_PATHS = (*(("spec", "sampling", key) for key in WHOLE_NUMBERS), ("spec", "engine", "maxModelLen"))
 
 
 def product_of(source: SourceFile) -> Any:
@@ -148,7 +146,7 @@ def build_toolset(source: SourceFile) -> Member:
 
 
 def build_serving(source: SourceFile) -> Member:
-    for at in _WHOLE_NUMBERS:
+    for at in _WHOLE_NUMBER_PATHS:
         # JSON Schema calls 1e30 an integer.
         if isinstance(source.document.get(*at), float):
             raise source.error(at, f"{key_name(at)} is too large", "Write up to 15 digits.")

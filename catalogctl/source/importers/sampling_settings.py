@@ -5,15 +5,10 @@ from typing import Any
 
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InexactNumber, InputNode
+from catalogctl.source.prompt_formats.header import SAMPLING, WHOLE_NUMBERS, normalised_key
 
-# The keys are other tools' names, in lower case and without underscores.
-_SAMPLING = {
-    **{name.lower(): name for name in ("temperature", "topP", "topK", "seed")},
-    **{f"{name}penalty": f"{name}Penalty" for name in ("presence", "frequency", "repetition")},
-    **dict.fromkeys(("maxtokens", "maxnewtokens", "maxcompletiontokens", "maxoutputtokens"), "maxTokens"),
-}
+_SAMPLING = SAMPLING | {"maxnewtokens": SAMPLING["maxtokens"]}
 _STOP = ("stop", "stopsequences", "stopstrings")
-_WHOLE_NUMBERS = ("topK", "seed", "maxTokens")
 _GENERATION_CONFIG_KEYS = (
     "do_sample",
     "eos_token_id",
@@ -33,7 +28,7 @@ def split_settings(config: InputNode, notes: Notes) -> tuple[dict[str, Any], lis
     others = {}
     for setting in config.children():
         key, value = str(setting.at[-1]), setting.value
-        name = key.replace("_", "").lower()
+        name = normalised_key(key)
         if value is None:
             continue
         if name in _STOP:
@@ -41,8 +36,9 @@ def split_settings(config: InputNode, notes: Notes) -> tuple[dict[str, Any], lis
             if not all(isinstance(each, str) and each for each in stop):
                 raise setting.error(f"{key} is not text or a list of text", "Correct or remove it.")
         elif name in _SAMPLING:
-            number = _number(setting, _SAMPLING[name] in _WHOLE_NUMBERS, notes)
-            if sampling.setdefault(_SAMPLING[name], number) != number:
+            field = _SAMPLING[name].encode_name
+            number = _number(setting, field in WHOLE_NUMBERS, notes)
+            if sampling.setdefault(field, number) != number:
                 raise setting.error(f"{key} differs from another spelling of the same setting", "Remove one.")
         else:
             others[key] = setting

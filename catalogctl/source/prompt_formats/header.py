@@ -4,6 +4,8 @@ import re
 from collections.abc import Container
 from typing import Any
 
+from msgspec import structs
+
 from catalogctl.model.canonical_json import subschemas
 from catalogctl.model.definitions import JsonSchema, Message, Prompt, Sampling
 from catalogctl.model.errors import InvalidInput
@@ -14,11 +16,9 @@ from catalogctl.source.source_file import BundleRequirement, SourceFile, SourceP
 
 RULE = "header-setting"
 # This maps a normalised key, which covers every format's spelling, to the field of `Sampling`.
-SAMPLING = {name.replace("_", ""): name for name in Sampling.__struct_fields__} | {
-    "maxoutputtokens": "max_tokens",
-    "maxcompletiontokens": "max_tokens",
-}
-_WHOLE_NUMBERS = ("top_k", "max_tokens", "seed")
+SAMPLING = {field.name.replace("_", ""): field for field in structs.fields(Sampling)}
+SAMPLING |= dict.fromkeys(("maxoutputtokens", "maxcompletiontokens"), SAMPLING["maxtokens"])
+WHOLE_NUMBERS = ("topK", "maxTokens", "seed")
 _NO_EFFECT_HINT = "Remove it, or add it to the request in the application."
 
 
@@ -172,8 +172,8 @@ class PromptHeader:
             hint = "Check its types and patterns. A $ref must point inside it."
             raise self.source.error(at, f"{key_name(at)} does not give a valid JSON Schema", hint) from None
 
-    def _read_number(self, name: str, value: Any, at: KeyPath) -> None:
-        whole = name in _WHOLE_NUMBERS
+    def _read_number(self, field: structs.FieldInfo, value: Any, at: KeyPath) -> None:
+        name, whole = field.name, field.encode_name in WHOLE_NUMBERS
         if type(value) not in (int, float) or (whole and type(value) is not int):
             expected = "a whole number" if whole else "a number"
             message = f"{key_name(at)} must be {expected}, not {shown(value)}"
