@@ -1,8 +1,7 @@
-"""Finds the source files at the paths that a user names, and gives their digests or their bundle."""
+"""Finds the source files at the paths that a user names."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from catalogctl.model.bundle import Bundle, BundleSpec
@@ -17,25 +16,14 @@ from catalogctl.source.loader import Loader, id_of
 from catalogctl.source.source_file import SourceFile
 
 
-@dataclass(frozen=True)
-class SourceObject:
-    """One row of `catalogctl digest`."""
-
-    kind: str
-    id: str
-    # Relative to the catalog, or as given for a file outside its folders.
-    path: str
-    digest: str
-
-
 def check_kind(kind: str | None) -> None:
     if kind is not None and kind not in KINDS:
         hint = suggestion(kind, KINDS) or f"The kinds are {', '.join(KINDS)}."
         raise UsageError(f"{shown(kind)} is not a kind", hint=hint)
 
 
-def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: str | None = None) -> list[SourceObject]:
-    """Returns the objects at or below `paths`, or all of the catalog's.
+def find_sources(catalog: Catalog | None, paths: Sequence[Path | str], kind: str | None = None) -> list[SourceFile]:
+    """Returns the loaded files at or below `paths`, or all of the catalog's.
 
     `kind` picks among a folder's files, and says what a file outside the catalog's folders is.
     """
@@ -46,8 +34,7 @@ def digest_objects(catalog: Catalog | None, paths: Sequence[Path | str], kind: s
                 "there is no catalog.yaml here or above", hint="Name a file with --kind, or run `catalogctl init`."
             )
         paths = [catalog.root]
-    sources = dict.fromkeys(source for path in paths for source in sources_at(catalog, Path(path), kind))
-    return [SourceObject(source.kind, source.id, source.path, source.digest) for source in sources]
+    return list(dict.fromkeys(source for path in paths for source in sources_at(catalog, Path(path), kind)))
 
 
 def sources_at(catalog: Catalog | None, path: Path, kind: str | None) -> Iterator[SourceFile]:

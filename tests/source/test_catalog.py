@@ -9,7 +9,7 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.source.catalog import Catalog, CatalogSettings, Wave
 from catalogctl.source.draft import CanaryDefaults
-from catalogctl.source.find_sources import digest_objects
+from catalogctl.source.find_sources import find_sources
 from tests.support.catalog_files import BUNDLE, BUNDLE_FILE, PROMPT_FILE, SHOP, TOOLS_FILE, edit, write
 
 HOSTED = {
@@ -21,7 +21,7 @@ ZERO = "sha256:" + "0" * 64
 
 
 def digest(root, path):
-    return digest_objects(Catalog(root), [root / path])[0].digest
+    return find_sources(Catalog(root), [root / path])[0].digest
 
 
 def test_finding_and_settings(shop_folder, tmp_path):
@@ -135,8 +135,8 @@ def test_ids_and_stray_files(tmp_path):
         tmp_path,
         HOSTED | dict.fromkeys(["prompts/a/v1.2.md", "prompts/.x.md", "prompts/p.md~", "bundles/b.yaml.bak"], "x"),
     )
-    assert [each.id for each in digest_objects(Catalog(tmp_path), [])] == ["a/v1.2", "p", "m", "b"]
-    assert [each.id for each in digest_objects(Catalog(tmp_path), [], "model")] == ["m"]
+    assert [each.id for each in find_sources(Catalog(tmp_path), [])] == ["a/v1.2", "p", "m", "b"]
+    assert [each.id for each in find_sources(Catalog(tmp_path), [], "model")] == ["m"]
     assert Catalog(tmp_path).bundle_ids() == ["b"]
     with pytest.raises(InvalidInput, match=r"'c\.ymal' is not a bundle file"):
         Catalog(write(tmp_path, {"bundles/c.ymal": ""})).bundle_ids()
@@ -147,18 +147,19 @@ def test_files_outside_a_catalog(tmp_path):
         tmp_path,
         {"x.md": (SHOP / PROMPT_FILE).read_bytes(), "y.json": (SHOP / "schemas/refund-order.json").read_bytes()},
     )
-    assert digest_objects(None, [tmp_path / "x.md"])[0].digest == digest(SHOP, PROMPT_FILE)
-    assert digest_objects(None, [tmp_path / "y.json"], "schema")[0].digest == digest(SHOP, "schemas/refund-order.json")
-    assert digest_objects(None, [SHOP / BUNDLE_FILE])[0].path == BUNDLE_FILE
+    assert find_sources(None, [tmp_path / "x.md"])[0].digest == digest(SHOP, PROMPT_FILE)
+    assert find_sources(None, [tmp_path / "y.json"], "schema")[0].digest == digest(SHOP, "schemas/refund-order.json")
+    assert find_sources(None, [SHOP / BUNDLE_FILE])[0].path == BUNDLE_FILE
     with pytest.raises(UsageError, match="--kind"):
-        digest_objects(None, [tmp_path / "y.json"])
+        find_sources(None, [tmp_path / "y.json"])
     with pytest.raises(NotFound):
-        digest_objects(None, [tmp_path / "absent.md"])
+        find_sources(None, [tmp_path / "absent.md"])
 
 
 @pytest.mark.parametrize(("path", "unused"), [("x.md", {"yaml", "jsonschema_rs"}), (SHOP / BUNDLE_FILE, set())])
 def test_valid_files_load_no_heavy_library(tmp_path, path, unused):
-    code = "import sys, catalogctl.source.find_sources as o; o.digest_objects(None, sys.argv[1:]); print(*sys.modules)"
+    code = "import sys, catalogctl.source.find_sources as o; print(o.find_sources(None, sys.argv[1:])[0].digest)"
+    code += "; print(*sys.modules)"
     file = write(tmp_path, {"x.md": "Hi"}) / path
     loaded = subprocess.run([sys.executable, "-c", code, file], capture_output=True, text=True, check=True).stdout
     assert {*loaded.split()}.isdisjoint({"jsonschema", "git", "rich", *unused})

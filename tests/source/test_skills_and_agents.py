@@ -6,7 +6,7 @@ from catalogctl.lint.checks.cross_references import check_chat_templates, check_
 from catalogctl.model.definitions import Agent, Resource, Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.find_sources import digest_objects
+from catalogctl.source.find_sources import find_sources
 from catalogctl.source.write_bundle import bundle_files, skill_files
 from tests.support.corpus import CORPUS, needs_corpus
 
@@ -137,8 +137,8 @@ def test_a_broken_member_is_a_located_error(catalog, changes, place, cause):
 def test_a_skill_outside_a_catalog_has_the_same_digest(catalog, tmp_path):
     inside = catalog({"skills/hotel/repair/SKILL.md": "---\nname: n\ndescription: d\n---\nText."})
     shutil.copytree(inside.root / "skills/hotel/repair", tmp_path / "loose")
-    [loose] = digest_objects(None, [tmp_path / "loose" / "SKILL.md"])
-    assert [loose.digest] == [item.digest for item in digest_objects(inside, [inside.root / "skills"])]
+    [loose] = find_sources(None, [tmp_path / "loose" / "SKILL.md"])
+    assert [loose.digest] == [item.digest for item in find_sources(inside, [inside.root / "skills"])]
 
 
 @needs_corpus
@@ -153,5 +153,5 @@ def test_public_skills_are_read_whole(catalog):
 def test_a_serving_default_that_is_written_out_keeps_the_digest(catalog):
     specs = {"none": "{}", "auto": "{toolChoice: auto, stop: [], engine: {}}", "required": "{toolChoice: required}"}
     made = catalog({f"serving/{name}.yaml": f"spec: {spec}" for name, spec in specs.items()})
-    digests = {item.id: item.digest for item in digest_objects(made, [made.root / "serving"])}
+    digests = {item.id: item.digest for item in find_sources(made, [made.root / "serving"])}
     assert digests["none"] == digests["auto"] != digests["required"]

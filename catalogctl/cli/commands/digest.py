@@ -9,7 +9,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
-from catalogctl.source.find_sources import SourceObject, digest_objects
+from catalogctl.source.find_sources import find_sources
 
 
 class ObjectDocument(JsonDocument):
@@ -41,18 +41,19 @@ def command(
       catalogctl digest support-agent-us-east --quiet
     """
     files = [_file_of(session, path) for path in paths or ()]
-    objects = digest_objects(session.catalog, files, kind) if paths or kind or not weights else []
+    sources = find_sources(session.catalog, files, kind) if paths or kind or not weights else []
+    objects = [ObjectDocument(source.kind, source.id, source.path, source.digest) for source in sources]
     if weights:
         from catalogctl.fetch.weights_digest import weights_digest
 
         session.show_progress(f"Hashing {weights}")
         digest = weights_digest(weights)
-        objects.append(SourceObject("weights", weights.resolve().name, str(weights), digest))
+        objects.append(ObjectDocument("weights", weights.resolve().name, str(weights), digest))
 
     def show(out: Terminal) -> None:
         out.table([(item.digest,) if quiet else (item.digest, (item.kind, "dim"), item.path) for item in objects])
 
-    return Report(DigestOutput([ObjectDocument(item.kind, item.id, item.path, item.digest) for item in objects]), show)
+    return Report(DigestOutput(objects), show)
 
 
 def _file_of(session: Session, given: Path) -> Path:
