@@ -1,7 +1,7 @@
 """Plans which files an import would write. Nothing here touches the disk."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -71,38 +71,37 @@ class NewTool(NamedTuple):
     path: str
 
 
-@dataclass
-class ImportPlan:
-    files: dict[str, NewFile] = field(default_factory=dict)
-    tools: list[NewTool] = field(default_factory=list)
-    # The names of the JSON Schemas that the files point at.
-    schemas: set[str] = field(default_factory=set)
-    # Each note comes with the path of the file or input that it is about.
-    notes: list[tuple[str, ImportNote]] = field(default_factory=list)
-
-
-def plan_import(inputs: Sequence[Input], options: ImportOptions) -> ImportPlan:
+def plan_import(inputs: Sequence[Input], options: ImportOptions) -> "ImportPlan":
     """Returns the files and notes for the inputs, whose formats it recognises. Its errors show no secret."""
     if options.id is not None and not is_id(options.id):
         raise UsageError(
             f"{shown(options.id)} is not a valid id", hint="Use a name such as billing or team/billing, with no '..'."
         )
     try:
-        return _ImportPlanner(options).plan(inputs)
+        return ImportPlan(inputs, options)
     except InvalidInput as error:
         error.message, error.hint = mask_secrets(error.message), error.hint and mask_secrets(error.hint)
         raise
 
 
-class _ImportPlanner:
-    def __init__(self, options: ImportOptions) -> None:
+class ImportPlan:
+    """The files that an import would write, the tools in them, and the notes for the user."""
+
+    def __init__(self, inputs: Sequence[Input], options: ImportOptions) -> None:
+        self.files: dict[str, NewFile] = {}
+        self.tools: list[NewTool] = []
+        # The names of the JSON Schemas that the files point at.
+        self.schemas: set[str] = set()
+        # Each note comes with the path of the file or input that it is about.
+        self.notes: list[tuple[str, ImportNote]] = []
         self._options = options
-        self._plan = ImportPlan()
         self._origins: dict[str, InputNode] = {}
         self._seen_names: list[str] = []
         self._matched: set[str] = set()
+        self._add_inputs(inputs)
+        self._check_files_load()
 
-    def plan(self, inputs: Sequence[Input]) -> ImportPlan:
+    def _add_inputs(self, inputs: Sequence[Input]) -> None:
         toolsets: dict[str, tuple[InputNode, list[FoundTool]]] = {}
         prompts: list[PromptVersion] = []
         for each in inputs:
@@ -126,10 +125,8 @@ class _ImportPlanner:
             if tools or not (self._options.only or self._options.skip):
                 self._add_toolset(id, tools, root)
         self._add_prompts(versions, names)
-        if not self._plan.files:
+        if not self.files:
             raise NotFound("nothing is left to import", hint="Check --only, --skip and --label.")
-        self._check_files_load()
-        return self._plan
 
     def _id(self, source: Input) -> str:
         if self._options.id is None and source.name is None:
@@ -156,7 +153,7 @@ class _ImportPlanner:
     def _add_toolset(self, id: str, tools: list[FoundTool], origin: InputNode) -> None:
         toolset = toolset_text(tools, self._options.side_effect, self._options.egress)
         path = self._add("toolset", id, toolset.text, origin)
-        self._plan.tools += [NewTool(name, original, path) for name, original in toolset.names]
+        self.tools += [NewTool(name, original, path) for name, original in toolset.names]
         self._note(path, toolset.notes)
 
     def _add_prompts(self, versions: PromptVersions, names: list[str]) -> None:
@@ -169,7 +166,8 @@ class _ImportPlanner:
         for name, id, product in zip(names, ids, unique_names(ids, product_name, "-"), strict=True):
             notes = Notes()
             exported = versions.choose(name, self._options.label, notes)
-            path = versions.by_name[name][0].template.document.path
+            template = versions.by_name[name][0].template
+            path = template.document.path
             try:
                 if exported:
                     converted = convert_prompt(exported, versions, notes)
@@ -181,12 +179,11 @@ class _ImportPlanner:
             except NotImportable as reason:
                 notes = Notes()
                 notes.left_out(f"the whole prompt: {reason}")
-                template = versions.by_name[name][0].template
                 first_error = first_error or template.error(
                     f"no prompt can be imported: {reason}", "Write it in prompts/."
                 )
             self._note(path, notes.about(id))
-        if first_error and not self._plan.files:
+        if first_error and not self.files:
             raise first_error
 
     def _add_toolset_and_bundle(
@@ -226,8 +223,8 @@ class _ImportPlanner:
         if suffix == ".yaml":
             schema = KINDS[kind].formats[suffix].schema
             text = with_pointer(path, text, schema)
-            self._plan.schemas.add(schema)
-        if self._plan.files.setdefault(path, NewFile(kind, id, path, text)).text != text:
+            self.schemas.add(schema)
+        if self.files.setdefault(path, NewFile(kind, id, path, text)).text != text:
             raise UsageError(f"two inputs would both become {path}", hint="Import them one by one, each with its --id.")
         self._origins[path] = origin
         for secret in find_secrets(text):
@@ -236,11 +233,11 @@ class _ImportPlanner:
         return path
 
     def _note(self, path: str, notes: Iterable[ImportNote]) -> None:
-        self._plan.notes += [(path, note._replace(message=mask_secrets(note.message))) for note in notes]
+        self.notes += [(path, note._replace(message=mask_secrets(note.message))) for note in notes]
 
     def _check_files_load(self) -> None:
         """Raises unless the catalog could load every planned file. Only `side_effect` may be left for a person."""
-        files = [each for each in self._plan.files.values() if each.kind != "bundle"]
+        files = [each for each in self.files.values() if each.kind != "bundle"]
         loader = Loader(MemoryTree({each.path: each.text.encode() for each in files}))
         for each in files:
             origin = self._origins[each.path]

@@ -1,7 +1,7 @@
 """Writes an import's files into a catalog: all of them, or none."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -54,20 +54,16 @@ def write_files(catalog: Catalog, texts: Mapping[str, str]) -> None:
             with disk_errors(Path(path)):
                 for folder in reversed(target.parents):
                     if not folder.exists():
-                        undo.callback(_remove_folder, folder)
-                undo.callback(_restore, target, target.read_bytes() if target.exists() else None)
+                        undo.callback(_ignoring_errors, folder.rmdir)
+                if target.exists():
+                    undo.callback(_ignoring_errors, write_atomically, target, target.read_bytes())
+                else:
+                    undo.callback(_ignoring_errors, target.unlink)
                 write_atomically(target, text.encode())
         undo.pop_all()
 
 
-def _restore(target: Path, old: bytes | None) -> None:
+def _ignoring_errors(step: Callable[..., None], *arguments: object) -> None:
+    """Runs one step of an undo. Its failure must not hide the error that caused the undo."""
     with suppress(OSError):
-        if old is None:
-            target.unlink()
-        else:
-            write_atomically(target, old)
-
-
-def _remove_folder(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+        step(*arguments)
