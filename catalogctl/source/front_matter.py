@@ -2,8 +2,7 @@
 
 import re
 
-from catalogctl.model.errors import InvalidInput
-from catalogctl.model.parse_yaml_json import Document, parse_text
+from catalogctl.model.parse_yaml_json import parse_text
 from catalogctl.source.source_file import Passage, SourceFile
 
 _FENCE = re.compile(r"^---[ \t]*$", re.MULTILINE)
@@ -21,7 +20,6 @@ def parse_text_prompt(source: SourceFile, text: str, preamble: re.Pattern[str] |
     `preamble` matches what the format allows above the front matter.
     """
     start = 0
-    source.document = Document(None, source.path)
     above = preamble.match(text) if preamble else None
     if opening := _FENCE.match(text, above.end() if above else 0):
         closing = _FENCE.search(text, opening.end())
@@ -35,11 +33,10 @@ def parse_text_prompt(source: SourceFile, text: str, preamble: re.Pattern[str] |
         source.document = parse_text(lines_above + text[opening.end() : closing.start()], source.path)
         start = closing.end() + 1
     elif _STRAY_FRONT_MATTER.match(text, above.end() if above else 0):
-        raise InvalidInput(
+        raise source.error(
+            (),
             "the front matter does not start on the first line, or its lines end in a lone CR",
-            path=source.path,
-            line=1,
-            hint="Make '---' the whole first line, and save the file with LF or CRLF line ends.",
+            "Make '---' the whole first line, and save the file with LF or CRLF line ends.",
         )
     source.passages.append(Passage(text[start:].rstrip("\n"), text.count("\n", 0, start) + 1))
     return opening is not None

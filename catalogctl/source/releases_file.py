@@ -54,7 +54,8 @@ def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> Release
     if problems := schema_problems("releases", document):
         return ReleasesFile(path, text, (), problems)
     reader = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
-    return ReleasesFile(path, text, reader.releases, [*(each.error for each in reader.problems), *reader.broken])
+    problems = [*(each.error for each in reader.problems), *dict.fromkeys(reader.broken)]
+    return ReleasesFile(path, text, reader.releases, problems)
 
 
 class ReleasesReader:
@@ -111,8 +112,7 @@ class ReleasesReader:
         try:
             drafts = [draft for draft in self._catalog.drafts_of(product) if draft.bundle.digest == digest]
         except InvalidInput as error:
-            if error not in self.broken:
-                self.broken.append(error)
+            self.broken.append(error)
             return
         if drafts and all(draft.tenants for draft in drafts):
             message = f"{drafts[0].path} is only for some tenants, and this entry gives its bundle to whole cells"
@@ -141,8 +141,7 @@ class ReleasesReader:
         try:
             draft = source.draft()
         except InvalidInput as error:
-            if error not in self.broken:
-                self.broken.append(error)
+            self.broken.append(error)
             return None
         if draft.bundle.product != entry["product"]:
             message = f"the bundle {shown(name)} is for the product {draft.bundle.product}, not {entry['product']}"

@@ -190,11 +190,9 @@ def _body_arguments(
         and all(str(name) in properties for name in required)
         and (body["required"].value is True or not required)
     )
-    return (
-        [_OperationArgument(name, "body", item, name in required) for name, item in properties.items()]
-        if fits
-        else None
-    )
+    if not fits:
+        return None
+    return [_OperationArgument(name, "body", item, name in required) for name, item in properties.items()]
 
 
 def _argument_names(arguments: list[_OperationArgument], notes: Notes) -> list[str]:

@@ -40,6 +40,7 @@ _SAMPLES = ("default", "example", "examples")
 _TEXTS = ("title", "description", "format")
 _KEPT_DRAFT = re.compile(r"https?://json-schema\.org/(draft-0[67]|draft/2019-09|draft/2020-12)/schema#?")
 _KEYWORDS_THAT_REFUSE_NULL = ("$ref", "allOf", "anyOf", "oneOf", "const")
+_SKIP_HINT = "Correct it, or leave this out with --skip."
 
 
 class NotImportable(Exception):
@@ -219,9 +220,7 @@ def follow_pointer(root: InputNode, reference: str, error_node: InputNode) -> In
         elif isinstance(node.value, dict) and step in node.value:
             node = node[step]
         else:
-            raise error_node.error(
-                f"a $ref points at {shown(reference)}, which is not there", "Correct it, or leave this out with --skip."
-            )
+            raise error_node.error(f"a $ref points at {shown(reference)}, which is not there", _SKIP_HINT)
     return node
 
 
@@ -232,18 +231,15 @@ def checked_schema(schema: JsonSchema, error_node: InputNode) -> JsonSchema:
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         where = safe_list(map(str, getattr(error, "instance_path", ()))).replace(", ", ".")
         raise error_node.error(
-            f"this is not a valid JSON Schema{f' at {where}' if where else ''}",
-            "Correct it, or leave this out with --skip.",
+            f"this is not a valid JSON Schema{f' at {where}' if where else ''}", _SKIP_HINT
         ) from None
     return schema
 
 
 def _too_large(value: Any) -> bool:
-    return (
-        value.nearest is None
-        if isinstance(value, InexactNumber)
-        else any(_too_large(item) for _, item in children(value))
-    )
+    if isinstance(value, InexactNumber):
+        return value.nearest is None
+    return any(_too_large(item) for _, item in children(value))
 
 
 @lru_cache(maxsize=1024)
