@@ -129,9 +129,11 @@ def prompt_file(member: Member) -> tuple[str, str]:
     messages = header.pop("messages")
     if len(messages) == 1 and messages[0].get("role") == "system" and _fits_a_body(messages[0]["content"]):
         suffix, text = _with_front_matter(header, messages[0]["content"])
-        if len(text.encode()) <= MAX_FILE_BYTES:
-            return suffix, text
-    return _suffix_and_text(header | {"messages": messages})
+    else:
+        suffix, text = ".yaml", yaml_text(header | {"messages": messages})
+    if len(text.encode()) > MAX_FILE_BYTES:
+        return ".json", json.dumps(header | {"messages": messages}, separators=(",", ":"), ensure_ascii=False)
+    return suffix, text
 
 
 def _fits_a_body(text: str) -> bool:
