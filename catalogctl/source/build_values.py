@@ -8,18 +8,7 @@ from typing import Any
 import msgspec
 
 from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.definitions import (
-    Agent,
-    Allowlist,
-    Guardrail,
-    Link,
-    Model,
-    Schema,
-    Serving,
-    Tool,
-    ToolSandbox,
-    Toolset,
-)
+from catalogctl.model.definitions import Agent, Allowlist, Guardrail, Link, Model, Schema, Serving, Tool, Toolset
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.names import is_dns_label, is_tenant
@@ -170,18 +159,11 @@ def build_agent(source: SourceFile) -> Member:
 
 
 def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
-    return Tool(
-        name=written["name"],
-        description=written["description"],
-        side_effect=written["side_effect"],
-        sandbox=msgspec.convert(written["sandbox"], ToolSandbox),
-        parameters=written.get("parameters"),
-        schema=schema,
-        handler=None if written.get("handler") == written["name"] else written.get("handler"),
-        roles=_roles(written),
-        requires_human_approval_above_usd=written.get("requires_human_approval_above_usd"),
-        amount_argument=written.get("amount_argument"),
-    )
+    fields = written | {"schema": schema, "roles": _roles(written)}
+    fields.pop("schema_digest", None)  # The link holds the digest.
+    if fields.get("handler") == fields["name"]:
+        del fields["handler"]
+    return msgspec.convert(fields, Tool)
 
 
 def _roles(written: dict[str, Any]) -> tuple[str, ...] | None:
