@@ -12,7 +12,7 @@ from catalogctl.source.importers.openapi_schemas import OpenApiDocument, Operati
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import argument_name, checked_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
-from catalogctl.source.importers.toolset_yaml import FoundTool, ToolParts
+from catalogctl.source.importers.tools import FoundTool, ToolParts
 
 _SAFE_METHODS = ("get", "head", "options", "trace", "query")
 _METHODS = (*_SAFE_METHODS, "put", "post", "delete", "patch")
@@ -190,11 +190,9 @@ def _body_arguments(
         and all(str(name) in properties for name in required)
         and (body["required"].value is True or not required)
     )
-    return (
-        [_OperationArgument(name, "body", item, name in required) for name, item in properties.items()]
-        if fits
-        else None
-    )
+    if not fits:
+        return None
+    return [_OperationArgument(name, "body", item, name in required) for name, item in properties.items()]
 
 
 def _argument_names(arguments: list[_OperationArgument], notes: Notes) -> list[str]:
