@@ -38,6 +38,14 @@ class Application:
         guard: Callable[[Scope], None] = lambda scope: None,
     ) -> None:
         self._router = Router(routes, redirect_slashes=False)
+        # The router tries each route's pattern in turn, which takes a tenth of the time of /v1/resolve.
+        # So it gets only the paths that have parameters, and the requests that it must refuse.
+        self._fixed_routes = {
+            (method, route.path): route.app
+            for route in routes
+            if not route.param_convertors
+            for method in route.methods or ()
+        }
         self._describe = describe
         self._guard = guard
 
@@ -46,7 +54,8 @@ class Application:
         scope["app"] = self
         try:
             self._guard(scope)
-            await self._router.app(scope, receive, send)
+            endpoint = self._fixed_routes.get((scope["method"], scope["path"]), self._router.app)
+            await endpoint(scope, receive, send)
         except (Exception, asyncio.CancelledError) as raised:
             await self._error_response(_as_catalog_error(raised, scope["path"]))(scope, receive, send)
 

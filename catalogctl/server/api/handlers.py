@@ -7,7 +7,6 @@ from time import perf_counter
 
 import msgspec
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
-from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
@@ -20,7 +19,7 @@ from catalogctl.server.api import schemas
 from catalogctl.server.api.openapi import openapi_text
 from catalogctl.server.api.preload import Preloader
 from catalogctl.server.api.routes import ROUTES, ApiRoute
-from catalogctl.server.asgi_app import JSON, PROMETHEUS_TEXT, Application, in_daemon_thread
+from catalogctl.server.asgi_app import Application, in_daemon_thread
 from catalogctl.server.errors import HttpError, error_fields, status_of
 from catalogctl.server.guards import Access, BodyReader, parse_body, parse_query
 
@@ -45,27 +44,30 @@ def api_app(resolver: Resolver, preloader: Preloader, access: Access) -> Applica
 
 
 class _ApiEndpoint:
-    """Parses a route's input, calls its handler and sends the response.
+    """Parses a route's input, calls its handler and sends the body that it returns.
 
-    It is an ASGI application because Starlette's wrapper for functions adds a tenth to the time of /v1/resolve.
+    It is an ASGI application because Starlette's `Request` and `Response` add a tenth to the time of a request.
     """
 
-    def __init__(self, route: ApiRoute, handler: Callable[..., Awaitable[Response]], bodies: BodyReader) -> None:
+    def __init__(self, route: ApiRoute, handler: Callable[..., Awaitable[bytes]], bodies: BodyReader) -> None:
         self._route = route
         self._handler = handler
         self._bodies = bodies
+        self._content_type = (b"content-type", route.media_type.encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         schema, query = self._route.input, scope["query_string"]
         if schema is None:
-            response = await self._handler()
+            answer = await self._handler()
         elif self._route.method == "GET":
-            response = await self._handler(parse_query(query, schema))
+            answer = await self._handler(parse_query(query, schema))
         elif query:
             raise UsageError(f"{self._route.path} takes no query", hint="Put the fields in the body.")
         else:
-            response = await self._bodies.handle(receive, lambda body: self._handler(parse_body(body, schema)))
-        await response(scope, receive, send)
+            answer = await self._bodies.handle(receive, lambda body: self._handler(parse_body(body, schema)))
+        headers = [(b"content-length", b"%d" % len(answer)), self._content_type]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})
 
 
 def _describe(error: CatalogError) -> object:
@@ -75,7 +77,7 @@ def _describe(error: CatalogError) -> object:
 
 
 class ApiHandlers:
-    """Has one method for each route in ROUTES."""
+    """Has one method for each route in ROUTES, which returns the body of the response."""
 
     def __init__(self, resolver: Resolver, preloader: Preloader) -> None:
         self._resolver = resolver
@@ -91,12 +93,12 @@ class ApiHandlers:
             registry=self._metrics,
         )
 
-    async def resolve(self, query: schemas.ResolveQuery) -> Response:
+    async def resolve(self, query: schemas.ResolveQuery) -> bytes:
         release = await self._resolve(query.product, query)
         shadow = self._resolver.shadow(release, query.request_id) if query.request_id else None
-        return _resolve_response(release, shadow.bundle_digest if shadow else None)
+        return _resolve_answer(release, shadow.bundle_digest if shadow else None)
 
-    async def request(self, body: schemas.RequestQuestion) -> Response:
+    async def request(self, body: schemas.RequestQuestion) -> bytes:
         release = await self._release(body)
         try:
             request = release.request(
@@ -110,14 +112,14 @@ class ApiHandlers:
         except (UsageError, NotFound) as error:
             # 404 tells a client to resolve again, which would not help here.
             raise InvalidInput(error.message, path=error.place, hint=error.hint) from None
-        return _json(schemas.Assembled(release.bundle_digest, request))
+        return _encode(schemas.Assembled(release.bundle_digest, request))
 
-    async def authorize(self, body: schemas.AuthorizeQuestion) -> Response:
+    async def authorize(self, body: schemas.AuthorizeQuestion) -> bytes:
         release = await self._release(body)
         if body.shadow:
             release = replace(release, is_shadow=True)
         decision = release.authorize(body.tool, body.arguments, role=body.role, agent=body.agent)
-        return _json(
+        return _encode(
             schemas.Authorized(
                 bundle_digest=release.bundle_digest,
                 outcome=decision.outcome,
@@ -130,32 +132,32 @@ class ApiHandlers:
             )
         )
 
-    async def score(self, body: schemas.ScoreQuestion) -> Response:
+    async def score(self, body: schemas.ScoreQuestion) -> bytes:
         release = await self._release(body)
         paired = self._resolver.score(release, body.request_id, body.score)
-        return _json(schemas.Scored(release.bundle_digest, paired))
+        return _encode(schemas.Scored(release.bundle_digest, paired))
 
-    async def reload(self) -> Response:
+    async def reload(self) -> bytes:
         async with self._reloading:
             await in_daemon_thread(self._resolver.reload)
         return await self.status()
 
-    async def status(self) -> Response:
-        return _json(self._preloader.status())
+    async def status(self) -> bytes:
+        return _encode(self._preloader.status())
 
-    async def metrics(self) -> Response:
-        return Response(generate_latest(self._metrics), media_type=PROMETHEUS_TEXT)
+    async def metrics(self) -> bytes:
+        return generate_latest(self._metrics)
 
-    async def openapi(self) -> Response:
-        return Response(openapi_text(), media_type=JSON)
+    async def openapi(self) -> bytes:
+        return openapi_text().encode()
 
-    async def healthz(self) -> Response:
-        return _json(schemas.Health(ok=True))
+    async def healthz(self) -> bytes:
+        return _encode(schemas.Health(ok=True))
 
-    async def readyz(self) -> Response:
+    async def readyz(self) -> bytes:
         if not self._preloader.status().ready:
             raise HttpError(503, "not-ready", "a release is not loaded yet", "The server's log says why.")
-        return _json(schemas.Health(ok=True))
+        return _encode(schemas.Health(ok=True))
 
     async def _release(self, body: schemas.AboutRelease) -> Release:
         """Returns the release that a body names by its digest, or else resolves the body's product."""
@@ -186,9 +188,9 @@ class ApiHandlers:
 
 
 @lru_cache(maxsize=256)
-def _resolve_response(release: Release, shadow_digest: str | None) -> Response:
+def _resolve_answer(release: Release, shadow_digest: str | None) -> bytes:
     """Returns the answer of /v1/resolve. The cache is safe: a new `source` or `seq` makes a new Release object."""
-    return _json(
+    return _encode(
         schemas.Resolved(
             **release.replay,
             provider=release.provider,
@@ -199,7 +201,3 @@ def _resolve_response(release: Release, shadow_digest: str | None) -> Response:
             shadow_bundle_digest=shadow_digest,
         )
     )
-
-
-def _json(value: object) -> Response:
-    return Response(_encode(value), media_type=JSON)
