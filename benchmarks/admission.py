@@ -11,7 +11,7 @@ from catalogctl.cluster.admission.images import OTHER_IMAGES
 from catalogctl.cluster.admission.webhook import LABELLED_PATH, Webhook
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement
-from catalogctl.server.webhook import webhook_app
+from catalogctl.server.controller import webhook_app
 from tests.support.admission import CANARY, CURRENT, EXEMPT, GATEWAY, PREVIOUS, UNSIGNED, all_digests, pod
 from tests.support.world import World
 

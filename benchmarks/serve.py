@@ -23,7 +23,7 @@ CONNECTIONS = 16
 SECONDS = 1
 WANTED = 0.5
 BARE_APP = """
-from catalogctl.server.address import Address
+from catalogctl.util.address import Address
 from catalogctl.server.listener import Listener
 
 async def app(scope, receive, send):

@@ -11,7 +11,7 @@ import typer
 from catalogctl.cli.app import app, output_type
 from catalogctl.cli.command_list import SECTIONS, SUMMARIES
 from catalogctl.cli.report import OutputHeader
-from catalogctl.server.api.openapi import openapi_text
+from catalogctl.server.api.routes import openapi_text
 
 ROOT = Path(__file__).parent.parent
 _OUTPUT_SCHEMAS = ROOT / "schemas" / "output"

@@ -54,7 +54,7 @@ def test_no_package_imports_from_a_row_below():
 
 
 def test_the_console_loads_nothing_of_the_command_line():
-    code = "import sys, catalogctl.server.console.routes; print(*sys.modules)"
+    code = "import sys, catalogctl.server.console.server; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "catalogctl.session.session" in loaded
     assert [name for name in loaded if name.startswith(("catalogctl.cli", "typer"))] == []

@@ -1,4 +1,4 @@
-"""Builds the ASGI application of every server from a guard and Starlette's router, with errors as JSON."""
+"""Builds the ASGI application of every server from a guard and routes, and turns errors into JSON responses."""
 
 import asyncio
 import json
@@ -14,13 +14,15 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from catalogctl.model.errors import CatalogError
-from catalogctl.server.errors import HttpError, status_of
+from catalogctl.model.errors import CatalogError, Conflict, InvalidInput, NotFound, UsageError
+from catalogctl.server.guards import HttpError
 
 log = logging.getLogger("catalogctl")
 
 JSON = "application/json"
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+_STATUSES = {UsageError: 400, NotFound: 404, Conflict: 409, InvalidInput: 422}
 
 T = TypeVar("T")
 
@@ -92,3 +94,18 @@ async def in_daemon_thread(call: Callable[[], T]) -> T:
 
     threading.Thread(target=run, name="catalogctl-request", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def status_of(error: CatalogError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status
+    # What is left is not the caller's fault: the registry is unreachable, or what it holds does not verify.
+    return 503
+
+
+def error_fields(error: CatalogError, default_hint: str) -> dict[str, str | None]:
+    """Returns what a response says about an error."""
+    return {"code": error.code, "message": error.message, "place": error.place, "hint": error.hint or default_hint}

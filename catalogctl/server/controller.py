@@ -1,4 +1,7 @@
-"""Serves the controller's two ports: the admission webhook over TLS, and the metrics with the probes."""
+"""Serves the controller's two ports: the admission webhook over TLS, and the metrics with the probes.
+
+The webhook's decision itself is in `cluster.admission`.
+"""
 
 import logging
 import ssl
@@ -7,24 +10,30 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import msgspec
 from prometheus_client import generate_latest
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
+from starlette.types import Scope
 
+from catalogctl.cluster.admission.pod_claims import AdmissionReview
+from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH, Webhook
 from catalogctl.cluster.controller import Controller, PeriodicTask
-from catalogctl.model.errors import InvalidInput
-from catalogctl.server.address import Address
-from catalogctl.server.asgi_app import PROMETHEUS_TEXT, Application, in_daemon_thread
-from catalogctl.server.errors import error_fields
+from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
+from catalogctl.server.asgi_app import JSON, PROMETHEUS_TEXT, Application, error_fields, in_daemon_thread, status_of
+from catalogctl.server.guards import BodyReader, HttpError
 from catalogctl.server.listener import GRACE_SECONDS, Listener
-from catalogctl.server.webhook import webhook_app
+from catalogctl.util.address import Address
 
 log = logging.getLogger("catalogctl")
 
 _CERTIFICATE_SECONDS = 1
 # Each port gets little, because a drift pass may have 500 connections open as well.
 _SHARE_OF_FILES = 1 / 8
+_WEBHOOK_HINT = f"Post an admission.k8s.io/v1 AdmissionReview to {PATH}."
+
+_decode_review = msgspec.json.Decoder(AdmissionReview).decode
 
 
 class Certificate:
@@ -112,3 +121,33 @@ def _probes_app(controller: Controller, webhook_runs: Callable[[], bool]) -> App
 
     routes = [Route("/metrics", metrics), Route("/healthz", healthz), Route("/readyz", readyz)]
     return Application(routes, partial(error_fields, default_hint="The routes are /metrics, /healthz and /readyz."))
+
+
+def webhook_app(webhook: Webhook, knows_namespaces: Callable[[], bool] = lambda: True) -> Application:
+    """Returns the webhook's application. Under `failurePolicy: Fail`, any status but 200 refuses the object too."""
+    bodies = BodyReader()
+
+    def guard(scope: Scope) -> None:
+        # Until they are listed, every namespace would look like one that serves no product.
+        if not knows_namespaces():
+            raise HttpError(503, "not-ready", "the namespaces are not listed yet", "Ask again.")
+
+    async def review(body: bytearray, labelled: bool) -> Response:
+        try:
+            request = _decode_review(body).request
+        except (ValueError, RecursionError):
+            raise UsageError("the body is not a whole AdmissionReview") from None
+        return Response(msgspec.json.encode(webhook.review(request, labelled)), media_type=JSON)
+
+    async def validate(request: Request, labelled: bool) -> Response:
+        try:
+            return await bodies.handle(request.receive, partial(review, labelled=labelled))
+        except CatalogError as error:
+            webhook.count_unreadable()
+            raise HttpError(status_of(error), "unreadable", error.message) from None
+
+    routes = [
+        Route(PATH, partial(validate, labelled=False), methods=["POST"]),
+        Route(LABELLED_PATH, partial(validate, labelled=True), methods=["POST"]),
+    ]
+    return Application(routes, partial(error_fields, default_hint=_WEBHOOK_HINT), guard)

@@ -14,10 +14,9 @@ from urllib.parse import unquote_plus
 
 import msgspec
 
-from catalogctl.model.errors import UsageError
+from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.limits import MAX_DEPTH, MIB
-from catalogctl.server.address import HOST_AND_PORT, Address, is_loopback
-from catalogctl.server.errors import HttpError
+from catalogctl.util.address import HOST_AND_PORT, Address, is_loopback
 
 # A client has this long to send its headers, and as long again to send its body.
 READ_SECONDS = 10
@@ -30,6 +29,18 @@ SMALL_BODY_BYTES = 64 * 1024
 T = TypeVar("T")
 RawHeaders = Mapping[bytes, bytes]
 Receive = Callable[[], Awaitable[Mapping[str, Any]]]
+
+
+class HttpError(CatalogError):
+    """A failure that exists only over HTTP, such as a missing token. It carries its own status and code."""
+
+    def __init__(
+        self, status: int, code: str, message: str, hint: str | None = None, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(message, hint=hint)
+        self.status = status
+        self.code = code  # type: ignore[misc]
+        self.headers = headers
 
 
 class Access:

@@ -16,8 +16,8 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from catalogctl.model.errors import CatalogError
-from catalogctl.server.address import Address
 from catalogctl.server.guards import READ_SECONDS
+from catalogctl.util.address import Address
 
 GRACE_SECONDS = 5
 # This is longer than clients and proxies keep an idle connection, so that they close it and no request is lost.

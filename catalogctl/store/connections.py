@@ -8,7 +8,6 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from ipaddress import ip_address
 from typing import Any
 from urllib.parse import unquote
 
@@ -18,6 +17,7 @@ from urllib3.util import Url, create_urllib3_context, parse_url
 
 from catalogctl.model.errors import UsageError
 from catalogctl.store.retry_policy import RetryPolicy
+from catalogctl.util.address import is_loopback
 
 MAX_CONNECTIONS = 32
 
@@ -175,7 +175,7 @@ def proxy_for(url: Url) -> Url | None:
     """Returns the proxy that the environment names for a URL. As in Docker, loopback never uses one."""
     name = f"{url.scheme}_proxy"
     setting = os.environ.get(name) or os.environ.get(name.upper())
-    if not setting or _is_loopback(url.host or ""):
+    if not setting or is_loopback((url.host or "").strip("[]")):
         return None
     from urllib.request import proxy_bypass
 
@@ -188,10 +188,3 @@ def proxy_for(url: Url) -> Url | None:
     except ValueError:
         pass
     raise UsageError(f"{name.upper()} is not the URL of an HTTP proxy", hint="Write it as http://HOST:PORT.")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"

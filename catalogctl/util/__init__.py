@@ -1,1 +1,1 @@
-"""Holds the plumbing that several packages share: threads, safe file writes and a bounded HTTP request."""
+"""Holds the plumbing that several packages share: threads, safe file writes, addresses and a bounded HTTP request."""

@@ -10,7 +10,7 @@ import urllib3
 
 from catalogctl.fetch.seen_records import state_dir
 from catalogctl.model.errors import CatalogError, UsageError
-from catalogctl.server.console.chat_endpoint import MAX_ANSWER_BYTES, Endpoint
+from catalogctl.server.console.playground import MAX_ANSWER_BYTES, Endpoint
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop
 from tests.support.shop import BUNDLE, PRODUCT
 

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from catalogctl.server.api.openapi import openapi_text
+from catalogctl.server.api.routes import openapi_text
 from tests.support.cli import ROOT
 from tests.support.shop import PRODUCT
 from tests.support.worker import Worker

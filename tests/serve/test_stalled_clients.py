@@ -13,10 +13,10 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 from catalogctl.model.limits import MIB
-from catalogctl.server.address import Address
 from catalogctl.server.controller import Certificate
 from catalogctl.server.guards import MAX_BODY_BYTES, MAX_BUFFERED_BYTES, READ_SECONDS
 from catalogctl.server.listener import Listener
+from catalogctl.util.address import Address
 from tests.support.admission import certificate_files
 from tests.support.shop import PRODUCT, PRODUCTION
 from tests.support.worker import Worker, wait_until

@@ -8,7 +8,7 @@ import msgspec
 from catalogctl import Resolver
 from catalogctl.model.errors import CatalogError
 from catalogctl.server.console.context import ConsoleConfig
-from catalogctl.server.console.routes import answer
+from catalogctl.server.console.server import answer
 from catalogctl.session.session import Session
 from catalogctl.session.settings import Locations, SigningSettings
 from catalogctl.session.workers import Workers

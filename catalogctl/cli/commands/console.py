@@ -1,7 +1,6 @@
 import signal
 import webbrowser
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -18,9 +17,8 @@ from catalogctl.cli.options import (
 from catalogctl.cli.report import Report
 from catalogctl.cli.server_setup import log_to_stderr
 from catalogctl.cli.terminal import OK
-from catalogctl.server.console.chat_endpoint import Endpoint
 from catalogctl.server.console.context import ConsoleConfig
-from catalogctl.server.console.routes import answer
+from catalogctl.server.console.playground import Endpoint
 from catalogctl.session.json_documents import JsonDocument
 
 
@@ -60,7 +58,7 @@ def command(
     who = f"signs as {session.policy.identify(signer.principal)}" if signer else "is read-only"
     config = ConsoleConfig(session, signer, endpoint, products or [], workers)
 
-    with ConsoleServer(address, partial(answer, config)) as server, TemporaryDirectory() as private:
+    with ConsoleServer(address, config) as server, TemporaryDirectory() as private:
         log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

@@ -11,8 +11,8 @@ from catalogctl.cli.terminal import OK
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.model.errors import UsageError
 from catalogctl.model.missing_extra import missing_extra
-from catalogctl.server.address import Address, is_loopback
 from catalogctl.session.json_documents import JsonDocument
+from catalogctl.util.address import Address, is_loopback
 
 
 class ControllerOutput(JsonDocument):

@@ -13,11 +13,11 @@ from catalogctl.cli.terminal import OK
 from catalogctl.model.errors import UsageError
 from catalogctl.runtime.resolver import Resolver
 from catalogctl.runtime.resolver_arguments import open_fallback
-from catalogctl.server.address import Address
 from catalogctl.server.api.preload import Preloader
 from catalogctl.server.guards import Access
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
+from catalogctl.util.address import Address
 
 
 class ServeOutput(JsonDocument):

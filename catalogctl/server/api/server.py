@@ -1,21 +1,40 @@
-"""Runs the HTTP API of `catalogctl serve`."""
+"""Runs the HTTP API of `catalogctl serve`, which answers each route from a Resolver."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from time import perf_counter
 
+import msgspec
+
+from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, UsageError
 from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
+from catalogctl.model.value import replace
+from catalogctl.runtime.release import Release
 from catalogctl.runtime.resolver import Resolver
-from catalogctl.server.address import Address
+from catalogctl.server.api import schemas
 from catalogctl.server.api.preload import Preloader
-from catalogctl.server.guards import Access
+from catalogctl.server.api.routes import ROUTES, ApiRoute, openapi_text
+from catalogctl.server.guards import Access, BodyReader, HttpError, parse_body, parse_query
+from catalogctl.util.address import Address
 
 try:
-    from catalogctl.server.api.handlers import api_app
+    from prometheus_client import CollectorRegistry, Histogram, generate_latest
+    from starlette.routing import Route
+    from starlette.types import Receive, Scope, Send
+
+    from catalogctl.server.asgi_app import Application, error_fields, in_daemon_thread, status_of
     from catalogctl.server.listener import Listener
 except ImportError:
     raise missing_extra("serve", "serving over HTTP") from None
 
 # A cached answer would hide a rollback.
 _HEADERS = {"Cache-Control": "no-store"}
+_MAX_FIRST_LOADS = 16
+_LATENCY_BUCKETS = (1e-5, 1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
+
+_encode = msgspec.json.Encoder().encode
 
 
 def serve(
@@ -33,3 +52,177 @@ def serve(
         finally:
             preloader.stop()
     return listener.url
+
+
+def api_app(resolver: Resolver, preloader: Preloader, access: Access) -> Application:
+    handlers, bodies = ApiHandlers(resolver, preloader), BodyReader()
+    probes = {route.path for route in ROUTES if route.is_probe}
+
+    def guard(scope: Scope) -> None:
+        access.check(dict(scope["headers"]), is_probe=scope["path"] in probes)
+
+    routes = [
+        Route(route.path, _ApiEndpoint(route, getattr(handlers, route.name), bodies), methods=[route.method])
+        for route in ROUTES
+    ]
+    return Application(routes, _describe, guard)
+
+
+class _ApiEndpoint:
+    """Parses a route's input, calls its handler and sends the body that it returns.
+
+    It is an ASGI application because Starlette's `Request` and `Response` add a tenth to the time of a request.
+    """
+
+    def __init__(self, route: ApiRoute, handler: Callable[..., Awaitable[bytes]], bodies: BodyReader) -> None:
+        self._route = route
+        self._handler = handler
+        self._bodies = bodies
+        self._content_type = (b"content-type", route.media_type.encode())
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        schema, query = self._route.input, scope["query_string"]
+        if schema is None:
+            answer = await self._handler()
+        elif self._route.method == "GET":
+            answer = await self._handler(parse_query(query, schema))
+        elif query:
+            raise UsageError(f"{self._route.path} takes no query", hint="Put the fields in the body.")
+        else:
+            answer = await self._bodies.handle(receive, lambda body: self._handler(parse_body(body, schema)))
+        headers = [(b"content-length", b"%d" % len(answer)), self._content_type]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})
+
+
+def _describe(error: CatalogError) -> object:
+    if status_of(error) == 503:
+        return error_fields(error, "See /v1/status and the server's log.")
+    return error_fields(error, "/openapi.json describes each route.")
+
+
+class ApiHandlers:
+    """Has one method for each route in ROUTES, which returns the body of the response."""
+
+    def __init__(self, resolver: Resolver, preloader: Preloader) -> None:
+        self._resolver = resolver
+        self._preloader = preloader
+        self._first_loads = asyncio.Semaphore(_MAX_FIRST_LOADS)
+        self._reloading = asyncio.Lock()
+        self._metrics = CollectorRegistry()
+        self._metrics.register(resolver.collector())
+        self._latency = Histogram(
+            "catalog_resolve_latency_seconds",
+            "The time to resolve a release, first loads included.",
+            buckets=_LATENCY_BUCKETS,
+            registry=self._metrics,
+        )
+
+    async def resolve(self, query: schemas.ResolveQuery) -> bytes:
+        release = await self._resolve(query.product, query)
+        shadow = self._resolver.shadow(release, query.request_id) if query.request_id else None
+        return _resolve_answer(release, shadow.bundle_digest if shadow else None)
+
+    async def request(self, body: schemas.RequestQuestion) -> bytes:
+        release = await self._release(body)
+        try:
+            request = release.request(
+                body.provider,
+                body.conversation,
+                variables=body.variables,
+                prompt=body.prompt,
+                agent=body.agent,
+                model=body.model,
+            )
+        except (UsageError, NotFound) as error:
+            # 404 tells a client to resolve again, which would not help here.
+            raise InvalidInput(error.message, path=error.place, hint=error.hint) from None
+        return _encode(schemas.Assembled(release.bundle_digest, request))
+
+    async def authorize(self, body: schemas.AuthorizeQuestion) -> bytes:
+        release = await self._release(body)
+        if body.shadow:
+            release = replace(release, is_shadow=True)
+        decision = release.authorize(body.tool, body.arguments, role=body.role, agent=body.agent)
+        return _encode(
+            schemas.Authorized(
+                bundle_digest=release.bundle_digest,
+                outcome=decision.outcome,
+                cause=decision.cause,
+                reason=decision.reason,
+                side_effect=decision.side_effect,
+                handler=decision.handler,
+                egress=decision.egress,
+                identity=decision.identity,
+            )
+        )
+
+    async def score(self, body: schemas.ScoreQuestion) -> bytes:
+        release = await self._release(body)
+        paired = self._resolver.score(release, body.request_id, body.score)
+        return _encode(schemas.Scored(release.bundle_digest, paired))
+
+    async def reload(self) -> bytes:
+        async with self._reloading:
+            await in_daemon_thread(self._resolver.reload)
+        return await self.status()
+
+    async def status(self) -> bytes:
+        return _encode(self._preloader.status())
+
+    async def metrics(self) -> bytes:
+        return generate_latest(self._metrics)
+
+    async def openapi(self) -> bytes:
+        return openapi_text().encode()
+
+    async def healthz(self) -> bytes:
+        return _encode(schemas.Health(ok=True))
+
+    async def readyz(self) -> bytes:
+        if not self._preloader.status().ready:
+            raise HttpError(503, "not-ready", "a release is not loaded yet", "The server's log says why.")
+        return _encode(schemas.Health(ok=True))
+
+    async def _release(self, body: schemas.AboutRelease) -> Release:
+        """Returns the release that a body names by its digest, or else resolves the body's product."""
+        if body.bundle_digest is None:
+            if body.product is None:
+                hint = "Send the `bundle_digest` that /v1/resolve gave, or a `product`."
+                raise UsageError("the body names no release", hint=hint)
+            return await self._resolve(body.product, body)
+        release = self._resolver.held(body.bundle_digest, body.cell or None, body.tenant or None)
+        if body.product not in (None, release.product):
+            hint = "Send the `bundle_digest` that was resolved for this product."
+            raise InvalidInput(f"that digest is a release of {release.product}, not of {body.product}", hint=hint)
+        return release
+
+    async def _resolve(self, product: str, scope: schemas.ResolveQuery | schemas.AboutRelease) -> Release:
+        """Resolves a release. A first load reads the registry, so it runs off the event loop."""
+        cell, label, started = scope.cell or DEFAULT_CELL, scope.label or PRODUCTION, perf_counter()
+        arguments = (product, cell, scope.tenant or None, scope.sticky, label)
+        try:
+            if (product, cell, label) in self._preloader.loaded:
+                return self._resolver.resolve(*arguments)
+            async with self._first_loads:
+                release = await in_daemon_thread(partial(self._resolver.resolve, *arguments))
+            self._preloader.loaded.add((product, cell, label))
+            return release
+        finally:
+            self._latency.observe(perf_counter() - started)
+
+
+@lru_cache(maxsize=256)
+def _resolve_answer(release: Release, shadow_digest: str | None) -> bytes:
+    """Returns the answer of /v1/resolve. The cache is safe: a new `source` or `seq` makes a new Release object."""
+    return _encode(
+        schemas.Resolved(
+            **release.replay,
+            provider=release.provider,
+            span_attributes=release.span_attributes,
+            judge_cache_key=release.judge_cache_key,
+            guardrails=release.guardrails,
+            router=release.router,
+            shadow_bundle_digest=shadow_digest,
+        )
+    )

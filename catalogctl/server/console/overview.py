@@ -13,7 +13,7 @@ from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_
 from catalogctl.model.wording import counted
 from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.server.console.context import RequestContext
-from catalogctl.server.console.draft_store import Drafts
+from catalogctl.server.console.editor import Drafts
 from catalogctl.verify.policy import PUBLISHER
 
 

@@ -1,19 +1,28 @@
 """Answers the console's playground: builds and sends a bundle's request, as published and with a draft."""
 
+import json
+import re
+import time
 from collections.abc import Callable
 from functools import partial
+from http.client import HTTPException
 from typing import Any
 
 from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import CatalogError
+from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.requirements import SELF_HOSTED
-from catalogctl.server.console.chat_endpoint import Endpoint
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
 from catalogctl.server.console.editor import DefinitionEditor
 from catalogctl.session.json_documents import CommandFailure
+from catalogctl.util.address import is_loopback
 from catalogctl.util.concurrency import gather
+from catalogctl.util.http_client import HttpResponse, ResponseTooLarge, bounded_request
+
+MAX_SECONDS = 60
+MAX_ANSWER_BYTES = 1024 * 1024
+_URL = re.compile(r"(https?)://(?:\[([0-9A-Fa-f:.]+)\]|([A-Za-z0-9._-]+))(?::([0-9]{1,5}))?(?:/[A-Za-z0-9._~%/-]*)?")
 
 
 class PlaygroundRequest(ProductRequest, frozen=True, kw_only=True):
@@ -82,3 +91,66 @@ def _masked(value: Any) -> Any:
     if isinstance(value, list):
         return [_masked(item) for item in value]
     return mask_secrets(value) if isinstance(value, str) else value
+
+
+class Endpoint:
+    """Gets chat completions from an OpenAI-compatible API."""
+
+    def __init__(self, url: str, api_key: str = "") -> None:
+        match, api_key = _URL.fullmatch(url), api_key.strip()
+        if not match:
+            # The error does not quote the URL, which may hold a credential.
+            raise UsageError(
+                "the endpoint is not http(s)://HOST[:PORT][/PATH]", hint="Write it like http://127.0.0.1:8000/v1."
+            )
+        if int(match[4] or 0) > 65_535:
+            raise UsageError("the endpoint's port is past 65535", hint="Write it like http://127.0.0.1:8000/v1.")
+        if not re.fullmatch(r"[!-~]*", api_key):
+            raise UsageError("the API key is not one word of printable ASCII", hint="Paste it again.")
+        if api_key and match[1] == "http" and not is_loopback(match[2] or match[3]):
+            raise UsageError("the API key would cross the network unencrypted", hint="Use https, or no key.")
+        self._url = url.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        self._key = api_key
+
+    def complete(self, request: dict[str, Any]) -> dict[str, Any]:
+        """Returns the answer's status, its text without the key or other secrets, and the seconds that it took."""
+        started = time.monotonic()
+        status, data = self._post(json.dumps(request).encode())
+        if 300 <= status < 400:
+            raise CatalogError("it redirects, which is not followed", place=self._url, hint="Name the final address.")
+        text = _readable(data.decode(errors="replace"))
+        if self._key:
+            text = text.replace(self._key, "[the API key]").replace(json.dumps(self._key)[1:-1], "[the API key]")
+        return {"status": status, "text": mask_secrets(text), "seconds": time.monotonic() - started}
+
+    def _post(self, body: bytes) -> HttpResponse:
+        headers = {"Content-Type": "application/json"}
+        if self._key:
+            headers["Authorization"] = f"Bearer {self._key}"
+        try:
+            return bounded_request(
+                "POST", self._url, headers=headers, body=body, seconds=MAX_SECONDS, max_bytes=MAX_ANSWER_BYTES
+            )
+        except ResponseTooLarge:
+            cause = "the answer is past the limit of 1 MiB"
+            raise CatalogError(cause, place=self._url, hint="Ask for a shorter one.") from None
+        except (HTTPException, OSError, ValueError) as error:
+            cause = f"the endpoint did not answer ({type(error).__name__})"
+            hint = f"Check the address, and that it answers within {MAX_SECONDS} seconds."
+            raise Unreachable(cause, place=self._url, hint=hint) from None
+
+
+def _readable(text: str) -> str:
+    """Returns a completion's message and tool calls. Other JSON is indented, and other text is left as it is."""
+    try:
+        document = json.loads(text)
+        indented = json.dumps(document, indent=2, ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return text
+    try:
+        message = document["choices"][0]["message"]
+        calls = (call["function"] for call in message.get("tool_calls") or ())
+        parts = [message.get("content"), *(f"{call['name']}({call['arguments']})" for call in calls)]
+        return "\n".join(filter(None, parts)) or indented
+    except (LookupError, TypeError, AttributeError):
+        return indented

@@ -5,16 +5,25 @@ import secrets
 from collections.abc import Callable
 from functools import partial
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from catalogctl.model.errors import UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.missing_extra import missing_extra
-from catalogctl.server.address import Address, is_loopback
-from catalogctl.server.guards import BodyReader, require_loopback_host, require_same_origin, require_token
+from catalogctl.server.console import actions, editor, history, overview, playground
+from catalogctl.server.console.context import ConsoleConfig, RequestContext
+from catalogctl.server.guards import (
+    BodyReader,
+    HttpError,
+    parse_body,
+    require_loopback_host,
+    require_same_origin,
+    require_token,
+)
 from catalogctl.session.json_documents import CommandFailure
+from catalogctl.util.address import Address, is_loopback
 
 try:
     from starlette.requests import Request
@@ -42,6 +51,28 @@ _HEADERS = {
 _USE_THE_LINK = "Open the link that `catalogctl console` printed when it started."
 
 
+class ConsoleRoute(NamedTuple):
+    schema: Any
+    handler: Callable[[RequestContext, Any], dict[str, Any]]
+    # A read-only console has only the routes that set this.
+    reads_only: bool = False
+
+
+ROUTES = {
+    "overview": ConsoleRoute(overview.OverviewRequest, overview.overview, reads_only=True),
+    "history": ConsoleRoute(history.TimelineRequest, history.timeline, reads_only=True),
+    "record": ConsoleRoute(history.RecordRequest, history.details, reads_only=True),
+    "source": ConsoleRoute(editor.DefinitionRequest, editor.source, reads_only=True),
+    "variables": ConsoleRoute(playground.PlaygroundRequest, playground.variables, reads_only=True),
+    "assemble": ConsoleRoute(playground.PlaygroundRequest, playground.assemble, reads_only=True),
+    "send": ConsoleRoute(playground.SendRequest, playground.send),
+    "save": ConsoleRoute(editor.SaveRequest, editor.save),
+    "discard": ConsoleRoute(editor.DefinitionRequest, editor.discard),
+    "plan": ConsoleRoute(actions.ConsoleAction, actions.plan),
+    "confirm": ConsoleRoute(actions.ConsoleAction, actions.confirm),
+}
+
+
 def loopback_address(text: str) -> Address:
     address = Address.parse(text)
     if not is_loopback(address.host):
@@ -53,11 +84,11 @@ def loopback_address(text: str) -> Address:
 
 
 class ConsoleServer(Listener):
-    """Serves the console under a new token. `answer` takes a route's name and a request's body, and may block."""
+    """Serves the console under a new token."""
 
-    def __init__(self, address: Address, answer: Callable[[str, bytes], Any]) -> None:
+    def __init__(self, address: Address, config: ConsoleConfig) -> None:
         self._token = secrets.token_urlsafe(32)
-        self._answer = answer
+        self._config = config
         self._bodies = BodyReader(_MAX_BODY_BYTES)
         routes = [Route("/api/{name}", self._call, methods=["POST"]), *_page_routes()]
         super().__init__(Application(routes, CommandFailure.of, self._guard), address, headers=_HEADERS)
@@ -73,11 +104,11 @@ class ConsoleServer(Listener):
             require_token(headers, self._token, _USE_THE_LINK)
 
     async def _call(self, request: Request) -> Response:
-        async def answer(body: bytearray) -> Response:
-            result = await in_daemon_thread(partial(self._answer, request.path_params["name"], bytes(body)))
+        async def respond(body: bytearray) -> Response:
+            result = await in_daemon_thread(partial(answer, self._config, request.path_params["name"], bytes(body)))
             return Response(json.dumps(msgspec.to_builtins(result)), media_type=JSON)
 
-        return await self._bodies.handle(request.receive, answer)
+        return await self._bodies.handle(request.receive, respond)
 
 
 def _page_routes() -> list[Route]:
@@ -87,3 +118,15 @@ def _page_routes() -> list[Route]:
             pages[f"/{file.name}"] = Response(file.read_bytes(), media_type=media_type)
     pages["/"] = pages["/index.html"]
     return [Route(path, page, methods=["GET"]) for path, page in pages.items()]
+
+
+def answer(config: ConsoleConfig, name: str, body: bytes) -> dict[str, Any]:
+    """Calls the route that a request names. It may block."""
+    route = ROUTES.get(name)
+    if route is None:
+        raise HttpError(404, "not-found", "there is no such route", "Reload the page.")
+    if config.signer is None and not route.reads_only:
+        raise HttpError(403, "read-only", "this console is read-only", "Start it with --key, and without --read-only.")
+    request = parse_body(body, route.schema)
+    context = RequestContext(config)
+    return route.handler(context, request) | {"warnings": context.session.warnings}
