@@ -19,6 +19,7 @@ from catalogctl.util.concurrency import SingleFlight
 
 # The parser in oras drops the scheme, misses unquoted values, garbles empty ones and imports `requests`.
 _CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
+_ANONYMOUS = Credentials()
 _DEFAULT_TOKEN_SECONDS = 60
 _MAX_SENDS = 3  # A request can go with no credential, then with an expired one, then with a fresh one.
 
@@ -72,10 +73,9 @@ class AuthSession:
         self._origin = origin_of(root)
         self._host = host
         self._challenge: _AuthChallenge | None = None
-        # This is None before the first look-up, and (None,) if Docker has no credentials.
-        self._credentials: tuple[Credentials | None] | None = None
+        self._credentials: Credentials | None = None  # This is None until they are looked up.
         self._tokens: dict[TokenScope, _BearerToken] = {}
-        self._loading = SingleFlight[Credentials | None]()
+        self._loading = SingleFlight[Credentials]()
         self._fetching = SingleFlight[str]()
 
     def send(self, request: RegistryRequest, scope: TokenScope) -> RegistryResponse:
@@ -93,7 +93,7 @@ class AuthSession:
         return response
 
     def login_hint(self) -> str:
-        if self._credentials == (None,):
+        if self._credentials == _ANONYMOUS:
             return f"Docker has no credentials for {self._host}: run `docker login {self._host}`."
         return f"Check that the repository exists and that your account may use it, or run `docker login {self._host}`."
 
@@ -118,8 +118,7 @@ class AuthSession:
             return None
         realm = challenge.realm
         if realm is None:
-            credentials = self._load_credentials()
-            return credentials.basic if credentials else None
+            return self._load_credentials().basic
 
         def fetch() -> str:
             return self._cached_token(scope, rejected) or self._fetch_token(
@@ -137,11 +136,11 @@ class AuthSession:
                 return token.authorization
         return None
 
-    def _load_credentials(self) -> Credentials | None:
-        def load() -> Credentials | None:
-            loaded = self._credentials or (credentials_for(self._host),)
+    def _load_credentials(self) -> Credentials:
+        def load() -> Credentials:
+            loaded = self._credentials or credentials_for(self._host) or _ANONYMOUS
             self._credentials = loaded
-            return loaded[0]
+            return loaded
 
         return self._loading.run(None, load)
 
@@ -151,7 +150,7 @@ class AuthSession:
         response = self._transport.send(_token_request(realm, service, scopes, self._load_credentials()))
         if not response.ok and remembered:
             self._credentials = None
-            if (fresh := self._load_credentials()) != remembered[0]:
+            if (fresh := self._load_credentials()) != remembered:
                 response = self._transport.send(_token_request(realm, service, scopes, fresh))
         if not response.ok:
             raise Denied(
@@ -179,9 +178,9 @@ def _covers(scope: TokenScope, other: str) -> bool:
     return resource == scope.resource and set(actions.split(",")) <= set(scope.actions.split(","))
 
 
-def _token_request(realm: Url, service: str, scopes: list[str], credentials: Credentials | None) -> RegistryRequest:
+def _token_request(realm: Url, service: str, scopes: list[str], credentials: Credentials) -> RegistryRequest:
     fields = [("service", service)] if service else []
-    if credentials and credentials.identity_token:
+    if credentials.identity_token:
         fields += [
             ("scope", " ".join(scopes)),
             ("grant_type", "refresh_token"),
@@ -192,6 +191,4 @@ def _token_request(realm: Url, service: str, scopes: list[str], credentials: Cre
         return RegistryRequest("POST", realm, headers, body=urlencode(fields).encode(), limit=MIB, secret_body=True)
     fields += [("scope", scope) for scope in scopes]
     query = f"{realm.query}&{urlencode(fields)}" if realm.query else urlencode(fields)
-    return RegistryRequest(
-        "GET", realm._replace(query=query), limit=MIB, authorization=credentials.basic if credentials else None
-    )
+    return RegistryRequest("GET", realm._replace(query=query), limit=MIB, authorization=credentials.basic)

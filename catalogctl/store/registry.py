@@ -11,8 +11,8 @@ from oras.defaults import default_manifest_accepted_media_types
 from urllib3.util import Url
 
 from catalogctl.model.digests import digest_of, is_digest
-from catalogctl.model.errors import Denied, TagRefused, Unreachable
-from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
+from catalogctl.model.errors import Denied, Malformed, TagRefused, Unreachable
+from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS, MIB
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.stored_value import decode
@@ -21,21 +21,15 @@ from catalogctl.store.auth import AuthSession, TokenScope
 from catalogctl.store.credentials import DOCKER_HUB_API, DOCKER_HUB_HOSTS
 from catalogctl.store.location import RegistryLocation
 from catalogctl.store.referrers import descriptors_in, index_entries, too_many_referrers
-from catalogctl.store.response import (
-    MAX_LIST_BYTES,
-    RegistryResponse,
-    follow_pages,
-    origin_of,
-    parse_http_url,
-    place_of,
-)
-from catalogctl.store.retry_policy import RetryPolicy
-from catalogctl.store.transport import RegistryRequest, Transport
+from catalogctl.store.response import RegistryResponse, origin_of, parse_http_url, place_of
+from catalogctl.store.transport import RegistryRequest, RetryPolicy, Transport
 from catalogctl.util import concurrency
 
 T = TypeVar("T")
 
 SMALL_BLOB_BYTES = 256 * 1024
+MAX_LIST_BYTES = 64 * MIB
+MAX_PAGES = 10_000
 
 # Without a stored manifest's type in Accept, distribution answers as if it were absent.
 _ACCEPT_MANIFESTS = {"Accept": ", ".join(default_manifest_accepted_media_types)}
@@ -64,19 +58,31 @@ class _RegistryApi:
         self.session = AuthSession(self.transport, self.root, location.host)
         self.takes_blobs_in_one_request = True  # This turns false when the registry first declines.
 
-    def endpoints(self, name: str) -> Container:
-        """Returns oras's reference to a repository, which builds the URLs of its manifests, blobs and tags."""
-        # oras takes a host without a dot or a port for part of the name, and leaves the scheme to its caller.
-        reference = Container(f"{self.root.host}:{origin_of(self.root)[2]}/{name}")
-        reference.registry = self.root.url
-        return reference
-
     def page(self, url: Url, scope: TokenScope) -> RegistryResponse:
         accept = {"Accept": f"application/json, {INDEX_TYPE}"}
         return self.session.send(RegistryRequest("GET", url, accept, limit=MAX_LIST_BYTES), scope)
 
     def pages(self, first: RegistryResponse, scope: TokenScope) -> Iterator[bytes]:
-        return follow_pages(self.require_200(first), lambda url: self.require_200(self.page(url, scope)))
+        """Yields the body of `first` and of each page that the `Link` headers lead to, up to a limit."""
+
+        def unbounded(cause: str) -> Malformed:
+            return Malformed(f"the list {cause}", place=place_of(first.url), hint="Check the registry.")
+
+        response, seen, size = first, {first.url}, 0
+        while True:
+            size += len(self.require_200(response).body)
+            if size > MAX_LIST_BYTES:
+                raise unbounded(f"passes the limit of {MAX_LIST_BYTES // MIB} MiB")
+            yield response.body
+            following = response.next_page()
+            if following is None:
+                return
+            if following in seen:
+                raise unbounded("leads back to one of its own pages")
+            if len(seen) >= MAX_PAGES:
+                raise unbounded(f"passes the limit of {MAX_PAGES:,} pages")
+            seen.add(following)
+            response = self.page(following, scope)
 
     def require_200(self, response: RegistryResponse) -> RegistryResponse:
         if response.status != 200:
@@ -142,7 +148,10 @@ class RegistryRepository:
 
     def __init__(self, api: _RegistryApi, name: str) -> None:
         self._api = api
-        self._urls = api.endpoints(name)
+        # oras takes a host without a dot or a port for part of the name, and leaves the scheme to its caller.
+        self._urls = Container(f"{api.root.host}:{origin_of(api.root)[2]}/{name}")
+        self._urls.registry = api.root.url
+        self._upload_url = parse_http_url(self._urls.upload_blob_url())
         self._pull = TokenScope(f"repository:{name}", "pull")
         self._push = TokenScope(f"repository:{name}", "pull,push")
         self._prefetched: dict[str, Callable[[], bytes | None]] = {}
@@ -215,10 +224,10 @@ class RegistryRepository:
     def put_manifest(self, data: bytes, tag: str | None = None) -> bool:
         manifest, digest = content_checks.check_manifest_to_store(data, tag), digest_of(data)
         headers = {"Content-Type": content_checks.media_type_of(manifest)}
-        request = RegistryRequest("PUT", self._manifest_url(tag or digest), headers, data)
+        url = self._manifest_url(tag or digest)
         # While another process stores the same blob, distribution can briefly take it for missing.
         response = self._write_with_retries(
-            lambda: self._write(request), lambda response: bool(response.codes & _MISSING_CONTENT)
+            lambda: self._write("PUT", url, headers, data), lambda response: bool(response.codes & _MISSING_CONTENT)
         )
         if response.ok:
             if manifest.subject and "OCI-Subject" in response.headers:
@@ -242,7 +251,7 @@ class RegistryRepository:
 
     def expect_blobs(self, count: int) -> None:
         def open_upload() -> None:
-            opened = self._write(RegistryRequest("POST", parse_http_url(self._urls.upload_blob_url()), body=b""))
+            opened = self._write("POST", self._upload_url, {}, b"")
             if opened.status == 202 and "Location" in opened.headers:
                 self._open_uploads.append(opened.resolve(opened.headers["Location"]))
 
@@ -262,25 +271,22 @@ class RegistryRepository:
         small = len(data) <= SMALL_BLOB_BYTES
         if not small and self._read("HEAD", self._blob_url(digest), {}):
             return
-        start = parse_http_url(self._urls.upload_blob_url())
 
         def upload() -> RegistryResponse:
             with suppress(IndexError):  # This uses an upload that `expect_blobs` has opened, if one is left.
-                return self._write(
-                    RegistryRequest("PUT", _with_digest(self._open_uploads.pop(), digest), _OCTETS, data)
-                )
+                return self._write("PUT", _with_digest(self._open_uploads.pop(), digest), _OCTETS, data)
             at_once = small and self._api.takes_blobs_in_one_request
             if at_once:
-                opened = self._write(RegistryRequest("POST", _with_digest(start, digest), _OCTETS, data))
+                opened = self._write("POST", _with_digest(self._upload_url, digest), _OCTETS, data)
                 if opened.status == 201:
                     return opened
                 self._api.takes_blobs_in_one_request = False
             if not at_once or opened.status not in (202, 401, 403):
-                opened = self._write(RegistryRequest("POST", start, body=b""))
+                opened = self._write("POST", self._upload_url, {}, b"")
             if opened.status != 202 or "Location" not in opened.headers:
                 raise self._api.error_for(opened)
             target = _with_digest(opened.resolve(opened.headers["Location"]), digest)
-            return self._write(RegistryRequest("PUT", target, _OCTETS, data))
+            return self._write("PUT", target, _OCTETS, data)
 
         # A PUT that is sent again after a lost answer finds its upload closed or partly filled, so it opens another.
         response = self._write_with_retries(upload, lambda response: response.status in (400, 404, 416))
@@ -302,8 +308,8 @@ class RegistryRepository:
         response = self._api.session.send(RegistryRequest(method, url, headers, limit=limit), self._pull)
         return None if response.status == 404 else self._api.require_200(response)
 
-    def _write(self, request: RegistryRequest) -> RegistryResponse:
-        return self._api.session.send(request, self._push)
+    def _write(self, method: str, url: Url, headers: dict[str, str], body: bytes) -> RegistryResponse:
+        return self._api.session.send(RegistryRequest(method, url, headers, body), self._push)
 
     def _manifest_url(self, reference: str) -> Url:
         return parse_http_url(self._urls.manifest_url(content_checks.valid_reference(reference)))

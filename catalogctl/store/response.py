@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -12,11 +12,7 @@ import msgspec
 from urllib3.util import Url, parse_url
 
 from catalogctl.model.errors import Malformed, Unreachable
-from catalogctl.model.limits import MIB
 from catalogctl.model.stored_value import decode
-
-MAX_LIST_BYTES = 64 * MIB
-MAX_PAGES = 10_000
 
 _LINK = re.compile(r"<([^<>]*)>([^<]*)")
 _NEXT = re.compile(r"""\brel\s*=\s*"?(?:[\w-]+ )*next\b""", re.IGNORECASE)
@@ -61,6 +57,10 @@ class RegistryResponse:
         except (ValueError, OverflowError):
             return 0.0
 
+    def next_page(self) -> Url | None:
+        links = _LINK.findall(self.headers.get("Link", ""))
+        return next((self.resolve(target) for target, rest in links if _NEXT.search(rest)), None)
+
     def explain(self) -> str:
         """Returns the status and the registry's own message, with the credential hidden."""
         parts = [
@@ -90,30 +90,6 @@ class RegistryResponse:
             return decode(self.body, _RegistryErrors, "an error").errors
         except Malformed:
             return []
-
-
-def follow_pages(first: RegistryResponse, fetch: Callable[[Url], RegistryResponse]) -> Iterator[bytes]:
-    """Yields the body of `first` and of each page that the `Link` headers lead to, up to a limit."""
-
-    def unbounded(cause: str) -> Malformed:
-        return Malformed(f"the list {cause}", place=place_of(first.url), hint="Check the registry.")
-
-    response, seen, size = first, {first.url}, 0
-    while True:
-        size += len(response.body)
-        if size > MAX_LIST_BYTES:
-            raise unbounded(f"passes the limit of {MAX_LIST_BYTES // MIB} MiB")
-        yield response.body
-        links = _LINK.findall(response.headers.get("Link", ""))
-        following = next((response.resolve(target) for target, rest in links if _NEXT.search(rest)), None)
-        if following is None:
-            return
-        if following in seen:
-            raise unbounded("leads back to one of its own pages")
-        if len(seen) >= MAX_PAGES:
-            raise unbounded(f"passes the limit of {MAX_PAGES:,} pages")
-        seen.add(following)
-        response = fetch(following)
 
 
 def parse_http_url(text: str) -> Url:

@@ -1,26 +1,77 @@
-"""Sends requests to a registry with bounded retries and redirects. It never takes a credential to another origin."""
+"""Sends requests to a registry over pooled connections, with bounds on their size, time, retries and redirects.
+
+It never takes a credential to another origin.
+"""
 
 import http.client
+import os
+import random
+import socket
 import ssl
+import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
+from urllib.parse import unquote
 
+import urllib3
 from urllib3 import exceptions
-from urllib3.util import Url
+from urllib3.connection import HTTPConnection, HTTPSConnection
+from urllib3.util import Url, create_urllib3_context, parse_url
 
 from catalogctl.model.digests import digest_of, is_digest
-from catalogctl.model.errors import Denied, Unreachable
-from catalogctl.store.connections import Connections
+from catalogctl.model.errors import Denied, Unreachable, UsageError
+from catalogctl.model.value import Value
 from catalogctl.store.response import RegistryResponse, origin_of, place_of, quotable
-from catalogctl.store.retry_policy import RetryPolicy
+from catalogctl.util.address import is_loopback
 from catalogctl.util.concurrency import PerProcess
+from catalogctl.util.http_client import BoundedReader
+
+MAX_CONNECTIONS = 32
 
 _MAX_REDIRECTS = 5
 _UNSIZED_BODY_ATTEMPTS = 3  # These are few, because each attempt reads up to the size limit.
 _TRANSIENT_STATUSES = frozenset({408, 429, *range(500, 600)}) - {501, 505}
 _TRY_AGAIN = "Check the registry and the network, then run the command again."
+_MAX_ERROR_BYTES = 16 * 1024
+_CHUNK_BYTES = 64 * 1024
+
+
+class RetryPolicy(Value):
+    """Holds the timeouts and the retry schedule."""
+
+    # Seconds of silence after which connecting, sending or reading fails.
+    timeout: float = 15.0
+    first_pause: float = 0.05
+    attempts: int = 8
+    connect_attempts: int = 4
+    slowest_bytes_per_second: int = 32 * 1024
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        text = os.environ.get("CATALOG_TIMEOUT")
+        try:
+            retry_policy = cls(float(text)) if text else cls()
+            if 0 < retry_policy.timeout <= 3600:
+                return retry_policy
+        except ValueError:
+            pass
+        raise UsageError(f"CATALOG_TIMEOUT is {text!r}", hint="Set it to a number of seconds, above 0 and up to 3600.")
+
+    @property
+    def deadline(self) -> float:
+        """Returns the seconds that one attempt may take, before the allowance for the size of its body."""
+        return 2 * self.timeout
+
+    @property
+    def retry_window(self) -> float:
+        """Returns the seconds after the first attempt within which another may start."""
+        return 2 * self.timeout
+
+    def pause(self, attempt: int) -> float:
+        """Returns the seconds to wait after a failed attempt. The first attempt has the number 1."""
+        return self.first_pause * 2.0 ** (attempt - 1) * random.uniform(0.5, 1.0)
 
 
 @dataclass(frozen=True, repr=False)
@@ -104,11 +155,8 @@ class Transport:
             time.sleep(pause)
 
     def _attempt(self, request: RegistryRequest) -> RegistryResponse | _FailedAttempt:
-        headers = {"User-Agent": "catalogctl", **request.headers}
-        if request.authorization:
-            headers["Authorization"] = request.authorization
         try:
-            answer = self._connections.get().exchange(request.method, request.url, headers, request.body, request.limit)
+            answer = self._connections.get().exchange(request)
         except (exceptions.HTTPError, http.client.HTTPException, OSError, ValueError) as error:
             return self._diagnose(error)
         response = RegistryResponse(*answer, request.url, request.authorization)
@@ -146,3 +194,141 @@ class Transport:
         if isinstance(inner, http.client.IncompleteRead):
             return _FailedAttempt("the answer was cut short", retry_policy.attempts)
         return _FailedAttempt(f"the connection failed: {detail}", retry_policy.attempts)
+
+
+class _Deadline(threading.local):
+    """The time by which this thread's request must end. Each chunk of the body extends it; headers do not."""
+
+    at = 0.0
+
+    def check(self) -> None:
+        if time.monotonic() > self.at:
+            raise TimeoutError
+
+
+_deadline = _Deadline()
+
+
+class _TimedResponse(http.client.HTTPResponse):
+    def __init__(self, sock: socket.socket, *args: Any, **kwargs: Any) -> None:
+        reader: Any = BoundedReader(sock, _deadline.check)
+        super().__init__(reader, *args, **kwargs)
+
+
+class _PlainConnection(HTTPConnection):
+    response_class = _TimedResponse
+
+
+class _SecureConnection(HTTPSConnection):
+    response_class = _TimedResponse
+
+
+class _PlainPool(urllib3.HTTPConnectionPool):
+    ConnectionCls = _PlainConnection
+
+
+class _SecurePool(urllib3.HTTPSConnectionPool):
+    ConnectionCls = _SecureConnection
+
+
+class Connections:
+    """The connection pools of one process, with one pool for each origin."""
+
+    def __init__(self, retry_policy: RetryPolicy) -> None:
+        self._retry_policy = retry_policy
+        self._free_connections = threading.Semaphore(MAX_CONNECTIONS)
+        self._lock = threading.Lock()
+        self._managers: dict[tuple[str | None, str | None], urllib3.PoolManager] = {}
+
+    def exchange(self, request: RegistryRequest) -> tuple[int, Mapping[str, str], bytes]:
+        """Sends one request, and returns the status, the headers and the body. Raises urllib3's errors."""
+        manager = self._manager(request.url)
+        headers = {"User-Agent": "catalogctl", **request.headers}
+        if request.authorization:
+            headers["Authorization"] = request.authorization
+        if request.body is not None:
+            headers["Content-Length"] = str(len(request.body))
+        with self._free_connections:
+            _deadline.at = time.monotonic() + self._retry_policy.deadline
+            response = manager.urlopen(
+                request.method,
+                request.url.url,
+                body=self._send_in_chunks(request.body) if request.body else None,
+                headers=headers,
+                redirect=False,
+                retries=False,
+                preload_content=False,
+                decode_content=False,
+            )
+            try:
+                data = self._read(response, (request.limit if response.status == 200 else _MAX_ERROR_BYTES) + 1)
+            finally:
+                if not response.closed:  # A connection with unread bytes cannot be used again.
+                    response.close()
+                response.release_conn()
+        return response.status, response.headers, data
+
+    def close(self) -> None:
+        with self._lock:
+            for manager in self._managers.values():
+                manager.clear()
+
+    def _send_in_chunks(self, body: bytes) -> Iterator[bytes]:
+        """Yields the body in chunks, because the socket's timeout applies to each whole send."""
+        for start in range(0, len(body), _CHUNK_BYTES):
+            _deadline.check()
+            chunk = body[start : start + _CHUNK_BYTES]
+            self._extend_deadline(chunk)
+            yield chunk
+
+    def _read(self, response: urllib3.BaseHTTPResponse, max_bytes: int) -> bytes:
+        data = bytearray()
+        while len(data) < max_bytes and (chunk := response.read(min(_CHUNK_BYTES, max_bytes - len(data)))):
+            self._extend_deadline(chunk)
+            data += chunk
+        return bytes(data)
+
+    def _extend_deadline(self, chunk: bytes) -> None:
+        _deadline.at += len(chunk) / self._retry_policy.slowest_bytes_per_second
+
+    def _manager(self, url: Url) -> urllib3.PoolManager:
+        key = (url.scheme, url.netloc)
+        with self._lock:
+            if key not in self._managers:
+                self._managers[key] = self._new_manager(url)
+            return self._managers[key]
+
+    def _new_manager(self, url: Url) -> urllib3.PoolManager:
+        options: dict[str, Any] = {"maxsize": MAX_CONNECTIONS, "timeout": self._retry_policy.timeout}
+        if url.scheme == "https":
+            # Without a shared context, each connection would load the certificates again.
+            options["ssl_context"] = create_urllib3_context()
+            options["ssl_context"].load_default_certs()  # OpenSSL reads SSL_CERT_FILE and SSL_CERT_DIR here.
+        if proxy := proxy_for(url):
+            login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
+            manager: urllib3.PoolManager = urllib3.ProxyManager(
+                proxy._replace(auth=None).url, proxy_headers=login, **options
+            )
+        else:
+            manager = urllib3.PoolManager(**options)
+        manager.pool_classes_by_scheme = {"http": _PlainPool, "https": _SecurePool}
+        return manager
+
+
+def proxy_for(url: Url) -> Url | None:
+    """Returns the proxy that the environment names for a URL. As in Docker, loopback never uses one."""
+    name = f"{url.scheme}_proxy"
+    setting = os.environ.get(name) or os.environ.get(name.upper())
+    if not setting or is_loopback((url.host or "").strip("[]")):
+        return None
+    from urllib.request import proxy_bypass
+
+    if proxy_bypass(url.netloc or ""):
+        return None
+    try:
+        proxy = parse_url(setting if "://" in setting else f"http://{setting}")
+        if proxy.scheme in ("http", "https") and proxy.host:
+            return proxy
+    except ValueError:
+        pass
+    raise UsageError(f"{name.upper()} is not the URL of an HTTP proxy", hint="Write it as http://HOST:PORT.")

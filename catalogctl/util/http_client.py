@@ -2,10 +2,11 @@
 
 import http.client
 import io
+import math
 import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from functools import cache
 from typing import Any, NamedTuple
@@ -41,11 +42,18 @@ def bounded_request(
         )
     else:
         connection = http.client.HTTPConnection(parts.netloc, timeout=timeout)
+
+    def check_deadline() -> None:
+        seconds_left = deadline - time.monotonic()
+        if seconds_left <= 0:
+            raise TimeoutError
+        connection.sock.settimeout(seconds_left)
+
     with closing(connection):
         connection.connect()
-        connection.sock.settimeout(_seconds_until(deadline))
+        check_deadline()
         connection.request(method, parts.path, body, {"Connection": "close", **headers})
-        reader: Any = _BoundedReader(connection.sock, deadline, max_bytes)
+        reader: Any = BoundedReader(connection.sock, check_deadline, max_bytes)
         with http.client.HTTPResponse(reader, method=method) as response:
             response.begin()
             # Without a size, `read` would allocate as much as the server announces.
@@ -55,19 +63,17 @@ def bounded_request(
             return HttpResponse(response.status, content)
 
 
-def _seconds_until(deadline: float) -> float:
-    seconds = deadline - time.monotonic()
-    if seconds <= 0:
-        raise TimeoutError
-    return seconds
+class BoundedReader(io.RawIOBase):
+    """Stands in for the socket of an HTTPResponse, and bounds the time and the size of what is read from it.
 
+    `check_deadline` is called before each read, and raises to end the response. A socket's own timeout starts again
+    with each byte, so it would never end a response that arrives a byte at a time.
+    """
 
-class _BoundedReader(io.RawIOBase):
-    """Reads a socket within both bounds. A socket's own timeout starts again with each byte, so it is not enough."""
-
-    def __init__(self, source: socket.socket, deadline: float, max_bytes: int) -> None:
-        self._source = source
-        self._deadline = deadline
+    def __init__(self, source: socket.socket, check_deadline: Callable[[], None], max_bytes: float = math.inf) -> None:
+        # This file keeps the socket open until the response is closed.
+        self._file = source.makefile("rb", buffering=0)
+        self._check_deadline = check_deadline
         self._bytes_left = max_bytes
 
     def makefile(self, mode: str) -> io.BufferedReader:
@@ -77,10 +83,14 @@ class _BoundedReader(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
-        self._source.settimeout(_seconds_until(self._deadline))
-        count = self._source.recv_into(buffer)
-        self._bytes_left -= count
+    def readinto(self, buffer: Any) -> int | None:
+        self._check_deadline()
+        count = self._file.readinto(buffer)
+        self._bytes_left -= count or 0
         if self._bytes_left < 0:
             raise ResponseTooLarge
         return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()

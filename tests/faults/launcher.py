@@ -57,7 +57,7 @@ class Launcher:
 
 
 def _impose(real_pauses=False, timeout=None, retry_window=None, unprivileged=False, disk=None):
-    from catalogctl.store.retry_policy import RetryPolicy
+    from catalogctl.store.transport import RetryPolicy
 
     _pace["factor"] = 1 if real_pauses else 0.02
     if timeout:

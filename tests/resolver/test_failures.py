@@ -250,7 +250,7 @@ def test_a_damaged_state_folder_is_never_served_and_stops_nothing(stage, damage)
 
 def test_a_retired_label_is_not_found_and_a_503_is_not(stage_at, fake_registry, monkeypatch):
     monkeypatch.setenv("CATALOG_TIMEOUT", "2")
-    monkeypatch.setattr("catalogctl.store.retry_policy.RetryPolicy.pause", lambda self, attempt: 0)
+    monkeypatch.setattr("catalogctl.store.transport.RetryPolicy.pause", lambda self, attempt: 0)
     stage = stage_at(f"{fake_registry.url}/catalog")
     stage.release(A)
     resolver = stage.started()

@@ -16,7 +16,7 @@ EU = "shop/eu:production"
 
 
 def test_every_source_gives_the_same_request(tmp_path, fake_registry, monkeypatch):
-    monkeypatch.setattr("catalogctl.store.retry_policy.RetryPolicy.pause", lambda self, attempt: 0)
+    monkeypatch.setattr("catalogctl.store.transport.RetryPolicy.pause", lambda self, attempt: 0)
     registry, copy = f"{fake_registry.url}/catalog", tmp_path / "copy"
     shop = Shop.make(tmp_path / "shop", registry)
     digest = shop.release()

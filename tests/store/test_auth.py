@@ -18,8 +18,8 @@ from catalogctl.model.errors import Denied, Unreachable
 from catalogctl.store import credentials
 from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.auth import parse_challenges
-from catalogctl.store.connections import proxy_for
 from catalogctl.store.credentials import Credentials, credentials_for
+from catalogctl.store.transport import proxy_for
 from tests.support.artifacts import hasty_store, note
 from tests.support.fake_registry import FakeRegistry, write_docker_config
 from tests.support.http_server import Answer, error

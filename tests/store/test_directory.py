@@ -19,7 +19,7 @@ from catalogctl.model.manifest import Artifact
 from catalogctl.model.tags import round_marker
 from catalogctl.store import directory
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.layout_index import EMPTY_INDEX, LayoutIndex
+from catalogctl.store.directory import EMPTY_INDEX, LayoutIndex
 from catalogctl.store.open import open_store
 from catalogctl.util.files import write_atomically
 from tests.support.artifacts import TYPE, note

@@ -10,12 +10,12 @@ import pytest
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Malformed, TagRefused, Tampered, Unreachable
 from catalogctl.model.manifest import MANIFEST_TYPE
-from catalogctl.store import response, transport
+from catalogctl.store import registry, transport
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.connections import MAX_CONNECTIONS, Connections
 from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.open import open_store
 from catalogctl.store.registry import SMALL_BLOB_BYTES
+from catalogctl.store.transport import MAX_CONNECTIONS, Connections
 from tests.support.artifacts import hasty_store, note
 from tests.support.http_server import Answer, error
 from tests.support.registry import free_port
@@ -119,7 +119,7 @@ def test_endless_lists_are_refused(fake_registry, client, monkeypatch):
         fake_registry.reset()
         fake_registry.inject(lambda each: Answer(200, body, {"Link": f"<{link(each)}>; rel=next"}), times=None)
 
-    monkeypatch.setattr(response, "MAX_PAGES", 20)
+    monkeypatch.setattr(registry, "MAX_PAGES", 20)
     serve(b'{"tags":null}', lambda _: "?again")
     with pytest.raises(Malformed, match="leads back"):
         client.tags()

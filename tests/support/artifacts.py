@@ -3,7 +3,7 @@
 from catalogctl.model.manifest import Artifact, build_manifest, describe
 from catalogctl.store.location import parse_location
 from catalogctl.store.registry import RegistryStore
-from catalogctl.store.retry_policy import RetryPolicy
+from catalogctl.store.transport import RetryPolicy
 
 TYPE = "application/vnd.example.note"
 
