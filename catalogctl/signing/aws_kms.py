@@ -28,7 +28,7 @@ _REFUSALS = ("AccessDenied", "ExpiredToken", "InvalidSignature", "UnrecognizedCl
 _ACCESS_HINT = "Use AWS credentials that allow kms:GetPublicKey and kms:Sign on this key."
 
 
-class AwsKey:
+class AwsSigner(kms.KmsSigner):
     def __init__(self, uri: str) -> None:
         if not (parts := _URI.fullmatch(uri)):
             hint = "Write awskms:///KEY-ID, awskms:///alias/NAME or awskms:///ARN, with three slashes."
@@ -53,9 +53,9 @@ class AwsKey:
         if loaded is None:
             hint = "Make one with `aws kms create-key --key-spec ECC_NIST_P256 --key-usage SIGN_VERIFY`."
             raise kms.wrong_key_type(uri, " for ".join(kind), hint)
-        self.public_key = public_key_of(loaded, uri)
+        self.principal = public_key_of(loaded, uri)
 
-    def sign(self, data: bytes) -> bytes:
+    def _sign_remotely(self, data: bytes) -> bytes:
         # AWS takes a digest of any message, but some emulators of it take only the message itself.
         message, kind = (data, "RAW") if len(data) <= _MAX_RAW_BYTES else (hashlib.sha256(data).digest(), "DIGEST")
         with self._translating_errors("sign"):

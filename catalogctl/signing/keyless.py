@@ -1,6 +1,8 @@
 """Signs with a short-lived certificate from Sigstore's public instance, or from a private one."""
 
 import json
+import os
+import re
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +16,6 @@ from catalogctl.model.missing_extra import missing_extra
 from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now
-from catalogctl.signing.oidc_token import TOKEN_HINT, find_token, without_token
 from catalogctl.util.concurrency import SingleFlight
 
 try:
@@ -32,6 +33,14 @@ from catalogctl.verify.certificates import identity_in, verified_identity
 _RENEW_BEFORE = timedelta(minutes=1)
 _CONFIG_HINT = "Give a Sigstore client trust config: JSON with `trustedRoot` and `signingConfig`."
 _SERVICE_HINT = "Check that the Sigstore instance can be reached, and run the command again."
+
+_TOKEN_HINT = (
+    "Give a fresh OIDC token for the audience `sigstore` with --identity-token or SIGSTORE_ID_TOKEN. "
+    "A GitHub Actions job needs `permissions: id-token: write` instead."
+)
+
+_JWT = re.compile(r"eyJ[\w-]*\.[\w-]+\.[\w-]*", re.ASCII)
+_MAX_TOKEN_BYTES = 64 * 1024
 
 
 class _CertifiedSigner(NamedTuple):
@@ -91,7 +100,7 @@ class KeylessSigner:
         previous = self._certified
         if previous and utc_now() < previous.expires - _RENEW_BEFORE:
             return previous
-        fresh = self._certify(find_token(self._token))
+        fresh = self._certify(_find_token(self._token))
         if previous and fresh.identity != previous.identity:
             raise Denied(
                 f"the identity changed from {previous.identity} to {fresh.identity} during the run",
@@ -107,10 +116,10 @@ class KeylessSigner:
             certificate = signer._signing_cert()
             return _CertifiedSigner(signer, identity_in(certificate), certificate.not_valid_after_utc)
         except IdentityError as error:
-            cause = without_token(_root_cause(error), token).replace("Signature has", "it has")
-            raise Denied(f"the identity token cannot be used: {cause}", hint=TOKEN_HINT) from None
+            cause = _root_cause(error, token).replace("Signature has", "it has")
+            raise Denied(f"the identity token cannot be used: {cause}", hint=_TOKEN_HINT) from None
         except Exception as error:
-            message = f"the certificate authority gave no valid certificate: {without_token(_root_cause(error), token)}"
+            message = f"the certificate authority gave no valid certificate: {_root_cause(error, token)}"
             if isinstance(error.__cause__, HTTPError) or "HTTP 5" in message:
                 raise Unreachable(message, place=self._origin, hint=_SERVICE_HINT) from None
             hint = "Check that this instance accepts the token's issuer, and that its trusted root is current."
@@ -154,7 +163,54 @@ def _unchecked_statement(statement: bytes) -> Statement:
     return wrapped
 
 
-def _root_cause(error: BaseException) -> str:
+def _root_cause(error: BaseException, token: str = "") -> str:
+    """Returns the innermost error's text with `token` hidden, since a server's error may quote what it was sent."""
     while error.__cause__ and str(error.__cause__):
         error = error.__cause__
-    return " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    text = " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    for part in filter(None, token.split(".")):
+        text = text.replace(part, "***")
+    return text
+
+
+def _find_token(given: str | None) -> str:
+    """Returns the OIDC token for the certificate authority. It never opens a browser.
+
+    The token is read each time, since CI and Kubernetes renew theirs. `given` may be the token itself, so no error
+    message quotes it.
+    """
+    if given is not None:
+        token = _read_token(given).strip()
+    else:
+        token = (os.environ.get("SIGSTORE_ID_TOKEN") or _token_from_ci()).strip()
+    if not _JWT.fullmatch(token):
+        raise Denied("the identity token is not a JWT in UTF-8", hint=_TOKEN_HINT)
+    return token
+
+
+def _read_token(given: str) -> str:
+    if given.startswith("env://"):
+        if not (value := os.environ.get(given.removeprefix("env://"))):
+            raise Denied("the variable that --identity-token names is empty or not set", hint=_TOKEN_HINT)
+        return value
+    if _JWT.fullmatch(given.strip()):
+        return given
+    try:
+        with Path(given).open("rb") as file:
+            return file.read(_MAX_TOKEN_BYTES).decode("utf-8-sig", errors="replace")
+    except OSError as error:
+        raise Denied(
+            f"--identity-token is neither a JWT nor a file that can be read: {error.strerror}", hint=_TOKEN_HINT
+        ) from None
+
+
+def _token_from_ci() -> str:
+    from id import detect_credential
+
+    try:
+        token = detect_credential("sigstore")
+    except Exception as error:  # The error's text can hold a token, so only its type is shown.
+        raise Denied(f"CI gave no identity token ({type(error).__name__})", hint=_TOKEN_HINT) from None
+    if not token:
+        raise Denied("there is no identity token to sign with", hint=_TOKEN_HINT)
+    return token

@@ -1,6 +1,6 @@
 """Signs with a key that never leaves a key management service. Keys are named by cosign's URIs."""
 
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 from catalogctl.model.envelope import bytes_to_sign, key_envelope
 from catalogctl.model.errors import InvalidInput, Unreachable
@@ -11,28 +11,24 @@ CONNECT_SECONDS = 5
 READ_SECONDS = 20
 
 
-class RemoteKey(Protocol):
-    """One version of one key. Rotating the key, or moving its alias, does not affect a run that has begun."""
+class KmsSigner(ABC):
+    """Signs with one version of a remote key, and verifies each signature before it is used.
 
-    public_key: PublicKey
+    Rotating the key, or moving its alias, does not affect a run that has begun.
+    """
 
-    def sign(self, data: bytes) -> bytes:
-        """Returns the signature of the SHA-256 of `data`, in DER."""
+    _uri: str
+    principal: PublicKey
 
-
-class KmsSigner:
-    """Signs with a remote key, and verifies each signature before it is used."""
-
-    def __init__(self, key: RemoteKey, uri: str) -> None:
-        self._key = key
-        self._uri = uri
-        self.principal = key.public_key
+    @abstractmethod
+    def _sign_remotely(self, data: bytes) -> bytes:
+        """Returns the service's signature of the SHA-256 of `data`, in DER."""
 
     def sign(self, statement: bytes) -> bytes:
         return key_envelope(statement, self.sign_bytes(bytes_to_sign(statement)), self.principal)
 
     def sign_bytes(self, data: bytes) -> bytes:
-        signature = self._key.sign(data)
+        signature = self._sign_remotely(data)
         if not verifies(self.principal, signature, data):
             raise Unreachable(
                 "the service returned a signature that its public key does not verify",

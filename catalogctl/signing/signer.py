@@ -10,7 +10,7 @@ from catalogctl.model.envelope import bytes_to_sign, key_envelope
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.statement import Principal, PublicKey
 from catalogctl.signing.keys import load_private_key, public_key_of, public_pem
-from catalogctl.signing.kms import KmsSigner, RemoteKey
+from catalogctl.signing.kms import KmsSigner
 from catalogctl.util.concurrency import in_background
 from catalogctl.verify.signatures import ALGORITHM
 
@@ -57,23 +57,23 @@ class _KeyFileSigner:
         return self._signer().sign_bytes(data)
 
 
-def _open_remote_key(uri: str) -> RemoteKey | None:
-    """Returns the key that `uri` names, or None if it names no supported service."""
+def _open_kms_signer(uri: str) -> KmsSigner | None:
+    """Returns the signer for the key that `uri` names, or None if it names no supported service."""
     if uri.startswith("hashivault://"):
-        from catalogctl.signing.vault import VaultKey
+        from catalogctl.signing.vault import VaultSigner
 
-        return VaultKey(uri)
+        return VaultSigner(uri)
     if uri.startswith("awskms://"):
-        from catalogctl.signing.aws_kms import AwsKey
+        from catalogctl.signing.aws_kms import AwsSigner
 
-        return AwsKey(uri)
+        return AwsSigner(uri)
     return None
 
 
 def open_signer(key: str, password: str | None = None) -> Signer:
     """Returns the signer for a key file, `env://NAME` or a KMS URI. The password defaults to COSIGN_PASSWORD."""
-    if remote := _open_remote_key(key):
-        return KmsSigner(remote, key)
+    if remote := _open_kms_signer(key):
+        return remote
     pem, place = read_key_material(key)
     return _KeyFileSigner(pem, os.fsencode(password or os.environ.get("COSIGN_PASSWORD", "")), place)
 
@@ -89,8 +89,8 @@ def read_key_material(key: str) -> tuple[bytes, str]:
         if not (value := os.environ.get(key.removeprefix("env://"))):
             raise UsageError("that variable is empty or not set", place=key, hint="Set it to the key's PEM text.")
         return os.fsencode(value), key
-    if remote := _open_remote_key(key):
-        return public_pem(remote.public_key).encode(), key
+    if remote := _open_kms_signer(key):
+        return public_pem(remote.principal).encode(), key
     if "://" in key:
         raise UsageError(
             f"keys at {key.partition('://')[0]}:// are not supported",

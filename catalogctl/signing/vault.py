@@ -20,7 +20,7 @@ except ImportError:
 _NAME = re.compile(r"\w(?:[\w.-]*\w)?", re.ASCII)
 
 
-class VaultKey:
+class VaultSigner(kms.KmsSigner):
     def __init__(self, uri: str) -> None:
         self._uri, self._name = uri, uri.removeprefix("hashivault://")
         if not _NAME.fullmatch(self._name):
@@ -43,9 +43,9 @@ class VaultKey:
             pem = key["keys"][str(self._version)]["public_key"].encode() if kind == "ecdsa-p256" else None
         if pem is None:
             raise kms.wrong_key_type(uri, kind, f"Make one with `vault write {self._mount}/keys/NAME type=ecdsa-p256`.")
-        self.public_key = load_public_key(pem, uri)
+        self.principal = load_public_key(pem, uri)
 
-    def sign(self, data: bytes) -> bytes:
+    def _sign_remotely(self, data: bytes) -> bytes:
         with self._translating_errors("sign"):
             answer = self._transit.sign_data(
                 self._name,

@@ -6,7 +6,7 @@ from pathlib import Path
 from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.value import Value
 from catalogctl.request.providers import provider_named
-from catalogctl.signing.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
+from catalogctl.signing.keys import KeyFiles, ignore_in_git, key_files, write_key_pair
 from catalogctl.source.editor_schema_copies import schemas_to_write, with_pointer
 from catalogctl.source.settings import SETTINGS_FILE, load_settings
 from catalogctl.source.yaml_text import yaml_text

@@ -7,7 +7,6 @@ import re
 import subprocess
 import textwrap
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -260,10 +259,16 @@ def test_legacy_tags_are_added_to_a_stored_bundle_once_for_each_signer(shop):
 
 def test_a_remote_key_makes_a_legacy_signature():
     key = generate_key()
-    remote = SimpleNamespace(public_key=public_key_of(key.public_key()), sign=lambda data: key.sign(data, ALGORITHM))
-    layer = LegacySignature(PRODUCT, WEIGHTS).signed_by(KmsSigner(remote, "hashivault://test"))
-    assert LegacySignature(PRODUCT, WEIGHTS).is_in(layer, [remote.public_key])
-    assert not LegacySignature(PRODUCT, OTHER).is_in(layer, [remote.public_key])
+
+    class Remote(KmsSigner):
+        principal = public_key_of(key.public_key())
+
+        def _sign_remotely(self, data):
+            return key.sign(data, ALGORITHM)
+
+    layer = LegacySignature(PRODUCT, WEIGHTS).signed_by(Remote())
+    assert LegacySignature(PRODUCT, WEIGHTS).is_in(layer, [Remote.principal])
+    assert not LegacySignature(PRODUCT, OTHER).is_in(layer, [Remote.principal])
 
 
 @pytest.mark.parametrize("kind", KINDS)
