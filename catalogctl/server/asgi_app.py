@@ -1,4 +1,4 @@
-"""Builds the ASGI application of every server from a guard and Starlette's router, with errors as JSON."""
+"""Builds the ASGI application of every server from a guard and routes, and turns errors into JSON responses."""
 
 import asyncio
 import json
@@ -14,13 +14,15 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
-from catalogctl.model.errors import CatalogError
-from catalogctl.server.errors import HttpError, status_of
+from catalogctl.model.errors import CatalogError, Conflict, InvalidInput, NotFound, UsageError
+from catalogctl.server.guards import HttpError
 
 log = logging.getLogger("catalogctl")
 
 JSON = "application/json"
 PROMETHEUS_TEXT = "text/plain; version=0.0.4; charset=utf-8"
+
+_STATUSES = {UsageError: 400, NotFound: 404, Conflict: 409, InvalidInput: 422}
 
 T = TypeVar("T")
 
@@ -38,6 +40,14 @@ class Application:
         guard: Callable[[Scope], None] = lambda scope: None,
     ) -> None:
         self._router = Router(routes, redirect_slashes=False)
+        # The router tries each route's pattern in turn, which takes a tenth of the time of /v1/resolve.
+        # So it gets only the paths that have parameters, and the requests that it must refuse.
+        self._fixed_routes = {
+            (method, route.path): route.app
+            for route in routes
+            if not route.param_convertors
+            for method in route.methods or ()
+        }
         self._describe = describe
         self._guard = guard
 
@@ -46,7 +56,8 @@ class Application:
         scope["app"] = self
         try:
             self._guard(scope)
-            await self._router.app(scope, receive, send)
+            endpoint = self._fixed_routes.get((scope["method"], scope["path"]), self._router.app)
+            await endpoint(scope, receive, send)
         except (Exception, asyncio.CancelledError) as raised:
             await self._error_response(_as_catalog_error(raised, scope["path"]))(scope, receive, send)
 
@@ -83,3 +94,18 @@ async def in_daemon_thread(call: Callable[[], T]) -> T:
 
     threading.Thread(target=run, name="catalogctl-request", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def status_of(error: CatalogError) -> int:
+    if isinstance(error, HttpError):
+        return error.status
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status
+    # What is left is not the caller's fault: the registry is unreachable, or what it holds does not verify.
+    return 503
+
+
+def error_fields(error: CatalogError, default_hint: str) -> dict[str, str | None]:
+    """Returns what a response says about an error."""
+    return {"code": error.code, "message": error.message, "place": error.place, "hint": error.hint or default_hint}
