@@ -21,7 +21,6 @@ from catalogctl.templates.renderer import Renderer
 T = TypeVar("T")
 
 _MAX_OBJECTIONS = 10
-_decode = msgspec.json.Decoder().decode
 
 
 class _SkillRenderer:
@@ -67,8 +66,8 @@ class _PreparedRequest(NamedTuple):
     provider: Provider
     renderer: Renderer | _SkillRenderer
     model: str | None
-    # The fixed part of the body is kept as JSON, since decoding is the quickest way to copy it for each caller.
-    fixed: bytes
+    # This part of the body is the same in every request. Each caller gets a copy.
+    fixed: Body
 
 
 class RequestBuilder:
@@ -118,7 +117,8 @@ class RequestBuilder:
         """Returns the body of the provider's API call. `provider` defaults to that of the model."""
         prepared = self._prepared.get((provider, prompt, agent)) or self._prepare(provider, prompt, agent)
         messages = prepared.renderer.render(variables or {}, conversation)
-        body = prepared.provider.with_messages(messages, _decode(prepared.fixed))
+        # `to_builtins` is the quickest deep copy, as it shares the strings.
+        body = prepared.provider.with_messages(messages, msgspec.to_builtins(prepared.fixed))
         key, name = prepared.provider.model_key, model or prepared.model
         return {key: name, **body} if key and name else body
 
@@ -133,7 +133,7 @@ class RequestBuilder:
         schemas: dict[str, JsonSchema] = {name: {} for id in ids for name in self._renderers[id].used}
         for id in ids:
             schemas |= self._prompts[id].prompt.variables
-        return dict(_decode(msgspec.json.encode(schemas)))
+        return dict(msgspec.to_builtins(schemas))
 
     def provider(self, agent: str | None = None) -> str | None:
         """Returns the name of the provider of the bundle's or an agent's model, or None if there is no model."""
@@ -188,9 +188,7 @@ class RequestBuilder:
                 causes.append(f"and {len(objections) - len(causes):,} more")
             raise InvalidInput("; ".join(causes), path=chosen.place, hint=objections[0].hint)
         model = chosen.model.name if chosen.model else bundle.weight_digest
-        prepared = _PreparedRequest(
-            provider, chosen.renderer, model, msgspec.json.encode(provider.fixed_body(settings))
-        )
+        prepared = _PreparedRequest(provider, chosen.renderer, model, provider.fixed_body(settings))
         self._prepared[asked, prompt, agent] = prepared
         return prepared
 

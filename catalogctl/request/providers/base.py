@@ -111,7 +111,7 @@ class Provider(ABC):
 
     def sampling(self, settings: RequestSettings, stop_key: str) -> Body:
         body: Body = {self.parameters[key].key: value for key, value in settings.sampling.items()}
-        return body | ({stop_key: settings.stop} if settings.stop else {})
+        return body | ({stop_key: list(settings.stop)} if settings.stop else {})
 
     def is_strict(self, schema: JsonSchema, settings: RequestSettings) -> bool:
         """Returns whether to ask the provider to enforce `schema`: as the serving config says, or else if it can."""

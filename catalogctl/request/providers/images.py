@@ -18,8 +18,8 @@ def has_images(message: Any) -> bool:
     return isinstance(content, list) and any(map(_is_image, content))
 
 
-def check_images(provider: str, message: Any) -> None:
-    if has_images(message) and message.get("role") != "user":
+def check_image_role(provider: str, message: Body) -> None:
+    if message.get("role") != "user":
         raise InvalidInput(
             f"{provider} would refuse an image outside a user message", hint="Move the image to a user message."
         )
@@ -27,7 +27,7 @@ def check_images(provider: str, message: Any) -> None:
 
 def converted(provider: str, message: Any, text: Callable[[str], Body], image: Callable[[str], Body]) -> list[Body]:
     """Returns the parts of a message that has images, with each text and each image's URL in the provider's form."""
-    check_images(provider, message)
+    check_image_role(provider, message)
     parts = []
     for part in message["content"]:
         match part:

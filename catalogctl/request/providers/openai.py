@@ -81,7 +81,8 @@ class OpenAI(Provider):
 
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
         for message in messages:
-            images.check_images(self.name, message)
+            if images.has_images(message):
+                images.check_image_role(self.name, message)
         return {"messages": messages, **fixed}
 
     def output(self, schema: JsonSchema, settings: RequestSettings) -> Body:
