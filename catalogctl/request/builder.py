@@ -23,25 +23,23 @@ T = TypeVar("T")
 _MAX_OBJECTIONS = 10
 
 
-class _SkillRenderer:
-    """Renders an agent's prompt, and adds its skills as a system message. Digests rely on that wording: keep it."""
+class _PromptOrAgent(NamedTuple):
+    """What one of the bundle's prompts, or one of its agents, puts into a request."""
 
-    def __init__(self, own: Renderer, skills: Sequence[Skill], renderers: Mapping[str, Renderer]) -> None:
-        self._own = own
-        self._parts: list[str | Renderer] = []
-        for skill in skills:
-            self._parts += [f"# Skill: {skill.name}", skill.description, skill.instructions]
-            self._parts += [renderers[link.id] for link in skill.prompts]
+    place: str
+    renderer: Renderer
+    model: Model | None
+    tools: tuple[Tool, ...]
+    # An agent's skills add one system message, which is made of these texts and prompts.
+    skill_parts: Sequence[str | Renderer] = ()
 
     def render(self, variables: Mapping[str, Any], conversation: Sequence[Any]) -> list[dict[str, Any]]:
-        messages = self._own.render(variables, conversation)
-        texts: list[str] = []
-        for part in self._parts:
-            if isinstance(part, str):
-                texts.append(part)
-            else:
-                texts += map(_as_text, part.render(variables, ()))
-        messages.insert(count_system(messages), {"role": "system", "content": "\n\n".join(filter(None, texts))})
+        messages = self.renderer.render(variables, conversation)
+        if self.skill_parts:
+            texts: list[str] = []
+            for part in self.skill_parts:
+                texts += [part] if isinstance(part, str) else map(_as_text, part.render(variables))
+            messages.insert(count_system(messages), {"role": "system", "content": "\n\n".join(filter(None, texts))})
         return messages
 
 
@@ -50,21 +48,9 @@ def _as_text(message: dict[str, Any]) -> str:
     return content if role in SYSTEM_ROLES else f"{role}: {content}"
 
 
-class _PromptOrAgent(NamedTuple):
-    """What one of the bundle's prompts, or one of its agents, puts into a request."""
-
-    place: str
-    prompt: Prompt
-    renderer: Renderer | _SkillRenderer
-    # The ids of all the prompts that it renders: those of an agent's skills, and then its own.
-    prompt_ids: tuple[str, ...]
-    model: Model | None
-    tools: tuple[Tool, ...]
-
-
 class _PreparedRequest(NamedTuple):
     provider: Provider
-    renderer: Renderer | _SkillRenderer
+    chosen: _PromptOrAgent
     model: str | None
     # This part of the body is the same in every request. Each caller gets a copy.
     fixed: Body
@@ -77,18 +63,10 @@ class RequestBuilder:
         self._bundle = bundle
         self._tools = tuple(map(self._with_parameters, bundle.toolset.tools))
         self._prompts: dict[str, _PromptOrAgent] = {}
-        self._renderers: dict[str, Renderer] = {}
         for member in bundle.members:
             if isinstance(prompt := member.definition, Prompt) and prompt.syntax != "chat-template":
-                self._renderers[member.id] = renderer = Renderer(prompt)
-                self._prompts[member.id] = _PromptOrAgent(
-                    place=f"prompt {member.id}",
-                    prompt=prompt,
-                    renderer=renderer,
-                    prompt_ids=(member.id,),
-                    model=bundle.model,
-                    tools=self._tools,
-                )
+                place = f"prompt {member.id}"
+                self._prompts[member.id] = _PromptOrAgent(place, Renderer(prompt), bundle.model, self._tools)
         self._agents = {link.id: self._agent(link.id, bundle.follow(Agent, link)) for link in bundle.spec.agents}
         # This cache is filled on first use. Threads that race store equal values, and only valid names get an entry.
         self._prepared: dict[tuple[str | None, str | None, str | None], _PreparedRequest] = {}
@@ -102,7 +80,7 @@ class RequestBuilder:
         agent: str | None = None,
     ) -> list[dict[str, Any]]:
         """Returns the messages of an agent, of another prompt, or by default of the bundle's main prompt."""
-        return self._prompt_or_agent(prompt, agent).renderer.render(variables or {}, conversation)
+        return self._prompt_or_agent(prompt, agent).render(variables or {}, conversation)
 
     def request(
         self,
@@ -116,7 +94,7 @@ class RequestBuilder:
     ) -> Body:
         """Returns the body of the provider's API call. `provider` defaults to that of the model."""
         prepared = self._prepared.get((provider, prompt, agent)) or self._prepare(provider, prompt, agent)
-        messages = prepared.renderer.render(variables or {}, conversation)
+        messages = prepared.chosen.render(variables or {}, conversation)
         # `to_builtins` is the quickest deep copy, as it shares the strings.
         body = prepared.provider.with_messages(messages, msgspec.to_builtins(prepared.fixed))
         key, name = prepared.provider.model_key, model or prepared.model
@@ -129,10 +107,11 @@ class RequestBuilder:
 
     def variables(self, *, prompt: str | None = None, agent: str | None = None) -> dict[str, JsonSchema]:
         """Returns the variables with their schemas, which are empty for those that a template uses undeclared."""
-        ids = self._prompt_or_agent(prompt, agent).prompt_ids
-        schemas: dict[str, JsonSchema] = {name: {} for id in ids for name in self._renderers[id].used}
-        for id in ids:
-            schemas |= self._prompts[id].prompt.variables
+        chosen = self._prompt_or_agent(prompt, agent)
+        renderers = [part for part in (*chosen.skill_parts, chosen.renderer) if isinstance(part, Renderer)]
+        schemas: dict[str, JsonSchema] = {name: {} for renderer in renderers for name in renderer.used}
+        for renderer in renderers:
+            schemas |= renderer.prompt.variables
         return dict(msgspec.to_builtins(schemas))
 
     def provider(self, agent: str | None = None) -> str | None:
@@ -160,12 +139,12 @@ class RequestBuilder:
             message = f"the agent {shown(id)} names the tool {shown(min(missing))}, which the bundle's toolset lacks"
             raise InvalidInput(message, hint="Add the tool, or take its name out.")
         model = self._bundle.follow(Model, agent.model) if agent.model else self._bundle.model
-        if not skills:
-            return own._replace(place=f"agent {id}", model=model, tools=tools)
-        prompts = [_pick("prompt", link.id, self._prompts) for skill in skills for link in skill.prompts]
-        prompt_ids = tuple(prompt_id for each in (*prompts, own) for prompt_id in each.prompt_ids)
-        renderer = _SkillRenderer(self._renderers[agent.prompt.id], skills, self._renderers)
-        return own._replace(place=f"agent {id}", renderer=renderer, prompt_ids=prompt_ids, model=model, tools=tools)
+        skill_parts: list[str | Renderer] = []
+        for skill in skills:
+            # A digest stands for what the model is told, so this wording must never change.
+            skill_parts += [f"# Skill: {skill.name}", skill.description, skill.instructions]
+            skill_parts += [_pick("prompt", link.id, self._prompts).renderer for link in skill.prompts]
+        return _PromptOrAgent(f"agent {id}", own.renderer, model, tools, skill_parts)
 
     def _prepare(self, asked: str | None, prompt: str | None, agent: str | None) -> _PreparedRequest:
         """Checks the settings against the provider, and caches the part of the request that never varies."""
@@ -174,10 +153,10 @@ class RequestBuilder:
         if name is None:
             raise UsageError("there is no model to say which provider is meant", hint="Name a provider.")
         provider, link = provider_named(name), bundle.serving.structured_output
-        settings = RequestSettings.of(
+        settings = RequestSettings(
             bundle.serving,
             bundle.follow(Schema, link).schema if link else None,
-            chosen.prompt,
+            chosen.renderer.prompt,
             {tool.name: ToolDeclaration(tool.name, tool.description, tool.parameters or {}) for tool in chosen.tools},
             self_hosted=bool(bundle.weight_digest or any(_has_weights(each.model) for each in self._agents.values())),
         )
@@ -188,7 +167,7 @@ class RequestBuilder:
                 causes.append(f"and {len(objections) - len(causes):,} more")
             raise InvalidInput("; ".join(causes), path=chosen.place, hint=objections[0].hint)
         model = chosen.model.name if chosen.model else bundle.weight_digest
-        prepared = _PreparedRequest(provider, chosen.renderer, model, provider.fixed_body(settings))
+        prepared = _PreparedRequest(provider, chosen, model, provider.fixed_body(settings))
         self._prepared[asked, prompt, agent] = prepared
         return prepared
 

@@ -16,9 +16,19 @@ _Pick = Callable[[dict[int | str, str]], Any]
 class Renderer:
     """Renders one prompt of any syntax. It holds no state between calls, so threads may share it."""
 
-    __slots__ = ("_conversation_at", "_fixed", "_messages", "_render_with_engine", "_variables", "required", "used")
+    __slots__ = (
+        "_conversation_at",
+        "_fixed",
+        "_messages",
+        "_render_with_engine",
+        "_variables",
+        "prompt",
+        "required",
+        "used",
+    )
 
     def __init__(self, prompt: Prompt) -> None:
+        self.prompt = prompt
         self._conversation_at = len(prompt.messages) if prompt.conversation_at is None else prompt.conversation_at
         self._fixed: dict[int | str, str] = {}
         self._messages: list[tuple[str, str, _Pick | None]] = []

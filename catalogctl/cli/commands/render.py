@@ -12,8 +12,7 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
 from catalogctl.request.builder import RequestBuilder
-from catalogctl.request.providers import PROVIDERS
-from catalogctl.request.providers.request_warnings import request_warnings
+from catalogctl.request.providers import PROVIDERS, request_warnings
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
 from catalogctl.source.find_sources import bundle_of, prompt_or_bundle_at

@@ -117,7 +117,7 @@ def check_bundle(bundle: SourceFile) -> Iterator[Finding]:
             if prompt is None or serving is None:
                 continue
             yield from _check_roles(prompt_file, prompt, provider)
-            settings = RequestSettings.of(serving, output.schema if output else None, prompt, tools, self_hosted)
+            settings = RequestSettings(serving, output.schema if output else None, prompt, tools, self_hosted)
             for objection in provider.objections(settings):
                 place = _setting_place(objection.at, serving_file, prompt_file, owner, toolset)
                 if not _reported_elsewhere(objection, settings, place[0], all_tools):

@@ -6,14 +6,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
-from catalogctl.request.providers import images, schema_rules
+from catalogctl.request.providers import schema_rules
 from catalogctl.request.providers.base import NOT_STRICT, OUTPUT, Body, Objection, Provider, SamplingParameter
-from catalogctl.request.providers.messages import provider_role, split_system
+from catalogctl.request.providers.messages import (
+    convert_parts,
+    has_images,
+    parse_data_url,
+    provider_role,
+    split_system,
+)
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule
 from catalogctl.request.providers.settings import RequestSettings
 
 ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
 _CHOICES = {"none": "none", "required": "any"}
+_IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 # These limits apply to all the enforced schemas of one request together.
 _COMPLEXITY_LIMITS = {"strict tools": 20, "optional parameters": 24, "parameters with several types": 16}
@@ -103,8 +110,8 @@ class Anthropic(Provider):
 
     def _message(self, message: Body) -> Body:
         message = {**message, "role": provider_role(self.name, message, ROLES)}
-        if images.has_images(message):
-            message["content"] = images.converted(
+        if has_images(message):
+            message["content"] = convert_parts(
                 self.name, message, lambda text: {"type": "text", "text": text}, self._image
             )
         return message
@@ -112,7 +119,7 @@ class Anthropic(Provider):
     def _image(self, url: str) -> Body:
         if url.lower().startswith(("https://", "http://")):
             return {"type": "image", "source": {"type": "url", "url": url}}
-        media_type, data = images.parse_data_url(self.name, url, images.COMMON_TYPES)
+        media_type, data = parse_data_url(self.name, url, _IMAGE_TYPES)
         return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
     def _tools(self, settings: RequestSettings) -> Iterator[Body]:

@@ -7,10 +7,15 @@ import msgspec
 
 from catalogctl.model.definitions import NamedTool
 from catalogctl.model.errors import InvalidInput
-from catalogctl.request.providers import images
 from catalogctl.request.providers.anthropic import ROLES, STRICT_RULES
 from catalogctl.request.providers.base import Body, Objection, Provider, SamplingParameter
-from catalogctl.request.providers.messages import provider_role, split_system, unsupported_message
+from catalogctl.request.providers.messages import (
+    convert_parts,
+    has_images,
+    provider_role,
+    split_system,
+    unsupported_message,
+)
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
 
 
@@ -65,8 +70,8 @@ class Bedrock(Provider):
         role, content = provider_role(self.name, message, ROLES), message.get("content")
         if content is None or len(message) != 2:
             raise unsupported_message(self.name, "other keys than role and content")
-        if images.has_images(message):
-            content = images.converted(self.name, message, lambda text: {"text": text}, self._image)
+        if has_images(message):
+            content = convert_parts(self.name, message, lambda text: {"text": text}, self._image)
         return {"role": role, "content": [{"text": content}] if isinstance(content, str) else content}
 
     def _image(self, url: str) -> Body:

@@ -4,9 +4,17 @@ import re
 from typing import Any
 
 from catalogctl.model.definitions import NamedTool
-from catalogctl.request.providers import images, schema_rules
+from catalogctl.request.providers import schema_rules
 from catalogctl.request.providers.base import Body, Provider, SamplingParameter
-from catalogctl.request.providers.messages import is_plain, provider_role, split_system, unsupported_message
+from catalogctl.request.providers.messages import (
+    convert_parts,
+    has_images,
+    is_plain,
+    parse_data_url,
+    provider_role,
+    split_system,
+    unsupported_message,
+)
 from catalogctl.request.providers.settings import RequestSettings
 
 _ROLES = {"user": "user", "assistant": "model", "model": "model"}
@@ -62,13 +70,13 @@ class Gemini(Provider):
     def _content(self, message: Any) -> Any:
         if is_plain(message):
             return {"role": provider_role(self.name, message, _ROLES), "parts": [{"text": message["content"]}]}
-        if images.has_images(message) and len(message) == 2:
-            parts = images.converted(self.name, message, lambda text: {"text": text}, self._image)
+        if has_images(message) and len(message) == 2:
+            parts = convert_parts(self.name, message, lambda text: {"text": text}, self._image)
             return {"role": "user", "parts": parts}
         if isinstance(message, dict) and "parts" not in message:
             raise unsupported_message(self.name, "no parts")
         return message
 
     def _image(self, url: str) -> Body:
-        media_type, data = images.parse_data_url(self.name, url, _IMAGE_TYPES)
+        media_type, data = parse_data_url(self.name, url, _IMAGE_TYPES)
         return {"inlineData": {"mimeType": media_type, "data": data}}

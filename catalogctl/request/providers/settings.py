@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
-from catalogctl.model.definitions import Agent, JsonSchema, NamedTool, Prompt, Sampling, Serving, Skill
+from catalogctl.model.definitions import Agent, JsonSchema, Prompt, Sampling, Serving, Skill
 
 
 class ToolDeclaration(NamedTuple):
@@ -18,44 +17,32 @@ class ToolDeclaration(NamedTuple):
     parameters: JsonSchema
 
 
-@dataclass(frozen=True)
 class RequestSettings:
-    # The sampling settings go by their keys in a serving config.
-    sampling: Mapping[str, float]
-    stop: tuple[str, ...]
-    output: JsonSchema | None
-    output_name: str
-    tools: Mapping[str, ToolDeclaration]
-    tool_choice: str | NamedTool
-    strict: bool | None
-    # Keys that configure an engine, in a bundle that has no weights for one to load.
-    needing_engine: tuple[str, ...]
+    """The serving config's settings, with the prompt's own where the config has none."""
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         serving: Serving,
         structured_output: JsonSchema | None,
         prompt: Prompt,
         tools: Mapping[str, ToolDeclaration],
         self_hosted: bool,
-    ) -> "RequestSettings":
-        """Returns the serving config's settings, with the prompt's own where the config has none."""
+    ) -> None:
+        # The sampling settings go by their keys in a serving config.
+        self.sampling = _sampling_of(prompt.sampling) | _sampling_of(serving.sampling)
+        self.stop = serving.stop or prompt.stop
         link = serving.structured_output
+        self.output = structured_output if link else prompt.output_schema
+        self.output_name = re.sub(r"[^A-Za-z0-9_-]", "_", link.id)[-64:] if link else "output"
+        self.tools = tools
+        self.tool_choice = serving.tool_choice
+        self.strict = serving.strict
+        # These keys configure an engine, in a bundle that has no weights for one to load.
         engine = {"chatTemplate": serving.chat_template, "engine": serving.engine}
-        return cls(
-            sampling=sampling_of(prompt.sampling) | sampling_of(serving.sampling),
-            stop=serving.stop or prompt.stop,
-            output=structured_output if link else prompt.output_schema,
-            output_name=re.sub(r"[^A-Za-z0-9_-]", "_", link.id)[-64:] if link else "output",
-            tools=tools,
-            tool_choice=serving.tool_choice,
-            strict=serving.strict,
-            needing_engine=() if self_hosted else tuple(key for key, value in engine.items() if value),
-        )
+        self.needing_engine = [] if self_hosted else [key for key, value in engine.items() if value]
 
 
-def sampling_of(sampling: Sampling | None) -> dict[str, float]:
+def _sampling_of(sampling: Sampling | None) -> dict[str, float]:
     return dict(msgspec.to_builtins(sampling)) if sampling else {}
 
 
