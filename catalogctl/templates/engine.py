@@ -1,71 +1,73 @@
-"""Compiles a Jinja or Handlebars prompt with the engine for its syntax, and renders it to messages."""
+"""Defines what the Jinja and Handlebars engines share: their base class, and the outline that compiling finds."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
-
-import msgspec
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from catalogctl.model.definitions import Prompt
-from catalogctl.templates.limits import Budget
-from catalogctl.templates.outline import Outline, PartialLoader
+from catalogctl.templates.limits import Budget, CompileBudget, Part, TemplateError
 from catalogctl.templates.role_markers import Markers
-from catalogctl.templates.variables import ABSENT, not_json, variables_of
+
+# A partial's text by its name, or None if there is none.
+PartialLoader = Callable[[str], str | None]
 
 
-class TemplateEngine(Protocol):
-    """The compiled templates of one prompt. `render` gives the text of the message at `index`."""
-
-    outline: Outline
-
-    def render(self, index: int, values: dict[str, Any], budget: Budget) -> str: ...
+class VariableUse(NamedTuple):
+    name: str
+    part: Part
+    line: int
 
 
-def compile_templates(syntax: str, texts: Sequence[str], load: PartialLoader, markers: Markers) -> TemplateEngine:
-    if syntax == "jinja":
-        from catalogctl.templates.jinja import JinjaEngine
+@dataclass
+class Outline:
+    """What compiling a prompt's templates found: their partials, their variables, and what may fail."""
 
-        return JinjaEngine(texts, load, markers)
-    from catalogctl.templates.handlebars import HandlebarsEngine
+    partials: dict[str, str] = field(default_factory=dict)
+    # The first use of each name that the caller must, or may, supply.
+    uses: dict[str, VariableUse] = field(default_factory=dict)
+    # Names that the template tests, and so can do without.
+    tested: set[str] = field(default_factory=set)
+    # Names that may come from a loop or an assignment instead.
+    doubtful: set[str] = field(default_factory=set)
+    # What will fail if a rendering reaches it.
+    warnings: list[TemplateError] = field(default_factory=list)
+    media: VariableUse | None = None
 
-    return HandlebarsEngine(texts, load, markers)
+    def needs(self) -> dict[str, bool]:
+        """Returns each variable that is used, with whether rendering without it would leave a hole."""
+        return {name: name not in self.tested and name not in self.doubtful for name in self.uses}
 
 
-class EngineRenderer:
-    """Renders one prompt: it checks the variables, runs the engine, and splits the output into messages."""
+class TemplateEngine(ABC):
+    """The compiled templates of one prompt."""
 
-    def __init__(self, prompt: Prompt) -> None:
-        self._prompt = prompt
-        self._markers = Markers(prompt.dialect == "prompty")
-        texts = [message.content for message in prompt.messages]
-        self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, self._markers)
-        needed = self._engine.outline.needs()
-        self.used = [name for name in needed if name != prompt.thread]
-        self.variables = [variable for variable in variables_of(prompt, needed) if variable.name != prompt.thread]
+    def __init__(self, load: PartialLoader, prompty: bool) -> None:
+        self.outline = Outline()
+        self.markers = Markers(prompty)
+        self._load = load
+        self._compile_budget = CompileBudget()
 
-    def render(self, variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-        values = {self._prompt.thread: self._markers.history} if self._prompt.thread else {}
-        for variable in self.variables:
-            value = variable.checked(variables.get(variable.name, ABSENT))
-            if value is not ABSENT:
-                values[variable.name] = value if type(value) is str else _plain_data(variable.name, value)
+    @abstractmethod
+    def render(self, index: int, values: dict[str, Any], budget: Budget) -> str:
+        """Returns the text of the message at `index`."""
+
+    def messages(
+        self, prompt: Prompt, values: dict[str, Any], conversation: Sequence[dict[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """Renders every template within one budget, and splits the output into messages."""
+        if prompt.thread:
+            values = {**values, prompt.thread: self.markers.history}
         budget = Budget()
         # None marks each place where the conversation goes.
         slots: list[dict[str, Any] | None] = []
-        for index, message in enumerate(self._prompt.messages):
-            if index == self._prompt.conversation_at:
+        for index, message in enumerate(prompt.messages):
+            if index == prompt.conversation_at:
                 slots.append(None)
-            slots += self._markers.split(message.role, self._engine.render(index, values, budget))
+            slots += self.markers.split(message.role, self.render(index, values, budget))
         if None not in slots:
             slots.append(None)
         messages: list[dict[str, Any]] = []
         for slot in slots:
             messages += conversation if slot is None else [slot]
         return messages
-
-
-def _plain_data(name: str, value: Any) -> Any:
-    """Returns a copy of `value` that holds only JSON's types, so a template reaches none of the caller's objects."""
-    try:
-        return msgspec.json.decode(msgspec.json.encode(value))
-    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
-        raise not_json(name) from None

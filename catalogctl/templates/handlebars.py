@@ -1,17 +1,10 @@
-"""Runs Handlebars templates within a budget. Nothing is HTML-escaped."""
+"""Compiles a prompt's Handlebars templates with their partials, checks their helpers, and finds their variables."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.templates.handlebars_compiler import (
-    LOOP_DATA,
-    PARTIAL_BLOCK,
-    HandlebarsProgram,
-    is_helper_call,
-    unknown_helper,
-)
-from catalogctl.templates.handlebars_helpers import VALUE_HELPERS, are_equal, is_true, item_of, printed
+from catalogctl.templates.engine import PartialLoader, TemplateEngine, VariableUse
 from catalogctl.templates.handlebars_parser import (
     CallExpression,
     Expression,
@@ -19,167 +12,154 @@ from catalogctl.templates.handlebars_parser import (
     LiteralValue,
     PathExpression,
     Tag,
+    parse,
 )
-from catalogctl.templates.limits import MAX_NESTING, Budget, TemplateError, TemplateLimitError
-from catalogctl.templates.outline import PartialLoader
-from catalogctl.templates.role_markers import Markers
+from catalogctl.templates.handlebars_run import (
+    BLOCK_HELPERS,
+    LOOP_DATA,
+    PARTIAL_BLOCK,
+    VALUE_HELPERS,
+    HandlebarsRun,
+    unknown_helper,
+)
+from catalogctl.templates.limits import MAX_NESTING, Budget, Part, TemplateError, TemplateLimitError
+from catalogctl.templates.role_markers import role_named
 
 
-class HandlebarsEngine:
-    def __init__(self, texts: Sequence[str], load: PartialLoader, markers: Markers) -> None:
+class _Scope(NamedTuple):
+    # From the outermost context inwards: True for the caller's variables, False for an item, None for either.
+    contexts: tuple[bool | None, ...] = (True,)
+    local: frozenset[str] = frozenset()
+    partials: tuple[str, ...] = ()
+    conditional: bool = False
+
+
+def _is_this(expression: Expression) -> bool:
+    return isinstance(expression, PathExpression) and not expression.steps and not expression.up
+
+
+class HandlebarsEngine(TemplateEngine):
+    """The parsed messages and partials of one prompt. Building it walks them once, to fill in `outline`."""
+
+    def __init__(self, texts: Sequence[str], load: PartialLoader, prompty: bool) -> None:
+        super().__init__(load, prompty)
+        self._partials: dict[str, list[HandlebarsNode]] = {}
+        self._budget = Budget()
         try:
-            self._program = HandlebarsProgram(texts, load, markers)
+            self._messages = [self._parse(text, index) for index, text in enumerate(texts)]
+            for nodes in self._messages:
+                self._walk(nodes, _Scope())
         except RecursionError:
             raise TemplateLimitError(f"nesting {MAX_NESTING} deep") from None
-        self._markers = markers
-        self.outline = self._program.outline
 
     def render(self, index: int, values: dict[str, Any], budget: Budget) -> str:
-        run = _HandlebarsRun(self._program, self._markers, budget)
         try:
-            run.nodes(self._program.messages[index], _Frame(contexts=(values,), loops=({},), aliases={}))
+            return HandlebarsRun(self._partials, self.markers, budget).text(self._messages[index], values)
         except RecursionError:
             raise TemplateLimitError(f"nesting {MAX_NESTING} deep", index) from None
-        return "".join(run.pieces)
 
+    def _parse(self, text: str, part: Part) -> list[HandlebarsNode]:
+        self._compile_budget.add_text(text, part)
+        return parse(self.markers.prepared(text), part, self._compile_budget)
 
-class _Frame(NamedTuple):
-    """What a tag can see: the contexts and loops around it, outermost first, and its block parameters."""
+    def _walk(self, nodes: list[HandlebarsNode], scope: _Scope) -> None:
+        tags = [node for node in nodes if isinstance(node, Tag)]
+        for tag in tags:
+            if tag.sign == "#*":
+                self._define(tag)
+        for tag in tags:
+            self._budget.step()
+            if tag.sign in (">", "#>"):
+                self._partial(tag, scope)
+            elif tag.sign in ("#", "^"):
+                self._block(tag, scope)
+            elif not tag.sign:
+                self._read(tag.call.to_print(self.markers.prompty), tag, scope, tested=False)
 
-    contexts: tuple[Any, ...]
-    loops: tuple[dict[str, Any], ...]
-    aliases: dict[str, Any]
-    # The indent of the open standalone partials goes before their own lines, and never inside a value.
-    indent: str = ""
-    partial_blocks: tuple[list[HandlebarsNode], ...] = ()
+    def _define(self, tag: Tag) -> None:
+        name = tag.call.arguments[0] if tag.call.arguments else None
+        if tag.call.name != "inline" or not isinstance(name, LiteralValue):
+            raise TemplateError("this decorator is unknown", 'Write {{#*inline "NAME"}}.', tag.part, tag.line)
+        if self._partials.setdefault(str(name.value), tag.body) is not tag.body:
+            raise TemplateError(f"two partials are named {shown(name.value)}", "Rename one.", tag.part, tag.line)
 
-
-class _HandlebarsRun:
-    """Renders one message into `pieces`."""
-
-    def __init__(self, program: HandlebarsProgram, markers: Markers, budget: Budget) -> None:
-        self.pieces: list[str] = []
-        self._partials = program.partials
-        self._markers = markers
-        self._budget = budget
-        self._at_line_start = True
-
-    def nodes(self, nodes: list[HandlebarsNode], frame: _Frame) -> None:
-        self._budget.step()
-        for node in nodes:
-            if isinstance(node, str):
-                lines = node.splitlines(keepends=True) if frame.indent else [node]
-                for line in filter(None, lines):
-                    self._write(line, frame)
-                    self._at_line_start = line.endswith("\n")
-            elif node.sign in (">", "#>"):
-                self._partial(node, frame)
-            elif node.sign in ("#", "^"):
-                self._block(node, frame)
-            elif not node.sign:
-                called = is_helper_call(node.call, self._markers.prompty)
-                value = self._value(node.call if called else node.call.head, frame)
-                self._write(self._markers.verbatim(printed(value)), frame)
-                self._at_line_start = False
-
-    def _write(self, text: str, frame: _Frame) -> None:
-        text = frame.indent + text if self._at_line_start else text
-        self._budget.add_characters(len(text))
-        self.pieces.append(text)
-
-    def _partial(self, tag: Tag, frame: _Frame) -> None:
-        call, contexts, blocks = tag.call, frame.contexts, frame.partial_blocks
-        if call.arguments:
-            context = self._value(call.arguments[0], frame)
-            if context is not contexts[-1]:
-                contexts += (context,)
-        if call.named:
-            named = {key: self._value(each, frame) for key, each in call.named.items()}
-            contexts = (*contexts[:-1], contexts[-1] | named if isinstance(contexts[-1], dict) else named)
-        if call.name == PARTIAL_BLOCK:
-            nodes, blocks = blocks[-1] if blocks else tag.body, blocks[:-1]
+    def _block(self, tag: Tag, scope: _Scope) -> None:
+        call, contexts = tag.call, scope.contexts
+        if not call.arguments and not call.named and call.name not in BLOCK_HELPERS:
+            self._read(call.head, tag, scope, tested=True)
+            if tag.sign == "#":
+                contexts += (None,)
         else:
-            nodes = self._partials.get(call.name, tag.body)
-            if tag.sign == "#>":
-                blocks += (tag.body,)
-        indent = frame.indent + (tag.indent if tag.sign == ">" else "")
-        self._budget.add_characters(len(indent))
-        self.nodes(nodes, frame._replace(contexts=contexts, aliases={}, indent=indent, partial_blocks=blocks))
+            has_fallback = call.name in ("if", "unless", "with") or bool(tag.otherwise and call.name == "each")
+            self._read(call, tag, scope, tested=has_fallback)
+            if call.name in ("each", "with"):
+                contexts += (False,)
+        scope = scope._replace(conditional=True)
+        self._walk(tag.body, scope._replace(contexts=contexts, local=scope.local | {*call.aliases}))
+        self._walk(tag.otherwise, scope)
 
-    def _block(self, tag: Tag, frame: _Frame) -> None:
+    def _partial(self, tag: Tag, scope: _Scope) -> None:
         call, name = tag.call, tag.call.name
-        body, otherwise = (tag.otherwise, tag.body) if tag.sign == "^" else (tag.body, tag.otherwise)
-        if not call.arguments and not call.named:
-            values = [self._value(call.head, frame)]
-            # As in Mustache, `{{#name}}` loops over a list, tests a boolean, and enters anything else.
-            name = {list: "each", bool: "if"}.get(type(values[0]), "with")
-        elif name in ("role", "section"):
-            self._write(self._value(call, frame), frame)
-            name, values = "if", [True]
-        elif name in VALUE_HELPERS:
-            name, values = "if", [self._value(call, frame)]
-        else:
-            values = [self._value(each, frame) for each in call.arguments]
-        if name in ("if", "unless"):
-            counts_zero = "includeZero" in call.named and self._value(call.named["includeZero"], frame)
-            holds = is_true(values[0]) or bool(counts_zero and are_equal(values[0], 0))
-            self.nodes(body if holds == (name == "if") else otherwise, frame)
-        elif name in ("ifEquals", "unlessEquals"):
-            self.nodes(body if are_equal(*values) == (name == "ifEquals") else otherwise, frame)
-        elif name not in ("each", "with"):
-            raise unknown_helper(name)
-        elif name == "with" and is_true(values[0]):
-            self.nodes(body, _inside(frame, call, values[0], None))
-        elif name == "each" and values[0] and isinstance(values[0], dict | list):
-            items = values[0]
-            for index, (key, item) in enumerate(items.items() if isinstance(items, dict) else enumerate(items)):
-                loop = {"index": index, "key": key, "first": index == 0, "last": index == len(items) - 1}
-                self.nodes(body, _inside(frame, call, item, loop))
-        else:
-            self.nodes(otherwise, frame)
+        if not name:
+            raise TemplateError("a partial's name must be written out", "Choose with #if.", tag.part, tag.line)
+        for each in (*call.arguments, *call.named.values()):
+            self._read(each, tag, scope, tested=False)
+        if call.arguments and not _is_this(call.arguments[0]):
+            scope = scope._replace(contexts=(*scope.contexts, False))
+        scope = scope._replace(local=scope.local | {*call.named})
+        self._walk(tag.body, scope)
+        if name == PARTIAL_BLOCK or (name in scope.partials and scope.conditional):
+            return
+        if name in scope.partials:
+            hint = "Take it out of the circle of partials."
+            raise TemplateError(f"the partial {shown(name)} includes itself without end", hint, tag.part, tag.line)
+        if len(scope.partials) >= MAX_NESTING:
+            raise TemplateLimitError(f"nesting {MAX_NESTING} deep", tag.part, tag.line)
+        if name not in self._partials and (text := self._load(name)) is not None:
+            self.outline.partials[name] = text
+            self._partials[name] = self._parse(text, name)
+        if name in self._partials:
+            self._walk(self._partials[name], scope._replace(partials=(*scope.partials, name)))
+        elif tag.sign == ">":
+            hint = "Put it beside the prompt, named _NAME.prompt."
+            raise TemplateError(f"there is no partial {shown(name)}", hint, tag.part, tag.line)
 
-    def _value(self, expression: Expression, frame: _Frame) -> Any:
+    def _read(self, expression: Expression, tag: Tag, scope: _Scope, tested: bool) -> None:
+        """Records the caller's variables that `expression` reads. `tested` means that it can do without them."""
         self._budget.step()
-        if isinstance(expression, LiteralValue):
-            return expression.value
-        if isinstance(expression, PathExpression):
-            return self._follow(expression, frame)
-        if expression.name not in VALUE_HELPERS:
-            raise unknown_helper(expression.name)
-        values = [self._value(each, frame) for each in expression.arguments]
-        named = {key: self._value(each, frame) for key, each in expression.named.items()}
-        try:
-            result = VALUE_HELPERS[expression.name][1](self._markers, values, named)
-        except (TypeError, ValueError):
-            message = f"the helper {shown(expression.name)} got a value of the wrong type"
-            raise TemplateError(message, "Check the variables that it is given.") from None
-        self._budget.add_characters(len(result) if isinstance(result, str) else 0)
-        return result
+        if isinstance(expression, CallExpression):
+            self._check_helper(expression, tag)
+            for each in (*expression.arguments, *expression.named.values()):
+                self._read(each, tag, scope, tested)
+        elif isinstance(expression, PathExpression) and expression.steps:
+            name, *rest = expression.steps
+            is_callers = scope.contexts[max(0, len(scope.contexts) - 1 - expression.up)]
+            if expression.is_data:
+                is_callers = name not in (*LOOP_DATA, PARTIAL_BLOCK[1:]) and (name != "root" or bool(rest))
+                name = rest[0] if name == "root" and rest else name
+            elif name in scope.local:
+                return
+            if is_callers is not False:
+                if is_callers is None and name not in self.outline.uses:
+                    self.outline.doubtful.add(name)
+                elif is_callers:
+                    self.outline.doubtful.discard(name)
+                self.outline.uses.setdefault(name, VariableUse(name, tag.part, tag.line))
+                if tested:
+                    self.outline.tested.add(name)
 
-    def _follow(self, path: PathExpression, frame: _Frame) -> Any:
-        """Returns the value that a path names, or None."""
-        first = path.steps[0] if path.steps else ""
-        steps = path.steps
-        value: Any
-        if path.is_data and first in LOOP_DATA:
-            value = frame.loops[max(0, len(frame.loops) - 1 - path.up)]
-        elif path.is_data:
-            value = frame.contexts[0]
-            steps = steps[1:] if first == "root" else steps
-        elif path.scoped:
-            value = frame.contexts[-1 - path.up] if path.up < len(frame.contexts) else None
-        elif first in frame.aliases:
-            value = frame.aliases
-        elif self._markers.prompty:  # Mustache looks outwards for a name.
-            value = next((each for each in frame.contexts[::-1] if isinstance(each, dict) and first in each), None)
+    def _check_helper(self, call: CallExpression, tag: Tag) -> None:
+        name = call.name
+        if name in VALUE_HELPERS:
+            wanted = VALUE_HELPERS[name][0]
+        elif name in BLOCK_HELPERS and call is tag.call and tag.sign:
+            wanted = BLOCK_HELPERS[name]
         else:
-            value = frame.contexts[-1]
-        for step in steps:
-            value = item_of(value, step)
-        return value
-
-
-def _inside(frame: _Frame, call: CallExpression, context: Any, loop: dict[str, Any] | None) -> _Frame:
-    aliases = frame.aliases | dict(zip(call.aliases, (context, loop and loop["key"]), strict=False))
-    loops = (*frame.loops, loop) if loop else frame.loops
-    return _Frame((*frame.contexts, context), loops, aliases, frame.indent, frame.partial_blocks)
+            self.outline.warnings.append(unknown_helper(name, tag.part, tag.line))
+            return
+        if len(call.arguments) < wanted or (name in BLOCK_HELPERS and len(call.arguments) > wanted):
+            raise TemplateError(f"{shown(name)} takes {wanted} argument(s)", "Correct the tag.", tag.part, tag.line)
+        if name == "media":
+            self.outline.media = VariableUse(name, tag.part, tag.line)
+        if name == "role" and isinstance(call.arguments[0], LiteralValue):
+            role_named(call.arguments[0].value, tag.part, tag.line)

@@ -54,6 +54,11 @@ class CallExpression:
             return ""
         return self.head.written if isinstance(self.head, PathExpression) else str(self.head.value)
 
+    def to_print(self, mustache: bool) -> "Expression":
+        """Returns the helper call or variable to print. Only `history` is a helper when it has no arguments."""
+        is_helper = self.arguments or self.named or (self.name == "history" and not mustache)
+        return self if is_helper else self.head
+
 
 Expression = LiteralValue | PathExpression | CallExpression
 

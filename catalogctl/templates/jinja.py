@@ -22,6 +22,7 @@ from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
 from catalogctl.model.parse_yaml_json import is_showable, shown
+from catalogctl.templates.engine import PartialLoader, TemplateEngine, VariableUse
 from catalogctl.templates.jinja_sandbox import BUDGET, BudgetedSandbox, charge_items, charge_value
 from catalogctl.templates.limits import (
     MAX_NESTING,
@@ -32,7 +33,6 @@ from catalogctl.templates.limits import (
     TemplateLimitError,
     size_of,
 )
-from catalogctl.templates.outline import Outline, PartialLoader, VariableUse
 from catalogctl.templates.role_markers import Markers
 
 _INCLUDES = (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends)
@@ -40,21 +40,19 @@ _CAPTURES = (nodes.Macro, nodes.CallBlock, nodes.AssignBlock, nodes.FilterBlock)
 _CHAT_TEMPLATE_NAMES = ("messages", "add_generation_prompt", "bos_token", "eos_token")
 
 
-class JinjaEngine:
-    def __init__(self, texts: Sequence[str], load: PartialLoader, markers: Markers) -> None:
-        self.outline = Outline()
-        self._markers = markers
-        self._compile_budget = CompileBudget()
+class JinjaEngine(TemplateEngine):
+    def __init__(self, texts: Sequence[str], load: PartialLoader, prompty: bool) -> None:
+        super().__init__(load, prompty)
         self._templates: dict[Part, Template] = {}
         self._bound: set[str] = set()
         self._environment = environment = BudgetedSandbox()
         environment.loader = _CompiledLoader(self._templates)
-        environment.filters |= _budget_filters(markers)
+        environment.filters |= _budget_filters(self.markers)
         waiting: list[tuple[Part, str]] = list(enumerate(texts))
         for part, text in waiting:
             with _as_template_errors(part):
-                tree = _parse(environment, markers.prepared(text), part, self._compile_budget)
-                waiting += self._includes(tree, part, load)
+                tree = _parse(environment, self.markers.prepared(text), part, self._compile_budget)
+                waiting += self._includes(tree, part)
                 self._templates[part] = self._compile(tree, part)
         self.outline.doubtful = self._bound & self.outline.uses.keys()
 
@@ -75,7 +73,7 @@ class JinjaEngine:
         finally:
             BUDGET.reset(token)
 
-    def _includes(self, tree: nodes.Template, part: Part, load: PartialLoader) -> Iterator[tuple[str, str]]:
+    def _includes(self, tree: nodes.Template, part: Part) -> Iterator[tuple[str, str]]:
         """Loads and yields the name and text of each file that `tree` includes for the first time."""
         node: Any
         for node in tree.find_all(_INCLUDES):
@@ -86,7 +84,7 @@ class JinjaEngine:
             for name in names:
                 if name in self.outline.partials:
                     break
-                if (text := load(name)) is not None:
+                if (text := self._load(name)) is not None:
                     self.outline.partials[name] = text
                     yield name, text
                     break

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from catalogctl.model.definitions import Prompt
 from catalogctl.model.errors import InvalidInput
-from catalogctl.templates.placeholders import find_placeholders
-from catalogctl.templates.variables import ABSENT, Variable, as_text, variables_of
+from catalogctl.templates.variables import ABSENT, as_text, find_placeholders, plain_data, variables_of
+
+if TYPE_CHECKING:
+    from catalogctl.templates.engine import PartialLoader, TemplateEngine
 
 # Takes the pieces of one message out of a table that holds fixed text by number and values by name.
 _Pick = Callable[[dict[int | str, str]], Any]
@@ -16,46 +18,38 @@ _Pick = Callable[[dict[int | str, str]], Any]
 class Renderer:
     """Renders one prompt of any syntax. It holds no state between calls, so threads may share it."""
 
-    __slots__ = (
-        "_conversation_at",
-        "_fixed",
-        "_messages",
-        "_render_with_engine",
-        "_variables",
-        "prompt",
-        "required",
-        "used",
-    )
-
     def __init__(self, prompt: Prompt) -> None:
         self.prompt = prompt
+        self._engine: TemplateEngine | None = None
         self._conversation_at = len(prompt.messages) if prompt.conversation_at is None else prompt.conversation_at
         self._fixed: dict[int | str, str] = {}
         self._messages: list[tuple[str, str, _Pick | None]] = []
-        self._variables: list[tuple[str, Callable[[Any], bool] | None, Variable]] = []
-        self._render_with_engine: (
-            Callable[[Mapping[str, Any], Sequence[dict[str, Any]]], list[dict[str, Any]]] | None
-        ) = None
-        # The variables that the templates read, declared or not, and those that a caller must supply.
-        self.used: list[str] = []
-        self.required: set[str] = set()
-        if prompt.syntax == "chat-template":
-            self._render_with_engine = _refuse_chat_template
-        elif prompt.syntax in ("jinja", "handlebars"):
-            from catalogctl.templates.engine import EngineRenderer
-
-            templated = EngineRenderer(prompt)
-            self._render_with_engine, self.used = templated.render, templated.used
-            self.required = {variable.name for variable in templated.variables if variable.required}
+        if prompt.syntax in ("jinja", "handlebars"):
+            texts = [message.content for message in prompt.messages]
+            self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, prompt.dialect == "prompty")
+            needed = self._engine.outline.needs()
         else:
-            self._compile_plain(prompt)
+            needed = self._compile_plain(prompt)
+        variables = [] if prompt.syntax == "chat-template" else variables_of(prompt, needed)
+        thread = prompt.thread if self._engine else None
+        self._variables = [variable for variable in variables if variable.name != thread]
+        # The variables that the templates read, declared or not, and those that a caller must supply.
+        self.used = [name for name in needed if name != thread]
+        self.required = {variable.name for variable in self._variables if variable.required}
 
     def render(self, variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]] = ()) -> list[dict[str, Any]]:
         """Returns new messages, with those of `conversation` among them unchanged. Unknown variables are ignored."""
-        if self._render_with_engine is not None:
-            return self._render_with_engine(variables, conversation)
+        if self._engine is not None:
+            return self._engine.messages(self.prompt, self._engine_values(variables), conversation)
+        if self.prompt.syntax == "chat-template":
+            raise InvalidInput(
+                "this is a chat template, which only the serving engine renders",
+                hint="Name it as chatTemplate in a serving config. "
+                "If it is a prompt, put `syntax: jinja` in its front matter.",
+            )
         table = self._fixed.copy()
-        for name, fits, variable in self._variables:
+        for variable in self._variables:
+            name, fits = variable.name, variable.fits
             value = variables.get(name, ABSENT)
             try:
                 if type(value) is str and (fits is None or fits(value)):
@@ -71,7 +65,16 @@ class Renderer:
             messages[self._conversation_at : self._conversation_at] = conversation
         return messages
 
-    def _compile_plain(self, prompt: Prompt) -> None:
+    def _engine_values(self, variables: Mapping[str, Any]) -> dict[str, Any]:
+        values = {}
+        for variable in self._variables:
+            value = variable.checked(variables.get(variable.name, ABSENT))
+            if value is not ABSENT:
+                values[variable.name] = value if type(value) is str else plain_data(variable.name, value)
+        return values
+
+    def _compile_plain(self, prompt: Prompt) -> dict[str, bool]:
+        """Cuts each message at its placeholders, and returns their names, all of which are needed."""
         used: dict[str, bool] = {}
         for message in prompt.messages:
             keys: list[int | str] = []
@@ -83,10 +86,7 @@ class Renderer:
                 position = end
             pick = itemgetter(*keys, self._keep(text[position:])) if keys else None
             self._messages.append((message.role, text, pick))
-        variables = variables_of(prompt, used)
-        self._variables = [(variable.name, variable.fits, variable) for variable in variables]
-        self.used = list(used)
-        self.required = {variable.name for variable in variables if variable.required}
+        return used
 
     def _keep(self, text: str) -> int:
         """Stores a piece of fixed text, and returns its key in the table."""
@@ -95,8 +95,11 @@ class Renderer:
         return number
 
 
-def _refuse_chat_template(variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    raise InvalidInput(
-        "this is a chat template, which only the serving engine renders",
-        hint="Name it as chatTemplate in a serving config. If it is a prompt, put `syntax: jinja` in its front matter.",
-    )
+def compile_templates(syntax: str, texts: Sequence[str], load: "PartialLoader", prompty: bool) -> "TemplateEngine":
+    if syntax == "jinja":
+        from catalogctl.templates.jinja import JinjaEngine
+
+        return JinjaEngine(texts, load, prompty)
+    from catalogctl.templates.handlebars import HandlebarsEngine
+
+    return HandlebarsEngine(texts, load, prompty)

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.templates.limits import TemplateError
+from catalogctl.templates.limits import Part, TemplateError
 
-ROLES = {"system": "system", "developer": "developer", "user": "user", "assistant": "assistant", "model": "assistant"}
+_ROLES = {"system": "system", "developer": "developer", "user": "user", "assistant": "assistant", "model": "assistant"}
 # `user:`, `# user:`, `user[name="x"]:`, or a role that the template itself takes from data: `{{ turn.role }}:`.
 _ROLE_LINE = re.compile(
     r"^[ \t]*+#?[ \t]*+(?P<role>system|developer|user|assistant"
@@ -89,10 +89,12 @@ class Markers:
         return self._delimiter + content + self._delimiter
 
 
-def role_named(name: str) -> str:
-    if name.lower() not in ROLES:
-        raise TemplateError(f"{shown(name)} is not a role", f"Use one of {', '.join(ROLES)}.")
-    return ROLES[name.lower()]
+def role_named(name: object, part: Part = 0, line: int = 1) -> str:
+    """Returns the role that a template means by `name`, or raises an error at that place."""
+    role = _ROLES.get(str(name).lower())
+    if role is None:
+        raise TemplateError(f"{shown(name)} is not a role", f"Use one of {', '.join(_ROLES)}.", part, line)
+    return role
 
 
 def role_attributes(template: str) -> Iterator[int]:

@@ -1,14 +1,20 @@
-"""Checks a caller's values against a prompt's variables, and fills in defaults."""
+"""Finds a prompt's variables, checks a caller's values against them, and fills in defaults."""
 
 import json
-from collections.abc import Callable, Container, Mapping
-from typing import Any
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import msgspec
 
 from catalogctl.model.definitions import JsonSchema, Prompt
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import key_name, refuse_to_fetch
 
+# ASCII letters, digits, `_`, `-` and `.`, and whatever is neither ASCII nor space: `\w` would miss combining marks.
+_NAME = r"[^\s\x00-,/:-@\[-^`{-\x7f]++"
+_BRACES = re.compile(r"\{\{\s*+(" + _NAME + r")\s*+\}\}")
 ABSENT: Any = object()
 _ANNOTATIONS = frozenset({"default", "description", "examples", "title"})
 _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
@@ -16,8 +22,6 @@ _as_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False).encode
 
 class Variable:
     """Checks the values of one variable against its schema. `fits` is None if the schema allows every value."""
-
-    __slots__ = ("_validator", "default", "fits", "name", "required")
 
     def __init__(self, name: str, schema: JsonSchema, required: bool) -> None:
         self.name = name
@@ -37,7 +41,7 @@ class Variable:
                 return value
             error = next(self._validator.iter_errors(value))
         except (ValueError, TypeError):
-            raise not_json(self.name) from None
+            raise _not_json(self.name) from None
         # The validator's own message quotes the value, which may be private.
         inside = f" at {key_name(tuple(error.instance_path))}" if error.instance_path else ""
         raise InvalidInput(
@@ -70,10 +74,18 @@ def as_text(name: str, value: Any) -> str:
     try:
         return "" if value is ABSENT else _as_json(value)
     except (TypeError, ValueError, RecursionError):
-        raise not_json(name) from None
+        raise _not_json(name) from None
 
 
-def not_json(name: str) -> InvalidInput:
+def plain_data(name: str, value: Any) -> Any:
+    """Returns a copy of `value` that holds only JSON's types, so a template reaches none of the caller's objects."""
+    try:
+        return msgspec.json.decode(msgspec.json.encode(value))
+    except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
+        raise _not_json(name) from None
+
+
+def _not_json(name: str) -> InvalidInput:
     return InvalidInput(
         f"the variable {shown(name)} is not JSON data",
         hint="Give valid text, a finite number, a boolean, None, or a list or dict of these.",
@@ -89,3 +101,23 @@ def _validator(name: str, schema: JsonSchema) -> Any:
         raise InvalidInput(
             f"the schema of the variable {shown(name)} is not valid", hint="Run `catalogctl lint` to see why."
         ) from None
+
+
+class Placeholder(NamedTuple):
+    name: str
+    start: int
+    end: int
+
+
+def is_variable_name(name: str) -> bool:
+    return re.fullmatch(_NAME, name) is not None and any(character.isalpha() for character in name)
+
+
+def find_placeholders(text: str, declared: Container[str] = ()) -> Iterator[Placeholder]:
+    """Yields each `{{ name }}` in a plain prompt, where all other braces are text.
+
+    After `$` only a declared name counts, as `${{ github.sha }}` is not ours.
+    """
+    for match in _BRACES.finditer(text):
+        if is_variable_name(match[1]) and (match[1] in declared or not text.endswith("$", 0, match.start())):
+            yield Placeholder(match[1], *match.span())

@@ -2,8 +2,8 @@ import pytest
 
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.errors import InvalidInput
-from catalogctl.templates.placeholders import find_placeholders
 from catalogctl.templates.renderer import Renderer
+from catalogctl.templates.variables import find_placeholders
 
 
 def substitute(text, values):

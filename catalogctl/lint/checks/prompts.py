@@ -15,10 +15,9 @@ from catalogctl.source.file_tree import Tree
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.header import RULE
 from catalogctl.source.source_file import BundleRequirement, SourceFile
+from catalogctl.templates.engine import VariableUse
 from catalogctl.templates.limits import MAX_TEMPLATE_CHARACTERS
-from catalogctl.templates.outline import VariableUse
-from catalogctl.templates.placeholders import find_placeholders
-from catalogctl.templates.variables import Variable
+from catalogctl.templates.variables import Variable, find_placeholders
 
 _NO_EFFECT_HINTS = {
     "model": "Describe it in models/ and name that as the bundle's model, or remove it.",

@@ -11,7 +11,7 @@ from catalogctl.source.prompt_formats.compile_templates import error_at_template
 from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key
 from catalogctl.source.source_file import SourceFile
 from catalogctl.templates.limits import TemplateError
-from catalogctl.templates.placeholders import is_variable_name
+from catalogctl.templates.variables import is_variable_name
 
 # Keys by which other tools' front matter sets up a request.
 _FOREIGN_SETTINGS = (

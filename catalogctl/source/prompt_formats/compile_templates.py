@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import decode_text
 from catalogctl.source.source_file import SourceFile, SourceProblem
-from catalogctl.templates.engine import TemplateEngine, compile_templates
+from catalogctl.templates.engine import TemplateEngine
 from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError
-from catalogctl.templates.role_markers import Markers
+from catalogctl.templates.renderer import compile_templates
 
 _FOLDER = "prompts"
 _FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
@@ -25,7 +25,7 @@ def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inlin
         return inline[name] if name in inline else _read_partial(source, syntax, name)
 
     try:
-        engine = compile_templates(syntax, [passage.text for passage in source.passages], load, Markers(prompty))
+        engine = compile_templates(syntax, [passage.text for passage in source.passages], load, prompty)
         source.details.outline = engine.outline
         _check_limits(engine, len(source.passages))
     except TemplateError as error:

@@ -6,7 +6,7 @@ from catalogctl.model.definitions import Message
 from catalogctl.model.member import Member
 from catalogctl.source.prompt_formats.header import PromptHeader
 from catalogctl.source.source_file import SourceFile
-from catalogctl.templates.placeholders import find_placeholders, is_variable_name
+from catalogctl.templates.variables import find_placeholders, is_variable_name
 
 _USED_KEYS = ("messages", "model", "modelParameters", "responseFormat", "jsonSchema", "tools")
 _DESCRIPTIVE_KEYS = ("name", "description", "testData", "evaluators", "version", "author", "tags", "metadata")
