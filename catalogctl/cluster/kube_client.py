@@ -12,8 +12,7 @@ import msgspec
 import yaml
 
 from catalogctl.cluster.manifests import KubeObject
-from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError, missing_extra
 
 try:
     import httpx2

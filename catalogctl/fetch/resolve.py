@@ -8,9 +8,9 @@ from catalogctl.fetch.history import record_at_time
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import OWNERS
+from catalogctl.model.record import bucket
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.times import format_instant
 from catalogctl.model.value import Value, replace

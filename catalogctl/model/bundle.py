@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar, cast
+from typing import TypedDict, TypeVar, cast
 
 from catalogctl.model.canonical_json import canonical
 from catalogctl.model.definitions import DEFINITIONS, Definition, Link, Model, Serving, Toolset
@@ -23,8 +23,7 @@ from catalogctl.model.manifest import (
 )
 from catalogctl.model.member import Member, relinked
 from catalogctl.model.names import is_id
-from catalogctl.model.stored_value import Stored, decode
-from catalogctl.model.value import cached_property
+from catalogctl.model.value import Stored, cached_property, decode
 
 D = TypeVar("D", bound=Definition)
 
@@ -222,3 +221,34 @@ def _member_name(layer: Descriptor, what: str) -> tuple[str, str]:
     if id and not is_id(id):
         raise Malformed(f"{what} has a member with the id {id!r}, which is not allowed")
     return kind, id
+
+
+class BundleFields(TypedDict):
+    """The digests and names that identify a bundle in a replay, for the library and the command line alike."""
+
+    product: str
+    catalog_ver: str | None
+    bundle_digest: str
+    prompt_digest: str
+    toolset_digest: str
+    serving_config_digest: str
+    weight_digest: str | None
+    serving_image: str | None
+    model: str | None
+    eval_dataset: str | None
+
+
+def bundle_fields(bundle: Bundle) -> BundleFields:
+    spec, model = bundle.spec, bundle.model
+    return BundleFields(
+        product=spec.product,
+        catalog_ver=spec.catalog_ver,
+        bundle_digest=bundle.digest,
+        prompt_digest=spec.prompt.digest,
+        toolset_digest=spec.toolset.digest,
+        serving_config_digest=spec.serving_config.digest,
+        weight_digest=bundle.weight_digest,
+        serving_image=bundle.serving_image,
+        model=model.name if model else None,
+        eval_dataset=spec.eval_dataset,
+    )

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 from msgspec.structs import force_setattr
 
 from catalogctl.model.digests import Digest
-from catalogctl.model.stored_value import Stored
+from catalogctl.model.value import Stored
 
 SideEffect = Literal["read", "write", "money", "admin"]
 JsonSchema = dict[str, Any]

@@ -18,8 +18,7 @@ from catalogctl.model.manifest import (
     parse_manifest,
 )
 from catalogctl.model.statement import PublicKey
-from catalogctl.model.stored_value import Stored, decode
-from catalogctl.model.value import Value
+from catalogctl.model.value import Stored, Value, decode
 
 ENVELOPE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 PREDICATE_TYPE_ANNOTATION = "dev.sigstore.bundle.predicateType"
@@ -49,28 +48,24 @@ class Envelope(Value):
     """A Sigstore bundle as its exact bytes, with the parts that a verifier needs."""
 
     data: bytes
-    _parsed: _SigstoreBundle
+    # These are the statement's bytes, which are not verified yet.
+    payload: bytes
+    signature: bytes
+    _material: dict[str, Any]
 
     @classmethod
     def read(cls, data: bytes) -> "Envelope":
-        return cls(data, decode(data, _SigstoreBundle, "a signature"))
-
-    @property
-    def payload(self) -> bytes:
-        """Returns the statement's bytes, which are not verified yet."""
-        return self._parsed.dsse_envelope.payload
+        bundle = decode(data, _SigstoreBundle, "a signature")
+        dsse = bundle.dsse_envelope
+        return cls(data, dsse.payload, dsse.signatures[0].sig, bundle.verification_material)
 
     @property
     def has_certificate(self) -> bool:
-        return "certificate" in self._parsed.verification_material
-
-    @property
-    def signature(self) -> bytes:
-        return self._parsed.dsse_envelope.signatures[0].sig
+        return "certificate" in self._material
 
     def hints_at(self, key: PublicKey) -> bool:
         """Returns whether the envelope says that `key` signed it. Nothing signs that hint."""
-        return bool(self._parsed.verification_material.get("publicKey") == _hint(key))
+        return bool(self._material.get("publicKey") == _hint(key))
 
 
 def bytes_to_sign(payload: bytes) -> bytes:

@@ -200,3 +200,11 @@ class TagRefused(Denied):
     """The store will not overwrite a tag that exists."""
 
     code = "tag-refused"
+
+
+def missing_extra(name: str, purpose: str) -> UsageError:
+    """Returns the error for an optional dependency that is not installed."""
+    return UsageError(
+        f"{purpose} needs the extra `{name}`, which is not installed",
+        hint=f"Install catalogctl again with it, such as `pip install '.[{name}]'` in a clone; `all` has every extra.",
+    )

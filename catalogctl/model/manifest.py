@@ -8,8 +8,7 @@ import msgspec
 from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import Digest, digest_of
 from catalogctl.model.errors import RESTORE_HINT, NewerFormat, Tampered, WrongName
-from catalogctl.model.stored_value import decode
-from catalogctl.model.value import Value, cached_property
+from catalogctl.model.value import Value, cached_property, decode
 
 MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
 INDEX_TYPE = "application/vnd.oci.image.index.v1+json"

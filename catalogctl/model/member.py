@@ -9,8 +9,7 @@ import msgspec
 from catalogctl.model.canonical_json import canonical, keep_property_order
 from catalogctl.model.definitions import DEFINITIONS, Definition, Link, Serving, Toolset
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, build_manifest, describe, media_type
-from catalogctl.model.stored_value import decode
-from catalogctl.model.value import cached_property
+from catalogctl.model.value import cached_property, decode
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
+from hashlib import sha256
+from struct import Struct
 from typing import Annotated, Generic, Literal, TypeVar
 
 from msgspec import Meta
@@ -20,9 +22,8 @@ from catalogctl.model.manifest import (
     parse_manifest,
 )
 from catalogctl.model.names import is_scope
-from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.times import Instant
-from catalogctl.model.value import Value, cached_property, field, replace
+from catalogctl.model.value import Stored, Value, cached_property, decode, field, replace
 
 RecordAction = Literal[
     "promote", "break-glass", "rollback", "abort", "retire", "renew", "confirm", "own", "edit", "return"
@@ -33,6 +34,7 @@ V = TypeVar("V", bound=Hashable)
 # These are a record's layers, each with the size up to which the manifest also holds it inline. The map of scopes has
 # its own layer, so that checking a thousand tenants against the records that set them does not read a thousand maps.
 _LAYERS = (("record", 128 * 1024), ("scopes", 16 * 1024))
+_FIRST_WORD = Struct(">I")
 
 
 class Pointer(Stored):
@@ -46,6 +48,15 @@ class Canary(Stored):
     baseline: Seq
     sticky_by: str | None = None
     shadow_sample_rate: Annotated[float, Meta(gt=0, le=1)] | None = None
+
+
+def bucket(product: str, key: str) -> float:
+    """Returns the key's place in [0, 100). The key gets a canary if its place is below the canary's percent.
+
+    Every process and every language must agree, so this never changes.
+    """
+    word: int = _FIRST_WORD.unpack_from(sha256(f"{product}\n{key}".encode("utf-8", "surrogatepass")).digest())[0]
+    return word * (100 / 2**32)
 
 
 class Change(Stored):
@@ -160,7 +171,7 @@ class RecordSummary(Value, eq=False):
     """What a record did. It is read without the record's map of all scopes, which can be large."""
 
     artifact: Artifact
-    _content: _Content
+    header: _Content
 
     @staticmethod
     def layers(manifest: bytes) -> tuple[Descriptor, ...]:
@@ -189,11 +200,7 @@ class RecordSummary(Value, eq=False):
         what = f"the record {self.digest}"
         scope_map = decode(data, _Map, what)
         _check_scope_names(scope_map.entries, what)
-        return Record(Artifact(self.artifact.manifest, (*self.artifact.blobs, data)), self._content, scope_map)
-
-    @property
-    def header(self) -> Header:
-        return self._content
+        return Record(Artifact(self.artifact.manifest, (*self.artifact.blobs, data)), self.header, scope_map)
 
     @property
     def digest(self) -> str:
@@ -201,11 +208,11 @@ class RecordSummary(Value, eq=False):
 
     @property
     def seq(self) -> int:
-        return self._content.seq
+        return self.header.seq
 
     @property
     def time(self) -> datetime:
-        return self._content.time
+        return self.header.time
 
     @property
     def pointer(self) -> Pointer:
@@ -214,7 +221,7 @@ class RecordSummary(Value, eq=False):
     @property
     def ancestors(self) -> tuple[Pointer, ...]:
         """Returns the previous record, then ever older ones, so that any ancestor is only a few reads away."""
-        return self._content.ancestors
+        return self.header.ancestors
 
     @property
     def previous(self) -> Pointer | None:
@@ -222,11 +229,11 @@ class RecordSummary(Value, eq=False):
 
     @cached_property
     def changes(self) -> Mapping[str, Change]:
-        return dict(_ungrouped(self._content.changes))
+        return dict(_ungrouped(self.header.changes))
 
     @cached_property
     def lifts(self) -> ScopeHolds:
-        return frozenset(_ungrouped(self._content.lifts))
+        return frozenset(_ungrouped(self.header.lifts))
 
     def __str__(self) -> str:
         return f"record {self.seq} ({short(self.digest)})"
@@ -256,7 +263,7 @@ class Record(RecordSummary, eq=False):
 
     @property
     def summary(self) -> RecordSummary:
-        return RecordSummary(Artifact(self.artifact.manifest, self.artifact.blobs[:-1]), self._content)
+        return RecordSummary(Artifact(self.artifact.manifest, self.artifact.blobs[:-1]), self.header)
 
     @cached_property
     def stored_state(self) -> ScopeMap:

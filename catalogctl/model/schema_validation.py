@@ -17,23 +17,15 @@ from catalogctl.model.parse_yaml_json import Document, KeyPath, children, is_sho
 _SCHEMAS = Path(__file__).parent.parent / "schemas"
 _MAX_PROBLEMS = 100
 _MAX_VALUES_FOR_ALL_ERRORS = 10_000
-_TYPE_NAMES = {
-    "string": "text",
-    "object": "a mapping",
-    "array": "a list",
-    "integer": "a whole number",
-    "number": "a number",
-    "boolean": "true or false",
-    "null": "empty",
-}
-_TYPE_EXAMPLES = {
-    "string": "text, in quotes if it starts with a bracket or has ': ' in it",
-    "object": "KEY: VALUE pairs, indented below it",
-    "array": "a list, such as [a, b], even for one item",
-    "integer": "a whole number, such as 100",
-    "number": "a number, such as 0.5",
-    "boolean": "true or false",
-    "null": "nothing after the key",
+# For each type: its name in a message, and how to write it.
+_TYPES = {
+    "string": ("text", "text, in quotes if it starts with a bracket or has ': ' in it"),
+    "object": ("a mapping", "KEY: VALUE pairs, indented below it"),
+    "array": ("a list", "a list, such as [a, b], even for one item"),
+    "integer": ("a whole number", "a whole number, such as 100"),
+    "number": ("a number", "a number, such as 0.5"),
+    "boolean": ("true or false", "true or false"),
+    "null": ("empty", "nothing after the key"),
 }
 # For each keyword that sets a limit: what is wrong, and the next step.
 _LIMITS = {
@@ -235,7 +227,7 @@ def _explained_choice(choice: SchemaViolation) -> Iterator[_Explanation]:
 
 
 def _wrong_type(at: KeyPath, types: list[str], value: Any, advice: str | None) -> _Explanation:
-    wanted = " or ".join(dict.fromkeys(_TYPE_NAMES[each] for each in types if each != "null" or len(types) == 1))
+    wanted = " or ".join(dict.fromkeys(_TYPES[each][0] for each in types if each != "null" or len(types) == 1))
     # A number is not echoed: 2026.10 would show as 2026.1.
     found = {str: "text", int: "a number", float: "a number", type(None): "empty"}.get(type(value)) or shown(value)
     if "string" in types and isinstance(value, int | float):
@@ -244,7 +236,7 @@ def _wrong_type(at: KeyPath, types: list[str], value: Any, advice: str | None) -
         advice = "Write digits and a decimal point, without quotes or a unit."
     elif isinstance(value, str) and "boolean" in types and "object" not in types:
         advice = "Write true or false: yes, no, on and off are text."
-    example = _TYPE_EXAMPLES[min(types, key=lambda each: each == "null")]
+    _, example = _TYPES[min(types, key=lambda each: each == "null")]
     return at, f"{key_name(at)} must be {wanted}, but is {found}", advice or f"Write {example}."
 
 

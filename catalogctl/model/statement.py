@@ -8,9 +8,8 @@ import msgspec
 from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import Digest, digest_of, hex_of, short
 from catalogctl.model.errors import NewerFormat
-from catalogctl.model.stored_value import Stored, decode
 from catalogctl.model.times import Instant
-from catalogctl.model.value import Value
+from catalogctl.model.value import Stored, Value, decode
 
 SIGNATURE = "https://sigstore.dev/cosign/sign/v1"
 PROVENANCE = "https://slsa.dev/provenance/v1"

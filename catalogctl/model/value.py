@@ -1,13 +1,17 @@
-"""Provides `Value`, the base class of immutable values."""
+"""Provides the base classes of immutable values: `Value` for those in memory, and `Stored` for those kept as JSON."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, dataclass_transform
+from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 import msgspec
 from msgspec import field
 from msgspec.structs import replace
 
-__all__ = ["Value", "cached_property", "field", "replace"]
+from catalogctl.model.errors import Malformed
+
+__all__ = ["Stored", "Value", "cached_property", "decode", "field", "replace"]
+
+T = TypeVar("T")
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(field,))
@@ -30,3 +34,18 @@ else:
             if instance is None:
                 return self
             return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+
+
+@dataclass_transform(frozen_default=True)
+class Stored(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, rename="camel"):
+    """Leaves defaults out of the bytes, so that a new field changes no digest that does not use it."""
+
+
+def decode(data: bytes | msgspec.Raw, shape: type[T], what: str) -> T:
+    """Decodes stored JSON as `shape`, or raises a Malformed that calls it `what`."""
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+        raise Malformed(
+            f"{what} is not valid: {error}", hint="If a newer catalogctl wrote it, upgrade; else do not trust it."
+        ) from None

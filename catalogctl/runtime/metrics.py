@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
 
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import missing_extra
 from catalogctl.runtime.release import Denials
 from catalogctl.runtime.status import CellStatus, Status
 

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Literal
 
-from catalogctl.model.bundle import Bundle
+from catalogctl.model.bundle import Bundle, bundle_fields
 from catalogctl.model.canonical_json import canonical
 from catalogctl.model.definitions import Guardrail, Skill, Tool
 from catalogctl.model.digests import digest_of
-from catalogctl.model.replay_attributes import bundle_fields
 from catalogctl.model.value import Value
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.tool_guard import Decision, ToolGuard

@@ -12,9 +12,9 @@ from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.resolve import signed_bundle
 from catalogctl.fetch.seen_records import state_dir as default_state_dir
-from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
+from catalogctl.model.record import bucket
 from catalogctl.model.refs import digest_prefix
 from catalogctl.runtime.paired_scores import Comparison
 from catalogctl.runtime.refresh import EVERY_CELL, RefreshConfig

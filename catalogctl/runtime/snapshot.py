@@ -13,8 +13,7 @@ from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Hold, Pointer, Record
-from catalogctl.model.stored_value import Stored
-from catalogctl.model.value import replace
+from catalogctl.model.value import Stored, replace
 from catalogctl.util.files import make_folder, write_atomically
 
 log = logging.getLogger("catalogctl")

@@ -8,8 +8,7 @@ from contextlib import contextmanager
 
 from cryptography.hazmat.primitives.serialization import load_der_public_key
 
-from catalogctl.model.errors import Denied, Unreachable, UsageError
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import Denied, Unreachable, UsageError, missing_extra
 from catalogctl.signing import kms
 from catalogctl.signing.keys import public_key_of
 

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from urllib3.exceptions import HTTPError
 
 from catalogctl.model.envelope import Envelope
-from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted, UsageError
+from catalogctl.model.errors import Denied, InvalidInput, Unreachable, Untrusted, UsageError, missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.model.missing_extra import missing_extra
 from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.model.statement import Identity
 from catalogctl.model.times import utc_now

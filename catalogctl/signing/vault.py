@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from catalogctl.model.errors import Denied, Unreachable, UsageError
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import Denied, Unreachable, UsageError, missing_extra
 from catalogctl.signing import kms
 from catalogctl.signing.keys import load_public_key
 

@@ -11,7 +11,7 @@ from urllib3.util import Url
 
 from catalogctl.model.errors import Denied, Malformed, Unreachable
 from catalogctl.model.limits import MIB
-from catalogctl.model.stored_value import decode
+from catalogctl.model.value import decode
 from catalogctl.store.credentials import Credentials, credentials_for
 from catalogctl.store.response import RegistryResponse, origin_of, place_of
 from catalogctl.store.transport import RegistryRequest, Transport

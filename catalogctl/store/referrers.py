@@ -14,7 +14,7 @@ from catalogctl.model.digests import hex_of
 from catalogctl.model.errors import Malformed, TagRefused, VerificationError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
-from catalogctl.model.stored_value import decode
+from catalogctl.model.value import decode
 from catalogctl.store.content_checks import MissingContent, valid_digest
 from catalogctl.store.store import ReadRepository, Repository
 

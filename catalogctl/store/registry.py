@@ -15,7 +15,7 @@ from catalogctl.model.errors import Denied, TagRefused, Unreachable
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
-from catalogctl.model.stored_value import decode
+from catalogctl.model.value import decode
 from catalogctl.store import content_checks
 from catalogctl.store.auth import AuthSession, TokenScope
 from catalogctl.store.credentials import DOCKER_HUB_API, DOCKER_HUB_HOSTS

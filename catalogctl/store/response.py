@@ -13,7 +13,7 @@ from urllib3.util import Url, parse_url
 
 from catalogctl.model.errors import Malformed, Unreachable
 from catalogctl.model.limits import MIB
-from catalogctl.model.stored_value import decode
+from catalogctl.model.value import decode
 
 MAX_LIST_BYTES = 64 * MIB
 MAX_PAGES = 10_000

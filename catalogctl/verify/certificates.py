@@ -8,8 +8,7 @@ from typing import Any
 from cryptography import x509
 
 from catalogctl.model.envelope import Envelope
-from catalogctl.model.errors import InvalidInput, Untrusted
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import InvalidInput, Untrusted, missing_extra
 from catalogctl.model.statement import Identity
 from catalogctl.model.trusted_root import ROOT_HINT
 

@@ -6,7 +6,7 @@ from itertools import count
 from types import SimpleNamespace
 
 from catalogctl.model import times
-from catalogctl.model.canary_buckets import bucket
+from catalogctl.model.record import bucket
 from tests.support.cli import Cli
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
 

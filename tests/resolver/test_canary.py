@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import UsageError
+from catalogctl.model.record import bucket
 from tests.support.cli import ROOT
 from tests.support.stage import gets, metric, problems
 from tests.support.world import A, B, C, bundle, tool

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from catalogctl import Resolver
-from catalogctl.model.canary_buckets import bucket
+from catalogctl.model.record import bucket
 from catalogctl.server.guards import MAX_BODY_BYTES
 from tests.support.shop import PRODUCT
 

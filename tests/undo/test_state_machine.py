@@ -23,8 +23,8 @@ from catalogctl.audit.status.build_status import read_status
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.model import times
-from catalogctl.model.canary_buckets import bucket
 from catalogctl.model.errors import Untrusted
+from catalogctl.model.record import bucket
 from catalogctl.release.key_rotation import with_key_retired
 from catalogctl.server.console.context import ConsoleConfig, RequestContext
 from catalogctl.server.console.overview import OverviewRequest, overview

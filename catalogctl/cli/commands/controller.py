@@ -9,8 +9,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.server_setup import log_to_stderr, named_policy
 from catalogctl.cli.terminal import OK
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.model.errors import UsageError
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import UsageError, missing_extra
 from catalogctl.server.address import Address, is_loopback
 from catalogctl.session.json_documents import JsonDocument
 

@@ -7,8 +7,8 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.checks import CheckDocument, check_documents
 from catalogctl.fetch.resolve import Resolution, resolve
+from catalogctl.model.bundle import bundle_fields
 from catalogctl.model.digests import short
-from catalogctl.model.replay_attributes import bundle_fields
 from catalogctl.model.times import parse_instant
 from catalogctl.request.requirements import provider_of
 from catalogctl.session.evidence_documents import (

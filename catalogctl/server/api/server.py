@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import missing_extra
 from catalogctl.runtime.resolver import Resolver
 from catalogctl.server.address import Address
 from catalogctl.server.api.preload import Preloader

@@ -9,9 +9,8 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.model.errors import UsageError
+from catalogctl.model.errors import UsageError, missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.model.missing_extra import missing_extra
 from catalogctl.server.address import Address, is_loopback
 from catalogctl.server.guards import BodyReader, require_loopback_host, require_same_origin, require_token
 from catalogctl.session.json_documents import CommandFailure
