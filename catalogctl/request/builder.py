@@ -38,7 +38,10 @@ class _PromptOrAgent(NamedTuple):
         if self.skill_parts:
             texts: list[str] = []
             for part in self.skill_parts:
-                texts += [part] if isinstance(part, str) else map(_as_text, part.render(variables))
+                if isinstance(part, str):
+                    texts.append(part)
+                else:
+                    texts += map(_as_text, part.render(variables))
             messages.insert(count_system(messages), {"role": "system", "content": "\n\n".join(filter(None, texts))})
         return messages
 
@@ -61,6 +64,7 @@ class RequestBuilder:
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
+        self._main_prompt = bundle.spec.prompt.id
         self._tools = tuple(map(self._with_parameters, bundle.toolset.tools))
         self._prompts: dict[str, _PromptOrAgent] = {}
         for member in bundle.members:
@@ -120,7 +124,7 @@ class RequestBuilder:
 
     def _prompt_or_agent(self, prompt: str | None, agent: str | None) -> _PromptOrAgent:
         if agent is None:
-            return _pick("prompt", self._bundle.spec.prompt.id if prompt is None else prompt, self._prompts)
+            return _pick("prompt", self._main_prompt if prompt is None else prompt, self._prompts)
         if prompt is not None:
             raise UsageError("an agent has its own prompt", hint="Name a prompt or an agent, not both.")
         return _pick("agent", agent, self._agents)

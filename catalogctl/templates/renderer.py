@@ -31,11 +31,12 @@ class Renderer:
         else:
             needed = self._compile_plain(prompt)
         variables = [] if prompt.syntax == "chat-template" else variables_of(prompt, needed)
+        # The name that marks the conversation's place in a template is no variable.
         thread = prompt.thread if self._engine else None
-        self._variables = [variable for variable in variables if variable.name != thread]
+        self._variables = [(each.name, each.fits, each) for each in variables if each.name != thread]
         # The variables that the templates read, declared or not, and those that a caller must supply.
         self.used = [name for name in needed if name != thread]
-        self.required = {variable.name for variable in self._variables if variable.required}
+        self.required = {name for name, _, variable in self._variables if variable.required}
 
     def render(self, variables: Mapping[str, Any], conversation: Sequence[dict[str, Any]] = ()) -> list[dict[str, Any]]:
         """Returns new messages, with those of `conversation` among them unchanged. Unknown variables are ignored."""
@@ -48,8 +49,7 @@ class Renderer:
                 "If it is a prompt, put `syntax: jinja` in its front matter.",
             )
         table = self._fixed.copy()
-        for variable in self._variables:
-            name, fits = variable.name, variable.fits
+        for name, fits, variable in self._variables:
             value = variables.get(name, ABSENT)
             try:
                 if type(value) is str and (fits is None or fits(value)):
@@ -67,10 +67,10 @@ class Renderer:
 
     def _engine_values(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         values = {}
-        for variable in self._variables:
-            value = variable.checked(variables.get(variable.name, ABSENT))
+        for name, _, variable in self._variables:
+            value = variable.checked(variables.get(name, ABSENT))
             if value is not ABSENT:
-                values[variable.name] = value if type(value) is str else plain_data(variable.name, value)
+                values[name] = value if type(value) is str else plain_data(name, value)
         return values
 
     def _compile_plain(self, prompt: Prompt) -> dict[str, bool]:

@@ -105,3 +105,15 @@ def test_changing_a_result_changes_no_later_one(provider):
     assert builder.request(provider) == wanted
     assert builder.tools() == [tool()]
     assert "'id'" in repr(wanted)
+
+
+def test_adding_to_a_result_changes_no_later_one():
+    builder = assemble(tools=[tool(parameters=closed())], stop=["END"])
+    first = builder.request()
+    first["stop"].append("MORE")
+    parameters = first["tools"][0]["function"]["parameters"]
+    parameters["properties"]["extra"] = {}
+    parameters["required"].append("extra")
+    later = builder.request()
+    assert later["stop"] == ["END"]
+    assert later["tools"][0]["function"]["parameters"] == closed()
