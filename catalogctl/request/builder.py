@@ -124,7 +124,9 @@ class RequestBuilder:
 
     def _prompt_or_agent(self, prompt: str | None, agent: str | None) -> _PromptOrAgent:
         if agent is None:
-            return _pick("prompt", self._main_prompt if prompt is None else prompt, self._prompts)
+            id = self._main_prompt if prompt is None else prompt
+            # Every rendering comes here, so `_pick` is called only for its error.
+            return self._prompts.get(id) or _pick("prompt", id, self._prompts)
         if prompt is not None:
             raise UsageError("an agent has its own prompt", hint="Name a prompt or an agent, not both.")
         return _pick("agent", agent, self._agents)
