@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from catalogctl.model.errors import UsageError
+from catalogctl.model.errors import UsageError, missing_extra
 from catalogctl.model.limits import MAX_FILE_BYTES
-from catalogctl.model.missing_extra import missing_extra
 from catalogctl.server.console import actions, editor, history, overview, playground
 from catalogctl.server.console.context import ConsoleConfig, RequestContext
 from catalogctl.server.guards import (
