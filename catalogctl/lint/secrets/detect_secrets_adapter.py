@@ -10,9 +10,8 @@ from importlib import import_module
 from typing import Any
 
 from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
-from catalogctl.lint.secrets.placeholders import is_placeholder, is_tutorial_token
-from catalogctl.lint.secrets.randomness import looks_random
-from catalogctl.lint.secrets.rules import DetectorRule
+from catalogctl.lint.secrets.known_formats import DetectorRule
+from catalogctl.lint.secrets.placeholders import is_placeholder, is_tutorial_token, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
 # Some of the library's patterns backtrack, so it is never shown more than this.

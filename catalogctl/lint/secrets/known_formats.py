@@ -1,13 +1,15 @@
-"""Finds credentials whose format rules.yaml lists: by their prefix, or by a marker in or around them."""
+"""Finds credentials of a known format: private keys, and tokens with a prefix or a marker that rules.yaml lists."""
 
 import base64
 import re
 from collections.abc import Iterator
 from functools import cache
+from pathlib import Path
 
-from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token
-from catalogctl.lint.secrets.randomness import looks_random
-from catalogctl.lint.secrets.rules import MarkerRule, PrefixRule, load_rules
+import msgspec
+import yaml
+
+from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
 _LONGEST_TOKEN = 16384
@@ -15,6 +17,56 @@ _LONGEST_TOKEN = 16384
 _BEFORE_MARKER, _AFTER_MARKER = 100, 600
 _WORD_START = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2}))(?=([A-Za-z0-9][\w./]))", re.ASCII)
 _BASE64_BEFORE = re.compile(r"[A-Za-z0-9+/]{20}[+/]")
+
+_LONGEST_KEY = 65536
+# The last choice is "-----BEGIN " in base64, as a kubeconfig or a Kubernetes Secret holds it.
+PRIVATE_KEY_SELECTOR = (
+    r"BEGIN [A-Z0-9 ]{0,30}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-+|Private-Lines: \d+|LS0tLS1CRUdJTi[A-Za-z0-9+/]+=*"
+)
+
+# What files put between the lines of a key: indents, quotes, commas, comment signs and doubled escapes.
+_BREAK = r"""(?:[\s"'`,>#]|\\+[nr]|\\(?!/)|\+(?=\s))"""
+_HEADERS = rf"(?:{_BREAK}{{0,200}}+(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n]{{0,200}}+){{0,6}}+"
+_CHARACTER = r"(?:[A-Za-z0-9+/=]|\\/)"
+_KEY_BODY = re.compile(
+    rf"{_HEADERS}{_BREAK}{{0,200}}+"
+    rf"({_CHARACTER}{{32,}}+(?:{_BREAK}{{1,200}}+{_CHARACTER}{{32,}}+)*+"
+    # Short lines count only where the key's end follows them.
+    rf"(?:(?:{_BREAK}{{1,200}}+{_CHARACTER}++){{1,2}}?(?={_BREAK}{{0,200}}+(?:----|Private-MAC)))?)"
+)
+
+
+class PrefixRule(msgspec.Struct):
+    kind: str
+    prefixes: str
+    body: str
+
+
+class MarkerRule(msgspec.Struct):
+    kind: str
+    marker: str
+    pattern: str
+    check: str = "random"
+
+
+class DetectorRule(msgspec.Struct):
+    kind: str
+    detector: str
+    keyword: str
+    selector: str
+
+
+class SecretRules(msgspec.Struct):
+    prefixed: list[PrefixRule]
+    marked: list[MarkerRule]
+    detect_secrets: list[DetectorRule]
+
+
+@cache
+def load_rules() -> SecretRules:
+    """Reads rules.yaml, whose comments explain each field."""
+    rules = yaml.load(Path(__file__).with_name("rules.yaml").read_bytes(), yaml.CBaseLoader)
+    return msgspec.convert(rules, SecretRules)
 
 
 def prefix_selector() -> str:
@@ -112,3 +164,16 @@ def _holds_password(encoded: str) -> bool:
 @cache
 def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
+
+
+def find_private_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields a key in PEM, OpenSSH, PGP or PuTTY form. A header with no key after it is not a finding."""
+    if text.startswith("LS0t", start):
+        if end - start >= 120 and b"PRIVATE KEY" in base64.b64decode(text[start : start + 64]):
+            yield SecretSpan(start, end, "a base64-encoded private key")
+    elif (body := _KEY_BODY.match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
+        yield SecretSpan(*body.span(1), "a private key")
+
+
+def _has_key_material(body: str) -> bool:
+    return any(looks_random(body[offset : offset + 48], tolerance=0.7) for offset in range(0, len(body) - 31, 32))

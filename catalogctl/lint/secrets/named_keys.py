@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
-from catalogctl.lint.secrets.randomness import UUID, looks_random
+from catalogctl.lint.secrets.placeholders import UUID, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
 # The selector matches a whole word with a mix of letters and digits, or a length, that names and prose lack.
@@ -16,7 +16,6 @@ SELECTOR = (
 
 _SHORTEST, _LONGEST = 16, 4096
 _PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
-_UUID = re.compile(UUID)
 _PREFIXED = re.compile(r"(?P<prefix>(?:[A-Za-z][A-Za-z0-9]{0,11}[_-]){1,3}?)(?P<body>[A-Za-z0-9]{20,})")
 _PREFIX_OF_SECRET = re.compile(r"(?i)(?:^|[_-])(?:[a-z]?sk|pat|secret|apikey|api|token|live)[_-]")
 _PREFIX_OF_PUBLIC = re.compile(
@@ -53,7 +52,7 @@ def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
             return Certainty.UNNAMED
         if len(body) >= 32 and _is_mixed_case(body) and prefixed["prefix"].islower():
             return Certainty.UNNAMED
-    if _UUID.search(value) or len(value) < 20:
+    if UUID.search(value) or len(value) < 20:
         return Certainty.CERTAIN
     return Certainty.POSSIBLE if _is_mixed_case(value) and len(value) >= 24 else Certainty.LIKELY
 

@@ -1,14 +1,13 @@
-"""Finds values that are given as a password, or assigned to a name that can only mean a credential."""
+"""Finds passwords: beside a name that can only mean a credential, or in a URL, a connection string or `curl -u`."""
 
 import re
 from collections.abc import Iterator
 
-from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder
-from catalogctl.lint.secrets.randomness import looks_random
+from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
 SHORTEST, _LONGEST = 6, 128
-SELECTOR = (
+NAME_SELECTOR = (
     r"(?i:pass(?:wor?d|wd|phrase|code)|pwd|[_.]pass\b|\bpass\b|identified by"
     r"|secret(?:[_-]?key)?\b|(?:api|access|master|signing|encryption)[_-]?key\b|(?:api|auth|access)[_-]?token\b)"
 )
@@ -52,8 +51,23 @@ _NUMBERED_NAME = re.compile(r"[A-Za-z_]+\d[a-z_]*\W*$")
 _ERRATIC_CASE = re.compile(r"[A-Z]{2}[a-z]{1,3}[A-Z]|[a-z][A-Z][a-z]?[A-Z].*[a-z][A-Z]|[a-z][A-Z]{2,}[a-z]")
 _PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
 
+URL_SELECTOR = r"""://[^\s/:"'<>]*(?::[^\s"]+)?@|(?: -u|--user)[ =]["']?[^\s:]+:|:oracle:thin:"""
 
-def find(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+_SCHEME_END = re.compile("://")
+# People leave `@`, `#` and `/` unescaped in passwords, so the password runs to the last `@` before a host.
+_URL = re.compile(
+    r"""://(?P<user>[^\s/:"'<>?#]{0,256}+):(?!\d{1,5}[/?#,])(?P<password>(?:(?!://)[^\s"/]){1,256}|[\w+/=-]{1,256})"""
+    r"""@(?P<host>[\w.-]++|[\[${<(/])"""
+)
+_TOKEN_AS_USER = re.compile(r"://(?P<token>[\w-]{20,256}+)(?::(?:x-oauth-basic)?)?@(?![\w.-]{0,100}sentry)")
+_CURL = re.compile(r"""(?: -u|--user)[ =]["']?(?P<user>[\w.@+/-]{1,256}+):(?!:)(?P<password>[^\s"'`]{6,256}+)""")
+_ORACLE = re.compile(r":oracle:thin:(?P<user>\w{1,64}+)/(?P<password>[^\s@]{1,256}+)@(?P<host>[\w.-]*+)")
+# A name without a dot is a neighbouring container's, or stands for a name.
+_NOT_A_REAL_HOST = re.compile(r"[^.]*|127\.0\.0\.1|0\.0\.0\.0|.*\b(?:example|your|my|host|domain|localhost).*")
+_ONLY_A_LABEL = re.compile(r"(?i)(?:my|the|db|app|api|access|user)?[_-]?(?:pass(?:word|wd)?|pwd?|secret|token|key)\d?")
+
+
+def find_beside_name(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     """Yields the password or key beside `text[start:end]`, which is a word such as "password"."""
     name = text[start:end].lower()
     is_password = "pass" in name or name in ("pwd", "identified by")
@@ -129,3 +143,28 @@ def _is_key(value: str) -> bool:
     if re.search(r"[!@#$%^&*]", value):
         return len(value) >= 8
     return len(value) >= 12 and looks_random(value) and not value.startswith(("pk_", "pk-", "pk."))
+
+
+def find_in_url(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields the passwords in the URLs, connection string or `curl -u` option at `text[start:end]`."""
+    # A long word may hold several URLs, with commas between them.
+    for scheme in _SCHEME_END.finditer(text, start, end):
+        if (found := _TOKEN_AS_USER.match(text, scheme.start())) and looks_random(found["token"]):
+            yield SecretSpan(*found.span("token"), "a token in a URL")
+        elif (found := _URL.match(text, scheme.start())) and _is_real_login(found):
+            yield SecretSpan(*found.span("password"), "a password in a URL")
+    if (found := _ORACLE.match(text, start)) and _is_real_login(found):
+        yield SecretSpan(*found.span("password"), "a password in a connection string")
+    elif (found := _CURL.match(text, start)) and _is_real_login(found):
+        yield SecretSpan(*found.span("password"), "a password in a command")
+
+
+def _is_real_login(found: re.Match[str]) -> bool:
+    user, password, host = found["user"], found["password"], found.groupdict().get("host", "")
+    if password == user or len(password) < 4 or is_placeholder(password) or _ONLY_A_LABEL.fullmatch(password):
+        return False
+    if not _NOT_A_REAL_HOST.fullmatch(host):
+        return True
+    if len(password) >= 12 and looks_random(password):
+        return True
+    return not is_example_password(password) and not re.fullmatch(r"[a-z_-]+|[A-Z_]+|\d+", password)

@@ -14,15 +14,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from catalogctl.lint.secrets import (
-    detect_secrets_adapter,
-    known_formats,
-    named_keys,
-    passwords,
-    private_keys,
-    url_passwords,
-)
-from catalogctl.lint.secrets.rules import load_rules
+from catalogctl.lint.secrets import detect_secrets_adapter, known_formats, named_keys, passwords
 from catalogctl.lint.secrets.secret import Secret, SecretSpan
 
 TextSpan = tuple[int, int]
@@ -75,11 +67,11 @@ def masked(text: str, spans: list[TextSpan]) -> str:
 def _own_finders() -> list[_Finder]:
     """Returns the finders in order. When two find the same span, the earlier one says what kind of secret it is."""
     return [
-        _Finder(private_keys.SELECTOR, private_keys.find),
+        _Finder(known_formats.PRIVATE_KEY_SELECTOR, known_formats.find_private_key),
         _Finder(known_formats.prefix_selector(), known_formats.find_prefixed),
         _Finder(known_formats.marker_selector(), known_formats.find_marked),
-        _Finder(url_passwords.SELECTOR, url_passwords.find),
-        _Finder(passwords.SELECTOR, passwords.find),
+        _Finder(passwords.URL_SELECTOR, passwords.find_in_url),
+        _Finder(passwords.NAME_SELECTOR, passwords.find_beside_name),
         _Finder(named_keys.SELECTOR, named_keys.find),
     ]
 
@@ -87,7 +79,7 @@ def _own_finders() -> list[_Finder]:
 def _library_finders() -> list[_Finder]:
     return [
         _Finder(rule.selector, partial(detect_secrets_adapter.find, rule), keyword=rule.keyword, only_adds=True)
-        for rule in load_rules().detect_secrets
+        for rule in known_formats.load_rules().detect_secrets
     ]
 
 

@@ -6,7 +6,7 @@ import pytest
 from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
 from catalogctl.lint.secrets import detect_secrets_adapter, scan
-from catalogctl.lint.secrets.rules import load_rules
+from catalogctl.lint.secrets.known_formats import load_rules
 from catalogctl.lint.secrets.scan import find_secrets
 from tests.support.credentials import fill
 
