@@ -34,14 +34,14 @@ _LOOKUPS = {
 }
 # The syntax of shells and workflows, which prompts often teach.
 _VARIABLE = r"\$\{\{ ?secrets\.\w{1,200}|\$\{?[A-Za-z_]\w{0,200}"
-_REFERENCE = re.compile("|".join((*(f"({pattern})" for pattern in _LOOKUPS.values()), _VARIABLE)))
-# This matches wherever `_REFERENCE` could, and is much quicker to search for.
+_REFERENCE = "|".join((*(f"({pattern})" for pattern in _LOOKUPS.values()), _VARIABLE))
+# This matches wherever `_REFERENCE` could, and is much quicker. Most runs thus never compile the other patterns.
 _SELECTOR = re2.compile(
     rb"(?i)\$\{|\$\w*(?:key|token|secret|pass|credential)|os\.environ/|(?:env|op|sm|secrets?)://|ref\+|secret(?:key)?ref"
     rb"|vault[:(]|(?:secrets?|kv)/data/|secretsmanager:|ssm-secure:|/secrets/"
 )
-_WHOLE_VALUE = re.compile(r"(?:Bearer |Basic )?\$[{ ]*+[\w.]++[ }]*+")
-_CODE = re.compile(r"(?ms)^[ \t>]*+(`{3,}+|~{3,}+).*?(?:^[ \t>]*+\1|\Z)|`[^`\n]++`|^(?: {4}|\t)[^\n]*+")
+_WHOLE_VALUE = r"(?:Bearer |Basic )?\$[{ ]*+[\w.]++[ }]*+"
+_CODE = r"(?ms)^[ \t>]*+(`{3,}+|~{3,}+).*?(?:^[ \t>]*+\1|\Z)|`[^`\n]++`|^(?: {4}|\t)[^\n]*+"
 _KEYS = ("secretKeyRef", "secretRef")
 _PROSE_KINDS = ("prompt", "skill")
 _HINT = "Give the secret to the application or the tool's handler: all that is served reaches a model and its logs."
@@ -87,7 +87,7 @@ def _variables(source: SourceFile) -> Iterator[Finding]:
 def _in_prose(path: str, text: str, first_line: int, all_code: bool) -> Iterator[Finding]:
     """Checks running text. Code in it is an example, so there a lookup is only a warning, and a variable passes."""
     lines = LineCounter(text, first_line)
-    edges = [0] if all_code else [edge for code in _CODE.finditer(text) for edge in code.span()]
+    edges = [0] if all_code else [edge for code in re.finditer(_CODE, text) for edge in code.span()]
     for start, written, store in _references(text):
         in_code = bisect_right(edges, start) % 2 == 1
         if in_code and store == _ENVIRONMENT and not is_credential_name(written):
@@ -107,7 +107,7 @@ def _in_values(source: SourceFile, at: KeyPath, value: Any, passages: set[str]) 
             yield from _in_values(source, where, item, passages)
         elif item.strip() not in passages:
             for _, written, store in _references(item):
-                if (store or written.startswith("${") or _WHOLE_VALUE.fullmatch(item)) and _is_served(source, item):
+                if (store or written.startswith("${") or re.fullmatch(_WHOLE_VALUE, item)) and _is_served(source, item):
                     severity: Severity = "error" if store or key != "description" else "warning"
                     yield _finding(source.path, source.document.line(where), 0, severity, _message(store), written)
 
@@ -126,7 +126,7 @@ def _references(text: str) -> Iterator[tuple[int, str, str | None]]:
     """Yields each reference's offset, its text, and the store that it reads, which is None for a plain variable."""
     if not _may_refer(text):
         return
-    for match in _REFERENCE.finditer(text):
+    for match in re.finditer(_REFERENCE, text):
         if match.lastindex:
             yield match.start(), match[0].rstrip("."), list(_LOOKUPS)[match.lastindex - 1]
         elif match[0].startswith("${{") or is_credential_name(match[0]):

@@ -28,7 +28,7 @@ PRIVATE_KEY_SELECTOR = (
 _BREAK = r"""(?:[\s"'`,>#]|\\+[nr]|\\(?!/)|\+(?=\s))"""
 _HEADERS = rf"(?:{_BREAK}{{0,200}}+(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n]{{0,200}}+){{0,6}}+"
 _CHARACTER = r"(?:[A-Za-z0-9+/=]|\\/)"
-_KEY_BODY = re.compile(
+_KEY_BODY = (
     rf"{_HEADERS}{_BREAK}{{0,200}}+"
     rf"({_CHARACTER}{{32,}}+(?:{_BREAK}{{1,200}}+{_CHARACTER}{{32,}}+)*+"
     # Short lines count only where the key's end follows them.
@@ -171,7 +171,7 @@ def find_private_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     if text.startswith("LS0t", start):
         if end - start >= 120 and b"PRIVATE KEY" in base64.b64decode(text[start : start + 64]):
             yield SecretSpan(start, end, "a base64-encoded private key")
-    elif (body := _KEY_BODY.match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
+    elif (body := re.compile(_KEY_BODY).match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
         yield SecretSpan(*body.span(1), "a private key")
 
 

@@ -19,7 +19,7 @@ _VALUE = (
     rf"|(?:\*\*)?(?P<bare>[^\s{_QUOTES}][^\s\"`]{{0,200}}+))"
 )
 # These three match a value beside its name: `password: X`, "the password is X", and "X is the password".
-_ASSIGNED = re.compile(
+_ASSIGNED = (
     rf"{_CLOSE}(?:"
     rf"(?P<code>(?:: ?str)? {{1,40}}+:?=>? {{1,40}}+)|[ \t]{{0,40}}+[:=：](?:\*\*)?[ \t\xa0]{{0,40}}+"  # noqa: RUF001
     rf"(?:[|>][+-]?\r?\n[ \t]{{1,80}}+)?|>(?=[^<\s]{{1,200}}+</)"
@@ -27,17 +27,17 @@ _ASSIGNED = re.compile(
     rf"|,?\s{{1,80}}+[{_QUOTES}]?value{_CLOSE}[:=] ?"
     rf"){_VALUE}"
 )
-_IN_PROSE_AFTER = re.compile(
+_IN_PROSE_AFTER = (
     rf"{_CLOSE}(?:(?: (?:for|of|to|on|in)(?: [\w@.'`/-]{{1,60}}+){{1,6}}?)?(?P<verb>\s(?:is|was)(?: now| set to)?:?|:)"
     rf"| to|(?P<comma>,))?(?(verb)\s| ){_VALUE}"
 )
-_IN_PROSE_BEFORE = re.compile(
+_IN_PROSE_BEFORE = (
     rf"(?<!\S)[{_QUOTES}]?(?P<bare>[^\s{_QUOTES}]{{6,}}+)[{_QUOTES}]?"
     r" (?:as|is) (?:the|your|my|its|our) (?:\w+ ){0,2}$"
 )
-_NEXT_FIELD = re.compile(r"[;&,](?=[A-Za-z][A-Za-z_ ]{2,24}=)|&(?=[a-z]=)|</")
+_NEXT_FIELD = r"[;&,](?=[A-Za-z][A-Za-z_ ]{2,24}=)|&(?=[a-z]=)|</"
 # This matches URLs, paths, addresses, patterns, options, code, versions and the names of algorithms.
-_NOT_A_VALUE = re.compile(
+_NOT_A_VALUE = (
     r"://|^(?:\.{0,2}|~|#)/[\w.~-]+(?:/|$)|^[A-Z]:\\|^[\w.+-]+@[\w-]+\.[a-z.]+$|^[\^(\[].*[\]})$*+]$|^--?[a-z-]+(?:=|$)"
     r"|^(?:[A-Za-z_$][a-z_]+[A-Za-z_]*\d{0,3}[?!]?(?:\.|->|::))+[A-Za-z_]+\d{0,3}(?:$|[(\[!])"
     r"|^[A-Za-z_][a-z_]+(?:[A-Z][a-z]+)*\d{0,3}(?:[(\[<][\w.=\[\],|]*[)\]>]*$|[(\[]')|^v?\d+(?:[.:/-]\d+)+\w{0,4}$"
@@ -46,25 +46,24 @@ _NOT_A_VALUE = re.compile(
     r"|(?i:^(?:sha|md|aes|utf|base|argon|pbkdf|rfc|iso|oauth|[hre]s|pkcs|fido|nist|cwe|cve|u?int|k|s|ec|ed|x\.?)[-#]?\d+"
     r"(?:id|[ds])?(?:-\w+)*$)"
 )
-_KEBAB_NAME = re.compile(r"[a-z]+\d{0,2}(?:[_.-](?:[a-z]+\d{0,2}|\d+))+")
+_KEBAB_NAME = r"[a-z]+\d{0,2}(?:[_.-](?:[a-z]+\d{0,2}|\d+))+"
 _NUMBERED_NAME = re.compile(r"[A-Za-z_]+\d[a-z_]*\W*$")
 _ERRATIC_CASE = re.compile(r"[A-Z]{2}[a-z]{1,3}[A-Z]|[a-z][A-Z][a-z]?[A-Z].*[a-z][A-Z]|[a-z][A-Z]{2,}[a-z]")
-_PASSPHRASE = re.compile(r"[a-z]{3,}(?:-[a-z]{3,}){3,}")
+_PASSPHRASE = r"[a-z]{3,}(?:-[a-z]{3,}){3,}"
 
 URL_SELECTOR = r"""://[^\s/:"'<>]*(?::[^\s"]+)?@|(?: -u|--user)[ =]["']?[^\s:]+:|:oracle:thin:"""
 
-_SCHEME_END = re.compile("://")
 # People leave `@`, `#` and `/` unescaped in passwords, so the password runs to the last `@` before a host.
-_URL = re.compile(
+_URL = (
     r"""://(?P<user>[^\s/:"'<>?#]{0,256}+):(?!\d{1,5}[/?#,])(?P<password>(?:(?!://)[^\s"/]){1,256}|[\w+/=-]{1,256})"""
     r"""@(?P<host>[\w.-]++|[\[${<(/])"""
 )
-_TOKEN_AS_USER = re.compile(r"://(?P<token>[\w-]{20,256}+)(?::(?:x-oauth-basic)?)?@(?![\w.-]{0,100}sentry)")
-_CURL = re.compile(r"""(?: -u|--user)[ =]["']?(?P<user>[\w.@+/-]{1,256}+):(?!:)(?P<password>[^\s"'`]{6,256}+)""")
-_ORACLE = re.compile(r":oracle:thin:(?P<user>\w{1,64}+)/(?P<password>[^\s@]{1,256}+)@(?P<host>[\w.-]*+)")
+_TOKEN_AS_USER = r"://(?P<token>[\w-]{20,256}+)(?::(?:x-oauth-basic)?)?@(?![\w.-]{0,100}sentry)"
+_CURL = r"""(?: -u|--user)[ =]["']?(?P<user>[\w.@+/-]{1,256}+):(?!:)(?P<password>[^\s"'`]{6,256}+)"""
+_ORACLE = r":oracle:thin:(?P<user>\w{1,64}+)/(?P<password>[^\s@]{1,256}+)@(?P<host>[\w.-]*+)"
 # A name without a dot is a neighbouring container's, or stands for a name.
-_NOT_A_REAL_HOST = re.compile(r"[^.]*|127\.0\.0\.1|0\.0\.0\.0|.*\b(?:example|your|my|host|domain|localhost).*")
-_ONLY_A_LABEL = re.compile(r"(?i)(?:my|the|db|app|api|access|user)?[_-]?(?:pass(?:word|wd)?|pwd?|secret|token|key)\d?")
+_NOT_A_REAL_HOST = r"[^.]*|127\.0\.0\.1|0\.0\.0\.0|.*\b(?:example|your|my|host|domain|localhost).*"
+_ONLY_A_LABEL = r"(?i)(?:my|the|db|app|api|access|user)?[_-]?(?:pass(?:word|wd)?|pwd?|secret|token|key)\d?"
 
 
 def find_beside_name(text: str, start: int, end: int) -> Iterator[SecretSpan]:
@@ -77,18 +76,18 @@ def find_beside_name(text: str, start: int, end: int) -> Iterator[SecretSpan]:
         kind = "a secret"
     else:
         kind = "an API key or token"
-    if found := _ASSIGNED.match(text, end):
+    if found := re.compile(_ASSIGNED).match(text, end):
         # In code, a value without quotes is a variable. And "pass" is as often a verdict.
         doubtful = name == "pass" or bool(found["code"] and found["bare"])
         yield from _if_credential(text, found, kind, stated=is_password and not doubtful, doubtful=doubtful)
     elif is_password and name != "pass":
-        if (found := _IN_PROSE_AFTER.match(text, end)) and (found["quoted"] or name != "identified by"):
+        if (found := re.compile(_IN_PROSE_AFTER).match(text, end)) and (found["quoted"] or name != "identified by"):
             # What merely follows the word may be the next name in a list: `password, address2`.
             listed = found["comma"] or (not found["verb"] and _NUMBERED_NAME.match(found["quoted"] or found["bare"]))
             yield from _if_credential(
                 text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=bool(listed)
             )
-        if found := _IN_PROSE_BEFORE.search(text, max(0, start - 120), start):
+        if found := re.compile(_IN_PROSE_BEFORE).search(text, max(0, start - 120), start):
             yield from _if_credential(text, found, kind, stated=False, doubtful=False)
 
 
@@ -108,7 +107,7 @@ def _if_credential(text: str, found: re.Match[str], kind: str, *, stated: bool, 
 
 def _trimmed(value: str) -> str:
     """Returns `value` without the punctuation of the sentence or structure around it."""
-    value = _NEXT_FIELD.split(value, 1)[0].rstrip(".,;:'").removesuffix("**")
+    value = re.split(_NEXT_FIELD, value, maxsplit=1)[0].rstrip(".,;:'").removesuffix("**")
     while value.endswith((")", "]", "}")) and not any(opening in value for opening in "([{"):
         value = value[:-1].rstrip(".,;'")
     return value
@@ -117,14 +116,19 @@ def _trimmed(value: str) -> str:
 def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
     if value.isalpha() and value.islower():  # Most words that follow "password" in prose.
         return False
-    if not SHORTEST <= len(value) <= _LONGEST or " " in value or is_placeholder(value) or _NOT_A_VALUE.search(value):
+    if (
+        not SHORTEST <= len(value) <= _LONGEST
+        or " " in value
+        or is_placeholder(value)
+        or re.search(_NOT_A_VALUE, value)
+    ):
         return False
     could_be_generated = (len(value) >= 12 and not value.islower()) or (len(value) >= 8 and _ERRATIC_CASE.search(value))
     if could_be_generated and looks_random(value, tolerance=0.4):
         return True
     if is_example_password(value):
         return False
-    if stated and _PASSPHRASE.fullmatch(value):
+    if stated and re.fullmatch(_PASSPHRASE, value):
         return True
     has_letter, has_digit = re.search("[A-Za-z]", value), re.search("[0-9]", value)
     has_symbol = re.search(r"[!@#$%^&*+=~?].*[A-Za-z]", value) and not value.islower()
@@ -132,7 +136,7 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
         return False
     if doubtful:
         return len(value) >= 8 and (not value.isidentifier() or looks_random(value, tolerance=0.4))
-    return stated or not _KEBAB_NAME.fullmatch(value)
+    return stated or not re.fullmatch(_KEBAB_NAME, value)
 
 
 def _is_key(value: str) -> bool:
@@ -148,22 +152,22 @@ def _is_key(value: str) -> bool:
 def find_in_url(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     """Yields the passwords in the URLs, connection string or `curl -u` option at `text[start:end]`."""
     # A long word may hold several URLs, with commas between them.
-    for scheme in _SCHEME_END.finditer(text, start, end):
-        if (found := _TOKEN_AS_USER.match(text, scheme.start())) and looks_random(found["token"]):
+    for scheme in re.compile("://").finditer(text, start, end):
+        if (found := re.compile(_TOKEN_AS_USER).match(text, scheme.start())) and looks_random(found["token"]):
             yield SecretSpan(*found.span("token"), "a token in a URL")
-        elif (found := _URL.match(text, scheme.start())) and _is_real_login(found):
+        elif (found := re.compile(_URL).match(text, scheme.start())) and _is_real_login(found):
             yield SecretSpan(*found.span("password"), "a password in a URL")
-    if (found := _ORACLE.match(text, start)) and _is_real_login(found):
+    if (found := re.compile(_ORACLE).match(text, start)) and _is_real_login(found):
         yield SecretSpan(*found.span("password"), "a password in a connection string")
-    elif (found := _CURL.match(text, start)) and _is_real_login(found):
+    elif (found := re.compile(_CURL).match(text, start)) and _is_real_login(found):
         yield SecretSpan(*found.span("password"), "a password in a command")
 
 
 def _is_real_login(found: re.Match[str]) -> bool:
     user, password, host = found["user"], found["password"], found.groupdict().get("host", "")
-    if password == user or len(password) < 4 or is_placeholder(password) or _ONLY_A_LABEL.fullmatch(password):
+    if password == user or len(password) < 4 or is_placeholder(password) or re.fullmatch(_ONLY_A_LABEL, password):
         return False
-    if not _NOT_A_REAL_HOST.fullmatch(host):
+    if not re.fullmatch(_NOT_A_REAL_HOST, host):
         return True
     if len(password) >= 12 and looks_random(password):
         return True
