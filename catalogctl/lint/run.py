@@ -1,13 +1,13 @@
-"""Runs lint: every check on each selected file, and on all the files that it references."""
+"""Runs lint: selects the files at the given paths, and runs every check on them and on all that they reference."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from catalogctl.lint import select_files
-from catalogctl.lint.checks import cross_references, pinned_digests, prompts, providers, root_files, toolsets
+from catalogctl.lint.checks import prompts, providers, references, root_files, toolsets
 from catalogctl.lint.checks.hidden_text import check_hidden_escapes, check_hidden_text
 from catalogctl.lint.checks.json_schemas import check_json_schemas
 from catalogctl.lint.checks.secret_references import check_secret_refs
@@ -15,14 +15,15 @@ from catalogctl.lint.excerpts import with_excerpts
 from catalogctl.lint.finding import Finding
 from catalogctl.lint.scanned_text import ScannedText, texts_of
 from catalogctl.lint.secret_findings import SecretCheck
-from catalogctl.model.errors import InvalidInput
+from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.find_sources import check_kind
+from catalogctl.source.file_tree import read_file
+from catalogctl.source.find_sources import check_kind, loose_file
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.settings import SETTINGS_FILE, CatalogSettings, settings_of
-from catalogctl.source.source_file import SourceFile
+from catalogctl.source.source_file import SourceFile, SourceProblem
 
 # The checks of each kind of file. They also get files that are invalid, so that one run finds all there is to find.
 _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
@@ -35,7 +36,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         prompts.check_unbundled_header,
     ],
     "schema": [check_json_schemas],
-    "model": [pinned_digests.check_pinned],
+    "model": [references.check_pinned],
     "toolset": [
         toolsets.check_tool_names,
         toolsets.check_classified,
@@ -43,13 +44,13 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         toolsets.check_amounts,
         providers.check_toolset,
     ],
-    "serving": [pinned_digests.check_pinned, providers.check_sampling],
+    "serving": [references.check_pinned, providers.check_sampling],
     "bundle": [
-        pinned_digests.check_pinned,
-        pinned_digests.check_weight_uri,
+        references.check_pinned,
+        references.check_weight_uri,
         toolsets.check_allowlist,
-        cross_references.check_named_tools,
-        cross_references.check_chat_templates,
+        references.check_named_tools,
+        references.check_chat_templates,
         prompts.check_headers,
         providers.check_bundle,
     ],
@@ -69,16 +70,16 @@ def lint(catalog: Catalog | None, paths: Sequence[Path | str] = (), kind: str | 
     if catalog and not paths:
         paths = [catalog.root]
     for path in map(Path, paths):
-        relative = select_files.relative_path(catalog, path)
+        relative = _relative_path(catalog, path)
         if catalog is None or relative is None:
-            run.sources.append(select_files.loose_file(catalog, path, kind))
+            run.sources.append(_loose_file(catalog, path, kind))
             continue
         picked = [catalog.loader.load(entry) for entry in catalog.loader.under(relative) if kind in (None, entry.kind)]
         picked += [source for source in at_root if relative in (".", source.path) and kind is None]
         if not picked and kind and path.is_file():
-            picked.append(select_files.loose_file(catalog, path, kind))
+            picked.append(_loose_file(catalog, path, kind))
         run.sources += picked
-        run.unpublished += select_files.ignored_files(catalog, relative)
+        run.unpublished += _ignored_files(catalog, relative)
         if not picked:
             hint = "Lint reads the files at the top and the folder of each kind. For any other file, add --kind."
             run.findings.append(Finding("stray-file", "warning", relative, 1, "no source of the catalog is here", hint))
@@ -91,6 +92,43 @@ def lint_drafts(catalog: Catalog, bundle_ids: Iterable[str]) -> list[Finding]:
     run = _LintRun(catalog)
     run.sources += map(catalog.bundle_file, bundle_ids)
     return run.finish()
+
+
+def _relative_path(catalog: Catalog | None, path: Path) -> str | None:
+    """Returns `path` relative to the catalog, or None for a file that is in no catalog."""
+    if not os.path.lexists(path):
+        raise NotFound("there is no such file or folder", place=str(path), hint="Check the path.")
+    relative = catalog.relative(path) if catalog else None
+    if relative is None and (path.is_dir() or Catalog.find(path.parent)):
+        message = f"this is outside the catalog {catalog.root}" if catalog else "this folder is not in a catalog"
+        raise UsageError(message, place=str(path), hint="Name its catalog with -C, or name loose files one by one.")
+    return relative
+
+
+def _loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> SourceFile:
+    """Loads a file from outside the kinds' folders, and looks its references up in `catalog`."""
+    if catalog and Path.cwd() != catalog.root:
+        path = path.parent.resolve() / path.name
+    try:
+        return loose_file(catalog, path, kind)
+    except InvalidInput as error:
+        source = SourceFile(kind or "", "", str(path), problems=[SourceProblem("syntax", error)])
+        with suppress(InvalidInput):
+            source.text = ScannedText.of(source.path, read_file(path, source.path)).content
+        return source
+
+
+def _ignored_files(catalog: Catalog, relative: str) -> Iterator[str]:
+    """Yields the hidden files and backups in the kinds' folders, which are never read as sources."""
+    for name, kind in KINDS.items():
+        if relative.partition("/")[0] not in (".", kind.folder) or (catalog.root / kind.folder).is_symlink():
+            continue
+        listed = {entry.path for entry in catalog.loader.entries(name)}
+        for folder, folders, files in os.walk(catalog.root / (kind.folder if relative == "." else relative)):
+            folders[:] = [each for each in folders if not each.startswith(".")]
+            prefix = Path(folder).relative_to(catalog.root).as_posix()
+            paths = (f"{prefix}/{file}" for file in files)
+            yield from (path for path in paths if path not in listed)
 
 
 class _LintRun:
@@ -116,7 +154,7 @@ class _LintRun:
 
     def finish(self) -> list[Finding]:
         """Checks the collected files, and returns the findings in the order of their paths and lines."""
-        chains = cross_references.reference_chains(self.sources)
+        chains = references.reference_chains(self.sources)
         too_large = {each for source in filter(_is_too_large, chains) for each in source.closure()}
         for source, chain in chains.items():
             texts = list(texts_of(source))

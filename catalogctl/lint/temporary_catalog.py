@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from catalogctl.lint.finding import Finding
 from catalogctl.lint.run import lint_drafts
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput
@@ -26,14 +25,11 @@ def catalog_of(files: Mapping[str, bytes], exceptions: Mapping[str, str]) -> Ite
         yield Catalog(Path(folder))
 
 
-def lint_bundle(bundle: Bundle, exceptions: Mapping[str, str]) -> list[Finding]:
-    with catalog_of(bundle_files(bundle), exceptions) as catalog:
-        return lint_drafts(catalog, [bundle.product])
-
-
 def require_clean(bundle: Bundle, exceptions: Mapping[str, str]) -> None:
     """Raises `InvalidInput` for the first error that lint finds in the bundle."""
-    for finding in lint_bundle(bundle, exceptions):
+    with catalog_of(bundle_files(bundle), exceptions) as catalog:
+        findings = lint_drafts(catalog, [bundle.product])
+    for finding in findings:
         if finding.severity == "error":
             message = f"with the operators' versions, {finding.message}"
             raise InvalidInput(message, path=finding.path, line=finding.line, hint=finding.hint)

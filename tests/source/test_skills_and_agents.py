@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from catalogctl.lint.checks.cross_references import check_chat_templates, check_named_tools
+from catalogctl.lint.checks.references import check_chat_templates, check_named_tools
 from catalogctl.model.definitions import Agent, Resource, Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog

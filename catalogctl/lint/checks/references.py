@@ -1,18 +1,25 @@
-"""Checks that the tools and chat templates which a bundle's members name exist and are of the right sort."""
+"""Checks what a bundle and its members refer to: tools, chat templates, images and weights."""
 
 from collections.abc import Iterable, Iterator
 
 from catalogctl.lint.finding import Finding
 from catalogctl.model.definitions import Prompt
+from catalogctl.model.digests import is_digest
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import KeyPath, shown
-from catalogctl.model.schema_validation import suggestion
+from catalogctl.model.schema_validation import key_name, suggestion
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.skills import TOOLS, names_at
 from catalogctl.source.source_file import SourceFile
 
 _CHAT_TEMPLATE = ("spec", "chatTemplate")
 _RANKS = {kind: rank for rank, kind in enumerate(reversed(KINDS))}
+
+_PINNED_PLACES: dict[str, list[tuple[str, ...]]] = {
+    "bundle": [("spec", "servingImage"), ("spec", "weightUri")],
+    "model": [("servingImage",)],
+    "serving": [("spec", "router", "fallbackModel")],
+}
 
 
 def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
@@ -66,3 +73,33 @@ def _named_tools(source: SourceFile) -> Iterator[tuple[KeyPath, str]]:
     pattern = {"agent": ("tools", "*"), "serving": ("spec", "toolChoice", "name")}.get(source.kind)
     selected = source.document.select(*pattern) if pattern else ()
     return ((at, name) for at, name in selected if isinstance(name, str))
+
+
+def check_pinned(source: SourceFile) -> Iterator[Finding]:
+    """Checks that images and weights are named by digest, since a tag can move under a signed bundle."""
+    for at in _PINNED_PLACES[source.kind]:
+        reference = source.document.get(*at)
+        # The fallback model may be a weight digest alone; an image needs its repository.
+        if isinstance(reference, str) and not _digest_in(reference, bare=source.kind == "serving"):
+            error = source.error(
+                at,
+                f"{key_name(at)} is {shown(reference)}, not a repository with a digest, so what it names can change",
+                "Write REPOSITORY@sha256:DIGEST; `crane digest` or `oras resolve` prints the digest.",
+            )
+            yield Finding.of("mutable-reference", error)
+
+
+def check_weight_uri(bundle: SourceFile) -> Iterator[Finding]:
+    uri, model = bundle.document.get("spec", "weightUri"), bundle.targets.get(("spec", "model"))
+    weights = bundle.document.get("spec", "weightDigest") or (model and model.document.get("weightDigest"))
+    if isinstance(uri, str) and weights and _digest_in(uri) not in (None, weights):
+        error = bundle.error(
+            ("spec", "weightUri"), "the digest in spec.weightUri is not the weightDigest", "Make the two the same."
+        )
+        yield Finding.of("pin-mismatch", error)
+
+
+def _digest_in(reference: str, bare: bool = False) -> str | None:
+    """Returns the digest of REPOSITORY@DIGEST, or None. With `bare`, a digest alone counts too."""
+    repository, _, digest = reference.rpartition("@")
+    return digest if (repository or bare) and is_digest(digest) else None
