@@ -28,6 +28,7 @@ from catalogctl.diff.prompts import diff_outputs, diff_prompts
 from catalogctl.diff.toolsets import diff_grants, diff_toolsets
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Serving, Toolset
 from catalogctl.model.member import Member
 
 # A member's kind and id.
@@ -61,6 +62,19 @@ def diff_members(
 
 def by_key(members: Iterable[Member]) -> dict[MemberKey, Member]:
     return {(member.kind, member.id): member for member in members}
+
+
+def uses_of(schema_id: str, members: Iterable[Member]) -> list[SchemaUse]:
+    """Returns whether the members use a schema as an input, an output or both. An unused one counts as an input."""
+    uses: dict[str, SchemaUse] = {Toolset.kind: "input", Serving.kind: "output"}
+    users = (member for member in members if member.kind in uses)
+    found = {
+        uses[user.kind]
+        for user in users
+        for kind, link in user.definition.links()
+        if (kind, link.id) == ("schema", schema_id)
+    }
+    return sorted(found) or ["input"]
 
 
 def object_path(kind: str, id: str) -> str:

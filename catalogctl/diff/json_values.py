@@ -47,7 +47,10 @@ def show_change(old: Any, new: Any, path: str = "") -> str:
     return f"{show_value(old, path)} → {show_value(new, path)}"
 
 
-def show_list_change(old: list[Any], new: list[Any], path: str = "") -> str:
+def show_edit(old: Any, new: Any, path: str) -> str:
+    """Words a change as `show_change` does, except that for two lists it names the items that were lost and gained."""
+    if not (isinstance(old, list) and isinstance(new, list)):
+        return show_change(old, new, path)
     gained, lost = missing_from(old, new), missing_from(new, old)
     parts = [f"{verb} {show_items(items, path)}" for verb, items in (("loses", lost), ("gains", gained)) if items]
     return "; ".join(parts) or (
@@ -96,8 +99,7 @@ def diff_values(
     elif classify is None and all(isinstance(side, str) for side in sides) and _is_prose(path, sides):
         yield from diff_text(path, "" if old is ABSENT else old, "" if new is ABSENT else new)
     else:
-        describe = show_list_change if isinstance(old, list) and isinstance(new, list) else show_change
-        yield DiffChange(path, classify(old, new) if classify else "compatible", describe(old, new, path), needs)
+        yield DiffChange(path, classify(old, new) if classify else "compatible", show_edit(old, new, path), needs)
 
 
 def _is_prose(path: str, texts: list[str]) -> bool:

@@ -3,8 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from catalogctl.diff.bundles import Members, by_key, diff_bundles, diff_members
-from catalogctl.diff.catalogs import uses_of
+from catalogctl.diff.bundles import Members, by_key, diff_bundles, diff_members, uses_of
 from catalogctl.diff.change import Diff
 from catalogctl.diff.json_schema.changes import SchemaUse
 from catalogctl.model.bundle import Bundle
@@ -45,13 +44,13 @@ def diff_sides(old: Side, new: Side, kind: str | None = None, uses: tuple[Schema
     changes to that kind of member.
     """
     if isinstance(old.value, Bundle) and isinstance(new.value, Bundle):
-        if kind in (None, "bundle"):
-            return diff_bundles(old.value, new.value, new.id)
         if kind == "schema":
             raise UsageError(
                 "a bundle's schemas are compared where they are used", hint="Use --kind toolset or serving."
             )
         whole = diff_bundles(old.value, new.value, new.id)
+        if kind in (None, "bundle"):
+            return whole
         changes = [change for change in whole.changes if change.path.partition(":")[0].partition("/")[0] == kind]
         return Diff.of(changes, whole.bundles, whole.agents) if changes else Diff()
     (before, old_targets), (after, new_targets) = _member(old, new), _member(new, old)

@@ -13,19 +13,19 @@ from catalogctl.model.schema_validation import refuse_to_fetch
 # A schema in normal form: a dict, or true or false.
 SchemaNode = Any
 
-HOLDS_SCHEMA = frozenset(
+_HOLDS_SCHEMA = frozenset(
     {"not", "if", "then", "else", "items", "contains", "additionalProperties", "propertyNames"}
     | {"unevaluatedProperties", "unevaluatedItems"}
 )
-HOLDS_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
-HOLDS_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
-HOLDS_VALUE = frozenset(
+_HOLDS_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_HOLDS_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
+_HOLDS_VALUE = frozenset(
     {"type", "enum", "const", "format", "pattern", "required", "dependentRequired", "uniqueItems", "multipleOf"}
     | {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum"}
     | {f"{end}{what}" for end in ("min", "max") for what in ("Length", "Items", "Properties", "Contains")}
     | {"contentEncoding", "contentMediaType"}
 )
-_CONSTRAINTS = HOLDS_SCHEMA | HOLDS_LIST | HOLDS_MAP | HOLDS_VALUE
+_CONSTRAINTS = _HOLDS_SCHEMA | _HOLDS_LIST | _HOLDS_MAP | _HOLDS_VALUE
 _IN_PLACE = frozenset({"$ref", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "dependentSchemas"})
 _DRAFTS = {"draft-04": 4, "draft-06": 6, "draft-07": 7, "2019-09": 2019, "2020-12": 2020}
 # Validators disagree on a keyword that is newer than its schema's draft.
@@ -64,6 +64,17 @@ def target_of(root: Any, reference: Any) -> Any:
         items = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
         root = items.get(escaped.replace("~1", "/").replace("~0", "~")) if isinstance(items, dict) else None
     return root
+
+
+def schemas_under(node: dict[str, Any], keywords: Iterable[str]) -> Iterator[SchemaNode]:
+    """Yields the schemas that these keywords hold in a node of the normal form."""
+    for keyword in node.keys() & keywords:
+        if keyword in _HOLDS_SCHEMA:
+            yield node[keyword]
+        elif keyword in _HOLDS_LIST:
+            yield from node[keyword]
+        elif keyword in _HOLDS_MAP:
+            yield from node[keyword].values()
 
 
 class SchemaGraph:
@@ -106,11 +117,11 @@ class SchemaGraph:
             for keyword, value in _in_latest_draft(written, draft).items():
                 if keyword == "$ref":
                     node[keyword] = refer(value)
-                elif keyword in HOLDS_SCHEMA:
+                elif keyword in _HOLDS_SCHEMA:
                     node[keyword] = normalised(value)
-                elif keyword in HOLDS_LIST and isinstance(value, list):
+                elif keyword in _HOLDS_LIST and isinstance(value, list):
                     node[keyword] = [normalised(item) for item in value]
-                elif keyword in HOLDS_MAP and isinstance(value, dict):
+                elif keyword in _HOLDS_MAP and isinstance(value, dict):
                     node[keyword] = {name: normalised(item) for name, item in value.items()}
                 elif keyword in _CONSTRAINTS:
                     node[keyword] = value
@@ -192,13 +203,13 @@ class SchemaGraph:
                 twin = other[keyword]
                 if keyword == "$ref":
                     waiting.append((self._follow(value), self._follow(twin)))
-                elif keyword in HOLDS_SCHEMA:
+                elif keyword in _HOLDS_SCHEMA:
                     waiting.append((value, twin))
-                elif keyword in HOLDS_LIST and len(value) == len(twin):
+                elif keyword in _HOLDS_LIST and len(value) == len(twin):
                     waiting += zip(value, twin, strict=True)
-                elif keyword in HOLDS_MAP and value.keys() == twin.keys():
+                elif keyword in _HOLDS_MAP and value.keys() == twin.keys():
                     waiting += ((value[name], twin[name]) for name in value)
-                elif keyword not in HOLDS_VALUE or not equal(value, twin):
+                elif keyword not in _HOLDS_VALUE or not equal(value, twin):
                     self.step(1 + len(seen) // 10)
                     return False
         return True
@@ -215,16 +226,10 @@ class SchemaGraph:
         return list(found.values())
 
     def _applied(self, node: SchemaNode) -> Iterator[SchemaNode]:
-        for keyword in _IN_PLACE.intersection(node if isinstance(node, dict) else ()):
-            value = node[keyword]
-            if keyword == "$ref":
-                yield self._follow(value)
-            elif keyword in HOLDS_LIST:
-                yield from value
-            elif keyword in HOLDS_MAP:
-                yield from value.values()
-            else:
-                yield value
+        if isinstance(node, dict):
+            if "$ref" in node:
+                yield self._follow(node["$ref"])
+            yield from schemas_under(node, _IN_PLACE)
 
     def _follow(self, reference: str) -> SchemaNode:
         return self._table[reference.removeprefix(_TABLE)]

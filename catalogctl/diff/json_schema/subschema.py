@@ -19,7 +19,7 @@ from catalogctl.diff.json_schema.allowed_values import (
     types_of,
     without_trivial,
 )
-from catalogctl.diff.json_schema.normal_form import Alternative, SchemaGraph, SchemaNode
+from catalogctl.diff.json_schema.normal_form import Alternative, SchemaGraph, SchemaNode, schemas_under
 from catalogctl.diff.json_values import show_value
 
 SchemaNodes = tuple[SchemaNode, ...]
@@ -302,14 +302,7 @@ def _inside(call_parts: Parts | None, *keywords: str) -> CallSchemas:
     """Returns the schemas that `keywords` apply to the items or properties of a call's value."""
     if call_parts is None:
         return None
-    found: list[SchemaNode] = []
-    for keyword in keywords:
-        for value in (part[keyword] for part in call_parts if keyword in part):
-            if keyword in ("properties", "patternProperties"):
-                found += value.values()
-            else:
-                found += value if isinstance(value, list) else [value]
-    return without_trivial(found)
+    return without_trivial([node for part in call_parts for node in schemas_under(part, keywords)])
 
 
 def _has(parts: Parts, keyword: str, value: Any) -> bool:
