@@ -1,9 +1,29 @@
-"""Decides whether the words around a value, or the name of a variable, call it a credential."""
+"""Recognises a credential of no known format by what it is called: by the words around it, or by a variable's name."""
 
 import re
+from collections.abc import Iterator
 from enum import IntEnum
 
-_REACH = 140
+from catalogctl.lint.secrets.placeholders import UUID, looks_random
+from catalogctl.lint.secrets.secret import SecretSpan
+
+# The selector matches a whole word with a mix of letters and digits, or a length, that names and prose lack.
+_PART = r"[\w+/~-]"
+KEY_SELECTOR = (
+    rf"{_PART}*(?:\d[A-Za-z]|[A-Za-z]\d{{3}}|[A-Z][a-z]?[A-Z][a-z]{{1,2}}[A-Z]|[A-Za-z]{{28}})"
+    rf"{_PART}{{6,}}(?:[.:]{_PART}{{16,}})*=*"
+)
+
+_SHORTEST, _LONGEST = 16, 4096
+_PERCENT_ESCAPE = re.compile("%[0-9A-F]{2}")
+_PREFIXED = r"(?P<prefix>(?:[A-Za-z][A-Za-z0-9]{0,11}[_-]){1,3}?)(?P<body>[A-Za-z0-9]{20,})"
+_PREFIX_OF_SECRET = r"(?i)(?:^|[_-])(?:[a-z]?sk|pat|secret|apikey|api|token|live)[_-]"
+_PREFIX_OF_PUBLIC = (
+    r"(?i)(?:pk|pub|public|phc|sb_publishable|sha\d+|md5|cs|id|req|request|msg|call|toolu|srvtoolu|chatcmpl|cmpl|resp"
+    r"|rs|fc|ws|run|thread|asst|file|vs|batch|msgbatch|org|proj|user|trace|span|event|evt|item|gen|job|doc|txn?)[_-]"
+)
+_DIGEST_BEFORE = r"(?i)(?:sha-?\d+|md5|blake\w+|base64|ssh-\w+|nistp\d+)[:, -]$|\$\w+\$$"
+_PUBLIC_KEY_START = ("AAAA", "MFkw", "MIIBIjAN", "MIICIjAN", "MIGfMA0", "MCowBQ", "LS0tLS1CRUdJTi", "age1", "eyJ")
 
 
 class Certainty(IntEnum):
@@ -49,24 +69,68 @@ _NOT_CREDENTIALS = _words(
     "version address arn ref path file url example examples nonce trace ticket order"
 )
 _LINKING_WORDS = _words("is was are now set to value default const str string with using use")
+# How far a name may stand before its value, in characters and in words.
+_REACH = 140
 _MOST_WORDS_BETWEEN = 7
 
 _ISSUER_SPELLINGS = "|".join(name for name in _ISSUERS.values() if not name.istitle())
 _WORD = re.compile(rf"{_ISSUER_SPELLINGS}|[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 # A name does not reach past the end of a sentence, a field or a line, unless the line only leads up to the value.
-_CLAUSE_END = re.compile(
-    r"""[.!?;]\s|["'\d\]}] ?,\s*["'{]|[&;](?=\w+=)|\n(?=[^\n]*[A-Za-z][^\n]*?[:=])|\n[ \t]*[-*#\n]"""
-)
-_VALUE_FIELD = re.compile(r"""[\s,{"']{1,80}+(?:type["' :]+string[\s,"']+)?(?:value|default|const)["' ]*[:=][\s"']*$""")
-_LEADS_UP = re.compile(r"(?:[:=]|\bis)\s*+(?:[|>][+-]?|```\w*)?[\s\"'`]*+$")
-_NAMED_AFTER = re.compile(r"""["'`*]{0,2},? (?:(?:as|is|for) (?:the|an?|your|my|our|its) |\()([\w -]{3,50})""")
+_CLAUSE_END = r"""[.!?;]\s|["'\d\]}] ?,\s*["'{]|[&;](?=\w+=)|\n(?=[^\n]*[A-Za-z][^\n]*?[:=])|\n[ \t]*[-*#\n]"""
+_VALUE_FIELD = r"""[\s,{"']{1,80}+(?:type["' :]+string[\s,"']+)?(?:value|default|const)["' ]*[:=][\s"']*$"""
+_LEADS_UP = r"(?:[:=]|\bis)\s*+(?:[|>][+-]?|```\w*)?[\s\"'`]*+$"
+_NAMED_AFTER = r"""["'`*]{0,2},? (?:(?:as|is|for) (?:the|an?|your|my|our|its) |\()([\w -]{3,50})"""
+
+
+def find_named_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields `text[start:end]` if it is a random string that its prefix or the words around it call a credential."""
+    if not _SHORTEST <= end - start <= _LONGEST:
+        return
+    if start and _PERCENT_ESCAPE.match(text, start - 1):
+        start += 2
+    value = text[start:end]
+    if value.startswith(_PUBLIC_KEY_START) or _is_address(text, start, end):
+        return
+    prefixed = re.fullmatch(_PREFIXED, value)
+    if prefixed and re.match(_PREFIX_OF_PUBLIC, value):
+        return
+    certainty, kind = credential_name_around(text, start, end)
+    if certainty is Certainty.DENIED or certainty < _certainty_needed(value, prefixed):
+        return
+    if looks_random(prefixed["body"] if prefixed else value):
+        yield SecretSpan(start, end, kind)
+
+
+def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
+    """Returns how plainly `value` must be called a credential. The more it resembles an id, the more plainly."""
+    if prefixed:
+        body = prefixed["body"]
+        if len(body) >= 24 and re.search(_PREFIX_OF_SECRET, prefixed["prefix"]):
+            return Certainty.UNNAMED
+        if len(body) >= 32 and _is_mixed_case(body) and prefixed["prefix"].islower():
+            return Certainty.UNNAMED
+    if UUID.search(value) or len(value) < 20:
+        return Certainty.CERTAIN
+    return Certainty.POSSIBLE if _is_mixed_case(value) and len(value) >= 24 else Certainty.LIKELY
+
+
+def _is_mixed_case(value: str) -> bool:
+    return min(sum(map(str.isupper, value)), sum(map(str.islower, value))) >= len(value) // 6
+
+
+def _is_address(text: str, start: int, end: int) -> bool:
+    """Returns whether the word is part of a URL's host or path, a file name or a digest."""
+    before = text[max(0, start - 12) : start]
+    if re.search(_DIGEST_BEFORE, before) or re.match(r"(?i)//|sha\d+:|/?(?:[a-z_-]{3,}/){2}", text[start:end]):
+        return True
+    return bool(re.search(r"\w\.$", before) or re.match(r"\.[a-z]{2}|\.\.\.|…", text[end : end + 3]))
 
 
 def credential_name_around(text: str, start: int, end: int) -> tuple[Certainty, str]:
     """Returns how surely `text[start:end]` is called a credential, and what to call it in a finding."""
     words = _split(_clause_before(text[max(0, start - _REACH) : start]))
     certainty = _named_before(words)
-    if certainty is Certainty.UNNAMED and (after := _NAMED_AFTER.match(text, end)):
+    if certainty is Certainty.UNNAMED and (after := re.compile(_NAMED_AFTER).match(text, end)):
         words = _split(after[1])[:4]
         named = (_named_before(words[: index + 1]) for index, word in enumerate(words) if word in _NOUNS)
         certainty = max(named, default=certainty) if _NOT_CREDENTIALS.isdisjoint(words) else Certainty.DENIED
@@ -92,9 +156,9 @@ def _split(text: str) -> list[str]:
 
 def _clause_before(before: str) -> str:
     before = before.rstrip("\"' ")
-    if lead := _VALUE_FIELD.search(before) or _LEADS_UP.search(before):
+    if lead := re.search(_VALUE_FIELD, before) or re.search(_LEADS_UP, before):
         before = before[: lead.start()].rstrip("\"': ") + ":"
-    return _CLAUSE_END.split(before)[-1]
+    return re.split(_CLAUSE_END, before)[-1]
 
 
 def _named_before(words: list[str]) -> Certainty:

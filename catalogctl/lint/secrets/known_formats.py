@@ -1,14 +1,17 @@
-"""Finds credentials of a known format: private keys, and tokens with a prefix or a marker that rules.yaml lists."""
+"""Finds credentials of a known format: private keys, and what the prefixes, markers and detectors of rules.yaml fit."""
 
 import base64
 import re
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import yaml
 
+from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
 from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
@@ -34,6 +37,11 @@ _KEY_BODY = (
     # Short lines count only where the key's end follows them.
     rf"(?:(?:{_BREAK}{{1,200}}+{_CHARACTER}++){{1,2}}?(?={_BREAK}{{0,200}}+(?:----|Private-MAC)))?)"
 )
+
+# Some patterns of detect-secrets backtrack, so it is never shown more than this.
+_LONGEST_DETECTOR_INPUT = 1024
+_SHORTEST_DETECTED_VALUE = 12
+_DELIMITERS = "\"'@=: \t\r\n\f"
 
 
 class PrefixRule(msgspec.Struct):
@@ -177,3 +185,36 @@ def find_private_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
 
 def _has_key_material(body: str) -> bool:
     return any(looks_random(body[offset : offset + 48], tolerance=0.7) for offset in range(0, len(body) - 31, 32))
+
+
+def find_detected(rule: DetectorRule, text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields the credential that the rule's detector finds in `text[start:end]`, unless it is a placeholder.
+
+    Of detect-secrets, only `analyze_string` is called. It reads no settings and no `pragma` comment, and never sends a
+    secret to its issuer.
+    """
+    selected = text[start:end]
+    if selected[-1] != "=":
+        selected = selected.rstrip(_DELIMITERS)
+    # Importing the library takes half as long as a small lint run, so placeholders are ruled out first.
+    last_word = re.split(r"""[\s"':=]""", selected.rstrip("=")[-_LONGEST_DETECTOR_INPUT:])[-1]
+    if len(last_word) < _SHORTEST_DETECTED_VALUE or not looks_random(last_word, tolerance=0.7):
+        return
+    if is_placeholder(last_word) or is_tutorial_token(selected):
+        return
+    # The library's patterns for assignments take seconds on a long run of spaces.
+    excerpt = re.sub(" +", " ", text[start:end])[:_LONGEST_DETECTOR_INPUT]
+    value = next(_detector(rule.detector).analyze_string(excerpt), None)
+    if value is None:
+        return
+    # Some detectors report only a token's prefix or its first characters, so the selector says where it ends.
+    first, last = start + max(0, selected.find(value.strip(_DELIMITERS))), start + len(selected)
+    certainty, _ = credential_name_around(text, first, last)
+    if certainty is not Certainty.DENIED:
+        yield SecretSpan(first, last, rule.kind)
+
+
+@cache
+def _detector(name: str) -> Any:
+    module, class_name = name.split(".")
+    return getattr(import_module(f"detect_secrets.plugins.{module}"), class_name)()

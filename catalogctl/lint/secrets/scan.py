@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import re2
 
-from catalogctl.lint.secrets import detect_secrets_adapter, known_formats, named_keys, passwords
+from catalogctl.lint.secrets import credential_names, known_formats, passwords
 from catalogctl.lint.secrets.secret import Secret, SecretSpan
 
 TextSpan = tuple[int, int]
@@ -72,13 +72,13 @@ def _own_finders() -> list[_Finder]:
         _Finder(known_formats.marker_selector(), known_formats.find_marked),
         _Finder(passwords.URL_SELECTOR, passwords.find_in_url),
         _Finder(passwords.NAME_SELECTOR, passwords.find_beside_name),
-        _Finder(named_keys.SELECTOR, named_keys.find),
+        _Finder(credential_names.KEY_SELECTOR, credential_names.find_named_key),
     ]
 
 
 def _library_finders() -> list[_Finder]:
     return [
-        _Finder(rule.selector, partial(detect_secrets_adapter.find, rule), keyword=rule.keyword, only_adds=True)
+        _Finder(rule.selector, partial(known_formats.find_detected, rule), keyword=rule.keyword, only_adds=True)
         for rule in known_formats.load_rules().detect_secrets
     ]
 

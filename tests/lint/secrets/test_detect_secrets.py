@@ -5,7 +5,7 @@ import time
 import pytest
 from detect_secrets.core.plugins.util import get_mapping_from_secret_type_to_class
 
-from catalogctl.lint.secrets import detect_secrets_adapter, scan
+from catalogctl.lint.secrets import known_formats, scan
 from catalogctl.lint.secrets.known_formats import load_rules
 from catalogctl.lint.secrets.scan import find_secrets
 from tests.support.credentials import fill
@@ -49,7 +49,7 @@ def test_every_detector_of_the_library_is_used_or_known_to_be_noise():
 
 @pytest.mark.parametrize("rule", load_rules().detect_secrets, ids=lambda rule: rule.detector)
 def test_each_detector_adds_a_finding_offline(rule, monkeypatch):
-    detector = detect_secrets_adapter._detector(rule.detector)
+    detector = known_formats._detector(rule.detector)
     monkeypatch.setattr(socket, "socket", lambda *_, **__: pytest.fail("the scanner opened a socket"))
     monkeypatch.setattr(detector, "verify", lambda *_, **__: pytest.fail("the scanner verified a secret"))
     name = type(detector).__name__
