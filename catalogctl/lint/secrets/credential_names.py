@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from enum import IntEnum
 
+from catalogctl.lint.secrets import compiled
 from catalogctl.lint.secrets.placeholders import UUID, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
@@ -91,8 +92,8 @@ def find_named_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     value = text[start:end]
     if value.startswith(_PUBLIC_KEY_START) or _is_address(text, start, end):
         return
-    prefixed = re.fullmatch(_PREFIXED, value)
-    if prefixed and re.match(_PREFIX_OF_PUBLIC, value):
+    prefixed = compiled(_PREFIXED).fullmatch(value)
+    if prefixed and compiled(_PREFIX_OF_PUBLIC).match(value):
         return
     certainty, kind = credential_name_around(text, start, end)
     if certainty is Certainty.DENIED or certainty < _certainty_needed(value, prefixed):
@@ -105,7 +106,7 @@ def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
     """Returns how plainly `value` must be called a credential. The more it resembles an id, the more plainly."""
     if prefixed:
         body = prefixed["body"]
-        if len(body) >= 24 and re.search(_PREFIX_OF_SECRET, prefixed["prefix"]):
+        if len(body) >= 24 and compiled(_PREFIX_OF_SECRET).search(prefixed["prefix"]):
             return Certainty.UNNAMED
         if len(body) >= 32 and _is_mixed_case(body) and prefixed["prefix"].islower():
             return Certainty.UNNAMED
@@ -121,7 +122,7 @@ def _is_mixed_case(value: str) -> bool:
 def _is_address(text: str, start: int, end: int) -> bool:
     """Returns whether the word is part of a URL's host or path, a file name or a digest."""
     before = text[max(0, start - 12) : start]
-    if re.search(_DIGEST_BEFORE, before) or re.match(r"(?i)//|sha\d+:|/?(?:[a-z_-]{3,}/){2}", text[start:end]):
+    if compiled(_DIGEST_BEFORE).search(before) or re.match(r"(?i)//|sha\d+:|/?(?:[a-z_-]{3,}/){2}", text[start:end]):
         return True
     return bool(re.search(r"\w\.$", before) or re.match(r"\.[a-z]{2}|\.\.\.|…", text[end : end + 3]))
 
@@ -130,7 +131,7 @@ def credential_name_around(text: str, start: int, end: int) -> tuple[Certainty, 
     """Returns how surely `text[start:end]` is called a credential, and what to call it in a finding."""
     words = _split(_clause_before(text[max(0, start - _REACH) : start]))
     certainty = _named_before(words)
-    if certainty is Certainty.UNNAMED and (after := re.compile(_NAMED_AFTER).match(text, end)):
+    if certainty is Certainty.UNNAMED and (after := compiled(_NAMED_AFTER).match(text, end)):
         words = _split(after[1])[:4]
         named = (_named_before(words[: index + 1]) for index, word in enumerate(words) if word in _NOUNS)
         certainty = max(named, default=certainty) if _NOT_CREDENTIALS.isdisjoint(words) else Certainty.DENIED
@@ -156,9 +157,9 @@ def _split(text: str) -> list[str]:
 
 def _clause_before(before: str) -> str:
     before = before.rstrip("\"' ")
-    if lead := re.search(_VALUE_FIELD, before) or re.search(_LEADS_UP, before):
+    if lead := compiled(_VALUE_FIELD).search(before) or compiled(_LEADS_UP).search(before):
         before = before[: lead.start()].rstrip("\"': ") + ":"
-    return re.split(_CLAUSE_END, before)[-1]
+    return compiled(_CLAUSE_END).split(before)[-1]
 
 
 def _named_before(words: list[str]) -> Certainty:

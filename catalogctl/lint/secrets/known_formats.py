@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 import yaml
 
+from catalogctl.lint.secrets import compiled
 from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
 from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
@@ -93,7 +94,7 @@ def find_prefixed(text: str, start: int, end: int) -> Iterator[SecretSpan]:
         for prefix, rule in _rules_by_first_two_characters().get(word[1], ()):
             if not text.startswith(prefix, position):
                 continue
-            pattern = _compiled(f"(?:{rule.body})(?![A-Za-z0-9])")
+            pattern = _ascii_pattern(f"(?:{rule.body})(?![A-Za-z0-9])")
             body = pattern.match(text, position + len(prefix), position + _LONGEST_TOKEN)
             if body and _is_real_token(text, position, body):
                 checked_to = body.end()
@@ -136,9 +137,9 @@ def marker_selector() -> str:
 
 def find_marked(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     for rule in load_rules().marked:
-        if not _compiled(rule.marker).match(text, start, end):
+        if not _ascii_pattern(rule.marker).match(text, start, end):
             continue
-        pattern = _compiled(f"(?<![A-Za-z0-9]){rule.pattern}(?![A-Za-z0-9])")
+        pattern = _ascii_pattern(f"(?<![A-Za-z0-9]){rule.pattern}(?![A-Za-z0-9])")
         position = max(0, start - _BEFORE_MARKER)
         # Matches that end before this marker belong to an earlier one.
         while (found := pattern.search(text, position, end + _AFTER_MARKER)) and found.end() <= start:
@@ -170,7 +171,7 @@ def _holds_password(encoded: str) -> bool:
 
 
 @cache
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _ascii_pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
@@ -179,7 +180,7 @@ def find_private_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     if text.startswith("LS0t", start):
         if end - start >= 120 and b"PRIVATE KEY" in base64.b64decode(text[start : start + 64]):
             yield SecretSpan(start, end, "a base64-encoded private key")
-    elif (body := re.compile(_KEY_BODY).match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
+    elif (body := compiled(_KEY_BODY).match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
         yield SecretSpan(*body.span(1), "a private key")
 
 

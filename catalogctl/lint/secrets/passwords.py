@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from catalogctl.lint.secrets import compiled
 from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
@@ -76,18 +77,18 @@ def find_beside_name(text: str, start: int, end: int) -> Iterator[SecretSpan]:
         kind = "a secret"
     else:
         kind = "an API key or token"
-    if found := re.compile(_ASSIGNED).match(text, end):
+    if found := compiled(_ASSIGNED).match(text, end):
         # In code, a value without quotes is a variable. And "pass" is as often a verdict.
         doubtful = name == "pass" or bool(found["code"] and found["bare"])
         yield from _if_credential(text, found, kind, stated=is_password and not doubtful, doubtful=doubtful)
     elif is_password and name != "pass":
-        if (found := re.compile(_IN_PROSE_AFTER).match(text, end)) and (found["quoted"] or name != "identified by"):
+        if (found := compiled(_IN_PROSE_AFTER).match(text, end)) and (found["quoted"] or name != "identified by"):
             # What merely follows the word may be the next name in a list: `password, address2`.
             listed = found["comma"] or (not found["verb"] and _NUMBERED_NAME.match(found["quoted"] or found["bare"]))
             yield from _if_credential(
                 text, found, kind, stated=bool(found["verb"] and found["quoted"]), doubtful=bool(listed)
             )
-        if found := re.compile(_IN_PROSE_BEFORE).search(text, max(0, start - 120), start):
+        if found := compiled(_IN_PROSE_BEFORE).search(text, max(0, start - 120), start):
             yield from _if_credential(text, found, kind, stated=False, doubtful=False)
 
 
@@ -107,7 +108,7 @@ def _if_credential(text: str, found: re.Match[str], kind: str, *, stated: bool, 
 
 def _trimmed(value: str) -> str:
     """Returns `value` without the punctuation of the sentence or structure around it."""
-    value = re.split(_NEXT_FIELD, value, maxsplit=1)[0].rstrip(".,;:'").removesuffix("**")
+    value = compiled(_NEXT_FIELD).split(value, maxsplit=1)[0].rstrip(".,;:'").removesuffix("**")
     while value.endswith((")", "]", "}")) and not any(opening in value for opening in "([{"):
         value = value[:-1].rstrip(".,;'")
     return value
@@ -120,7 +121,7 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
         not SHORTEST <= len(value) <= _LONGEST
         or " " in value
         or is_placeholder(value)
-        or re.search(_NOT_A_VALUE, value)
+        or compiled(_NOT_A_VALUE).search(value)
     ):
         return False
     could_be_generated = (len(value) >= 12 and not value.islower()) or (len(value) >= 8 and _ERRATIC_CASE.search(value))
@@ -128,7 +129,7 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
         return True
     if is_example_password(value):
         return False
-    if stated and re.fullmatch(_PASSPHRASE, value):
+    if stated and compiled(_PASSPHRASE).fullmatch(value):
         return True
     has_letter, has_digit = re.search("[A-Za-z]", value), re.search("[0-9]", value)
     has_symbol = re.search(r"[!@#$%^&*+=~?].*[A-Za-z]", value) and not value.islower()
@@ -136,7 +137,7 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
         return False
     if doubtful:
         return len(value) >= 8 and (not value.isidentifier() or looks_random(value, tolerance=0.4))
-    return stated or not re.fullmatch(_KEBAB_NAME, value)
+    return stated or not compiled(_KEBAB_NAME).fullmatch(value)
 
 
 def _is_key(value: str) -> bool:
@@ -152,22 +153,22 @@ def _is_key(value: str) -> bool:
 def find_in_url(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     """Yields the passwords in the URLs, connection string or `curl -u` option at `text[start:end]`."""
     # A long word may hold several URLs, with commas between them.
-    for scheme in re.compile("://").finditer(text, start, end):
-        if (found := re.compile(_TOKEN_AS_USER).match(text, scheme.start())) and looks_random(found["token"]):
+    for scheme in compiled("://").finditer(text, start, end):
+        if (found := compiled(_TOKEN_AS_USER).match(text, scheme.start())) and looks_random(found["token"]):
             yield SecretSpan(*found.span("token"), "a token in a URL")
-        elif (found := re.compile(_URL).match(text, scheme.start())) and _is_real_login(found):
+        elif (found := compiled(_URL).match(text, scheme.start())) and _is_real_login(found):
             yield SecretSpan(*found.span("password"), "a password in a URL")
-    if (found := re.compile(_ORACLE).match(text, start)) and _is_real_login(found):
+    if (found := compiled(_ORACLE).match(text, start)) and _is_real_login(found):
         yield SecretSpan(*found.span("password"), "a password in a connection string")
-    elif (found := re.compile(_CURL).match(text, start)) and _is_real_login(found):
+    elif (found := compiled(_CURL).match(text, start)) and _is_real_login(found):
         yield SecretSpan(*found.span("password"), "a password in a command")
 
 
 def _is_real_login(found: re.Match[str]) -> bool:
     user, password, host = found["user"], found["password"], found.groupdict().get("host", "")
-    if password == user or len(password) < 4 or is_placeholder(password) or re.fullmatch(_ONLY_A_LABEL, password):
+    if password == user or len(password) < 4 or is_placeholder(password) or compiled(_ONLY_A_LABEL).fullmatch(password):
         return False
-    if not re.fullmatch(_NOT_A_REAL_HOST, host):
+    if not compiled(_NOT_A_REAL_HOST).fullmatch(host):
         return True
     if len(password) >= 12 and looks_random(password):
         return True

@@ -4,6 +4,8 @@ import re
 from itertools import pairwise
 from string import digits
 
+from catalogctl.lint.secrets import compiled
+
 # The letters that often follow each letter in English and in identifiers: about a third of all pairs.
 _FOLLOWERS = (
     "a:bcdgilmnprstuvy b:aeilorsuy c:acehiklortu d:adeiorsu e:acdeflmnpqrstvwxy f:aefiloru g:aehilnoru h:aeiot "
@@ -67,9 +69,9 @@ def _is_filler(value: str) -> bool:
 
 def is_placeholder(value: str) -> bool:
     """Returns whether `value` is a reference or a hash, or says that it is not real."""
-    if re.search(_REFERENCE, value) or re.search(_MARKED_AS_PLACEHOLDER, value):
+    if compiled(_REFERENCE).search(value) or compiled(_MARKED_AS_PLACEHOLDER).search(value):
         return True
-    return not _PLACEHOLDER_WORDS.isdisjoint(word.lower() for word in re.findall(_WORD, value))
+    return not _PLACEHOLDER_WORDS.isdisjoint(word.lower() for word in compiled(_WORD).findall(value))
 
 
 def is_tutorial_token(value: str) -> bool:
@@ -79,7 +81,7 @@ def is_tutorial_token(value: str) -> bool:
 
 def is_example_password(value: str) -> bool:
     """Returns whether `value` is of the sort that manuals print: `password123`, `my-secret-pw`, `abc123`."""
-    numbers = re.findall(r"\d+", re.sub(_LETTER_AS_DIGIT, "o", value))
-    if re.search(_EXAMPLE_WORD, value) and len(numbers) <= 1 and all(map(_COUNTING.fullmatch, numbers)):
+    numbers = re.findall(r"\d+", compiled(_LETTER_AS_DIGIT).sub("o", value))
+    if compiled(_EXAMPLE_WORD).search(value) and len(numbers) <= 1 and all(map(_COUNTING.fullmatch, numbers)):
         return True
     return _is_filler(value) or value.lower() in {"abc123", "xyz123", "xyz789", "abcd1234", "abc123xyz"}
