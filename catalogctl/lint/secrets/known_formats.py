@@ -1,13 +1,19 @@
-"""Finds credentials whose format rules.yaml lists: by their prefix, or by a marker in or around them."""
+"""Finds credentials of a known format: private keys, and what the prefixes, markers and detectors of rules.yaml fit."""
 
 import base64
 import re
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
 
-from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token
-from catalogctl.lint.secrets.randomness import looks_random
-from catalogctl.lint.secrets.rules import MarkerRule, PrefixRule, load_rules
+import msgspec
+import yaml
+
+from catalogctl.lint.secrets import compiled
+from catalogctl.lint.secrets.credential_names import Certainty, credential_name_around
+from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, is_tutorial_token, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
 _LONGEST_TOKEN = 16384
@@ -15,6 +21,61 @@ _LONGEST_TOKEN = 16384
 _BEFORE_MARKER, _AFTER_MARKER = 100, 600
 _WORD_START = re.compile(r"(?:(?<![A-Za-z0-9])|(?<=%[0-9A-F]{2}))(?=([A-Za-z0-9][\w./]))", re.ASCII)
 _BASE64_BEFORE = re.compile(r"[A-Za-z0-9+/]{20}[+/]")
+
+_LONGEST_KEY = 65536
+# The last choice is "-----BEGIN " in base64, as a kubeconfig or a Kubernetes Secret holds it.
+PRIVATE_KEY_SELECTOR = (
+    r"BEGIN [A-Z0-9 ]{0,30}(?:PRIVATE|SECRET) KEY(?: BLOCK)? ?-+|Private-Lines: \d+|LS0tLS1CRUdJTi[A-Za-z0-9+/]+=*"
+)
+
+# What files put between the lines of a key: indents, quotes, commas, comment signs and doubled escapes.
+_BREAK = r"""(?:[\s"'`,>#]|\\+[nr]|\\(?!/)|\+(?=\s))"""
+_HEADERS = rf"(?:{_BREAK}{{0,200}}+(?:Proc-Type|DEK-Info|Version|Comment|Charset): [^\n]{{0,200}}+){{0,6}}+"
+_CHARACTER = r"(?:[A-Za-z0-9+/=]|\\/)"
+_KEY_BODY = (
+    rf"{_HEADERS}{_BREAK}{{0,200}}+"
+    rf"({_CHARACTER}{{32,}}+(?:{_BREAK}{{1,200}}+{_CHARACTER}{{32,}}+)*+"
+    # Short lines count only where the key's end follows them.
+    rf"(?:(?:{_BREAK}{{1,200}}+{_CHARACTER}++){{1,2}}?(?={_BREAK}{{0,200}}+(?:----|Private-MAC)))?)"
+)
+
+# Some patterns of detect-secrets backtrack, so it is never shown more than this.
+_LONGEST_DETECTOR_INPUT = 1024
+_SHORTEST_DETECTED_VALUE = 12
+_DELIMITERS = "\"'@=: \t\r\n\f"
+
+
+class PrefixRule(msgspec.Struct):
+    kind: str
+    prefixes: str
+    body: str
+
+
+class MarkerRule(msgspec.Struct):
+    kind: str
+    marker: str
+    pattern: str
+    check: str = "random"
+
+
+class DetectorRule(msgspec.Struct):
+    kind: str
+    detector: str
+    keyword: str
+    selector: str
+
+
+class SecretRules(msgspec.Struct):
+    prefixed: list[PrefixRule]
+    marked: list[MarkerRule]
+    detect_secrets: list[DetectorRule]
+
+
+@cache
+def load_rules() -> SecretRules:
+    """Reads rules.yaml, whose comments explain each field."""
+    rules = yaml.load(Path(__file__).with_name("rules.yaml").read_bytes(), yaml.CBaseLoader)
+    return msgspec.convert(rules, SecretRules)
 
 
 def prefix_selector() -> str:
@@ -33,7 +94,7 @@ def find_prefixed(text: str, start: int, end: int) -> Iterator[SecretSpan]:
         for prefix, rule in _rules_by_first_two_characters().get(word[1], ()):
             if not text.startswith(prefix, position):
                 continue
-            pattern = _compiled(f"(?:{rule.body})(?![A-Za-z0-9])")
+            pattern = _ascii_pattern(f"(?:{rule.body})(?![A-Za-z0-9])")
             body = pattern.match(text, position + len(prefix), position + _LONGEST_TOKEN)
             if body and _is_real_token(text, position, body):
                 checked_to = body.end()
@@ -76,9 +137,9 @@ def marker_selector() -> str:
 
 def find_marked(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     for rule in load_rules().marked:
-        if not _compiled(rule.marker).match(text, start, end):
+        if not _ascii_pattern(rule.marker).match(text, start, end):
             continue
-        pattern = _compiled(f"(?<![A-Za-z0-9]){rule.pattern}(?![A-Za-z0-9])")
+        pattern = _ascii_pattern(f"(?<![A-Za-z0-9]){rule.pattern}(?![A-Za-z0-9])")
         position = max(0, start - _BEFORE_MARKER)
         # Matches that end before this marker belong to an earlier one.
         while (found := pattern.search(text, position, end + _AFTER_MARKER)) and found.end() <= start:
@@ -110,5 +171,51 @@ def _holds_password(encoded: str) -> bool:
 
 
 @cache
-def _compiled(pattern: str) -> re.Pattern[str]:
+def _ascii_pattern(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
+
+
+def find_private_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields a key in PEM, OpenSSH, PGP or PuTTY form. A header with no key after it is not a finding."""
+    if text.startswith("LS0t", start):
+        if end - start >= 120 and b"PRIVATE KEY" in base64.b64decode(text[start : start + 64]):
+            yield SecretSpan(start, end, "a base64-encoded private key")
+    elif (body := compiled(_KEY_BODY).match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
+        yield SecretSpan(*body.span(1), "a private key")
+
+
+def _has_key_material(body: str) -> bool:
+    return any(looks_random(body[offset : offset + 48], tolerance=0.7) for offset in range(0, len(body) - 31, 32))
+
+
+def find_detected(rule: DetectorRule, text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields the credential that the rule's detector finds in `text[start:end]`, unless it is a placeholder.
+
+    Of detect-secrets, only `analyze_string` is called. It reads no settings and no `pragma` comment, and never sends a
+    secret to its issuer.
+    """
+    selected = text[start:end]
+    if selected[-1] != "=":
+        selected = selected.rstrip(_DELIMITERS)
+    # Importing the library takes half as long as a small lint run, so placeholders are ruled out first.
+    last_word = re.split(r"""[\s"':=]""", selected.rstrip("=")[-_LONGEST_DETECTOR_INPUT:])[-1]
+    if len(last_word) < _SHORTEST_DETECTED_VALUE or not looks_random(last_word, tolerance=0.7):
+        return
+    if is_placeholder(last_word) or is_tutorial_token(selected):
+        return
+    # The library's patterns for assignments take seconds on a long run of spaces.
+    excerpt = re.sub(" +", " ", text[start:end])[:_LONGEST_DETECTOR_INPUT]
+    value = next(_detector(rule.detector).analyze_string(excerpt), None)
+    if value is None:
+        return
+    # Some detectors report only a token's prefix or its first characters, so the selector says where it ends.
+    first, last = start + max(0, selected.find(value.strip(_DELIMITERS))), start + len(selected)
+    certainty, _ = credential_name_around(text, first, last)
+    if certainty is not Certainty.DENIED:
+        yield SecretSpan(first, last, rule.kind)
+
+
+@cache
+def _detector(name: str) -> Any:
+    module, class_name = name.split(".")
+    return getattr(import_module(f"detect_secrets.plugins.{module}"), class_name)()
