@@ -1,7 +1,6 @@
 """Builds the typer application. A command's module is imported only when that command is run."""
 
 import inspect
-import keyword
 from collections.abc import Callable
 from difflib import get_close_matches
 from importlib import import_module
@@ -10,7 +9,7 @@ from typing import Annotated, Any, get_args
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from catalogctl.cli.command_list import GROUPS, SECTIONS, SUMMARIES, TOP_LEVEL
+from catalogctl.cli.command_list import GROUPS, MODULES, SECTIONS, SUMMARIES, TOP_LEVEL
 from catalogctl.cli.typer_binding import bind
 from catalogctl.cli.typer_shortcut import take_plain_values, with_plain_flags
 
@@ -27,10 +26,9 @@ _EXIT_CODES = "Exit codes: 0 done, 1 refused, 2 wrong usage, 3 not found, 4 conf
 
 def command_function(name: str) -> Callable[..., object]:
     """Imports the command that these words run, such as "export trust"."""
-    module = name.replace(" ", ".").replace("-", "_")
-    if keyword.iskeyword(module):
-        module += "_"
-    function: Callable[..., object] = import_module(f"catalogctl.cli.commands.{module}").command
+    module_name = next((module for module, names in MODULES.items() if name in names), name.replace(" ", "."))
+    module = import_module(f"catalogctl.cli.commands.{module_name}")
+    function: Callable[..., object] = getattr(module, f"{name.split()[-1].replace('-', '_')}_command")
     return function
 
 

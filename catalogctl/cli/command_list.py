@@ -60,6 +60,20 @@ GROUPS = {
     },
 }
 
+# These modules of `cli.commands` have these commands. Any other command is in the module of its own name. A module is
+# loaded whole, so only commands that need the same libraries share one.
+MODULES = {
+    "init_and_keygen": ["init", "keygen"],
+    "import_": ["import"],
+    "evidence": ["attest", "approve"],
+    "move_label": ["promote", "rollback", "abort", "retire", "renew"],
+    "servers": ["serve", "controller", "console"],
+    "list_and_log": ["list", "log"],
+    "export.from_policy": ["export trust", "export kyverno", "export network-policy"],
+    "export.from_bundle": ["export promptfoo", "export vllm"],
+    "export.cluster_setup": ["export crds", "export rbac", "export alerts"],
+}
+
 TOP_LEVEL = {name: summary for commands in SECTIONS.values() for name, summary in commands.items()}
 
 # The keys are the words that run each command, such as "export trust".

@@ -221,9 +221,10 @@ class Session:
         self, *, dry_run: bool, reason: str | None, repair: str | None = None, workers: Workers | None = None
     ) -> "WriteContext":
         """Returns what a move is planned and written with. If workers are named, it checks each move with them."""
+        # The key is decrypted in the background, while the verifying code is imported.
+        signer = self.require_signer(dry_run=dry_run)
         from catalogctl.release.write_context import WriteContext
 
-        signer = self.require_signer(dry_run=dry_run)
         reason = checked_reason(reason)
         workers = workers or Workers()
         commit = in_background(lambda: self.git.commit if self.git else None)

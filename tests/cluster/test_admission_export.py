@@ -82,13 +82,13 @@ def test_bad_options(shop, options, code, cause):
 
 
 def test_the_controller_takes_the_deployments_arguments(shop):
-    from catalogctl.cli.commands import controller
+    from catalogctl.cli.commands.servers import controller_command
     from catalogctl.cli.typer_binding import bind
 
     outcome = shop("export", "admission", *WHOLE, "--worker-token-secret", "workers")
     (container,) = by_kind(outcome)["Deployment"]["spec"]["template"]["spec"]["containers"]
     app = typer.Typer()
-    app.command()(bind(controller.command))
+    app.command()(bind(controller_command))
     name, *arguments = container["args"]
     parsed = typer.main.get_command(app).make_context(name, arguments).params
     assert (name, parsed["registry"]) == ("controller", WHOLE[-1])

@@ -46,7 +46,7 @@ class ApplyOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def apply_command(
     session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,

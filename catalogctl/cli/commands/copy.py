@@ -35,7 +35,7 @@ class CopyOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def copy_command(
     session: StoreSession,
     to: Annotated[str, typer.Option(metavar="REGISTRY", help="The mirror: a directory or HOST/PREFIX.")],
     products: Products = None,

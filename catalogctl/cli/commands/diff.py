@@ -23,7 +23,7 @@ _FAILING_CLASSES = ("breaking", "privilege")
 _FORMATS = ("text", "markdown")
 
 
-def command(
+def diff_command(
     session: StoreSession,
     names: Annotated[
         list[str] | None,

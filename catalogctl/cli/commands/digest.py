@@ -23,7 +23,7 @@ class DigestOutput(JsonDocument):
     objects: list[ObjectDocument]
 
 
-def command(
+def digest_command(
     session: CatalogSession,
     paths: Annotated[
         list[Path] | None, typer.Argument(metavar="PATH", help="Or a bundle's id; else the whole catalog.")

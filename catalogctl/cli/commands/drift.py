@@ -49,7 +49,7 @@ class DriftOutput(JsonDocument):
     silent: list[WorkerDocument]
 
 
-def command(
+def drift_command(
     session: StoreSession,
     workers: WorkerOptions,
     refs: Annotated[

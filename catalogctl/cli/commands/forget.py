@@ -20,7 +20,7 @@ class ForgetOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def forget_command(
     session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or a product for all of its labels.")],
     dry_run: DryRun = False,

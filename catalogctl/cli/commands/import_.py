@@ -52,7 +52,7 @@ class ImportOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def import_command(
     session: CatalogSession,
     paths: Annotated[list[Path], typer.Argument(metavar="FILE...", help="What to import; - is standard input.")],
     id: Annotated[

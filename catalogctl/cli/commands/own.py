@@ -21,7 +21,7 @@ class OwnOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def own_command(
     session: SigningSession,
     product: Annotated[str, typer.Argument(metavar="PRODUCT", help="The product.")],
     definition: Annotated[str, typer.Argument(metavar="KIND/ID", help="Such as toolset/support-tools.")],

@@ -23,7 +23,7 @@ class PullOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def pull_command(
     session: StoreSession,
     ref: Annotated[
         str | None, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")

@@ -49,7 +49,7 @@ class PushOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def push_command(
     session: SigningSession,
     workers: WorkerOptions,
     overrides: OverrideOptions,

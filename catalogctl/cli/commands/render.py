@@ -35,7 +35,7 @@ class RenderOutput(JsonDocument):
     request: dict[str, Any] | None
 
 
-def command(
+def render_command(
     session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, a prompt file, or a published reference.")],
     var: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable. May be repeated.")] = None,

@@ -60,7 +60,7 @@ class ResolveOutput(JsonDocument):
     checks: list[CheckDocument]
 
 
-def command(
+def resolve_command(
     session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")],
     sticky: Annotated[str | None, typer.Option(metavar="KEY", help="The key that decides on a canary.")] = None,

@@ -71,7 +71,7 @@ class RolloutOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def rollout_command(
     session: SigningSession,
     overrides: OverrideOptions,
     workers: WorkerOptions,

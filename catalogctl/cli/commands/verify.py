@@ -40,7 +40,7 @@ class VerifyOutput(JsonDocument):
     results: list[ResultDocument]
 
 
-def command(
+def verify_command(
     session: StoreSession,
     refs: Annotated[list[str] | None, typer.Argument(metavar="REF", help="Labels, digests or ids.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Every scope of every label.")] = False,

@@ -1,9 +1,6 @@
 """Shows lint findings as JSON and as text, for `lint` and `push`."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import Literal
 
 from catalogctl.cli.terminal import Terminal
@@ -36,12 +33,6 @@ def show_findings(out: Terminal, findings: Sequence[Finding]) -> None:
             out.line((f"  {finding.line:>4} | ", "dim"), finding.excerpt.replace("\t", " "))
         if finding.hint:
             out.line(("  next: ", "cyan"), finding.hint)
-
-
-def from_repository_root(findings: Sequence[Finding], base: Path) -> list[Finding]:
-    """Returns the findings with paths from the repository's root, or outside a repository from the current folder."""
-    root = next((each for each in (base, *base.parents) if os.path.lexists(each / ".git")), Path.cwd())
-    return [replace(each, path=Path(os.path.relpath(base / each.path, root)).as_posix()) for each in findings]
 
 
 def lint_error(findings: Sequence[Finding], hint: str | None = None) -> InvalidInput | None:

@@ -1,4 +1,4 @@
-"""Has one module for each thing that can be exported, and the output that they share. `cli.command_list` lists them."""
+"""Has the `export` commands, and the output that they share."""
 
 from pathlib import Path
 from typing import Annotated

@@ -31,7 +31,7 @@ from catalogctl.store.directory import DirectoryStore
 _PLACEHOLDER_IMAGE = "registry.example.com/catalogctl"
 
 
-def command(
+def admission_command(
     session: StoreSession,
     image: Annotated[
         str | None, typer.Option("--image", metavar="IMAGE", help="The controller's image, as REPOSITORY@sha256:...")

@@ -19,7 +19,7 @@ class AwsService(StrEnum):
     S3 = "s3"
 
 
-def command(
+def iam_command(
     session: StoreSession,
     service: Annotated[
         AwsService, typer.Option("--for", metavar="WHAT", help="ecr, or s3 for a copy of a directory registry.")

@@ -1,10 +1,8 @@
-"""Finds the registry, products and bundle that several exports are made for."""
+"""Finds the registry and the products that `export kyverno` and `export iam` are made for."""
 
 from collections.abc import Sequence
 
-from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import NotFound
-from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
 from catalogctl.session.session import Session
 from catalogctl.store.location import RegistryLocation, parse_location
 
@@ -25,12 +23,3 @@ def products_named(session: Session, named: Sequence[str] | None) -> list[str]:
     if found := session.require_catalog(", and no --product").products():
         return found
     raise NotFound("the catalog has no product", hint="Add a CatalogBundle to bundles/, or use --product.")
-
-
-def bundle_named(session: Session, text: str) -> tuple[Bundle, str]:
-    """Returns the bundle, and a reference to it that stays true when a label moves."""
-    ref = parse_ref(text)
-    if isinstance(ref, DraftRef):
-        return session.catalog_for_id(text).draft(ref.id).bundle, text
-    bundle = session.published_bundle(ref)
-    return bundle, str(DigestRef(bundle.product, bundle.digest))

@@ -12,7 +12,7 @@ from catalogctl.model.errors import NotFound
 from catalogctl.model.names import PRODUCTION, dns_label
 
 
-def command(
+def resources_command(
     session: StoreSession,
     namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Else kubectl chooses.")] = None,
     products: Products = None,

@@ -1,3 +1,5 @@
+"""The commands that a new catalog starts with: `init`, and `keygen` for each further signer."""
+
 import os
 import shlex
 from pathlib import Path
@@ -5,10 +7,11 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.cli.options import DryRun
+from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.session.json_documents import JsonDocument
+from catalogctl.signing.keygen import key_files, write_key_pair
 from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER
 from catalogctl.source.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
 from catalogctl.source.settings import SETTINGS_FILE
@@ -21,7 +24,7 @@ class InitOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def init_command(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where. It is made if it is not there.")] = Path(),
     model: Annotated[
         str, typer.Option(metavar="PROVIDER/NAME", help="The hosted model to start with.")
@@ -58,3 +61,39 @@ def command(
             out.line("Read trust.yaml, then: ", (f"{enter}catalogctl status", "cyan"))
 
     return Report(InitOutput(os.path.realpath(folder), PRODUCT, files, dry_run), show)
+
+
+class KeygenOutput(JsonDocument):
+    name: str
+    private_key: str
+    public_key: str
+    has_password: bool
+    dry_run: bool
+
+
+def keygen_command(
+    session: CatalogSession,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The files are NAME.key and NAME.pub.")],
+    output: Annotated[
+        Path | None, typer.Option("-o", "--output", metavar="DIR", help="Where; else the catalog's keys/, or here.")
+    ] = None,
+    dry_run: DryRun = False,
+) -> Report[KeygenOutput]:
+    """Only you can read the private key, and Git ignores it. Its password is COSIGN_PASSWORD, or empty.
+
+    Example:
+      COSIGN_PASSWORD=... catalogctl keygen security-lead
+    """
+    catalog = session.catalog
+    folder = output or (Path(os.path.relpath(catalog.root / "keys")) if catalog else Path())
+    files, password = key_files(folder, name), os.environ.get("COSIGN_PASSWORD", "")
+    if not dry_run:
+        write_key_pair(files, password)
+
+    def show(out: Terminal) -> None:
+        protection = "with a password" if password else "with an empty password"
+        out.line(OK, f" {'Would write' if dry_run else 'Wrote'} {files.private} ({protection}) and {files.public}")
+        public = os.path.relpath(files.public, catalog.root) if catalog else files.public
+        out.line("Add it to `signers` in the policy, and to a role: ", (f"{name}: {{key: {public}}}", "cyan"))
+
+    return Report(KeygenOutput(name, str(files.private), str(files.public), bool(password), dry_run), show)

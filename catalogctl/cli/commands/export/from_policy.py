@@ -1,3 +1,5 @@
+"""The exports that let others enforce the trust policy: `trust`, `kyverno` and `network-policy`."""
+
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -6,16 +8,47 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
-from catalogctl.cli.options import Products, StoreSession
+from catalogctl.cli.options import PolicySession, Products, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.kyverno import KyvernoExport, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
+from catalogctl.cluster.network_policy import EgressDestination, network_policies
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.names import dns_label
 from catalogctl.model.parse_yaml_json import parse_document
+from catalogctl.release.key_rotation import with_key_retired
+from catalogctl.signing.keys import load_public_key
+from catalogctl.signing.signer import read_key_material
+from catalogctl.source.yaml_text import yaml_text
 from catalogctl.store.location import RegistryLocation
 
 _NO_REGISTRY = RegistryLocation("replace-with-your-registry.invalid", "catalog")
+
+
+def trust_command(
+    session: StoreSession,
+    retire: Annotated[
+        str | None, typer.Option(metavar="PUB", help="Move this key to `retired`, at each label's newest record.")
+    ] = None,
+    products: Products = None,
+    output: OutputFile = None,
+) -> Report[ExportOutput]:
+    """Keys and the trusted root are written in, so it is all that a server, an on-call or an auditor needs.
+
+    Example:
+      catalogctl export trust -o policy.yaml
+      catalogctl export trust --retire keys/release-2025.pub
+    """
+    document = session.policy.document
+    if retire:
+        key = load_public_key(*read_key_material(retire))
+        named = [
+            *(session.products(products) if products else ()),
+            *(session.catalog.products() if session.catalog else ()),
+        ]
+        document = with_key_retired(session.reader, key, named)
+    return exported(yaml_text(document), output)
 
 
 class KyvernoKind(StrEnum):
@@ -23,7 +56,7 @@ class KyvernoKind(StrEnum):
     CLUSTER_POLICY = "ClusterPolicy"
 
 
-def command(
+def kyverno_command(
     session: StoreSession,
     kind: Annotated[
         KyvernoKind,
@@ -89,3 +122,28 @@ def _tuf(mirror: str | None, root: Path | None) -> Tuf | None:
         case {"signed": {"_type": "root"}}:
             return Tuf(mirror, data)
     raise InvalidInput("this is no TUF root", path=str(root), hint=hint)
+
+
+def network_policy_command(
+    session: PolicySession,
+    namespace: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The tool runners' namespace; else the one that kubectl uses.")
+    ] = None,
+    dns_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the cluster's DNS runs.")] = "kube-system",
+    dns_pods: Annotated[str, typer.Option(metavar="KEY=VALUE", help="A label of its pods.")] = "k8s-app=kube-dns",
+    output: OutputFile = None,
+) -> Report[ExportOutput]:
+    """Apply them in each namespace that has tool runners. A runner's label tool.corp/class names its egress class.
+
+    Example:
+      catalogctl export network-policy --namespace tools
+    """
+    key, separator, value = dns_pods.partition("=")
+    try:
+        if not separator:
+            raise ValueError("--dns-pods has no value")
+        dns = EgressDestination({"kubernetes.io/metadata.name": dns_label(dns_namespace, "namespace")}, {key: value})
+    except ValueError as error:
+        raise UsageError(str(error), hint="Write --dns-pods KEY=VALUE.") from None
+    policies = network_policies(session.policy, dns, namespace and dns_label(namespace, "namespace"), session.warn)
+    return exported(manifests_text(policies), output)

@@ -1,0 +1,186 @@
+"""The commands that show what a registry holds: `list` for the present, and `log` for the history of a label."""
+
+from itertools import islice
+from typing import Annotated
+
+import typer
+
+from catalogctl.audit.listing import Listing, list_published
+from catalogctl.audit.log import LogEntry, log
+from catalogctl.audit.verify import VerifyResult
+from catalogctl.cli.options import StoreSession, label_ref
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
+from catalogctl.cli.views.scope_groups import group_by_result
+from catalogctl.model.digests import short
+from catalogctl.model.record import Change
+from catalogctl.model.times import format_instant
+from catalogctl.model.wording import counted, some_of
+from catalogctl.session.json_documents import CommandFailure, JsonDocument
+
+_MAX_UNLABELLED_SHOWN = 5
+
+
+class ListedLabelDocument(JsonDocument):
+    ref: str
+    ok: bool
+    bundle_digest: str | None
+    catalog_ver: str | None
+    seq: int | None
+    error: CommandFailure | None
+
+
+class ListedBundleDocument(JsonDocument):
+    product: str
+    digest: str
+    ref: str
+
+
+class ListOutput(JsonDocument):
+    products: list[str]
+    labels: list[ListedLabelDocument]
+    bundles: list[ListedBundleDocument]
+
+
+def list_command(
+    session: StoreSession,
+    products: Annotated[list[str] | None, typer.Argument(metavar="PRODUCT", help="Else all of them.")] = None,
+) -> Report[ListOutput]:
+    """Each scope is verified, and marked if it fails. Bundles that no label has are only named.
+
+    Example:
+      catalogctl list support-agent
+    """
+    session.show_progress("Reading the registry")
+    listings = list_published(session.reader, session.products(products))
+
+    def show(out: Terminal) -> None:
+        out.table(row for listing in listings for row in _listing_rows(listing))
+        if not listings:
+            what = f"Nothing of {', '.join(products)}" if products else "Nothing"
+            out.line(f"{what} is published in {session.store.location}. Run `catalogctl push`.")
+
+    labels = [_label_document(result) for listing in listings for result in listing.scopes]
+    bundles = [
+        ListedBundleDocument(it.product, digest, f"{it.product}@{digest}") for it in listings for digest in it.bundles
+    ]
+    return Report(ListOutput([listing.product for listing in listings], labels, bundles), show)
+
+
+def _label_document(result: VerifyResult) -> ListedLabelDocument:
+    version = result.bundle.spec.catalog_ver if result.bundle and result.ok else None
+    return ListedLabelDocument(
+        ref=result.ref,
+        ok=result.ok,
+        bundle_digest=result.bundle_digest,
+        catalog_ver=version,
+        seq=result.seq,
+        error=CommandFailure.of(result.error),
+    )
+
+
+def _listing_rows(listing: Listing) -> list[list[Span]]:
+    rows: list[list[Span]] = []
+    labels = map(_label_document, listing.scopes)
+    for name, label in group_by_result(labels, lambda label: label.ref, lambda label: (label.bundle_digest, label.ok)):
+        note: Span = (label.error.message, "red") if label.error else (label.catalog_ver or "", "dim")
+        rows.append([OK if label.ok else FAILED, (name, "bold"), short(label.bundle_digest or ""), note])
+    held = {result.bundle_digest for result in listing.scopes}
+    others = [digest for digest in listing.bundles if digest not in held]
+    rows += [[" ", listing.product, short(digest), ("on no label", "dim")] for digest in others[:_MAX_UNLABELLED_SHOWN]]
+    if rest := others[_MAX_UNLABELLED_SHOWN:]:
+        rows.append(
+            [" ", listing.product, "", (f"and {counted(len(rest), 'more bundle')}; --json has them all", "dim")]
+        )
+    return rows
+
+
+class RecordChangeDocument(JsonDocument):
+    scopes: list[str]
+    bundle_digest: str | None
+    evidence: list[str]
+    percent: float | None
+    expires: str | None
+
+
+class RecordDocument(JsonDocument):
+    seq: int
+    digest: str
+    action: str
+    # This is null unless all of the record's changes name the same bundle.
+    bundle_digest: str | None
+    signer: str | None
+    time: str
+    reason: str | None
+    commit: str | None
+    policy_digest: str
+    changes: list[RecordChangeDocument]
+    # If today's policy does not trust the record, this says why.
+    error: CommandFailure | None
+
+
+class LogOutput(JsonDocument):
+    records: list[RecordDocument]
+
+
+def log_command(
+    session: StoreSession,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A label, or one of its scopes.")],
+    limit: Annotated[int | None, typer.Option("-n", "--limit", metavar="N", min=1, help="Only the newest N.")] = None,
+) -> Report[LogOutput]:
+    """Each record's signature is checked, and one that today's policy does not trust is marked.
+
+    Example:
+      catalogctl log support-agent/us-east:production -n 5
+    """
+    label = label_ref(ref)
+    session.show_progress(f"Reading the history of {label}")
+    records = [_record_document(entry) for entry in islice(log(session.reader, label), limit)]
+
+    def show(out: Terminal) -> None:
+        rows = [row for record in records for row in _record_rows(record)]
+        out.table(rows, ("SEQ", "TIME", "ACTION", "BUNDLE", "SCOPES", "SIGNER", "REASON"))
+
+    return Report(LogOutput(records), show)
+
+
+def _record_document(entry: LogEntry) -> RecordDocument:
+    header = entry.record.header
+    scopes_of: dict[Change, list[str]] = {}
+    for scope, change in sorted(entry.changes.items()):
+        scopes_of.setdefault(change, []).append(scope)
+    changes = [
+        RecordChangeDocument(
+            scopes=scopes,
+            bundle_digest=change.bundle,
+            evidence=list(change.evidence),
+            percent=change.canary.percent if change.canary else None,
+            expires=format_instant(change.expires) if change.expires else None,
+        )
+        for change, scopes in scopes_of.items()
+    ]
+    return RecordDocument(
+        seq=header.seq,
+        digest=entry.record.digest,
+        action=header.action,
+        bundle_digest=entry.bundle_digest,
+        signer=entry.signer,
+        time=header.time.isoformat().replace("+00:00", "Z"),
+        reason=header.reason,
+        commit=header.commit,
+        policy_digest=header.policy,
+        changes=changes,
+        error=CommandFailure.of(entry.problem),
+    )
+
+
+def _record_rows(record: RecordDocument) -> list[list[Span]]:
+    style = {"promote": "green", "rollback": "yellow", "abort": "yellow", "break-glass": "bold red"}
+    signer: Span = record.signer or ("NOT TRUSTED", "bold red")
+    first: list[Span] = [str(record.seq), f"{record.time[:19]}Z", (record.action, style.get(record.action, ""))]
+    rows: list[list[Span]] = []
+    for change in record.changes or [RecordChangeDocument([], None, [], None, None)]:
+        bundle = short(change.bundle_digest or "") + (f" at {change.percent:g}%" if change.percent else "")
+        moved: list[Span] = [bundle, some_of(change.scopes, 4)]
+        rows.append(["", "", "", *moved, "", ""] if rows else [*first, *moved, signer, record.reason or ""])
+    return rows

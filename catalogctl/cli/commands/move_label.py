@@ -1,0 +1,187 @@
+"""The commands that move one label: `promote`, `rollback`, `abort`, `retire` and `renew`.
+
+Decrypting a key is slow by design. So each command first opens its write context, which starts that in the background,
+and imports the code that plans the move meanwhile.
+"""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from catalogctl.cli.options import (
+    AllCells,
+    Cells,
+    DryRun,
+    Expect,
+    OverrideOptions,
+    Percent,
+    Reason,
+    Repair,
+    SigningSession,
+    Tenant,
+    WorkerOptions,
+    label_ref,
+)
+from catalogctl.cli.report import Report
+from catalogctl.cli.terminal import Terminal
+from catalogctl.cli.views.moves import show_moves
+from catalogctl.model.names import PRODUCTION, is_dns_label
+from catalogctl.model.refs import LabelRef, parse_ref
+from catalogctl.model.times import parse_duration
+from catalogctl.model.value import replace
+from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
+
+if TYPE_CHECKING:
+    from catalogctl.release.move_plan import ScopeResult
+
+
+class MovesOutput(JsonDocument):
+    moves: list[MoveDocument]
+    dry_run: bool
+
+
+def promote_command(
+    session: SigningSession,
+    overrides: OverrideOptions,
+    workers: WorkerOptions,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, PRODUCT@DIGEST, or a label that has it.")],
+    to: Annotated[
+        str | None, typer.Option(metavar="LABEL", help="The label; else the bundle's `prompt.label`.")
+    ] = None,
+    cells: Cells = None,
+    all_cells: AllCells = False,
+    tenant: Tenant = None,
+    percent: Percent = None,
+    reason: Reason = None,
+    expect: Expect = None,
+    break_glass: Annotated[
+        str | None, typer.Option(metavar="DURATION", help="As on-call, skip the gates for this long; 24h at most.")
+    ] = None,
+    repair: Repair = None,
+    dry_run: DryRun = False,
+) -> Report[MovesOutput]:
+    """All of the cells move in one signed record, or none does. A closed gate lists all that is missing. With
+    workers or a cluster named, it refuses a bundle that needs a handler which they lack.
+
+    Example:
+      catalogctl promote support-agent/us-east:staging --to production --reason "Shorter refund answers"
+    """
+    parsed = parse_ref(ref)
+    duration = None if break_glass is None else parse_duration(break_glass)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
+    from catalogctl.release.destination import Destination, request_for
+    from catalogctl.release.plan_promotion import plan_promotion
+    from catalogctl.release.write_moves import write_moves
+
+    session.show_progress(f"Promoting {ref}")
+    destination = Destination(to, cells or (), all_cells, tenant, percent)
+    request = request_for(context.reader, session.catalog, parsed, destination, overrides)
+    plan = plan_promotion(context, replace(request, expect=expect, break_glass=duration))
+    return _report(write_moves(context, [plan]), dry_run)
+
+
+def rollback_command(
+    session: SigningSession,
+    workers: WorkerOptions,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A scope or a whole label; with --from, also a product.")],
+    only_from: Annotated[
+        str | None, typer.Option("--from", metavar="DIGEST", help="Move just the scopes that have this bundle.")
+    ] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="DIGEST", help="Go back to this bundle, which it once held.")
+    ] = None,
+    reason: Reason = None,
+    expect: Expect = None,
+    repair: Repair = None,
+    dry_run: DryRun = False,
+) -> Report[MovesOutput]:
+    """It needs no checkout and no new evidence, and running it twice is safe. The bundle that goes is held, so that
+    no pipeline brings it back there.
+
+    Example:
+      catalogctl rollback support-agent/us-east:production --reason "Refunds doubled"
+      catalogctl rollback support-agent --from sha256:4f1c09aa27d3
+    """
+    is_product = only_from and is_dns_label(ref)
+    label = LabelRef(ref, PRODUCTION) if is_product else label_ref(ref)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
+    from catalogctl.release.plan_rollback import UndoRequest
+    from catalogctl.release.undo import undo, undo_everywhere
+
+    request = UndoRequest(ref=label, only_from=only_from, to=to, expect=expect)
+    session.show_progress(f"Rolling back {ref}")
+    results = undo_everywhere(context, ref, only_from or "", to=to) if is_product else undo(context, request)
+    return _report(results, dry_run)
+
+
+def abort_command(
+    session: SigningSession,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A canary's scope, or PRODUCT:canary for all.")],
+    reason: Reason = None,
+    expect: Expect = None,
+    repair: Repair = None,
+    dry_run: DryRun = False,
+) -> Report[MovesOutput]:
+    """Its keys go back to production, and no pipeline can bring the bundle back until the hold is lifted.
+
+    Example:
+      catalogctl abort support-agent/us-east:canary --reason "Quality fell"
+    """
+    label = label_ref(ref)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
+    from catalogctl.release.plan_rollback import UndoRequest
+    from catalogctl.release.undo import abort
+
+    return _report(abort(context, UndoRequest(ref=label, expect=expect)), dry_run)
+
+
+def retire_command(
+    session: SigningSession,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="A scope, or PRODUCT:LABEL for all of them.")],
+    reason: Reason = None,
+    expect: Expect = None,
+    repair: Repair = None,
+    dry_run: DryRun = False,
+) -> Report[MovesOutput]:
+    """A tenant then gets its cell's bundle, and a cell gets nothing. `rollback` brings the entry back.
+
+    Example:
+      catalogctl retire support-agent/us-east/acme:production
+    """
+    label = label_ref(ref)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
+    from catalogctl.release.abort_retire_renew import plan_retire
+    from catalogctl.release.write_moves import write_moves
+
+    return _report(write_moves(context, [plan_retire(context, label, expect=expect)]), dry_run)
+
+
+def renew_command(
+    session: SigningSession,
+    ref: Annotated[str, typer.Argument(metavar="REF", help="PRODUCT:LABEL.")],
+    reason: Reason = None,
+    repair: Repair = None,
+    dry_run: DryRun = False,
+) -> Report[MovesOutput]:
+    """Run it on a schedule for a label with `maxAge`, and with --repair to go on past a record that fails.
+
+    Example:
+      catalogctl renew support-agent:production
+    """
+    label = label_ref(ref)
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
+    from catalogctl.release.abort_retire_renew import plan_renew
+    from catalogctl.release.write_moves import write_moves
+
+    return _report(write_moves(context, [plan_renew(context, label)]), dry_run)
+
+
+def _report(moves: "Sequence[ScopeResult]", dry_run: bool) -> Report[MovesOutput]:
+    def show(out: Terminal) -> None:
+        show_moves(out, moves)
+        if dry_run:
+            out.line(("Dry run: nothing was written.", "dim"))
+
+    problem = next((move.problem for move in moves if move.problem), None)
+    return Report(MovesOutput(move_documents(moves), dry_run), show, problem)
