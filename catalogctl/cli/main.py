@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import ExitStack
 from typing import NoReturn
 
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
@@ -37,7 +36,7 @@ def main(arguments: Sequence[str]) -> int:
     invocation = Invocation(arguments)
     report, error = None, None
     try:
-        with ExitStack() as invocation.cleanup:
+        with invocation.cleanup:
             result = typer.main.get_command(app).main(arguments, "catalogctl", standalone_mode=False, obj=invocation)
         if result is None or isinstance(result, int):
             return result or 0

@@ -30,12 +30,9 @@ class DiffDocument(JsonDocument):
     agents: list[str]
 
 
-def change_documents(diff: Diff) -> list[ChangeDocument]:
-    return [
+def diff_document(diff: Diff) -> DiffDocument:
+    changes = [
         ChangeDocument(each.path, each.class_, each.detail, each.needs, [EditDocument(*edit) for edit in each.edits])
         for each in diff.changes
     ]
-
-
-def diff_document(diff: Diff) -> DiffDocument:
-    return DiffDocument(change_documents(diff), diff.breaking, diff.needs, list(diff.bundles), list(diff.agents))
+    return DiffDocument(changes, diff.breaking, diff.needs, list(diff.bundles), list(diff.agents))

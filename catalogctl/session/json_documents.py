@@ -1,4 +1,4 @@
-"""Builds the JSON documents for failures and moves, and defines the base of all documents."""
+"""Builds the JSON documents for failures, moves and checks, and defines the base of all documents."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, dataclass_transform
@@ -9,6 +9,7 @@ from catalogctl.model.errors import CatalogError
 
 if TYPE_CHECKING:
     from catalogctl.release.move_plan import ScopeResult
+    from catalogctl.verify.checks import Check
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
@@ -53,4 +54,25 @@ def move_documents(moves: "Sequence[ScopeResult]") -> list[MoveDocument]:
             error=CommandFailure.of(move.problem),
         )
         for move in moves
+    ]
+
+
+class CheckDocument(JsonDocument):
+    name: str
+    ok: bool
+    detail: str
+    code: str | None
+    hint: str | None
+
+
+def check_documents(checks: "Sequence[Check]") -> list[CheckDocument]:
+    return [
+        CheckDocument(
+            name=check.name,
+            ok=check.ok,
+            detail=check.error.message if check.error else check.detail,
+            code=check.error.code if check.error else None,
+            hint=check.error.hint if check.error else None,
+        )
+        for check in checks
     ]

@@ -71,9 +71,10 @@ class Session:
         session.store, session.signer = self.store, signer
         return session
 
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+    def warn(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
 
     @cached_property
     def catalog(self) -> Catalog | None:
@@ -264,8 +265,7 @@ class Session:
         from catalogctl.fetch.resolve import resolve
 
         resolution = resolve(self.reader, ref)
-        for note in resolution.notes:
-            self.warn(note)
+        self.warn(*resolution.notes)
         return resolution.bundle
 
     def prefetch_labels(self, refs: Sequence[str]) -> None:

@@ -76,8 +76,8 @@ def drift_command(
     cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
 
     for cell in cells:
-        for note in cell.wanted.notes if cell.wanted else ():
-            session.warn(note)
+        if cell.wanted:
+            session.warn(*cell.wanted.notes)
 
     def show(out: Terminal) -> None:
         for name in dict.fromkeys((cell.placement.product, cell.placement.label) for cell in cells):

@@ -22,7 +22,7 @@ from catalogctl.publish.attest import attest, dataset_of
 from catalogctl.publish.check_signer import signer_in_role
 from catalogctl.publish.evals.results import read_run
 from catalogctl.publish.evals.tally import CaseOutcome, tally
-from catalogctl.session.diff_documents import ChangeDocument, change_documents
+from catalogctl.session.diff_documents import ChangeDocument, diff_document
 from catalogctl.session.json_documents import JsonDocument
 
 _NOT_PASSED: dict[CaseOutcome, str] = {
@@ -227,7 +227,7 @@ def approve_command(
             label=old.label,
             scopes=old.scopes,
             bundle_digest=old.bundle.digest if old.bundle else None,
-            changes=change_documents(diff),
+            changes=diff_document(diff).changes,
             breaking=diff.breaking,
             needs=diff.needs,
         )

@@ -59,8 +59,7 @@ def pull_command(
 
     session.show_progress(f"Pulling {ref}")
     resolution = resolving()
-    for note in resolution.notes:
-        session.warn(note)
+    session.warn(*resolution.notes)
     bundle = resolution.bundle
     files, pulled = bundle_files(bundle), f"{bundle.product}@{bundle.digest}"
     if evals:

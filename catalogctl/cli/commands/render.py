@@ -72,8 +72,7 @@ def render_command(
     request = None
     if name is not None:
         request = builder.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
-        for warning in request_warnings(name, request, None if model else own_provider):
-            session.warn(warning)
+        session.warn(*request_warnings(name, request, None if model else own_provider))
     output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 
     def show(out: Terminal) -> None:

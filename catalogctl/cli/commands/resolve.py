@@ -5,7 +5,6 @@ import typer
 from catalogctl.cli.options import Quiet, StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
-from catalogctl.cli.views.checks import CheckDocument, check_documents
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.digests import short
 from catalogctl.model.replay_attributes import bundle_fields
@@ -17,7 +16,7 @@ from catalogctl.session.evidence_documents import (
     evidence_documents,
     promotion_document,
 )
-from catalogctl.session.json_documents import JsonDocument
+from catalogctl.session.json_documents import CheckDocument, JsonDocument, check_documents
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.policy import Policy
 
@@ -79,8 +78,7 @@ def resolve_command(
     if at:
         session.show_progress(f"Reading the history of {ref}")
     resolution = resolve(session.reader, session.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
-    for note in resolution.notes:
-        session.warn(note)
+    session.warn(*resolution.notes)
     output = _output(session.policy, resolution)
 
     def show(out: Terminal) -> None:

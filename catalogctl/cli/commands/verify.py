@@ -5,18 +5,18 @@ import typer
 
 from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.report import Report
-from catalogctl.cli.terminal import FAILED, OK, Terminal
-from catalogctl.cli.views.checks import CheckDocument, check_documents, show_checks
+from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.wording import counted
-from catalogctl.session.json_documents import JsonDocument
+from catalogctl.session.json_documents import CheckDocument, JsonDocument, check_documents
 from catalogctl.session.session import Session
 
 if TYPE_CHECKING:
     from catalogctl.audit.verify import VerifyResult
+    from catalogctl.verify.checks import Check
     from catalogctl.verify.policy import Policy
 
 
@@ -105,7 +105,7 @@ def verify_command(
         for name, result in group_by_result(results, lambda result: result.ref, _outcome_key):
             digest = short(result.bundle_digest) if result.bundle_digest and "@" not in name else ""
             out.line(OK if result.ok else FAILED, " ", (name, "bold"), "  ", digest)
-            show_checks(out, result.checks)
+            out.table(map(_check_row, result.checks), indent=4)
         if all(result.ok for result in results):
             out.line((f"Verified: {counted(len(results), 'result')}, all ok.", "green"))
 
@@ -141,6 +141,11 @@ def _policy_from_options(
     if trusted is None:
         raise UsageError("nothing says which Sigstore instance to trust", hint="Add --trusted-root FILE.")
     return Policy.trusting(Identity(identity, issuer), identity, trusted)
+
+
+def _check_row(check: "Check") -> list[Span]:
+    mark, style = (OK, "dim") if check.ok else (FAILED, "red")
+    return [mark, check.name, (check.detail, style)]
 
 
 def _outcome_key(result: "VerifyResult") -> tuple[object, ...]:
