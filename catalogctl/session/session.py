@@ -71,9 +71,10 @@ class Session:
         session.store, session.signer = self.store, signer
         return session
 
-    def warn(self, message: str) -> None:
-        if message not in self.warnings:
-            self.warnings.append(message)
+    def warn(self, *messages: str) -> None:
+        for message in messages:
+            if message not in self.warnings:
+                self.warnings.append(message)
 
     @cached_property
     def catalog(self) -> Catalog | None:
@@ -221,9 +222,10 @@ class Session:
         self, *, dry_run: bool, reason: str | None, repair: str | None = None, workers: Workers | None = None
     ) -> "WriteContext":
         """Returns what a move is planned and written with. If workers are named, it checks each move with them."""
+        # The key is decrypted in the background, while the verifying code is imported.
+        signer = self.require_signer(dry_run=dry_run)
         from catalogctl.release.write_context import WriteContext
 
-        signer = self.require_signer(dry_run=dry_run)
         reason = checked_reason(reason)
         workers = workers or Workers()
         commit = in_background(lambda: self.git.commit if self.git else None)
@@ -263,8 +265,7 @@ class Session:
         from catalogctl.fetch.resolve import resolve
 
         resolution = resolve(self.reader, ref)
-        for note in resolution.notes:
-            self.warn(note)
+        self.warn(*resolution.notes)
         return resolution.bundle
 
     def prefetch_labels(self, refs: Sequence[str]) -> None:

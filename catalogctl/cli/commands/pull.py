@@ -23,7 +23,7 @@ class PullOutput(JsonDocument):
     dry_run: bool
 
 
-def command(
+def pull_command(
     session: StoreSession,
     ref: Annotated[
         str | None, typer.Argument(metavar="REF", help="A scope of a label, a digest or a bundle's id.")
@@ -59,8 +59,7 @@ def command(
 
     session.show_progress(f"Pulling {ref}")
     resolution = resolving()
-    for note in resolution.notes:
-        session.warn(note)
+    session.warn(*resolution.notes)
     bundle = resolution.bundle
     files, pulled = bundle_files(bundle), f"{bundle.product}@{bundle.digest}"
     if evals:

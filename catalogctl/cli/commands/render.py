@@ -34,7 +34,7 @@ class RenderOutput(JsonDocument):
     request: dict[str, Any] | None
 
 
-def command(
+def render_command(
     session: StoreSession,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A bundle's id, a prompt file, or a published reference.")],
     var: Annotated[list[str] | None, typer.Option(metavar="K=V", help="A variable. May be repeated.")] = None,
@@ -71,8 +71,7 @@ def command(
     request = None
     if name is not None:
         request = builder.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
-        for warning in request_warnings(name, request, None if model else own_provider):
-            session.warn(warning)
+        session.warn(*request_warnings(name, request, None if model else own_provider))
     output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
 
     def show(out: Terminal) -> None:
