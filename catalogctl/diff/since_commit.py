@@ -27,7 +27,6 @@ from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.parse_yaml_json import Document, decode_text, parse_document, shown
 from catalogctl.source.catalog import SETTINGS_FILE, Catalog, CatalogSettings
-from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
 from catalogctl.source.file_tree import Tree
 from catalogctl.source.git_revision import Revision

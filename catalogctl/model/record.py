@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Iterable, Mapping
 from datetime import datetime
-from itertools import chain, repeat
 from hashlib import sha256
+from itertools import chain, repeat
 from struct import Struct
 from typing import Annotated, Generic, Literal, TypeVar
 

@@ -6,9 +6,8 @@ from pathlib import Path
 from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.value import Value
 from catalogctl.request.providers import provider_named
-from catalogctl.signing.keygen import KeyFiles, ignore_in_git, key_files, write_key_pair
-from catalogctl.source.catalog import SETTINGS_FILE, Catalog
 from catalogctl.signing.keys import KeyFiles, ignore_in_git, key_files, write_key_pair
+from catalogctl.source.catalog import SETTINGS_FILE, Catalog
 from catalogctl.source.editor_schema_copies import schemas_to_write, with_pointer
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically

@@ -12,8 +12,6 @@ import msgspec
 from urllib3.util import Url, parse_url
 
 from catalogctl.model.errors import Malformed, Unreachable
-from catalogctl.model.stored_value import decode
-from catalogctl.model.limits import MIB
 from catalogctl.model.value import decode
 
 _LINK = re.compile(r"<([^<>]*)>([^<]*)")

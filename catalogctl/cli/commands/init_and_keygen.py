@@ -11,8 +11,8 @@ from catalogctl.cli.options import CatalogSession, DryRun
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.session.json_documents import JsonDocument
+from catalogctl.signing.keys import key_files, write_key_pair
 from catalogctl.source.catalog import SETTINGS_FILE
-from catalogctl.signing.keygen import key_files, write_key_pair
 from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER
 from catalogctl.source.scaffold import DEFAULT_MODEL, PRODUCT, plan_scaffold, write_scaffold
 

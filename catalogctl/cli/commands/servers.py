@@ -5,7 +5,6 @@ import os
 import signal
 import webbrowser
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Thread
@@ -19,15 +18,14 @@ from catalogctl.cli.options import Products, ServiceSession, SigningSession, Wor
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, visible
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.model.errors import UsageError
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import UsageError, missing_extra
 from catalogctl.runtime.resolver import Resolver
 from catalogctl.runtime.resolver_arguments import open_fallback
-from catalogctl.server.address import Address, is_loopback
 from catalogctl.server.api.preload import Preloader
 from catalogctl.server.guards import Access
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
+from catalogctl.util.address import Address, is_loopback
 
 Ttl = Annotated[float, typer.Option(metavar="SECONDS", help="How often labels and policy are read again.")]
 
@@ -212,9 +210,8 @@ def console_command(
       catalogctl console --key keys/operator.key --endpoint http://127.0.0.1:8000/v1
     """
     # These need the extra `serve`, and load the linter and much else that the other servers do without.
-    from catalogctl.server.console.chat_endpoint import Endpoint
     from catalogctl.server.console.context import ConsoleConfig
-    from catalogctl.server.console.routes import answer
+    from catalogctl.server.console.playground import Endpoint
     from catalogctl.server.console.server import ConsoleServer, loopback_address
 
     address = loopback_address(listen)
@@ -226,7 +223,7 @@ def console_command(
     who = f"signs as {session.policy.identify(signer.principal)}" if signer else "is read-only"
     config = ConsoleConfig(session, signer, endpoint, products or [], workers)
 
-    with ConsoleServer(address, partial(answer, config)) as server, TemporaryDirectory() as private:
+    with ConsoleServer(address, config) as server, TemporaryDirectory() as private:
         _log_to_stderr()
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):

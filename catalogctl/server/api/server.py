@@ -7,12 +7,10 @@ from time import perf_counter
 
 import msgspec
 
-from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, UsageError
-from catalogctl.model.missing_extra import missing_extra
+from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, UsageError, missing_extra
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
 from catalogctl.model.value import replace
 from catalogctl.runtime.release import Release
-from catalogctl.model.errors import missing_extra
 from catalogctl.runtime.resolver import Resolver
 from catalogctl.server.api import schemas
 from catalogctl.server.api.preload import Preloader

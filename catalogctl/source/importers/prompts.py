@@ -21,9 +21,8 @@ from catalogctl.source.importers.safe_names import checked_name
 from catalogctl.source.importers.sampling_settings import split_settings
 from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair, checked_schema
 from catalogctl.source.importers.tools import FoundTool, find_tools, holds_tools
-from catalogctl.templates.engine import compile_templates
-from catalogctl.templates.placeholders import find_placeholders, is_variable_name
-from catalogctl.templates.role_markers import Markers
+from catalogctl.templates.renderer import compile_templates
+from catalogctl.templates.variables import find_placeholders, is_variable_name
 
 _WRAPPERS = (
     *("data", "prompts", "prompt", "mlflow", "versions", "prompt_version", "prompt_versions"),
@@ -324,7 +323,7 @@ def _variables(exported: PromptVersion, texts: list[str], notes: Notes) -> tuple
 
 def _jinja_variables(template: InputNode, texts: list[str]) -> list[str]:
     try:
-        return list(compile_templates("jinja", texts, lambda name: None, Markers(prompty=False)).outline.uses)
+        return list(compile_templates("jinja", texts, lambda name: None, prompty=False).outline.uses)
     except InvalidInput as error:
         raise template.error(error.message, "Correct the template, or leave it out with --skip.") from None
 
