@@ -150,6 +150,13 @@ def _promotion_defaults(old: Member | Draft | None, new: Member | Draft | None) 
             for side in (old, new)
         )
         yield from diff_values(object_path("bundle", new.id), was, now, needs="nothing")
+        was, now = ({"tenants": list(side.tenants)} for side in (old, new))
+        yield from diff_values(object_path("bundle", new.id), was, now, _class_of_tenants, "nothing")
+
+
+def _class_of_tenants(old: list[str], new: list[str]) -> ChangeClass:
+    """A bundle with no tenants goes to whole cells, so emptying the list widens its reach the most."""
+    return "privilege" if old and not (new and set(new) <= set(old)) else "compatible"
 
 
 def _content(value: Member | Draft | None) -> bytes | None:

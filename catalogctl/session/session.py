@@ -21,6 +21,7 @@ from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, parse_ref
 from catalogctl.session.settings import Locations, SigningSettings
 from catalogctl.session.workers import Workers
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.git_provenance import GitState, git_state, head_commit
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import in_background
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from catalogctl.fetch.reader import Reader
     from catalogctl.release.write_context import WriteContext
     from catalogctl.signing.signer import Signer
-    from catalogctl.source.git_provenance import GitState
     from catalogctl.verify.policy import Policy
 
 MAX_REASON_LENGTH = 2_000
@@ -104,9 +104,7 @@ class Session:
         return directory / given if directory and not os.path.lexists(given) else given
 
     @cached_property
-    def git(self) -> "GitState | None":
-        from catalogctl.source.git_provenance import git_state
-
+    def git(self) -> GitState | None:
         return git_state(self.catalog.root) if self.catalog else None
 
     @cached_property
@@ -228,7 +226,7 @@ class Session:
 
         reason = checked_reason(reason)
         workers = workers or Workers()
-        commit = in_background(lambda: self.git.commit if self.git else None)
+        commit = in_background(lambda: head_commit(self.catalog.root) if self.catalog else None)
         return WriteContext(
             reader=self.reader,
             signer=signer,

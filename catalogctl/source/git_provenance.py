@@ -2,10 +2,16 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 from catalogctl.model.value import Value
-from catalogctl.source.kinds import KINDS
+
+if TYPE_CHECKING:
+    from git import Git
+
+T = TypeVar("T")
 
 
 class GitState(Value):
@@ -19,6 +25,15 @@ class GitState(Value):
 
 def git_state(root: Path) -> GitState | None:
     """Returns the catalog's state in Git, or None if there is no git program, no repository or no commit."""
+    return _ask_git(root, _state)
+
+
+def head_commit(root: Path) -> str | None:
+    """Returns only the commit. A move needs no more, and looking for changes is slow in a large repository."""
+    return _ask_git(root, lambda run: str(run.rev_parse("--verify", "HEAD^{commit}")))
+
+
+def _ask_git(root: Path, ask: Callable[["Git"], T]) -> T | None:
     if "GIT_DIR" not in os.environ and not any(os.path.lexists(each / ".git") for each in (root, *root.parents)):
         return None
     try:
@@ -29,15 +44,22 @@ def git_state(root: Path) -> GitState | None:
     # GitPython's `Repo.head` fails with reftable and SHA-256, where a push must still name its commit.
     run = git.Git(root)
     run.update_environment(GIT_OPTIONAL_LOCKS="0")
-    folders = [kind.folder for kind in KINDS.values()]
     try:
-        prefix, _, commit = run.rev_parse("--show-prefix", "--verify", "HEAD^{commit}").rpartition("\n")
-        changes = run.status("--porcelain", "--untracked-files=normal", "--ignore-submodules=none", "--", ".")
-        # A source file that Git ignores is in no commit either.
-        ignored = run.ls_files("-z", "--others", "--ignored", "--exclude-standard", "--", *folders).split("\0")
-        remotes = run.config("--get-regexp", r"^remote\..*\.url$", with_exceptions=False)
+        return ask(run)
     except (git.GitError, OSError):
         return None
+
+
+def _state(run: "Git") -> GitState:
+    # This loads the reader of every prompt format, which an undo does without.
+    from catalogctl.source.kinds import KINDS
+
+    folders = [kind.folder for kind in KINDS.values()]
+    prefix, _, commit = run.rev_parse("--show-prefix", "--verify", "HEAD^{commit}").rpartition("\n")
+    changes = run.status("--porcelain", "--untracked-files=normal", "--ignore-submodules=none", "--", ".")
+    # A source file that Git ignores is in no commit either.
+    ignored = run.ls_files("-z", "--others", "--ignored", "--exclude-standard", "--", *folders).split("\0")
+    remotes = run.config("--get-regexp", r"^remote\..*\.url$", with_exceptions=False)
     sources = [path for path in ignored if "/." not in path and any(kind.suffix(path) for kind in KINDS.values())]
     urls: dict[str, str] = {}
     for line in remotes.splitlines():

@@ -204,3 +204,24 @@ def test_real_tools_at_two_commits(kind):
         name: found(diff(Cli(history / name), "before.json", "after.json", "--kind", kind))[0][1] for name in expected
     }
     assert gravest == expected
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "class_"),
+    [
+        ([], ["acme"], "compatible"),
+        (["acme", "initech"], ["acme"], "compatible"),
+        (["acme"], ["acme", "initech"], "privilege"),
+        (["acme"], [], "privilege"),
+    ],
+)
+def test_a_bundle_that_reaches_more_tenants_is_a_privilege(saved, old, new, class_):
+    def restrict(tenants):
+        spec = saved.read(f"bundles/{BUNDLE}.yaml")["spec"]
+        spec.pop("tenants", None)
+        saved.update(f"bundles/{BUNDLE}.yaml", spec=spec | ({"tenants": tenants} if tenants else {}))
+
+    restrict(old)
+    commit(saved)
+    restrict(new)
+    assert found(diff(saved, "--base", "HEAD")) == [(f"bundle/{BUNDLE}:tenants", class_)]
