@@ -7,7 +7,6 @@ from datetime import UTC
 from typing import Any, get_args
 
 from catalogctl.cluster.allowed_bundles import AllowedBundle, BundleRole, DesiredCell
-from catalogctl.cluster.crds import BUNDLE, PLURALS, PROMPTS, SERVING, TOOLS
 from catalogctl.cluster.manifests import KubeObject, kube_object
 from catalogctl.cluster.namespace_labels import API_VERSION, BUNDLE_DIGEST, CELL_LABEL, LABEL_LABEL, PRODUCT_LABEL
 from catalogctl.model.definitions import Prompt
@@ -18,6 +17,9 @@ from catalogctl.model.names import CANARY, PRODUCTION, is_dns_label
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.store.location import RegistryLocation, parse_location
 from catalogctl.verify.policy import OPERATOR, PUBLISHER, Policy
+
+BUNDLE, PROMPTS, TOOLS, SERVING = "CatalogBundle", "PromptCatalog", "ToolCatalog", "ServingConfig"
+PLURALS = {kind: f"{kind.lower()}s" for kind in (BUNDLE, PROMPTS, TOOLS, SERVING)}
 
 
 def resources(cells: Iterable[DesiredCell], policy: Policy, registry: str) -> list[KubeObject]:

@@ -12,8 +12,7 @@ from lightkube.resources.core_v1 import Namespace
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from catalogctl.cluster.crds import PLURALS
-from catalogctl.cluster.custom_resources import resources
+from catalogctl.cluster.custom_resources import PLURALS, resources
 from catalogctl.cluster.kube_client import Informer, ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import KubeObject

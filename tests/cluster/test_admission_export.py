@@ -9,7 +9,8 @@ import pytest
 import typer
 import yaml
 
-from catalogctl.cluster.admission.install import USER
+from catalogctl.cluster.admission.pod_claims import CONTAINER_LISTS, DIGESTS, WORKLOADS
+from catalogctl.cluster.namespace_labels import ROLE_LABEL
 from catalogctl.fetch.policy_file import load_policy, parse_policy
 from tests.support.admission import certificate_files, digest
 from tests.support.cli import ROOT
@@ -98,11 +99,37 @@ def test_the_controller_takes_the_deployments_arguments(shop):
     assert {Path(parsed[option]).parent for option in ("trust", "tls_cert", "tls_key", "worker_token_file")} <= mounts
 
 
-def test_the_dockerfile_copies_what_exists_and_runs_as_the_deployments_user():
+def test_the_dockerfile_copies_what_exists_and_runs_as_the_deployments_user(shop):
     text = (ROOT / "Dockerfile").read_text()
     copied = {name for line in re.findall(r"^COPY (?!--)(.*)", text, re.M) for name in line.split()[:-1]}
     assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
     assert all((ROOT / name).exists() for name in copied)
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     assert set(re.search(r'"\.\[(.*)\]"', text)[1].split(",")) <= set(extras)
-    assert f'USER {USER}:{USER}\nENTRYPOINT ["catalogctl"]' in text
+    pod = by_kind(shop("export", "admission"))["Deployment"]["spec"]["template"]["spec"]
+    assert 'USER {runAsUser}:{runAsGroup}\nENTRYPOINT ["catalogctl"]'.format(**pod["securityContext"]) in text
+
+
+def test_the_api_server_sends_every_change_of_what_the_webhook_judges(shop):
+    fields = [
+        f"metadata.?labels[?'{ROLE_LABEL}']",
+        *(f"metadata.?annotations[?'{key}']" for key in DIGESTS),
+        *(f"spec.?{key}.orValue([]).map(c, c.?image)" for key in CONTAINER_LISTS),
+        "spec.?volumes.orValue([]).map(v, v.?image)",
+    ]
+    templates = {"Pod": (), **{kind: workload.template_at for kind, workload in WORKLOADS.items()}}
+    webhooks = by_kind(shop("export", "admission"))["ValidatingWebhookConfiguration"]["webhooks"]
+    assert len(webhooks) == 2
+    for webhook in webhooks:
+        sent = {(rule["apiGroups"][0], resource) for rule in webhook["rules"] for resource in rule["resources"]}
+        assert {(workload.group, workload.resource) for workload in WORKLOADS.values()} <= sent
+        conditions = {each["name"]: each["expression"] for each in webhook["matchConditions"]}
+        inference, binding = conditions.pop("inference", None), conditions.pop("binding")
+        assert all(f"object.?{field}.hasValue()" in binding for field in fields if field.startswith("metadata"))
+        for kind, keys in templates.items():
+            path = "".join(f".?{key}" for key in keys)
+            [condition] = [text for text in conditions.values() if f"'{kind}'" in text]
+            assert all(f"object{path}.?{field} != oldObject{path}.?{field}" in condition for field in fields)
+            if inference:
+                [clause] = [text for text in inference.split(" || ") if f"'{kind}'" in text]
+                assert f"object{path}.?{fields[0]}" in clause

@@ -20,7 +20,7 @@ from lightkube.types import PatchType
 from catalogctl.cluster.controller import Controller
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.manifests import manifests_text
+from catalogctl.cluster.manifests import from_template, manifests_text
 from catalogctl.cluster.namespace_labels import (
     CELL_LABEL,
     CONTROLLER,
@@ -29,7 +29,6 @@ from catalogctl.cluster.namespace_labels import (
     REPORTED_PREFIX,
     ROLE_LABEL,
 )
-from catalogctl.cluster.rbac import controller_access
 from catalogctl.cluster.reconcile import KINDS
 from catalogctl.store.open import open_store
 from tests.support.cli import Cli
@@ -69,8 +68,8 @@ def installed(tmp_path_factory):
     """A cluster of its own, as a controller acts on every namespace."""
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         cli, home = Cli(cluster.folder), cluster.namespace()
-        cluster.apply(cli("export", "crds").out + "---\n" + manifests_text(controller_access(home)))
-        cluster.kubectl("create", "serviceaccount", CONTROLLER, "-n", home)
+        account = from_template("controller-account.yaml", namespace=home)
+        cluster.apply(cli("export", "crds").out + "---\n" + manifests_text(account))
         yield cluster, cluster.kubeconfig_of(home, CONTROLLER)
 
 

@@ -11,14 +11,14 @@ from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.admission.install import (
+from catalogctl.cluster.admission.webhook import PATH
+from catalogctl.cluster.install import (
     REGISTRY_FOLDER,
     TLS_SECRET,
     ControllerSettings,
     inside_cluster,
     outside_cluster,
 )
-from catalogctl.cluster.admission.webhook import PATH
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.namespace_labels import CONTROLLER_NAMESPACE
 from catalogctl.model.digests import is_digest

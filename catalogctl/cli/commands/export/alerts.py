@@ -6,7 +6,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.report import Report
-from catalogctl.cluster.alerts import dashboard, prometheus_rule, rule_file
+from catalogctl.cluster.install import dashboard, prometheus_rule, rule_file
 from catalogctl.cluster.namespace_labels import CONTROLLER_NAMESPACE
 from catalogctl.model.names import dns_label
 from catalogctl.source.yaml_text import yaml_text

@@ -1,7 +1,7 @@
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import Directory
 from catalogctl.cli.report import Report
-from catalogctl.cluster.crds import crds
+from catalogctl.cluster.install import crds
 from catalogctl.cluster.manifests import manifests_text
 
 

@@ -5,8 +5,8 @@ import typer
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import CatalogSession
 from catalogctl.cli.report import Report
+from catalogctl.cluster.install import rbac
 from catalogctl.cluster.manifests import manifests_text
-from catalogctl.cluster.rbac import rbac
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 

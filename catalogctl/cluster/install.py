@@ -1,0 +1,124 @@
+"""Exports what an operator installs in a cluster: the CRDs, the roles, the controller with its webhook, and alerts."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH
+from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
+from catalogctl.cluster.namespace_labels import CONTROLLER
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.limits import MIB
+from catalogctl.model.value import Value
+
+TLS_SECRET = f"{CONTROLLER}-tls"
+# The controller looks here for a registry that is a directory.
+REGISTRY_FOLDER = "/srv/catalog"
+
+_WORKER_TOKEN_FOLDER = "/etc/catalogctl/worker"
+
+
+class ControllerSettings(Value):
+    image: str
+    registry: str
+    settle: float
+    tls_secret: str
+    registry_secret: str | None
+    worker_token_secret: str | None
+
+
+def crds() -> list[KubeObject]:
+    return from_template("crds.yaml")
+
+
+def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str) -> list[KubeObject]:
+    """Returns the release and serving roles. With no `serving_accounts`, all of a namespace's accounts may read it."""
+    manifests = from_template("rbac.yaml", release_group=release_group)
+    for namespace in sorted(set(namespaces)):
+        named = [
+            {"kind": "ServiceAccount", "name": name, "namespace": namespace} for name in sorted(set(serving_accounts))
+        ]
+        group = {
+            "apiGroup": "rbac.authorization.k8s.io",
+            "kind": "Group",
+            "name": f"system:serviceaccounts:{namespace}",
+        }
+        manifests += from_template("rbac-namespace.yaml", namespace=namespace, subjects=named or [group])
+    return manifests
+
+
+def outside_cluster(namespace: str, url: str, ca_bundle: str | None) -> list[KubeObject]:
+    """Returns the manifests for a controller that runs elsewhere and answers at `url`."""
+    return from_template("controller-account.yaml", namespace=namespace) + _webhook(namespace, ca_bundle, url=url)
+
+
+def inside_cluster(
+    namespace: str, settings: ControllerSettings, policy: str, ca_bundle: str | None, cert_manager: bool
+) -> list[KubeObject]:
+    """Returns the manifests that run the controller with `policy` as its trust policy, in the order to apply them."""
+    if len(policy.encode()) > MIB:
+        raise InvalidInput("the trust policy is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
+    policy_map, *workload = _controller(namespace, settings, policy)
+    manifests = [*from_template("controller-account.yaml", namespace=namespace), policy_map]
+    annotations = None
+    if cert_manager:
+        annotations = {"cert-manager.io/inject-ca-from": f"{namespace}/{CONTROLLER}"}
+        manifests += from_template(
+            "controller-certificates.yaml",
+            namespace=namespace,
+            service_host=f"{CONTROLLER}.{namespace}.svc",
+            tls_secret=settings.tls_secret,
+        )
+    return manifests + workload + _webhook(namespace, ca_bundle, annotations=annotations)
+
+
+def rule_file() -> dict[str, Any]:
+    """Returns the alerts as a Prometheus rule file."""
+    return from_template("alerts.yaml")[0]
+
+
+def prometheus_rule(namespace: str) -> KubeObject:
+    """Returns the alerts as a resource for the Prometheus Operator."""
+    return kube_object("monitoring.coreos.com/v1", "PrometheusRule", "catalogctl", namespace) | {"spec": rule_file()}
+
+
+def dashboard() -> dict[str, Any]:
+    return from_template("dashboard.yaml")[0]
+
+
+def _controller(namespace: str, settings: ControllerSettings, policy: str) -> list[KubeObject]:
+    token = settings.worker_token_secret
+    return from_template(
+        "controller.yaml",
+        namespace=namespace,
+        trust_policy=policy,
+        image=settings.image,
+        registry_argument=f"--registry={settings.registry}",
+        settle_variable={"name": "CATALOG_SETTLE", "value": str(settings.settle)} if settings.settle else None,
+        tls_secret=settings.tls_secret,
+        registry_secret=settings.registry_secret or f"{CONTROLLER}-registry",
+        registry_secret_is_optional=settings.registry_secret is None,
+        worker_token_argument=f"--worker-token-file={_WORKER_TOKEN_FOLDER}/token" if token else None,
+        worker_token_mount={"name": "worker", "mountPath": _WORKER_TOKEN_FOLDER, "readOnly": True} if token else None,
+        worker_token_volume={"name": "worker", "secret": {"secretName": token, "defaultMode": 0o440}}
+        if token
+        else None,
+    )
+
+
+def _webhook(
+    namespace: str, ca_bundle: str | None, url: str | None = None, annotations: dict[str, str] | None = None
+) -> list[KubeObject]:
+    """Returns the webhook's configuration. `namespace` is the controller's, and `ca_bundle` is base64."""
+
+    def client(path: str) -> dict[str, Any]:
+        service = {"namespace": namespace, "name": CONTROLLER, "port": 443, "path": path}
+        address: dict[str, Any] = {"url": url + path} if url else {"service": service}
+        return address | ({"caBundle": ca_bundle} if ca_bundle else {})
+
+    return from_template(
+        "webhook.yaml",
+        namespace=namespace,
+        annotations=annotations,
+        labelled_client=client(LABELLED_PATH),
+        elsewhere_client=client(PATH),
+    )

@@ -1,0 +1,278 @@
+# These define the custom resources that show the verified labels. custom_resources.py builds their objects.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: catalogbundles.catalog.corp
+  labels: {app.kubernetes.io/managed-by: catalogctl}
+spec:
+  group: catalog.corp
+  scope: Namespaced
+  names: {kind: CatalogBundle, plural: catalogbundles, singular: catalogbundle, categories: [catalog]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Cell, type: string, jsonPath: .metadata.labels.catalog\.corp/cell}
+        - {name: Version, type: string, jsonPath: .spec.catalogVer}
+        - {name: Standing, type: string, jsonPath: .status.standing}
+        - {name: Seq, type: integer, jsonPath: .status.seq}
+        - {name: Digest, type: string, jsonPath: .metadata.annotations.catalog\.corp/bundle-digest}
+        - {name: Prompt, type: string, jsonPath: .spec.prompt.digest, priority: 1}
+        - {name: Changed, type: date, jsonPath: .status.changedAt}
+      schema:
+        openAPIV3Schema:
+          description: >-
+            The bundle that a label gives a cell.
+            It is a view of signed labels: editing it changes nothing that is served.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [prompt, toolset, servingConfig]
+              properties:
+                catalogVer: {type: string}
+                prompt: &link
+                  type: object
+                  required: [digest]
+                  properties:
+                    id: {type: string}
+                    digest: &digest {type: string, maxLength: 71, pattern: "^sha256:[0-9a-f]{64}$"}
+                prompts: {type: array, items: *link}
+                toolset: *link
+                servingConfig: *link
+                model: *link
+                agents: {type: array, items: *link}
+                weightDigest: *digest
+                weightUri: {type: string}
+                servingImage: {type: string, pattern: "@sha256:[0-9a-f]{64}$"}
+                evalDataset: {type: string}
+                canary:
+                  type: object
+                  required: [percent]
+                  properties:
+                    percent: {type: number, minimum: 0, maximum: 100}
+                    stickyBy: {type: string}
+                    shadowCompare:
+                      type: object
+                      properties:
+                        sampleRate: {type: number}
+            status:
+              type: object
+              properties:
+                bundleDigest: *digest
+                standing: &standing {type: string, enum: [current, canary, previous]}
+                seq: {type: integer}
+                changedAt: {type: string, format: date-time}
+                tenants: {type: array, items: {type: string}}
+                allowed:
+                  type: array
+                  items:
+                    type: object
+                    required: [digest, standing]
+                    properties:
+                      digest: *digest
+                      standing: *standing
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: promptcatalogs.catalog.corp
+  labels: {app.kubernetes.io/managed-by: catalogctl}
+spec:
+  group: catalog.corp
+  scope: Namespaced
+  names: {kind: PromptCatalog, plural: promptcatalogs, singular: promptcatalog, categories: [catalog]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Prompt, type: string, jsonPath: .spec.id}
+        - {name: Current, type: string, jsonPath: .status.current}
+      schema:
+        openAPIV3Schema:
+          description: >-
+            The versions of one prompt that may run.
+            It is a view of signed labels: editing it changes nothing that is served.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [id, versions]
+              properties:
+                id:
+                  type: string
+                  x-kubernetes-validations:
+                    - {rule: self == oldSelf, message: the id is immutable}
+                versions:
+                  type: array
+                  items:
+                    type: object
+                    required: [digest, templateUri, variables]
+                    properties:
+                      digest: &digest {type: string, maxLength: 71, pattern: "^sha256:[0-9a-f]{64}$"}
+                      templateUri: {type: string, pattern: "^oci://.*@sha256:[0-9a-f]{64}$"}
+                      variables:
+                        type: array
+                        items: {type: string}
+                        # The API server takes a rule only if it can bound the rule's cost.
+                        maxItems: 10000
+                        x-kubernetes-validations:
+                          - {rule: self == oldSelf, message: a version's list of variables is immutable}
+                      createdBy: {type: string}
+                  maxItems: 2000
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [digest]
+            status:
+              type: object
+              properties:
+                current: *digest
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: toolcatalogs.catalog.corp
+  labels: {app.kubernetes.io/managed-by: catalogctl}
+spec:
+  group: catalog.corp
+  scope: Namespaced
+  names: {kind: ToolCatalog, plural: toolcatalogs, singular: toolcatalog, categories: [catalog]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Standing, type: string, jsonPath: .status.standing}
+        - {name: Digest, type: string, jsonPath: .spec.digest}
+      schema:
+        openAPIV3Schema:
+          description: >-
+            One version of a toolset.
+            It is a view of signed labels: editing it changes nothing that is served.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [id, digest, tools]
+              properties:
+                id: {type: string}
+                digest: &digest {type: string, maxLength: 71, pattern: "^sha256:[0-9a-f]{64}$"}
+                tools:
+                  type: array
+                  items:
+                    type: object
+                    required: [name, side_effect, sandbox]
+                    properties:
+                      name: {type: string}
+                      description: {type: string}
+                      side_effect: {type: string, enum: [read, write, money, admin]}
+                      sandbox:
+                        type: object
+                        required: [egress]
+                        properties:
+                          egress: {type: string}
+                          identity: {type: string}
+                      schema:
+                        type: object
+                        required: [digest]
+                        properties:
+                          id: {type: string}
+                          digest: *digest
+                      handler: {type: string}
+                      roles: {type: array, items: {type: string}}
+                      requires_human_approval_above_usd: {type: number}
+                      amount_argument: {type: string}
+                allowlist:
+                  type: object
+                  required: [product]
+                  properties:
+                    product: {type: string}
+                    roles: {type: array, items: {type: string}}
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: the spec is immutable}
+            status:
+              type: object
+              properties:
+                standing: {type: string, enum: [current, canary, previous]}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: servingconfigs.catalog.corp
+  labels: {app.kubernetes.io/managed-by: catalogctl}
+spec:
+  group: catalog.corp
+  scope: Namespaced
+  names: {kind: ServingConfig, plural: servingconfigs, singular: servingconfig, categories: [catalog]}
+  versions:
+    - name: v1
+      served: true
+      storage: true
+      subresources: {status: {}}
+      additionalPrinterColumns:
+        - {name: Standing, type: string, jsonPath: .status.standing}
+        - {name: Temperature, type: number, jsonPath: .spec.sampling.temperature}
+        - {name: Digest, type: string, jsonPath: .spec.digest}
+      schema:
+        openAPIV3Schema:
+          description: >-
+            One version of a serving config.
+            It is a view of signed labels: editing it changes nothing that is served.
+          type: object
+          required: [spec]
+          properties:
+            spec:
+              type: object
+              required: [id, digest]
+              properties:
+                id: {type: string}
+                digest: &digest {type: string, maxLength: 71, pattern: "^sha256:[0-9a-f]{64}$"}
+                sampling:
+                  type: object
+                  properties:
+                    temperature: {type: number}
+                    topP: {type: number}
+                    presencePenalty: {type: number}
+                    frequencyPenalty: {type: number}
+                    repetitionPenalty: {type: number}
+                    topK: {type: integer}
+                    maxTokens: {type: integer}
+                    seed: {type: integer}
+                stop: {type: array, items: {type: string}}
+                structuredOutput: &link
+                  type: object
+                  required: [digest]
+                  properties:
+                    id: {type: string}
+                    digest: *digest
+                router:
+                  type: object
+                  properties:
+                    policy: {type: string}
+                    fallbackModel: {type: string}
+                guardrails: *link
+                # A rule cannot see a field that has two types, so a named tool has a field of its own.
+                toolChoice: {type: string, enum: [auto, none, required]}
+                forcedTool: {type: string}
+                strict: {type: boolean}
+                chatTemplate: *link
+                engine:
+                  type: object
+                  properties:
+                    toolCallParser: {type: string}
+                    maxModelLen: {type: integer}
+                    quantization: {type: string}
+                    dtype: {type: string}
+              x-kubernetes-validations:
+                - {rule: self == oldSelf, message: the spec is immutable}
+            status:
+              type: object
+              properties:
+                standing: {type: string, enum: [current, canary, previous]}
