@@ -33,16 +33,13 @@ def crds() -> list[KubeObject]:
 def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_group: str) -> list[KubeObject]:
     """Returns the release and serving roles. With no `serving_accounts`, all of a namespace's accounts may read it."""
     manifests = from_template("rbac.yaml", release_group=release_group)
+    accounts = sorted(set(serving_accounts))
     for namespace in sorted(set(namespaces)):
-        named = [
-            {"kind": "ServiceAccount", "name": name, "namespace": namespace} for name in sorted(set(serving_accounts))
-        ]
-        group = {
-            "apiGroup": "rbac.authorization.k8s.io",
-            "kind": "Group",
-            "name": f"system:serviceaccounts:{namespace}",
-        }
-        manifests += from_template("rbac-namespace.yaml", namespace=namespace, subjects=named or [group])
+        subjects = [{"kind": "ServiceAccount", "name": name, "namespace": namespace} for name in accounts]
+        if not subjects:
+            group = f"system:serviceaccounts:{namespace}"
+            subjects = [{"apiGroup": "rbac.authorization.k8s.io", "kind": "Group", "name": group}]
+        manifests += from_template("rbac-namespace.yaml", namespace=namespace, subjects=subjects)
     return manifests
 
 
@@ -86,7 +83,11 @@ def dashboard() -> dict[str, Any]:
 
 
 def _controller(namespace: str, settings: ControllerSettings, policy: str) -> list[KubeObject]:
-    token = settings.worker_token_secret
+    token_argument = token_mount = token_volume = None
+    if secret := settings.worker_token_secret:
+        token_argument = f"--worker-token-file={_WORKER_TOKEN_FOLDER}/token"
+        token_mount = {"name": "worker", "mountPath": _WORKER_TOKEN_FOLDER, "readOnly": True}
+        token_volume = {"name": "worker", "secret": {"secretName": secret, "defaultMode": 0o440}}
     return from_template(
         "controller.yaml",
         namespace=namespace,
@@ -97,11 +98,9 @@ def _controller(namespace: str, settings: ControllerSettings, policy: str) -> li
         tls_secret=settings.tls_secret,
         registry_secret=settings.registry_secret or f"{CONTROLLER}-registry",
         registry_secret_is_optional=settings.registry_secret is None,
-        worker_token_argument=f"--worker-token-file={_WORKER_TOKEN_FOLDER}/token" if token else None,
-        worker_token_mount={"name": "worker", "mountPath": _WORKER_TOKEN_FOLDER, "readOnly": True} if token else None,
-        worker_token_volume={"name": "worker", "secret": {"secretName": token, "defaultMode": 0o440}}
-        if token
-        else None,
+        worker_token_argument=token_argument,
+        worker_token_mount=token_mount,
+        worker_token_volume=token_volume,
     )
 
 

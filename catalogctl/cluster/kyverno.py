@@ -7,17 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from catalogctl.cluster.admission.pod_claims import CONTAINER_LISTS
-from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.namespace_labels import (
-    BUNDLE_DIGEST,
-    INFERENCE,
-    PRODUCT_LABEL,
-    PROMPT_DIGEST,
-    ROLE_LABEL,
-    SERVING_CONFIG_DIGEST,
-    TOOLSET_DIGEST,
-    WEIGHT_DIGEST,
-)
+from catalogctl.cluster.manifests import KubeObject, from_template
+from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.statement import BUNDLE_ATTESTATION, SIGNATURE, Identity, PublicKey
@@ -33,19 +24,7 @@ _DIGEST = "sha256:[0-9a-f]{64}"
 _IMAGE = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._:/-]*@{_DIGEST}")
 # Python's look-arounds, back-references, atomic groups, conditions, comments and possessive repeats.
 _NOT_IN_GO = re.compile(r"\(\?(?:[=!>(#]|<[=!]|P=)|\\[1-9Z]|(?<!\\)[*+?}]\+")
-_OPTIONAL_DIGESTS = {
-    PROMPT_DIGEST: "promptDigest",
-    TOOLSET_DIGEST: "toolsetDigest",
-    SERVING_CONFIG_DIGEST: "servingConfigDigest",
-}
-_INFERENCE_PODS = {"matchLabels": {ROLE_LABEL: INFERENCE}}
-
-_UNNAMED = f"an inference pod needs a digest in each of the annotations {BUNDLE_DIGEST} and {WEIGHT_DIGEST}"
-_UNSIGNED = "no publisher of this product signed and attested the bundle"
-_OTHER_PRODUCT = "the bundle is another product's"
-_OTHER_IMAGE = "an image is not the bundle's serving image"
 _REVOKED = "the bundle, or a part of it, is revoked"
-_UNPLACED = f"an inference pod needs a namespace whose label {PRODUCT_LABEL} names a product of the catalog"
 
 _Credential = PublicKey | Identity | IdentityPattern
 
@@ -100,106 +79,66 @@ class KyvernoExport(Value):
         authorities = (self.policy.trusted_root or {}).get("certificateAuthorities", ())
         return any(authority.get("uri") != _PUBLIC_AUTHORITY for authority in authorities)
 
+    @property
+    def log_url(self) -> str:
+        return str(self.policy.trusted_root["tlogs"][-1].get("baseUrl", _NO_LOG))
+
 
 def image_validating_policies(export: KyvernoExport) -> list[KubeObject]:
     """Returns the policies as ImageValidatingPolicy resources, which use CEL."""
     policies = [_image_validating_policy(export, product) for product in export.products]
     if export.complete:
-        spec = _match_spec(_other_namespaces(export)) | {"validations": [{"expression": "false", "message": _UNPLACED}]}
-        policies.append(kube_object("policies.kyverno.io/v1", "ValidatingPolicy", "catalog-unplaced") | {"spec": spec})
+        policies += from_template("kyverno-cel-unplaced.yaml", products=list(export.products))
     return policies
 
 
 def cluster_policies(export: KyvernoExport) -> list[KubeObject]:
     """Returns the policies as the older ClusterPolicy resources, which use JMESPath."""
-    policies = [_cluster_policy(f"catalog-bundle-{product}", _rules(export, product)) for product in export.products]
+    policies = [_cluster_policy(export, product) for product in export.products]
     if export.complete:
-        policies.append(
-            _cluster_policy("catalog-unplaced", [_validate_rule("placed", _other_namespaces(export), {}, _UNPLACED)])
-        )
+        policies += from_template("kyverno-jmespath-unplaced.yaml", products=list(export.products))
     return policies
 
 
 def _image_validating_policy(export: KyvernoExport, product: str) -> KubeObject:
-    repository = export.repository(product)
     attestors = [
         {"name": f"publisher{number}", "cosign": _cosign(export, publisher)}
         for number, publisher in enumerate(export.publishers(product), 1)
     ]
     any_publisher = "[" + ", ".join(f"attestors.{attestor['name']}" for attestor in attestors) + "]"
+    prefix = _cel(f"{export.repository(product)}@")
+    digest = f"object.metadata.?annotations[?{_cel(BUNDLE_DIGEST)}]"
     attested = "extractPayload(i, attestations.bundle).predicate"
-
-    def annotation(key: str) -> str:
-        return f"object.metadata.?annotations[?{_cel(key)}]"
-
-    def has_digest(key: str) -> str:
-        return f"{annotation(key)}.orValue('').matches({_cel(f'^{_DIGEST}$')})"
-
     image = f"{attested}.?servingImage.orValue('')"
     containers = " + ".join(f"object.spec.?{key}.orValue([])" for key in CONTAINER_LISTS)
-    # The order matters, because Kyverno gives no payload before its signature is verified.
-    checks = [
-        (
-            # `verifyImageSignatures` would take any statement by the key for a signature.
-            f"verifyAttestationSignatures(i, attestations.signature, {any_publisher}) > 0 && "
-            f"verifyAttestationSignatures(i, attestations.bundle, {any_publisher}) > 0",
-            _UNSIGNED,
-        ),
-        (f"{attested}.product == {_cel(product)}", _OTHER_PRODUCT),
-        (f"{annotation(WEIGHT_DIGEST)}.value() == {attested}.?weightDigest.orValue('')", _differs(WEIGHT_DIGEST)),
-        (
-            f"object.spec.containers.exists(c, c.image == {image}) && "
-            f"({containers}).all(c, c.image == {image} || c.image in {_cel(sorted(set(export.sidecars)))})",
-            _OTHER_IMAGE,
-        ),
-        *(
-            (f"{annotation(key)}.orValue({attested}.{name}) == {attested}.{name}", _differs(key))
-            for key, name in _OPTIONAL_DIGESTS.items()
-        ),
-    ]
+    revocation_check = None
     if revoked := sorted(export.policy.revoked):
         outside = ", ".join(f"{attested}.?{name}.orValue('')" for name in ("weightDigest", "fallbackModel"))
         is_bound = f"d in [{outside}] || {attested}.members.exists(m, m.digest == d)"
-        checks.append((f"!{_cel(revoked)}.exists(d, i.endsWith(d) || {image}.endsWith(d) || {is_bound})", _REVOKED))
-    named = f"[{_cel(f'{repository}@')} + {annotation(BUNDLE_DIGEST)}.value()]"
-    spec = _match_spec(_namespaces_of(product)) | {
-        "validationConfigurations": {"mutateDigest": False},
-        **({} if export.registry.secure else {"credentials": {"allowInsecureRegistry": True}}),
-        "matchImageReferences": [{"expression": f"ref.startsWith({_cel(f'{repository}@')})"}],
-        "images": [{"name": "bundle", "expression": f"{has_digest(BUNDLE_DIGEST)} ? {named} : []"}],
-        "attestors": attestors,
-        "attestations": [
-            {"name": "signature", "intoto": {"type": SIGNATURE}},
-            {"name": "bundle", "intoto": {"type": BUNDLE_ATTESTATION}},
-        ],
-        "validations": [
-            {"expression": f"{has_digest(BUNDLE_DIGEST)} && {has_digest(WEIGHT_DIGEST)}", "message": _UNNAMED},
-            *({"expression": f"images.bundle.exists(i, {check})", "message": message} for check, message in checks),
-        ],
-    }
-    return kube_object("policies.kyverno.io/v1", "ImageValidatingPolicy", f"catalog-bundle-{product}") | {"spec": spec}
-
-
-def _match_spec(namespaces: KubeObject) -> KubeObject:
-    pods = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["CREATE", "UPDATE"],
-        "resources": ["pods", "pods/ephemeralcontainers"],
-    }
-    return {
-        "validationActions": ["Deny"],
-        "failurePolicy": "Fail",
-        "webhookConfiguration": {"timeoutSeconds": 30},
-        "autogen": {"podControllers": {"controllers": []}},
-        "matchConstraints": {
-            "namespaceSelector": namespaces,
-            "objectSelector": _INFERENCE_PODS,
-            "resourceRules": [pods],
-        },
-        # A refused pod must still be able to lose its finalizers.
-        "matchConditions": [{"name": "not-terminating", "expression": "!has(object.metadata.deletionTimestamp)"}],
-    }
+        check = f"!{_cel(revoked)}.exists(d, i.endsWith(d) || {image}.endsWith(d) || {is_bound})"
+        revocation_check = {"expression": _for_bundle(check), "message": _REVOKED}
+    return from_template(
+        "kyverno-cel.yaml",
+        name=f"catalog-bundle-{product}",
+        product=product,
+        credentials=None if export.registry.secure else {"allowInsecureRegistry": True},
+        is_in_repository=f"ref.startsWith({prefix})",
+        bundle_reference=f"{digest}.orValue('').matches({_cel(f'^{_DIGEST}$')}) ? [{prefix} + {digest}.value()] : []",
+        attestors=attestors,
+        signature_type=SIGNATURE,
+        attestation_type=BUNDLE_ATTESTATION,
+        # `verifyImageSignatures` would take any statement by the key for a signature.
+        is_signed=_for_bundle(
+            f"verifyAttestationSignatures(i, attestations.signature, {any_publisher}) > 0 && "
+            f"verifyAttestationSignatures(i, attestations.bundle, {any_publisher}) > 0"
+        ),
+        is_of_product=_for_bundle(f"{attested}.product == {_cel(product)}"),
+        runs_serving_image=_for_bundle(
+            f"object.spec.containers.exists(c, c.image == {image}) && "
+            f"({containers}).all(c, c.image == {image} || c.image in {_cel(sorted(set(export.sidecars)))})"
+        ),
+        revocation_check=revocation_check,
+    )[0]
 
 
 def _cosign(export: KyvernoExport, publisher: _Credential) -> KubeObject:
@@ -218,8 +157,7 @@ def _cosign(export: KyvernoExport, publisher: _Credential) -> KubeObject:
             "the policy trusts a private Sigstore instance, and Kyverno would trust the public one in its place",
             hint="Name the instance's TUF repository with --tuf-mirror and --tuf-root.",
         )
-    log = export.policy.trusted_root["tlogs"][-1].get("baseUrl", _NO_LOG)
-    return {"keyless": {"identities": [_identity(export, publisher)]}, "ctlog": {"url": log}} | source
+    return {"keyless": {"identities": [_identity(export, publisher)]}, "ctlog": {"url": export.log_url}} | source
 
 
 def _identity(export: KyvernoExport, publisher: Identity | IdentityPattern) -> dict[str, str]:
@@ -235,84 +173,29 @@ def _identity(export: KyvernoExport, publisher: Identity | IdentityPattern) -> d
     return {"issuerRegExp": f"^{re.escape(publisher.issuer)}$", "subjectRegExp": f"^(?:{subject})$"}
 
 
-def _cluster_policy(name: str, rules: list[KubeObject]) -> KubeObject:
-    webhook = {"failurePolicy": "Fail", "timeoutSeconds": 30}
-    spec = {"background": False, "webhookConfiguration": webhook, "rules": rules}
-    manifest = kube_object("kyverno.io/v1", "ClusterPolicy", name) | {"spec": spec}
-    manifest["metadata"]["annotations"] = {"pod-policies.kyverno.io/autogen-controllers": "none"}
-    return manifest
-
-
-def _rules(export: KyvernoExport, product: str) -> list[KubeObject]:
-    repository, namespaces = export.repository(product), _namespaces_of(product)
+def _cluster_policy(export: KyvernoExport, product: str) -> KubeObject:
     form, entries = _attestor_entries(export, product)
-    attestors = [{"count": 1, "entries": entries}]
-
-    def annotation(key: str, pod: str = "object") -> str:
-        return f'request.{pod}.metadata.annotations."{key}"'
-
-    def images(pod: str = "object") -> str:
-        return f"request.{pod}.spec.[{', '.join(CONTAINER_LISTS)}][].image"
-
-    sidecars = _jmespath_list(export.sidecars)
-    checks = [
-        (f"product == '{product}'", _OTHER_PRODUCT),
-        (f"{annotation(WEIGHT_DIGEST)} == (weightDigest || '')", _differs(WEIGHT_DIGEST)),
-        ("contains(request.object.spec.containers[].image, servingImage || '')", _OTHER_IMAGE),
-        # A filter cannot see `servingImage`, so the first and last of the sorted images stand for all.
-        *(
-            (f"(sort({images()} | [?!contains({sidecars}, @)])[{end}] || servingImage) == servingImage", _OTHER_IMAGE)
-            for end in (0, -1)
-        ),
-        *((f"contains([`null`, {name}], {annotation(key)})", _differs(key)) for key, name in _OPTIONAL_DIGESTS.items()),
-    ]
+    images = f"request.object.spec.[{', '.join(CONTAINER_LISTS)}][].image"
+    engines = f"sort({images} | [?!contains({_jmespath_list(export.sidecars)}, @)])"
+    revocation_check = None
     if export.policy.revoked:
         bound = "[bundleDigest, weightDigest, fallbackModel, split(servingImage || '', '@')[-1], members[].digest][]"
-        checks.append((f"length({bound} | [?contains({_jmespath_list(export.policy.revoked)}, @)]) == `0`", _REVOKED))
-    verify = {
-        "type": form,
-        "imageReferences": ["*"],
-        "failureAction": "Enforce",
-        "mutateDigest": False,
-        # The cache goes by the bundle alone, and would pass a second pod without comparing it.
-        "useCache": False,
-        **({} if export.registry.secure else {"imageRegistryCredentials": {"allowInsecureRegistry": True}}),
-    }
-    conditions = [{"all": [_condition(check) | {"message": message} for check, message in checks]}]
-    attestation = {"type": BUNDLE_ATTESTATION, "attestors": attestors, "conditions": conditions}
-    extractor = {
-        "name": "bundle",
-        "path": "/metadata/annotations",
-        "value": BUNDLE_DIGEST,
-        "jmesPath": f"join('', ['{repository}@', @])",
-    }
-    named = [f"regex_match('^{_DIGEST}$', {annotation(key)} || '')" for key in (BUNDLE_DIGEST, WEIGHT_DIGEST)]
-
-    def compared(pod: str) -> str:
-        digests = (annotation(key, pod) for key in (BUNDLE_DIGEST, WEIGHT_DIGEST, *_OPTIONAL_DIGESTS))
-        return f'[request.{pod}.metadata.labels."{ROLE_LABEL}", {", ".join(digests)}, {images(pod)}]'
-
-    # Kyverno may skip a bundle that it has verified for this pod before.
-    unchanged = f"request.operation != 'UPDATE' || {compared('object')} == {compared('oldObject')}"
-    return [
-        _validate_rule("names-its-bundle", namespaces, _deny_unless(" && ".join(named)), _UNNAMED),
-        _validate_rule(
-            "keeps-its-digests",
-            namespaces,
-            _deny_unless(unchanged),
-            "the digests and images of an inference pod cannot change: replace the pod",
-            ("Pod", "Pod/ephemeralcontainers"),
-        ),
-        {
-            "name": "signed-and-attested",
-            "match": _match(namespaces, ("Pod",)),
-            "preconditions": {
-                "all": [_condition(" && ".join([*named, "!(request.object.metadata.deletionTimestamp)"]))]
-            },
-            "imageExtractors": {"Pod": [extractor]},
-            "verifyImages": [verify | {"attestors": attestors, "attestations": [attestation]}],
-        },
-    ]
+        check = _variable(f"length({bound} | [?contains({_jmespath_list(export.policy.revoked)}, @)]) == `0`")
+        revocation_check = {"key": check, "operator": "Equals", "value": True, "message": _REVOKED}
+    return from_template(
+        "kyverno-jmespath.yaml",
+        name=f"catalog-bundle-{product}",
+        product=product,
+        bundle_reference=f"join('', ['{export.repository(product)}@', @])",
+        signature_form=form,
+        credentials=None if export.registry.secure else {"allowInsecureRegistry": True},
+        publishers=entries,
+        attestation_type=BUNDLE_ATTESTATION,
+        is_of_product=_variable(f"product == '{product}'"),
+        first_is_serving_image=_variable(f"({engines}[0] || servingImage) == servingImage"),
+        last_is_serving_image=_variable(f"({engines}[-1] || servingImage) == servingImage"),
+        revocation_check=revocation_check,
+    )[0]
 
 
 def _attestor_entries(export: KyvernoExport, product: str) -> tuple[str, list[KubeObject]]:
@@ -330,41 +213,16 @@ def _attestor_entries(export: KyvernoExport, product: str) -> tuple[str, list[Ku
         return "Cosign", [{"keys": {"publicKeys": key, **no_log}} for key in keys]
     if export.has_private_sigstore:
         export.warn("A ClusterPolicy trusts the Sigstore instance of Kyverno's own TUF settings. Point them at yours.")
-    log = export.policy.trusted_root["tlogs"][-1].get("baseUrl", _NO_LOG)
-    return "SigstoreBundle", [{"keyless": {**identity, "rekor": {"url": log}}} for identity in identities]
+    return "SigstoreBundle", [{"keyless": {**identity, "rekor": {"url": export.log_url}}} for identity in identities]
 
 
-def _validate_rule(
-    name: str, namespaces: KubeObject, deny: KubeObject, message: str, kinds: Sequence[str] = ("Pod",)
-) -> KubeObject:
-    validate = {"failureAction": "Enforce", "message": message, "deny": deny}
-    return {"name": name, "match": _match(namespaces, kinds), "validate": validate}
+def _for_bundle(check: str) -> str:
+    """Returns CEL that runs `check` with `i` as the reference of the pod's bundle."""
+    return f"images.bundle.exists(i, {check})"
 
 
-def _match(namespaces: KubeObject, kinds: Sequence[str]) -> KubeObject:
-    resources = {"kinds": list(kinds), "operations": ["CREATE", "UPDATE"], "selector": _INFERENCE_PODS}
-    return {"any": [{"resources": resources | {"namespaceSelector": namespaces}}]}
-
-
-def _condition(expression: str) -> KubeObject:
-    """Returns a condition that JMESPath evaluates. Kyverno's own operators read `*` and `?` as wildcards."""
-    return {"key": f"{{{{ {expression} }}}}", "operator": "Equals", "value": True}
-
-
-def _deny_unless(expression: str) -> KubeObject:
-    return {"conditions": {"any": [_condition(f"!({expression})")]}}
-
-
-def _namespaces_of(product: str) -> KubeObject:
-    return {"matchLabels": {PRODUCT_LABEL: product}}
-
-
-def _other_namespaces(export: KyvernoExport) -> KubeObject:
-    return {"matchExpressions": [{"key": PRODUCT_LABEL, "operator": "NotIn", "values": list(export.products)}]}
-
-
-def _differs(annotation: str) -> str:
-    return f"the annotation {annotation} is not the bundle's"
+def _variable(jmespath: str) -> str:
+    return "{{ " + jmespath + " }}"
 
 
 def _cel(value: Any) -> str:

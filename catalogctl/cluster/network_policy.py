@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from typing import Any
 
-from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.namespace_labels import CLASS_LABEL, ROLE_LABEL, SHADOW_LABEL, TOOL_RUNNER
+from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
+from catalogctl.cluster.namespace_labels import CLASS_LABEL, SHADOW_LABEL
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
@@ -63,27 +63,7 @@ def network_policies(
     classes = {name: written for name, written in sorted((policy.egress or {}).items()) if name != NO_EGRESS}
     destinations = {name: _destination(name, written, policy.origin) for name, written in classes.items()}
     writing = [name for name, written in classes.items() if set(written["sideEffects"]) - {"read"}]
-
-    def manifest(name: str, pods: KubeObject, **rules: Any) -> KubeObject:
-        spec = {"podSelector": pods, "policyTypes": [way.title() for way in rules] or ["Ingress", "Egress"], **rules}
-        return kube_object("networking.k8s.io/v1", "NetworkPolicy", name, namespace) | {"spec": spec}
-
-    callers = [
-        _label_requirement(CLASS_LABEL, "DoesNotExist"),
-        _label_requirement(SHADOW_LABEL, "DoesNotExist"),
-        _label_requirement(ROLE_LABEL, "NotIn") | {"values": [TOOL_RUNNER]},
-    ]
-    # Any one of the three labels makes a runner, and a selector cannot say "or".
-    policies = [
-        manifest("tool-runners-deny", {"matchLabels": {ROLE_LABEL: TOOL_RUNNER}}),
-        manifest("tool-runners-deny-classes", {"matchExpressions": [_label_requirement(CLASS_LABEL, "Exists")]}),
-        manifest("tool-runners-deny-shadows", {"matchExpressions": [_label_requirement(SHADOW_LABEL, "Exists")]}),
-        manifest(
-            "tool-runners-callers",
-            {"matchExpressions": [_label_requirement(CLASS_LABEL, "Exists")]},
-            ingress=[{"from": [{"podSelector": {"matchExpressions": callers}}]}],
-        ),
-    ]
+    policies = from_template("tool-runners.yaml", namespace=namespace)
     for name, destination in destinations.items():
         pods: KubeObject = {"matchLabels": {CLASS_LABEL: name}}
         egress: list[KubeObject] = []
@@ -95,13 +75,14 @@ def network_policies(
             warn(f"The egress class {name} has no namespaceLabels, podLabels or cidrs, so it opens nothing.")
         # Policies only add up: nothing could take from a shadow runner what its class's policy gave it.
         if shared := [other for other in writing if destination.may_overlap(destinations[other])]:
-            pods["matchExpressions"] = [_label_requirement(SHADOW_LABEL, "DoesNotExist")]
+            pods["matchExpressions"] = [{"key": SHADOW_LABEL, "operator": "DoesNotExist"}]
             if name not in writing:
                 warn(
                     f"Shadow runners of {name} reach nothing: its destination may be that of {shared[0]}, which writes."
                 )
         # The policy is written even if it opens nothing, so that it replaces an earlier one that did.
-        policies.append(manifest(f"tool-egress-{name}", pods, egress=egress))
+        manifest = kube_object("networking.k8s.io/v1", "NetworkPolicy", f"tool-egress-{name}", namespace)
+        policies.append(manifest | {"spec": {"podSelector": pods, "policyTypes": ["Egress"], "egress": egress}})
     return policies
 
 
@@ -125,7 +106,3 @@ def _network(text: str) -> IPv4Network | IPv6Network:
 
 def _compatible(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
     return all(theirs.get(key, value) == value for key, value in ours.items())
-
-
-def _label_requirement(key: str, operator: str) -> KubeObject:
-    return {"key": key, "operator": operator}

@@ -1,15 +1,7 @@
 """Exports vLLM's command line for a bundle, and a Deployment that changes only when the engine must restart."""
 
 from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.manifests import KubeObject, kube_object
-from catalogctl.cluster.namespace_labels import (
-    BUNDLE_DIGEST,
-    INFERENCE,
-    NO_PORT,
-    ROLE_LABEL,
-    STATUS_PORT,
-    WEIGHT_DIGEST,
-)
+from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import EngineSettings, Model, Prompt
 from catalogctl.model.digests import digest_of, hex_of, is_digest
@@ -18,8 +10,7 @@ from catalogctl.model.limits import MIB
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
 
-WEIGHTS_PATH = "/weights"
-
+_WEIGHTS_PATH = "/weights"
 _TEMPLATE_FOLDER, _TEMPLATE_FILE = "/chat-template", "template.jinja"
 _PORT = 8000
 # Linux takes no longer argument.
@@ -48,17 +39,9 @@ def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
 
 def engine_manifests(bundle: Bundle, options: DeploymentOptions) -> list[KubeObject]:
     weights, image = _weights_and_image(bundle)
-    arguments = [*_arguments(bundle, WEIGHTS_PATH, options.gpus), "--port", str(_PORT)]
-    claim = {"claimName": options.claim or f"weights-{hex_of(weights)}", "readOnly": True}
-    volumes: list[KubeObject] = [
-        {"name": "weights", "persistentVolumeClaim": claim},
-        {"name": "shared-memory", "emptyDir": {"medium": "Memory"}},
-    ]
-    mounts = [
-        {"name": "weights", "mountPath": WEIGHTS_PATH, "readOnly": True},
-        {"name": "shared-memory", "mountPath": "/dev/shm"},
-    ]
+    arguments = [*_arguments(bundle, _WEIGHTS_PATH, options.gpus), "--port", str(_PORT)]
     manifests: list[KubeObject] = []
+    template_volume = template_mount = None
     if (text := _chat_template(bundle)) is not None:
         if len(text.encode()) > MIB:
             raise InvalidInput("the chat template is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
@@ -66,43 +49,25 @@ def engine_manifests(bundle: Bundle, options: DeploymentOptions) -> list[KubeObj
         name = f"chat-template-{hex_of(digest_of(text.encode()))}"
         content = {"immutable": True, "data": {_TEMPLATE_FILE: text}}
         manifests.append(kube_object("v1", "ConfigMap", name, options.namespace) | content)
-        volumes.append({"name": "chat-template", "configMap": {"name": name}})
-        mounts.append({"name": "chat-template", "mountPath": _TEMPLATE_FOLDER, "readOnly": True})
+        template_volume = {"name": "chat-template", "configMap": {"name": name}}
+        template_mount = {"name": "chat-template", "mountPath": _TEMPLATE_FOLDER, "readOnly": True}
         arguments += ["--chat-template", f"{_TEMPLATE_FOLDER}/{_TEMPLATE_FILE}"]
-    container = {
-        "name": "vllm",
-        "image": image,
-        "command": ["vllm", "serve"],
+    return manifests + from_template(
+        "vllm.yaml",
+        name=options.name,
+        namespace=options.namespace,
+        weight_digest=weights,
+        bundle_digest=bundle.digest if options.names_bundle else None,
+        image=image,
         # Kubernetes expands $(NAME), and reads $$ as $.
-        "args": [argument.replace("$", "$$") for argument in arguments],
-        "env": [{"name": "HF_HUB_OFFLINE", "value": "1"}],
-        "ports": [{"name": "http", "containerPort": _PORT}],
-        "readinessProbe": {"httpGet": {"path": "/health", "port": "http"}},
-        **({"resources": {"limits": {"nvidia.com/gpu": str(options.gpus)}}} if options.gpus else {}),
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
-        "volumeMounts": mounts,
-    }
-    selector = {"app.kubernetes.io/name": "vllm", "app.kubernetes.io/instance": options.name}
-    template = {
-        "metadata": {
-            "labels": {**selector, ROLE_LABEL: INFERENCE},
-            "annotations": {
-                WEIGHT_DIGEST: weights,
-                **({BUNDLE_DIGEST: bundle.digest} if options.names_bundle else {}),
-                # An engine has no /v1/status, and would count as a silent worker.
-                STATUS_PORT: NO_PORT,
-            },
-        },
-        "spec": {
-            "automountServiceAccountToken": False,
-            # A Service named vllm would set VLLM_PORT, which the engine reads.
-            "enableServiceLinks": False,
-            "containers": [container],
-            "volumes": volumes,
-        },
-    }
-    spec = {"selector": {"matchLabels": selector}, "template": template}
-    return [*manifests, kube_object("apps/v1", "Deployment", options.name, options.namespace) | {"spec": spec}]
+        arguments=[argument.replace("$", "$$") for argument in arguments],
+        port=_PORT,
+        resources={"limits": {"nvidia.com/gpu": str(options.gpus)}} if options.gpus else None,
+        weights_path=_WEIGHTS_PATH,
+        claim=options.claim or f"weights-{hex_of(weights)}",
+        chat_template_mount=template_mount,
+        chat_template_volume=template_volume,
+    )
 
 
 def lacks_tool_parser(bundle: Bundle) -> bool:

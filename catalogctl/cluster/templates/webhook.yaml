@@ -179,10 +179,12 @@ webhooks:
           && object.?metadata.?labels[?'platform.example.com/role'].orValue('') == 'inference')
           || (request.kind.kind in ['PodTemplate']
           && object.?template.?metadata.?labels[?'platform.example.com/role'].orValue('') == 'inference')
-          || (request.kind.kind in ['ReplicationController', 'DaemonSet', 'Deployment', 'ReplicaSet', 'StatefulSet', 'Job']
+          || (request.kind.kind in
+          ['ReplicationController', 'DaemonSet', 'Deployment', 'ReplicaSet', 'StatefulSet', 'Job']
           && object.?spec.?template.?metadata.?labels[?'platform.example.com/role'].orValue('') == 'inference')
           || (request.kind.kind in ['CronJob']
-          && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'platform.example.com/role'].orValue('') == 'inference')
+          && object.?spec.?jobTemplate.?spec.?template.?metadata.?labels[?'platform.example.com/role'].orValue('')
+          == 'inference')
       - *binding
       - *pod
       - *podtemplate
