@@ -1,22 +1,44 @@
 """Says, from a cell's view, which bundles may run there and which of them should."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Literal
 
-from catalogctl.cluster.namespace_labels import Placement
+from catalogctl.cluster.images import Image
+from catalogctl.cluster.namespace_labels import (
+    BUNDLE_DIGEST,
+    PROMPT_DIGEST,
+    SERVING_CONFIG_DIGEST,
+    TOOLSET_DIGEST,
+    WEIGHT_DIGEST,
+    Placement,
+)
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Model
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.names import CANARY
-from catalogctl.model.value import Value, replace
+from catalogctl.model.value import Value, cached_property, replace
 from catalogctl.runtime.cell_views import CellView, read_cells
 from catalogctl.runtime.status import canary_summary
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.what_is_served import ViewOptions
 
 BundleRole = Literal["current", "canary", "previous"]
+
+
+class EngineOption(Value):
+    """One way to run a bundle: an engine with its weights, or no engine for a hosted model."""
+
+    image: Image | None
+    # These are the digests that a pod may name, by annotation.
+    digests: Mapping[str, Collection[str | None]]
+
+    def runs(self, image: Image) -> bool:
+        return self.image is not None and bool(self.image.digest) and self.image.covers(image)
+
+    def has(self, digests: Mapping[str, str]) -> bool:
+        return all(digest in self.digests[key] for key, digest in digests.items())
 
 
 class AllowedBundle(Value):
@@ -28,6 +50,11 @@ class AllowedBundle(Value):
     @property
     def bundle(self) -> Bundle:
         return self.verdict.bundle
+
+    @cached_property
+    def engine_options(self) -> list[EngineOption]:
+        """Returns an option for each of the bundle's models. It is cached, as every admission needs it."""
+        return list(_engine_options(self.bundle))
 
 
 class DesiredCell(Value, kw_only=True):
@@ -71,14 +98,19 @@ def desired_cells(views: Mapping[str, CellView]) -> dict[str, DesiredCell]:
     return {cell: _desired(cell, view) for cell, view in in_use.items()}
 
 
-def engines_of(bundle: Bundle) -> list[tuple[str | None, str | None]]:
-    """Returns the serving image and the weight digest of each of a bundle's models. A hosted one has neither."""
+def _engine_options(bundle: Bundle) -> Iterator[EngineOption]:
+    parts: dict[str, Collection[str | None]] = {
+        BUNDLE_DIGEST: (bundle.digest,),
+        PROMPT_DIGEST: bundle.digests_of("prompt").values(),
+        TOOLSET_DIGEST: (bundle.spec.toolset.digest,),
+        SERVING_CONFIG_DIGEST: (bundle.spec.serving_config.digest,),
+    }
     links = (member.link for member in bundle.members if member.kind == Model.kind and member.link != bundle.spec.model)
-    others = [bundle.follow(Model, link) for link in links]
-    return [
-        (bundle.serving_image, bundle.weight_digest),
-        *((each.serving_image, each.weight_digest) for each in others),
-    ]
+    models: list[Bundle | Model] = [bundle, *(bundle.follow(Model, link) for link in links)]
+    for model in models:
+        image, weights = model.serving_image, model.weight_digest
+        if bool(image) == bool(weights):
+            yield EngineOption(Image.parse(image) if image else None, {**parts, WEIGHT_DIGEST: (weights,)})
 
 
 def _desired(cell: str, view: CellView) -> DesiredCell:

@@ -1,6 +1,6 @@
 """Exports vLLM's command line for a bundle, and a Deployment that changes only when the engine must restart."""
 
-from catalogctl.cluster.admission.images import Image
+from catalogctl.cluster.images import Image
 from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import EngineSettings, Model, Prompt

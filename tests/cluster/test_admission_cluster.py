@@ -16,8 +16,8 @@ from lightkube.models.meta_v1 import ObjectMeta
 from lightkube.resources.core_v1 import Binding, Namespace, Pod
 from prometheus_client.parser import text_string_to_metric_families
 
-from catalogctl.cluster.admission.images import OTHER_IMAGES
 from catalogctl.cluster.admission.pod_claims import WORKLOADS
+from catalogctl.cluster.images import OTHER_IMAGES
 from catalogctl.cluster.namespace_labels import (
     BUNDLE_DIGEST,
     CELL_LABEL,

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import yaml
 
-from catalogctl.cluster.admission.images import OTHER_IMAGES
+from catalogctl.cluster.images import OTHER_IMAGES
 from catalogctl.cluster.namespace_labels import (
     CELL_LABEL,
     CLASS_LABEL,

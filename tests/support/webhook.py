@@ -4,8 +4,8 @@ import asyncio
 import json
 from pathlib import Path
 
-from catalogctl.cluster.admission.images import OTHER_IMAGES
 from catalogctl.cluster.admission.webhook import Webhook
+from catalogctl.cluster.images import OTHER_IMAGES
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.server.webhook import webhook_app

@@ -1,22 +1,12 @@
 """Decides whether a pod may run, from what it claims, its namespace and the verified label. It does no I/O."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import StrEnum
 
-from catalogctl.cluster.admission.images import OTHER_IMAGES, Image
 from catalogctl.cluster.admission.pod_claims import BINDING, AdmissionRequest, Claims, claims_of
-from catalogctl.cluster.allowed_bundles import DesiredCell, engines_of
-from catalogctl.cluster.namespace_labels import (
-    BUNDLE_DIGEST,
-    PRODUCT_LABEL,
-    PROMPT_DIGEST,
-    ROLE_LABEL,
-    SERVING_CONFIG_DIGEST,
-    TOOLSET_DIGEST,
-    WEIGHT_DIGEST,
-    Placement,
-)
-from catalogctl.model.bundle import Bundle
+from catalogctl.cluster.allowed_bundles import DesiredCell, EngineOption
+from catalogctl.cluster.images import OTHER_IMAGES, Image
+from catalogctl.cluster.namespace_labels import PRODUCT_LABEL, ROLE_LABEL, WEIGHT_DIGEST, Placement
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.value import Value
 
@@ -52,19 +42,6 @@ class NamespaceFacts(Value):
     labelled: bool = False
     # These are the digests that the trust policy revokes.
     revoked: Collection[str] = ()
-
-
-class _EngineOption(Value):
-    """One way to run a bundle: an engine with its weights, or no engine for a hosted model."""
-
-    image: Image | None
-    digests: Mapping[str, Collection[str | None]]
-
-    def runs(self, image: Image) -> bool:
-        return self.image is not None and bool(self.image.digest) and self.image.covers(image)
-
-    def has(self, digests: Mapping[str, str]) -> bool:
-        return all(digest in self.digests[key] for key, digest in digests.items())
 
 
 def decide(request: AdmissionRequest, namespace: NamespaceFacts) -> Denial | None:
@@ -111,7 +88,7 @@ def _judge_pod(claims: Claims, namespace: NamespaceFacts) -> Denial | None:
         if Image.parse(text).digest in namespace.revoked:
             return Denial(DenialReason.IMAGE, f"{one_line(text)} is revoked in the trust policy. Use another image.")
     allowed = namespace.wanted.allowed.values() if namespace.wanted else ()
-    options = [option for each in allowed for option in _engine_options(each.bundle)]
+    options = [option for each in allowed for option in each.engine_options]
     engines = _without_exempt(claims.images, namespace, options)
     volumes = _without_exempt(claims.volumes, namespace, options)
     if not (engines or volumes or claims.is_inference or claims.digests):
@@ -157,7 +134,7 @@ def _judge_pod(claims: Claims, namespace: NamespaceFacts) -> Denial | None:
 
 
 def _judge_images(
-    claims: Claims, engines: Mapping[str, Image], options: list[_EngineOption], among: str
+    claims: Claims, engines: Mapping[str, Image], options: list[EngineOption], among: str
 ) -> Denial | None:
     for name, image in engines.items():
         if any(option.runs(image) for option in options):
@@ -174,20 +151,8 @@ def _judge_images(
     return None
 
 
-def _engine_options(bundle: Bundle) -> Iterator[_EngineOption]:
-    parts: dict[str, Collection[str | None]] = {
-        BUNDLE_DIGEST: (bundle.digest,),
-        PROMPT_DIGEST: bundle.digests_of("prompt").values(),
-        TOOLSET_DIGEST: (bundle.spec.toolset.digest,),
-        SERVING_CONFIG_DIGEST: (bundle.spec.serving_config.digest,),
-    }
-    for image, weights in engines_of(bundle):
-        if bool(image) == bool(weights):
-            yield _EngineOption(Image.parse(image) if image else None, {**parts, WEIGHT_DIGEST: (weights,)})
-
-
 def _without_exempt(
-    named: Mapping[str, str], namespace: NamespaceFacts, options: list[_EngineOption]
+    named: Mapping[str, str], namespace: NamespaceFacts, options: list[EngineOption]
 ) -> dict[str, Image]:
     """Returns the images that must be a bundle's, because the namespace does not list them as other images.
 

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from catalogctl.cluster.admission.decision import Denial, DenialReason, NamespaceFacts, decide, one_line
-from catalogctl.cluster.admission.images import other_images
 from catalogctl.cluster.admission.pod_claims import AdmissionRequest
+from catalogctl.cluster.images import other_images
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement
 

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal
 
-from catalogctl.cluster.admission.images import Image
-from catalogctl.cluster.allowed_bundles import DesiredCell, engines_of
+from catalogctl.cluster.allowed_bundles import DesiredCell
 from catalogctl.cluster.drift.worker_client import EngineSpec, WorkerReport
-from catalogctl.cluster.namespace_labels import Placement
+from catalogctl.cluster.images import Image
+from catalogctl.cluster.namespace_labels import WEIGHT_DIGEST, Placement
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariable, OtherEngine, Unfit
@@ -146,10 +146,10 @@ def _compare_worker(
 def _is_wanted(engine: EngineSpec, wanted: DesiredCell | None) -> bool:
     digests = {Image.parse(image).digest for image in engine.images}
     return any(
-        image and weights == engine.weight_digest and Image.parse(image).digest in digests
+        option.image and option.image.digest in digests and option.has({WEIGHT_DIGEST: engine.weight_digest})
         for allowed in (wanted.allowed.values() if wanted else ())
         if allowed.role != "previous"
-        for image, weights in engines_of(allowed.bundle)
+        for option in allowed.engine_options
     )
 
 
