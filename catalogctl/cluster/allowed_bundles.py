@@ -68,6 +68,8 @@ class DesiredCell(Value, kw_only=True):
     canary_percent: float | None
     # This is the bundle of each tenant that does not simply follow the cell, if it passes.
     tenants: Mapping[str, str]
+    # This is the last record that moved one of them, or 0.
+    tenants_seq: int
     # The tenants' canaries are in the form in which workers report them.
     tenant_canaries: Mapping[str, str]
     # This has every bundle that may run, tenants' too, by digest: current ones, then canaries, then previous ones.
@@ -129,6 +131,8 @@ def _desired(cell: str, view: CellView) -> DesiredCell:
     if label.canary_error:
         canary_failures[str(replace(label.ref, label=CANARY))] = label.canary_error
     percents = {name: verdict.canary_terms.percent for name, verdict in canaries.items() if verdict.canary_terms}
+    tenants = {name.partition("/")[2]: verdict.bundle.digest for name, verdict in current.items() if name != cell}
+    tenant_moves = (entry.seq for scope, entry in label.state.entries.items() if scope.startswith(f"{cell}/"))
     assert label.record
     return DesiredCell(
         placement=Placement(label.ref.product, cell, label.ref.label),
@@ -137,7 +141,8 @@ def _desired(cell: str, view: CellView) -> DesiredCell:
         current=AllowedBundle("current", current[cell]) if cell in current else None,
         canary=AllowedBundle("canary", canaries[cell]) if cell in canaries else None,
         canary_percent=percents.get(cell),
-        tenants={name.partition("/")[2]: verdict.bundle.digest for name, verdict in current.items() if name != cell},
+        tenants=tenants,
+        tenants_seq=max(tenant_moves, default=0) if tenants else 0,
         tenant_canaries=canary_summary(
             (name.partition("/")[2], canaries[name].bundle.digest, percent)
             for name, percent in percents.items()

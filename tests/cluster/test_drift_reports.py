@@ -85,6 +85,23 @@ def test_a_canary_for_other_engines_is_neither_drift_nor_a_mismatch(released):
     assert (found.state, found.mismatched) == ("converged", [])
 
 
+def test_a_swap_of_tenants_is_drift_and_a_move_of_another_cell_is_not(released):
+    def promote(digest, *scope):
+        released("promote", f"{PRODUCT}@{digest}", "--to", "production", "--cell", *scope)
+
+    first, second = released.push(), released.push("Two.")
+    promote(first, "us-east", "--tenant", "acme")
+    promote(second, "us-east", "--tenant", "bolt")
+    _, earlier = look(released)
+    promote(second, "eu-west")
+    assert compare(HERE, look(released)[0], [report(earlier)]).state == "converged"
+    promote(second, "us-east", "--tenant", "acme")
+    promote(first, "us-east", "--tenant", "bolt")
+    wanted, status = look(released)
+    assert status.cells[0].tenants == earlier.cells[0].tenants
+    assert [compare(HERE, wanted, [report(each)]).state for each in (earlier, status)] == ["drifted", "converged"]
+
+
 def test_a_worker_must_have_each_tenants_canary(released):
     for tenant in ("acme", "bolt"):
         released.release(None, "--tenant", tenant)

@@ -68,24 +68,12 @@ class CellDrift(Value):
 
 
 def compare(
-    placement: Placement,
-    wanted: DesiredCell | None,
-    reports: Sequence[WorkerReport],
-    *,
-    error: CatalogError | None = None,
-    tenants_since: int | None = None,
+    placement: Placement, wanted: DesiredCell | None, reports: Sequence[WorkerReport], error: CatalogError | None = None
 ) -> CellDrift:
-    """Returns the drift of one cell. `error` says why the label could not be read.
-
-    `tenants_since` is the record that last changed the cell's tenants, and defaults to the newest. Workers only count
-    their tenants, so if two tenants swap bundles, nothing but the record's number shows it.
-    """
+    """Returns the drift of one cell. `error` says why the label could not be read."""
     if wanted:
         error = error or next(iter(wanted.failures.values()), None)
-    since = 0
-    if wanted and wanted.tenants:
-        since = wanted.seq if tenants_since is None else tenants_since
-    workers = [_compare_worker(placement, wanted, each, error, since) for each in reports if not each.target.engine]
+    workers = [_compare_worker(placement, wanted, each, error) for each in reports if not each.target.engine]
     for target in (report.target for report in reports):
         # An engine that fits is not counted, since by itself it serves no bundle.
         if target.engine and not error and not _is_wanted(target.engine, wanted):
@@ -110,7 +98,7 @@ def unfit(status: Status, bundle: Bundle) -> Unfit | None:
 
 
 def _compare_worker(
-    placement: Placement, wanted: DesiredCell | None, report: WorkerReport, error: CatalogError | None, since: int
+    placement: Placement, wanted: DesiredCell | None, report: WorkerReport, error: CatalogError | None
 ) -> WorkerDrift:
     name, status, cell = report.target.name, report.status, report.cells.get(placement)
     if status is None:
@@ -121,7 +109,7 @@ def _compare_worker(
         why, detail = _unconfirmed(status, cell)
     elif cell is None:
         return WorkerDrift(name, "silent", "it has not loaded this cell")
-    elif not (difference := _difference(wanted, status, cell, since)):
+    elif not (difference := _difference(wanted, status, cell)):
         why, detail = _unconfirmed(status, cell)
     elif error and not (wanted and wanted.current):
         why, detail = "unverified", error.message
@@ -161,7 +149,7 @@ def _canary_only(wanted: DesiredCell, status: Status, report: WorkerReport) -> C
     return None
 
 
-def _difference(wanted: DesiredCell | None, status: Status, cell: CellStatus, since: int) -> str | None:
+def _difference(wanted: DesiredCell | None, status: Status, cell: CellStatus) -> str | None:
     """Says how what the worker serves differs from what the label wants, or returns None if it does not."""
     if wanted is None:
         return "the label gives this cell nothing" if cell.bundle_digest or cell.tenants else None
@@ -173,7 +161,8 @@ def _difference(wanted: DesiredCell | None, status: Status, cell: CellStatus, si
         expected = (None, None)
     if (cell.canary_digest, cell.canary_percent) != expected:
         return "its canary is not the label's" if cell.canary_digest else "it does not serve the canary"
-    if cell.behind or cell.seq < since or cell.tenants != dict(Counter(wanted.tenants.values())):
+    # Workers only count their tenants, so if two tenants swap bundles, nothing but the record's number shows it.
+    if cell.behind or cell.seq < wanted.tenants_seq or cell.tenants != dict(Counter(wanted.tenants.values())):
         return "its tenants are not on what the label gives them"
     servable = {
         digest: tenants

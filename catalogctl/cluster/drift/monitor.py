@@ -84,8 +84,6 @@ class Monitor(Collector):
         self._token = token
         # These are the cells that the last pass found, and its time.
         self._last_pass: tuple[Sequence[CellDrift], float | None] = ((), None)
-        # This has each cell's tenants, and the first record at which they were seen to be as they are.
-        self._tenants: dict[Placement, tuple[Mapping[str, str], int]] = {}
 
     def collect(self) -> Iterator[Metric]:
         cells, at = self._last_pass
@@ -105,20 +103,15 @@ class Monitor(Collector):
         by_cell: dict[Placement, list[WorkerReport]] = {placement: [] for placement in placements.values()}
         for report in reports:
             by_cell[report.placements[0]].append(report)
-        self._tenants = {placement: seen for placement, seen in self._tenants.items() if placement in by_cell}
         cells = [self._compare(*cell) for cell in by_cell.items()]
         self._last_pass = cells, time.time()
         self._annotate(pods, {report.target.name: report for report in reports}, deadline)
         return cells
 
     def _compare(self, placement: Placement, reports: Sequence[WorkerReport]) -> CellDrift:
-        wanted, error = self._labels.get(placement), self._labels.error(placement)
-        if wanted is None:
-            unread = None if self._labels.is_read(placement) else CatalogError("the label has not been read yet")
-            return compare(placement, None, reports, error=error or unread)
-        if placement not in self._tenants or self._tenants[placement][0] != wanted.tenants:
-            self._tenants[placement] = wanted.tenants, wanted.seq
-        return compare(placement, wanted, reports, error=error, tenants_since=self._tenants[placement][1])
+        if not self._labels.is_read(placement):
+            return compare(placement, None, reports, CatalogError("the label has not been read yet"))
+        return compare(placement, self._labels.get(placement), reports, self._labels.error(placement))
 
     def _annotate(self, pods: Sequence[KubeObject], reports: Mapping[str, WorkerReport], deadline: float) -> None:
         due = [(pod, changes) for pod in pods if (changes := _annotation_changes(pod, reports.get(pod_name(pod))))]

@@ -10,7 +10,7 @@ from catalogctl.cluster.drift.worker_client import WorkerReport
 from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError
-from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
+from catalogctl.model.names import PRODUCTION, is_dns_label
 from catalogctl.model.value import Value, replace
 
 
@@ -75,13 +75,6 @@ def _scan_label(
     except (VerificationError, NotFound) as error:
         ordered = sorted(placements, key=str)
         return [compare(place, None, workers.get(place, ()), error=error) for place in ordered], error
-    since: dict[str, int] = {}
-    for scope, entry in reader.head(product, label).state.entries.items():
-        cell, tenant = split_scope(scope)
-        if tenant:
-            since[cell] = max(since.get(cell, 0), entry.seq)
     placements |= {each.placement for each in wanted.values()}
-    return [
-        compare(place, wanted.get(place.cell), workers.get(place, ()), tenants_since=since.get(place.cell))
-        for place in sorted(placements, key=lambda place: place.cell)
-    ], None
+    ordered = sorted(placements, key=lambda place: place.cell)
+    return [compare(place, wanted.get(place.cell), workers.get(place, ())) for place in ordered], None
