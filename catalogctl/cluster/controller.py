@@ -14,7 +14,7 @@ from catalogctl.cluster.admission.webhook import Webhook
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.kube_client import Informer
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.namespace_labels import PRODUCT_LABEL, Placement, placement_of
+from catalogctl.cluster.namespace_labels import PRODUCT_LABEL, Placement, placement_of, placements_of
 from catalogctl.cluster.reconcile import Reconciler
 from catalogctl.model.errors import CatalogError, Unreachable
 
@@ -114,9 +114,7 @@ class Controller(Collector):
         return None
 
     def placements(self) -> dict[str, Placement]:
-        """Returns what each labelled namespace serves, by the namespace's name."""
-        found = (namespace["metadata"] for namespace in self._namespaces.items())
-        return {each["name"]: placement for each in found if (placement := placement_of(each.get("labels")))}
+        return placements_of(self._namespaces.items())
 
     def collect(self) -> Iterator[Metric]:
         watches = GaugeMetricFamily("catalog_controller_watch_up", "Whether a watch works.", labels=["resource"])

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH
+from catalogctl.cluster.admission import LABELLED_PATH, PATH
 from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
 from catalogctl.cluster.namespace_labels import CONTROLLER
 from catalogctl.model.errors import InvalidInput

@@ -1,6 +1,7 @@
 """Defines catalogctl's labels and annotations, and reads which product, cell and label a namespace serves."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
 from catalogctl.model.value import Value
@@ -50,3 +51,9 @@ def placement_of(namespace_labels: Mapping[str, str] | None) -> Placement | None
     if PRODUCT_LABEL not in labels:
         return None
     return Placement(labels[PRODUCT_LABEL], labels.get(CELL_LABEL, DEFAULT_CELL), labels.get(LABEL_LABEL, PRODUCTION))
+
+
+def placements_of(namespaces: Iterable[Mapping[str, Any]]) -> dict[str, Placement]:
+    """Returns what each labelled namespace serves, by the namespace's name."""
+    found = (namespace["metadata"] for namespace in namespaces)
+    return {each["name"]: placement for each in found if (placement := placement_of(each.get("labels")))}

@@ -9,8 +9,9 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Scope
 
+from catalogctl.cluster.admission import LABELLED_PATH, PATH
 from catalogctl.cluster.admission.pod_claims import AdmissionReview
-from catalogctl.cluster.admission.webhook import LABELLED_PATH, PATH, Webhook
+from catalogctl.cluster.admission.webhook import Webhook
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.server.asgi_app import JSON, Application
 from catalogctl.server.errors import HttpError, error_fields, status_of

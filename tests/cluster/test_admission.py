@@ -5,8 +5,8 @@ import json
 import pytest
 from prometheus_client import CollectorRegistry
 
+from catalogctl.cluster.admission import LABELLED_PATH
 from catalogctl.cluster.admission.pod_claims import WORKLOADS
-from catalogctl.cluster.admission.webhook import LABELLED_PATH
 from catalogctl.cluster.images import OTHER_IMAGES, Image
 from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST
 from catalogctl.model.bundle import Bundle

@@ -6,9 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from catalogctl.cluster.drift.fleet import WorkerReports
+from catalogctl.cluster.drift.fleet import WorkerReport, WorkerReports, WorkerTarget
 from catalogctl.cluster.drift.release_checks import fleet_state
-from catalogctl.cluster.drift.worker_client import WorkerReport, WorkerTarget
 from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
 from catalogctl.release.promote_request import CanaryTerms
 from catalogctl.release.rollout.check_commands import CheckFailed

@@ -1,24 +1,55 @@
-"""Answers admission requests from memory, and counts the denials. `server.webhook` puts this on HTTP."""
+"""Decides whether a pod may run, from what it claims, its namespace and the verified label.
+
+It answers from memory and does no I/O. `server.webhook` puts it on HTTP.
+"""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from enum import StrEnum
+from typing import Any
 
-from catalogctl.cluster.admission.decision import Denial, DenialReason, NamespaceFacts, decide, one_line
-from catalogctl.cluster.admission.pod_claims import AdmissionRequest
-from catalogctl.cluster.images import other_images
+from prometheus_client.core import CounterMetricFamily, Metric
+
+from catalogctl.cluster.admission.pod_claims import BINDING, AdmissionRequest, Claims, claims_of
+from catalogctl.cluster.allowed_bundles import DesiredCell, EngineOption
+from catalogctl.cluster.images import OTHER_IMAGES, Image, other_images
 from catalogctl.cluster.label_cache import LabelCache
-from catalogctl.cluster.namespace_labels import Placement
-
-if TYPE_CHECKING:
-    from prometheus_client.metrics_core import Metric
+from catalogctl.cluster.namespace_labels import PRODUCT_LABEL, ROLE_LABEL, WEIGHT_DIGEST, Placement
+from catalogctl.model.errors import CatalogError
+from catalogctl.model.value import Value
 
 log = logging.getLogger("catalogctl")
 
-PATH = "/validate"
-# The API server asks here about namespaces that have a product label. A replica whose watch lags then refuses,
-# where at PATH it would take the namespace for an ordinary one.
-LABELLED_PATH = f"{PATH}/labelled"
+_MAX_SHOWN_LENGTH = 400
+
+
+class DenialReason(StrEnum):
+    UNREADABLE = "unreadable"
+    UNCONFIGURED = "unconfigured"
+    UNVERIFIED = "unverified"
+    BINDING = "binding"
+    UNPINNED = "unpinned"
+    IMAGE = "image"
+    UNANNOTATED = "unannotated"
+    DIGEST = "digest"
+    MIXED = "mixed"
+
+
+class Denial(Value):
+    reason: DenialReason
+    message: str
+
+
+class NamespaceFacts(Value):
+    """What the controller knows of a product's namespace."""
+
+    placement: Placement
+    wanted: DesiredCell | None
+    other_images: Sequence[Image]
+    # This says why the label's last refresh failed.
+    error: CatalogError | None
+    # These are the digests that the trust policy revokes.
+    revoked: Collection[str]
 
 
 class Webhook:
@@ -47,10 +78,7 @@ class Webhook:
         """Counts a denial for a body that could not be read as an AdmissionReview."""
         self._denials[DenialReason.UNREADABLE] += 1
 
-    def collect(self) -> Iterator["Metric"]:
-        # `export admission` imports this module, and must work without the extra.
-        from prometheus_client.metrics_core import CounterMetricFamily
-
+    def collect(self) -> Iterator[Metric]:
         family = CounterMetricFamily("catalog_unsigned_reject", "Admission denials.", labels=["reason"])
         for reason, count in self._denials.items():
             family.add_metric([reason.value], count)
@@ -58,19 +86,162 @@ class Webhook:
 
     def _judge(self, request: AdmissionRequest, labelled: bool) -> Denial | None:
         try:
-            denial = decide(request, self._namespace(request.namespace, labelled))
+            denial = _decide(request, self._namespace(request.namespace), labelled)
         except Exception:
             log.exception("An admission request failed")
             denial = Denial(DenialReason.UNREADABLE, "the request could not be judged. See the controller's log.")
         if denial:
             self._denials[denial.reason] += 1
-            what = one_line(f"{request.kind.kind} {request.namespace}/{request.name}")
+            what = _one_line(f"{request.kind.kind} {request.namespace}/{request.name}")
             log.warning("Refused %s: %s", what, denial.message)
         return denial
 
-    def _namespace(self, name: str, labelled: bool) -> NamespaceFacts:
+    def _namespace(self, name: str) -> NamespaceFacts | None:
         if (placement := self._placement_in(name)) is None:
-            return NamespaceFacts(labelled=labelled)
+            return None
         exempt = other_images(self._annotations_in(name))
         wanted, error = self._labels.get(placement), self._labels.error(placement)
         return NamespaceFacts(placement, wanted, exempt, error, revoked=self._labels.policy.revoked)
+
+
+def _decide(request: AdmissionRequest, namespace: NamespaceFacts | None, labelled: bool) -> Denial | None:
+    """Returns why the request is refused, or None if it is allowed. `namespace` is None if it serves no product."""
+    kind = request.kind.kind
+    try:
+        claims = claims_of(kind, request.object)
+        # Without this, a pod of a retired bundle could not report its status or lose a finalizer.
+        if request.operation == "UPDATE" and claims == claims_of(kind, request.old_object):
+            return None
+    except ValueError as error:
+        return Denial(DenialReason.UNREADABLE, f"the {_one_line(kind)} cannot be read: {_one_line(str(error))}")
+    if kind == BINDING:
+        return _judge_binding(claims)
+    if namespace:
+        return _judge_pod(claims, namespace)
+    # The API server saw a product label on the namespace, which this replica has not seen yet.
+    if labelled:
+        return Denial(DenialReason.UNCONFIGURED, "the controller has not read this namespace's labels yet. Try again.")
+    if claims.is_inference:
+        return Denial(
+            DenialReason.UNCONFIGURED,
+            f"no product is served in this namespace, so nothing vouches for {_describe(claims)}. "
+            f"Give the namespace the label {PRODUCT_LABEL}.",
+        )
+    return None
+
+
+def _judge_binding(claims: Claims) -> Denial | None:
+    """Refuses a Binding that sets a role or a digest. Those would overwrite its pod's, which the request lacks."""
+    if not claims.digests and claims.role is None:
+        return None
+    named = _describe(claims) if claims.digests else ROLE_LABEL
+    return Denial(DenialReason.BINDING, f"a binding may not set {named} on its pod. Set it in the pod itself.")
+
+
+def _judge_pod(claims: Claims, namespace: NamespaceFacts) -> Denial | None:
+    for text in (*claims.images.values(), *claims.volumes.values()):
+        if Image.parse(text).digest in namespace.revoked:
+            return Denial(DenialReason.IMAGE, f"{_one_line(text)} is revoked in the trust policy. Use another image.")
+    allowed = namespace.wanted.allowed.values() if namespace.wanted else ()
+    options = [option for each in allowed for option in each.engine_options]
+    engines = _without_exempt(claims.images, namespace, options)
+    volumes = _without_exempt(claims.volumes, namespace, options)
+    if not (engines or volumes or claims.is_inference or claims.digests):
+        return None
+    if not options:
+        return _unverified(claims, namespace)
+    among = f"current, canary or previous bundle of {namespace.placement}"
+    if denial := _judge_images(claims, engines, options, among):
+        return denial
+    weights = claims.digests.get(WEIGHT_DIGEST)
+    if engines and weights is None:
+        return Denial(
+            DenialReason.UNANNOTATED,
+            f"the pod runs {_describe(claims)} and has no {WEIGHT_DIGEST} annotation. Name the bundle's weights there.",
+        )
+    for key, digest in claims.digests.items():
+        if not any(option.has({key: digest}) for option in options):
+            return Denial(
+                DenialReason.DIGEST,
+                f"{key} {_one_line(digest)} is in no {among}: it is unsigned, not promoted there, or no longer passes "
+                "its gates. Promote its bundle first.",
+            )
+    for name, image in volumes.items():
+        if image.digest != weights:
+            return Denial(
+                DenialReason.IMAGE,
+                f"the volume {_one_line(name)} mounts {_one_line(claims.volumes[name])}, which is not the pod's "
+                f"{WEIGHT_DIGEST}. If it holds no engine or weights, list it in the namespace's {OTHER_IMAGES}.",
+            )
+    if engines:
+        options = [option for option in options if all(map(option.runs, engines.values()))]
+    elif claims.is_inference:
+        options = [option for option in options if option.image is None]
+    if claims.is_inference and not engines and not options:
+        return Denial(
+            DenialReason.IMAGE,
+            f"the inference pod, with {_describe(claims)}, runs the serving image of no {among}. "
+            f"If it is not an engine, take off the label {ROLE_LABEL}.",
+        )
+    if any(option.has(claims.digests) for option in options):
+        return None
+    return Denial(DenialReason.MIXED, f"no single {among} binds {_describe(claims)}. Take them all from one bundle.")
+
+
+def _judge_images(
+    claims: Claims, engines: Mapping[str, Image], options: list[EngineOption], among: str
+) -> Denial | None:
+    for name, image in engines.items():
+        if any(option.runs(image) for option in options):
+            continue
+        runs = f"the container {_one_line(name)} runs {_one_line(claims.images[name])}"
+        otherwise = f"if it is not an engine, list it in the namespace's annotation {OTHER_IMAGES}."
+        if not image.digest:
+            return Denial(
+                DenialReason.UNPINNED, f"{runs}, which has no digest. Use the bundle's servingImage; {otherwise}"
+            )
+        return Denial(
+            DenialReason.IMAGE, f"{runs}, the serving image of no {among}. Promote its bundle first; {otherwise}"
+        )
+    return None
+
+
+def _without_exempt(
+    named: Mapping[str, str], namespace: NamespaceFacts, options: list[EngineOption]
+) -> dict[str, Image]:
+    """Returns the images that must be a bundle's, because the namespace does not list them as other images.
+
+    A serving image is never exempt. Its repository is exempt only digest by digest, as it holds other engines.
+    """
+    serving = [option.image for option in options if option.image]
+
+    def is_exempt(image: Image) -> bool:
+        if any(image.digest == engine.digest for engine in serving):
+            return False
+        beside_engines = any(image.repository == engine.repository for engine in serving)
+        return any(entry.covers(image) and (entry.digest or not beside_engines) for entry in namespace.other_images)
+
+    return {name: image for name, text in named.items() if not is_exempt(image := Image.parse(text))}
+
+
+def _unverified(claims: Claims, namespace: NamespaceFacts) -> Denial:
+    wanted = namespace.wanted
+    failure = next(iter({**wanted.failures, **wanted.canary_failures}.values()), None) if wanted else None
+    error = failure or namespace.error
+    cause = _one_line(error.message) if error else "nothing is promoted there, or the label has not been read yet"
+    return Denial(
+        DenialReason.UNVERIFIED,
+        f"{namespace.placement} has no verified bundle to vouch for {_describe(claims)}: {cause}. "
+        f"See `catalogctl verify {namespace.placement}`.",
+    )
+
+
+def _describe(claims: Claims) -> str:
+    named = [f"{key} {_one_line(digest)}" for key, digest in claims.digests.items()]
+    return ", ".join([*map(_one_line, list(dict.fromkeys(claims.images.values()))[:8]), *named])
+
+
+def _one_line(text: str) -> str:
+    """Shortens and escapes text from a request, so that it fits one line of a log or a terminal."""
+    short = text if len(text) <= _MAX_SHOWN_LENGTH else f"{text[:_MAX_SHOWN_LENGTH]}..."
+    return short if short and short.isprintable() else repr(short)

@@ -1,12 +1,19 @@
-"""Finds and asks the workers that a command was pointed at: URLs, the pods of a cluster, or both."""
+"""Finds the workers, by URL or as the pods of a cluster, and asks them all for their status at once.
+
+No worker can make that slow or large, or redirect it.
+"""
 
 import ipaddress
 import re
+import ssl
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from http.client import HTTPException
 from typing import TYPE_CHECKING
 
-from catalogctl.cluster.drift.worker_client import EngineSpec, WorkerReport, WorkerTarget, ask
+import msgspec
+
 from catalogctl.cluster.manifests import KubeObject
 from catalogctl.cluster.namespace_labels import (
     CLASS_LABEL,
@@ -19,17 +26,64 @@ from catalogctl.cluster.namespace_labels import (
     TOOL_RUNNER,
     WEIGHT_DIGEST,
     Placement,
-    placement_of,
+    placements_of,
 )
 from catalogctl.model.errors import UsageError
-from catalogctl.model.value import Value
+from catalogctl.model.names import is_dns_label
+from catalogctl.model.value import Value, cached_property
+from catalogctl.runtime.status import CellStatus, Status
 from catalogctl.util.concurrency import gather
+from catalogctl.util.http_client import ResponseTooLarge, bounded_request
 
 if TYPE_CHECKING:
     from lightkube import Client
 
 DEFAULT_PORT = 8470
+TIMEOUT_SECONDS = 2.0
+MAX_STATUS_BYTES = 2 * 1024 * 1024
+# This is well under the 1,024 open files that a process may usually have.
+_MAX_AT_ONCE = 500
 _URL = re.compile(r"https?://(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,5}))?(?:/[A-Za-z0-9._~%:/-]*)?")
+
+
+class EngineSpec(Value):
+    """What the spec of an engine's pod says that it runs."""
+
+    weight_digest: str
+    images: tuple[str, ...]
+
+
+class WorkerTarget(Value):
+    # The name is NAMESPACE/POD, or the URL.
+    name: str
+    # The URL is None if the worker cannot be asked, and then `fault` says why.
+    url: str | None
+    # This is what its namespace serves. A worker that is named by URL serves whatever it reports.
+    placement: Placement | None = None
+    fault: str | None = None
+    # This is set for an engine in a pod of its own, which has no status to ask for.
+    engine: EngineSpec | None = None
+
+
+class WorkerReport(Value):
+    """One worker's answer. The types in `status` are checked, but its values are only what the worker claims."""
+
+    target: WorkerTarget
+    status: Status | None
+    # This says why there is no status.
+    silence: str | None = None
+
+    @cached_property
+    def cells(self) -> dict[Placement, CellStatus]:
+        cells = self.status.cells if self.status else ()
+        return {Placement(cell.product, cell.cell, cell.label): cell for cell in cells}
+
+    @cached_property
+    def placements(self) -> list[Placement]:
+        """Returns the placements for which this worker is counted."""
+        if self.target.placement:
+            return [self.target.placement]
+        return [place for place in self.cells if all(map(is_dns_label, (place.product, place.cell, place.label)))]
 
 
 class WorkerReports(Value):
@@ -53,6 +107,47 @@ class Fleet:
         return WorkerReports(ask([*named, *pods], self._token), placements)
 
 
+def checked_token(token: str | None) -> str | None:
+    """Returns the token without surrounding space, or None if it is empty."""
+    token = (token or "").strip()
+    if token and not re.fullmatch(r"[!-~]+", token):
+        raise UsageError("the workers' token is not one word of printable ASCII", hint="Check CATALOG_SERVE_TOKEN.")
+    return token or None
+
+
+def ask(targets: Sequence[WorkerTarget], token: str | None, timeout: float = TIMEOUT_SECONDS) -> list[WorkerReport]:
+    """Returns a report for each target, in order. `timeout` bounds one worker's whole answer."""
+    token = checked_token(token)
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    with ThreadPoolExecutor(_MAX_AT_ONCE, "catalogctl-drift") as threads:
+        return list(threads.map(partial(_ask_one, headers=headers, timeout=timeout), targets))
+
+
+def _ask_one(target: WorkerTarget, headers: dict[str, str], timeout: float) -> WorkerReport:
+    if target.url is None:
+        return WorkerReport(target, None, target.fault)
+    try:
+        url = f"{target.url}/v1/status"
+        response = bounded_request("GET", url, headers=headers, seconds=timeout, max_bytes=MAX_STATUS_BYTES)
+        if response.status == 200:
+            return WorkerReport(target, msgspec.json.decode(response.body, type=Status))
+        if response.status == 401:
+            cause = "it wants another token than CATALOG_SERVE_TOKEN"
+        else:
+            cause = f"it answered HTTP {response.status}"
+    except ResponseTooLarge:
+        cause = f"its answer is past the limit of {MAX_STATUS_BYTES >> 20} MiB"
+    except TimeoutError:
+        cause = f"no answer in {timeout:g} s"
+    except ssl.SSLError as error:
+        cause = f"TLS failed ({error.reason})"
+    except (HTTPException, ValueError, RecursionError):
+        cause = "its answer is not a worker's status"
+    except OSError as error:
+        cause = (error.strerror or "no connection").lower()
+    return WorkerReport(target, None, cause)
+
+
 def _worker_url(text: str) -> str:
     match = _URL.fullmatch(text)
     if not match or not 0 < int(match[1] or 80) <= 65_535:
@@ -74,13 +169,8 @@ def _in_cluster(client: "Client", products: Collection[str] | None) -> tuple[fro
         return [target for pod in pods if (target := pod_target(pod, placements))]
 
     with kube_errors():
-        namespaces = (item.to_dict()["metadata"] for item in client.list(Namespace, labels={PRODUCT_LABEL: exists()}))
-        placements = {
-            metadata["name"]: placement
-            for metadata in namespaces
-            if (placement := placement_of(metadata.get("labels")))
-            and (products is None or placement.product in products)
-        }
+        labelled = placements_of(item.to_dict() for item in client.list(Namespace, labels={PRODUCT_LABEL: exists()}))
+        placements = {name: place for name, place in labelled.items() if products is None or place.product in products}
         # Pods are listed by namespace, so that a product's team needs no right to list anyone else's pods.
         found = gather(partial(targets, namespace) for namespace in placements)
     return frozenset(placements.values()), [target for some in found for target in some]

@@ -13,8 +13,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from catalogctl.cluster.drift.compare import CellDrift, compare
-from catalogctl.cluster.drift.fleet import pod_name, pod_target
-from catalogctl.cluster.drift.worker_client import WorkerReport, ask
+from catalogctl.cluster.drift.fleet import WorkerReport, ask, pod_name, pod_target
 from catalogctl.cluster.kube_client import ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import KubeObject

@@ -1,8 +1,7 @@
 """Tells `promote` what the workers can run, and `rollout` whether they have converged."""
 
-from catalogctl.cluster.drift.fleet import Fleet, WorkerReports
+from catalogctl.cluster.drift.fleet import Fleet, WorkerReport, WorkerReports
 from catalogctl.cluster.drift.scan import scan_fleet
-from catalogctl.cluster.drift.worker_client import WorkerReport
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.release.rollout.monitor import FleetState

@@ -5,8 +5,7 @@ from functools import partial
 
 from catalogctl.cluster.allowed_bundles import read_desired
 from catalogctl.cluster.drift.compare import CellDrift, WorkerDrift, compare
-from catalogctl.cluster.drift.fleet import WorkerReports
-from catalogctl.cluster.drift.worker_client import WorkerReport
+from catalogctl.cluster.drift.fleet import WorkerReport, WorkerReports
 from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import StoreSession
 from catalogctl.cli.report import Report
-from catalogctl.cluster.admission.webhook import PATH
+from catalogctl.cluster.admission import PATH
 from catalogctl.cluster.images import Image
 from catalogctl.cluster.install import (
     REGISTRY_FOLDER,
