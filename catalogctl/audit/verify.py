@@ -1,4 +1,4 @@
-"""Lists every check of a reference, for `catalogctl verify`."""
+"""Verifies what is published, and lists every check, for `catalogctl verify` and `catalogctl list`."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -7,11 +7,13 @@ from catalogctl.fetch.find_evidence import judge_bundle, judge_candidate
 from catalogctl.fetch.history import walk
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError, NotFound, Rewound, VerificationError
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import DigestRef, LabelRef
-from catalogctl.model.value import Value
+from catalogctl.model.tags import content_tag
+from catalogctl.model.value import Value, cached_property
 from catalogctl.verify.bundles import intact, weights_match
 from catalogctl.verify.chain import SignedRecord, check_history, signed_record
 from catalogctl.verify.checks import Check, CheckName, combined_error
@@ -38,13 +40,13 @@ class VerifyResult(Value):
     # This is the label's newest record.
     record: Record | None = None
 
-    @property
+    @cached_property
     def ok(self) -> bool:
         return bool(self.checks) and all(check.ok for check in self.checks)
 
     @property
     def error(self) -> CatalogError | None:
-        return combined_error(self.checks, self.ref)
+        return None if self.ok else combined_error(self.checks, self.ref)
 
     @property
     def seq(self) -> int | None:
@@ -53,6 +55,14 @@ class VerifyResult(Value):
     @property
     def record_digest(self) -> str | None:
         return self.record.digest if self.record else None
+
+
+class Listing(Value):
+    product: str
+    # This has every scope of every label, verified.
+    scopes: list[VerifyResult]
+    # These are the digests of all bundles that have a tag, on a label or not. They are not verified.
+    bundles: list[str]
 
 
 _DEFAULTS = VerifyOptions()
@@ -78,16 +88,32 @@ def verify(
 
 def verify_all(reader: Reader, products: Iterable[str], options: VerifyOptions = _DEFAULTS) -> list[VerifyResult]:
     """Verifies every scope of every label. Finding none is an error, so that a wrong registry never passes."""
-    labels = [*reader.policy.labels, OWNERS] if options.history else reader.policy.labels
-    refs = [LabelRef(product, label) for product in products for label in labels]
-    found = reader.store.gather(partial(_verify_label, reader, ref, options) for ref in refs)
-    if results := [result for results in found for result in results]:
+    if results := _verify_products(reader, products, options):
         return results
     raise NotFound(
         "no label holds a bundle, so there is nothing to verify",
         place=reader.store.location,
         hint="Check the registry, or run `catalogctl push --to LABEL`.",
     )
+
+
+def list_published(reader: Reader, products: Iterable[str]) -> list[Listing]:
+    """Returns a listing for each product that has a bundle or a scope."""
+
+    def listing(product: str) -> Listing:
+        prefix, tags = content_tag("bundle", ""), reader.store.repository(product).tags()
+        bundles = [f"sha256:{tag.removeprefix(prefix)}" for tag in tags if tag.startswith(prefix)]
+        return Listing(product, _verify_products(reader, [product], _DEFAULTS), list(filter(is_digest, bundles)))
+
+    listings = reader.store.gather(partial(listing, product) for product in products)
+    return [each for each in listings if each.scopes or each.bundles]
+
+
+def _verify_products(reader: Reader, products: Iterable[str], options: VerifyOptions) -> list[VerifyResult]:
+    labels = [*reader.policy.labels, OWNERS] if options.history else reader.policy.labels
+    refs = [LabelRef(product, label) for product in products for label in labels]
+    found = reader.store.gather(partial(_verify_label, reader, ref, options) for ref in refs)
+    return [result for results in found for result in results]
 
 
 def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> VerifyResult:

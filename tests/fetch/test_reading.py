@@ -3,8 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from catalogctl.audit.listing import list_published
-from catalogctl.audit.verify import verify_all
+from catalogctl.audit.verify import list_published, verify_all
 from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import NotFound, Revoked, Rewound, Unreachable
 from tests.support.memory_store import MemoryStore

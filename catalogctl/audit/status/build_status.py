@@ -2,38 +2,41 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import asdict
 
-from catalogctl.audit.status.candidates import candidates_of
-from catalogctl.audit.status.checkout import Checkout
-from catalogctl.audit.status.definitions import Definitions
+from catalogctl.audit.status.facts import Checkout, ProductFacts, digest_in, fault_of
 from catalogctl.audit.status.json_documents import (
     Action,
     CanaryStatus,
     CellOverview,
+    DefinitionStatus,
     HoldStatus,
     ProductStatus,
     ScopeStatus,
+    Version,
     WorkerStatus,
     by_urgency,
     cause_of,
     most_urgent,
 )
-from catalogctl.audit.status.pending import pending_of
-from catalogctl.audit.status.registry_facts import ProductFacts, read_facts
-from catalogctl.audit.status.rollouts import half_taken_back, unfinished_rollouts
-from catalogctl.audit.status.workers import has_converged, loaded_bundles, worker_remedies
+from catalogctl.audit.status.pending import Judged, find_pending
+from catalogctl.audit.status.workers import RunningBundles, has_converged
 from catalogctl.cluster.drift.fleet import Fleet
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import command_line
 from catalogctl.model.names import OWNERS, PRODUCTION, split_scope
 from catalogctl.model.times import format_instant
+from catalogctl.model.wording import some_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.util.concurrency import in_background
+from catalogctl.verify.edit_bounds import DefinitionName
 
 NO_FLEET = "What workers run is unknown. Name them with --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig."
+_ORDER = ("prompt", "toolset", "skill", "agent", "model", "serving", "schema", "guardrail")
+_UNBUNDLED = Action("nothing", "no bundle references it, so nothing serves it")
 
 
 def read_status(
@@ -50,7 +53,7 @@ def read_status(
     def read() -> list[ProductFacts]:
         # Workers are asked once, so that every part of a status comes from the same answers.
         answers = fleet.ask(names) if fleet else None
-        return reader.store.gather(partial(read_facts, reader, product, label, answers) for product in names)
+        return reader.store.gather(partial(ProductFacts, reader, product, label, answers) for product in names)
 
     reading = in_background(read)
     checkout = Checkout(catalog)
@@ -60,17 +63,10 @@ def read_status(
 
 
 def _product_status(facts: ProductFacts, checkout: Checkout) -> ProductStatus:
-    candidates = candidates_of(facts, checkout)
-    rollouts = unfinished_rollouts(facts, checkout, candidates)
-    judged = facts.reader.store.gather(partial(pending_of, facts, checkout, each, rollouts) for each in candidates)
-    target, pending = facts.target, [each for each in judged if each]
-    remedies = list(worker_remedies(facts))
-    paired = list(zip(candidates, judged, strict=True))
-    definitions = Definitions(facts, checkout, paired, loaded_bundles(facts), remedies).all()
-    actions = [*_repairs(facts), *(each.next for each in pending), *(each.action for each in remedies)]
-    actions += _expired_break_glasses(facts)
-    waiting = {each.digest for each in pending}
-    actions += [*half_taken_back(facts), *(action for digest, action in rollouts.items() if digest not in waiting)]
+    judged, release_actions = find_pending(facts, checkout)
+    target, workers = facts.target, RunningBundles(facts)
+    actions = [*_repairs(facts), *release_actions, *workers.remedies]
+    actions += [*_expired_break_glasses(facts), *_half_taken_back(facts)]
     if not (actions or target.scopes):
         actions.append(Action("check", f"nothing is on {facts.label}", command_line("list", facts.product)))
     errors = [facts.ownership.error, *(error for label in facts.labels.values() for error in label.errors)]
@@ -83,10 +79,10 @@ def _product_status(facts: ProductFacts, checkout: Checkout) -> ProductStatus:
         seq=target.view.record.seq if target.view and target.view.record else None,
         next=most_urgent(actions),
         actions=by_urgency(actions),
-        definitions=definitions,
-        pending=pending,
+        definitions=_Definitions(facts, checkout, judged, workers).all(),
+        pending=[pending for _, pending in judged if pending],
         cells=_cells(facts),
-        handlers=sorted(frozenset().union(*(bundle.handlers for bundle in set(target.bundles.values())))),
+        handlers=sorted({handler for bundle in target.by_bundle for handler in bundle.handlers}),
         converged=has_converged(facts) if facts.answers else None,
         silent=list(map(WorkerStatus.of, facts.scan.unplaced)),
         failures=list(dict.fromkeys(str(error) for error in errors if error)),
@@ -111,6 +107,22 @@ def _expired_break_glasses(facts: ProductFacts) -> Iterator[Action]:
             digest = short(scope.declared.entry.bundle or "")
             summary = f"the break-glass of {digest} in {name} is over; promote that bundle to keep it, or else end it"
             yield Action("check", summary, command_line("rollback", str(scope.ref), "--from", digest))
+
+
+def _half_taken_back(facts: ProductFacts) -> Iterator[Action]:
+    """Yields a warning for each bundle that was taken out of one wave, and still serves the waves before it."""
+    if facts.label != PRODUCTION or not facts.holds.active:
+        return
+    rolled_out = {facts.target.bundles[scope].digest: facts.target.bundles[scope] for scope in facts.target.progress}
+    for digest, bundle in sorted(rolled_out.items()):
+        if holds := sorted((scope, hold) for scope, hold in facts.holds.active if hold.bundle == digest):
+            taken_out = some_of(list(dict.fromkeys(scope for scope, _ in holds)), 3)
+            serving = some_of(facts.target.by_bundle[bundle], 3)
+            summary = (
+                f"{short(digest)} was taken out of {taken_out}, and still serves {serving}; "
+                f"`catalogctl rollback {facts.product} --from {short(digest)}` takes it out there too"
+            )
+            yield Action("held", summary, command_line("log", f"{facts.product}:{holds[0][1].label}"))
 
 
 def _cells(facts: ProductFacts) -> list[CellOverview]:
@@ -155,3 +167,67 @@ def _scope_status(facts: ProductFacts, scope: str) -> ScopeStatus:
         holds=[HoldStatus(hold.bundle, hold.label, hold.seq) for hold in facts.holds.on(scope)],
         failures=[str(error) for error in errors if error],
     )
+
+
+class _Definitions:
+    """Works out the status of each definition in a product's bundles: its versions, its owner and its next action."""
+
+    def __init__(self, facts: ProductFacts, checkout: Checkout, judged: list[Judged], workers: RunningBundles) -> None:
+        self._facts, self._checkout, self._judged, self._workers = facts, checkout, judged, workers
+        sources = (each for bundle in checkout.bundles_of(facts.product) for each in bundle.closure())
+        self._drafted = {(source.kind, source.id) for source in sources if source.kind != "bundle"}
+        ahead = [bundle for bundle, pending in judged if bundle and (not pending or pending.published)]
+        served = [bundle for label in (facts.target, *facts.labels.values()) for bundle in label.by_bundle]
+        # Those that are furthest ahead come first.
+        self._published = list(dict.fromkeys(ahead + served))
+
+    def all(self) -> list[DefinitionStatus]:
+        bundles = [*self._published, *self._workers.bundles.values()]
+        names = {(member.kind, member.id) for bundle in bundles for member in bundle.members if member.id}
+        names |= self._drafted | {*self._facts.ownership.owned, *self._checkout.unbundled}
+        return [self._status_of(name) for name in sorted(names, key=lambda name: (_ORDER.index(name[0]), name[1]))]
+
+    def _status_of(self, name: DefinitionName) -> DefinitionStatus:
+        ownership, source, draft = self._facts.ownership, self._checkout.files.get(name), self._checkout.member(*name)
+        owned = ownership.owned.get(name)
+        published = next(filter(None, (digest_in(bundle, name) for bundle in self._published)), None)
+        newest = self._published[0].member(*name) if self._published else None
+        if owned and not (newest and newest.version == owned.versions[-1].version):
+            published = owned.versions[-1].digest
+        running = self._workers.running(name)
+        unbundled = not (published or running or name in self._drafted)
+        in_code = not published or {each.source for each in running} == {"code"}
+        fault = fault_of(source) if source else None
+        actions = chain(self._release_actions(name), self._workers.remedies_for(name))
+        return DefinitionStatus(
+            kind=name[0],
+            id=name[1],
+            path=source.path if source else None,
+            draft=draft.digest if draft else None,
+            published=published,
+            labels={label: self._versions(label, name) for label in self._facts.labels},
+            owner="unknown" if ownership.error else "operator" if owned else "code",
+            owner_version=ownership.versions.get(name),
+            running=running if self._facts.answers else None,
+            ships="no-bundle" if unbundled else "code" if in_code else "published",
+            next=fault or (_UNBUNDLED if unbundled else most_urgent(actions)),
+        )
+
+    def _versions(self, label: str, name: DefinitionName) -> list[Version]:
+        scopes: dict[str, list[str]] = {}
+        for bundle, names in self._facts.labels[label].by_bundle.items():
+            if digest := digest_in(bundle, name):
+                scopes.setdefault(digest, []).extend(names)
+        return [Version(digest, sorted(found)) for digest, found in scopes.items()]
+
+    def _release_actions(self, name: DefinitionName) -> Iterator[Action]:
+        """Yields the action of each pending bundle that would change this definition."""
+        target = self._facts.target
+        draft = self._checkout.member(*name) if name in self._drafted else None
+        for bundle, pending in self._judged:
+            if pending and bundle:
+                present = {digest_in(target.bundles.get(scope), name) for scope in pending.scopes}
+                if present - {digest_in(bundle, name)}:
+                    yield pending.next
+            elif pending and draft and all(digest_in(each, name) != draft.digest for each in target.by_bundle):
+                yield pending.next

@@ -1,26 +1,42 @@
-"""Finds what stands between a bundle and the label, by asking the preconditions that `promote` asks."""
+"""Finds the bundles that are on their way to a label, and asks `promote`'s preconditions what stands in the way.
 
-from collections.abc import Mapping, Sequence
+They are drafts, operators' edits, what earlier labels serve, and rollouts that have not finished.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from functools import partial
+from itertools import chain
 
-from catalogctl.audit.status.candidates import Candidate
-from catalogctl.audit.status.checkout import Checkout
+from catalogctl.audit.status.facts import Checkout, LabelFacts, ProductFacts, fault_of
 from catalogctl.audit.status.json_documents import Action, Gate, Pending, cause_of
-from catalogctl.audit.status.registry_facts import ProductFacts
-from catalogctl.audit.status.rollouts import goes_in_waves
 from catalogctl.cluster.drift.compare import unfit
 from catalogctl.cluster.drift.release_checks import named_workers
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.diff.change import Needs, most_needed
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Conflict, GateClosed, NotFound, OtherEngine, Unfit, VerificationError, command_line
-from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.errors import (
+    Conflict,
+    GateClosed,
+    NotFound,
+    OtherEngine,
+    Unfit,
+    UsageError,
+    VerificationError,
+    command_line,
+)
+from catalogctl.model.names import CANARY, PRODUCTION, definition_scope, scope_of, split_scope
+from catalogctl.model.value import Value, replace
 from catalogctl.model.wording import some_of
+from catalogctl.release.destination import Destination, request_for_draft
+from catalogctl.release.hand_over import with_operator_versions
 from catalogctl.release.preconditions import Obstacle, obstacles
 from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.release.proposal import propose
+from catalogctl.release.rollout.progress import passes
 from catalogctl.release.write_context import WriteContext
+from catalogctl.source.source_file import SourceFile
 from catalogctl.verify.checks import Check, CheckName, failed_checks
 from catalogctl.verify.earlier_bundles import labels_that_hold
 
@@ -33,8 +49,120 @@ _AFTERWARDS: dict[Needs, str] = {
 # A canary whose file gives no percent is judged as one that is too small to need production's gates.
 _SMALL_PERCENT = 1e-9
 
+# A bundle, or None for a broken draft, with what keeps it from the label, or None if the label has it.
+Judged = tuple[Bundle | None, Pending | None]
 
-def pending_of(
+
+class Candidate(Value):
+    origin: str
+    bundle: Bundle | None
+    # It is meant to go to these scopes, whether or not it is there already.
+    scopes: tuple[str, ...] = ()
+    source: SourceFile | None = None
+    # These say whether `promote` needs --all-cells for those scopes, and a canary's percent.
+    all_cells: bool = False
+    percent: float | None = None
+    # This is what keeps a draft from being pushed.
+    fault: Action | None = None
+
+
+def find_pending(facts: ProductFacts, checkout: Checkout) -> tuple[list[Judged], list[Action]]:
+    """Returns each bundle that could go to the label, with those furthest ahead first, and the actions they need."""
+    candidates = _candidates(facts, checkout)
+    rollouts = _unfinished_rollouts(facts, checkout, candidates)
+    found = facts.reader.store.gather(partial(_pending, facts, checkout, each, rollouts) for each in candidates)
+    waiting = {each.digest for each in found if each}
+    actions = [each.next for each in found if each]
+    actions += [action for digest, action in rollouts.items() if digest not in waiting]
+    return [(each.bundle, pending) for each, pending in zip(candidates, found, strict=True)], actions
+
+
+def _candidates(facts: ProductFacts, checkout: Checkout) -> list[Candidate]:
+    """Returns the candidates, with those that are furthest ahead first. No bundle is named twice for a scope."""
+    found = [_draft(facts, checkout, source) for source in checkout.bundles_of(facts.product)]
+    others: list[Candidate] = []
+    if facts.label != CANARY:
+        # A sound draft already has the operators' versions in it.
+        if not any(each.bundle and not each.fault for each in found):
+            others += _operator_edit(facts)
+        others += _from_earlier_labels(facts)
+    named = {(each.bundle.digest, scope) for each in found if each.bundle for scope in each.scopes}
+    for other in others:
+        assert other.bundle
+        if scopes := tuple(scope for scope in other.scopes if (other.bundle.digest, scope) not in named):
+            found.append(replace(other, scopes=scopes))
+            named.update((other.bundle.digest, scope) for scope in scopes)
+    # A break-glass ends, so unless something else is on its way there, its own bundle has yet to be promoted.
+    ending = facts.target.on_break_glass.difference(scope for each in found for scope in each.scopes)
+    return [*found, *_grouped(facts.label, facts.target, sorted(ending))]
+
+
+def _draft(facts: ProductFacts, checkout: Checkout, source: SourceFile) -> Candidate:
+    if fault := fault_of(source):
+        return Candidate("draft", None, source=source, fault=fault)
+    draft = source.draft()
+    try:
+        if facts.ownership.owned:
+            [draft] = with_operator_versions(facts.reader, [draft])
+    except Conflict as error:
+        fault = Action("resolve", str(error), command_line("pull", "--owned", facts.product))
+    assert checkout.catalog
+    destination = Destination(facts.label)
+    try:
+        request = request_for_draft(facts.reader, checkout.catalog, draft, destination)
+    except UsageError:
+        destination = Destination(facts.label, all_cells=True)
+        request = request_for_draft(facts.reader, checkout.catalog, draft, destination)
+    [assignment] = request.assignments
+    percent = assignment.canary.percent if assignment.canary else None
+    return Candidate(
+        "draft", draft.bundle, assignment.scopes, source, all_cells=destination.all_cells, percent=percent, fault=fault
+    )
+
+
+def _operator_edit(facts: ProductFacts) -> Iterator[Candidate]:
+    edited = [item for item in facts.ownership.owned.values() if len(item.records) > 1]
+    if newest := max(edited, key=lambda item: item.seq, default=None):
+        record = newest.records[-1].record
+        digest = record.changes[definition_scope(newest.kind, newest.id)].bundle
+        lacking = (
+            scope
+            for scope, bundle in facts.target.bundles.items()
+            if (member := bundle.member(newest.kind, newest.id)) and member.version != newest.versions[-1].version
+        )
+        cells = tuple(scope for scope in lacking if not split_scope(scope)[1])
+        yield Candidate("operator", facts.reader.product(facts.product).bundle(digest or ""), cells)
+
+
+def _from_earlier_labels(facts: ProductFacts) -> Iterator[Candidate]:
+    """Yields other labels' bundles, except those that they got before the asked label last moved."""
+    for name, other in facts.labels.items():
+        if name in (facts.label, PRODUCTION):
+            continue
+        ahead = (
+            scope
+            for scope in other.bundles
+            if scope not in facts.target.bundles or _moved_at(other, scope) >= _moved_at(facts.target, scope)
+        )
+        yield from _grouped(name, other, ahead)
+
+
+def _grouped(name: str, label: LabelFacts, scopes: Iterable[str]) -> Iterator[Candidate]:
+    together: dict[tuple[str, str | None], list[str]] = {}
+    for scope in scopes:
+        together.setdefault((label.bundles[scope].digest, split_scope(scope)[1]), []).append(scope)
+    for group in together.values():
+        yield Candidate(f"label:{name}", label.bundles[group[0]], tuple(group))
+
+
+def _moved_at(label: LabelFacts, scope: str) -> datetime:
+    verdict = label.scopes[scope].served
+    signed = verdict and (verdict.rollback or verdict.promotion)
+    assert signed
+    return signed.record.time
+
+
+def _pending(
     facts: ProductFacts, checkout: Checkout, candidate: Candidate, rollouts: Mapping[str, Action]
 ) -> Pending | None:
     """Returns what keeps a candidate from the label, or None if the label has it wherever it is meant to go."""
@@ -57,12 +185,14 @@ def pending_of(
     else:
         # Outside canary, what is not found is a cell that no label has yet. That only needs --new-cell.
         new_cells = [each for each in blocked if isinstance(each.error, NotFound) and facts.label != CANARY]
+        summary = f"{short(bundle.digest)} may go to {some_of(scopes, 3)}{_AFTERWARDS[needs]}"
+        command = _promote_arguments(facts, checkout, candidate, bundle, scopes) + (["--new-cell"] if new_cells else [])
         action = (
             _undone_nearby(facts, bundle, scopes)
             or _blocked_by(facts, bundle, checks, [each for each in blocked if each not in new_cells], gates)
             or rollouts.get(bundle.digest)
             or _only_for_tenants(facts, candidate, bundle)
-            or _promote(facts, checkout, candidate, bundle, scopes, needs, ["--new-cell"] if new_cells else [])
+            or Action("promote", summary, command_line(*command))
         )
     return Pending(
         id=id,
@@ -143,7 +273,7 @@ def _undone_nearby(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -
 
     A person may do either on purpose, so no precondition forbids it.
     """
-    if any(each == bundle for each in facts.target.bundles.values()):
+    if bundle in facts.target.by_bundle:
         return None
     held = {scope: hold for scope, hold in sorted(facts.holds.active) if hold.bundle == bundle.digest}
     cells = {split_scope(scope)[0] for scope in scopes}
@@ -158,13 +288,13 @@ def _only_for_tenants(facts: ProductFacts, candidate: Candidate, bundle: Bundle)
     """Returns a question if only tenants have had the bundle. It may be theirs alone, so no promotion is advised."""
     if candidate.source is None or any(split_scope(scope)[1] for scope in candidate.scopes):
         return None
-    served = [(split_scope(scope)[1], each) for label in facts.labels.values() for scope, each in label.bundles.items()]
-    having = [tenant for tenant, each in served if each == bundle]
+    served = [group for label in facts.labels.values() for group in label.by_bundle.items()]
+    having = [scopes for each, scopes in served if each == bundle]
     # Once the file has been edited, a bundle with the same definitions stands for it.
-    having = having or [tenant for tenant, each in served if each.definition_names == bundle.definition_names]
-    if not having or None in having:
+    having = having or [scopes for each, scopes in served if each.definition_names == bundle.definition_names]
+    if not having or not all(split_scope(scope)[1] for scope in chain(*having)):
         return None
-    tenants = sorted(set(filter(None, having)))
+    tenants = sorted({split_scope(scope)[1] or "" for scope in chain(*having)})
     summary = (
         f"only {some_of(tenants, 3)} {'has' if len(tenants) == 1 else 'have'} had {candidate.source.id}; if it is for "
         f"no one else, list `tenants` in {candidate.source.path}, and if it is for everyone, promote it to the cell"
@@ -172,21 +302,14 @@ def _only_for_tenants(facts: ProductFacts, candidate: Candidate, bundle: Bundle)
     return Action("check", summary)
 
 
-def _promote(
-    facts: ProductFacts,
-    checkout: Checkout,
-    candidate: Candidate,
-    bundle: Bundle,
-    scopes: Sequence[str],
-    needs: Needs,
-    new_cell: list[str],
-) -> Action:
+def _promote_arguments(
+    facts: ProductFacts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str]
+) -> list[str]:
     ref = candidate.source.id if candidate.source else f"{facts.product}@{bundle.digest}"
     cells = list(dict.fromkeys(split_scope(scope)[0] for scope in scopes))
     tenants = {split_scope(scope)[1] for scope in scopes}
-    summary = f"{short(bundle.digest)} may go to {some_of(scopes, 3)}{_AFTERWARDS[needs]}"
-    if goes_in_waves(facts, checkout, candidate, scopes):
-        return Action("promote", summary, command_line("rollout", ref, *new_cell))
+    if _goes_in_waves(facts, checkout, candidate, scopes):
+        return ["rollout", ref]
     if candidate.source and len(scopes) == len(candidate.scopes):
         where = ["--all-cells"] if candidate.all_cells else []
     else:
@@ -195,7 +318,7 @@ def _promote(
             where += ["--tenant", tenant]
     if facts.label == CANARY and not candidate.percent:
         where += ["--percent", "PERCENT"]
-    return Action("promote", summary, command_line("promote", ref, "--to", facts.label, *where, *new_cell))
+    return ["promote", ref, "--to", facts.label, *where]
 
 
 def _needs(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -> Needs:
@@ -211,3 +334,62 @@ def _needs(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -> Needs:
     if "image" in needs and statuses and all(status and status.handlers is not None for status in statuses):
         needs = needs - {"image"} | {"reload"}
     return most_needed([*needs, *("restart" if isinstance(each, OtherEngine) else "image" for each in refusals)])
+
+
+def _unfinished_rollouts(facts: ProductFacts, checkout: Checkout, candidates: Sequence[Candidate]) -> dict[str, Action]:
+    """Returns the action for each unfinished rollout, by digest. `promote` would skip its soak and checks."""
+    if facts.label != PRODUCTION or facts.target.view is None:
+        return {}
+    served, progress = facts.target.bundles, facts.target.progress
+    begun = {scope: served[scope].digest for scope, each in progress.items() if each.stage == "began"}
+    try:
+        passed = passes(facts.reader.product(facts.product), begun)
+    except VerificationError:
+        # The rollout, run again, says what is wrong with the history.
+        passed = {}
+    unfinished: dict[str, list[str]] = {served[scope].digest: [] for scope in progress}
+    for scope in sorted(begun.keys() - passed.keys()):
+        unfinished[begun[scope]].append(scope)
+    if canary := facts.labels.get(CANARY):
+        for scope in sorted(canary.progress):
+            unfinished.setdefault(canary.bundles[scope].digest, []).append(scope)
+    drafts = [each for each in candidates if each.source]
+    held = {hold.bundle for _, hold in facts.holds.active}
+    actions = {}
+    for digest, scopes in unfinished.items():
+        draft = next((each for each in drafts if each.bundle and each.bundle.digest == digest), None)
+        alone = draft is not None and len(drafts) == 1
+        if draft and digest not in held:
+            planned = _rollout_scopes(checkout, draft, alone=alone)
+            scopes += [scope for scope in planned if served.get(scope) != draft.bundle]
+        if scopes:
+            summary = (
+                f"the rollout of {short(digest)} has not finished in {some_of(list(dict.fromkeys(scopes)), 3)}; "
+                "unless it is still running, run it again with the same options"
+            )
+            if draft and draft.source and alone:
+                command = command_line("rollout", draft.source.id)
+            else:
+                command = command_line("log", f"{facts.product}:{PRODUCTION}")
+            actions[digest] = Action("promote", summary, command)
+    return actions
+
+
+def _goes_in_waves(facts: ProductFacts, checkout: Checkout, candidate: Candidate, scopes: Sequence[str]) -> bool:
+    """Returns whether `promote` would move several waves at once, and `rollout` would reach just the same scopes."""
+    if facts.label != PRODUCTION or not (candidate.source and checkout.catalog):
+        return False
+    cells = {split_scope(scope)[0] for scope in scopes}
+    waves = [wave for wave in checkout.catalog.settings.waves if cells.intersection(wave.cells)]
+    return len(waves) > 1 and set(_rollout_scopes(checkout, candidate, alone=True)) == set(candidate.scopes)
+
+
+def _rollout_scopes(checkout: Checkout, candidate: Candidate, *, alone: bool) -> list[str]:
+    """Returns the scopes that `rollout` would take a draft to. `alone` says that it is its product's only draft."""
+    assert checkout.catalog and candidate.source
+    settings, draft = checkout.catalog.settings, candidate.source.draft()
+    cells = draft.cells or (
+        settings.cells if alone else dict.fromkeys(split_scope(each)[0] for each in candidate.scopes)
+    )
+    covered = [cell for cell in cells if not settings.waves or any(cell in wave.cells for wave in settings.waves)]
+    return [scope_of(cell, tenant) for cell in covered for tenant in draft.tenants or [None]]

@@ -4,31 +4,73 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from catalogctl.audit.status.json_documents import Action, ActionKind
-from catalogctl.audit.status.registry_facts import ProductFacts
+from catalogctl.audit.status.facts import ProductFacts, digest_in
+from catalogctl.audit.status.json_documents import Action, ActionKind, Running
 from catalogctl.cluster.drift.compare import WorkerDrift
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import VerificationError, command_line
-from catalogctl.model.value import Value
+from catalogctl.model.names import split_scope
+from catalogctl.model.value import cached_property
 from catalogctl.model.wording import some_of
+from catalogctl.verify.edit_bounds import DefinitionName
 
 # Workers are not trusted, so they must not be able to cause any number of downloads.
 _MOST_FETCHED = 64
 
-
-class LoadedBundle(Value):
-    digest: str
-    # This is None if the registry does not have it.
-    bundle: Bundle | None
-    source: str | None
-    workers: list[str]
+# Each worker comes with its cell, or None if it named none.
+_Placed = list[tuple[str | None, WorkerDrift]]
 
 
-class Remedy(Value):
-    action: Action
-    # These are the workers that need it, each with its cell.
-    workers: list[tuple[str | None, WorkerDrift]]
+class RunningBundles:
+    """The bundles that a product's workers have loaded, including those of canaries and tenants."""
+
+    def __init__(self, facts: ProductFacts) -> None:
+        self._facts = facts
+        # These are the workers' names for each digest and source, and the digests of each worker.
+        self._names: dict[tuple[str, str | None], dict[str, None]] = {}
+        self._digests: dict[str, set[str]] = {}
+        reports = {report.target.name: report for report in facts.scan.reports}
+        for cell in facts.scan.cells:
+            for worker in cell.workers:
+                said = reports[worker.name].cells.get(cell.placement)
+                for digest in (worker.bundle_digest, worker.canary_digest, *(said.tenants if said else ())):
+                    if digest and is_digest(digest):
+                        self._names.setdefault((digest, worker.source), {})[worker.name] = None
+                        self._digests.setdefault(worker.name, set()).add(digest)
+        # This lacks the bundles that the registry does not have.
+        self.bundles = _fetch(facts, [digest for digest, _ in self._names])
+        self.remedies = _remedies(facts)
+
+    def running(self, name: DefinitionName) -> list[Running]:
+        """Returns a definition's version in each loaded bundle that has it, or that may have it."""
+        return [
+            Running(digest_in(self.bundles.get(digest), name), digest, source, list(workers))
+            for (digest, source), workers in self._names.items()
+            if digest not in self.bundles or self.bundles[digest].member(*name)
+        ]
+
+    def remedies_for(self, name: DefinitionName) -> Iterator[Action]:
+        """Yields each remedy, unless its workers are known to have this definition as their cell wants it."""
+        for action, workers in self.remedies.items():
+            if any(self._may_differ(name, cell, worker) for cell, worker in workers):
+                yield action
+
+    def _may_differ(self, name: DefinitionName, cell: str | None, worker: WorkerDrift) -> bool:
+        wanted = {digest_in(bundle, name) for bundle in self._wanted.get(cell or "", ())}
+        loaded = {digest_in(self.bundles.get(digest), name) for digest in self._digests.get(worker.name, ())}
+        unconfirmed = worker.state == "unknown" or (worker.why and worker.source != "published")
+        return bool(wanted != loaded or unconfirmed or (worker.engine_mismatch and name[0] in ("serving", "model")))
+
+    @cached_property
+    def _wanted(self) -> dict[str, list[Bundle]]:
+        cells: dict[str, list[Bundle]] = {}
+        for scope, bundle in self._facts.target.bundles.items():
+            cells.setdefault(split_scope(scope)[0], []).append(bundle)
+        for cell in self._facts.scan.cells:
+            canaries = (each for each in cell.wanted.allowed.values() if each.role == "canary") if cell.wanted else ()
+            cells.setdefault(cell.placement.cell, []).extend(each.bundle for each in canaries)
+        return cells
 
 
 def has_converged(facts: ProductFacts) -> bool:
@@ -38,37 +80,31 @@ def has_converged(facts: ProductFacts) -> bool:
     return states == {"converged"} and not facts.scan.errors
 
 
-def loaded_bundles(facts: ProductFacts) -> list[LoadedBundle]:
-    """Returns each bundle that workers have loaded, including those of canaries and tenants."""
-    reports = {report.target.name: report for report in facts.scan.reports}
-    names: dict[tuple[str, str | None], dict[str, None]] = {}
-    for cell in facts.scan.cells:
-        for worker in cell.workers:
-            said = reports[worker.name].cells.get(cell.placement)
-            for digest in (worker.bundle_digest, worker.canary_digest, *(said.tenants if said else ())):
-                if digest and is_digest(digest):
-                    names.setdefault((digest, worker.source), {})[worker.name] = None
+def _fetch(facts: ProductFacts, digests: list[str]) -> dict[str, Bundle]:
     product = facts.reader.product(facts.product)
-    known = {bundle.digest: bundle for label in facts.labels.values() for bundle in label.bundles.values()}
-    others = list(dict.fromkeys(digest for digest, _ in names if digest not in known))[:_MOST_FETCHED]
+    known = {bundle.digest: bundle for label in facts.labels.values() for bundle in label.by_bundle}
+    others = [digest for digest in dict.fromkeys(digests) if digest not in known][:_MOST_FETCHED]
     product.downloads.prefetch(others)
     for digest in others:
         with suppress(VerificationError):
             known[digest] = product.bundle(digest)
-    return [LoadedBundle(digest, known.get(digest), source, list(found)) for (digest, source), found in names.items()]
+    return {digest: known[digest] for digest in digests if digest in known}
 
 
-def worker_remedies(facts: ProductFacts) -> Iterator[Remedy]:
+def _remedies(facts: ProductFacts) -> dict[Action, _Placed]:
+    """Returns each action that workers need, with those workers."""
     placed = [(cell.placement.cell, worker) for cell in facts.scan.cells for worker in cell.workers]
-    needing: dict[ActionKind, list[tuple[str | None, WorkerDrift]]] = {}
+    needing: dict[ActionKind, _Placed] = {}
     for cell, worker in [*placed, *((None, worker) for worker in facts.scan.unplaced)]:
         if kind := _remedy_for(worker):
             needing.setdefault(kind, []).append((cell, worker))
+    remedies = {}
     for kind, workers in needing.items():
         first = workers[0][1]
         detail = first.detail if first.why else f"its engine differs in {', '.join(first.engine_mismatch)}"
         summary = f"{some_of(list(dict.fromkeys(worker.name for _, worker in workers)), 3)}: {detail}"
-        yield Remedy(Action(kind, summary, _command(facts, kind, workers)), workers)
+        remedies[Action(kind, summary, _command(facts, kind, workers))] = workers
+    return remedies
 
 
 def _remedy_for(worker: WorkerDrift) -> ActionKind | None:
@@ -81,7 +117,7 @@ def _remedy_for(worker: WorkerDrift) -> ActionKind | None:
     return "check" if worker.why else None
 
 
-def _command(facts: ProductFacts, kind: ActionKind, workers: list[tuple[str | None, WorkerDrift]]) -> str | None:
+def _command(facts: ProductFacts, kind: ActionKind, workers: _Placed) -> str | None:
     if kind == "reload":
         names = {worker.name for _, worker in workers}
         urls = [f"{each.target.url}/v1/reload" for each in facts.scan.reports if each.target.name in names]

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.audit.listing import list_published
 from catalogctl.audit.status.build_status import read_status
 from catalogctl.audit.status.json_documents import ProductStatus
+from catalogctl.audit.verify import list_published
 from catalogctl.cli.options import StoreSession, WorkerOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.views.status import show_status
