@@ -6,13 +6,17 @@ from catalogctl.fetch.find_evidence import discover
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.envelope import Envelope, referrer
+from catalogctl.model.envelope import referrer
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.names import CANARY, PRODUCTION
-from catalogctl.model.statement import SIGNATURE, ApprovalPredicate, Statement
+from catalogctl.model.statement import SIGNATURE, ApprovalPredicate
 from catalogctl.model.value import Value
-from catalogctl.publish.attach_statement import attach, list_again, signed_attachments, unlisted_warning
-from catalogctl.publish.check_signer import signer_in_role
+from catalogctl.publish.attach_statement import (
+    attach_one,
+    list_again,
+    signed_attachments,
+    signer_in_role,
+)
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import read_blob
 from catalogctl.verify.gates import predicate_here, tools_to_review
@@ -104,10 +108,7 @@ def approve(
         # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
         attachments = signed_attachments(signer, subjects, wanted.type, wanted)
         attachments = attachments if needs_review and not reviewed else attachments[:1]
-    if not attach(repository, attachments):
-        reader.warn(unlisted_warning(product, "approval"))
-    statement = Statement.read(Envelope.read(attachments[0][1].blobs[-1]).payload)
-    return Approval(approver, statement.digest, changed=True)
+    return Approval(approver, attach_one(reader, product, attachments, "approval"), changed=True)
 
 
 def _attached_to(content: ProductReader, approval: Evidence, subject: Descriptor) -> Artifact:

@@ -1,18 +1,21 @@
-"""Signs a statement once, and attaches it to each of its subjects."""
+"""Signs a statement once, and attaches it to each of its subjects. Writers check their key's role here first."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
 from catalogctl.fetch.product_reader import ProductReader
-from catalogctl.model.envelope import index_entry, referrer
+from catalogctl.fetch.reader import Reader
+from catalogctl.model.envelope import Envelope, index_entry, referrer
+from catalogctl.model.errors import Untrusted
 from catalogctl.model.manifest import Artifact, Descriptor
-from catalogctl.model.statement import Predicate, build_statement
+from catalogctl.model.statement import Predicate, Statement, build_statement
 from catalogctl.model.tags import evidence_tag
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.store import Repository
+from catalogctl.verify.policy import Policy, SignerIdentity
 from catalogctl.verify.signatures import Evidence
 
 # A subject's digest, and the artifact that attaches a statement to it.
@@ -20,6 +23,28 @@ Attachment = tuple[str, Artifact]
 
 # Each subject's manifest holds the whole statement, so one statement for all would take quadratic space.
 MAX_SUBJECTS = 64
+
+
+def signer_in_role(policy: Policy, signer: Signer | None, product: str, *roles: str) -> SignerIdentity:
+    """Returns who the signer is in the policy. A dry run may have none.
+
+    Raises unless it has one of the roles, since readers would refuse what it signs.
+    """
+    if signer is None:
+        return SignerIdentity()
+    identity = policy.identify(signer.principal)
+    if identity.retired_at is None and policy.has_role(identity, product, *roles):
+        return identity
+    wanted = " or ".join(roles)
+    if not identity.names:
+        cause = f"{signer.principal} is not a signer in the policy"
+    elif identity.retired_at is not None:
+        cause = f"this key of {identity} is retired"
+    else:
+        cause = f"{identity} does not have the role {wanted} for {product}"
+    members = sorted(name for role in roles for name in policy.members(product, role))
+    hint = f"Sign as {' or '.join(members)}, or add" if members else "Add"
+    raise Untrusted(cause, place=policy.origin, hint=f"{hint} this signer to the role {wanted}.")
 
 
 def signed_attachments(
@@ -57,3 +82,11 @@ def attach(repository: Repository, attachments: Sequence[Attachment]) -> bool:
         return index_referrers(repository, subject, [index_entry(artifact.manifest) for artifact in artifacts])
 
     return all(repository.gather(partial(attach_to, *item) for item in by_subject.items()))
+
+
+def attach_one(reader: Reader, product: str, attachments: Sequence[Attachment], what: str) -> str:
+    """Attaches one statement to its subjects and returns its digest. A warning calls the statement `what`."""
+    if not attach(reader.store.repository(product), attachments):
+        reader.warn(unlisted_warning(product, what))
+    _, artifact = attachments[0]
+    return Statement.read(Envelope.read(artifact.blobs[-1]).payload).digest

@@ -1,26 +1,41 @@
-"""Attests an eval: stores the result, and then signs the statement that names it."""
+"""Attests an eval: reads its result file, stores that, and then signs the statement that names it."""
+
+from pathlib import Path
 
 from catalogctl.fetch.find_evidence import discover
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import InvalidInput, Revoked, UsageError, VerificationError
-from catalogctl.model.manifest import Artifact
+from catalogctl.model.errors import InvalidInput, Malformed, Revoked, UsageError, VerificationError
+from catalogctl.model.limits import MIB
+from catalogctl.model.manifest import Artifact, build_manifest, describe, media_type, parse_manifest
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.model.statement import EvalPredicate, Statement, build_statement
+from catalogctl.model.statement import EvalPredicate
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value, replace
-from catalogctl.publish.attach_statement import attach, list_again, signed_attachments, unlisted_warning
-from catalogctl.publish.check_signer import signer_in_role
-from catalogctl.publish.evals.results import KIND, read_eval_result, result_artifact
+from catalogctl.publish.attach_statement import (
+    attach_one,
+    list_again,
+    signed_attachments,
+    signer_in_role,
+)
+from catalogctl.publish.evals.junit_results import read_junit
+from catalogctl.publish.evals.promptfoo_results import read_promptfoo
 from catalogctl.publish.evals.tally import Run, Tally
 from catalogctl.signing.signer import Signer
-from catalogctl.store.artifact_io import put_artifact
+from catalogctl.store.artifact_io import put_artifact, read_blob
 from catalogctl.verify.policy import EVALUATOR, SignerIdentity
 from catalogctl.verify.signatures import Evidence
 
 MAX_DATASET_LENGTH = 500
+KIND = "eval-result"
+MAX_RESULT_BYTES = 64 * MIB
+DATASET_ANNOTATION = "catalog.corp/eval-dataset"
+
+_READERS = {b"{": read_promptfoo, b"<": read_junit}
+# A file may start with white space, and with byte order marks and padding in UTF-8 or UTF-16.
+_LEADING = b" \t\r\n\0\xef\xbb\xbf\xff\xfe"
 
 
 class Attested(Value):
@@ -31,30 +46,13 @@ class Attested(Value):
     changed: bool
 
 
-def dataset_of(bundle: Bundle, given: str | None) -> str | None:
-    own = bundle.spec.eval_dataset
-    if given is None or given == own:
-        return own
-    if len(given) > MAX_DATASET_LENGTH or not given.isprintable() or find_secrets(given):
-        raise UsageError(
-            f"--dataset is not one line of at most {MAX_DATASET_LENGTH} characters without a credential",
-            hint="Give the dataset's name and revision.",
-        )
-    if own:
-        raise InvalidInput(
-            f"the bundle's evalDataset is {shown(own)}, not {shown(given)}",
-            hint="Evaluate on that dataset, or change evalDataset and push again.",
-        )
-    return given
-
-
 def attest(
     reader: Reader, signer: Signer | None, bundle: Bundle, run: Run, tally: Tally, dataset: str | None, *, dry_run: bool
 ) -> Attested:
     """Attests a run for a bundle that has been verified. Only a dry run may have no signer."""
     policy, product = reader.policy, bundle.product
     evaluator = signer_in_role(policy, signer, product, EVALUATOR) if signer else None
-    result = result_artifact(run, dataset)
+    result = _result_artifact(run, dataset)
     predicate = EvalPredicate(
         domain=policy.domain,
         product=product,
@@ -78,10 +76,70 @@ def attest(
     if dry_run:
         return Attested(predicate, None, changed=True)
     assert signer
-    if not attach(repository, signed_attachments(signer, [bundle.artifact.descriptor], predicate.type, predicate)):
-        reader.warn(unlisted_warning(product, "statement"))
-    statement = Statement.read(build_statement([bundle.digest], predicate.type, predicate))
-    return Attested(predicate, statement.digest, changed=True)
+    attachments = signed_attachments(signer, [bundle.artifact.descriptor], predicate.type, predicate)
+    return Attested(predicate, attach_one(reader, product, attachments, "statement"), changed=True)
+
+
+def read_run(file: Path) -> Run:
+    path = str(file)
+    try:
+        with file.open("rb") as stream:
+            data = stream.read(MAX_RESULT_BYTES + 1)
+    except OSError as error:
+        cause = (error.strerror or "unknown cause").lower()
+        raise InvalidInput(f"cannot read the file: {cause}", path=path, hint="Check the path after --eval.") from None
+    _check_size(data, path)
+    read = _READERS.get(data.lstrip(_LEADING)[:1])
+    if read is None:
+        raise InvalidInput(
+            "the file is neither promptfoo's JSON nor JUnit XML" if data.strip() else "the file is empty",
+            path=path,
+            hint="Write it with `promptfoo eval -o FILE.json` or `pytest --junitxml FILE`.",
+        )
+    run = read(data, path)
+    _check_size(run.stored, path)
+    return run
+
+
+def dataset_of(bundle: Bundle, given: str | None) -> str | None:
+    own = bundle.spec.eval_dataset
+    if given is None or given == own:
+        return own
+    if len(given) > MAX_DATASET_LENGTH or not given.isprintable() or find_secrets(given):
+        raise UsageError(
+            f"--dataset is not one line of at most {MAX_DATASET_LENGTH} characters without a credential",
+            hint="Give the dataset's name and revision.",
+        )
+    if own:
+        raise InvalidInput(
+            f"the bundle's evalDataset is {shown(own)}, not {shown(given)}",
+            hint="Evaluate on that dataset, or change evalDataset and push again.",
+        )
+    return given
+
+
+def read_eval_result(content: ProductReader, digest: str) -> bytes:
+    """Returns the stored file that an eval statement names as its `result`, checked against that digest."""
+    layers = parse_manifest(content.manifest(digest, "the eval result"), KIND).layers
+    if len(layers) != 1 or not 0 <= layers[0].size <= MAX_RESULT_BYTES:
+        raise Malformed(f"the eval result {digest} is not one layer of at most {MAX_RESULT_BYTES // MIB} MiB")
+    return read_blob(content.repository, layers[0])
+
+
+def _check_size(data: bytes, path: str) -> None:
+    if len(data) > MAX_RESULT_BYTES:
+        raise InvalidInput(
+            f"the result is past the limit of {MAX_RESULT_BYTES // MIB} MiB",
+            path=path,
+            hint="Leave long outputs out, as PROMPTFOO_STRIP_RESPONSE_OUTPUT=true does.",
+        )
+
+
+def _result_artifact(run: Run, dataset: str | None) -> Artifact:
+    extension = "xml" if run.format == "junit" else "json"
+    layer = describe(run.stored, f"application/{extension}", title=f"result.{extension}")
+    annotations = {DATASET_ANNOTATION: dataset} if dataset else None
+    return Artifact(build_manifest(media_type(KIND), [layer], annotations=annotations), (run.stored,))
 
 
 def _earlier_statement(

@@ -1,8 +1,10 @@
 """Uploads and signs bundles. Members, signatures and attestations go first, and the bundle's own tag last."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import compress
+from typing import Any
 
 from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
@@ -15,11 +17,9 @@ from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, Identity, Principal, PublicKey
 from catalogctl.model.tags import content_tag
-from catalogctl.model.times import utc_now
+from catalogctl.model.times import format_instant, utc_now
 from catalogctl.model.value import Value
-from catalogctl.publish.attach_statement import attach, signed_attachments, unlisted_warning
-from catalogctl.publish.check_signer import signer_in_role
-from catalogctl.publish.push_attestations import bundle_predicate, provenance_predicate
+from catalogctl.publish.attach_statement import attach, signed_attachments, signer_in_role, unlisted_warning
 from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.draft import Draft
@@ -31,6 +31,9 @@ from catalogctl.util.concurrency import both
 from catalogctl.verify.bundles import not_revoked
 from catalogctl.verify.checks import combined_error
 from catalogctl.verify.policy import PUBLISHER, Policy
+
+BUILD_TYPE = "https://corp.example/buildtypes/catalogctl-push/v1"
+LOCAL_BUILDER = "https://corp.example/builders/catalogctl/local"
 
 
 class Pushed(Value):
@@ -72,56 +75,6 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
     if publisher.legacy_signatures:
         changed |= _push_legacy(publisher, list({draft.bundle.digest: draft.bundle for draft in drafts}.values()))
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
-
-
-def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
-    """Adds the signer to the tags that cosign 2 reads, and returns the digests of the bundles that lacked it."""
-    signer = publisher.signer
-    if signer is None:
-        keys = publisher.policy.keys if publisher.policy else []
-    elif isinstance(signer.principal, PublicKey):
-        keys = [signer.principal]
-    else:
-        publisher.warn("A keyless push writes no legacy tags: the exported ClusterPolicy reads its Sigstore bundles.")
-        return set()
-
-    def add(product: str, statement: LegacySignature | LegacyAttestation) -> str | None:
-        repository = publisher.store.repository(product)
-        layers = _legacy_layers(repository, statement.tag)
-        if any(statement.is_in(layer, keys) for layer in layers):
-            return None
-        if signer and not publisher.dry_run:
-            put_artifact(repository, legacy_artifact([*layers, statement.signed_by(signer)]), statement.tag)
-        return statement.digest
-
-    added = publisher.store.gather(
-        partial(add, bundle.product, statement)
-        for bundle in bundles
-        for statement in (
-            LegacySignature(bundle.product, bundle.digest),
-            LegacyAttestation(bundle.digest, BUNDLE_ATTESTATION, bundle_predicate(bundle)),
-        )
-    )
-    return set(filter(None, added))
-
-
-def _legacy_layers(repository: Repository, tag: str) -> list[Layer]:
-    """Returns the readable layers at a tag. All signers share the tag, so a rewrite must keep them."""
-
-    def read(layer: Descriptor) -> Layer | None:
-        try:
-            return (layer, read_blob(repository, layer)) if 0 <= layer.size <= MAX_ENVELOPE_BYTES else None
-        except VerificationError:
-            return None
-
-    try:
-        manifest = repository.get_manifest(tag)
-        layers = parse_manifest(manifest).layers if manifest else ()
-    except VerificationError:
-        return []
-    if len(layers) > MAX_REFERRERS:
-        raise too_many_referrers()
-    return list(filter(None, repository.gather(partial(read, layer) for layer in layers)))
 
 
 class _ProductPush:
@@ -185,7 +138,7 @@ class _ProductPush:
         drafts = [draft for draft in self._drafts if draft.bundle.digest in digests]
         sources = [draft.path for draft in drafts]
         editors = sorted({name for draft in drafts for name in draft.editors})
-        provenance = provenance_predicate(sources, git, [_author(signer.principal), *editors], utc_now())
+        provenance = _provenance_predicate(sources, git, [_author(signer.principal), *editors])
         attachments = signed_attachments(
             signer,
             [*subjects, *(item.descriptor for item in members)],
@@ -194,7 +147,7 @@ class _ProductPush:
         )
         attachments += signed_attachments(signer, subjects, PROVENANCE, provenance)
         for bundle, subject in zip(bundles, subjects, strict=True):
-            attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, bundle_predicate(bundle))
+            attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, _bundle_predicate(bundle))
         repository, own = self._repository, [item for item in attachments if item[0] in digests]
 
         def attach_to_members() -> bool:
@@ -243,3 +196,109 @@ class _ProductPush:
 
 def _author(principal: Principal) -> str:
     return principal.name if isinstance(principal, Identity) else f"key:{digest_of(principal.der)}"
+
+
+def _bundle_predicate(bundle: Bundle) -> dict[str, Any]:
+    """Lists every digest that a bundle binds, so that an admission policy can compare a pod's annotations."""
+    spec = bundle.spec
+    fields = {
+        "product": spec.product,
+        "catalogVer": spec.catalog_ver,
+        "evalDataset": spec.eval_dataset,
+        "bundleDigest": bundle.digest,
+        "promptDigest": spec.prompt.digest,
+        "toolsetDigest": spec.toolset.digest,
+        "servingConfigDigest": spec.serving_config.digest,
+        "weightDigest": bundle.weight_digest,
+        "weightUri": spec.weight_uri,
+        "servingImage": bundle.serving_image,
+        "fallbackModel": bundle.outside_digests.get("fallback model"),
+        "members": [{"kind": member.kind, "id": member.id, "digest": member.digest} for member in bundle.members],
+    }
+    return _without_none(fields)
+
+
+def _provenance_predicate(sources: Sequence[str], git: GitState | None, authors: list[str]) -> dict[str, Any]:
+    """Returns SLSA provenance v1. `sources` are the bundles' files, relative to the catalog."""
+    builder, invocation = _builder()
+    parameters = {"bundles": sorted(sources), "catalog": git.path if git else None, "dirty": git.dirty if git else None}
+    revision = (
+        [_without_none({"uri": git.remote and f"git+{git.remote}", "digest": {"gitCommit": git.commit}})] if git else []
+    )
+    return {
+        "buildDefinition": {
+            "buildType": BUILD_TYPE,
+            "externalParameters": _without_none(parameters),
+            "internalParameters": {"authors": authors},
+            "resolvedDependencies": revision,
+        },
+        "runDetails": {
+            "builder": {"id": builder},
+            "metadata": _without_none({"invocationId": invocation, "finishedOn": format_instant(utc_now())}),
+        },
+    }
+
+
+def _builder() -> tuple[str, str | None]:
+    """Returns the builder's id and the run's URL, from the environment of GitHub Actions or GitLab CI."""
+    env = os.environ
+    if (server := env.get("GITHUB_SERVER_URL")) and (workflow := env.get("GITHUB_WORKFLOW_REF")):
+        run = f"{server}/{env.get('GITHUB_REPOSITORY')}/actions/runs/{env.get('GITHUB_RUN_ID')}"
+        return f"{server}/{workflow}", f"{run}/attempts/{env.get('GITHUB_RUN_ATTEMPT', '1')}"
+    if env.get("GITLAB_CI") and (project := env.get("CI_PROJECT_URL")):
+        return f"{project}/-/runners/{env.get('CI_RUNNER_ID')}", env.get("CI_JOB_URL")
+    return LOCAL_BUILDER, None
+
+
+def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
+    """Adds the signer to the tags that cosign 2 reads, and returns the digests of the bundles that lacked it."""
+    signer = publisher.signer
+    if signer is None:
+        keys = publisher.policy.keys if publisher.policy else []
+    elif isinstance(signer.principal, PublicKey):
+        keys = [signer.principal]
+    else:
+        publisher.warn("A keyless push writes no legacy tags: the exported ClusterPolicy reads its Sigstore bundles.")
+        return set()
+
+    def add(product: str, statement: LegacySignature | LegacyAttestation) -> str | None:
+        repository = publisher.store.repository(product)
+        layers = _legacy_layers(repository, statement.tag)
+        if any(statement.is_in(layer, keys) for layer in layers):
+            return None
+        if signer and not publisher.dry_run:
+            put_artifact(repository, legacy_artifact([*layers, statement.signed_by(signer)]), statement.tag)
+        return statement.digest
+
+    added = publisher.store.gather(
+        partial(add, bundle.product, statement)
+        for bundle in bundles
+        for statement in (
+            LegacySignature(bundle.product, bundle.digest),
+            LegacyAttestation(bundle.digest, BUNDLE_ATTESTATION, _bundle_predicate(bundle)),
+        )
+    )
+    return set(filter(None, added))
+
+
+def _legacy_layers(repository: Repository, tag: str) -> list[Layer]:
+    """Returns the readable layers at a tag. All signers share the tag, so a rewrite must keep them."""
+
+    def read(layer: Descriptor) -> Layer | None:
+        try:
+            return (layer, read_blob(repository, layer)) if 0 <= layer.size <= MAX_ENVELOPE_BYTES else None
+        except VerificationError:
+            return None
+
+    try:
+        manifest = repository.get_manifest(tag)
+        layers = parse_manifest(manifest).layers if manifest else ()
+    except VerificationError:
+        return []
+    if len(layers) > MAX_REFERRERS:
+        raise too_many_referrers()
+    return list(filter(None, repository.gather(partial(read, layer) for layer in layers)))

@@ -8,7 +8,7 @@ from catalogctl.model.errors import UsageError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import RecordAction
 from catalogctl.model.value import Value, field
-from catalogctl.publish.check_signer import signer_in_role
+from catalogctl.publish.attach_statement import signer_in_role
 from catalogctl.signing.signer import Signer
 from catalogctl.verify.chain import roles_for
 from catalogctl.verify.policy import SignerIdentity

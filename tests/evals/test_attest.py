@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from catalogctl.fetch.product_reader import ProductReader
-from catalogctl.publish.evals.results import MAX_RESULT_BYTES, read_eval_result
+from catalogctl.publish.attest import MAX_RESULT_BYTES, read_eval_result
 from catalogctl.store.open import open_store
 from catalogctl.verify.policy import Policy
 from tests.evals.results import OTHER, STAMP, attest, counts, junit, promptfoo, promptfoo_row

@@ -8,7 +8,7 @@ from catalogctl.fetch.policy_file import parse_policy
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, format_instant, parse_duration, parse_instant
-from catalogctl.publish.evals.results import read_run
+from catalogctl.publish.attest import read_run
 from catalogctl.publish.evals.tally import tally
 from tests.evals.results import junit, promptfoo
 from tests.fuzz.mutation import as_bytes, changed_json, changed_text, fuzz, refusing

@@ -14,7 +14,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.wording import some_of
 from catalogctl.publish.approve import approve, replaced_by_promotion
-from catalogctl.publish.check_signer import signer_in_role
+from catalogctl.publish.attach_statement import signer_in_role
 from catalogctl.session.diff_documents import ChangeDocument, change_documents
 from catalogctl.session.json_documents import JsonDocument
 

@@ -9,8 +9,7 @@ from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal
 from catalogctl.fetch.resolve import resolve
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.wording import counted
-from catalogctl.publish.attest import attest, dataset_of
-from catalogctl.publish.evals.results import read_run
+from catalogctl.publish.attest import attest, dataset_of, read_run
 from catalogctl.publish.evals.tally import CaseOutcome, tally
 from catalogctl.session.json_documents import JsonDocument
 

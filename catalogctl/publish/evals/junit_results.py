@@ -36,7 +36,7 @@ def read_junit(data: bytes, path: str) -> Run:
     missing = _missing_cases(root)
     masked = _mask(root)
     stored = tostring(root, encoding="utf-8", xml_declaration=True) if masked or has_comments else data
-    return Run("junit", rows, whole, missing, stored, "application/xml", masked)
+    return Run("junit", rows, whole, missing, stored, masked)
 
 
 def _parse(data: bytes, path: str) -> tuple[Element, bool]:

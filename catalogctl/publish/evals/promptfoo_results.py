@@ -1,6 +1,7 @@
 """Reads an eval run from the JSON that `promptfoo eval -o` writes, in result versions 1 to 3."""
 
 import json
+from functools import partial
 from typing import Any
 
 from catalogctl.model.errors import InvalidInput
@@ -21,14 +22,12 @@ _HINT = "Give the file that `promptfoo eval -o FILE.json` wrote, or JUnit XML."
 def read_promptfoo(data: bytes, path: str) -> Run:
     masker = Masker()
     try:
-        document = json.loads(data, object_pairs_hook=_without_repeats)
+        document = json.loads(data, object_pairs_hook=partial(_without_repeats, path))
         _learn_secrets(document, masker)
     except json.JSONDecodeError as error:
         raise InvalidInput("the file is not whole, valid JSON", path=path, line=error.lineno, hint=_HINT) from None
     except RecursionError:
         raise InvalidInput(f"the file is nested past the limit of {MAX_DEPTH}", path=path, hint=_HINT) from None
-    except _RepeatedKey:
-        raise InvalidInput("an object in the file has a key twice", path=path, hint=_HINT) from None
     except ValueError:
         raise InvalidInput("the file is not valid JSON text", path=path, hint=_HINT) from None
     summary = _map(document, "results") or document
@@ -47,7 +46,7 @@ def read_promptfoo(data: bytes, path: str) -> Run:
     masked = _masked(document, masker)
     stored = json.dumps(masked, separators=(",", ":")).encode() if masker.count else data
     missing = max(0, reported - _distinct(rows), _never_run(config, written))
-    return Run("promptfoo", rows, mentions, missing, stored, "application/json", masker.count)
+    return Run("promptfoo", rows, mentions, missing, stored, masker.count)
 
 
 def _row(row: dict[str, Any]) -> Row:
@@ -153,14 +152,10 @@ def _masked(value: Any, masker: Masker, secret: bool = False) -> Any:
     return masker.whole(str(value)) if secret and type(value) is int else value
 
 
-class _RepeatedKey(Exception):
-    pass
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _without_repeats(path: str, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     mapping = dict(pairs)
     if len(mapping) < len(pairs):
-        raise _RepeatedKey
+        raise InvalidInput("an object in the file has a key twice", path=path, hint=_HINT)
     return mapping
 
 

@@ -76,7 +76,6 @@ class Run(Value):
     missing: int
     # This is the file without its secrets.
     stored: bytes
-    media_type: str
     masked: int
 
 
