@@ -151,8 +151,9 @@ def _scope_status(facts: ProductFacts, scope: str) -> ScopeStatus:
     label = facts.target.view
     # A tenant that is listed only for its holds gets just what its cell gets.
     view = label and (label.scopes.get(scope) or label.scopes.get(split_scope(scope)[0]))
-    bundle, canary = (view.bundle, view.canary) if view else (None, None)
-    errors = [view.error, view.canary_error] if view else []
+    bundle = (facts.target.bundles.get(scope) or view.bundle) if view else None
+    canary = view.canary if view else None
+    errors = [None if bundle else view.error, view.canary_error] if view else []
     if label is None:
         errors = [facts.target.error]
     expires = view.served.expires if view and view.served else None

@@ -125,13 +125,13 @@ def _operator_edit(facts: ProductFacts) -> Iterator[Candidate]:
     if newest := max(edited, key=lambda item: item.seq, default=None):
         record = newest.records[-1].record
         digest = record.changes[definition_scope(newest.kind, newest.id)].bundle
-        lacking = (
-            scope
-            for scope, bundle in facts.target.bundles.items()
+        cells = {scope: bundle for scope, bundle in facts.target.bundles.items() if not split_scope(scope)[1]}
+        lacking = tuple(
+            cell
+            for cell, bundle in cells.items()
             if (member := bundle.member(newest.kind, newest.id)) and member.version != newest.versions[-1].version
         )
-        cells = tuple(scope for scope in lacking if not split_scope(scope)[1])
-        yield Candidate("operator", facts.reader.product(facts.product).bundle(digest or ""), cells)
+        yield Candidate("operator", facts.reader.product(facts.product).bundle(digest or ""), lacking)
 
 
 def _from_earlier_labels(facts: ProductFacts) -> Iterator[Candidate]:
@@ -275,7 +275,7 @@ def _undone_nearby(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -
     """
     if bundle in facts.target.by_bundle:
         return None
-    held = {scope: hold for scope, hold in sorted(facts.holds.active) if hold.bundle == bundle.digest}
+    held = dict(sorted((scope, hold) for scope, hold in facts.holds.active if hold.bundle == bundle.digest))
     cells = {split_scope(scope)[0] for scope in scopes}
     nearby = [scope for scope in held if split_scope(scope)[0] in cells]
     if not nearby or not held.keys().isdisjoint(scopes):
