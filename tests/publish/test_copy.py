@@ -5,7 +5,7 @@ import pytest
 
 from catalogctl.model.errors import Conflict, NotFound, Tampered, Untrusted
 from catalogctl.model.tags import content_tag
-from catalogctl.publish.copy.mirror import copy
+from catalogctl.publish.mirror import copy
 from catalogctl.store.referrers import list_referrers
 from tests.support.memory_store import MemoryStore
 from tests.support.world import PRODUCT, A, B, C, D, World, bundle

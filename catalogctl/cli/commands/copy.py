@@ -9,7 +9,7 @@ from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import NotFound
 from catalogctl.model.wording import counted
-from catalogctl.publish.copy.mirror import copy
+from catalogctl.publish.mirror import copy
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.store.open import open_store
 

@@ -8,7 +8,16 @@ from catalogctl.fetch.history import walk
 from catalogctl.fetch.product_reader import Head, ProductReader, ReadSettings
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import digest_of
-from catalogctl.model.errors import RESTORE_HINT, Conflict, TagRefused, Tampered, UsageError, VerificationError
+from catalogctl.model.errors import (
+    RESTORE_HINT,
+    Conflict,
+    Malformed,
+    TagRefused,
+    Tampered,
+    UsageError,
+    VerificationError,
+)
+from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.manifest import EMPTY_BLOB, Descriptor, checked, parse_manifest
 from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Record
@@ -22,13 +31,15 @@ from catalogctl.model.tags import (
     round_marker,
 )
 from catalogctl.model.value import Value, replace
-from catalogctl.publish.copy.artifact_copier import ArtifactCopier
-from catalogctl.publish.copy.tag_inventory import TagInventory
+from catalogctl.publish.tag_inventory import TagInventory
+from catalogctl.store.artifact_io import read_blob
 from catalogctl.store.content_checks import ReadsLag, media_type_of
 from catalogctl.store.referrers import index_referrers, list_referrers
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import Memo, both
 from catalogctl.verify.chain import descends
+
+_MAX_INDEX_DEPTH = 4
 
 
 class CopiedLabel(Value):
@@ -52,15 +63,11 @@ def copy(reader: Reader, mirror: Store, products: Iterable[str], *, dry_run: boo
     """Copies the products. Every head is verified, and compared with the mirror's, before anything is written."""
     if mirror.location == reader.store.location:
         raise UsageError("--to names the registry that is being copied", hint="Name another registry or directory.")
-    jobs = [_ProductCopy(reader, mirror, product, dry_run) for product in products]
-    gather = _store_for_threads(reader.store, mirror).gather
-    gather(job.survey for job in jobs)
-    return gather(job.run for job in jobs)
-
-
-def _store_for_threads(source: Store, mirror: Store) -> Store:
-    """Returns the store whose `gather` to use. A directory runs its calls in turn, so a registry is preferred."""
-    return mirror if Path(source.location).is_absolute() else source
+    # A directory runs its calls in turn, so a registry's `gather` is preferred.
+    store = mirror if Path(reader.store.location).is_absolute() else reader.store
+    jobs = [_ProductCopy(reader, mirror, product, store, dry_run) for product in products]
+    store.gather(job.survey for job in jobs)
+    return store.gather(job.run for job in jobs)
 
 
 class _LabelCopy(Value):
@@ -73,22 +80,22 @@ class _LabelCopy(Value):
     top: int
     # The mirror has every door up to this one.
     reached: int
-    # These are the head and its ancestors, as far down as the mirror's head.
-    history: Sequence[Record]
+    # Of the head and its ancestors down to the mirror's head, these are the records that the mirror lacks.
+    records: Sequence[Record]
 
 
 class _ProductCopy:
-    def __init__(self, reader: Reader, mirror: Store, product: str, dry_run: bool) -> None:
+    def __init__(self, reader: Reader, mirror: Store, product: str, store: Store, dry_run: bool) -> None:
         self._reader = reader
         self._product = product
         self._dry_run = dry_run
         self._place = mirror.location
-        self._store = _store_for_threads(reader.store, mirror)
+        self._store = store
         self._source = reader.product(product)
         self._target = mirror.repository(product)
-        self._copier = ArtifactCopier(self._source, self._target, self._store, dry_run)
         self._mirror_tags = self._source_tags = TagInventory()
         self._labels: list[_LabelCopy] = []
+        # This has the tags and blobs that have been sent, so that each goes once.
         self._sent: Memo[bool] = Memo()
         self._counted: set[str] = set()
 
@@ -121,10 +128,7 @@ class _ProductCopy:
             owners = [plan for plan in self._labels if plan.ref.label == OWNERS]
             for group in (owners, [plan for plan in self._labels if plan.ref.label != OWNERS]):
                 self._store.gather(partial(self._copy_rounds, plan) for plan in group)
-        labels = [
-            CopiedLabel(each.ref, each.head.seq, each.head.digest, len(self._records_to_copy(each)))
-            for each in self._labels
-        ]
+        labels = [CopiedLabel(each.ref, each.head.seq, each.head.digest, len(each.records)) for each in self._labels]
         return Copied(self._product, labels, len(self._counted), empty=not (self._source_tags.all or labels))
 
     def _compare_unlisted(self, label: str) -> _LabelCopy | None:
@@ -172,7 +176,8 @@ class _ProductCopy:
         reached = 0
         while reached + 1 in doors or (reached < found.top and mirrored.rounds(label).has_door(reached + 1)):
             reached += 1
-        return _LabelCopy(ref, record, head.settled, top, reached, history)
+        lacking = [each for each in history if each.seq not in records]
+        return _LabelCopy(ref, record, head.settled, top, reached, lacking)
 
     def _refusal(self, ref: LabelRef, cause: str) -> Conflict:
         return Conflict(
@@ -181,9 +186,6 @@ class _ProductCopy:
             hint=f"Nothing was copied. Compare `catalogctl log {ref}` on both, or copy to an empty place.",
         )
 
-    def _records_to_copy(self, plan: _LabelCopy) -> list[Record]:
-        return [record for record in plan.history if record.seq not in self._mirror_tags.records[plan.ref.label]]
-
     def _send(self, tag: str, reference: str | None = None, digest: str | None = None) -> bool:
         """Copies an artifact to a tag that the mirror lacks. Returns False if the source lacks the artifact."""
 
@@ -191,11 +193,38 @@ class _ProductCopy:
             manifest = self._source.downloads.find_manifest(reference or tag)
             if manifest is None:
                 return False
-            self._copier.copy(checked(manifest, digest) if digest else manifest, tag)
+            self._copy(checked(manifest, digest) if digest else manifest, tag)
             self._count(manifest)
             return True
 
         return tag in self._mirror_tags.all or self._sent.get(tag, send)
+
+    def _copy(self, manifest: bytes, tag: str | None, depth: int = 0) -> None:
+        self._copy_children(manifest, depth)
+        if not self._dry_run:
+            self._target.put_manifest(manifest, tag)
+
+    def _copy_children(self, manifest: bytes, depth: int = 0) -> None:
+        """Copies the blobs and manifests that a manifest names, and checks every byte."""
+        parsed = parse_manifest(manifest)
+        blobs = [blob for blob in (parsed.config, *parsed.layers) if blob]
+        if depth > _MAX_INDEX_DEPTH or not all(0 <= blob.size <= MAX_BUNDLE_BYTES for blob in blobs):
+            raise Malformed(
+                f"{digest_of(manifest)} is past the limit of {MAX_BUNDLE_BYTES // MIB} MiB a blob, "
+                f"or of indexes {_MAX_INDEX_DEPTH} deep"
+            )
+        if not self._dry_run:
+            gather, children = self._store.gather, parsed.manifests or ()
+            gather(partial(self._sent.get, (b.digest, b.size), partial(self._copy_blob, b)) for b in blobs)
+            gather(partial(self._copy_untagged, child.digest, "the manifest", depth + 1) for child in children)
+
+    def _copy_untagged(self, digest: str, what: str, depth: int = 0) -> None:
+        if not self._target.has_manifest(digest):
+            self._copy(self._source.manifest(digest, what), None, depth)
+
+    def _copy_blob(self, blob: Descriptor) -> bool:
+        self._target.put_blob(read_blob(self._source.repository, blob))
+        return True
 
     def _count(self, manifest: bytes) -> None:
         self._counted.add(digest_of(manifest))
@@ -204,21 +233,23 @@ class _ProductCopy:
     def _copy_content(self) -> None:
         """Copies all but the rounds. A list of tags can be stale, so what the records name is copied too."""
         tags, gather = self._source_tags, self._store.gather
-        records = [record for plan in self._labels for record in self._records_to_copy(plan)]
+        records = [record for plan in self._labels for record in plan.records]
         changes = {change for record in records for change in record.changes.values()}
         content = tags.content | {content_tag("bundle", d): d for c in changes for d in (c.bundle, c.base) if d}
         bundles = {tag: digest for tag, digest in content.items() if tag.startswith(content_tag("bundle", ""))}
         statements = {digest for change in changes for digest in change.evidence}
-        earlier = {change.after for change in changes if change.after} - {record.digest for record in records}
+        new = [record.digest for record in records]
+        # An `after` gate rests on an earlier record, which its own label's copy may not include yet.
+        earlier = sorted({change.after for change in changes if change.after} - set(new))
         calls: list[Callable[[], object]] = [
             *(partial(self._send, tag, digest=digest) for tag, digest in content.items() if tag not in bundles),
             *(partial(self._copy_attached, s) for s in sorted({*content.values(), *tags.evidence, *tags.listed})),
             *(partial(self._copy_legacy, tag) for tag in tags.legacy),
             *(partial(self._send, tag) for tag in tags.progress),
             *(partial(self._copy_evidence, digest) for digest in sorted(statements)),
-            *(partial(self._copy_signature, record.digest) for record in records),
-            *(partial(self._copier.copy_children, record.artifact.manifest) for record in records),
-            *(partial(self._copy_soaked_record, digest) for digest in sorted(earlier)),
+            *(partial(self._copy_signature, digest) for digest in new + earlier),
+            *(partial(self._copy_children, record.artifact.manifest) for record in records),
+            *(partial(self._copy_untagged, digest, "the record") for digest in earlier),
         ]
         gather(calls)
         # As in a push, a bundle's own tag says that its members and signatures are there.
@@ -244,12 +275,6 @@ class _ProductCopy:
             self._report_missing(digest)
         elif subject := parse_manifest(manifest).subject:
             self._send(evidence_tag(subject.digest, digest), digest)
-
-    def _copy_soaked_record(self, digest: str) -> None:
-        """Copies the record that an `after` gate rests on, which its own label's copy may not include yet."""
-        self._copy_signature(digest)
-        if not self._target.has_manifest(digest):
-            self._copier.copy(self._source.manifest(digest, "the record"), None)
 
     def _copy_signature(self, record: str) -> None:
         tag = record_signature_tag(record)
@@ -290,7 +315,7 @@ class _ProductCopy:
         )
         if ours and ours != theirs:
             try:
-                self._copier.copy(ours, tag)
+                self._copy(ours, tag)
                 self._count(ours)
             except (TagRefused, VerificationError) as error:
                 self._reader.warn(f"The tag {tag} of {self._product} was not copied: {error.message}.")
@@ -304,7 +329,7 @@ class _ProductCopy:
 
     def _copy_rounds(self, plan: _LabelCopy) -> None:
         label, target, gather = plan.ref.label, self._target, self._store.gather
-        records = {record.seq: record.artifact.manifest for record in self._records_to_copy(plan)}
+        records = {record.seq: record.artifact.manifest for record in plan.records}
         records |= self._other_records(plan, records)
         for manifest in records.values():
             self._count(manifest)
@@ -346,7 +371,7 @@ class _ProductCopy:
             try:
                 if not isinstance(manifest, bytes):
                     return None
-                self._copier.copy_children(manifest)
+                self._copy_children(manifest)
                 self._copy_signature(digest_of(manifest))
             except VerificationError:  # It is not among the head's ancestors that the mirror lacks.
                 return None

@@ -1,1 +1,0 @@
-"""Copies a registry to a mirror, for `catalogctl copy`."""
