@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.audit.listing import list_published
 from catalogctl.audit.status.build_status import read_status
 from catalogctl.audit.status.json_documents import (
     Action,
@@ -17,6 +16,7 @@ from catalogctl.audit.status.json_documents import (
     ScopeStatus,
     by_urgency,
 )
+from catalogctl.audit.verify import list_published
 from catalogctl.cli.options import StoreSession, WorkerOptions
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
