@@ -17,8 +17,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import Scope
 
-from catalogctl.cluster.admission.pod_claims import AdmissionReview
 from catalogctl.cluster.admission import LABELLED_PATH, PATH
+from catalogctl.cluster.admission.pod_claims import AdmissionReview
 from catalogctl.cluster.admission.webhook import Webhook
 from catalogctl.cluster.controller import Controller, PeriodicTask
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError

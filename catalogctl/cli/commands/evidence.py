@@ -18,10 +18,7 @@ from catalogctl.model.errors import CatalogError
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.wording import counted, some_of
 from catalogctl.publish.approve import approve, replaced_by_promotion
-from catalogctl.publish.attest import attest, dataset_of
-from catalogctl.publish.check_signer import signer_in_role
-from catalogctl.publish.evals.results import read_run
-from catalogctl.model.wording import counted
+from catalogctl.publish.attach_statement import signer_in_role
 from catalogctl.publish.attest import attest, dataset_of, read_run
 from catalogctl.publish.evals.tally import CaseOutcome, tally
 from catalogctl.session.diff_documents import ChangeDocument, diff_document

@@ -5,9 +5,8 @@ from typing import Annotated
 
 import typer
 
-from catalogctl.audit.listing import Listing, list_published
 from catalogctl.audit.log import LogEntry, log
-from catalogctl.audit.verify import VerifyResult
+from catalogctl.audit.verify import Listing, VerifyResult, list_published
 from catalogctl.cli.options import StoreSession, label_ref
 from catalogctl.cli.report import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal

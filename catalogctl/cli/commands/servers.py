@@ -156,7 +156,7 @@ def controller_command(
     """
     try:
         from catalogctl.cluster.controller import Controller
-        from catalogctl.cluster.drift.worker_client import checked_token
+        from catalogctl.cluster.drift.fleet import checked_token
         from catalogctl.cluster.kube_client import connect
         from catalogctl.server.controller import Certificate, serve
     except ImportError:

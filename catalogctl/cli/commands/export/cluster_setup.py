@@ -9,11 +9,9 @@ import typer
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import CatalogSession, Directory
 from catalogctl.cli.report import Report
-from catalogctl.cluster.alerts import dashboard, prometheus_rule, rule_file
-from catalogctl.cluster.crds import crds
+from catalogctl.cluster.install import crds, dashboard, prometheus_rule, rbac, rule_file
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.namespace_labels import CONTROLLER_NAMESPACE
-from catalogctl.cluster.rbac import rbac
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import dns_label
 from catalogctl.source.yaml_text import yaml_text
