@@ -19,7 +19,7 @@ from catalogctl.model.value import Value, cached_property
 from catalogctl.release.destination import listed_cells
 from catalogctl.release.hand_over import has_owners
 from catalogctl.release.rollout.progress import progress_of_entries
-from catalogctl.source.build_draft import product_of
+from catalogctl.source.build_values import product_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
