@@ -32,14 +32,14 @@ class CellView(Value):
     @property
     def notes(self) -> list[str]:
         """Returns the notes on scopes that are served without an error."""
-        served = (scope for scope in self.scopes.values() if scope.served and not scope.canary_error)
-        return list(dict.fromkeys(note for scope in served for note in scope.notes))
+        noted = (scope for scope in self.scopes.values() if scope.notes and scope.served and not scope.canary_error)
+        return list(dict.fromkeys(note for scope in noted for note in scope.notes))
 
     @property
     def break_glass_until(self) -> datetime | None:
         """Returns when the first of the break-glasses that are served here ends."""
-        served = (scope.served for scope in self.scopes.values() if scope.served and scope.served.ok)
-        return min(filter(None, (verdict.expires for verdict in served)), default=None)
+        served = (scope.served for scope in self.scopes.values() if scope.served)
+        return min((verdict.expires for verdict in served if verdict.expires and verdict.ok), default=None)
 
 
 def read_cells(

@@ -338,7 +338,7 @@ class LabelRefresher:
                 cells[cell] = builder.build(cell, views[cell], wanted[cell], earlier.get(cell))
                 if cell in unconfirmed:
                     held = [hold for name, hold in marked if name == cell]
-                    cells[cell] = builder.without_withdrawn(cell, cells[cell].without_canaries(undone), held)
+                    cells[cell] = builder.without_withdrawn(cell, views[cell], cells[cell], held, undone)
         return cells
 
     def _reader_of(self, policy: Policy, objects: Mapping[str, bytes]) -> ProductReader:

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -102,6 +103,8 @@ class Release(Value, eq=False):
     is_shadow: bool = False
     # The canary's shadow release, and the percent of requests that are compared with it.
     _shadow: "tuple[Release, float] | None" = None
+    # When it ends, if it is served by a break-glass.
+    _until: datetime | None = None
 
     def render(
         self,

@@ -5,8 +5,6 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Collection
-from datetime import datetime
-from typing import NamedTuple
 
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, VerificationError
@@ -16,7 +14,7 @@ from catalogctl.model.times import utc_now
 from catalogctl.runtime.paired_scores import Comparisons, Pairing
 from catalogctl.runtime.refresh import LabelRefresher, LabelState
 from catalogctl.runtime.release import Release
-from catalogctl.runtime.scope_routes import CellRoutes
+from catalogctl.runtime.scope_routes import CellRoutes, unconfirmed_route
 
 log = logging.getLogger("catalogctl")
 
@@ -37,12 +35,6 @@ class CachedCell:
         self.good_until = good_until
 
 
-class _Remembered(NamedTuple):
-    release: Release
-    # When it ends, if it was served only by a break-glass.
-    until: datetime | None
-
-
 class ReleaseCache:
     def __init__(self, ttl: float) -> None:
         # These are by product, cell and label.
@@ -55,7 +47,7 @@ class ReleaseCache:
         self._posted: dict[LabelRef, tuple[LabelState, bool]] = {}
         self._problems: dict[LabelRef, set[str]] = {}
         # By digest: those that were replaced, oldest first, and then those that are served.
-        self._releases: dict[str, _Remembered] = {}
+        self._releases: dict[str, Release] = {}
         self.reset_after_fork()
 
     def reset_after_fork(self) -> None:
@@ -81,7 +73,9 @@ class ReleaseCache:
                 return
             before = self.cells.copy()
             cells = {
-                (ref.product, cell, ref.label): CachedCell(routes if confirmed else routes.unconfirmed(), good_until)
+                (ref.product, cell, ref.label): CachedCell(
+                    routes if confirmed else routes.with_each(unconfirmed_route), good_until
+                )
                 for cell, routes in state.cells.items()
             }
             # This comes first, so that a digest which a request has got can be asked for at once.
@@ -113,7 +107,7 @@ class ReleaseCache:
     def release(self, digest: str) -> Release | None:
         """Returns a release that is served, or that was replaced a short while ago and has not been undone."""
         found = self._releases.get(digest)
-        return found.release if found and (found.until is None or utc_now() < found.until) else None
+        return found if found and (found._until is None or utc_now() < found._until) else None
 
     def is_undone(self, release: Release, cell: str, tenant: str | None) -> bool:
         """Returns whether the release is held out of this scope, which is served something else now."""
@@ -121,32 +115,24 @@ class ReleaseCache:
         if label == CANARY and (release.product, cell, PRODUCTION) in self.cells:
             label = PRODUCTION
         cached = self.cells.get((release.product, cell, label))
-        if cached is None or cached.routes.view is None:
+        if cached is None:
             return False
         route = cached.tenants.get(tenant or "", cached.cell)
         if any(each.bundle_digest == release.bundle_digest for each in route.releases):
             return False
-        view = cached.routes.view.label
-        scope = view.scopes.get(f"{cell}/{tenant}") or view.scopes.get(cell)
-        if scope and scope.withheld == release.bundle_digest:
+        holds, withheld, scope = cached.routes.holds, cached.routes.withheld, f"{cell}/{tenant}" if tenant else cell
+        if release.bundle_digest == withheld.get(scope, withheld.get(cell)):
             return True
-        holds = view.holds
-        return release.bundle_digest in holds.bundles(cell) | holds.bundles(f"{cell}/{tenant}" if tenant else cell)
+        return release.bundle_digest in holds.bundles(cell) | holds.bundles(scope)
 
     def _index(self, cells: Collection[CellRoutes], policy_changed: bool) -> None:
         routes = {route for cell in cells for route in cell.routes}
-        served = [
-            _Remembered(release, until)
-            for route in routes
-            for release, until in ((route.release, route.release_until), (route.canary, route.canary_until))
-            if release
-        ]
+        served = [release for route in routes for release in route.releases]
         # Where a bundle is served twice, the one that lasts longer is kept.
-        served.sort(key=lambda each: (each.until is None, each.until))
-        current = {each.release.bundle_digest: each for each in served}
-        labels = {id(cell.view.label): cell.view.label for cell in cells if cell.view}.values()
-        gone = {*current, *(hold.bundle for label in labels for _, hold in label.holds.active)}
-        gone.update(scope.withheld for label in labels for scope in label.scopes.values() if scope.withheld)
+        served.sort(key=lambda release: (release._until is None, release._until))
+        current = {release.bundle_digest: release for release in served}
+        gone = {*current, *(hold.bundle for holds in {cell.holds for cell in cells} for _, hold in holds.active)}
+        gone.update(digest for cell in cells for digest in cell.withheld.values() if digest)
         # A replaced release is never verified again, so all are dropped when the policy changes.
         replaced = [] if policy_changed else [item for item in self._releases.items() if item[0] not in gone]
         self._releases = dict(replaced[-MAX_REPLACED:]) | current

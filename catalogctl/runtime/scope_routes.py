@@ -1,10 +1,9 @@
 """Turns views into routes. Each scope's bundle is checked against the worker, or it stays on its last known good."""
 
 import copy
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
 
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.digests import short
@@ -17,7 +16,7 @@ from catalogctl.runtime.cell_views import CellView, read_view
 from catalogctl.runtime.release import PreparedBundle, Release, Source
 from catalogctl.runtime.snapshot import RecordSource, ServedRecords
 from catalogctl.runtime.worker_requirements import Worker
-from catalogctl.verify.chain import check_record
+from catalogctl.verify.chain import Freshness, check_record
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.holds import Holds
 from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions
@@ -30,9 +29,8 @@ class Route(Value, eq=False):
     error: CatalogError | None = None
     canary: Release | None = None
     percent: float = 0
-    # When the release and the canary end, if they are break-glasses.
-    release_until: datetime | None = None
-    canary_until: datetime | None = None
+    # Why this worker cannot run the canary.
+    canary_error: CatalogError | None = None
 
     @property
     def releases(self) -> list[Release]:
@@ -43,8 +41,6 @@ class CellRoutes(Value, eq=False, kw_only=True):
     """What every tenant of one cell gets. It is built whole, and then only read."""
 
     records: ServedRecords
-    # None if the label's record fails.
-    view: CellView | None = None
     cell: Route
     tenants: Mapping[str, Route] = {}
     # Why scopes are not on what the newest record gives them, by scope.
@@ -53,43 +49,34 @@ class CellRoutes(Value, eq=False, kw_only=True):
     canary_failure: CatalogError | None = None
     # When time alone will next change these routes.
     changes_at: datetime | None = None
+    # Only the controller keeps the view, which is large if there are many tenants. It is None if the record fails.
+    view: CellView | None = None
+    # The rest is what a worker needs of the view. `withheld` has each scope, with the canary that is held out of it.
+    holds: Holds = Holds()
+    withheld: Mapping[str, str | None] = {}
+    wanted_digest: str | None = None
+    freshness: Freshness | None = None
+    break_glass_until: datetime | None = None
+    notes: Sequence[str] = ()
 
     @property
     def routes(self) -> set[Route]:
         return {self.cell, *self.tenants.values()}
 
     @property
-    def releases(self) -> Iterator[Release]:
-        return (release for route in self.routes for release in route.releases)
+    def releases(self) -> list[Release]:
+        return [release for route in self.routes for release in route.releases]
 
-    @property
-    def notes(self) -> list[str]:
-        return self.view.notes if self.view else []
+    def with_each(self, change: Callable[[Route], Route]) -> "CellRoutes":
+        """Returns a copy in which each route is changed. Scopes that shared a route still do."""
+        new = {route: change(route) for route in self.routes}
+        return replace(self, cell=new[self.cell], tenants={name: new[route] for name, route in self.tenants.items()})
 
-    def unconfirmed(self) -> "CellRoutes":
-        """Returns the same routes as they are given while the registry has not said that they still hold."""
 
-        @cache
-        def marked(route: Route) -> Route:
-            release, canary = (each and _unconfirmed(each) for each in (route.release, route.canary))
-            return replace(route, release=release, canary=canary)
-
-        return replace(
-            self, cell=marked(self.cell), tenants={name: marked(each) for name, each in self.tenants.items()}
-        )
-
-    def without_canaries(self, digests: Collection[str]) -> "CellRoutes":
-        """Returns the same routes, with no canary or shadow of these bundles."""
-
-        @cache
-        def stripped(route: Route) -> Route:
-            if route.release and route.canary and route.canary.bundle_digest in digests:
-                return Route(replace(route.release, _shadow=None), release_until=route.release_until)
-            return route
-
-        return replace(
-            self, cell=stripped(self.cell), tenants={name: stripped(each) for name, each in self.tenants.items()}
-        )
+def unconfirmed_route(route: Route) -> Route:
+    """Returns the route as it is given while the registry has not said that it still holds."""
+    release, canary = (each and _unconfirmed(each) for each in (route.release, route.canary))
+    return replace(route, release=release, canary=canary)
 
 
 def _unconfirmed(release: Release) -> Release:
@@ -114,10 +101,10 @@ class RouteBuilder:
         live: ProductReader | None = None,
     ) -> None:
         """Without a `worker` it builds only views. `at_hand` reads saved objects, and `live` reads the registry."""
-        self._ref, self._worker, self._at_hand, self._live = ref, worker, at_hand, live
+        self._ref, self._worker, self.at_hand, self._live = ref, worker, at_hand, live
         self._active = {each.bundle_digest: each._prepared for cell in serving.values() for each in cell.releases}
         self._refused: dict[str, CatalogError] = {}
-        self._routes: dict[tuple[object, ...], tuple[Route, CatalogError | None]] = {}
+        self._routes: dict[tuple[object, ...], Route] = {}
 
     def build(self, cell: str, view: CellView, records: ServedRecords, earlier: ServedRecords | None) -> CellRoutes:
         """Returns a cell's routes. A scope that fails goes back to the record that `earlier` served it from."""
@@ -127,39 +114,53 @@ class RouteBuilder:
         canary_failure = view.label.canary_error
         source: Source = "code" if records.head and records.head.from_code else "published"
         for name, scope in view.scopes.items():
-            routes[name], problem = self._route(view.label, scope, source)
-            if routes[name].release or (scope.bundle and self._worker is None):
-                canary_failure = canary_failure or problem or scope.canary_error
-            elif problem:
-                failures[name] = problem
+            routes[name] = route = self._route(view.label, scope, source)
+            if route.error is None:
+                canary_failure = canary_failure or route.canary_error or scope.canary_error
+            elif scope.served:
+                failures[name] = route.error
                 origin = earlier.kept.get(name, earlier.head) if earlier else None
-                if origin and (route := self._last_known_good(origin, scope, records)):
-                    routes[name], kept[name] = route, origin
-        ends = [view.changes_at, *(routes[name].release_until for name in kept)]
+                if origin and (last_good := self._last_known_good(origin, scope, records)):
+                    routes[name], kept[name] = last_good, origin
+        ends = [view.changes_at, *(release._until for name in kept if (release := routes[name].release))]
         return CellRoutes(
             records=replace(records, kept=kept),
-            view=view,
             cell=routes.pop(cell) if cell in routes else Route(None, view.label.nothing_at(cell)),
             tenants={scope.partition("/")[2]: route for scope, route in routes.items()},
             failures=failures,
             canary_failure=copy.copy(canary_failure),
             changes_at=min(filter(None, ends), default=None),
+            view=None if self._worker else view,
+            holds=view.label.holds,
+            withheld={name: scope.withheld for name, scope in view.scopes.items()},
+            wanted_digest=view.scopes[cell].digest if cell in view.scopes else None,
+            freshness=view.label.freshness,
+            break_glass_until=view.break_glass_until,
+            notes=view.notes,
         )
 
-    def without_withdrawn(self, cell: str, routes: CellRoutes, marked: Collection[Hold]) -> CellRoutes:
+    def without_withdrawn(
+        self, cell: str, view: CellView, routes: CellRoutes, marked: Collection[Hold], undone: Collection[str]
+    ) -> CellRoutes:
         """Takes out of routes from an old copy what the state folder knows to have been retired or rolled back.
 
-        It knows that from a later record or, where none could be saved, from the `marked` holds.
+        It knows that from a later record or, where none could be saved, from the `marked` holds. The bundles that were
+        `undone` in other labels are taken out only as canaries and shadows.
         """
-        if routes.view is None:
-            return routes
+
+        def without_undone_canary(route: Route) -> Route:
+            if route.release and route.canary and route.canary.bundle_digest in undone:
+                return Route(replace(route.release, _shadow=None))
+            return route
+
+        routes = routes.with_each(without_undone_canary)
         later, seq = self._later_map(routes.records)
         holds, anywhere = Holds.of([later]), {hold.bundle for hold in marked if hold.seq > seq}
         by_scope = {cell: routes.cell} | {f"{cell}/{tenant}": route for tenant, route in routes.tenants.items()}
         following = {scope: routes.cell for scope in holds.by_scope if split_scope(scope)[0] == cell}
         withdrawn: dict[str, CatalogError] = {}
         for scope, route in (following | by_scope).items():
-            place, had_entry = str(replace(self._ref, scope=scope)), routes.view.label.state.bundle(scope)
+            place, had_entry = str(replace(self._ref, scope=scope)), view.label.state.bundle(scope)
             if had_entry and scope in later.entries and not later.bundle(scope):
                 withdrawn[scope] = NotFound("its entry was dropped", place=place, hint="Check the registry.")
             elif route.release and route.release.bundle_digest in holds.bundles(scope) | anywhere:
@@ -177,42 +178,41 @@ class RouteBuilder:
         """Returns the map of a later record that is at hand, and the newest round that is known in full."""
         if records.later:
             with suppress(CatalogError):
-                record = self._at_hand.record(records.later)
-                self._at_hand.run(check_record, self._ref.label, record)
+                record = self.at_hand.record(records.later)
+                self.at_hand.run(check_record, self._ref.label, record)
                 return record.state, record.seq
         return ScopeMap(), records.seq
 
-    def _route(self, label: LabelView, scope: ScopeView, source: Source) -> tuple[Route, CatalogError | None]:
-        """Returns the route, with the error of its release or else of its canary. Scopes that fare alike share one."""
+    def _route(self, label: LabelView, scope: ScopeView, source: Source) -> Route:
+        """Returns the scope's route. Scopes that fare alike share one."""
         served, canary = scope.served, scope.canary
         if served is None:
-            return Route(None, label.nothing_at(scope.ref.scope)), None
-        if error := served.error:
-            return Route(None, error), error
+            return Route(None, label.nothing_at(scope.ref.scope))
+        if not served.ok:
+            return Route(None, served.error)
         if self._worker is None:
-            return Route(None), None
+            return Route(None)
         beside = (canary.entry.bundle, canary.canary_terms, canary.expires) if canary else None
-        key = (label.record, scope.digest, served.expires, beside, source)
+        key = (label.record, served.entry.bundle, served.expires, beside, source)
         if key not in self._routes:
-            route = Route(None)
-            try:
-                assert label.record
-                release = self._release(served, label.record.seq, source)
-                route = Route(release, release_until=served.expires)
-                if canary and canary.canary_terms and label.canary_record:
-                    other, terms = self._release(canary, label.canary_record.seq, source), canary.canary_terms
-                    if terms.shadow_sample_rate:
-                        release = replace(
-                            release, _shadow=(replace(other, is_shadow=True), terms.shadow_sample_rate * 100)
-                        )
-                    route = replace(
-                        route, release=release, canary=other, percent=terms.percent, canary_until=canary.expires
-                    )
-                self._routes[key] = route, None
-            except CatalogError as raised:
-                refusal = copy.copy(raised)
-                self._routes[key] = route if route.release else Route(None, refusal), refusal
+            self._routes[key] = self._new_route(label, served, canary, source)
         return self._routes[key]
+
+    def _new_route(self, label: LabelView, served: Verdict, canary: Verdict | None, source: Source) -> Route:
+        assert label.record
+        try:
+            release = self._release(served, label.record.seq, source)
+        except CatalogError as error:
+            return Route(None, copy.copy(error))
+        if not (canary and canary.canary_terms and label.canary_record):
+            return Route(release)
+        try:
+            other, terms = self._release(canary, label.canary_record.seq, source), canary.canary_terms
+        except CatalogError as error:
+            return Route(release, canary_error=copy.copy(error))
+        if terms.shadow_sample_rate:
+            release = replace(release, _shadow=(replace(other, is_shadow=True), terms.shadow_sample_rate * 100))
+        return Route(release, canary=other, percent=terms.percent)
 
     def _release(self, verdict: Verdict, seq: int, source: Source) -> Release:
         bundle, worker = verdict.bundle, self._worker
@@ -225,6 +225,7 @@ class RouteBuilder:
                 worker.check(bundle)
                 prepared = PreparedBundle(bundle, worker.denials)
             release = prepared.release(verdict.ref.label, seq, source, worker.app_image)
+            release = replace(release, _until=verdict.expires)
             if bundle.digest not in self._active:
                 worker.activate(release if self._live else _unconfirmed(release))
         except CatalogError as error:
@@ -239,7 +240,7 @@ class RouteBuilder:
             return None
         name = scope.ref.scope or ""
         try:
-            then = read_view(self._at_hand, self._ref.label, ViewOptions(scopes=[name]), ServedRecords(origin, 0))
+            then = read_view(self.at_hand, self._ref.label, ViewOptions(scopes=[name]), ServedRecords(origin, 0))
         except CatalogError:
             return None
         # A tenant whose own entry fails never gets its cell's bundle.
@@ -249,16 +250,16 @@ class RouteBuilder:
         missed_an_undo = had != scope.digest and any(hold.bundle == had for hold in scope.holds)
         if missed_an_undo and (previous := self._previous(name, records)):
             return previous
-        route, _ = self._route(then, then.scopes[name], "code" if origin.from_code else "last-known-good")
+        route = self._route(then, then.scopes[name], "code" if origin.from_code else "last-known-good")
         return route if route.release else None
 
     def _previous(self, scope: str, records: ServedRecords) -> Route | None:
         """Returns the route to what a rollback restored, for a worker that missed it and cannot run what followed."""
         with suppress(CatalogError):
             view = read_view(
-                self._live or self._at_hand, self._ref.label, ViewOptions(scopes=[scope], previous=True), records
+                self._live or self.at_hand, self._ref.label, ViewOptions(scopes=[scope], previous=True), records
             )
             previous = ScopeView(ref=view.scopes[scope].ref, served=view.scopes[scope].previous)
-            route, _ = self._route(view, previous, "last-known-good")
+            route = self._route(view, previous, "last-known-good")
             return route if route.release else None
         return None

@@ -83,8 +83,7 @@ class Status(Value):
 
 
 def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker: Worker) -> CellStatus:
-    release, canary, view, now = routes.cell.release, routes.cell.canary, routes.view, utc_now()
-    freshness = view.label.freshness if view else None
+    release, canary, freshness, now = routes.cell.release, routes.cell.canary, routes.freshness, utc_now()
     stale = freshness.check(now).error if freshness else None
     errors = [error for error in (refresher.error, *routes.failures.values(), routes.canary_failure, stale) if error]
     mismatch = worker.engine_differences(release._prepared.bundle) if release else []
@@ -102,18 +101,18 @@ def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker
         prompt_digest=release.prompt_digest if release else None,
         toolset_digest=release.toolset_digest if release else None,
         serving_config_digest=release.serving_config_digest if release else None,
-        wanted_digest=view.scopes[cell].digest if view and cell in view.scopes else None,
+        wanted_digest=routes.wanted_digest,
         canary_digest=canary.bundle_digest if canary else None,
         canary_percent=routes.cell.percent if canary else None,
         canary_seq=canary.seq if canary else None,
         tenants=dict(Counter(route.release.bundle_digest for route in routes.tenants.values() if route.release)),
         behind=len(routes.failures),
         seconds_since_confirmed=None if confirmed_at is None else round(time.monotonic() - confirmed_at, 3),
-        break_glass_until=view.break_glass_until if view else None,
+        break_glass_until=routes.break_glass_until,
         max_age_until=freshness.until(now) if freshness else None,
         engine_mismatch=mismatch,
         problems=list(dict.fromkeys(Problem(error.code, str(error)) for error in errors[:_MAX_PROBLEMS])),
-        notes=routes.notes[:_MAX_PROBLEMS],
+        notes=list(routes.notes[:_MAX_PROBLEMS]),
         tenant_canaries=canary_summary(
             (tenant, route.canary.bundle_digest, route.percent)
             for tenant, route in routes.tenants.items()
