@@ -1,8 +1,9 @@
 """Exports a resolver's metrics to Prometheus. Label values come from verified releases, never from a caller."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
+from typing import Any
 
 from catalogctl.model.missing_extra import missing_extra
 from catalogctl.runtime.release import Denials
@@ -44,6 +45,12 @@ _CELL_GAUGES: dict[str, tuple[str, Callable[[CellStatus], float | None]]] = {
         lambda cell: _timestamp(cell.max_age_until),
     ),
 }
+_COMPARISON_GAUGES = (
+    ("", "The mean of the canary's score minus production's, over the same requests.", "delta"),
+    ("_pairs", "How many requests have both scores.", "count"),
+    ("_low", "The lower end of the mean's 95% confidence interval.", "low"),
+    ("_high", "The upper end of the mean's 95% confidence interval.", "high"),
+)
 
 
 class ResolverCollector:
@@ -54,48 +61,32 @@ class ResolverCollector:
 
     def collect(self) -> Iterator[Metric]:
         status = self._status()
+        cells = {(cell.product, cell.cell, cell.label): cell for cell in status.cells}
         for name, (meaning, read) in _CELL_GAUGES.items():
             gauge = GaugeMetricFamily(name, meaning, labels=_CELL)
-            for cell in status.cells:
-                if (value := read(cell)) is not None:
-                    gauge.add_metric((cell.product, cell.cell, cell.label), value)
-            yield gauge
+            yield _filled(gauge, {key: read(cell) for key, cell in cells.items()})
         info = GaugeMetricFamily("catalog_release_info", "What a cell is served.", labels=(*_CELL, "bundle", "source"))
-        for cell in status.cells:
-            if cell.bundle_digest and cell.source:
-                info.add_metric((cell.product, cell.cell, cell.label, cell.bundle_digest, cell.source), 1)
-        yield info
-        yield from _comparisons(status)
-        yield from self._counters(status)
-
-    def _counters(self, status: Status) -> Iterator[Metric]:
+        yield _filled(info, {(*key, cell.bundle_digest, cell.source): 1 for key, cell in cells.items() if cell.source})
+        pairs = {(each.product, each.baseline_digest, each.candidate_digest): each for each in status.comparisons}
+        for suffix, meaning, field in _COMPARISON_GAUGES:
+            gauge = GaugeMetricFamily(f"prompt_canary_quality_delta{suffix}", meaning, labels=_PAIR)
+            yield _filled(gauge, {key: getattr(comparison, field) for key, comparison in pairs.items()})
         # A series that starts at zero lets `increase` see the first event.
         products = sorted({cell.product for cell in status.cells})
         rejected = dict.fromkeys(products, 0) | dict(self._rejections)
-        denials = {(product, "unknown", "unknown-tool"): 0 for product in products} | dict(self._denials)
         rejects = CounterMetricFamily(
             "catalog_unsigned_reject", "Refreshes that met data which failed verification.", labels=["product"]
         )
-        for product, count in rejected.items():
-            rejects.add_metric([product], count)
-        yield rejects
+        yield _filled(rejects, {(product,): count for product, count in rejected.items()})
         denied = CounterMetricFamily(
             "tool_side_effect_denied", "Tool calls that the guard denied.", labels=("product", "side_effect", "cause")
         )
-        for labels, count in denials.items():
-            denied.add_metric(labels, count)
-        yield denied
+        yield _filled(denied, {(product, "unknown", "unknown-tool"): 0 for product in products} | dict(self._denials))
 
 
-def _comparisons(status: Status) -> Iterator[Metric]:
-    for suffix, meaning, field in (
-        ("", "The mean of the canary's score minus production's, over the same requests.", "delta"),
-        ("_pairs", "How many requests have both scores.", "count"),
-        ("_low", "The lower end of the mean's 95% confidence interval.", "low"),
-        ("_high", "The upper end of the mean's 95% confidence interval.", "high"),
-    ):
-        gauge = GaugeMetricFamily(f"prompt_canary_quality_delta{suffix}", meaning, labels=_PAIR)
-        for item in status.comparisons:
-            if (value := getattr(item, field)) is not None:
-                gauge.add_metric((item.product, item.baseline_digest, item.candidate_digest), value)
-        yield gauge
+def _filled(metric: GaugeMetricFamily | CounterMetricFamily, values: Mapping[Any, float | None]) -> Metric:
+    """Adds a sample for each tuple of label values that has a value, and returns the metric."""
+    for labels, value in values.items():
+        if value is not None:
+            metric.add_metric(labels, value)
+    return metric

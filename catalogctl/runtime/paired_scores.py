@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from catalogctl.model.errors import UsageError
 from catalogctl.model.value import Value
+from catalogctl.util.concurrency import PerProcess
 
 MAX_WAITING_REQUESTS = 50_000
 
@@ -60,21 +61,18 @@ class Comparisons:
     def __init__(self) -> None:
         self._running: dict[Pairing, _RunningMean] = {}
         self._scores: OrderedDict[tuple[str, int], dict[str, float]] = OrderedDict()
-        self.reset_after_fork()
-
-    def reset_after_fork(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = PerProcess(threading.Lock)
 
     def follow(self, live: Collection[Pairing]) -> None:
         """Keeps only the comparisons of running canaries, which bounds memory and the labels of the metric."""
-        with self._lock:
+        with self._lock.get():
             self._running = {pairing: self._running.get(pairing) or _RunningMean() for pairing in live}
 
     def add(self, product: str, digest: str, request_id: str, score: float) -> bool:
         """Records a score, and returns whether it completed a pair. A request counts once for each release."""
         if not isinstance(score, int | float) or not abs(score) < 1e100:
             raise UsageError("a score must be a finite number", hint="Leave out a request that has no score.")
-        with self._lock:
+        with self._lock.get():
             if not any(pairing.product == product and digest in pairing[1:] for pairing in self._running):
                 return False
             scores = self._scores.setdefault((product, hash(str(request_id))), {})
@@ -93,7 +91,7 @@ class Comparisons:
             return bool(done)
 
     def results(self) -> list[Comparison]:
-        with self._lock:
+        with self._lock.get():
             return [_result(pairing, running) for pairing, running in sorted(self._running.items())]
 
 

@@ -27,6 +27,7 @@ from catalogctl.runtime.scope_routes import CellRoutes, Route, RouteBuilder
 from catalogctl.runtime.snapshot import ServedRecords, Snapshot, StateFolder
 from catalogctl.runtime.worker_requirements import Worker
 from catalogctl.store.store import Store
+from catalogctl.util.concurrency import PerProcess
 from catalogctl.verify.policy import Policy
 from catalogctl.verify.what_is_served import ViewOptions
 
@@ -56,11 +57,11 @@ class RefreshConfig:
     fallback: Store | None = None
     # Why the policy's file could not be read again. Until it can, nothing new is taken on.
     policy_error: CatalogError | None = None
-    policy_lock: threading.Lock = field(default_factory=threading.Lock)
+    policy_lock: PerProcess[threading.Lock] = field(default_factory=lambda: PerProcess(threading.Lock))
 
     def reload_policy(self) -> None:
         # Threads take turns, or a slow read of the old file could undo a revocation.
-        with self.policy_lock:
+        with self.policy_lock.get():
             try:
                 policy = load_policy(self.trust)
             except CatalogError as error:
@@ -224,7 +225,7 @@ class LabelRefresher:
         # After a failure, a signature that was bad may have been put right, so those are fetched again.
         cached = _by_digest_only(objects) | (before.objects if healthy else _by_digest_only(before.objects))
         settings = ReadSettings(memory=config.memory, settle=config.settle)
-        download = self._download(config.store, refresh.cells, settings, cached)
+        download = self._download(self._reader(config.store, settings, cached), refresh.cells)
         if before.cells and download.records.head is None:
             raise Rewound("the store no longer has this label", place=str(self.ref), hint="Check the registry.")
         with self._one_build_at_a_time():
@@ -240,25 +241,20 @@ class LabelRefresher:
         return all(cell in state.cells for cell in cells if refresh.covers(cell))
 
     def _nothing_has_moved(self, state: LabelState) -> bool:
-        product = ProductReader(self.ref.product, self._config.store.repository(self.ref.product), self._config.policy)
+        product = self._reader(self._config.store, ReadSettings(), {})
         polls = (
             partial(product.rounds(label).nothing_after, head.seq, head.top) for label, head in state.heads.items()
         )
         return all(self._config.store.gather(polls))
 
-    def _download(
-        self,
-        store: Store,
-        cells: Collection[str],
-        settings: ReadSettings,
-        cached: Mapping[str, bytes],
-        from_code: bool = False,
-    ) -> _Download:
-        """Reads and verifies the cells in a store. Raises if the label's newest record fails."""
-        name, label = self.ref.product, self.ref.label
-        product = ProductReader(name, store.repository(name), self._config.policy, settings, cached)
-        views = read_cells(product, label, self._config.view_options(cells))
-        return _Download(product, views, records_read(product, label, from_code=from_code))
+    def _reader(self, store: Store, settings: ReadSettings, cached: Mapping[str, bytes]) -> ProductReader:
+        name = self.ref.product
+        return ProductReader(name, store.repository(name), self._config.policy, settings, cached)
+
+    def _download(self, product: ProductReader, cells: Collection[str], from_code: bool = False) -> _Download:
+        """Reads and verifies the cells. Raises if the label's newest record fails."""
+        views = read_cells(product, self.ref.label, self._config.view_options(cells))
+        return _Download(product, views, records_read(product, self.ref.label, from_code=from_code))
 
     def _build_and_swap(
         self, refresh: Refresh, download: _Download, saved: Mapping[str, ServedRecords], objects: dict[str, bytes]
@@ -268,13 +264,12 @@ class LabelRefresher:
         # Cells that were started without the registry while this was being fetched wait for the next refresh.
         late = {cell: records for cell, records in before.records.items() if not refresh.covers(cell)}
         current = dict.fromkeys({*download.views, *before.cells} - late.keys(), download.records)
-        at_hand = self._reader_of(policy, objects | before.objects | download.objects)
         is_as_read = download.product.policy is policy
-        builder = RouteBuilder(self.ref, config.worker, before.cells, at_hand, download.product.under(policy))
+        builder = self._builder(before, policy, objects | before.objects | download.objects, download.product)
         views = download.views if is_as_read else {}
         cells = {cell: builder.build(cell, view, download.records, earlier.get(cell)) for cell, view in views.items()}
         rest = {cell: records for cell, records in (current | late).items() if cell not in cells}
-        cells |= self._judge_saved(builder, at_hand, rest, earlier, late)
+        cells |= self._judge_saved(builder, rest, earlier, late)
         if self.state is not before:
             return
         if policy is not config.policy:
@@ -285,7 +280,7 @@ class LabelRefresher:
         state = LabelState(
             policy=policy,
             cells=cells,
-            objects=at_hand.downloads.objects.data | download.objects,
+            objects=builder.at_hand.downloads.objects.data | download.objects,
             heads=download.product.passing_heads() if is_as_read and not late else {},
             unconfirmed_cells=frozenset(late),
         )
@@ -302,15 +297,12 @@ class LabelRefresher:
         """Returns the cells of `before`, and `more`, as today's policy and clock judge them."""
         policy, records, objects = self._config.policy, {**more, **before.records}, objects | before.objects
         unconfirmed = before.unconfirmed_cells | more.keys()
-        at_hand = self._reader_of(policy, objects)
-        builder = RouteBuilder(self.ref, self._config.worker, before.cells, at_hand)
-        cells = self._judge_saved(builder, at_hand, records, records, unconfirmed)
+        cells = self._judge_saved(self._builder(before, policy, objects), records, records, unconfirmed)
         return LabelState(policy=policy, cells=cells, objects=objects, unconfirmed_cells=frozenset(unconfirmed))
 
     def _judge_saved(
         self,
         builder: RouteBuilder,
-        at_hand: ProductReader,
         wanted: Mapping[str, ServedRecords],
         earlier: Mapping[str, ServedRecords],
         unconfirmed: Collection[str],
@@ -326,7 +318,7 @@ class LabelRefresher:
         cells: dict[str, CellRoutes] = {}
         for names in together.values():
             try:
-                views = read_cells(at_hand, ref.label, self._config.view_options(names), wanted[names[0]])
+                views = read_cells(builder.at_hand, ref.label, self._config.view_options(names), wanted[names[0]])
             except CatalogError as raised:
                 error = copy.copy(raised)
                 cells |= {
@@ -341,12 +333,14 @@ class LabelRefresher:
                     cells[cell] = builder.without_withdrawn(cell, views[cell], cells[cell], held, undone)
         return cells
 
-    def _reader_of(self, policy: Policy, objects: Mapping[str, bytes]) -> ProductReader:
-        """Returns a reader that has these objects and no registry."""
-        product = ProductReader(self.ref.product, None, policy, cached=objects)
+    def _builder(
+        self, before: LabelState, policy: Policy, objects: Mapping[str, bytes], live: ProductReader | None = None
+    ) -> RouteBuilder:
+        """Returns a builder that judges by this policy. Without `live`, it has these objects and no registry."""
+        at_hand = ProductReader(self.ref.product, None, policy, cached=objects)
         if OWNERS in objects:
-            product.start_from(OWNERS, objects[OWNERS])
-        return product
+            at_hand.start_from(OWNERS, objects[OWNERS])
+        return RouteBuilder(self.ref, self._config.worker, before.cells, at_hand, live and live.under(policy))
 
     def _saved(self) -> tuple[dict[str, ServedRecords], dict[str, bytes]]:
         snapshots = self._config.snapshots
@@ -356,7 +350,7 @@ class LabelRefresher:
         if self._config.fallback is None or self.ref.label == CANARY:
             return None
         try:
-            return self._download(self._config.fallback, {cell}, ReadSettings(), {}, from_code=True)
+            return self._download(self._reader(self._config.fallback, ReadSettings(), {}), {cell}, from_code=True)
         except CatalogError as error:
             log.error("The copy shipped with the code cannot stand in for %s: %s", self.ref, error)
             return None

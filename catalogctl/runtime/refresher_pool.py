@@ -34,7 +34,6 @@ class RefresherPool:
 
     def _reset(self) -> None:
         self._lock = threading.Lock()
-        self._config.policy_lock = threading.Lock()
         self._stop = threading.Event()
         self._ticker: threading.Thread | None = None
         # A label that turns out to hold nothing is forgotten, so that callers' typos cost no memory.
@@ -118,7 +117,6 @@ class RefresherPool:
 
     def _after_fork(self) -> None:
         self._reset()
-        self._cache.reset_after_fork()
         for refresher in self.refreshers.values():
             refresher.reset_after_fork()
         self.keep_ticking()

@@ -21,25 +21,6 @@ Source = Literal["published", "last-known-good", "code"]
 # This counts the tool calls that were denied, by product, side effect and cause.
 Denials = Counter[tuple[str, str, str]]
 
-_REPLAY_FIELDS = (
-    "product",
-    "catalog_ver",
-    "bundle_digest",
-    "prompt_digest",
-    "toolset_digest",
-    "serving_config_digest",
-    "weight_digest",
-    "serving_image",
-    "agent_digests",
-    "skill_digests",
-    "model",
-    "eval_dataset",
-    "app_image",
-    "label",
-    "seq",
-    "source",
-)
-
 
 class PreparedBundle:
     """A bundle with all the work done that does not depend on a request. Its releases share it."""
@@ -224,3 +205,8 @@ class Release(Value, eq=False):
 
     def __repr__(self) -> str:
         return f"<Release {self.product}@{self.bundle_digest} {self.label or 'pinned'} {self.source}>"
+
+
+# A replay has every public attribute, except these two, which do not identify what was served.
+_NOT_REPLAYED = ("provider", "is_shadow")
+_REPLAY_FIELDS = [name for name in Release.__struct_fields__ if not name.startswith("_") and name not in _NOT_REPLAYED]

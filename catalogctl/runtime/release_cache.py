@@ -14,7 +14,8 @@ from catalogctl.model.times import utc_now
 from catalogctl.runtime.paired_scores import Comparisons, Pairing
 from catalogctl.runtime.refresh import LabelRefresher, LabelState
 from catalogctl.runtime.release import Release
-from catalogctl.runtime.scope_routes import CellRoutes, unconfirmed_route
+from catalogctl.runtime.scope_routes import CellRoutes
+from catalogctl.util.concurrency import PerProcess
 
 log = logging.getLogger("catalogctl")
 
@@ -48,15 +49,11 @@ class ReleaseCache:
         self._problems: dict[LabelRef, set[str]] = {}
         # By digest: those that were replaced, oldest first, and then those that are served.
         self._releases: dict[str, Release] = {}
-        self.reset_after_fork()
-
-    def reset_after_fork(self) -> None:
-        self._lock = threading.RLock()
-        self.comparisons.reset_after_fork()
+        self._lock = PerProcess(threading.RLock)
 
     def post(self, refresher: LabelRefresher) -> None:
         """Gives requests the refresher's routes, marked as last known good unless they were lately confirmed."""
-        with self._lock:
+        with self._lock.get():
             # A refresher sets its state before it confirms it, so the state is read last.
             confirmed_at, error, state = refresher.confirmed_at, refresher.error, refresher.state
             ref, now = refresher.ref, time.monotonic()
@@ -72,12 +69,8 @@ class ReleaseCache:
                     self.cells[ref.product, cell, ref.label].good_until = good_until
                 return
             before = self.cells.copy()
-            cells = {
-                (ref.product, cell, ref.label): CachedCell(
-                    routes if confirmed else routes.with_each(unconfirmed_route), good_until
-                )
-                for cell, routes in state.cells.items()
-            }
+            given = {cell: each if confirmed else each.unconfirmed() for cell, each in state.cells.items()}
+            cells = {(ref.product, cell, ref.label): CachedCell(each, good_until) for cell, each in given.items()}
             # This comes first, so that a digest which a request has got can be asked for at once.
             policy_changed = posted is not None and posted.policy is not state.policy
             self._index([each.routes for each in (before | cells).values()], policy_changed)
@@ -93,7 +86,7 @@ class ReleaseCache:
         errors = [refresher.error, *(routes.canary_failure for routes in cells)]
         errors += [error for routes in cells for error in list(routes.failures.values())[:_MAX_LOGGED]]
         problems: dict[str, CatalogError] = {str(error): error for error in errors if error}
-        with self._lock:
+        with self._lock.get():
             if not cells and not isinstance(refresher.error, VerificationError):
                 return
             codes = {error.code for error in problems.values() if isinstance(error, VerificationError)}

@@ -72,11 +72,14 @@ class CellRoutes(Value, eq=False, kw_only=True):
         new = {route: change(route) for route in self.routes}
         return replace(self, cell=new[self.cell], tenants={name: new[route] for name, route in self.tenants.items()})
 
+    def unconfirmed(self) -> "CellRoutes":
+        """Returns the same routes as they are given while the registry has not said that they still hold."""
 
-def unconfirmed_route(route: Route) -> Route:
-    """Returns the route as it is given while the registry has not said that it still holds."""
-    release, canary = (each and _unconfirmed(each) for each in (route.release, route.canary))
-    return replace(route, release=release, canary=canary)
+        def marked(route: Route) -> Route:
+            release, canary = (each and _unconfirmed(each) for each in (route.release, route.canary))
+            return replace(route, release=release, canary=canary)
+
+        return self.with_each(marked)
 
 
 def _unconfirmed(release: Release) -> Release:

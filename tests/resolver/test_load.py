@@ -112,7 +112,8 @@ def test_children_see_the_next_rollback_whatever_was_locked_at_the_fork(stage_at
         assert resolver.reload().ready
 
     children = [multiprocessing.get_context("fork").Process(target=child, daemon=True) for _ in range(3)]
-    with resolver._config.policy_lock, watch._building, watch._starting, resolver._cache._lock, resolver._pool._lock:
+    policy_lock, cache_lock = resolver._config.policy_lock.get(), resolver._cache._lock.get()
+    with policy_lock, watch._building, watch._starting, cache_lock, resolver._pool._lock:
         for process in children:
             process.start()
     stage.rollback()
