@@ -13,8 +13,8 @@ from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, Usa
 from catalogctl.release.promote_request import CanaryTerms
 from catalogctl.release.rollout.check_commands import CheckFailed
 from catalogctl.release.rollout.monitor import NotConverged, RolloutMonitor
-from catalogctl.release.rollout.pending import Unmeasured
 from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan
+from catalogctl.release.rollout.progress import Unmeasured
 from catalogctl.release.rollout.quality_gate import BelowFloor, QualityFloor, WorkerScores, pool
 from catalogctl.release.rollout.run import WaveConditions, roll_out
 from catalogctl.runtime.paired_scores import Comparison, Pairing

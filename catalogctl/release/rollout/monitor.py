@@ -130,16 +130,15 @@ class RolloutMonitor:
             with suppress(Unreachable):
                 self.look()
 
-    def converge(self, bundles: Mapping[str, str]) -> FleetState | None:
-        """Waits until these scopes' workers follow the labels and serve these bundles, if any workers are named."""
-        if self._fleet is None:
-            return None
+    def converge(self, scopes: Collection[str]) -> Sequence[WorkerScores]:
+        """Waits until these scopes' workers follow the labels and serve their bundles. Returns what they scored."""
+        assert self._fleet
         deadline, pause = self._clock() + self._timeout, _FIRST_POLL_SECONDS
         while True:
             found = self._look_at_fleet(self.look().reader, self._fleet)
-            obstacles = self._obstacles(found, bundles)
+            obstacles = self._obstacles(found, scopes)
             if not obstacles:
-                return found
+                return found.scores
             left = (deadline - self._clock()).total_seconds()
             if left <= 0:
                 named, more = obstacles[:_MAX_OBSTACLES_NAMED], obstacles[_MAX_OBSTACLES_NAMED:]
@@ -155,10 +154,10 @@ class RolloutMonitor:
         self.staffed.update(found.serving)
         return found
 
-    def _obstacles(self, found: FleetState, bundles: Mapping[str, str]) -> list[str]:
-        obstacles = list(found.unplaced)
-        for scope, digest in sorted(bundles.items()):
-            cell = split_scope(scope)[0]
+    def _obstacles(self, found: FleetState, scopes: Collection[str]) -> list[str]:
+        obstacles, bundles = list(found.unplaced), self._plan.bundles
+        for scope in sorted(scopes):
+            cell, digest = split_scope(scope)[0], bundles[scope]
             if cell in self.staffed and cell in found.behind:
                 obstacles.append(found.behind[cell])
             elif cell in self.staffed and digest not in found.serving.get(cell, ()):

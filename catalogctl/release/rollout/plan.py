@@ -10,7 +10,7 @@ from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import Ref
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.model.times import parse_duration
-from catalogctl.model.value import Value, field, replace
+from catalogctl.model.value import Value, replace
 from catalogctl.release.destination import Destination, listed_cells, request_for
 from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.source.catalog import Catalog
@@ -24,7 +24,7 @@ class PlannedWave(Value):
     bundles: Mapping[str, str]
     soak: timedelta = timedelta(0)
     # The canary's terms in each scope. It is empty if the wave has no percent.
-    terms: Mapping[str, CanaryTerms] = field(default_factory=dict)
+    terms: Mapping[str, CanaryTerms] = {}
 
     @property
     def percent(self) -> float | None:
@@ -103,8 +103,8 @@ def _requests(reader: Reader, catalog: Catalog, refs: Sequence[Ref]) -> dict[Ref
     """A bundle goes to its `cells`, else to all of the catalog's. Several for everyone must each have their own."""
     widest = {ref: request_for(reader, catalog, ref, Destination(PRODUCTION, all_cells=True)) for ref in refs}
     for_everyone = [ref for ref in refs if cells_of(widest[ref].scopes) == widest[ref].scopes]
-    for ref in for_everyone if len(for_everyone) > 1 else ():
-        if tuple(widest[ref].scopes) == catalog.settings.cells:
+    for ref in for_everyone:
+        if len(for_everyone) > 1 and tuple(widest[ref].scopes) == catalog.settings.cells:
             try:
                 widest[ref] = request_for(reader, catalog, ref, Destination(PRODUCTION))
             except UsageError as error:

@@ -8,7 +8,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.names import split_scope
 from catalogctl.model.value import Value
-from catalogctl.release.rollout.pending import Unmeasured
+from catalogctl.release.rollout.progress import Unmeasured
 from catalogctl.runtime.paired_scores import Comparison, Pairing
 
 DEFAULT_MIN_PAIRS = 30

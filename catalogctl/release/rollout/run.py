@@ -1,6 +1,7 @@
 """Carries out a rollout, and takes back the wave that fails."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
 from functools import cache
 from typing import Literal
@@ -20,8 +21,8 @@ from catalogctl.release.plan_promotion import plan_promotion
 from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.rollout.check_commands import CheckSubject
 from catalogctl.release.rollout.monitor import LookAtFleet, RolloutMonitor, check_no_undo_is_undone
-from catalogctl.release.rollout.pending import PendingWave, Unmeasured, pending_waves
 from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan, cells_of
+from catalogctl.release.rollout.progress import PendingWave, Unmeasured, pending_waves
 from catalogctl.release.rollout.quality_gate import PooledDelta, QualityFloor, pool
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import plan_undo, write_moves
@@ -80,7 +81,9 @@ def roll_out(
     if context.dry_run:
         waves = [WaveResult(each.wave, "planned" if each.scopes else "already-done", each.canary) for each in pending]
         return RolloutResult(waves, planned, _scope_views(context.reader, plan))
-    return _Rollout(context, plan, conditions, fresh or context.reader.fresh, say).run(pending)
+    fresh = fresh or context.reader.fresh
+    monitor = RolloutMonitor(context, fresh, plan, conditions.fleet, conditions.timeout)
+    return _Rollout(context, plan, conditions, monitor, fresh, say).run(pending)
 
 
 def _rehearse(context: WriteContext, plan: RolloutPlan, waves: Sequence[PendingWave]) -> list[ScopeResult]:
@@ -112,39 +115,36 @@ def _scope_views(reader: Reader, plan: RolloutPlan) -> list[ScopeView]:
     return list(view.scopes.values())
 
 
+@dataclass
 class _Rollout:
-    def __init__(
-        self,
-        context: WriteContext,
-        plan: RolloutPlan,
-        conditions: WaveConditions,
-        fresh: Callable[[], Reader],
-        say: Callable[[str], None],
-    ) -> None:
-        self._context, self._plan, self._conditions, self._fresh, self._say = context, plan, conditions, fresh, say
-        self._monitor = RolloutMonitor(context, fresh, plan, conditions.fleet, conditions.timeout)
-        self._warn = context.reader.warn
-        self._moves: list[ScopeResult] = []
-        self._deltas: dict[int, list[PooledDelta]] = {}
+    context: WriteContext
+    plan: RolloutPlan
+    conditions: WaveConditions
+    monitor: RolloutMonitor
+    fresh: Callable[[], Reader]
+    say: Callable[[str], None]
+    moves: list[ScopeResult] = field(default_factory=list)
+    # These are by the wave's number.
+    deltas: dict[int, list[PooledDelta]] = field(default_factory=dict)
 
     def run(self, waves: Sequence[PendingWave]) -> RolloutResult:
-        product = self._context.reader.product(self._plan.product)
+        product = self.context.reader.product(self.plan.product)
         # A bundle that is being tried may be what silenced the workers. Its wave then goes on, and fails.
         if any(each.scopes for each in waves) and not any(each.has_begun(product) for each in waves):
-            self._monitor.require_workers()
+            self.monitor.require_workers()
         results: list[WaveResult] = []
         error: CatalogError | None = None
         for pending in waves:
             state: WaveState = "not-started" if pending.scopes else "already-done"
             if error is None:
                 state, error = self._run_wave(pending)
-            results.append(WaveResult(pending.wave, state, pending.canary, self._deltas.get(pending.wave.number, ())))
+            results.append(WaveResult(pending.wave, state, pending.canary, self.deltas.get(pending.wave.number, ())))
         try:
-            scopes = _scope_views(self._fresh(), self._plan)
+            scopes = _scope_views(self.fresh(), self.plan)
         except CatalogError as unread:
-            self._warn(f"The labels could not be read at the end: {unread}")
+            self.context.reader.warn(f"The labels could not be read at the end: {unread}")
             scopes = []
-        return RolloutResult(results, self._moves, scopes, error)
+        return RolloutResult(results, self.moves, scopes, error)
 
     def _run_wave(self, pending: PendingWave) -> tuple[WaveState, CatalogError | None]:
         wave, passed = pending.wave, False
@@ -161,17 +161,17 @@ class _Rollout:
                 return "stopped", error
             self._undo(pending, error)
             return "stopped" if isinstance(error, Conflict) else "failed", error
-        unseen = [cell for cell in cells_of(wave.bundles) if cell not in self._monitor.staffed]
-        if self._conditions.fleet and unseen:
-            self._warn(f"No named worker serves {', '.join(unseen)}, so nothing was waited for there.")
+        unseen = [cell for cell in cells_of(wave.bundles) if cell not in self.monitor.staffed]
+        if self.conditions.fleet and unseen:
+            self.context.reader.warn(f"No named worker serves {', '.join(unseen)}, so nothing was waited for there.")
         self._tell(wave, "done")
         return "done" if pending.scopes else "already-done", None
 
     def _is_unconditional(self, pending: PendingWave) -> bool:
-        return not (pending.canary or pending.wave.soak or self._conditions.checks or self._conditions.fleet)
+        return not (pending.canary or pending.wave.soak or self.conditions.checks or self.conditions.fleet)
 
     def _try(self, pending: PendingWave) -> None:
-        wave, checks = pending.wave, self._conditions.checks
+        wave, checks = pending.wave, self.conditions.checks
         for label, scopes in pending.scopes.items():
             self._promote(wave, label, scopes, "began")
         self._soak(pending)
@@ -180,38 +180,38 @@ class _Rollout:
                 for number, check in enumerate(checks, 1):
                     self._verify(pending)
                     self._tell(wave, f"check {number} of {len(checks)}")
-                    check(CheckSubject(self._plan.product, wave.number, own, label, digest))
-        if self._conditions.floor and pending.canary:
-            self._check_floor(pending, self._conditions.floor)
+                    check(CheckSubject(self.plan.product, wave.number, own, label, digest))
+        if self.conditions.floor and pending.canary:
+            self._check_floor(pending, self.conditions.floor)
         self._verify(pending)
 
     def _soak(self, pending: PendingWave) -> None:
         wave, scopes = pending.wave, [*pending.canary, *pending.direct]
-        clock, waits_before = self._context.reader.clock, self._monitor.waits
+        clock, waits_before = self.context.reader.clock, self.monitor.waits
         self._converge(wave, scopes)
         # Time in which workers did not serve the bundle is no soak.
-        earliest = clock() + wave.soak if self._monitor.waits > waits_before else clock()
+        earliest = clock() + wave.soak if self.monitor.waits > waits_before else clock()
         while True:
             # The policy may come to ask for a longer soak meanwhile.
-            until = max(earliest, pending.soaked_at(self._monitor.look().reader.product(self._plan.product)))
+            until = max(earliest, pending.soaked_at(self.monitor.look().reader.product(self.plan.product)))
             if until <= clock():
                 return
             self._tell(wave, f"soaking until {format_instant(until)}")
-            self._monitor.soak(until)
+            self.monitor.soak(until)
             self._converge(wave, scopes)
 
     def _check_floor(self, pending: PendingWave, floor: QualityFloor) -> None:
-        wave, product = pending.wave, self._plan.product
-        found = self._monitor.converge({scope: wave.bundles[scope] for scope in pending.canary})
-        views = self._monitor.look().reader.product(product).view(PRODUCTION, ViewOptions(scopes=pending.canary)).scopes
+        wave, product = pending.wave, self.plan.product
+        scores = self.monitor.converge(pending.canary)
+        views = self.monitor.look().reader.product(product).view(PRODUCTION, ViewOptions(scopes=pending.canary)).scopes
         pairings = {scope: Pairing(product, view.digest or "", wave.bundles[scope]) for scope, view in views.items()}
-        self._deltas[wave.number] = pool(pairings, found.scores if found else ())
-        for pooled in self._deltas[wave.number]:
+        self.deltas[wave.number] = pool(pairings, scores)
+        for pooled in self.deltas[wave.number]:
             floor.check(pooled)
 
     def _verify(self, pending: PendingWave) -> None:
         """Workers do not serve an entry that fails, so a check would be judging another bundle."""
-        product = self._monitor.look().reader.product(self._plan.product)
+        product = self.monitor.look().reader.product(self.plan.product)
         for label, scopes in pending.scopes.items():
             for view in product.view(label, ViewOptions(scopes=scopes)).scopes.values():
                 if error := view.error:
@@ -222,43 +222,43 @@ class _Rollout:
         wave = pending.wave
         there = () if self._is_unconditional(pending) else pending.direct
         if there:
-            context = self._monitor.look()
-            renewal = replace(plan_renew(context, LabelRef(self._plan.product, PRODUCTION)), watched=frozenset(there))
+            context = self.monitor.look()
+            renewal = replace(plan_renew(context, LabelRef(self.plan.product, PRODUCTION)), watched=frozenset(there))
             write_moves(context, [self._with_progress(renewal, wave, "passed", there)])
         if rest := [scope for scope in wave.bundles if scope not in there]:
             self._promote(wave, PRODUCTION, rest, "passed")
 
     def _promote(self, wave: PlannedWave, label: str, scopes: Sequence[str], stage: Literal["began", "passed"]) -> None:
-        context = self._monitor.look()
-        move = plan_promotion(context, self._plan.request(label, scopes))
+        context = self.monitor.look()
+        move = plan_promotion(context, self.plan.request(label, scopes))
         moving = [scope for scope in scopes if scope in move.changes]
         if moving:
             self._tell(wave, f"moving {label} in {', '.join(scopes)}")
         results = write_moves(context, [self._with_progress(move, wave, stage, moving)])
-        self._moves += results
+        self.moves += results
         # Another writer's record may already lie on top of this one.
-        entries = context.reader.head(self._plan.product, label).state.entries
+        entries = context.reader.head(self.plan.product, label).state.entries
         written = {each.ref.scope: each.seq for each in results if each.ref.label == label}
-        self._monitor.accept(context.reader, label, [scope for scope in scopes if entries[scope].seq == written[scope]])
+        self.monitor.accept(context.reader, label, [scope for scope in scopes if entries[scope].seq == written[scope]])
 
     def _with_progress(
         self, move: MovePlan, wave: PlannedWave, stage: Literal["began", "passed"], scopes: Sequence[str]
     ) -> MovePlan:
         progress = RolloutPredicate(
-            domain=self._context.reader.policy.domain,
-            product=self._plan.product,
+            domain=self.context.reader.policy.domain,
+            product=self.plan.product,
             wave=wave.number,
             stage=stage,
             scopes=tuple(sorted(scopes)),
-            checks=bool(self._conditions.checks),
-            floor=self._conditions.floor is not None,
+            checks=bool(self.conditions.checks),
+            floor=self.conditions.floor is not None,
         )
         return replace(move, progress=progress, default_reason=f"rollout: wave {wave.number} {stage}")
 
     def _converge(self, wave: PlannedWave, scopes: Sequence[str]) -> None:
-        if self._conditions.fleet:
+        if self.conditions.fleet:
             self._tell(wave, "waiting for the workers")
-            self._monitor.converge({scope: wave.bundles[scope] for scope in scopes})
+            self.monitor.converge(scopes)
 
     def _undo(self, pending: PendingWave, error: CatalogError) -> None:
         """Undoes production first, as it has all of the traffic. It is left to whoever else has begun to move it."""
@@ -274,18 +274,18 @@ class _Rollout:
                 error.steps += problem.steps
 
     def _take_out(self, pending: PendingWave, label: str, reason: str) -> CatalogError | None:
-        context = replace(self._context, reader=self._fresh(), reason=reason)
-        ref = LabelRef(self._plan.product, label)
+        context = replace(self.context, reader=self.fresh(), reason=reason)
+        ref = LabelRef(self.plan.product, label)
         state = context.reader.head(ref.product, label).state
         own = [
             scope
             for scope in pending.scopes[label]
             if state.bundle(scope) == pending.wave.bundles[scope]
-            and self._monitor.is_untouched(context.reader, label, scope)
+            and self.monitor.is_untouched(context.reader, label, scope)
         ]
         results = write_moves(context, [plan_undo(context, UndoRequest(ref=ref, scopes=own))]) if own else []
-        self._moves += results
+        self.moves += results
         return next((result.problem for result in results if result.problem), None)
 
     def _tell(self, wave: PlannedWave, progress: str) -> None:
-        self._say(f"Wave {wave.number}: {progress}")
+        self.say(f"Wave {wave.number}: {progress}")
