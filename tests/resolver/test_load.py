@@ -12,6 +12,7 @@ import pytest
 
 from catalogctl.runtime.release import PreparedBundle
 from catalogctl.runtime.release_cache import MAX_REPLACED
+from catalogctl.verify.what_is_served import ScopeView
 from tests.support.stage import QUICK, gets
 from tests.support.worker import wait_until
 from tests.support.world import A, B, bundle, tool
@@ -148,6 +149,18 @@ def test_no_tenant_causes_io_after_the_first_load(stage):
     answers = []
     assert stage.requests_of(lambda: answers.extend(gets(resolver, tenant=name)[0] for name in tenants)) == []
     assert answers == ["B"] + ["A"] * 1000
+
+
+def test_no_view_is_kept_for_a_tenant(stage):
+    def views():
+        gc.collect()
+        return sum(type(item) is ScopeView for item in gc.get_objects())
+
+    stage.release(A, scopes=["us", *(f"us/tenant-{number}" for number in range(200))])
+    before = views()
+    resolver = stage.started()
+    assert resolver.reload().cells[0].tenants == {A.digest: 200}
+    wait_until(lambda: views() <= before)
 
 
 def test_labels_that_hold_nothing_cost_no_memory(stage):

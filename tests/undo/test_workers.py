@@ -67,6 +67,27 @@ def test_held_refuses_the_bundle_only_for_the_tenant_that_was_rolled_back(stage)
         resolver.held(B.digest, "us", "acme")
 
 
+@pytest.mark.parametrize("outage", [False, True])
+def test_held_refuses_a_canary_where_an_undo_in_another_label_withholds_it(stage, outage):
+    stage.release(A, scopes=["us", "eu"])
+    stage.release(A, ref="shop/us/None:production")
+    stage.release(A, B, ref="shop/us:staging")
+    for cell in ("us", "eu"):
+        stage.promote(B, f"shop/{cell}:canary", percent=5)
+    resolver = stage.resolver(preload="shop")
+    assert resolver.held(B.digest, "us").bundle_digest == B.digest
+    stage.rollback("shop/us:staging")
+    resolver.reload()
+    if outage:
+        stage.down()
+        resolver.reload()
+    assert resolver.held(B.digest, "eu").bundle_digest == B.digest
+    # The tenant that is called None has no say in a call that names no tenant.
+    for tenant in (None, "acme"):
+        with pytest.raises(NotFound):
+            resolver.held(B.digest, "us", tenant)
+
+
 @pytest.mark.parametrize("then", ["nothing", "reload", "outage", "replaced"])
 def test_held_refuses_a_break_glass_that_has_expired(stage, clock, then):
     stage.release(A)
