@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Literal
 
@@ -18,25 +19,6 @@ Source = Literal["published", "last-known-good", "code"]
 
 # This counts the tool calls that were denied, by product, side effect and cause.
 Denials = Counter[tuple[str, str, str]]
-
-_REPLAY_FIELDS = (
-    "product",
-    "catalog_ver",
-    "bundle_digest",
-    "prompt_digest",
-    "toolset_digest",
-    "serving_config_digest",
-    "weight_digest",
-    "serving_image",
-    "agent_digests",
-    "skill_digests",
-    "model",
-    "eval_dataset",
-    "app_image",
-    "label",
-    "seq",
-    "source",
-)
 
 
 class PreparedBundle:
@@ -101,6 +83,8 @@ class Release(Value, eq=False):
     is_shadow: bool = False
     # The canary's shadow release, and the percent of requests that are compared with it.
     _shadow: "tuple[Release, float] | None" = None
+    # When it ends, if it is served by a break-glass.
+    _until: datetime | None = None
 
     def render(
         self,
@@ -220,3 +204,8 @@ class Release(Value, eq=False):
 
     def __repr__(self) -> str:
         return f"<Release {self.product}@{self.bundle_digest} {self.label or 'pinned'} {self.source}>"
+
+
+# A replay has every public attribute, except these two, which do not identify what was served.
+_NOT_REPLAYED = ("provider", "is_shadow")
+_REPLAY_FIELDS = [name for name in Release.__struct_fields__ if not name.startswith("_") and name not in _NOT_REPLAYED]

@@ -12,6 +12,7 @@ import pytest
 
 from catalogctl.runtime.release import PreparedBundle
 from catalogctl.runtime.release_cache import MAX_REPLACED
+from catalogctl.verify.what_is_served import ScopeView
 from tests.support.stage import QUICK, gets
 from tests.support.worker import wait_until
 from tests.support.world import A, B, bundle, tool
@@ -112,7 +113,8 @@ def test_children_see_the_next_rollback_whatever_was_locked_at_the_fork(stage_at
         assert resolver.reload().ready
 
     children = [multiprocessing.get_context("fork").Process(target=child, daemon=True) for _ in range(3)]
-    with resolver._config.policy_lock, watch._building, watch._starting, resolver._cache._lock, resolver._pool._lock:
+    policy_lock, cache_lock = resolver._config.policy_lock.get(), resolver._cache._lock.get()
+    with policy_lock, watch._building, watch._starting, cache_lock, resolver._pool._lock:
         for process in children:
             process.start()
     stage.rollback()
@@ -147,6 +149,18 @@ def test_no_tenant_causes_io_after_the_first_load(stage):
     answers = []
     assert stage.requests_of(lambda: answers.extend(gets(resolver, tenant=name)[0] for name in tenants)) == []
     assert answers == ["B"] + ["A"] * 1000
+
+
+def test_no_view_is_kept_for_a_tenant(stage):
+    def views():
+        gc.collect()
+        return sum(type(item) is ScopeView for item in gc.get_objects())
+
+    stage.release(A, scopes=["us", *(f"us/tenant-{number}" for number in range(200))])
+    before = views()
+    resolver = stage.started()
+    assert resolver.reload().cells[0].tenants == {A.digest: 200}
+    wait_until(lambda: views() <= before)
 
 
 def test_labels_that_hold_nothing_cost_no_memory(stage):
