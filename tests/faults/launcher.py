@@ -114,8 +114,16 @@ _pace = {"factor": 1}
 def _serve():
     sleep = time.sleep  # Replaced before catalogctl is loaded, which keeps references to it.
     time.sleep = lambda seconds: sleep(seconds * _pace["factor"])
-    writers = ("abort", "apply", "approve", "attest", "copy", "own", "promote", "push", "renew", "retire", "rollback")
-    shared = ("cli.app", "store.registry", "store.directory", "lint.run", "signing.keys", "source.catalog")
+    writers = ("apply", "copy", "evidence", "move_label", "own", "push")
+    shared = (
+        "cli.app",
+        "store.registry",
+        "store.directory",
+        "lint.run",
+        "signing.keys",
+        "source.catalog",
+        "release.undo",
+    )
     for name in (*shared, *(f"cli.commands.{name}" for name in writers)):
         importlib.import_module(f"catalogctl.{name}")
     for name in ("filelock", "jsonschema_rs"):
