@@ -8,7 +8,7 @@ import time
 
 from benchmarks.harness import require, table
 from catalogctl.cluster.admission import LABELLED_PATH
-from catalogctl.cluster.admission.webhook import Webhook
+from catalogctl.cluster.admission.decision import Webhook
 from catalogctl.cluster.images import OTHER_IMAGES
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement

@@ -10,7 +10,7 @@ import typer
 
 from catalogctl.cli.app import app, output_type
 from catalogctl.cli.command_list import SECTIONS, SUMMARIES
-from catalogctl.cli.report import OutputHeader
+from catalogctl.cli.print_result import OutputHeader
 from catalogctl.server.api.routes import openapi_text
 
 ROOT = Path(__file__).parent.parent

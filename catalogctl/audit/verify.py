@@ -16,7 +16,7 @@ from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value, cached_property
 from catalogctl.verify.bundles import intact, weights_match
 from catalogctl.verify.chain import SignedRecord, check_history, signed_record
-from catalogctl.verify.checks import Check, CheckName, combined_error
+from catalogctl.verify.check_result import Check, CheckName, combined_error
 from catalogctl.verify.policy import SignerIdentity
 from catalogctl.verify.what_is_served import ViewOptions
 

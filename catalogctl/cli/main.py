@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
-from catalogctl.model.key_text import holds_key_text, key_text_error
+from catalogctl.model.pasted_private_keys import holds_key_text, key_text_error
 
 INTERRUPTED = 130
 
@@ -60,7 +60,7 @@ def main(arguments: Sequence[str]) -> int:
             error = key_text_error("the name of a file")
 
     # This loads msgspec, which `--help` does without.
-    from catalogctl.cli.report import print_outcome
+    from catalogctl.cli.print_result import print_outcome
 
     print_outcome(invocation, report, error)
     return error.exit_code if error else 0

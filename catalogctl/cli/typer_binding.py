@@ -13,7 +13,7 @@ import typer
 
 from catalogctl.cli.invocation import Invocation
 from catalogctl.model.errors import UsageError
-from catalogctl.model.key_text import refuse_key_text
+from catalogctl.model.pasted_private_keys import refuse_key_text
 
 _Json = Annotated[bool, typer.Option("--json", help="Print one JSON document, on failure too.")]
 

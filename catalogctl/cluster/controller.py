@@ -10,7 +10,7 @@ from lightkube.resources.core_v1 import Namespace, Pod
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector, CollectorRegistry
 
-from catalogctl.cluster.admission.webhook import Webhook
+from catalogctl.cluster.admission.decision import Webhook
 from catalogctl.cluster.drift.monitor import Monitor
 from catalogctl.cluster.kube_client import Informer
 from catalogctl.cluster.label_cache import LabelCache

@@ -10,9 +10,9 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.member import Member
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import read_file
 from catalogctl.source.find_sources import sources_at
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
 
 

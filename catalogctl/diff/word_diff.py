@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from catalogctl.diff.change import DiffChange, WordEdit
 from catalogctl.lint.secrets.scan import MASK, find_secrets, mask_secrets
-from catalogctl.model.wording import counted
+from catalogctl.model.counts_and_lists import counted
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 # Scripts that are written without spaces are compared by character.

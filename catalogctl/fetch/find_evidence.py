@@ -25,7 +25,7 @@ from catalogctl.store.open import open_image_repository
 from catalogctl.util.concurrency import both
 from catalogctl.verify.bundles import bundle_checks, signatures_of
 from catalogctl.verify.chain import evidence_for
-from catalogctl.verify.checks import Check, CheckName, failed_checks
+from catalogctl.verify.check_result import Check, CheckName, failed_checks
 from catalogctl.verify.entries import judge_promotion
 from catalogctl.verify.gates import PromotionFacts, gated_labels
 from catalogctl.verify.inputs import Inputs

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from catalogctl.model.errors import InvalidInput, UsageError
-from catalogctl.model.key_text import holds_key_text, refuse_key_text
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, parse_document, shown
+from catalogctl.model.pasted_private_keys import holds_key_text, refuse_key_text
 from catalogctl.model.schema_validation import schema_problems, suggestion
 from catalogctl.model.statement import Identity, PublicKey
 from catalogctl.model.times import parse_instant

@@ -14,7 +14,7 @@ from catalogctl.model.record import bucket
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.times import format_instant
 from catalogctl.model.value import Value, replace
-from catalogctl.verify.checks import combined_error
+from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.entries import Verdict
 from catalogctl.verify.inputs import Tip
 from catalogctl.verify.what_is_served import LabelView, ScopeView, ViewOptions, label_view

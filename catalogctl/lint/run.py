@@ -19,9 +19,9 @@ from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_BUNDLE_BYTES, MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.source.catalog import SETTINGS_FILE, Catalog, CatalogSettings, settings_of
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import read_file
 from catalogctl.source.find_sources import check_kind, loose_file
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile, SourceProblem
 
 # The checks of each kind of file. They also get files that are invalid, so that one run finds all there is to find.

@@ -20,9 +20,9 @@ from catalogctl.publish.attach_statement import (
     signed_attachments,
     signer_in_role,
 )
+from catalogctl.publish.evals.count_cases import Run, Tally
 from catalogctl.publish.evals.junit_results import read_junit
 from catalogctl.publish.evals.promptfoo_results import read_promptfoo
-from catalogctl.publish.evals.tally import Run, Tally
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import put_artifact, read_blob
 from catalogctl.verify.policy import EVALUATOR, SignerIdentity

@@ -23,9 +23,9 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import ChangedTree, Tree
 from catalogctl.source.front_matter import could_be_front_matter
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.write_bundle import member_document, member_files

@@ -29,7 +29,7 @@ from catalogctl.store.referrers import index_referrers, too_many_referrers
 from catalogctl.store.store import Repository, Store
 from catalogctl.util.concurrency import both
 from catalogctl.verify.bundles import not_revoked
-from catalogctl.verify.checks import combined_error
+from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.policy import PUBLISHER, Policy
 
 BUILD_TYPE = "https://corp.example/buildtypes/catalogctl-push/v1"

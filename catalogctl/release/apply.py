@@ -13,7 +13,7 @@ from catalogctl.release.plan_promotion import plan_promotion
 from catalogctl.release.promote_request import Overrides
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import write_moves
-from catalogctl.source.releases_file import ReleaseEntry
+from catalogctl.source.releases_yaml import ReleaseEntry
 
 # Of a run's problems, the first of these kinds gives the exit code.
 _GRAVEST_FIRST = (Unreachable, Held, Conflict, NotFound)

@@ -12,14 +12,14 @@ from catalogctl.model.errors import CatalogError, GateClosed, NotFound, Unreacha
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
-from catalogctl.release.destination import canary_terms_of
 from catalogctl.release.dry_run_simulation import Simulation
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.plan_promotion import try_promotion
+from catalogctl.release.promote_arguments import canary_terms_of
 from catalogctl.release.promote_request import Assignment, Overrides, PromoteRequest
 from catalogctl.release.write_context import WriteContext
-from catalogctl.source.releases_file import ReleaseEntry
-from catalogctl.verify.checks import CheckName
+from catalogctl.source.releases_yaml import ReleaseEntry
+from catalogctl.verify.check_result import CheckName
 from catalogctl.verify.what_is_served import ViewOptions
 
 

@@ -15,12 +15,12 @@ from catalogctl.fetch.history import served_at
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import BrokenHistory, Held, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Hold, Record, ScopeHolds, ScopeMap, state_of
 from catalogctl.model.refs import LabelRef
-from catalogctl.model.wording import some_of
 from catalogctl.release.move_plan import only_ended_a_break_glass
 from catalogctl.verify.chain import ancestor_in_round, previous_record
 from catalogctl.verify.holds import Holds, lifted_by

@@ -11,7 +11,7 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.tags import content_tag, evidence_tag
 from catalogctl.model.value import Value, field
-from catalogctl.verify.checks import Check
+from catalogctl.verify.check_result import Check
 from catalogctl.verify.signatures import Evidence
 
 # The id of a rollback starts with this if the record only writes down what an expired break-glass had left served.

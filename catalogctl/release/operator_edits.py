@@ -7,17 +7,17 @@ from catalogctl.fetch.find_evidence import digests_of, discover
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.errors import Conflict, NotFound, Untrusted
 from catalogctl.model.member import Member
 from catalogctl.model.names import OWNERS, definition_scope
 from catalogctl.model.record import Change
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.value import Value, replace
-from catalogctl.model.wording import some_of
 from catalogctl.publish.push import Publisher, Pushed, push
 from catalogctl.release.hand_over import owned_by_operators, served_bundles
 from catalogctl.release.move_plan import MovePlan, tags_to_keep
-from catalogctl.release.operator_edit_base import (
+from catalogctl.release.stale_edits import (
     SyncedVersions,
     behind_or_restored,
     check_no_edit_is_lost,

@@ -2,11 +2,11 @@
 
 from collections.abc import Container
 
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.record import Change, Hold, ScopeHolds
 from catalogctl.model.value import replace
-from catalogctl.model.wording import some_of
 from catalogctl.release.move_plan import MovePlan, ScopeResult, tags_to_keep
 from catalogctl.release.preconditions import Obstacle, obstacles, watched_scopes
 from catalogctl.release.promote_request import Assignment, PromoteRequest

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, MissingHandler, MissingVariable, NotFound
 from catalogctl.model.names import CANARY, split_scope
@@ -10,12 +11,11 @@ from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.schema_validation import nearest_name
 from catalogctl.model.times import format_instant
 from catalogctl.model.value import replace
-from catalogctl.model.wording import some_of
 from catalogctl.release.held_changes import held_error
 from catalogctl.release.proposal import Proposal
 from catalogctl.release.write_context import NamedWorker, WriteContext
 from catalogctl.request.requirements import added_variables
-from catalogctl.verify.checks import CheckName, combined_error, failed_checks
+from catalogctl.verify.check_result import CheckName, combined_error, failed_checks
 from catalogctl.verify.what_is_served import LabelView
 
 EXPECT_NOTHING = "none"

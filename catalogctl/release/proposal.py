@@ -25,7 +25,7 @@ from catalogctl.release.repair_head import starting_head
 from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import MAX_CLOCK_SKEW
-from catalogctl.verify.checks import Check
+from catalogctl.verify.check_result import Check
 from catalogctl.verify.earlier_bundles import labels_that_hold
 from catalogctl.verify.gates import MAX_BREAK_GLASS, PromotionFacts
 from catalogctl.verify.holds import Holds, hold_note

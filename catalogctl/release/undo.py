@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 
 from catalogctl.fetch.reader import Reader
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import is_digest, short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.times import format_instant
 from catalogctl.model.value import replace
-from catalogctl.model.wording import some_of
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.preconditions import missing_handlers

@@ -5,13 +5,13 @@ from contextlib import suppress
 from functools import partial
 
 from catalogctl.fetch.product_reader import Head
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, Held, Unreachable
 from catalogctl.model.names import CANARY
 from catalogctl.model.record import Record
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
-from catalogctl.model.wording import some_of
 from catalogctl.release.abort_retire_renew import plan_abort, plan_retire
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.plan_rollback import UndoRequest, plan_rollback

@@ -6,8 +6,8 @@ from pathlib import Path
 from uuid import UUID
 
 from catalogctl.model.errors import UsageError
-from catalogctl.model.key_text import refuse_key_text
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label, split_scope
+from catalogctl.model.pasted_private_keys import refuse_key_text
 from catalogctl.model.refs import LabelRef, parse_ref
 from catalogctl.runtime.refresh import EVERY_CELL
 from catalogctl.store.open import open_store

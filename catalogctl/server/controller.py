@@ -18,8 +18,8 @@ from starlette.routing import Route
 from starlette.types import Scope
 
 from catalogctl.cluster.admission import LABELLED_PATH, PATH
+from catalogctl.cluster.admission.decision import Webhook
 from catalogctl.cluster.admission.pod_claims import AdmissionReview
-from catalogctl.cluster.admission.webhook import Webhook
 from catalogctl.cluster.controller import Controller, PeriodicTask
 from catalogctl.model.errors import CatalogError, InvalidInput, UsageError
 from catalogctl.server.asgi_app import JSON, PROMETHEUS_TEXT, Application, error_fields, in_daemon_thread, status_of

@@ -9,7 +9,7 @@ from catalogctl.model.errors import CatalogError
 
 if TYPE_CHECKING:
     from catalogctl.release.move_plan import ScopeResult
-    from catalogctl.verify.checks import Check
+    from catalogctl.verify.check_result import Check
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 from catalogctl.fetch.seen_records import SeenRecords, state_dir
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import CatalogError, Denied, NotFound, Untrusted, UsageError
-from catalogctl.model.key_text import refuse_key_text
 from catalogctl.model.names import CANARY, PRODUCTION, dns_label
+from catalogctl.model.pasted_private_keys import refuse_key_text
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, parse_ref
 from catalogctl.session.settings import Locations, SigningSettings
 from catalogctl.session.workers import Workers

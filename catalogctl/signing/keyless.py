@@ -26,7 +26,7 @@ except ImportError:
     raise missing_extra("keyless", "keyless signing") from None
 
 # This module needs the extra too, so it comes after the check that names signing as the purpose.
-from catalogctl.verify.certificates import identity_in, verified_identity
+from catalogctl.verify.keyless_signatures import identity_in, verified_identity
 
 # The log must take a signature while its certificate is still valid.
 _RENEW_BEFORE = timedelta(minutes=1)

@@ -10,8 +10,8 @@ from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import LooseFileTree, MemoryTree, read_file
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader, id_of
 from catalogctl.source.source_file import SourceFile
 

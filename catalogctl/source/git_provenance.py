@@ -52,7 +52,7 @@ def _ask_git(root: Path, ask: Callable[["Git"], T]) -> T | None:
 
 def _state(run: "Git") -> GitState:
     # This loads the reader of every prompt format, which an undo does without.
-    from catalogctl.source.kinds import KINDS
+    from catalogctl.source.file_kinds import KINDS
 
     folders = [kind.folder for kind in KINDS.values()]
     prefix, _, commit = run.rev_parse("--show-prefix", "--verify", "HEAD^{commit}").rpartition("\n")

@@ -11,8 +11,8 @@ from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, shown
 from catalogctl.model.schema_validation import schema_problems, suggestion
+from catalogctl.source.file_kinds import KINDS, ReferenceSite
 from catalogctl.source.file_tree import Tree
-from catalogctl.source.kinds import KINDS, ReferenceSite
 from catalogctl.source.skills import names_at, without_resources
 from catalogctl.source.source_file import SourceFile, SourceProblem
 

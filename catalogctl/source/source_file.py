@@ -12,7 +12,7 @@ from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import Document, KeyPath, shown
 from catalogctl.source.draft import Draft
 from catalogctl.source.file_tree import MemoryTree, Tree
-from catalogctl.templates.engine import Outline
+from catalogctl.templates.engine_base import Outline
 from catalogctl.templates.limits import Part
 
 

@@ -13,9 +13,9 @@ from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.source.build_values import PRODUCT_LABEL
 from catalogctl.source.catalog import SETTINGS_FILE
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.front_matter import could_be_front_matter
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.skills import PROMPTS, TOOLS, is_resource_path
 from catalogctl.source.yaml_text import yaml_text

@@ -10,7 +10,7 @@ import msgspec
 from oras.defaults import registry as docker_hub
 
 from catalogctl.model.errors import Denied
-from catalogctl.model.key_text import refuse_key_text
+from catalogctl.model.pasted_private_keys import refuse_key_text
 from catalogctl.util.files import disk_errors
 
 HELPER_SECONDS = 30.0

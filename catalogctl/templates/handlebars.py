@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.templates.engine import PartialLoader, TemplateEngine, VariableUse
+from catalogctl.templates.engine_base import PartialLoader, TemplateEngine, VariableUse
 from catalogctl.templates.handlebars_parser import (
     CallExpression,
     Expression,

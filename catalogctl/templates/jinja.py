@@ -22,7 +22,7 @@ from jinja2.parser import Parser
 from jinja2.visitor import NodeTransformer
 
 from catalogctl.model.parse_yaml_json import is_showable, shown
-from catalogctl.templates.engine import PartialLoader, TemplateEngine, VariableUse
+from catalogctl.templates.engine_base import PartialLoader, TemplateEngine, VariableUse
 from catalogctl.templates.jinja_sandbox import BUDGET, BudgetedSandbox, charge_items, charge_value
 from catalogctl.templates.limits import (
     MAX_NESTING,

@@ -9,7 +9,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.templates.variables import ABSENT, as_text, find_placeholders, plain_data, variables_of
 
 if TYPE_CHECKING:
-    from catalogctl.templates.engine import PartialLoader, TemplateEngine
+    from catalogctl.templates.engine_base import PartialLoader, TemplateEngine
 
 # Takes the pieces of one message out of a table that holds fixed text by number and values by name.
 _Pick = Callable[[dict[int | str, str]], Any]

@@ -8,7 +8,7 @@ from catalogctl.model.errors import Revoked, Tampered, Untrusted
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.value import Value
 from catalogctl.verify.chain import SignedRecord
-from catalogctl.verify.checks import Check, CheckName
+from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.edit_bounds import DefinitionName, forbidden_change
 from catalogctl.verify.policy import PUBLISHER, Policy
 from catalogctl.verify.signatures import Evidence

@@ -24,7 +24,7 @@ from catalogctl.model.statement import RecordPredicate
 from catalogctl.model.tags import record_signature_tag
 from catalogctl.model.times import format_duration
 from catalogctl.model.value import Value, replace
-from catalogctl.verify.checks import Check, CheckName
+from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.holds import ends_a_hold
 from catalogctl.verify.inputs import Inputs, remembered, together
 from catalogctl.verify.policy import ON_CALL, OPERATOR, PUBLISHER, RELEASER, SignerIdentity

@@ -14,7 +14,7 @@ from catalogctl.model.tags import record_signature_tag
 from catalogctl.model.value import Value, replace
 from catalogctl.verify.bundles import bundle_checks, intact
 from catalogctl.verify.chain import SignedRecord, action_allows, evidence_for, signed_record
-from catalogctl.verify.checks import Check, CheckName, combined_error
+from catalogctl.verify.check_result import Check, CheckName, combined_error
 from catalogctl.verify.gates import PromotionFacts, gate_checks, gated_labels
 from catalogctl.verify.inputs import Inputs, remembered, together
 from catalogctl.verify.ownership import edit_behind

@@ -18,7 +18,7 @@ from catalogctl.model.value import Value
 from catalogctl.verify.approvals import unfilled_slots
 from catalogctl.verify.bundles import OperatorEdit, signatures_of
 from catalogctl.verify.chain import MAX_CLOCK_SKEW
-from catalogctl.verify.checks import Check, CheckName
+from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.policy import BUILDER, EVALUATOR, Gates, Policy, SignerIdentity
 from catalogctl.verify.signatures import Evidence
 

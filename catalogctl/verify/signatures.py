@@ -92,7 +92,7 @@ def _verify_envelope(policy: Policy, data: bytes) -> tuple[Statement, Principal 
     if key or not (envelope.has_certificate and has_keyless_signers and policy.trusted_root):
         return statement, key
     # This imports sigstore, which is an extra.
-    from catalogctl.verify.certificates import verified_identity
+    from catalogctl.verify.keyless_signatures import verified_identity
 
     try:
         return statement, verified_identity(envelope, policy.trusted_root, policy.origin)

@@ -15,7 +15,7 @@ from catalogctl.model.record import Hold, Record, ScopeMap, state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value, replace
 from catalogctl.verify.chain import Freshness, entries_of, head
-from catalogctl.verify.checks import Check, CheckName
+from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.earlier_bundles import (
     earlier_entries,
     holds_for,

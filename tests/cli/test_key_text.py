@@ -11,7 +11,7 @@ from catalogctl import Resolver
 from catalogctl.cli.app import app
 from catalogctl.cli.command_list import SUMMARIES
 from catalogctl.model.errors import UsageError
-from catalogctl.model.key_text import holds_key_text
+from catalogctl.model.pasted_private_keys import holds_key_text
 from tests.support.cli import Cli
 
 PEM = (

@@ -9,8 +9,8 @@ import msgspec
 import pytest
 
 from catalogctl import Resolver
+from catalogctl.cluster.drift.ask_workers import MAX_STATUS_BYTES, WorkerReport, WorkerTarget, ask, pod_target
 from catalogctl.cluster.drift.compare import compare
-from catalogctl.cluster.drift.fleet import MAX_STATUS_BYTES, WorkerReport, WorkerTarget, ask, pod_target
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import ROLE_LABEL, STATUS_PORT, Placement
 from catalogctl.model.errors import Unreachable

@@ -3,7 +3,7 @@
 import re
 
 from catalogctl import verify
-from catalogctl.verify.checks import CheckName
+from catalogctl.verify.check_result import CheckName
 from tests.docs.pages import ROOT
 
 PAGE = (ROOT / "docs/verification.md").read_text()

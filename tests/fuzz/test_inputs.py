@@ -9,7 +9,7 @@ from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, format_instant, parse_duration, parse_instant
 from catalogctl.publish.attest import read_run
-from catalogctl.publish.evals.tally import tally
+from catalogctl.publish.evals.count_cases import tally
 from tests.evals.results import junit, promptfoo
 from tests.fuzz.mutation import as_bytes, changed_json, changed_text, fuzz, refusing
 from tests.support.world import A, World

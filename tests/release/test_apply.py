@@ -6,7 +6,7 @@ from catalogctl.model.errors import Conflict, GateClosed, Held, NotFound, Unreac
 from catalogctl.release.apply import apply_releases
 from catalogctl.release.apply_plan import Waiting
 from catalogctl.release.promote_request import Overrides
-from catalogctl.source.releases_file import ReleaseEntry
+from catalogctl.source.releases_yaml import ReleaseEntry
 from tests.support.world import US, A, B, C, World, bundle
 
 CANARY = "shop/us:canary"

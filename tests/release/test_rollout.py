@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from catalogctl.cluster.drift.fleet import WorkerReport, WorkerReports, WorkerTarget
+from catalogctl.cluster.drift.ask_workers import WorkerReport, WorkerReports, WorkerTarget
 from catalogctl.cluster.drift.release_checks import fleet_state
 from catalogctl.model.errors import Conflict, GateClosed, Held, Unreachable, UsageError
 from catalogctl.release.promote_request import CanaryTerms

@@ -58,4 +58,6 @@ def test_agents_and_skills_count_and_chat_templates_do_not():
 def test_importing_loads_no_template_engine_or_provider():
     code = "import sys, catalogctl.request.requirements; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert {"jinja2", "jsonschema_rs", "catalogctl.templates.engine", "catalogctl.request.providers"}.isdisjoint(loaded)
+    assert {"jinja2", "jsonschema_rs", "catalogctl.templates.engine_base", "catalogctl.request.providers"}.isdisjoint(
+        loaded
+    )

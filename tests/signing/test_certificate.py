@@ -12,7 +12,7 @@ from catalogctl.model.errors import InvalidInput, Untrusted
 from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.model.statement import SIGNATURE, build_statement
 from catalogctl.signing.keyless import open_keyless_signer
-from catalogctl.verify.certificates import verified_identity
+from catalogctl.verify.keyless_signatures import verified_identity
 from tests.support.corpus import CORPUS, needs_corpus
 from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore, b64
 

@@ -13,7 +13,7 @@ from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageErro
 from catalogctl.model.statement import SIGNATURE, Identity, build_statement
 from catalogctl.signing.keyless import open_keyless_signer
 from catalogctl.util.concurrency import gather
-from catalogctl.verify.certificates import verified_identity
+from catalogctl.verify.keyless_signatures import verified_identity
 from tests.support.sigstore import CERTIFICATES, ENTRIES, ISSUER, WORKFLOW, Sigstore
 
 STATEMENT = build_statement(["sha256:" + "a" * 64], SIGNATURE, {})

@@ -4,7 +4,7 @@ import pytest
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.releases_file import load_releases
+from catalogctl.source.releases_yaml import load_releases
 from tests.support.catalog_files import write
 
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 from pathlib import Path
 
-from catalogctl.cluster.admission.webhook import Webhook
+from catalogctl.cluster.admission.decision import Webhook
 from catalogctl.cluster.images import OTHER_IMAGES
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement

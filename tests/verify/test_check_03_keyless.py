@@ -18,7 +18,7 @@ from catalogctl.model.errors import InvalidInput, Untrusted, UsageError
 from catalogctl.model.statement import SIGNATURE, Identity, build_statement
 from catalogctl.model.value import replace
 from catalogctl.signing.keyless import open_keyless_signer
-from catalogctl.verify.certificates import check_root_is_usable, identity_in, verified_identity
+from catalogctl.verify.keyless_signatures import check_root_is_usable, identity_in, verified_identity
 from catalogctl.verify.policy import Credential
 from catalogctl.verify.signatures import read_evidence
 from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore
@@ -91,9 +91,9 @@ def test_a_root_that_the_library_cannot_use_is_reported_with_its_file(signed):
 
 def test_without_the_library_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sigstore.models", None)
-    monkeypatch.delitem(sys.modules, "catalogctl.verify.certificates")
+    monkeypatch.delitem(sys.modules, "catalogctl.verify.keyless_signatures")
     with refused(UsageError, "checking a keyless signature needs the extra `keyless`"):
-        importlib.import_module("catalogctl.verify.certificates")
+        importlib.import_module("catalogctl.verify.keyless_signatures")
 
 
 def certificate(names, issuers):

@@ -3,7 +3,7 @@
 import pytest
 
 from catalogctl.model.errors import GateClosed, Revoked, Untrusted
-from catalogctl.verify.checks import Check, CheckName, combined_error, failed_checks
+from catalogctl.verify.check_result import Check, CheckName, combined_error, failed_checks
 from catalogctl.verify.inputs import TipOf
 from tests.verify.scene import A, B, Scene, approval, failed, passed
 

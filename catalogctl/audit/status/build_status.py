@@ -6,7 +6,6 @@ from itertools import chain
 
 from msgspec.structs import asdict
 
-from catalogctl.audit.status.facts import Checkout, ProductFacts, digest_in, fault_of
 from catalogctl.audit.status.json_documents import (
     Action,
     CanaryStatus,
@@ -22,14 +21,15 @@ from catalogctl.audit.status.json_documents import (
     most_urgent,
 )
 from catalogctl.audit.status.pending import Judged, find_pending
+from catalogctl.audit.status.read_facts import Checkout, ProductFacts, digest_in, fault_of
 from catalogctl.audit.status.workers import RunningBundles, has_converged
-from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.cluster.drift.ask_workers import Fleet
 from catalogctl.fetch.reader import Reader
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import command_line
 from catalogctl.model.names import OWNERS, PRODUCTION, split_scope
 from catalogctl.model.times import format_instant
-from catalogctl.model.wording import some_of
 from catalogctl.source.catalog import Catalog
 from catalogctl.util.concurrency import in_background
 from catalogctl.verify.edit_bounds import DefinitionName

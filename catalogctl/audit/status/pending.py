@@ -8,13 +8,14 @@ from datetime import datetime
 from functools import partial
 from itertools import chain
 
-from catalogctl.audit.status.facts import Checkout, LabelFacts, ProductFacts, fault_of
 from catalogctl.audit.status.json_documents import Action, Gate, Pending, cause_of
+from catalogctl.audit.status.read_facts import Checkout, LabelFacts, ProductFacts, fault_of
 from catalogctl.cluster.drift.compare import unfit
 from catalogctl.cluster.drift.release_checks import named_workers
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.diff.change import Needs, most_needed
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import (
     Conflict,
@@ -28,16 +29,15 @@ from catalogctl.model.errors import (
 )
 from catalogctl.model.names import CANARY, PRODUCTION, definition_scope, scope_of, split_scope
 from catalogctl.model.value import Value, replace
-from catalogctl.model.wording import some_of
-from catalogctl.release.destination import Destination, request_for_draft
 from catalogctl.release.hand_over import with_operator_versions
 from catalogctl.release.preconditions import Obstacle, obstacles
+from catalogctl.release.promote_arguments import Destination, request_for_draft
 from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.release.proposal import propose
 from catalogctl.release.rollout.progress import passes
 from catalogctl.release.write_context import WriteContext
 from catalogctl.source.source_file import SourceFile
-from catalogctl.verify.checks import Check, CheckName, failed_checks
+from catalogctl.verify.check_result import Check, CheckName, failed_checks
 from catalogctl.verify.earlier_bundles import labels_that_hold
 
 _AFTERWARDS: dict[Needs, str] = {

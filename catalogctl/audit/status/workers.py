@@ -4,15 +4,15 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
-from catalogctl.audit.status.facts import ProductFacts, digest_in
 from catalogctl.audit.status.json_documents import Action, ActionKind, Running
+from catalogctl.audit.status.read_facts import ProductFacts, digest_in
 from catalogctl.cluster.drift.compare import WorkerDrift
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import VerificationError, command_line
 from catalogctl.model.names import split_scope
 from catalogctl.model.value import cached_property
-from catalogctl.model.wording import some_of
 from catalogctl.verify.edit_bounds import DefinitionName
 
 # Workers are not trusted, so they must not be able to cause any number of downloads.

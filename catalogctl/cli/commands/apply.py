@@ -13,25 +13,25 @@ from catalogctl.cli.options import (
     SigningSession,
     WorkerOptions,
 )
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.diffs import markdown_code, markdown_comment
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.cli.views.scope_groups import group_by_result
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
-from catalogctl.model.wording import counted, some_of
 from catalogctl.release.apply import ApplyResult, apply_releases
 from catalogctl.release.apply_plan import Waiting
-from catalogctl.release.destination import listed_cells
 from catalogctl.release.move_plan import ScopeResult
+from catalogctl.release.promote_arguments import listed_cells
 from catalogctl.release.write_context import WriteContext
 from catalogctl.session.json_documents import CommandFailure, JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session
 from catalogctl.source.git_provenance import git_state
-from catalogctl.source.releases_file import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
+from catalogctl.source.releases_yaml import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
 
 
 class ApplyFormat(StrEnum):

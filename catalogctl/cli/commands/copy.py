@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import DryRun, Products, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.errors import NotFound
-from catalogctl.model.wording import counted
 from catalogctl.publish.mirror import copy
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.store.open import open_store

@@ -5,19 +5,19 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.diffs import diff_markdown, show_diff
 from catalogctl.diff.since_commit import diff_since
 from catalogctl.diff.two_arguments import Side, diff_sides, file_side, schema_uses
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.refs import DraftRef, parse_ref
 from catalogctl.model.schema_validation import suggestion
-from catalogctl.model.wording import counted
 from catalogctl.session.diff_documents import DiffDocument, diff_document
 from catalogctl.session.session import Session
-from catalogctl.source.kinds import KINDS
+from catalogctl.source.file_kinds import KINDS
 
 _FAILING_CLASSES = ("breaking", "privilege")
 _FORMATS = ("text", "markdown")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import CatalogSession, Quiet
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session

@@ -6,16 +6,16 @@ import typer
 
 from catalogctl.audit.status.json_documents import WorkerStatus
 from catalogctl.cli.options import StoreSession, WorkerOptions, label_ref
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cluster.drift.compare import CellDrift, DriftState, WorkerDrift
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import field
-from catalogctl.model.wording import counted, some_of
 from catalogctl.session.json_documents import CommandFailure, JsonDocument
 
 _MARKS: dict[DriftState, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}

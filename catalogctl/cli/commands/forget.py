@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import DryRun, StoreSession, label_ref
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.names import is_dns_label
 from catalogctl.session.json_documents import JsonDocument

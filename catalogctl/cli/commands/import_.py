@@ -7,14 +7,14 @@ from typing import Annotated, get_args
 import typer
 
 from catalogctl.cli.options import CatalogSession, DryRun
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.definitions import SideEffect
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import suggestion
-from catalogctl.model.wording import counted, some_of
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER, schemas_to_write

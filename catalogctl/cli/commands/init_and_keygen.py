@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import CatalogSession, DryRun
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, Terminal
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.signing.keys import key_files, write_key_pair

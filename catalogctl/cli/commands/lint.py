@@ -13,13 +13,13 @@ import typer
 
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import CatalogSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, Terminal, visible
 from catalogctl.cli.views.findings import FindingDocument, finding_documents, lint_error, show_findings
 from catalogctl.lint.finding import Finding, summary_of
 from catalogctl.lint.run import lint
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.errors import UsageError
-from catalogctl.model.wording import counted
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 

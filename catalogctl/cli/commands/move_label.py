@@ -23,7 +23,7 @@ from catalogctl.cli.options import (
     WorkerOptions,
     label_ref,
 )
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.model.names import PRODUCTION, is_dns_label
@@ -70,8 +70,8 @@ def promote_command(
     parsed = parse_ref(ref)
     duration = None if break_glass is None else parse_duration(break_glass)
     context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
-    from catalogctl.release.destination import Destination, request_for
     from catalogctl.release.plan_promotion import plan_promotion
+    from catalogctl.release.promote_arguments import Destination, request_for
     from catalogctl.release.write_moves import write_moves
 
     session.show_progress(f"Promoting {ref}")

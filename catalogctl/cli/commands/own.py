@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import DryRun, Reason, SigningSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.errors import UsageError

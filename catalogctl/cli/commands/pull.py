@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import DryRun, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import UsageError
 from catalogctl.session.json_documents import JsonDocument
@@ -79,7 +79,7 @@ def pull_command(
 def _pull_owned(session: Session, name: str | None, *, force: bool, dry_run: bool) -> Report[PullOutput]:
     from catalogctl.publish.pull_owned import apply_updates, plan_updates
     from catalogctl.release.hand_over import owned_by_operators
-    from catalogctl.release.operator_edit_base import SyncedVersions
+    from catalogctl.release.stale_edits import SyncedVersions
 
     catalog = session.require_catalog()
     products = catalog.products()

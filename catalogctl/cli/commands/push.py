@@ -14,18 +14,18 @@ from catalogctl.cli.options import (
     Tenant,
     WorkerOptions,
 )
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.cli.views.findings import FindingDocument, finding_documents, lint_error, show_findings
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.lint.run import lint_drafts
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
-from catalogctl.model.wording import counted
 from catalogctl.publish.push import Publisher, Pushed
-from catalogctl.release.destination import Destination, request_for_draft
 from catalogctl.release.move_plan import ScopeResult
+from catalogctl.release.promote_arguments import Destination, request_for_draft
 from catalogctl.release.promote_request import Overrides
-from catalogctl.release.push import prefetch_served, promote_pushed, push_drafts
+from catalogctl.release.push_and_promote import prefetch_served, promote_pushed, push_drafts
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session, checked_reason
 from catalogctl.util.concurrency import both

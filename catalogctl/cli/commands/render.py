@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from catalogctl.cli.options import StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import Terminal
 from catalogctl.lint.secret_findings import refuse_secrets
 from catalogctl.model.bundle import Bundle
@@ -15,8 +15,8 @@ from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import PROVIDERS, request_warnings
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.find_sources import bundle_of, prompt_or_bundle_at
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.variable_values import parse_variable, variables_in
 

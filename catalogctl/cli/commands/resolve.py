@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from catalogctl.cli.options import Quiet, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.bundle import bundle_fields

@@ -15,17 +15,17 @@ from catalogctl.cli.options import (
     SigningSession,
     WorkerOptions,
 )
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Span, Terminal
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.cluster.drift.release_checks import fleet_state
 from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.reader import Reader
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Unreachable, UsageError
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, parse_duration
-from catalogctl.model.wording import counted, some_of
 from catalogctl.release.rollout.check_commands import CheckCommand, without_secrets
 from catalogctl.release.rollout.plan import cells_of, plan_rollout
 from catalogctl.release.rollout.quality_gate import DEFAULT_MIN_PAIRS, QualityFloor

@@ -15,7 +15,7 @@ import typer
 
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import Products, ServiceSession, SigningSession, WorkerOptions
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, visible
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.model.errors import UsageError, missing_extra
@@ -156,7 +156,7 @@ def controller_command(
     """
     try:
         from catalogctl.cluster.controller import Controller
-        from catalogctl.cluster.drift.fleet import checked_token
+        from catalogctl.cluster.drift.ask_workers import checked_token
         from catalogctl.cluster.kube_client import connect
         from catalogctl.server.controller import Certificate, serve
     except ImportError:

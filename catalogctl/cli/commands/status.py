@@ -18,13 +18,13 @@ from catalogctl.audit.status.json_documents import (
 )
 from catalogctl.audit.verify import list_published
 from catalogctl.cli.options import StoreSession, WorkerOptions
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.times import parse_duration
-from catalogctl.model.wording import counted, some_of
 from catalogctl.session.json_documents import JsonDocument
 
 _USUAL_TIMEOUT = "5m"

@@ -4,19 +4,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from catalogctl.cli.options import Products, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.scope_groups import group_by_result
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
-from catalogctl.model.wording import counted
 from catalogctl.session.json_documents import CheckDocument, JsonDocument, check_documents
 from catalogctl.session.session import Session
 
 if TYPE_CHECKING:
     from catalogctl.audit.verify import VerifyResult
-    from catalogctl.verify.checks import Check
+    from catalogctl.verify.check_result import Check
     from catalogctl.verify.policy import Policy
 
 

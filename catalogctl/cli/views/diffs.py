@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, escape_ci_commands, visible
 from catalogctl.diff.change import Diff, DiffChange, WordEdit
-from catalogctl.model.wording import counted, some_of
+from catalogctl.model.counts_and_lists import counted, some_of
 
 _STYLES = {"breaking": "bold red", "privilege": "bold yellow", "compatible": "green", "wording": "cyan"}
 _NEEDS = {

@@ -5,8 +5,8 @@ from typing import Literal
 
 from catalogctl.cli.terminal import Terminal
 from catalogctl.lint.finding import Finding
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.wording import counted
 from catalogctl.session.json_documents import JsonDocument
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
+from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.refs import LabelRef, parse_ref
-from catalogctl.model.wording import some_of
 
 T = TypeVar("T")
 

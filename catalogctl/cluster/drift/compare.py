@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal
 
 from catalogctl.cluster.allowed_bundles import DesiredCell
-from catalogctl.cluster.drift.fleet import EngineSpec, WorkerReport
+from catalogctl.cluster.drift.ask_workers import EngineSpec, WorkerReport
 from catalogctl.cluster.images import Image
 from catalogctl.cluster.namespace_labels import WEIGHT_DIGEST, Placement
 from catalogctl.model.bundle import Bundle

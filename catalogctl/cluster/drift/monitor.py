@@ -12,8 +12,8 @@ from lightkube.types import PatchType
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from catalogctl.cluster.drift.ask_workers import WorkerReport, ask, pod_name, pod_target
 from catalogctl.cluster.drift.compare import CellDrift, compare
-from catalogctl.cluster.drift.fleet import WorkerReport, ask, pod_name, pod_target
 from catalogctl.cluster.kube_client import ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.manifests import KubeObject

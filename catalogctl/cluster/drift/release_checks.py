@@ -1,6 +1,6 @@
 """Tells `promote` what the workers can run, and `rollout` whether they have converged."""
 
-from catalogctl.cluster.drift.fleet import Fleet, WorkerReport, WorkerReports
+from catalogctl.cluster.drift.ask_workers import Fleet, WorkerReport, WorkerReports
 from catalogctl.cluster.drift.scan import scan_fleet
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.names import CANARY, PRODUCTION

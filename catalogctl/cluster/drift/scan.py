@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 from catalogctl.cluster.allowed_bundles import read_desired
+from catalogctl.cluster.drift.ask_workers import WorkerReport, WorkerReports
 from catalogctl.cluster.drift.compare import CellDrift, WorkerDrift, compare
-from catalogctl.cluster.drift.fleet import WorkerReport, WorkerReports
 from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.errors import CatalogError, NotFound, VerificationError

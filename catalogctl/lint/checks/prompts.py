@@ -15,7 +15,7 @@ from catalogctl.source.file_tree import Tree
 from catalogctl.source.loader import Loader
 from catalogctl.source.prompt_formats.header import RULE
 from catalogctl.source.source_file import BundleRequirement, SourceFile
-from catalogctl.templates.engine import VariableUse
+from catalogctl.templates.engine_base import VariableUse
 from catalogctl.templates.limits import MAX_TEMPLATE_CHARACTERS
 from catalogctl.templates.variables import Variable, find_placeholders
 

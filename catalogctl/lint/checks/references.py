@@ -8,7 +8,7 @@ from catalogctl.model.digests import is_digest
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import KeyPath, shown
 from catalogctl.model.schema_validation import key_name, suggestion
-from catalogctl.source.kinds import KINDS
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.skills import TOOLS, names_at
 from catalogctl.source.source_file import SourceFile
 

@@ -11,7 +11,7 @@ from catalogctl.model.parse_yaml_json import Document, decode_text, parse_text, 
 from catalogctl.model.schema_validation import schema_problems, suggestion
 from catalogctl.source.catalog import Catalog, CatalogSettings, settings_of
 from catalogctl.source.file_tree import read_file
-from catalogctl.source.releases_file import RELEASES_FILE, ReleasesReader
+from catalogctl.source.releases_yaml import RELEASES_FILE, ReleasesReader
 from catalogctl.source.source_file import SourceFile, SourceProblem
 
 
@@ -99,7 +99,7 @@ def policy_problems(document: Document, folder: Path) -> Iterator[InvalidInput]:
     policy, problems = inspect_policy(document, folder)
     yield from problems
     if policy.trusted_root and find_spec("sigstore"):
-        from catalogctl.verify.certificates import check_root_is_usable
+        from catalogctl.verify.keyless_signatures import check_root_is_usable
 
         try:
             check_root_is_usable(policy.trusted_root, document.path)

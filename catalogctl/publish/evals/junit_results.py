@@ -7,8 +7,8 @@ from xml.parsers import expat
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH, MAX_NODES
+from catalogctl.publish.evals.count_cases import CaseOutcome, Mention, Row, Run, mentions_in
 from catalogctl.publish.evals.masking import Masker
-from catalogctl.publish.evals.tally import CaseOutcome, Mention, Row, Run, mentions_in
 
 _SUITES = ("testsuites", "testsuite")
 _CHILDREN: dict[str, CaseOutcome] = {"error": "errors", "failure": "failed", "skipped": "skipped"}

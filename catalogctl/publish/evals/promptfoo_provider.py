@@ -11,8 +11,8 @@ from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Agent, Model
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.parse_yaml_json import shown
+from catalogctl.publish.evals.count_cases import STAMP_KEY
 from catalogctl.publish.evals.promptfoo_results import PROVIDER_PREFIX
-from catalogctl.publish.evals.tally import STAMP_KEY
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.providers import provider_named
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH
+from catalogctl.publish.evals.count_cases import STAMP_KEY, CaseOutcome, Row, Run, mentions_in
 from catalogctl.publish.evals.masking import Masker
-from catalogctl.publish.evals.tally import STAMP_KEY, CaseOutcome, Row, Run, mentions_in
 
 # The id of an exported provider starts with this.
 PROVIDER_PREFIX = "catalogctl:"

@@ -11,7 +11,7 @@ from catalogctl.model.refs import Ref
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.model.times import parse_duration
 from catalogctl.model.value import Value, replace
-from catalogctl.release.destination import Destination, listed_cells, request_for
+from catalogctl.release.promote_arguments import Destination, listed_cells, request_for
 from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.source.catalog import SETTINGS_FILE, Catalog, CatalogSettings, Wave
 

@@ -15,12 +15,12 @@ from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import DigestRef, LabelRef, parse_ref
 from catalogctl.model.value import replace
 from catalogctl.publish.approve import approve, replaced_by_promotion
-from catalogctl.release.destination import Destination, request_for
 from catalogctl.release.hand_over import own
 from catalogctl.release.move_plan import ScopeResult
 from catalogctl.release.operator_edits import publish_edit
 from catalogctl.release.plan_promotion import plan_promotion
 from catalogctl.release.plan_rollback import UndoRequest
+from catalogctl.release.promote_arguments import Destination, request_for
 from catalogctl.release.promote_request import Overrides
 from catalogctl.release.undo import undo, undo_everywhere
 from catalogctl.release.write_context import WriteContext

@@ -8,9 +8,9 @@ import msgspec
 
 from catalogctl.audit.status.build_status import read_status
 from catalogctl.audit.status.json_documents import ProductStatus
+from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_scope
-from catalogctl.model.wording import counted
 from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.server.console.context import RequestContext
 from catalogctl.server.console.editor import Drafts

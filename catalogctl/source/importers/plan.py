@@ -12,6 +12,7 @@ from catalogctl.model.names import is_id
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.editor_schema_copies import with_pointer
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import MemoryTree
 from catalogctl.source.importers import openapi, sampling_settings
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
@@ -27,7 +28,6 @@ from catalogctl.source.importers.prompts import (
 from catalogctl.source.importers.safe_names import file_id, product_name, tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.tools import FoundTool, find_tools, holds_tools, toolset_text
-from catalogctl.source.kinds import KINDS
 from catalogctl.source.loader import Loader
 from catalogctl.source.write_bundle import prompt_file
 from catalogctl.source.yaml_text import yaml_text

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import decode_text
 from catalogctl.source.source_file import SourceFile, SourceProblem
-from catalogctl.templates.engine import TemplateEngine
+from catalogctl.templates.engine_base import TemplateEngine
 from catalogctl.templates.limits import Budget, TemplateError, TemplateLimitError
 from catalogctl.templates.renderer import compile_templates
 

@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.serialization import Encoding
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cluster.admission import PATH
 from catalogctl.cluster.images import Image
-from catalogctl.cluster.install import (
+from catalogctl.cluster.install_manifests import (
     REGISTRY_FOLDER,
     TLS_SECRET,
     ControllerSettings,

@@ -8,7 +8,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.vllm import (
     DeploymentOptions,

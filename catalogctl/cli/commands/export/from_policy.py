@@ -9,7 +9,7 @@ import typer
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
 from catalogctl.cli.options import PolicySession, Products, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cluster.kyverno import KyvernoExport, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.network_policy import EgressDestination, network_policies

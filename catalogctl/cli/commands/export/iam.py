@@ -7,7 +7,7 @@ import typer
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.commands.export.inputs import products_named, registry_of
 from catalogctl.cli.options import Products, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cluster.iam import ECR_HOST, NO_ACCOUNT, NO_BUCKET, Roles, for_ecr, for_s3
 from catalogctl.model.errors import UsageError
 

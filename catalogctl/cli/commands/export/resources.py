@@ -4,7 +4,7 @@ import typer
 
 from catalogctl.cli.commands.export import ExportOutput, OutputFile, exported
 from catalogctl.cli.options import Products, StoreSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cluster.allowed_bundles import read_desired
 from catalogctl.cluster.custom_resources import resources, to_apply
 from catalogctl.cluster.manifests import manifests_text

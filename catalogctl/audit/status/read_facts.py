@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from catalogctl.audit.status.json_documents import Action, cause_of
-from catalogctl.cluster.drift.fleet import WorkerReports
+from catalogctl.cluster.drift.ask_workers import WorkerReports
 from catalogctl.cluster.drift.scan import FleetScan, scan_fleet
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
@@ -16,15 +16,15 @@ from catalogctl.model.member import Member
 from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, definition_of, is_dns_label
 from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.value import Value, cached_property
-from catalogctl.release.destination import listed_cells
 from catalogctl.release.hand_over import has_owners
+from catalogctl.release.promote_arguments import listed_cells
 from catalogctl.release.rollout.progress import progress_of_entries
 from catalogctl.source.build_values import product_of
 from catalogctl.source.catalog import Catalog
-from catalogctl.source.kinds import KINDS
+from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.source_file import SourceFile
 from catalogctl.util.concurrency import both
-from catalogctl.verify.checks import combined_error
+from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.edit_bounds import DefinitionName
 from catalogctl.verify.holds import Holds
 from catalogctl.verify.ownership import OwnedDefinition, owned_definitions

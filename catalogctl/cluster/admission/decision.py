@@ -1,6 +1,6 @@
 """Decides whether a pod may run, from what it claims, its namespace and the verified label.
 
-It answers from memory and does no I/O. `server.webhook` puts it on HTTP.
+It answers from memory and does no I/O. `server.controller` puts it on HTTP.
 """
 
 import logging

@@ -8,19 +8,19 @@ import typer
 
 from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import DryRun, Reason, SigningSession
-from catalogctl.cli.report import Report
+from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, UNCHANGED, Terminal
 from catalogctl.cli.views.diffs import show_diff
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.fetch.resolve import resolve
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError
 from catalogctl.model.refs import DigestRef
-from catalogctl.model.wording import counted, some_of
 from catalogctl.publish.approve import approve, replaced_by_promotion
 from catalogctl.publish.attach_statement import signer_in_role
 from catalogctl.publish.attest import attest, dataset_of, read_run
-from catalogctl.publish.evals.tally import CaseOutcome, tally
+from catalogctl.publish.evals.count_cases import CaseOutcome, tally
 from catalogctl.session.diff_documents import ChangeDocument, diff_document
 from catalogctl.session.json_documents import JsonDocument
 
