@@ -28,6 +28,15 @@ from catalogctl.model.value import Stored, cached_property, decode
 D = TypeVar("D", bound=Definition)
 
 
+class PromptSettings(Stored):
+    """What a further prompt has in place of the bundle's. Whatever is left out is the bundle's."""
+
+    serving_config: Link | None = None
+    model: Link | None = None
+    # Names in the bundle's toolset.
+    tools: tuple[str, ...] | None = None
+
+
 class BundleSpec(Stored):
     """The bundle's own content: its product, and links to its members."""
 
@@ -43,6 +52,9 @@ class BundleSpec(Stored):
     weight_digest: Digest | None = None
     weight_uri: str | None = None
     serving_image: str | None = None
+    # These are by the id of one of `prompts`.
+    prompt_settings: dict[str, PromptSettings] = {}
+    config: Link | None = None
 
     def links(self) -> Iterator[tuple[str, Link]]:
         yield from (("prompt", self.prompt), ("toolset", self.toolset), ("serving", self.serving_config))
@@ -50,6 +62,13 @@ class BundleSpec(Stored):
         yield from (("agent", link) for link in self.agents)
         if self.model:
             yield "model", self.model
+        for settings in self.prompt_settings.values():
+            if settings.serving_config:
+                yield "serving", settings.serving_config
+            if settings.model:
+                yield "model", settings.model
+        if self.config:
+            yield "config", self.config
 
 
 @dataclass(frozen=True)
@@ -156,7 +175,7 @@ class Bundle:
     @property
     def handlers(self) -> frozenset[str]:
         """Returns the names of the handlers that an application needs to run the tools."""
-        return frozenset(tool.handler or tool.name for tool in self.toolset.tools)
+        return frozenset(tool.handler or tool.name for tool in self.toolset.tools if tool.builtin is None)
 
     @property
     def toolset(self) -> Toolset:
@@ -169,6 +188,10 @@ class Bundle:
     @property
     def model(self) -> Model | None:
         return self.follow(Model, self.spec.model) if self.spec.model else None
+
+    def definitions(self, shape: type[D]) -> dict[str, D]:
+        """Returns every member of one kind by id, wherever it is referenced: by a prompt, an agent or a fallback."""
+        return {member.id: member.definition for member in self.members if isinstance(member.definition, shape)}
 
     @property
     def weight_digest(self) -> str | None:

@@ -31,9 +31,22 @@ class Definition(Stored):
         return iter(())
 
 
+class ToolCall(Stored):
+    """A call in a few-shot example. Its arguments are data, and no template."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] = {}
+
+
 class Message(Stored):
     role: str
     content: str
+    # Whether the provider's prompt-cache marker goes after this message.
+    cache: bool = False
+    # In a few-shot example, an assistant's message may call tools, and a message of the role `tool` answers one call.
+    tool_calls: tuple[ToolCall, ...] = ()
+    tool_call_id: str | None = None
 
 
 class Sampling(Stored):
@@ -45,6 +58,7 @@ class Sampling(Stored):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
+    reasoning_effort: str | None = None
 
 
 class Prompt(Definition):
@@ -69,6 +83,8 @@ class Prompt(Definition):
     dialect: Literal["prompty"] | None = None
     # The name that a template prints where the caller's conversation goes.
     thread: str | None = None
+    # Whether Jinja's `tojson` keeps text readable and keys in their order. Without this, it escapes and sorts them.
+    readable_json: bool = False
 
     def __post_init__(self) -> None:
         """Normalises the fields, so that prompts with the same meaning have the same digest."""
@@ -89,6 +105,12 @@ class ToolSandbox(Stored):
     identity: str | None = None
 
 
+class ApprovalCondition(Stored):
+    """A call needs a person's approval if its arguments fit this schema."""
+
+    when: JsonSchema
+
+
 class Tool(Stored, rename=None):
     name: str
     description: str
@@ -100,6 +122,9 @@ class Tool(Stored, rename=None):
     roles: tuple[str, ...] | None = None
     requires_human_approval_above_usd: float | None = None
     amount_argument: str | None = None
+    approval: Literal["always"] | ApprovalCondition | None = None
+    # For a tool that the provider runs, such as web search: its entry in the request's tools, by provider.
+    builtin: dict[str, dict[str, Any]] | None = None
 
 
 class Allowlist(Stored):
@@ -113,6 +138,8 @@ class Toolset(Definition):
 
     tools: tuple[Tool, ...]
     allowlist: Allowlist | None = None
+    # Whether the provider's prompt-cache marker goes after the last tool.
+    cache: bool = False
 
     def links(self) -> Iterator[tuple[str, Link]]:
         return (("schema", tool.schema) for tool in self.tools if tool.schema)
@@ -130,6 +157,8 @@ class EngineSettings(Stored):
     max_model_len: int | None = None
     quantization: str | None = None
     dtype: str | None = None
+    # Further words of the engine's command line.
+    args: tuple[str, ...] = ()
 
 
 class NamedTool(Stored):
@@ -137,6 +166,13 @@ class NamedTool(Stored):
 
 
 ToolChoice = Literal["auto", "none", "required"] | NamedTool
+
+
+class Fallback(Stored):
+    """Another model to try. Without a serving config of its own, it has the settings of the one that lists it."""
+
+    model: Link
+    serving_config: Link | None = None
 
 
 class Serving(Definition):
@@ -152,6 +188,12 @@ class Serving(Definition):
     strict: bool | None = None
     chat_template: Link | None = None
     engine: EngineSettings | None = None
+    parallel_tool_calls: bool | None = None
+    # Further fields of the request's body, by provider. `model.options` says which are allowed.
+    options: dict[str, dict[str, Any]] = {}
+    # The fields of a request that a caller may set.
+    caller_may: tuple[str, ...] = ()
+    fallbacks: tuple[Fallback, ...] = ()
 
     def links(self) -> Iterator[tuple[str, Link]]:
         if self.structured_output:
@@ -160,6 +202,10 @@ class Serving(Definition):
             yield "guardrail", self.guardrails
         if self.chat_template:
             yield "prompt", self.chat_template
+        for fallback in self.fallbacks:
+            yield "model", fallback.model
+            if fallback.serving_config:
+                yield "serving", fallback.serving_config
 
 
 class Schema(Definition):
@@ -173,6 +219,14 @@ class Guardrail(Definition):
     kind = "guardrail"
 
     config: Any
+
+
+class Config(Definition):
+    """Settings of the application itself, such as those of retrieval. No request has them."""
+
+    kind = "config"
+
+    value: Any
 
 
 class Model(Definition):
@@ -218,14 +272,18 @@ class Agent(Definition):
     # Names in the bundle's toolset. It gets these and its skills' tools, and no others.
     tools: tuple[str, ...] = ()
     description: str | None = None
+    # Left out, it is the bundle's.
+    serving_config: Link | None = None
 
     def links(self) -> Iterator[tuple[str, Link]]:
         yield "prompt", self.prompt
         yield from (("skill", link) for link in self.skills)
         if self.model:
             yield "model", self.model
+        if self.serving_config:
+            yield "serving", self.serving_config
 
 
 DEFINITIONS: dict[str, type[Definition]] = {
-    shape.kind: shape for shape in (Prompt, Toolset, Serving, Schema, Guardrail, Model, Skill, Agent)
+    shape.kind: shape for shape in (Prompt, Toolset, Serving, Schema, Guardrail, Config, Model, Skill, Agent)
 }
