@@ -23,6 +23,20 @@ _PREFIX_OF_PUBLIC = (
     r"(?i)(?:pk|pub|public|phc|sb_publishable|sha\d+|md5|cs|id|req|request|msg|call|toolu|srvtoolu|chatcmpl|cmpl|resp"
     r"|rs|fc|ws|run|thread|asst|file|vs|batch|msgbatch|org|proj|user|trace|span|event|evt|item|gen|job|doc|txn?)[_-]"
 )
+# These prefixes usually begin an object's id, but an issuer may use one for its keys.
+_PREFIX_OF_OBJECT = (
+    r"(?:acct|account|agent|app|ch|conv|cus|dpl|env|in|inv|order|pi|plan|pm|price|prj|seti|si|skill|store|sub|task|team"
+    r"|usr|voice|we|wrkspc)_"
+)
+# These are an address on a blockchain, an IPFS name, a Twilio account and a Datadog client token.
+_PUBLIC_FORMAT = r"0x[0-9a-fA-F]{40}|Qm[1-9A-HJ-NP-Za-km-z]{44}|(?:AC|pub)[0-9a-f]{32}"
+# A commit follows `owner/repository@`. In "the token for zone X", X is the zone.
+_OWNER_BEFORE = (
+    r"(?i)/[\w.-]+@$"
+    r"|\b(?:for|of|in|on|with) (?:the )?(?:zone|account|tenant|database|project|workspace|subscription) `?$"
+)
+_ALGORITHM = r"PBKDF2With\w+|(?:SHA|MD)\d+with\w+|TLS_\w+_SHA\d*"
+_HEX_ID = r"[0-9a-f]{32}|[0-9a-f]{40}|[0-9a-f-]{36}"
 _DIGEST_BEFORE = r"(?i)(?:sha-?\d+|md5|blake\w+|base64|ssh-\w+|nistp\d+)[:, -]$|\$\w+\$$"
 _PUBLIC_KEY_START = ("AAAA", "MFkw", "MIIBIjAN", "MIICIjAN", "MIGfMA0", "MCowBQ", "LS0tLS1CRUdJTi", "age1", "eyJ")
 
@@ -65,9 +79,11 @@ _MAKES_PUBLIC = _words(
     "public pub publishable site cache idempotency partition sort primary foreign object row routing lookup dedup host "
     "page next continuation pagination cursor sync resume csrf xsrf gpg pgp kms verification websocket contract"
 )
+# The "key" or "token" of one of these is its id, but its "password" or "secret" is a credential.
+_KEYED_OBJECTS = _words("spreadsheet sheet file folder doc document wiki component price")
 _NOT_CREDENTIALS = _words(
     "id ids uuid guid identifier digest hash checksum sha md fingerprint thumbprint commit revision etag name model "
-    "version address arn ref path file url example examples nonce trace ticket order"
+    "version address arn ref path file url example examples nonce trace ticket order mint audience"
 )
 _LINKING_WORDS = _words("is was are now set to value default const str string with using use")
 # How far a name may stand before its value, in characters and in words.
@@ -92,14 +108,36 @@ def find_named_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     value = text[start:end]
     if value.startswith(_PUBLIC_KEY_START) or _is_address(text, start, end):
         return
-    prefixed = compiled(_PREFIXED).fullmatch(value)
-    if prefixed and compiled(_PREFIX_OF_PUBLIC).match(value):
+    if is_public_id(value) or compiled(_ALGORITHM).fullmatch(value) or _is_id_of_owner(text, start, end):
         return
+    if _continues_base64(text, start, end):
+        return
+    prefixed = compiled(_PREFIXED).fullmatch(value)
     certainty, kind = credential_name_around(text, start, end)
     if certainty is Certainty.DENIED or certainty < _certainty_needed(value, prefixed):
         return
     if looks_random(prefixed["body"] if prefixed else value):
         yield SecretSpan(start, end, kind)
+
+
+def is_public_id(value: str) -> bool:
+    """Returns whether the form of `value` shows that it is meant to be seen, whatever it is called."""
+    if compiled(_PREFIX_OF_PUBLIC).match(value) and compiled(_PREFIXED).fullmatch(value):
+        return True
+    return compiled(_PUBLIC_FORMAT).fullmatch(value) is not None
+
+
+def _is_id_of_owner(text: str, start: int, end: int) -> bool:
+    is_hex = compiled(_HEX_ID).fullmatch(text, start, end)
+    return bool(is_hex and compiled(_OWNER_BEFORE).search(text, max(0, start - _REACH), start))
+
+
+def _continues_base64(text: str, start: int, end: int) -> bool:
+    """Returns whether the word is a line of wrapped base64, in which the line before may spell "key" by chance."""
+    width = end - start
+    if width not in (64, 76) or start <= width or text[start - 1] != "\n":
+        return False
+    return compiled("[A-Za-z0-9+/]+").fullmatch(text, start - width - 1, start - 1) is not None
 
 
 def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
@@ -108,6 +146,8 @@ def _certainty_needed(value: str, prefixed: re.Match[str] | None) -> Certainty:
         body = prefixed["body"]
         if len(body) >= 24 and compiled(_PREFIX_OF_SECRET).search(prefixed["prefix"]):
             return Certainty.UNNAMED
+        if compiled(_PREFIX_OF_OBJECT).fullmatch(prefixed["prefix"]):
+            return Certainty.POSSIBLE
         if len(body) >= 32 and _is_mixed_case(body) and prefixed["prefix"].islower():
             return Certainty.UNNAMED
     if UUID.search(value) or len(value) < 20:
@@ -183,6 +223,8 @@ def _qualified(noun: str, qualifiers: list[str]) -> Certainty:
     last = qualifiers[-1] if qualifiers else ""
     if last in _MAKES_PUBLIC or "public" in qualifiers:
         return Certainty.DENIED
+    if last in _KEYED_OBJECTS and noun in ("key", "token"):
+        return Certainty.UNNAMED
     if last in _MAKES_CERTAIN or not _ISSUERS.keys().isdisjoint(qualifiers[-2:]):
         return Certainty.CERTAIN
     return _NOUNS[noun]

@@ -179,7 +179,7 @@ def find_private_key(text: str, start: int, end: int) -> Iterator[SecretSpan]:
     """Yields a key in PEM, OpenSSH, PGP or PuTTY form. A header with no key after it is not a finding."""
     if text.startswith("LS0t", start):
         if end - start >= 120 and b"PRIVATE KEY" in base64.b64decode(text[start : start + 64]):
-            yield SecretSpan(start, end, "a base64-encoded private key")
+            yield SecretSpan(start, end, "a private key in base64")
     elif (body := compiled(_KEY_BODY).match(text, end, end + _LONGEST_KEY)) and _has_key_material(body[1]):
         yield SecretSpan(*body.span(1), "a private key")
 

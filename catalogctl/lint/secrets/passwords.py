@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from catalogctl.lint.secrets import compiled
+from catalogctl.lint.secrets.credential_names import is_public_id
 from catalogctl.lint.secrets.placeholders import is_example_password, is_placeholder, looks_random
 from catalogctl.lint.secrets.secret import SecretSpan
 
@@ -46,6 +47,15 @@ _NOT_A_VALUE = (
     r"|^[A-Za-z_]\w+(?:\.|::)\w{3,}\(|\[[^\]]*(?:a-[fz]|A-[FZ]|0-9)|^![01](?:,|$)"
     r"|(?i:^(?:sha|md|aes|utf|base|argon|pbkdf|rfc|iso|oauth|[hre]s|pkcs|fido|nist|cwe|cve|u?int|k|s|ec|ed|x\.?)[-#]?\d+"
     r"(?:id|[ds])?(?:-\w+)*$)"
+)
+# This matches what declares or checks a password: a type with a size, a call, a list of rules, a comparison.
+_CODE_SHAPE = (
+    r"(?:[a-z]\.)?[A-Za-z_][A-Za-z_.]++\d{0,3}(?:\(|<(?=.*>)|\[(?=.*\]))[\w.,;:='+|&()<>\[\]{}]*|&?\[\d*\][a-z]+\d*"
+    r"|[a-z_]+(?::[\w,]+)?(?:\|[a-z_]+(?::[\w,]+)?)+|(?:(?i:(?:min|max)_?(?:len|length)?|len|length|size))?[<>=]=?\d+[a-z]*"
+)
+_TYPE_NAME = (
+    r"(?i:(?:big)?u?int|float|bytes|base|utf|latin|n?varchar|pbkdf|argon|sha)\d{1,3}"
+    r"(?:[A-Z][a-z]{2,}\w*|mb\d\w*|_[a-z_]+)?"
 )
 _KEBAB_NAME = r"[a-z]+\d{0,2}(?:[_.-](?:[a-z]+\d{0,2}|\d+))+"
 _NUMBERED_NAME = re.compile(r"[A-Za-z_]+\d[a-z_]*\W*$")
@@ -122,6 +132,7 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
         or " " in value
         or is_placeholder(value)
         or compiled(_NOT_A_VALUE).search(value)
+        or _is_code(value)
     ):
         return False
     could_be_generated = (len(value) >= 12 and not value.islower()) or (len(value) >= 8 and _ERRATIC_CASE.search(value))
@@ -140,6 +151,17 @@ def _is_password(value: str, *, stated: bool, doubtful: bool) -> bool:
     return stated or not compiled(_KEBAB_NAME).fullmatch(value)
 
 
+def _is_code(value: str) -> bool:
+    """Returns whether `value` is a type or an expression. A generated password may have the shape, but has no words."""
+    if compiled(_TYPE_NAME).fullmatch(value):
+        return True
+    if not compiled(_CODE_SHAPE).fullmatch(value):
+        return False
+    words = re.findall("[A-Za-z]{3,}", value)
+    other_letters = sum(map(str.isalpha, value)) - sum(map(len, words))
+    return other_letters <= 2 and not looks_random(" ".join(words), tolerance=0.5)
+
+
 def _is_key(value: str) -> bool:
     """Returns whether `value` looks like a key itself.
 
@@ -147,7 +169,9 @@ def _is_key(value: str) -> bool:
     """
     if re.search(r"[!@#$%^&*]", value):
         return len(value) >= 8
-    return len(value) >= 12 and looks_random(value) and not value.startswith(("pk_", "pk-", "pk."))
+    if is_public_id(value) or value.startswith(("pk_", "pk-", "pk.")):
+        return False
+    return len(value) >= 12 and looks_random(value)
 
 
 def find_in_url(text: str, start: int, end: int) -> Iterator[SecretSpan]:

@@ -3,18 +3,19 @@
 Each finder has a selector, an RE2 pattern for the text that may concern it. A first pass says which selectors match at
 all, which for most text is none. Those finders get the spans that their selectors match, and read only a bounded
 stretch around each, so the time is linear. The project's own finders run first, and detect-secrets adds to them.
+Last, the text inside base64 is scanned in the same way.
 """
 
 import math
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import Any, NamedTuple
 
 import re2
 
-from catalogctl.lint.secrets import credential_names, known_formats, passwords
+from catalogctl.lint.secrets import base64_text, credential_names, known_formats, passwords
 from catalogctl.lint.secrets.secret import Secret, SecretSpan
 
 TextSpan = tuple[int, int]
@@ -76,6 +77,13 @@ def _own_finders() -> list[_Finder]:
     ]
 
 
+def _find_in_base64(text: str, start: int, end: int) -> Iterator[SecretSpan]:
+    """Yields the base64 that holds a credential. Each decoding shrinks the text, so the recursion stays linear."""
+    for decoded in base64_text.decoded_texts(text, start, end):
+        if inside := _spans(decoded.text, most=0):
+            yield SecretSpan(decoded.start, decoded.end, inside[0].kind.removesuffix(" in base64") + " in base64")
+
+
 def _library_finders() -> list[_Finder]:
     return [
         _Finder(rule.selector, partial(known_formats.find_detected, rule), keyword=rule.keyword, only_adds=True)
@@ -129,7 +137,7 @@ def _matching_finders(data: bytes) -> list[_Finder]:
 def _pattern_sets() -> list[tuple[list[_Finder], Any]]:
     """Returns each group of finders with its RE2 set. A single set would outgrow RE2's cache, and be far slower."""
     sets = []
-    for finders in (_own_finders(), _library_finders()):
+    for finders in (_own_finders(), _library_finders(), [_Finder(base64_text.SELECTOR, _find_in_base64)]):
         patterns = re2.Set.SearchSet(_options())
         for finder in finders:
             patterns.Add((finder.keyword or finder.selector).encode())
