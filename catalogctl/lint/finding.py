@@ -16,6 +16,7 @@ RULES = {
     "pin-mismatch": "A pinned digest is not the digest of what it names.",
     "mutable-reference": "An image or weights are named without a digest.",
     "undeclared-variable": "A prompt uses a variable that it does not declare.",
+    "template-tag": "A plain prompt has a template tag or a mistyped placeholder, which the model gets as text.",
     "header-setting": "A setting in a prompt's header has no effect.",
     "unknown-helper": "A template calls a helper that only its application defines.",
     "provider": "The provider that will get a tool, schema or setting would refuse it.",

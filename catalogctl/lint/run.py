@@ -11,6 +11,7 @@ from catalogctl.lint.checks import prompts, providers, references, root_files, t
 from catalogctl.lint.checks.hidden_text import check_hidden_escapes, check_hidden_text
 from catalogctl.lint.checks.json_schemas import check_json_schemas
 from catalogctl.lint.checks.secret_references import check_secret_refs
+from catalogctl.lint.checks.template_tags import check_template_tags
 from catalogctl.lint.excerpts import with_excerpts
 from catalogctl.lint.finding import Finding
 from catalogctl.lint.scanned_text import ScannedText, texts_of
@@ -30,6 +31,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         check_json_schemas,
         check_hidden_escapes,
         prompts.check_variables,
+        check_template_tags,
         prompts.check_defaults,
         prompts.check_line_lengths,
         prompts.check_unbundled_header,

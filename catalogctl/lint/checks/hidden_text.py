@@ -1,9 +1,11 @@
 """Finds characters that a model reads and a reviewer does not see."""
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Iterator
 
+from catalogctl.lint.checks.control_characters import CONTROLS, find_controls, without_character_classes
 from catalogctl.lint.finding import Finding, Severity, exception_hint, fingerprint_of
 from catalogctl.lint.scanned_text import LineCounter, ScannedText, unescaped
 from catalogctl.source.source_file import SourceFile
@@ -24,29 +26,42 @@ _FLAGS = {"".join(chr(0xE0000 + ord(each)) for each in f"{code}\x7f") for code i
 _LONGEST_NORMAL_RUN = 3
 _MOST_STRAYS_A_LINE = 7
 _TEMPLATE_TAG = re.compile(r"\{[{%][^{}]*+\}")
+_PATTERN_FIELD = r'"pattern"\s*+:\s*+"(?:[^"\\]|\\.)*+"'
+# Jinja reads these escapes besides those of JSON and YAML.
+_PYTHON_ESCAPE = r"\\(?:[0-3]?[0-7]{1,2}|[ab\\])"
 
 
 def check_hidden_text(text: ScannedText) -> Iterator[Finding]:
     if text.binary:
         return
     yield from _scan(text.path, text.content, 1, written=None)
-    for _, string, line in text.rewritten:
+    if not text.packed:
+        yield from find_controls(text.path, text.content, 1, written=None)
+    for key, string, line in text.rewritten:
         yield from _scan(text.path, string, line, text.content)
+        prose = without_character_classes(string) if key == "pattern" else string
+        yield from find_controls(text.path, prose, line, text.content)
 
 
 def check_hidden_escapes(source: SourceFile) -> Iterator[Finding]:
     """Checks the escapes that are decoded after parsing: in a template's strings, and in JSON text in a header."""
     written = source.text or ""
-    if "\\u" not in written and "\\U" not in written:
+    if "\\" not in written:
         return
     if source.document.get("syntax") == "jinja" or source.path.lower().endswith((".jinja", ".prompty")):
         for passage in source.passages:
             lines = LineCounter(passage.text, passage.line)
             for tag in _TEMPLATE_TAG.finditer(passage.text):
                 if "\\" in tag[0]:
-                    yield from _scan(source.path, unescaped(tag[0]), lines.at(tag.start())[0], written)
+                    line = lines.at(tag.start())[0]
+                    yield from _scan(source.path, unescaped(tag[0]), line, written)
+                    decoded = re.sub(_PYTHON_ESCAPE, lambda escape: codecs.decode(escape[0], "unicode-escape"), tag[0])
+                    yield from find_controls(source.path, unescaped(decoded), line, written)
     if isinstance(schema := source.document.get("jsonSchema"), str):
-        yield from _scan(source.path, unescaped(schema), source.document.line(["jsonSchema"]), written)
+        line = source.document.line(["jsonSchema"])
+        yield from _scan(source.path, unescaped(schema), line, written)
+        prose = re.sub(_PATTERN_FIELD, lambda field: without_character_classes(field[0]), schema)
+        yield from find_controls(source.path, unescaped(prose), line, written)
 
 
 def with_visible_code_points(text: str) -> str:
@@ -56,7 +71,7 @@ def with_visible_code_points(text: str) -> str:
         more = f" and {len(run[0]) - 1} more" if len(run[0]) > 1 else ""
         return f"<U+{ord(run[0][0]):04X}{more}>"
 
-    return _RUN.sub(describe, text)
+    return re.sub(f"[{CONTROLS}]+", describe, _RUN.sub(describe, text))
 
 
 def _scan(path: str, text: str, first_line: int, written: str | None) -> Iterator[Finding]:
