@@ -12,6 +12,10 @@ from catalogctl.publish.evals.masking import Masker
 
 _SUITES = ("testsuites", "testsuite")
 _CHILDREN: dict[str, CaseOutcome] = {"error": "errors", "failure": "failed", "skipped": "skipped"}
+# A runner that tries a case again keeps the failed attempts in it, and may count each in its totals.
+_FAILED_ATTEMPTS = ("flakyFailure", "flakyError", "rerunFailure", "rerunError", "rerun")
+# With these, Surefire says that the last attempt failed too.
+_NEVER_PASSED: dict[str, CaseOutcome] = {"rerunError": "errors", "rerunFailure": "failed"}
 # Some runners say how a case went in an attribute.
 _STATES: dict[str, CaseOutcome] = {
     **dict.fromkeys(("error", "errored"), "errors"),
@@ -95,7 +99,7 @@ def _rows(element: Element, suites: tuple[str | None, ...], inherited: frozenset
 
 def _outcome(case: Element) -> CaseOutcome:
     inside = {_name(child) for child in case.iter()}
-    said = [outcome for name, outcome in _CHILDREN.items() if name in inside]
+    said = [outcome for name, outcome in (_CHILDREN | _NEVER_PASSED).items() if name in inside]
     said += [_STATES[state] for key in ("status", "result") if (state := case.get(key, "").lower()) in _STATES]
     if said:
         return said[0]
@@ -110,12 +114,16 @@ def _mentions(element: Element) -> frozenset[Mention]:
 
 def _missing_cases(suite: Element) -> int:
     """Returns how many more cases did not pass according to the suite's totals than the file shows."""
-    counts = (suite.get(key, "") for key in ("failures", "errors", "skipped"))
-    reported = sum(int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count))
-    shown = sum(
-        max(sum(_name(item) in _CHILDREN for item in row.iter()), _outcome(row) != "passed") for row in _leaves(suite)
-    )
+    attempts = sum(_name(item) in _FAILED_ATTEMPTS for item in suite.iter())
+    rows = list(_leaves(suite))
+    reported = max(0, _total(suite, "failures") + _total(suite, "errors") - attempts) + _total(suite, "skipped")
+    shown = sum(max(sum(_name(item) in _CHILDREN for item in row.iter()), _outcome(row) != "passed") for row in rows)
     return max(reported - shown, sum(_missing_cases(child) for child in suite if _name(child) in _SUITES))
+
+
+def _total(suite: Element, key: str) -> int:
+    count = suite.get(key, "")
+    return int(count) if re.fullmatch("[0-9]{1,9}", count) else 0
 
 
 def _leaves(element: Element) -> Iterator[Element]:
