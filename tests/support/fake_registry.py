@@ -4,6 +4,8 @@ import base64
 import json
 import re
 import secrets
+import threading
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import msgspec
@@ -22,10 +24,30 @@ def _json(value, headers=None):
     return Answer(200, msgspec.json.encode(value), {"Content-Type": "application/json", **(headers or {})})
 
 
+class Rate:
+    """Allows `burst` requests at once, and `per_second` more each second."""
+
+    def __init__(self, per_second, burst):
+        self.per_second, self.burst = per_second, burst
+        self._left, self._counted_at = burst, time.monotonic()
+        self._lock = threading.Lock()
+
+    def allows(self):
+        with self._lock:
+            now = time.monotonic()
+            self._left = min(self.burst, self._left + (now - self._counted_at) * self.per_second)
+            self._counted_at = now
+            if self._left < 1:
+                return False
+            self._left -= 1
+            return True
+
+
 class FakeRegistry(LoopbackServer):
     """It serves stored bytes unchecked. Immutable tags and the referrers API are switches of `store`.
 
     For "another host", start a second one over the same store and name it in `elsewhere`.
+    tests/support/profiles.py combines the switches as each hosted registry does.
     """
 
     def __init__(self, store=None, **options):
@@ -45,7 +67,37 @@ class FakeRegistry(LoopbackServer):
         self.single_post = True  # or False: 202 and the body is dropped, as distribution does
         self.has_catalog = True
         self.tag_refusal = error(400, "TAG_INVALID", "the tag exists and the repository is immutable")
+        self.expired_password_status = 401  # what a password gets after `expire_password`
+        self.write_rate = None  # a Rate for manifest writes, past which the answer is 429
+        self.request_rate = None  # a Rate for all requests under /v2/
+        self.tag_lag = 0  # seconds for which reads see a tag as it was before a write
+        self.blob_lag = 0  # seconds for which a new blob is unknown
+        self.hides_missing_repositories = False  # 401, until a token with push rights creates the repository
+        self.repository_must_exist = False  # 404, until its name is in `created`
+        self.created = set()
+        self.denied = set()  # names of repositories that this account may not use
+        self.nested_names = True  # or False: a name is ACCOUNT/REPOSITORY
+        self.empty_anonymous_catalog = False
+        self.miss_cache_seconds = 0  # how long a 404 for a manifest is remembered
+        self.tag_cache_seconds = 0  # how long a tag's digest is remembered
+        self.missing_tag_status = 404
+        self.subject_first = False  # or True: a manifest is refused until its subject is there
+        self.media_types = None  # a pattern that the types of artifacts, configs and layers must match
+        self.only_signed = False  # or True: reading a manifest that cosign has not signed gets 412
+        self.cache = {}  # (name, reference) to (digest or None, expiry); clear it to make them expire
+        self._expired = set()
+        self._tag_writes = {}  # (name, tag) to a list of (time, the digest before)
+        self._blob_writes = {}  # (name, digest) to the time of the first upload
         self._uploads = {}
+
+    def expire_password(self):
+        """Replaces the password. The caller gives the new one to the client."""
+        self._expired.add(f"Basic {self.basic}")
+        self.password = secrets.token_hex(8)
+
+    def exists(self, name):
+        repo = self.store.repositories.get(name)
+        return name in self.created or bool(repo and (repo.blobs or repo.manifests))
 
     @property
     def basic(self):
@@ -56,7 +108,13 @@ class FakeRegistry(LoopbackServer):
         query = parse_qs(url.query)
         if url.path == "/token":
             return self._token(exchange, query)
+        if self.request_rate and not self.request_rate.allows():
+            return error(429, "TOOMANYREQUESTS", "too many requests")
+        if exchange.headers.get("Authorization") in self._expired and self.expired_password_status == 403:
+            return error(403, "DENIED", "Your authorization token has expired. Reauthenticate and try again.")
         if url.path == "/v2/_catalog" and self.has_catalog:
+            if self.empty_anonymous_catalog and "Authorization" not in exchange.headers:
+                return _json({"repositories": []})
             return self._challenge(exchange, "registry:catalog", "*") or self._page(
                 url.path, query, self.store.products(), lambda names: {"repositories": names}
             )
@@ -69,8 +127,10 @@ class FakeRegistry(LoopbackServer):
         reading = exchange.method in ("GET", "HEAD")
         if refusal := self._challenge(exchange, f"repository:{name}", "pull" if reading else "pull,push"):
             return refusal
-        if not reading and not self.may_push:
+        if name in self.denied or (not reading and not self.may_push):
             return error(403, "DENIED", "requested access to the resource is denied")
+        if self.repository_must_exist and not self.exists(name):
+            return error(404, "NAME_UNKNOWN", f"The repository with name '{name}' does not exist in the registry")
         repo = self.store.repository_at(name)
         if kind == "manifests":
             return self._get_manifest(repo, reference) if reading else self._put_manifest(repo, reference, exchange)
@@ -81,7 +141,8 @@ class FakeRegistry(LoopbackServer):
         if kind == "tags":
             if not repo.manifests:
                 return error(404, "NAME_UNKNOWN")
-            return self._page(url.path, query, repo.tags()[::-1], lambda tags: {"name": name, "tags": tags})
+            visible = [tag for tag in repo.tags()[::-1] if self._visible_digest(repo, tag)]
+            return self._page(url.path, query, visible, lambda tags: {"name": name, "tags": tags})
         found = repo.referrers(reference)
         if found is None:
             return Answer(404, b"404 page not found")
@@ -119,9 +180,19 @@ class FakeRegistry(LoopbackServer):
             (resource, action)
             for resource, _, actions in scopes
             for action in actions.split(",")
-            if known or action == "pull"
+            if (known or action == "pull") and self._grants(resource, known and "push" in actions)
         }
         return _json({self.token_field: token, "expires_in": self.token_seconds})
+
+    def _grants(self, resource, pushing):
+        kind, _, name = resource.partition(":")
+        if kind != "repository":
+            return True
+        if not self.nested_names and name.count("/") != 1:
+            return False
+        if self.hides_missing_repositories and pushing and self.may_push:
+            self.created.add(name)
+        return self.exists(name) or not self.hides_missing_repositories
 
     def _page(self, path, query, items, wrap):
         start = int(query.get("next", [0])[0])
@@ -132,16 +203,57 @@ class FakeRegistry(LoopbackServer):
 
     def _get_manifest(self, repo, reference):
         self.store.note("get_manifest", reference, repo.product)
-        digest = repo.tag_map.get(reference, reference)
+        digest = self._cached_digest(repo, reference)
         if digest not in repo.manifests:
+            if self.missing_tag_status == 403 and not is_digest(reference):
+                return error(403, "DENIED", "Forbidden")
             return error(404, "MANIFEST_UNKNOWN")
+        if self.only_signed and not _is_signed_or_a_signature(repo, digest):
+            return error(412, "PROJECTPOLICYVIOLATION", "The image is not signed by cosign.")
         data = repo.manifests[digest]
         media_type = INDEX_TYPE if b'"manifests"' in data else MANIFEST_TYPE
         return Answer(200, data, {"Content-Type": media_type, "Docker-Content-Digest": digest})
 
+    def _visible_digest(self, repo, reference):
+        digest = repo.tag_map.get(reference, reference)
+        for written_at, before in self._tag_writes.get((repo.product, reference), ()):
+            if time.monotonic() < written_at + self.tag_lag:
+                return before
+        return digest if digest in repo.manifests else None
+
+    def _cached_digest(self, repo, reference):
+        digest, expiry = self.cache.get((repo.product, reference), (None, 0))
+        if time.monotonic() >= expiry:
+            digest = self._visible_digest(repo, reference)
+            if seconds := self.tag_cache_seconds if digest else self.miss_cache_seconds:
+                self.cache[repo.product, reference] = digest, time.monotonic() + seconds
+        return digest
+
+    def _blob_lags(self, repo, digest):
+        written_at = self._blob_writes.get((repo.product, digest))
+        return written_at is not None and time.monotonic() < written_at + self.blob_lag
+
+    def _refuse_manifest(self, repo, manifest):
+        blobs = [blob for blob in (manifest.config, *(manifest.layers or ())) if blob]
+        for media_type in filter(None, (manifest.artifact_type, *(blob.media_type for blob in blobs))):
+            if self.media_types and not re.fullmatch(self.media_types, media_type):
+                return error(400, "MANIFEST_INVALID", f"unknown media type: {media_type}")
+        if any(self._blob_lags(repo, blob.digest) for blob in blobs):
+            return error(400, "BLOB_UNKNOWN", "unknown blob")
+        if self.subject_first and manifest.subject and manifest.subject.digest not in repo.manifests:
+            return error(400, "MANIFEST_BLOB_UNKNOWN", f"blob unknown to registry: {manifest.subject.digest}")
+        return None
+
     def _put_manifest(self, repo, reference, exchange):
+        if self.write_rate and not self.write_rate.allows():
+            return error(429, "TOOMANYREQUESTS", "Rate exceeded")
+        tag = None if is_digest(reference) else reference
         try:
-            repo.put_manifest(exchange.body, None if is_digest(reference) else reference)
+            if refusal := self._refuse_manifest(repo, parse_manifest(exchange.body)):
+                return refusal
+            if tag and self.tag_lag:
+                self._tag_writes.setdefault((repo.product, tag), []).append((time.monotonic(), repo.tag_map.get(tag)))
+            repo.put_manifest(exchange.body, tag)
         except TagRefused:
             return self.tag_refusal
         except MissingContent:
@@ -155,7 +267,7 @@ class FakeRegistry(LoopbackServer):
 
     def _get_blob(self, repo, digest, path):
         self.store.note("get_blob", digest, repo.product)
-        if digest not in repo.blobs:
+        if digest not in repo.blobs or self._blob_lags(repo, digest):
             return error(404, "BLOB_UNKNOWN")
         if self.elsewhere:
             return Answer(307, headers={"Location": f"{self.elsewhere}{path}?signature=abc"})
@@ -173,8 +285,19 @@ class FakeRegistry(LoopbackServer):
         data = self._uploads.pop(upload, b"") + exchange.body
         if digest_of(data) != digest:
             return error(400, "DIGEST_INVALID")
+        if digest not in repo.blobs:
+            self._blob_writes[repo.product, digest] = time.monotonic()
         repo.put_blob(data)
         return Answer(201, headers={"Docker-Content-Digest": digest})
+
+
+def _is_signed_or_a_signature(repo, digest):
+    for own_digest, data in list(repo.manifests.items()):
+        manifest = parse_manifest(data)
+        is_signature = manifest.subject and "sigstore.bundle" in (manifest.artifact_type or "")
+        if is_signature and digest in (own_digest, manifest.subject.digest):
+            return True
+    return False
 
 
 def write_docker_config(folder, **config):
