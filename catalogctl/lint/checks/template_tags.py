@@ -41,7 +41,7 @@ _TAG = (
 )
 # RE2 finds the places where a tag may start many times quicker than `re` tries `_TAG` at each character.
 _START = (
-    r"\{[{%#\x00$/]|\{ \{|\{ ?[\pL_][\pL\pN_.-]* ?\}\}|\{(?:if|foreach|include) |\x{ff5b}|<%|\[%|</?#|<\?[p=]|<!--#"
+    r"\{[{%#\x00$/]|\{ \{|\{ ?[^\s{}]+ ?\}\}|\{(?:if|foreach|include) |\x{ff5b}|<%|\[%|</?#|<\?[p=]|<!--#"
     r"|[#@](?:if|elseif|foreach|include|parse|set) ?\(|@@@|\$\{input:"
 )
 _START_OF_SINGLE = r"[$#%]?\{|%\(|\[\[|<<|\$\w"
