@@ -103,6 +103,7 @@ PROGRAMS = {
     "cosign": Conda("cosign", "3.0.4"),
     "crane": Conda("crane", "0.21.6"),
     "docker-registry": Debian("docker-registry"),
+    "gitea": Conda("gitea", "1.25.5"),
     "gitleaks": Debian("gitleaks", suite="trixie"),
     "etcd": Conda("etcd", "3.4.16"),
     "jq": Conda("jq", "1.8.1"),
