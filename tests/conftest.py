@@ -18,7 +18,7 @@ from tests.support.world import world  # noqa: F401
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-_CLEARED = ("CATALOG_", "COSIGN_", "GITHUB_", "GITLAB_CI", "ACTIONS_ID_TOKEN_")
+_CLEARED = ("CATALOG_", "COSIGN_", "GITHUB_", "GITLAB_CI", "ACTIONS_ID_TOKEN_", "REGISTRY_AUTH_FILE")
 
 
 @pytest.fixture(scope="session")
@@ -36,6 +36,8 @@ def _clean_environment(_homes, monkeypatch):
     (home / "docker").mkdir(parents=True)
     monkeypatch.setenv("CATALOG_STATE_DIR", str(home / "state"))
     monkeypatch.setenv("DOCKER_CONFIG", str(home / "docker"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(home))
 
 
 @pytest.fixture

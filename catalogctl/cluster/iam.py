@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from catalogctl.model.errors import InvalidInput, UsageError
-from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.names import CANARY, OWNERS, PRODUCTION
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
 
@@ -109,7 +109,8 @@ def _mutable_tags(labels: Sequence[str], warn: Callable[[str], None]) -> list[st
     for label in labels:
         if label.startswith(_OTHER_TOOLS_TAGS):
             raise InvalidInput(f"the history of the label {label} would not be immutable", hint="Rename the label.")
-    ordered = sorted(labels, key=lambda label: (label != PRODUCTION, label != CANARY, label))
+    # The tag `owners` moves with each operator's edit. It comes last, because workers do not poll it.
+    ordered = [*sorted(labels, key=lambda label: (label != PRODUCTION, label != CANARY, label)), OWNERS]
     if left_out := ordered[_MAX_FILTERS - 1 :]:
         warn(
             f"ECR takes {_MAX_FILTERS} exclusions, so these tags will stay at their first record: "

@@ -1,12 +1,12 @@
 """Exports what an operator installs in a cluster: the CRDs, the roles, the controller with its webhook, and alerts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from catalogctl.cluster.admission import LABELLED_PATH, PATH
 from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
 from catalogctl.cluster.namespace_labels import CONTROLLER
-from catalogctl.model.errors import InvalidInput
+from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MIB
 from catalogctl.model.value import Value
 
@@ -15,6 +15,7 @@ TLS_SECRET = f"{CONTROLLER}-tls"
 REGISTRY_FOLDER = "/srv/catalog"
 
 _WORKER_TOKEN_FOLDER = "/etc/catalogctl/worker"
+_REGISTRY_CA_FILE = "/etc/catalogctl/trust/registry-ca.crt"
 
 
 class ControllerSettings(Value):
@@ -24,6 +25,9 @@ class ControllerSettings(Value):
     tls_secret: str
     registry_secret: str | None
     worker_token_secret: str | None
+    registry_ca: str | None = None  # This is PEM.
+    environment: Mapping[str, str] = {}
+    account_annotations: Mapping[str, str] = {}
 
 
 def crds() -> list[KubeObject]:
@@ -45,7 +49,8 @@ def rbac(namespaces: Collection[str], serving_accounts: Sequence[str], release_g
 
 def outside_cluster(namespace: str, url: str, ca_bundle: str | None) -> list[KubeObject]:
     """Returns the manifests for a controller that runs elsewhere and answers at `url`."""
-    return from_template("controller-account.yaml", namespace=namespace) + _webhook(namespace, ca_bundle, url=url)
+    account = from_template("controller-account.yaml", namespace=namespace, annotations=None)
+    return account + _webhook(namespace, ca_bundle, url=url)
 
 
 def inside_cluster(
@@ -55,7 +60,9 @@ def inside_cluster(
     if len(policy.encode()) > MIB:
         raise InvalidInput("the trust policy is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
     policy_map, *workload = _controller(namespace, settings, policy)
-    manifests = [*from_template("controller-account.yaml", namespace=namespace), policy_map]
+    account_annotations = dict(settings.account_annotations) or None
+    account = from_template("controller-account.yaml", namespace=namespace, annotations=account_annotations)
+    manifests = [*account, policy_map]
     annotations = None
     if cert_manager:
         annotations = {"cert-manager.io/inject-ca-from": f"{namespace}/{CONTROLLER}"}
@@ -88,10 +95,12 @@ def _controller(namespace: str, settings: ControllerSettings, policy: str) -> li
         token_argument = f"--worker-token-file={_WORKER_TOKEN_FOLDER}/token"
         token_mount = {"name": "worker", "mountPath": _WORKER_TOKEN_FOLDER, "readOnly": True}
         token_volume = {"name": "worker", "secret": {"secretName": secret, "defaultMode": 0o440}}
-    return from_template(
+    manifests = from_template(
         "controller.yaml",
         namespace=namespace,
         trust_policy=policy,
+        registry_ca=settings.registry_ca,
+        registry_ca_variable={"name": "SSL_CERT_FILE", "value": _REGISTRY_CA_FILE} if settings.registry_ca else None,
         image=settings.image,
         registry_argument=f"--registry={settings.registry}",
         settle_variable={"name": "CATALOG_SETTLE", "value": str(settings.settle)} if settings.settle else None,
@@ -102,6 +111,14 @@ def _controller(namespace: str, settings: ControllerSettings, policy: str) -> li
         worker_token_mount=token_mount,
         worker_token_volume=token_volume,
     )
+    pod = next(item for item in manifests if item["kind"] == "Deployment")["spec"]["template"]
+    variables = pod["spec"]["containers"][0]["env"]
+    if taken := [variable["name"] for variable in variables if variable["name"] in settings.environment]:
+        raise UsageError(f"the export sets {taken[0]} itself", hint="Leave it out of --env.")
+    variables += [{"name": name, "value": value} for name, value in sorted(settings.environment.items())]
+    if "azure.workload.identity/client-id" in settings.account_annotations:
+        pod["metadata"]["labels"]["azure.workload.identity/use"] = "true"  # Azure gives a token only to such pods.
+    return manifests
 
 
 def _webhook(

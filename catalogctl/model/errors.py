@@ -196,6 +196,10 @@ class Denied(Unreachable):
     code = "denied"
 
 
+class DeniedOrMissing(Denied):
+    """The login is good, and the registry answers as Docker Hub and Quay do for a repository that does not exist."""
+
+
 class TagRefused(Denied):
     """The store will not overwrite a tag that exists."""
 

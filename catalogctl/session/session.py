@@ -178,11 +178,13 @@ class Session:
         return self._key_signer(key) if key else None
 
     def require_signer(self, *, dry_run: bool) -> "Signer | None":
-        """Returns the signer. Only a dry run may go on without one."""
+        """Returns the signer. Only a dry run may go on without one, and any other run asks for push rights."""
         if self.signer is None and not dry_run:
             raise UsageError(
                 "there is no key to sign with", hint="Name one with --key or CATALOG_KEY, or use --keyless."
             )
+        if not dry_run:
+            self.store.expect_writes()
         return self.signer
 
     def _catalog_key(self) -> str | None:

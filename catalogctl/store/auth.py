@@ -9,24 +9,24 @@ from urllib.parse import urlencode
 import msgspec
 from urllib3.util import Url
 
-from catalogctl.model.errors import Denied, Malformed, Unreachable
+from catalogctl.model.errors import Denied, DeniedOrMissing, Malformed, Unreachable
 from catalogctl.model.limits import MIB
 from catalogctl.model.value import decode
-from catalogctl.store.credentials import Credentials, credentials_for
+from catalogctl.store.credentials import ANONYMOUS, Credentials, is_usable_token
+from catalogctl.store.logins import Logins
 from catalogctl.store.response import RegistryResponse, origin_of, place_of
 from catalogctl.store.transport import RegistryRequest, Transport
 from catalogctl.util.concurrency import SingleFlight
 
 # The parser in oras drops the scheme, misses unquoted values, garbles empty ones and imports `requests`.
 _CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
-_ANONYMOUS = Credentials()
 _DEFAULT_TOKEN_SECONDS = 60
-_MAX_SENDS = 3  # A request can go with no credential, then with an expired one, then with a fresh one.
 
 
 class TokenScope(NamedTuple):
     resource: str  # such as `repository:NAME`
     actions: str
+    repository: str  # This chooses the credentials.
 
     def __str__(self) -> str:
         return f"{self.resource}:{self.actions}"
@@ -41,6 +41,10 @@ class _AuthChallenge(NamedTuple):
 class _BearerToken:
     authorization: str
     expires_at: float  # This is wall-clock time, because the monotonic clock stops while a laptop sleeps.
+
+
+class _TokenRefused(Denied):
+    """The token service does not take the credentials, or does not grant the scope."""
 
 
 class _TokenResponse(msgspec.Struct):
@@ -70,105 +74,165 @@ class AuthSession:
 
     def __init__(self, transport: Transport, root: Url, host: str) -> None:
         self._transport = transport
+        self._root = root
         self._origin = origin_of(root)
-        self._host = host
+        self._logins = Logins(transport, root, host)
         self._challenge: _AuthChallenge | None = None
-        self._credentials: Credentials | None = None  # This is None until they are looked up.
-        self._tokens: dict[TokenScope, _BearerToken] = {}
-        self._loading = SingleFlight[Credentials]()
+        self._has_no_challenge = False
+        self._tokens: dict[tuple[Credentials, TokenScope], _BearerToken] = {}
         self._fetching = SingleFlight[str]()
+        self._pull_only: set[TokenScope] = set()  # The token service has refused to add push rights to these.
+        # If this is set, reads ask for push rights too. Docker Hub and Quay create a repository only then.
+        self.writing = False
 
     def send(self, request: RegistryRequest, scope: TokenScope) -> RegistryResponse:
-        """Sends a request, and sends it again with new credentials if the registry answers 401."""
+        """Sends a request. If the registry answers 401 or 403, it is sent again with newer credentials, if any."""
         if origin_of(request.url) != self._origin:
             return self._transport.send(request)
-        authorization = self._authorization(scope)
-        for sends in range(1, _MAX_SENDS + 1):
-            response = self._transport.send(replace(request, authorization=authorization))
-            if response.status != 401 or origin_of(response.url) != self._origin or sends == _MAX_SENDS:
-                break
-            rejected, authorization = authorization, self._answer_challenge(response, scope, authorization)
-            if authorization in (None, rejected):
-                break
+        challenge_scopes = ""
+        if self._challenge is None:
+            response = self._transport.send(request)
+            if not self._is_refusal(response):
+                return response
+            challenge_scopes = self._remember_challenge(response)
+            if response.status == 403:
+                self.find_challenge()
+            if self._challenge is None:
+                return response
+        credentials = self._logins.credentials(scope.repository)
+        try:
+            response = self._send_as(credentials, request, scope, challenge_scopes)
+        except _TokenRefused as error:
+            fresh = self._logins.reload(scope.repository, credentials)
+            if fresh is None or fresh == credentials:
+                error.hint = self._logins.hint(scope.repository)  # The lookup may have learned why there is no login.
+                raise
+            rejected = None
+        else:
+            if not self._is_refusal(response):
+                return response
+            fresh, rejected = self._logins.reload(scope.repository, credentials), response.authorization
+            # A 403 can mean that only the token has expired. After a 401, a new token has been tried already.
+            new_token_may_help = response.status == 403 and (rejected or "").startswith("Bearer ")
+            if fresh is None or (fresh == credentials and not new_token_may_help):
+                return response
+        if fresh != credentials:
+            self._tokens = {key: token for key, token in self._tokens.copy().items() if key[0] != credentials}
+        response = self._send_as(fresh, request, scope, challenge_scopes, rejected)
+        if not self._is_refusal(response):
+            self._logins.note_accepted(scope.repository)
         return response
 
-    def login_hint(self) -> str:
-        if self._credentials == _ANONYMOUS:
-            return f"Docker has no credentials for {self._host}: run `docker login {self._host}`."
-        return f"Check that the repository exists and that your account may use it, or run `docker login {self._host}`."
+    def find_challenge(self) -> bool:
+        """Asks a registry that has given no challenge yet for one, and returns whether that has found one."""
+        if self._challenge or self._has_no_challenge:
+            return False
+        self._remember_challenge(self._transport.send(RegistryRequest("GET", self._root._replace(path="/v2/"))))
+        self._has_no_challenge = self._challenge is None
+        return self._challenge is not None
 
-    def _answer_challenge(self, response: RegistryResponse, scope: TokenScope, rejected: str | None) -> str | None:
-        """Remembers the challenge in a 401, and returns the Authorization header to try next, if there is one."""
+    def denial(self, response: RegistryResponse, scope: TokenScope) -> Denied:
+        """Returns the error for a 401 or a 403."""
+        message, place = f"access is denied: {response.explain()}", place_of(response.url)
+        hint = self._logins.hint(scope.repository)
+        if response.status == 401 and (response.authorization or "").startswith("Bearer "):
+            credentials = self._logins.credentials(scope.repository)
+            if credentials != ANONYMOUS and not credentials.registry_token:  # So the token service has checked them.
+                return DeniedOrMissing(message, place=place, hint=hint)
+        return Denied(message, place=place, hint=hint)
+
+    def _is_refusal(self, response: RegistryResponse) -> bool:
+        return response.status in (401, 403) and origin_of(response.url) == self._origin
+
+    def _send_as(
+        self,
+        credentials: Credentials,
+        request: RegistryRequest,
+        scope: TokenScope,
+        challenge_scopes: str,
+        rejected: str | None = None,
+    ) -> RegistryResponse:
+        """Sends a request, and once more if a 401 leads to another token."""
+        sent = self._authorization(credentials, scope, challenge_scopes, rejected)
+        response = self._transport.send(replace(request, authorization=sent))
+        if response.status == 401 and self._is_refusal(response):
+            renewed = self._authorization(credentials, scope, self._remember_challenge(response), sent)
+            if renewed not in (None, sent):
+                response = self._transport.send(replace(request, authorization=renewed))
+        return response
+
+    def _remember_challenge(self, response: RegistryResponse) -> str:
+        """Remembers the challenge in a response, if it has one, and returns the scopes that it names."""
+        if not self._is_refusal(response):
+            return ""
         offered = parse_challenges(response.headers.get("WWW-Authenticate", ""))
         bearer = offered.get("bearer", {})
         if bearer.get("realm"):
             self._challenge = _AuthChallenge(response.resolve(bearer["realm"]), bearer.get("service", ""))
         elif "basic" in offered:
             self._challenge = _AuthChallenge(None)
-            if rejected:
-                self._credentials = None  # A credential helper's password expires, so the helper is asked again.
-        else:
-            return None
-        return self._authorization(scope, rejected, bearer.get("scope", ""))
+        return bearer.get("scope", "")
 
-    def _authorization(self, scope: TokenScope, rejected: str | None = None, challenge_scopes: str = "") -> str | None:
+    def _authorization(
+        self, credentials: Credentials, scope: TokenScope, challenge_scopes: str, rejected: str | None
+    ) -> str | None:
         """Returns the Authorization header for the last challenge. A token equal to `rejected` is fetched anew."""
-        challenge = self._challenge
-        if challenge is None:
-            return None
-        realm = challenge.realm
+        assert self._challenge
+        realm, service = self._challenge
+        if credentials.registry_token:
+            return f"Bearer {credentials.registry_token}"
         if realm is None:
-            return self._load_credentials().basic
+            return credentials.basic
 
-        def fetch() -> str:
-            return self._cached_token(scope, rejected) or self._fetch_token(
-                realm, challenge.service, scope, challenge_scopes
-            )
+        def token_for(wanted: TokenScope) -> str:
+            def fetch() -> str:
+                return self._cached_token(credentials, wanted, rejected) or self._fetch_token(
+                    realm, service, credentials, wanted, challenge_scopes
+                )
 
-        return self._cached_token(scope, rejected) or self._fetching.run((scope, rejected), fetch)
+            cached = self._cached_token(credentials, wanted, rejected)
+            return cached or self._fetching.run((credentials, wanted, rejected), fetch)
 
-    def _cached_token(self, scope: TokenScope, rejected: str | None) -> str | None:
+        if self.writing and scope.actions == "pull" and scope not in self._pull_only:
+            try:
+                return token_for(scope._replace(actions="pull,push"))
+            except _TokenRefused:  # The command may turn out to write nothing here.
+                self._pull_only.add(scope)
+        return token_for(scope)
+
+    def _cached_token(self, credentials: Credentials, scope: TokenScope, rejected: str | None) -> str | None:
         for candidate in (scope._replace(actions="pull,push"), scope):
-            token = self._tokens.get(candidate)
+            token = self._tokens.get((credentials, candidate))
             if token and token.authorization == rejected:
-                self._tokens.pop(candidate, None)
+                self._tokens.pop((credentials, candidate), None)
             elif token and time.time() < token.expires_at:
                 return token.authorization
         return None
 
-    def _load_credentials(self) -> Credentials:
-        def load() -> Credentials:
-            loaded = self._credentials or credentials_for(self._host) or _ANONYMOUS
-            self._credentials = loaded
-            return loaded
-
-        return self._loading.run(None, load)
-
-    def _fetch_token(self, realm: Url, service: str, scope: TokenScope, challenge_scopes: str) -> str:
+    def _fetch_token(
+        self, realm: Url, service: str, credentials: Credentials, scope: TokenScope, challenge_scopes: str
+    ) -> str:
         scopes = [str(scope), *(other for other in challenge_scopes.split() if not _covers(scope, other))]
-        started, remembered = time.time(), self._credentials
-        response = self._transport.send(_token_request(realm, service, scopes, self._load_credentials()))
-        if not response.ok and remembered:
-            self._credentials = None
-            if (fresh := self._load_credentials()) != remembered:
-                response = self._transport.send(_token_request(realm, service, scopes, fresh))
+        started = time.time()
+        response = self._transport.send(_token_request(realm, service, scopes, credentials))
         if not response.ok:
-            raise Denied(
+            raise _TokenRefused(
                 f"the token service answered {response.status} for {scope}",
                 place=place_of(realm),
-                hint=self.login_hint(),
+                hint=self._logins.hint(scope.repository),
             )
         try:
             answer = decode(response.body, _TokenResponse, "a token")
         except Malformed:
             answer = _TokenResponse()
         token = answer.token or answer.access_token or ""
-        if not re.fullmatch(r"[!-~]+", token):
+        if not is_usable_token(token):
             raise Unreachable(
                 "the token service gave no usable token", place=place_of(realm), hint="Check the registry's realm."
             )
         authorization = f"Bearer {token}"
-        self._tokens[scope] = _BearerToken(authorization, started + 0.9 * (answer.expires_in or _DEFAULT_TOKEN_SECONDS))
+        expires_at = started + 0.9 * (answer.expires_in or _DEFAULT_TOKEN_SECONDS)
+        self._tokens[credentials, scope] = _BearerToken(authorization, expires_at)
         return authorization
 
 

@@ -1,10 +1,14 @@
-"""Finds the credentials for a registry in Docker's config.json and its credential helpers."""
+"""Finds the credentials for a registry in Docker's config.json, podman's auth.json and credential helpers."""
 
 import base64
 import os
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import msgspec
 from oras.defaults import registry as docker_hub
@@ -12,6 +16,8 @@ from oras.defaults import registry as docker_hub
 from catalogctl.model.errors import Denied
 from catalogctl.model.pasted_private_keys import refuse_key_text
 from catalogctl.util.files import disk_errors
+
+T = TypeVar("T")
 
 HELPER_SECONDS = 30.0
 
@@ -23,7 +29,13 @@ DOCKER_HUB_HOSTS = frozenset({docker_hub.index_name, docker_hub.index_hostname, 
 class Credentials:
     user: str = ""
     password: str = ""
-    identity_token: str = ""
+    identity_token: str = ""  # The token service exchanges this for a token.
+    registry_token: str = ""  # The registry takes this as it is.
+
+    @classmethod
+    def from_basic(cls, pair: bytes) -> Self:
+        user, _, password = pair.decode().rstrip("\r\n\0").partition(":")
+        return cls(user, password)
 
     @property
     def basic(self) -> str | None:
@@ -32,44 +44,89 @@ class Credentials:
         return f"Basic {base64.b64encode(pair.encode()).decode()}" if self.password else None
 
 
+ANONYMOUS = Credentials()
+
+
 class _DockerLogin(msgspec.Struct):
     auth: bytes | None = None
     username: str | None = None
     password: str | None = None
     identitytoken: str | None = None
+    registrytoken: str | None = None
 
 
-class _DockerConfig(msgspec.Struct, rename="camel"):
-    auths: dict[str, msgspec.Raw] | None = None
-    cred_helpers: dict[str, str] | None = None
-    creds_store: str | None = None
+class _DockerConfig(msgspec.Struct):
+    auths: dict[str, Any] | None = None
+    credhelpers: dict[str, str] | None = None
+    credsstore: str | None = None
 
 
-class _HelperOutput(msgspec.Struct, rename="pascal"):
+class _HelperOutput(msgspec.Struct):
     secret: str
     username: str = ""
 
 
-def credentials_for(host: str) -> Credentials | None:
-    """Returns the credentials from the host's own helper or else the default one, and failing that from `auths`."""
-    folder = os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker")  # noqa: PTH111
-    refuse_key_text(folder, "DOCKER_CONFIG")
-    path = Path(folder, "config.json")
+def config_files() -> list[Path]:
+    """Returns the files that exist, in the order to search them: those that a variable names, Docker's, podman's."""
+    environment, home = os.environ, Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises with no home)
+    for name in ("DOCKER_CONFIG", "REGISTRY_AUTH_FILE"):
+        refuse_key_text(environment.get(name, ""), name)
+    named = [Path(file)] if (file := environment.get("REGISTRY_AUTH_FILE")) else []
+    podman = [Path(environment.get("XDG_CONFIG_HOME") or home / ".config", "containers/auth.json")]
+    if runtime := environment.get("XDG_RUNTIME_DIR"):
+        podman.insert(0, Path(runtime, "containers/auth.json"))
+    elif hasattr(os, "getuid"):
+        podman.insert(0, Path(f"/run/containers/{os.getuid()}/auth.json"))
+    if folder := environment.get("DOCKER_CONFIG"):
+        docker = Path(folder, "config.json")
+        # A job that is given its own configuration must not fall back on the user's logins.
+        paths = [docker, *named] if os.path.exists(docker) else [*named, *podman]  # noqa: PTH110
+    else:
+        paths = [*named, home / ".docker/config.json", *podman]
+    return list(filter(os.path.exists, paths))  # Path's raises for a folder that belongs to another user.
+
+
+def login_path(host: str, repository: str) -> str:
+    """Returns the longest part of `repository` that has a login of its own. All with one such path share a login."""
+    paths = [""]
+    for file in config_files():
+        with _reading(file, host) as config:
+            paths += [path for path, _ in _logins_at(config, host) if _is_within(repository, path)]
+    return max(paths, key=len)
+
+
+def credentials_for(host: str, repository: str = "") -> Credentials | None:
+    """Returns the credentials from the first file that has any for this repository."""
+    elsewhere_on_host = []
+    for file in config_files():
+        with _reading(file, host) as config:
+            if found := next(filter(None, _candidates(config, host, repository)), None):
+                return found
+            elsewhere_on_host += [_from_login(login) for _, login in _logins_at(config, host)]
+    # Docker and crane ignore the path of a key, so `HOST/v2/` or another team's key serves when nothing else does.
+    return next(filter(None, elsewhere_on_host), None)
+
+
+def _candidates(config: _DockerConfig, host: str, repository: str) -> Iterator[Credentials | None]:
+    """Yields what one file offers, best first, so that a helper runs only if it is needed."""
     server: str = docker_hub.index_server if host in DOCKER_HUB_HOSTS else host
+    helpers = [name for key, name in (config.credhelpers or {}).items() if _split_key(key)[0] == _split_key(host)[0]]
+    logins = [(path, login) for path, login in _logins_at(config, host) if _is_within(repository, path)]
+    if helpers and helpers[0]:
+        yield _ask_helper(helpers[0], server)
+    yield from (_from_login(login) for path, login in logins if path)
+    if config.credsstore and not helpers:
+        yield _ask_helper(config.credsstore, server)
+    yield from (_from_login(login) for path, login in logins if not path)
+
+
+@contextmanager
+def _reading(path: Path, host: str) -> Iterator[_DockerConfig]:
+    """Reads a file. An entry is checked only when the block uses it, so that another host's cannot get in the way."""
     try:
         with disk_errors(path):
-            text = path.read_text(encoding="utf-8-sig") if path.exists() else ""
-        config = msgspec.json.decode(text.strip() or "{}", type=_DockerConfig)
-        helpers = [name for key, name in (config.cred_helpers or {}).items() if _host_in(key) == _host_in(server)]
-        helper = helpers[0] if helpers else config.creds_store
-        if helper and (found := _ask_helper(helper, server)):
-            return found
-        auths = config.auths or {}
-        keys = sorted((key for key in auths if _host_in(key) == _host_in(server)), key=lambda key: key != server)
-        for key in keys:
-            if found := _from_login(msgspec.json.decode(auths[key], type=_DockerLogin)):
-                return found
-        return None
+            text = path.read_text(encoding="utf-8-sig")
+        yield _convert(msgspec.json.decode(text.strip() or "{}"), _DockerConfig)
     except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
         cause = "it is not UTF-8" if isinstance(error, UnicodeDecodeError) else error
         raise Denied(
@@ -79,16 +136,47 @@ def credentials_for(host: str) -> Credentials | None:
         ) from None
 
 
-def _host_in(key: str) -> str:
-    host = re.sub(r"^https?://", "", key.lower()).partition("/")[0].removesuffix(":443")
-    return DOCKER_HUB_API if host in DOCKER_HUB_HOSTS else host
+def _convert(value: Any, struct: type[T]) -> T:
+    """Converts a JSON object whose field names may be in any case, as they may for Go's decoder."""
+    fields = msgspec.convert(value, dict[str, Any] | None) or {}
+    return msgspec.convert({name.lower(): item for name, item in fields.items()}, struct)
 
 
-def _from_login(login: _DockerLogin) -> Credentials | None:
-    user, password = login.username or "", login.password or ""
+def _logins_at(config: _DockerConfig, host: str) -> list[tuple[str, Any]]:
+    """Returns the host's entries in `auths`, each with its path. Longer paths come first, then the exact key."""
+    auths, exact = config.auths or {}, docker_hub.index_server if host in DOCKER_HUB_HOSTS else host
+    keys = [key for key in auths if _split_key(key)[0] == _split_key(host)[0]]
+    keys.sort(key=lambda key: (-len(_split_key(key)[1]), key != exact))
+    return [(_split_key(key)[1], auths[key]) for key in keys]
+
+
+def _split_key(key: str) -> tuple[str, str]:
+    """Returns the host and the repository path of a key. A URL, such as `https://HOST/v1/`, names the whole host."""
+    bare, is_url = re.subn(r"^https?://", "", key.lower())
+    host, _, path = bare.partition("/")
+    host = host.removesuffix(":443")
+    return DOCKER_HUB_API if host in DOCKER_HUB_HOSTS else host, "" if is_url else path.strip("/")
+
+
+def _is_within(repository: str, path: str) -> bool:
+    return not path or f"{repository}/".startswith(f"{path}/")
+
+
+def _from_login(entry: Any) -> Credentials | None:
+    login = _convert(entry, _DockerLogin)
+    basic = Credentials(login.username or "", login.password or "")
     if login.auth:
-        user, _, password = login.auth.decode().rstrip("\r\n").partition(":")
-    return Credentials(user, password, login.identitytoken or "") if password or login.identitytoken else None
+        basic = Credentials.from_basic(login.auth)
+    if not (basic.password or login.identitytoken or login.registrytoken):
+        return None
+    if login.registrytoken and not is_usable_token(login.registrytoken):
+        raise msgspec.ValidationError("`registrytoken` has spaces or control characters")
+    return Credentials(basic.user, basic.password, login.identitytoken or "", login.registrytoken or "")
+
+
+def is_usable_token(token: str) -> bool:
+    """Returns whether a token can go in an HTTP header."""
+    return bool(re.fullmatch(r"[!-~]+", token))
 
 
 def _ask_helper(name: str, server: str) -> Credentials | None:
@@ -105,8 +193,10 @@ def _ask_helper(name: str, server: str) -> Credentials | None:
 
     if not re.fullmatch(r"[\w.-]+", name):
         raise Denied(f"{name!r} is not the name of a credential helper", hint="Correct it in Docker's config.json.")
+    # On Windows, only `which` finds a helper that is a .cmd file, as gcloud's is.
+    command = [shutil.which(program) or program, "get"]
     try:
-        done = subprocess.run([program, "get"], input=server.encode(), capture_output=True, timeout=HELPER_SECONDS)
+        done = subprocess.run(command, input=server.encode(), capture_output=True, timeout=HELPER_SECONDS)
     except subprocess.TimeoutExpired:
         raise failure(f"did not answer in {HELPER_SECONDS:g} s") from None
     except OSError as error:
@@ -116,7 +206,7 @@ def _ask_helper(name: str, server: str) -> Credentials | None:
             return None
         raise failure(f"failed with exit code {done.returncode}")
     try:
-        answer = msgspec.json.decode(done.stdout, type=_HelperOutput)
+        answer = _convert(msgspec.json.decode(done.stdout), _HelperOutput)
     except (msgspec.MsgspecError, UnicodeDecodeError):
         raise failure("did not print a user name and a secret") from None
     if not answer.secret:

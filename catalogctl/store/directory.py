@@ -147,6 +147,9 @@ class DirectoryStore:
                 return []
             return sorted(folder.name for folder in folders if (folder / oci_layout_file).exists())
 
+    def expect_writes(self) -> None:
+        pass
+
     def expect(self, product: str, tag: str) -> None:
         """Does nothing, because reading a file early saves no time."""
 

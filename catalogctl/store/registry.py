@@ -1,7 +1,7 @@
 """Stores artifacts in a registry, over the OCI distribution protocol."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
@@ -11,31 +11,29 @@ from oras.defaults import default_manifest_accepted_media_types
 from urllib3.util import Url
 
 from catalogctl.model.digests import digest_of, is_digest
-from catalogctl.model.errors import Denied, Malformed, TagRefused, Unreachable
-from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS, MIB
-from catalogctl.model.manifest import INDEX_TYPE, Descriptor
+from catalogctl.model.errors import Denied, TagRefused, UsageError
+from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
+from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
 from catalogctl.model.value import decode
 from catalogctl.store import content_checks
-from catalogctl.store.auth import AuthSession, TokenScope
-from catalogctl.store.credentials import DOCKER_HUB_API, DOCKER_HUB_HOSTS
+from catalogctl.store.auth import TokenScope
+from catalogctl.store.credentials import DOCKER_HUB_HOSTS
 from catalogctl.store.location import RegistryLocation
 from catalogctl.store.referrers import descriptors_in, index_entries, too_many_referrers
+from catalogctl.store.registry_api import RegistryApi
 from catalogctl.store.response import RegistryResponse, origin_of, parse_http_url, place_of
-from catalogctl.store.transport import RegistryRequest, RetryPolicy, Transport
+from catalogctl.store.transport import RegistryRequest, RetryPolicy
 from catalogctl.util import concurrency
 
 T = TypeVar("T")
 
 SMALL_BLOB_BYTES = 256 * 1024
-MAX_LIST_BYTES = 64 * MIB
-MAX_PAGES = 10_000
 
 # Without a stored manifest's type in Accept, distribution answers as if it were absent.
 _ACCEPT_MANIFESTS = {"Accept": ", ".join(default_manifest_accepted_media_types)}
 _OCTETS = {"Content-Type": "application/octet-stream"}
 _NO_SUCH_API = frozenset({400, 404, 405, 406, 501})
-_MISSING_CONTENT = frozenset({"BLOB_UNKNOWN", "MANIFEST_BLOB_UNKNOWN", "MANIFEST_UNKNOWN"})
 _WRITE_ATTEMPTS = 4
 
 
@@ -47,94 +45,57 @@ class _RepositoryList(msgspec.Struct):
     repositories: list[str] | None
 
 
-class _RegistryApi:
-    """The connections and the authentication that all repositories of one registry share."""
-
-    def __init__(self, location: RegistryLocation, retry_policy: RetryPolicy) -> None:
-        host = DOCKER_HUB_API if location.host in DOCKER_HUB_HOSTS else location.host
-        self.root = parse_http_url(f"{'https' if location.secure else 'http'}://{host}")
-        self.retry_policy = retry_policy
-        self.transport = Transport(retry_policy, secure=location.secure)
-        self.session = AuthSession(self.transport, self.root, location.host)
-        self.takes_blobs_in_one_request = True  # This turns false when the registry first declines.
-
-    def page(self, url: Url, scope: TokenScope) -> RegistryResponse:
-        accept = {"Accept": f"application/json, {INDEX_TYPE}"}
-        return self.session.send(RegistryRequest("GET", url, accept, limit=MAX_LIST_BYTES), scope)
-
-    def pages(self, first: RegistryResponse, scope: TokenScope) -> Iterator[bytes]:
-        """Yields the body of `first` and of each page that the `Link` headers lead to, up to a limit."""
-
-        def unbounded(cause: str) -> Malformed:
-            return Malformed(f"the list {cause}", place=place_of(first.url), hint="Check the registry.")
-
-        response, seen, size = first, {first.url}, 0
-        while True:
-            size += len(self.require_200(response).body)
-            if size > MAX_LIST_BYTES:
-                raise unbounded(f"passes the limit of {MAX_LIST_BYTES // MIB} MiB")
-            yield response.body
-            following = response.next_page()
-            if following is None:
-                return
-            if following in seen:
-                raise unbounded("leads back to one of its own pages")
-            if len(seen) >= MAX_PAGES:
-                raise unbounded(f"passes the limit of {MAX_PAGES:,} pages")
-            seen.add(following)
-            response = self.page(following, scope)
-
-    def require_200(self, response: RegistryResponse) -> RegistryResponse:
-        if response.status != 200:
-            raise self.error_for(response)
-        return response
-
-    def error_for(self, response: RegistryResponse) -> Unreachable:
-        place = place_of(response.url)
-        if response.status in (401, 403):
-            return Denied(f"access is denied: {response.explain()}", place=place, hint=self.session.login_hint())
-        return Unreachable(
-            f"the registry answered {response.explain()}",
-            place=place,
-            hint="Check the location, and that this registry takes OCI artifacts.",
-        )
-
-
 class RegistryStore:
     """A `Store` in a registry, with one repository for each product below the location's prefix."""
 
     def __init__(self, location: RegistryLocation, retry_policy: RetryPolicy | None = None) -> None:
         self.location = str(location)
         self._prefix = f"{location.prefix}/" if location.prefix else ""
-        self._api = _RegistryApi(location, retry_policy or RetryPolicy.from_environment())
+        self._is_docker_hub = location.host in DOCKER_HUB_HOSTS
+        self._api = RegistryApi(location, retry_policy or RetryPolicy.from_environment())
         self._repositories: dict[str, RegistryRepository] = {}
 
     def repository(self, product: str) -> "RegistryRepository":
         if product not in self._repositories:  # With setdefault, threads that race get the same object.
             name = self._prefix + dns_label(product, "product")
+            if self._is_docker_hub and name.count("/") != 1:
+                raise UsageError(
+                    f"Docker Hub names a repository ACCOUNT/NAME, so it cannot hold {name}",
+                    place=self.location,
+                    hint="Write the registry as docker.io/ACCOUNT.",
+                )
             self._repositories.setdefault(product, RegistryRepository(self._api, name))
         return self._repositories[product]
 
     def expect(self, product: str, tag: str) -> None:
         self.repository(product).expect(tag)
 
+    def expect_writes(self) -> None:
+        self._api.session.writing = True
+
     def own_repository(self) -> "RegistryRepository":
         """Returns the repository that the location itself names, as for an image."""
         return RegistryRepository(self._api, self._prefix.removesuffix("/"))
 
     def products(self) -> list[str] | None:
-        scope = TokenScope("registry:catalog", "*")
         try:
-            first = self._api.page(parse_http_url(f"{self._api.root}/v2/_catalog"), scope)
-            if first.status in _NO_SUCH_API:
-                return None
-            catalogs = [
-                decode(page, _RepositoryList, "the list of repositories") for page in self._api.pages(first, scope)
-            ]
+            names = self._repository_names()
+            # Quay gives a stranger an empty list, and no challenge.
+            if names == set() and self._api.session.find_challenge():
+                names = self._repository_names()
         except Denied:
             return None
-        names = {name for catalog in catalogs for name in catalog.repositories or () if name.startswith(self._prefix)}
+        if names is None:
+            return None
         return sorted(filter(is_dns_label, (name.removeprefix(self._prefix) for name in names)))
+
+    def _repository_names(self) -> set[str] | None:
+        scope = TokenScope("registry:catalog", "*", self._prefix.removesuffix("/"))
+        first = self._api.page(parse_http_url(f"{self._api.root}/v2/_catalog"), scope)
+        if first.status in _NO_SUCH_API:
+            return None
+        catalogs = [decode(page, _RepositoryList, "the list of repositories") for page in self._api.pages(first, scope)]
+        return {name for catalog in catalogs for name in catalog.repositories or () if name.startswith(self._prefix)}
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         return concurrency.gather(calls)
@@ -146,14 +107,14 @@ class RegistryStore:
 class RegistryRepository:
     """One product's `Repository` in a registry."""
 
-    def __init__(self, api: _RegistryApi, name: str) -> None:
+    def __init__(self, api: RegistryApi, name: str) -> None:
         self._api = api
         # oras takes a host without a dot or a port for part of the name, and leaves the scheme to its caller.
         self._urls = Container(f"{api.root.host}:{origin_of(api.root)[2]}/{name}")
         self._urls.registry = api.root.url
         self._upload_url = parse_http_url(self._urls.upload_blob_url())
-        self._pull = TokenScope(f"repository:{name}", "pull")
-        self._push = TokenScope(f"repository:{name}", "pull,push")
+        self._pull = TokenScope(f"repository:{name}", "pull", name)
+        self._push = TokenScope(f"repository:{name}", "pull,push", name)
         self._prefetched: dict[str, Callable[[], bytes | None]] = {}
         self._open_uploads: list[Url] = []
         self._uploaded_blobs: set[str] = set()
@@ -161,6 +122,12 @@ class RegistryRepository:
         self.has_referrers_api: bool | None = None
         # Readers stop calling the referrers API only once it has refused. A missing OCI-Subject header is not enough.
         self._refused_referrers = False
+        self._forbids_missing_tags = False
+        self._assumed_empty = False
+
+    def assume_empty(self) -> None:
+        """Makes all reads find nothing. It is for the dry run of a first push, where a missing repository gives 401."""
+        self._assumed_empty = True
 
     def expect(self, tag: str) -> None:
         if tag not in self._prefetched:
@@ -171,28 +138,66 @@ class RegistryRepository:
         return prefetched() if prefetched else self._fetch_manifest(reference)
 
     def _fetch_manifest(self, reference: str) -> bytes | None:
-        response = self._read("GET", self._manifest_url(reference), _ACCEPT_MANIFESTS, MAX_MANIFEST_BYTES)
+        response = self._read_manifest("GET", reference)
         if response is None:
             return None
         digest = reference if is_digest(reference) else response.headers.get("Docker-Content-Digest", "")
         return content_checks.checked_manifest(response.body, reference, digest if is_digest(digest) else None)
 
     def has_manifest(self, reference: str) -> bool:
-        return self._read("HEAD", self._manifest_url(reference), _ACCEPT_MANIFESTS) is not None
+        return self._read_manifest("HEAD", reference) is not None
+
+    def _read_manifest(self, method: str, reference: str) -> RegistryResponse | None:
+        if self._assumed_empty:
+            return None
+        request = RegistryRequest(method, self._manifest_url(reference), _ACCEPT_MANIFESTS, limit=MAX_MANIFEST_BYTES)
+        response = self._api.session.send(request, self._pull)
+        if response.status == 403 and not is_digest(reference):
+            return self._after_forbidden_tag(reference, request, response)
+        return None if response.status == 404 else self._api.require_200(response, self._pull)
+
+    def _after_forbidden_tag(
+        self, tag: str, request: RegistryRequest, response: RegistryResponse
+    ) -> RegistryResponse | None:
+        """Tells a denial from the 403 that a virtual repository of Artifactory gives for a tag that it lacks.
+
+        A tag counts as missing only if the list of tags can be read and lacks it, and the 403 is the registry's habit.
+        """
+        tags = self._tags_if_allowed()
+        if tags is not None:
+            if tag not in tags and self._forbids_missing_tags:
+                return None
+            again = self._api.session.send(request, self._pull)
+            if again.status == 200:  # The tag has come since the first answer.
+                return again
+            if again.status == 403 and tag not in tags:
+                self._forbids_missing_tags = True
+                return None
+        raise self._api.error_for(response, self._pull)
+
+    def _tags_if_allowed(self) -> list[str] | None:
+        """Returns the tags, or None unless the registry lists them or says that it has no such repository."""
+        first = self._api.page(parse_http_url(self._urls.tags_url()), self._pull)
+        if first.status == 404 and "NAME_UNKNOWN" in first.codes:
+            return []
+        return self._tags_from(first) if first.status == 200 else None
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
-        response = self._read("GET", self._blob_url(digest), {}, max(size, 0))
+        response = self._read_blob("GET", digest, max(size, 0))
         return None if response is None else content_checks.checked_blob(response.body, digest, size)
 
     def tags(self) -> list[str]:
-        first = self._api.page(parse_http_url(self._urls.tags_url()), self._pull)
-        if first.status == 404:
+        if self._assumed_empty:
             return []
+        first = self._api.page(parse_http_url(self._urls.tags_url()), self._pull)
+        return [] if first.status == 404 else self._tags_from(first)
+
+    def _tags_from(self, first: RegistryResponse) -> list[str]:
         lists = (decode(page, _TagList, "the list of tags").tags or () for page in self._api.pages(first, self._pull))
         return sorted({tag for tags in lists for tag in tags if content_checks.is_tag(tag)})
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
-        if self._refused_referrers:
+        if self._refused_referrers or self._assumed_empty:
             return None
         url = f"{self._urls.registry}/v2/{self._urls.api_prefix}/referrers/{content_checks.valid_digest(digest)}"
         first = self._api.page(parse_http_url(url), self._pull)
@@ -227,7 +232,7 @@ class RegistryRepository:
         url = self._manifest_url(tag or digest)
         # While another process stores the same blob, distribution can briefly take it for missing.
         response = self._write_with_retries(
-            lambda: self._write("PUT", url, headers, data), lambda response: bool(response.codes & _MISSING_CONTENT)
+            lambda: self._write("PUT", url, headers, data), lambda response: response.lacks_content
         )
         if response.ok:
             if manifest.subject and "OCI-Subject" in response.headers:
@@ -235,12 +240,12 @@ class RegistryRepository:
             elif manifest.subject and self.has_referrers_api is None:
                 self.has_referrers_api = False
             return response.resent
-        if response.codes & _MISSING_CONTENT:
+        if response.lacks_content:
             self._uploaded_blobs.difference_update(content_checks.blobs_of(manifest))
             raise content_checks.MissingContent(response.explain(), place=place_of(response.url))
         stored = self._manifest_at(tag) if tag and 400 <= response.status < 500 else None
         if stored is None:
-            raise self._api.error_for(response)
+            raise self._api.error_for(response, self._push)
         if stored != data:
             raise TagRefused(
                 f"the tag {tag} may not be overwritten: {response.explain()}",
@@ -269,7 +274,7 @@ class RegistryRepository:
     def _upload(self, data: bytes, digest: str) -> None:
         """Uploads a blob in as few requests as this registry allows."""
         small = len(data) <= SMALL_BLOB_BYTES
-        if not small and self._read("HEAD", self._blob_url(digest), {}):
+        if not small and self._read_blob("HEAD", digest):
             return
 
         def upload() -> RegistryResponse:
@@ -284,14 +289,14 @@ class RegistryRepository:
             if not at_once or opened.status not in (202, 401, 403):
                 opened = self._write("POST", self._upload_url, {}, b"")
             if opened.status != 202 or "Location" not in opened.headers:
-                raise self._api.error_for(opened)
+                raise self._api.error_for(opened, self._push)
             target = _with_digest(opened.resolve(opened.headers["Location"]), digest)
             return self._write("PUT", target, _OCTETS, data)
 
         # A PUT that is sent again after a lost answer finds its upload closed or partly filled, so it opens another.
         response = self._write_with_retries(upload, lambda response: response.status in (400, 404, 416))
         if not response.ok:
-            raise self._api.error_for(response)
+            raise self._api.error_for(response, self._push)
 
     def _write_with_retries(
         self, write: Callable[[], RegistryResponse], is_transient: Callable[[RegistryResponse], bool]
@@ -304,9 +309,11 @@ class RegistryRepository:
             time.sleep(self._api.retry_policy.pause(attempt))
         return write()
 
-    def _read(self, method: str, url: Url, headers: dict[str, str], limit: int = 0) -> RegistryResponse | None:
-        response = self._api.session.send(RegistryRequest(method, url, headers, limit=limit), self._pull)
-        return None if response.status == 404 else self._api.require_200(response)
+    def _read_blob(self, method: str, digest: str, limit: int = 0) -> RegistryResponse | None:
+        if self._assumed_empty:
+            return None
+        response = self._api.session.send(RegistryRequest(method, self._blob_url(digest), limit=limit), self._pull)
+        return None if response.status == 404 else self._api.require_200(response, self._pull)
 
     def _write(self, method: str, url: Url, headers: dict[str, str], body: bytes) -> RegistryResponse:
         return self._api.session.send(RegistryRequest(method, url, headers, body), self._push)

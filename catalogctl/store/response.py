@@ -17,6 +17,8 @@ from catalogctl.model.value import decode
 _LINK = re.compile(r"<([^<>]*)>([^<]*)")
 _NEXT = re.compile(r"""\brel\s*=\s*"?(?:[\w-]+ )*next\b""", re.IGNORECASE)
 _MAX_QUOTED_LENGTH = 300
+_MISSING_CONTENT_CODES = frozenset({"BLOB_UNKNOWN", "MANIFEST_BLOB_UNKNOWN", "MANIFEST_UNKNOWN"})
+_MISSING_CONTENT_WORDS = re.compile(r"unknown blob|blob unknown", re.IGNORECASE)
 
 
 class _RegistryError(msgspec.Struct):
@@ -49,6 +51,11 @@ class RegistryResponse:
         return {str(error.code) for error in self._errors()}
 
     @property
+    def lacks_content(self) -> bool:
+        """Returns whether a manifest was refused for naming something that the registry does not know."""
+        return bool(self.codes & _MISSING_CONTENT_CODES or _MISSING_CONTENT_WORDS.search(self.explain()))
+
+    @property
     def retry_after(self) -> float:
         text = self.headers.get("Retry-After", "").strip()
         try:
@@ -73,6 +80,24 @@ class RegistryResponse:
         if self.authorization:
             text = text.replace(self.authorization.partition(" ")[2], "[hidden]")
         return f"{self.status} {quotable(text)}".strip()
+
+    def refusal_hint(self) -> str:
+        """Returns what to do about an answer that is neither a denial nor a passing fault."""
+        if "NAME_UNKNOWN" in self.codes:
+            return (
+                "Create the repository first, as this registry does not on a push. For ECR, `catalogctl export iam` "
+                "prints the calls."
+            )
+        if self.status == 412:
+            return (
+                "A policy of the registry blocks this. In Harbor, turn off the project's Cosign and Notation switches "
+                "under deployment security: a label's claims and doors are unsigned, and readers check all signatures."
+            )
+        if "media type" in self.explain().lower():
+            return "This registry takes only the media types on its own list, as GitLab's does. Use another registry."
+        if self.status == 405:
+            return "A cache or a mirror takes no writes. Name the registry behind it."
+        return "Check the location, and that this registry takes OCI artifacts."
 
     def resolve(self, target: str) -> Url:
         """Returns the absolute URL for the target of a `Location` or `Link` header."""

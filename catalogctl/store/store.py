@@ -72,6 +72,9 @@ class Store(Protocol):
     def expect(self, product: str, tag: str) -> None:
         """Lets the store prefetch the manifest at a tag. Use it only where a slightly old answer does no harm."""
 
+    def expect_writes(self) -> None:
+        """Announces that this store will be written to, so that a registry is asked for push rights from the start."""
+
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """Runs the calls as `ReadRepository.gather` does."""
 

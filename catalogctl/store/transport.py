@@ -18,20 +18,23 @@ from urllib.parse import unquote
 import urllib3
 from urllib3 import exceptions
 from urllib3.connection import HTTPConnection, HTTPSConnection
-from urllib3.util import Url, create_urllib3_context, parse_url
+from urllib3.util import Url, parse_url
 
 from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import Denied, Unreachable, UsageError
 from catalogctl.model.value import Value
 from catalogctl.store.response import RegistryResponse, origin_of, place_of, quotable
+from catalogctl.store.throttle import Throttle
 from catalogctl.util.address import is_loopback
 from catalogctl.util.concurrency import PerProcess
 from catalogctl.util.http_client import BoundedReader
+from catalogctl.util.tls import certificate_hint, client_context
 
 MAX_CONNECTIONS = 32
 
 _MAX_REDIRECTS = 5
 _UNSIZED_BODY_ATTEMPTS = 3  # These are few, because each attempt reads up to the size limit.
+_MAX_THROTTLED_ATTEMPTS = 40  # This ends a request that alone is refused, while others go through.
 _TRANSIENT_STATUSES = frozenset({408, 429, *range(500, 600)}) - {501, 505}
 _TRY_AGAIN = "Check the registry and the network, then run the command again."
 _MAX_ERROR_BYTES = 16 * 1024
@@ -73,6 +76,14 @@ class RetryPolicy(Value):
         """Returns the seconds to wait after a failed attempt. The first attempt has the number 1."""
         return self.first_pause * 2.0 ** (attempt - 1) * random.uniform(0.5, 1.0)
 
+    @property
+    def longest_short_pause(self) -> float:
+        return 20 * self.first_pause
+
+    def short_pause(self, attempt: int) -> float:
+        """Returns a pause that stops growing, for a registry that works and only needs time."""
+        return min(self.pause(attempt), self.longest_short_pause * random.uniform(0.75, 1.0))
+
 
 @dataclass(frozen=True, repr=False)
 class RegistryRequest:
@@ -92,6 +103,7 @@ class _FailedAttempt(NamedTuple):
     attempts: int
     hint: str = _TRY_AGAIN
     retry_after: float = 0.0
+    throttled: bool = False
 
 
 def _check_unsized_body(request: RegistryRequest, response: RegistryResponse) -> _FailedAttempt | None:
@@ -116,6 +128,9 @@ class Transport:
         self._retry_policy = retry_policy
         self._secure = secure
         self._connections = PerProcess(lambda: Connections(retry_policy))
+        self._throttle = PerProcess(
+            lambda: Throttle(retry_policy.first_pause / 2, retry_policy.longest_short_pause, retry_policy.retry_window)
+        )
 
     def send(self, request: RegistryRequest) -> RegistryResponse:
         """Returns the response after any redirects. Raises Unreachable if the retries run out."""
@@ -142,17 +157,32 @@ class Transport:
                 place=place_of(request.url),
                 hint="Set the registry's external URL and token realm to https://.",
             )
-        started, attempt = time.monotonic(), 0
+        policy, throttle = self._retry_policy, self._throttle.get()
+        kind = "manifest write" if request.method == "PUT" and "/manifests/" in (request.url.path or "") else "other"
+        started, failing_since, failures, refusals = time.monotonic(), 0.0, 0, 0
         while True:
+            throttle.wait_for_turn(kind, started)
+            sent_at = time.monotonic()
             outcome = self._attempt(request)
             if isinstance(outcome, RegistryResponse):
-                return replace(outcome, resent=True) if attempt else outcome
-            attempt += 1
-            pause = outcome.retry_after + self._retry_policy.pause(attempt)
-            if attempt >= outcome.attempts or time.monotonic() + pause > started + self._retry_policy.retry_window:
-                tries = f" ({attempt} attempts)" if attempt > 1 else ""
-                raise Unreachable(outcome.cause + tries, place=place_of(request.url), hint=outcome.hint)
-            time.sleep(pause)
+                throttle.note_accepted(kind)
+                # A request that got a 429 was not carried out, so only a failed one can still arrive.
+                return replace(outcome, resent=True) if failures else outcome
+            if outcome.throttled:
+                refusals += 1
+                pause = outcome.retry_after + policy.short_pause(refusals)
+                if refusals >= outcome.attempts or time.monotonic() + pause > throttle.deadline(kind, started):
+                    break
+                throttle.slow_down(kind, sent_at, pause)
+            else:
+                failures += 1
+                failing_since = failing_since or sent_at
+                pause = outcome.retry_after + policy.pause(failures)
+                if failures >= outcome.attempts or time.monotonic() + pause > failing_since + policy.retry_window:
+                    break
+                time.sleep(pause)
+        tries = f" ({failures + refusals} attempts)" if failures + refusals > 1 else ""
+        raise Unreachable(outcome.cause + tries, place=place_of(request.url), hint=outcome.hint)
 
     def _attempt(self, request: RegistryRequest) -> RegistryResponse | _FailedAttempt:
         try:
@@ -162,13 +192,13 @@ class Transport:
         response = RegistryResponse(*answer, request.url, request.authorization)
         if response.status not in _TRANSIENT_STATUSES:
             return _check_unsized_body(request, response) or response
-        wait = response.retry_after
-        return _FailedAttempt(
-            f"the registry answered {response.status if request.secret_body else response.explain()}",
-            self._retry_policy.attempts,
-            f"It asks for a pause of {wait:.0f} s; run the command again after that." if wait else _TRY_AGAIN,
-            wait,
-        )
+        cause = f"the registry answered {response.status if request.secret_body else response.explain()}"
+        wait, throttled = response.retry_after, response.status == 429
+        hint = "Its quota is used up. Run the command again later, or raise the quota." if throttled else _TRY_AGAIN
+        if wait:
+            hint = f"It asks for a pause of {wait:.0f} s; run the command again after that."
+        attempts = _MAX_THROTTLED_ATTEMPTS if throttled else self._retry_policy.attempts
+        return _FailedAttempt(cause, attempts, hint, retry_after=wait, throttled=throttled)
 
     def _diagnose(self, error: Exception) -> _FailedAttempt:
         """Turns an exception from the network into a cause and a hint."""
@@ -180,7 +210,7 @@ class Transport:
                 f"the proxy failed: {cause}", retry_policy.connect_attempts, "Check HTTPS_PROXY and NO_PROXY."
             )
         if isinstance(inner, ssl.SSLCertVerificationError):
-            hint = "If a private authority signed it, name that authority's certificate in SSL_CERT_FILE."
+            hint = certificate_hint(inner)
             return _FailedAttempt(f"the TLS certificate is not trusted: {quotable(inner.verify_message)}", 1, hint)
         if isinstance(inner, ssl.SSLError) and inner.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
             hint = "If it serves plain HTTP, write its location as http://HOST/PREFIX."
@@ -302,8 +332,7 @@ class Connections:
         options: dict[str, Any] = {"maxsize": MAX_CONNECTIONS, "timeout": self._retry_policy.timeout}
         if url.scheme == "https":
             # Without a shared context, each connection would load the certificates again.
-            options["ssl_context"] = create_urllib3_context()
-            options["ssl_context"].load_default_certs()  # OpenSSL reads SSL_CERT_FILE and SSL_CERT_DIR here.
+            options["ssl_context"] = client_context()
         if proxy := proxy_for(url):
             login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
             manager: urllib3.PoolManager = urllib3.ProxyManager(

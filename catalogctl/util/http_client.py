@@ -4,7 +4,6 @@ import http.client
 import io
 import math
 import socket
-import ssl
 import time
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -12,9 +11,11 @@ from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from catalogctl.util.tls import client_context
+
 _CONNECT_SECONDS = 10
 
-_tls_context = cache(ssl.create_default_context)
+_tls_context = cache(client_context)
 
 
 class HttpResponse(NamedTuple):

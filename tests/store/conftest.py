@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -56,3 +57,22 @@ def stored(fake_registry):
 def other_host(fake_registry):
     with FakeRegistry(fake_registry.store) as other:
         yield other
+
+
+@pytest.fixture
+def guarded(fake_registry, docker_config):
+    fake_registry.auth = "token"
+    write_docker_config(docker_config, auths={fake_registry.host: {"auth": fake_registry.basic}})
+    return fake_registry
+
+
+@pytest.fixture
+def helper(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+
+    def write(name, script=None, **answer):
+        path = tmp_path / f"docker-credential-{name}"
+        path.write_text(f"#!/bin/sh\ncat >> {tmp_path}/asked\n" + (script or f"echo '{json.dumps(answer)}'"))
+        path.chmod(0o755)
+
+    return write

@@ -1,8 +1,6 @@
 import base64
 import datetime
 import ipaddress
-import json
-import os
 import ssl
 from functools import partial
 from urllib.parse import parse_qs, urlsplit
@@ -26,25 +24,6 @@ from tests.support.http_server import Answer, error
 from tests.support.proxy import Proxy
 
 ONE = note("one")
-
-
-@pytest.fixture
-def guarded(fake_registry, docker_config):
-    fake_registry.auth = "token"
-    write_docker_config(docker_config, auths={fake_registry.host: {"auth": fake_registry.basic}})
-    return fake_registry
-
-
-@pytest.fixture
-def helper(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
-
-    def write(name, script=None, **answer):
-        path = tmp_path / f"docker-credential-{name}"
-        path.write_text(f"#!/bin/sh\ncat >> {tmp_path}/asked\n" + (script or f"echo '{json.dumps(answer)}'"))
-        path.chmod(0o755)
-
-    return write
 
 
 @pytest.fixture

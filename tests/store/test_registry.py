@@ -10,7 +10,7 @@ import pytest
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import Denied, Malformed, TagRefused, Tampered, Unreachable
 from catalogctl.model.manifest import MANIFEST_TYPE
-from catalogctl.store import registry, transport
+from catalogctl.store import registry_api, transport
 from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.open import open_store
@@ -119,7 +119,7 @@ def test_endless_lists_are_refused(fake_registry, client, monkeypatch):
         fake_registry.reset()
         fake_registry.inject(lambda each: Answer(200, body, {"Link": f"<{link(each)}>; rel=next"}), times=None)
 
-    monkeypatch.setattr(registry, "MAX_PAGES", 20)
+    monkeypatch.setattr(registry_api, "MAX_PAGES", 20)
     serve(b'{"tags":null}', lambda _: "?again")
     with pytest.raises(Malformed, match="leads back"):
         client.tags()

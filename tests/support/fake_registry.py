@@ -62,6 +62,7 @@ class FakeRegistry(LoopbackServer):
         self.token_seconds = 300
         self.tokens = {}  # token to scopes; clear it to make them expire
         self.page_size = None
+        self.max_page_size = None  # With this, links have an `n`, which may be raised up to it.
         self.absolute_links = False
         self.elsewhere = None  # a URL that blob reads, uploads and further pages are sent to
         self.single_post = True  # or False: 202 and the body is dropped, as distribution does
@@ -196,9 +197,13 @@ class FakeRegistry(LoopbackServer):
 
     def _page(self, path, query, items, wrap):
         start = int(query.get("next", [0])[0])
-        end = start + (self.page_size or len(items))
+        size, n = self.page_size or len(items), ""
+        if self.max_page_size:
+            size = min(int(query.get("n", [size])[0]), self.max_page_size)
+            n = f"n={size}&"
+        end = start + size
         base = self.elsewhere or (self.url if self.absolute_links else "")
-        link = {"Link": f'<{base}{path}?next={end}>; rel="next"'} if end < len(items) else None
+        link = {"Link": f'<{base}{path}?{n}next={end}>; rel="next"'} if end < len(items) else None
         return _json(wrap(items[start:end]), link)
 
     def _get_manifest(self, repo, reference):

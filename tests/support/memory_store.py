@@ -45,6 +45,9 @@ class MemoryStore:
     def expect(self, product, tag):
         pass
 
+    def expect_writes(self):
+        pass
+
     def close(self):
         pass
 

@@ -8,9 +8,10 @@ from catalogctl.cli.options import DryRun, Products, StoreSession
 from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.counts_and_lists import counted
-from catalogctl.model.errors import NotFound
+from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.publish.mirror import copy
 from catalogctl.session.json_documents import JsonDocument
+from catalogctl.session.unread_products import UnreadProductDocument, read_products
 from catalogctl.store.open import open_store
 
 
@@ -32,6 +33,7 @@ class CopyOutput(JsonDocument):
     source: str
     destination: str
     products: list[ProductDocument]
+    unread: list[UnreadProductDocument]
     dry_run: bool
 
 
@@ -50,10 +52,12 @@ def copy_command(
     reader = session.reader
     with closing(open_store(to, base=Path.cwd())) as mirror:
         session.show_progress(f"Copying to {mirror.location}")
-        results = copy(reader, mirror, session.products(products), dry_run=dry_run)
+        if not dry_run:
+            mirror.expect_writes()
+        results, unread = read_products(session, products, lambda names: copy(reader, mirror, names, dry_run=dry_run))
     copied = [result for result in results if not result.empty]
     absent = ", ".join(result.product for result in results if result.empty)
-    error = None
+    error: CatalogError | None = None
     if not copied or (products and absent):
         cause = f"nothing of {absent} is published" if absent else "nothing is published"
         error = NotFound(cause, place=reader.store.location, hint="See `catalogctl list` for what is.")
@@ -81,4 +85,5 @@ def copy_command(
         )
         for result in copied
     ]
-    return Report(CopyOutput(reader.store.location, mirror.location, documents, dry_run), show, error)
+    output = CopyOutput(reader.store.location, mirror.location, documents, unread.documents, dry_run)
+    return Report(output, show, unread.error or error)

@@ -16,6 +16,7 @@ from catalogctl.model.digests import short
 from catalogctl.model.record import Change
 from catalogctl.model.times import format_instant
 from catalogctl.session.json_documents import CommandFailure, JsonDocument
+from catalogctl.session.unread_products import UnreadProductDocument, read_products
 
 _MAX_UNLABELLED_SHOWN = 5
 
@@ -39,6 +40,7 @@ class ListOutput(JsonDocument):
     products: list[str]
     labels: list[ListedLabelDocument]
     bundles: list[ListedBundleDocument]
+    unread: list[UnreadProductDocument]
 
 
 def list_command(
@@ -51,11 +53,13 @@ def list_command(
       catalogctl list support-agent
     """
     session.show_progress("Reading the registry")
-    listings = list_published(session.reader, session.products(products))
+    listings, unread = read_products(session, products, lambda names: list_published(session.reader, names))
 
     def show(out: Terminal) -> None:
         out.table(row for listing in listings for row in _listing_rows(listing))
-        if not listings:
+        if unread.names:
+            out.line((f"Not listed, as access is denied: {some_of(unread.names)}.", "yellow"))
+        elif not listings:
             what = f"Nothing of {', '.join(products)}" if products else "Nothing"
             out.line(f"{what} is published in {session.store.location}. Run `catalogctl push`.")
 
@@ -63,7 +67,8 @@ def list_command(
     bundles = [
         ListedBundleDocument(it.product, digest, f"{it.product}@{digest}") for it in listings for digest in it.bundles
     ]
-    return Report(ListOutput([listing.product for listing in listings], labels, bundles), show)
+    output = ListOutput([listing.product for listing in listings], labels, bundles, unread.documents)
+    return Report(output, show, unread.error if products else None)
 
 
 def _label_document(result: VerifyResult) -> ListedLabelDocument:

@@ -28,6 +28,7 @@ from catalogctl.release.promote_request import Overrides
 from catalogctl.release.push_and_promote import prefetch_served, promote_pushed, push_drafts
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session, checked_reason
+from catalogctl.session.unread_products import UnreadProductDocument, UnreadProducts, drafts_for_dry_run
 from catalogctl.util.concurrency import both
 from catalogctl.verify.policy import Policy
 
@@ -46,6 +47,8 @@ class PushOutput(JsonDocument):
     bundles: list[PushedBundleDocument]
     moves: list[MoveDocument]
     findings: list[FindingDocument]
+    # Only a dry run goes on without a product that the registry denies.
+    unread: list[UnreadProductDocument]
     dry_run: bool
 
 
@@ -80,9 +83,12 @@ def push_command(
     findings = lint_drafts(catalog, ids)
     pushed: list[Pushed] = []
     moves: list[ScopeResult] = []
+    unread = UnreadProducts([])
     error: CatalogError | None = lint_error(findings, "Nothing was uploaded. Fix them, and push again.") or no_key
     if not error:
         drafts = [catalog.draft(bundle_id) for bundle_id in ids]
+        if dry_run:
+            drafts, unread = drafts_for_dry_run(session, drafts, named=bool(bundles))
         # Wrong usage is refused before anything is uploaded.
         requests = [request_for_draft(session.reader, catalog, draft, destination) for draft in drafts] if to else []
         context = session.write_context(dry_run=dry_run, reason=reason, workers=workers) if to else None
@@ -123,7 +129,8 @@ def push_command(
         PushedBundleDocument(p.draft.id, p.ref.product, p.ref.digest, str(p.ref), p.changed, list(p.draft.kept))
         for p in pushed
     ]
-    return Report(PushOutput(documents, move_documents(moves), finding_documents(findings), dry_run), show, error)
+    output = PushOutput(documents, move_documents(moves), finding_documents(findings), unread.documents, dry_run)
+    return Report(output, show, error)
 
 
 def _signer_error(session: Session, dry_run: bool) -> CatalogError | None:

@@ -26,6 +26,7 @@ from catalogctl.model.errors import CatalogError, NotFound, UsageError
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.times import parse_duration
 from catalogctl.session.json_documents import JsonDocument
+from catalogctl.session.unread_products import UnreadProductDocument, read_products
 
 _USUAL_TIMEOUT = "5m"
 _POLL_SECONDS = 1.0
@@ -53,6 +54,7 @@ class WaitTimedOut(CatalogError):
 
 class StatusOutput(JsonDocument):
     products: list[ProductStatus]
+    unread: list[UnreadProductDocument]
 
 
 def status_command(
@@ -80,23 +82,28 @@ def status_command(
             "no workers are named to wait for", hint="Use --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig."
         )
     session.show_progress("Waiting for the workers" if wait else "Reading the registry")
-    names = session.products(products)
 
-    def read() -> list[ProductStatus]:
+    def read(names: list[str]) -> list[ProductStatus]:
         return read_status(session.reader_with(session.policy), session.catalog, workers.fleet, names, label)
 
-    found = read()
+    found, unread = read_products(session, products, read)
     for each in found if products else ():
         if not (_has_anything(each) or list_published(session.reader, [each.product])):
             raise NotFound(f"there is no product {each.product}", hint="Run `catalogctl status` to see them all.")
     error = _unconverged(found, bool(products), timeout) if wait else None
     while error and (left := deadline - time.monotonic()) > 0:
         time.sleep(min(_POLL_SECONDS, left))
-        found = read()
+        found = read([each.product for each in found])
         error = _unconverged(found, bool(products), timeout)
-    return Report(
-        StatusOutput(found), lambda out: _show_status(out, found, in_full=bool(products) or len(found) == 1), error
-    )
+    if products or wait:
+        error = error or unread.error
+
+    def show(out: Terminal) -> None:
+        if unread.names:
+            out.line((f"Left out, as access is denied: {some_of(unread.names)}.", "yellow"))
+        _show_status(out, found, in_full=bool(products) or len(found) == 1)
+
+    return Report(StatusOutput(found, unread.documents), show, error)
 
 
 def _has_anything(status: ProductStatus) -> bool:

@@ -7,12 +7,13 @@ from catalogctl.cli.options import Products, StoreSession
 from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.cli.views.scope_groups import group_by_result
-from catalogctl.model.counts_and_lists import counted
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.session.json_documents import CheckDocument, JsonDocument, check_documents
 from catalogctl.session.session import Session
+from catalogctl.session.unread_products import UnreadProductDocument, UnreadProducts, read_products
 
 if TYPE_CHECKING:
     from catalogctl.audit.verify import VerifyResult
@@ -38,6 +39,8 @@ class PolicyDocument(JsonDocument):
 class VerifyOutput(JsonDocument):
     policy: PolicyDocument
     results: list[ResultDocument]
+    # The registry denied these products, so nothing of them is verified.
+    unread: list[UnreadProductDocument]
 
 
 def verify_command(
@@ -97,7 +100,10 @@ def verify_command(
     asked = VerifyOptions(
         history=history, min_seq=min_seq, for_label=for_label, weights=weights_digest(weights) if weights else None
     )
-    results = verify_all(reader, session.products(products), asked) if everything else verify(reader, parsed, asked)
+    if everything:
+        results, unread = read_products(session, products, lambda names: verify_all(reader, names, asked))
+    else:
+        results, unread = verify(reader, parsed, asked), UnreadProducts([])
 
     def show(out: Terminal) -> None:
         domain = f" ({policy.domain}, {short(policy.digest)})" if policy.domain else ""
@@ -106,14 +112,18 @@ def verify_command(
             digest = short(result.bundle_digest) if result.bundle_digest and "@" not in name else ""
             out.line(OK if result.ok else FAILED, " ", (name, "bold"), "  ", digest)
             out.table(map(_check_row, result.checks), indent=4)
-        if all(result.ok for result in results):
+        if unread.names:
+            out.line((f"Not verified, as access is denied: {some_of(unread.names)}.", "yellow"))
+        if all(result.ok for result in results) and not unread.error:
             out.line((f"Verified: {counted(len(results), 'result')}, all ok.", "green"))
 
     documents = [
         ResultDocument(r.ref, r.ok, r.bundle_digest, r.seq, r.record_digest, check_documents(r.checks)) for r in results
     ]
-    output = VerifyOutput(PolicyDocument(policy.origin, policy.domain, policy.digest), documents)
+    output = VerifyOutput(PolicyDocument(policy.origin, policy.domain, policy.digest), documents, unread.documents)
     failed = sum(not result.ok for result in results)
+    if not failed:
+        return Report(output, show, unread.error)
     short_error = "not verified" + (f" (and {failed - 1:,} more failed)" if failed > 1 else "")
     return Report(output, show, _error(results), short_error)
 

@@ -10,6 +10,7 @@ kind: ServiceAccount
 metadata:
   name: catalogctl-controller
   namespace: $namespace
+  annotations: $annotations
   labels: {app.kubernetes.io/name: catalogctl-controller, app.kubernetes.io/managed-by: catalogctl}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,6 +7,7 @@ metadata:
   labels: {app.kubernetes.io/name: catalogctl-controller, app.kubernetes.io/managed-by: catalogctl}
 data:
   trust.yaml: $trust_policy
+  registry-ca.crt: $registry_ca
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -59,6 +60,7 @@ spec:
             - {name: CATALOG_STATE_DIR, value: /var/lib/catalogctl}
             - {name: DOCKER_CONFIG, value: /etc/catalogctl/docker}
             - $settle_variable
+            - $registry_ca_variable
           ports:
             - {name: webhook, containerPort: 8443}
             - {name: metrics, containerPort: 8471}

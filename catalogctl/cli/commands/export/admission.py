@@ -29,6 +29,8 @@ from catalogctl.source.yaml_text import yaml_text
 from catalogctl.store.directory import DirectoryStore
 
 _PLACEHOLDER_IMAGE = "registry.example.com/catalogctl"
+_VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_ANNOTATION_NAME = re.compile(r"(?:[a-z0-9][a-z0-9.-]{0,252}/)?[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 
 
 def admission_command(
@@ -48,6 +50,19 @@ def admission_command(
     ] = None,
     registry_secret: Annotated[
         str | None, typer.Option(metavar="NAME", help="A docker-registry secret that can read the catalog.")
+    ] = None,
+    registry_ca: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The private authority of the registry's certificate, as PEM.")
+    ] = None,
+    variables: Annotated[
+        list[str] | None,
+        typer.Option("--env", metavar="NAME=VALUE", help="For the controller, such as HTTPS_PROXY. May be repeated."),
+    ] = None,
+    account_annotations: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--service-account-annotation", metavar="NAME=VALUE", help="For a cloud identity. May be repeated."
+        ),
     ] = None,
     worker_token_secret: Annotated[
         str | None, typer.Option(metavar="NAME", help="A secret whose key `token` opens the workers' `serve`.")
@@ -69,13 +84,14 @@ def admission_command(
             hint="Give --namespace a new one.",
         )
     secrets = [name for name in (tls_secret, registry_secret, worker_token_secret) if name]
-    if url and (image or cert_manager or secrets):
+    if url and (image or cert_manager or secrets or registry_ca or variables or account_annotations):
         raise UsageError(
-            "with --url nothing is deployed", hint="Leave out --image, --cert-manager and the secrets, or --url."
+            "with --url nothing is deployed",
+            hint="Leave out --url, or all other options but --namespace and --ca-bundle.",
         )
     if cert_manager and ca_bundle:
         raise UsageError("--cert-manager and --ca-bundle exclude each other", hint="Use one of them.")
-    authority = _authority(ca_bundle) if ca_bundle else None
+    authority = base64.b64encode(_certificates(ca_bundle, "--ca-bundle")).decode() if ca_bundle else None
     if url:
         return exported(manifests_text(outside_cluster(namespace, _base_url(url), authority)), output)
     policy = yaml_text(session.policy.document)
@@ -85,7 +101,15 @@ def admission_command(
     settle = session.catalog.settings.settle if session.catalog else 0
     tls_secret = tls_secret or TLS_SECRET
     settings = ControllerSettings(
-        _image(session, image), _registry(session), settle, tls_secret, registry_secret, worker_token_secret
+        image=_image(session, image),
+        registry=_registry(session),
+        settle=settle,
+        tls_secret=tls_secret,
+        registry_secret=registry_secret,
+        worker_token_secret=worker_token_secret,
+        registry_ca=_certificates(registry_ca, "--registry-ca").decode() if registry_ca else None,
+        environment=_pairs(variables, "--env", _VARIABLE_NAME),
+        account_annotations=_pairs(account_annotations, "--service-account-annotation", _ANNOTATION_NAME),
     )
     if not (cert_manager or authority):
         session.warn(
@@ -124,16 +148,29 @@ def _base_url(url: str) -> str:
     return url.rstrip("/").removesuffix(PATH)
 
 
-def _authority(path: Path) -> str:
-    """Returns the certificates of a PEM file in base64. The file may hold a private key too, which is left out."""
+def _pairs(given: list[str] | None, option: str, names: re.Pattern[str]) -> dict[str, str]:
+    """Parses NAME=VALUE options. A value may be a secret, so no message quotes one."""
+    pairs: dict[str, str] = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not (equals and names.fullmatch(name) and value.isprintable()):
+            raise UsageError(f"{option} is not a valid name, `=` and one line of text", hint="Write NAME=VALUE.")
+        if name in pairs:
+            raise UsageError(f"{option} sets {name} twice", hint="Give it once.")
+        pairs[name] = value
+    return pairs
+
+
+def _certificates(path: Path, option: str) -> bytes:
+    """Returns the certificates of a PEM file. The file may hold a private key too, which is left out."""
     try:
         certificates = x509.load_pem_x509_certificates(path.read_bytes())
     except OSError as error:
         raise InvalidInput(
-            f"the file cannot be read: {error.strerror}", path=str(path), hint="Check the path after --ca-bundle."
+            f"the file cannot be read: {error.strerror}", path=str(path), hint=f"Check the path after {option}."
         ) from None
     except ValueError:
         raise InvalidInput(
-            "the file holds no PEM certificate", path=str(path), hint="Give --ca-bundle the authority's certificate."
+            "the file holds no PEM certificate", path=str(path), hint=f"Give {option} the authority's certificate."
         ) from None
-    return base64.b64encode(b"".join(item.public_bytes(Encoding.PEM) for item in certificates)).decode()
+    return b"".join(item.public_bytes(Encoding.PEM) for item in certificates)
