@@ -31,6 +31,7 @@ SECTIONS = {
         "own": "Hand a definition to operators, or back to code.",
         "rollout": "Promote wave by wave, with canaries, soaks and checks.",
         "console": "Open a local web page for status, history, drafts and moves.",
+        "doctor": "Try the registry in a scratch repository, and say what to set.",
     },
     "Read and audit": {
         "verify": "Check labels or bundles, and list every check.",

@@ -10,7 +10,7 @@ import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
@@ -127,6 +127,8 @@ class Transport:
     def __init__(self, retry_policy: RetryPolicy, *, secure: bool) -> None:
         self._retry_policy = retry_policy
         self._secure = secure
+        # This is told of every answer, including those that a retry hides from the caller.
+        self.on_response: Callable[[RegistryResponse], None] = lambda response: None
         self._connections = PerProcess(lambda: Connections(retry_policy))
         self._throttle = PerProcess(
             lambda: Throttle(retry_policy.first_pause / 2, retry_policy.longest_short_pause, retry_policy.retry_window)
@@ -190,6 +192,7 @@ class Transport:
         except (exceptions.HTTPError, http.client.HTTPException, OSError, ValueError) as error:
             return self._diagnose(error)
         response = RegistryResponse(*answer, request.url, request.authorization)
+        self.on_response(response)
         if response.status not in _TRANSIENT_STATUSES:
             return _check_unsized_body(request, response) or response
         cause = f"the registry answered {response.status if request.secret_body else response.explain()}"
