@@ -10,6 +10,7 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.tags import record_signature_tag
+from catalogctl.store.lag import MIN_SETTLE_SECONDS, LagWatch
 from catalogctl.store.referrers import list_referrers
 from catalogctl.store.store import ReadRepository
 from catalogctl.util.concurrency import Memo
@@ -28,12 +29,13 @@ class Downloader:
         product: str,
         repository: ReadRepository | None,
         cached: Mapping[str, bytes],
-        wait_out_lag: Callable[[], bool],
+        lag: LagWatch,
     ) -> None:
         self.objects = Objects(product)
         self._repository = repository
         self._cached = cached
-        self._wait_out_lag = wait_out_lag
+        self._lag = lag
+        self._waited_for: set[str] = set()
         self._downloads: Memo[bool | None] = Memo()
         self._referrers: Memo[list[Descriptor]] = Memo()
 
@@ -44,8 +46,8 @@ class Downloader:
         """Gives the verifier what it asked for, or tells it why that cannot be had."""
         try:
             found = self._load(need)
-            if not found and isinstance(need, str) and need.startswith(_SIGNATURE_TAGS) and self._wait_out_lag():
-                found = self._load(need)
+            if not found and isinstance(need, str) and need.startswith(_SIGNATURE_TAGS):
+                found = self._load_late_signature(need)
             if not found:
                 self.objects.unusable[need] = None
         except VerificationError as error:
@@ -89,6 +91,18 @@ class Downloader:
         self.add_manifest(artifact.manifest)
         if tag:
             self.objects.add(tag, artifact.manifest)
+
+    def _load_late_signature(self, tag: str) -> bool:
+        """A signature goes up before its record, but a registry that lags may show the two in the other order."""
+        seconds = self._lag.settle or (MIN_SETTLE_SECONDS if self._lag.is_writing else 0)
+        if not seconds or tag in self._waited_for:
+            return False
+        self._lag.sleep(seconds)
+        self._waited_for.add(tag)
+        found = self._load(tag)
+        if found and self._lag.is_writing:
+            self._lag.expect_lag()
+        return found
 
     def _load(self, need: str | Blob) -> bool:
         name = need.digest if isinstance(need, Blob) else need

@@ -1,7 +1,6 @@
 """Reads one product: finds its labels' newest records, and runs the verifier until it lacks nothing."""
 
 import copy
-import time
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,7 +18,8 @@ from catalogctl.model.names import OWNERS, split_scope
 from catalogctl.model.record import Change, Entry, Pointer, Record, RecordSummary, ScopeHolds, ScopeMap, state_of
 from catalogctl.model.tags import content_tag, record_signature_tag
 from catalogctl.model.times import utc_now
-from catalogctl.model.value import Value
+from catalogctl.model.value import Value, replace
+from catalogctl.store.lag import LagWatch
 from catalogctl.store.store import ReadRepository
 from catalogctl.util.concurrency import Memo, both
 from catalogctl.verify import chain
@@ -42,7 +42,8 @@ class ReadSettings:
     # How many seconds this registry's reads may lag behind its writes.
     settle: float = 0
     clock: Callable[[], datetime] = utc_now
-    sleep: Callable[[float], None] = time.sleep
+    # What the whole command knows of the lag. If it is given, it takes the place of `settle`.
+    lag: LagWatch | None = None
     warn: Callable[[str], None] = lambda message: None
 
 
@@ -94,7 +95,8 @@ class ProductReader:
         self.name = name
         self.policy = policy
         self.settings = settings or ReadSettings()
-        self.downloads = Downloader(name, repository, cached or {}, self._wait_out_lag)
+        self.lag = self.settings.lag or LagWatch(self.settings.settle)
+        self.downloads = Downloader(name, repository, cached or {}, self.lag)
         # Statements that only a simulation has, by their subject.
         self.unstored_evidence: dict[str, list[str]] = {}
         self._repository = repository
@@ -215,7 +217,7 @@ class ProductReader:
         return UnverifiedHead(Tip(self.downloads.add_manifest(raw) if raw else None, seq, seen), top, settled)
 
     def rounds(self, label: str) -> Rounds:
-        return Rounds(self.repository, label, self.settings.settle, self.settings.sleep)
+        return Rounds(self.repository, label)
 
     def seen(self, label: str) -> Pointer | None:
         if label not in self._seen:
@@ -269,11 +271,6 @@ class ProductReader:
             yield entry
             entry = self.run(chain.entry_before, scope, entry)
 
-    def _wait_out_lag(self) -> bool:
-        if self.settings.settle:
-            self.settings.sleep(self.settings.settle)
-        return bool(self.settings.settle)
-
     def _find_once(self, label: str, expecting: ViewOptions) -> UnverifiedHead:
         def find() -> UnverifiedHead:
             try:
@@ -288,6 +285,19 @@ class ProductReader:
         return self._found.get(label) or self._finding.get(label, find)
 
     def _find_head(self, label: str, expecting: ViewOptions) -> UnverifiedHead:
+        """Returns the newest record. Where reads lag, it waits and looks again, which a command does once as a rule."""
+        first = self._look_for_head(label, expecting)
+        may_be_settled = first.seq == first.top and not first.settled
+        if not self.lag.settle or (self.lag.caught_up and not may_be_settled):
+            return first
+        self.lag.wait_out()
+        second = self._look_for_head(label, expecting)
+        # If the next door is still missing, it was missing when the first look had found this record.
+        if may_be_settled and (second.tip.digest, second.top) == (first.tip.digest, first.top):
+            return replace(second, settled=second.seq == second.top)
+        return second
+
+    def _look_for_head(self, label: str, expecting: ViewOptions) -> UnverifiedHead:
         """Starts from the tag LABEL or from memory, follows the doors upward, and takes the highest record."""
         rounds, seen, hint = self.rounds(label), self.seen(label), self._hint(label)
 
@@ -314,9 +324,9 @@ class ProductReader:
             seq, raw = rounds.highest_record(top, floor + 1) or (floor, raw)
         hinted = trusted is not None and raw == trusted.artifact.manifest
         # A record is settled if the next door was still missing after the record existed. The hint and the remembered
-        # record existed before the first look. For any other, the door must be looked for again.
+        # record existed before the first look. For any other, the door must be looked for again, after any lag.
         existed_before = hinted or top == (seen.seq if seen else 0)
-        settled = seq == top and (existed_before or not rounds.has_door(top + 1))
+        settled = seq == top and (existed_before or not (self.lag.settle or rounds.has_door(top + 1)))
         return UnverifiedHead(self.unverified_head(label, seq, raw, top, settled).tip, top, settled, hinted)
 
     def _hint(self, label: str) -> Record | None:

@@ -9,6 +9,7 @@ from catalogctl.fetch.product_reader import Head, ProductReader, ReadSettings
 from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import UsageError
 from catalogctl.model.times import utc_now
+from catalogctl.store.lag import LagWatch
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import Memo
 from catalogctl.verify.policy import Policy
@@ -27,8 +28,14 @@ class Reader:
     warnings: list[str] = field(default_factory=list)
     # It is called for each step of long work, with the name of what is being counted.
     advance: Callable[[str], None] = lambda unit: None
+    # Readers that are made from this one share it, so that a command waits out the lag once.
+    shared_lag: LagWatch | None = None
     _products: Memo[ProductReader] = field(default_factory=Memo, init=False)
     _parent: "Reader | None" = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        mark = self.memory.lag_mark if self.memory else None
+        self.lag = self.shared_lag = self.shared_lag or LagWatch(self.settle, self.sleep, mark)
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -66,9 +73,7 @@ class Reader:
         return sorted(products.union(self.memory.products() if self.memory else ()))
 
     def _open(self, name: str) -> ProductReader:
-        settings = ReadSettings(
-            memory=self.memory, settle=self.settle, clock=lambda: self.clock(), sleep=self.sleep, warn=self.warn
-        )
+        settings = ReadSettings(memory=self.memory, lag=self.lag, clock=lambda: self.clock(), warn=self.warn)
         if self._parent is None:
             return ProductReader(name, self.store.repository(name), self.policy, settings)
         product = self._parent.product(name).under(self.policy)

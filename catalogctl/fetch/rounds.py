@@ -1,37 +1,32 @@
 """Reads the numbered rounds of one label from its tags. Nothing here is verified yet."""
 
-import time
-from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from catalogctl.model.errors import Malformed, VerificationError
 from catalogctl.model.limits import MAX_EXACT_INTEGER
 from catalogctl.model.tags import door_tag, record_tag
 from catalogctl.model.value import Value
 from catalogctl.store.store import ReadRepository
+from catalogctl.util.concurrency import both
 
-T = TypeVar("T")
 # A round's manifest, or why its bytes cannot be read. The latter is a record that fails, which a repair can go past.
 RawRecord = bytes | VerificationError | None
 
 MAX_EMPTY_ROUNDS = 1_000
 _PROBES = 4
+_MAX_ROUNDS_AT_ONCE = 32
 
 
 class Rounds(Value):
     repository: ReadRepository
     label: str
-    # How long this registry's reads may lag behind its writes.
-    settle: float = 0
-    sleep: Callable[[float], None] = time.sleep
 
     def has_door(self, seq: int) -> bool:
-        return self.after_lag(partial(self.repository.has_manifest, door_tag(self.label, seq)))
+        return self.repository.has_manifest(door_tag(self.label, seq))
 
     def record_at(self, seq: int) -> RawRecord:
         try:
-            return self.after_lag(partial(self.repository.get_manifest, record_tag(self.label, seq)))
+            return self.repository.get_manifest(record_tag(self.label, seq))
         except VerificationError as error:
             return error
 
@@ -60,24 +55,28 @@ class Rounds(Value):
 
     def highest_record(self, top: int, floor: int) -> tuple[int, RawRecord] | None:
         """Returns the round and manifest of the highest record from `top` down to `floor`."""
-        for seq in range(top, max(floor, 1) - 1, -1):
-            if top - seq > MAX_EMPTY_ROUNDS:
+        high, width, floor = top, 1, max(floor, 1)
+        while high >= floor:
+            if top - high > MAX_EMPTY_ROUNDS:
                 raise Malformed(
                     f"{self.label} has more than {MAX_EMPTY_ROUNDS} rounds in a row without a record",
                     hint="Find what keeps writing its doors, and delete those above the last record.",
                 )
-            if manifest := self.record_at(seq):
-                return seq, manifest
+            # The top round has a record as a rule. Below an empty one, several are read at once.
+            rounds = range(high, max(high - width, floor - 1, top - MAX_EMPTY_ROUNDS - 1), -1)
+            manifests = self.repository.gather(partial(self.record_at, seq) for seq in rounds)
+            for seq, manifest in zip(rounds, manifests, strict=True):
+                if manifest:
+                    return seq, manifest
+            high, width = rounds.stop, min(width * _PROBES, _MAX_ROUNDS_AT_ONCE)
         return None
 
     def nothing_after(self, seq: int, top: int) -> bool:
-        """Polls a label whose newest record was `seq` and whose last door was `top`. That is one request as a rule."""
-        return not (any(self.record_at(empty) for empty in range(seq + 1, top + 1)) or self.has_door(top + 1))
+        """Polls a label whose newest record was `seq` and whose last door was `top`, in one round trip.
 
-    def after_lag(self, look: Callable[[], T]) -> T:
-        """Looks a second time, after `settle` seconds, before it believes that a tag is missing."""
-        found = look()
-        if found or not self.settle:
-            return found
-        self.sleep(self.settle)
-        return look()
+        That is one request, or two if the top round is empty. Empty rounds below it are not read: a record that comes
+        late to one of them is not settled, so its writer goes on to open another door.
+        """
+        if seq >= top:
+            return not self.has_door(top + 1)
+        return not any(both(self.repository, partial(self.record_at, top), partial(self.has_door, top + 1)))

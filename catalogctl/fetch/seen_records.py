@@ -35,6 +35,7 @@ class SeenRecords:
         name = hex_of(digest_of(os.fsencode(registry)))[:32]
         self._root = directory / "labels" / name
         self._snapshots = directory / "releases" / name
+        self.lag_mark = directory / "lag" / name
 
     def recall(self, product: str, label: str) -> Pointer | None:
         return max(self._marks(product, label).values(), key=lambda pointer: pointer.seq, default=None)

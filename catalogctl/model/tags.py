@@ -3,6 +3,9 @@
 from catalogctl.model.digests import hex_of
 from catalogctl.model.manifest import EMPTY_BLOB, EMPTY_TYPE, build_manifest, describe, media_type
 
+# A writer that has seen the registry lag says so here.
+LAG_NOTICE_TAG = "reads.lag"
+
 
 def record_tag(label: str, seq: int) -> str:
     return f"{label}.{seq}"

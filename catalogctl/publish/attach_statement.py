@@ -6,13 +6,14 @@ from typing import Any
 
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
-from catalogctl.model.envelope import Envelope, index_entry, referrer
+from catalogctl.model.envelope import Envelope, index_entry, referrer, subject_and_envelope
 from catalogctl.model.errors import Untrusted
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, Statement, build_statement
 from catalogctl.model.tags import evidence_tag
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import put_artifact
+from catalogctl.store.lag import LagWatch
 from catalogctl.store.referrers import index_referrers
 from catalogctl.store.store import Repository
 from catalogctl.verify.policy import Policy, SignerIdentity
@@ -71,22 +72,47 @@ def unlisted_warning(product: str, what: str) -> str:
     )
 
 
-def attach(repository: Repository, attachments: Sequence[Attachment]) -> bool:
-    """Stores each statement under a tag of its own. Returns False if a list of referrers could not take one."""
-    by_subject: dict[str, list[Artifact]] = {}
-    for subject, artifact in attachments:
-        by_subject.setdefault(subject, []).append(artifact)
+def attach(repository: Repository, attachments: Sequence[Attachment], lag: LagWatch | None = None) -> bool:
+    """Stores statements and lists them. Returns False if a list of referrers could not take one."""
+    lag = lag or LagWatch()
+    put_statements(repository, attachments, lag)
+    return list_statements(repository, [artifact.manifest for _, artifact in attachments], lag)
 
-    def attach_to(subject: str, artifacts: list[Artifact]) -> bool:
-        repository.gather(partial(put_artifact, repository, a, evidence_tag(subject, a.digest)) for a in artifacts)
-        return index_referrers(repository, subject, [index_entry(artifact.manifest) for artifact in artifacts])
 
-    return all(repository.gather(partial(attach_to, *item) for item in by_subject.items()))
+def put_statements(repository: Repository, attachments: Sequence[Attachment], lag: LagWatch) -> None:
+    """Stores each statement under a tag of its own. Some registries take one only if they have its subject."""
+    repository.gather(
+        partial(put_artifact, repository, artifact, evidence_tag(subject, artifact.digest), lag)
+        for subject, artifact in attachments
+    )
+
+
+def list_statements(repository: Repository, manifests: Sequence[bytes], lag: LagWatch) -> bool:
+    """Adds stored statements to their subjects' lists of referrers. Returns False if a list could not take one."""
+    by_subject: dict[str, list[Descriptor]] = {}
+    for manifest in manifests:
+        by_subject.setdefault(subject_and_envelope(manifest)[0], []).append(index_entry(manifest))
+    return all(
+        repository.gather(
+            partial(lag.write, partial(index_referrers, repository, subject, entries))
+            for subject, entries in by_subject.items()
+        )
+    )
+
+
+def wait_until_shown(repository: Repository, attachment: Attachment, lag: LagWatch) -> None:
+    """Returns once the next command, such as a promotion, is sure to find this statement and all before it."""
+    subject, artifact = attachment
+    tag = evidence_tag(subject, artifact.digest)
+    lag.read_after_write(partial(repository.has_manifest, tag), bool, f"the tag {tag}")
 
 
 def attach_one(reader: Reader, product: str, attachments: Sequence[Attachment], what: str) -> str:
     """Attaches one statement to its subjects and returns its digest. A warning calls the statement `what`."""
-    if not attach(reader.store.repository(product), attachments):
+    repository = reader.store.repository(product)
+    reader.lag.start_writing()
+    if not attach(repository, attachments, reader.lag):
         reader.warn(unlisted_warning(product, what))
+    wait_until_shown(repository, attachments[0], reader.lag)
     _, artifact = attachments[0]
     return Statement.read(Envelope.read(artifact.blobs[-1]).payload).digest

@@ -68,7 +68,7 @@ def attest(
     earlier = _earlier_statement(content, bundle, predicate, evaluator)
     stored = _is_stored(content, result)
     if not (stored or dry_run):
-        put_artifact(repository, result, content_tag(KIND, result.digest))
+        put_artifact(repository, result, content_tag(KIND, result.digest), reader.lag)
     if earlier:
         if not dry_run:
             list_again(repository, content, bundle.digest, earlier)

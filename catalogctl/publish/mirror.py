@@ -33,7 +33,8 @@ from catalogctl.model.tags import (
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.tag_inventory import TagInventory
 from catalogctl.store.artifact_io import read_blob
-from catalogctl.store.content_checks import ReadsLag, media_type_of
+from catalogctl.store.content_checks import media_type_of
+from catalogctl.store.lag import LagWatch
 from catalogctl.store.referrers import index_referrers, list_referrers
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import Memo, both
@@ -93,6 +94,7 @@ class _ProductCopy:
         self._store = store
         self._source = reader.product(product)
         self._target = mirror.repository(product)
+        self._target_lag = LagWatch(reader.settle, reader.sleep)
         self._mirror_tags = self._source_tags = TagInventory()
         self._labels: list[_LabelCopy] = []
         # This has the tags and blobs that have been sent, so that each goes once.
@@ -133,7 +135,7 @@ class _ProductCopy:
 
     def _compare_unlisted(self, label: str) -> _LabelCopy | None:
         # This reader has no memory, so that a label which the policy does not list leaves no trace in it.
-        settings = ReadSettings(settle=self._reader.settle, sleep=self._reader.sleep)
+        settings = ReadSettings(lag=self._reader.lag)
         source = ProductReader(self._product, self._source.repository, self._reader.policy, settings)
         try:
             return self._compare(label, source.verify_head(label, source.find_head_again(label)))
@@ -202,7 +204,10 @@ class _ProductCopy:
     def _copy(self, manifest: bytes, tag: str | None, depth: int = 0) -> None:
         self._copy_children(manifest, depth)
         if not self._dry_run:
-            self._target.put_manifest(manifest, tag)
+            self._put(manifest, tag)
+
+    def _put(self, manifest: bytes, tag: str | None) -> None:
+        self._target_lag.write(partial(self._target.put_manifest, manifest, tag))
 
     def _copy_children(self, manifest: bytes, depth: int = 0) -> None:
         """Copies the blobs and manifests that a manifest names, and checks every byte."""
@@ -340,12 +345,12 @@ class _ProductCopy:
             target.put_blob(EMPTY_BLOB)
 
         def put_door(seq: int) -> None:
-            target.put_manifest(round_marker(door_tag(label, seq)), door_tag(label, seq))
+            self._put(round_marker(door_tag(label, seq)), door_tag(label, seq))
 
         # A record whose door is already there is seen as soon as it has its tag, which must wait for the doors above.
         hidden = doors if plan.reached else set(records)
         gather(
-            partial(target.put_manifest, manifest, record_tag(label, seq) if seq in hidden else None)
+            partial(self._put, manifest, record_tag(label, seq) if seq in hidden else None)
             for seq, manifest in records.items()
         )
         if not plan.reached:
@@ -356,9 +361,7 @@ class _ProductCopy:
             if seq in doors:
                 put_door(seq)
             else:
-                target.put_manifest(records[seq], record_tag(label, seq))
-        if (records or doors) and self._reader.settle:
-            self._reader.sleep(self._reader.settle)
+                self._put(records[seq], record_tag(label, seq))
         self._read_back(plan)
 
     def _other_records(self, plan: _LabelCopy, known: Iterable[int]) -> dict[int, bytes]:
@@ -382,9 +385,8 @@ class _ProductCopy:
     def _read_back(self, plan: _LabelCopy) -> None:
         """Checks that the mirror now gives the copied head, and then moves the label's own tag."""
         mirrored, head = self._mirror_reader(), plan.head
-        seen = mirrored.find_head_again(plan.ref.label)
-        if seen.seq < head.seq:
-            raise ReadsLag(f"record {head.seq} of {plan.ref}", place=self._place)
+        look, what = partial(mirrored.find_head_again, plan.ref.label), f"record {head.seq} of {plan.ref}"
+        seen = self._target_lag.read_after_write(look, lambda found: found.seq >= head.seq, f"{what} in {self._place}")
         found = mirrored.verify_head(plan.ref.label, seen)
         if not (found.record and mirrored.run(descends, found.record, head.pointer)):
             raise Conflict(

@@ -1,7 +1,6 @@
-"""Uploads and signs bundles. Members, signatures and attestations go first, and the bundle's own tag last."""
+"""Uploads and signs bundles, and writes only what the store lacks. The bundle's own tag goes last."""
 
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -9,31 +8,37 @@ from typing import Any
 from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.digests import digest_of
-from catalogctl.model.envelope import index_entry
+from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.refs import DigestRef
-from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, Identity, Principal, PublicKey
+from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, PublicKey
 from catalogctl.model.tags import content_tag
-from catalogctl.model.times import format_instant, utc_now
-from catalogctl.model.value import Value
-from catalogctl.publish.attach_statement import attach, signed_attachments, signer_in_role, unlisted_warning
+from catalogctl.model.value import Value, field
+from catalogctl.publish.attach_statement import (
+    Attachment,
+    list_statements,
+    put_statements,
+    signed_attachments,
+    signer_in_role,
+    unlisted_warning,
+    wait_until_shown,
+)
+from catalogctl.publish.push_predicates import author_name, bundle_predicate, provenance_predicate
+from catalogctl.publish.stored_parts import StoredParts
 from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.draft import Draft
 from catalogctl.source.git_provenance import GitState
 from catalogctl.store.artifact_io import put_artifact, read_blob
-from catalogctl.store.referrers import index_referrers, too_many_referrers
+from catalogctl.store.lag import LagWatch
+from catalogctl.store.referrers import too_many_referrers
 from catalogctl.store.store import Repository, Store
-from catalogctl.util.concurrency import both
+from catalogctl.util.concurrency import Memo, both
 from catalogctl.verify.bundles import not_revoked
 from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.policy import PUBLISHER, Policy
-
-BUILD_TYPE = "https://corp.example/buildtypes/catalogctl-push/v1"
-LOCAL_BUILDER = "https://corp.example/builders/catalogctl/local"
 
 
 class Pushed(Value):
@@ -58,6 +63,7 @@ class Publisher(Value):
     legacy_signatures: bool = False
     # An operator's bundle counts only once `publish_edit` has recorded it.
     role: str = PUBLISHER
+    lag: LagWatch = field(default_factory=LagWatch)
 
 
 def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
@@ -70,6 +76,7 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
     missing = gather(job.missing for job in jobs)
     if not publisher.dry_run:
         git = publisher.git() if any(missing) else None
+        publisher.lag.start_writing()
         gather(partial(job.upload, bundles, git) for job, bundles in zip(jobs, missing, strict=True) if bundles)
     changed = {bundle.digest for bundles in missing for bundle in bundles}
     if publisher.legacy_signatures:
@@ -103,65 +110,105 @@ class _ProductPush:
                 if error := combined_error([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
                     raise error
         present = [bundle.digest for bundle, is_stored in zip(bundles, stored, strict=True) if is_stored]
-        signed = repository.gather(partial(self._is_signed, digest, thorough=True) for digest in present)
+        signed = repository.gather(partial(self._is_signed, digest) for digest in present)
         done = set(compress(present, signed))
         return [bundle for bundle in bundles if bundle.digest not in done]
 
     def upload(self, bundles: Sequence[Bundle], git: GitState | None) -> None:
-        repository, signer = self._repository, self._publisher.signer
-        assert signer
+        """Puts up the blobs, then the members and bundles, then what refers to them, and last the bundles' tags."""
+        repository, lag = self._repository, self._publisher.lag
+        stored = StoredParts.read(self._own_view(), bundles)
+        attachments = self._sign(bundles, stored, git)
         members = {member.digest: member for bundle in bundles for member in bundle.members}
-        blobs = dict.fromkeys(blob for bundle in bundles for blob in bundle.artifact.blobs)
+        artifacts = [*(bundle.artifact for bundle in bundles), *(artifact for _, artifact in attachments)]
+        blobs = dict.fromkeys(blob for artifact in artifacts for blob in artifact.blobs if blob not in stored.blobs)
+        repository.gather(partial(repository.put_blob, blob) for blob in blobs)
 
-        def put_members() -> None:
-            repository.gather(partial(repository.put_blob, blob) for blob in blobs)
+        def put(artifact: Artifact, tag: str | None) -> None:
+            lag.write(partial(repository.put_manifest, artifact.manifest, tag))
+
+        digests = {bundle.digest for bundle in bundles}
+        signatures = [item for item in attachments if item[0] in digests and _is_signature(item)]
+        with repository.batch():
+            # A member's tag says nothing of its signature, so one write can both store and tag it.
+            subjects: dict[str, tuple[Artifact, str | None]] = {
+                digest: (member.artifact, content_tag(member.kind, digest)) for digest, member in members.items()
+            }
+            subjects |= {bundle.digest: (bundle.artifact, None) for bundle in bundles}
+            repository.gather(partial(put, *subjects[digest]) for digest in subjects if digest not in stored.manifests)
+            put_statements(repository, [item for item in attachments if item not in signatures], lag)
+        unlisted = [*stored.unlisted, *((subject, artifact.manifest) for subject, artifact in attachments)]
+        self._finish(bundles, signatures, unlisted, attachments[0] if attachments else None)
+
+    def _finish(
+        self,
+        bundles: Sequence[Bundle],
+        signatures: Sequence[Attachment],
+        unlisted: Sequence[tuple[str, bytes]],
+        probe: Attachment | None,
+    ) -> None:
+        """Writes the bundles' signatures and tags, and the lists of referrers.
+
+        A bundle verifies once it has its signature, so every other statement is stored by now. A rerun skips a bundle
+        that has both its signature and its tag, so one of those two must wait for the members' lists.
+        """
+        repository, lag = self._repository, self._publisher.lag
+        digests = {bundle.digest for bundle in bundles}
+        signed = Memo[bool]()
+
+        def put_signatures() -> bool:
+            put_statements(repository, signatures, lag)
+            return True
+
+        def list_members() -> bool:
             with repository.batch():
-                repository.gather(
-                    partial(repository.put_manifest, member.artifact.manifest, content_tag(member.kind, digest))
-                    for digest, member in members.items()
-                )
+                return list_statements(repository, [data for subject, data in unlisted if subject not in digests], lag)
 
-        def sign() -> None:
-            signed = repository.gather(partial(self._is_signed, digest, thorough=False) for digest in members)
-            unsigned = [member.artifact for member, done in zip(members.values(), signed, strict=True) if not done]
-            self._attach(signer, bundles, unsigned, git)
+        def list_bundles() -> bool:
+            # Bundles stay out of any batch, which could drop what evaluators and approvers add to their lists.
+            signed.get(None, put_signatures)
+            return list_statements(repository, [data for subject, data in unlisted if subject in digests], lag)
 
-        repository.gather([put_members, sign])
-        repository.gather(
-            partial(repository.put_manifest, bundle.artifact.manifest, content_tag("bundle", bundle.digest))
-            for bundle in bundles
-        )
+        def tag_bundles() -> bool:
+            has_lists = list_members()
+            signed.get(None, put_signatures)
+            steps: list[Callable[[], object]] = [partial(self._put_tag, bundle) for bundle in bundles]
+            if probe:
+                steps.append(partial(wait_until_shown, repository, signatures[0] if signatures else probe, lag))
+            repository.gather(steps)
+            return has_lists
 
-    def _attach(self, signer: Signer, bundles: Sequence[Bundle], members: list[Artifact], git: GitState | None) -> None:
-        subjects = [bundle.artifact.descriptor for bundle in bundles]
+        if self._tagged_before:
+            listed_all = [tag_bundles(), list_bundles()]
+        else:
+            listed_all = repository.gather([list_bundles, tag_bundles])
+        if not all(listed_all):
+            self._publisher.warn(unlisted_warning(self._product, "signatures"))
+
+    def _put_tag(self, bundle: Bundle) -> None:
+        tag = content_tag("bundle", bundle.digest)
+        self._publisher.lag.write(partial(self._repository.put_manifest, bundle.artifact.manifest, tag))
+
+    def _sign(self, bundles: Sequence[Bundle], stored: StoredParts, git: GitState | None) -> list[Attachment]:
+        """Returns the statements that this signer has not yet made about the bundles and their members."""
+        signer = self._publisher.signer
+        assert signer
+
+        def attach(artifacts: Iterable[Artifact], kind: str, predicate: dict[str, Any]) -> list[Attachment]:
+            subjects = [each.descriptor for each in artifacts if (each.digest, kind) not in stored.statements]
+            return signed_attachments(signer, subjects, kind, predicate)
+
+        artifacts = [bundle.artifact for bundle in bundles]
+        members = {member.digest: member.artifact for bundle in bundles for member in bundle.members}
         digests = {bundle.digest for bundle in bundles}
         drafts = [draft for draft in self._drafts if draft.bundle.digest in digests]
-        sources = [draft.path for draft in drafts]
         editors = sorted({name for draft in drafts for name in draft.editors})
-        provenance = _provenance_predicate(sources, git, [_author(signer.principal), *editors])
-        attachments = signed_attachments(
-            signer,
-            [*subjects, *(item.descriptor for item in members)],
-            SIGNATURE,
-            {"authors": editors} if editors else {},
-        )
-        attachments += signed_attachments(signer, subjects, PROVENANCE, provenance)
-        for bundle, subject in zip(bundles, subjects, strict=True):
-            attachments += signed_attachments(signer, [subject], BUNDLE_ATTESTATION, _bundle_predicate(bundle))
-        repository, own = self._repository, [item for item in attachments if item[0] in digests]
-
-        def attach_to_members() -> bool:
-            # Bundles stay out of the batch, which could drop what evaluators and approvers add to their lists.
-            with repository.batch():
-                return attach(repository, [item for item in attachments if item[0] not in digests])
-
-        # A rerun skips a bundle that has both its tag and its signature, so one of those must be written last.
-        # The signatures are first in `own`, and are held back if a tag is already there.
-        held_back = len(subjects) if self._tagged_before else 0
-        indexed = repository.gather([attach_to_members, lambda: attach(repository, own[held_back:])])
-        indexed.append(attach(repository, own[:held_back]))
-        if not all(indexed):
-            self._publisher.warn(unlisted_warning(self._product, "signatures"))
+        authors = [author_name(signer.principal), *editors]
+        attachments = attach([*artifacts, *members.values()], SIGNATURE, {"authors": editors} if editors else {})
+        attachments += attach(artifacts, PROVENANCE, provenance_predicate([each.path for each in drafts], git, authors))
+        for bundle in bundles:
+            attachments += attach([bundle.artifact], BUNDLE_ATTESTATION, bundle_predicate(bundle))
+        return attachments
 
     def _is_stored(self, bundle: Bundle) -> bool:
         """Reads the stored bundle in full, so that a push mends what was lost or altered."""
@@ -173,85 +220,31 @@ class _ProductPush:
         except VerificationError:
             return False
 
-    def _is_signed(self, digest: str, *, thorough: bool) -> bool:
-        """Returns whether this signer signed `digest`. In a dry run without one, anyone in the policy will do.
-
-        With `thorough`, it also searches the tags, and puts what it finds there back in the list of referrers.
-        """
+    def _own_view(self) -> ProductReader:
+        """Returns a reader that trusts only this signer. In a dry run without one, anyone in the policy will do."""
         publisher = self._publisher
         policy = publisher.policy or Policy.trusting_nobody()
         if publisher.signer:
             root = policy.trusted_root or getattr(publisher.signer, "trusted_root", None)
             policy = Policy.trusting(publisher.signer.principal, "this signer", root)
-        content = self._stored.under(policy)
-        for search in (listed, tagged) if thorough else (listed,):
+        return self._stored.under(policy)
+
+    def _is_signed(self, digest: str) -> bool:
+        """Returns whether this signer signed a bundle. What only the tags show is put back in the list of referrers."""
+        content = self._own_view()
+        for search in (listed, tagged):
             found = search(content, [digest])
             if any(item.statement.about(digest, SIGNATURE) and item.signer.names for item in found):
-                if search is tagged and not publisher.dry_run:
-                    entries = [index_entry(content.manifest(item.digest, "the evidence")) for item in found]
-                    index_referrers(self._repository, digest, entries)
+                if search is tagged and not self._publisher.dry_run:
+                    manifests = [content.manifest(item.digest, "the evidence") for item in found]
+                    list_statements(self._repository, manifests, self._publisher.lag)
                 return True
         return False
 
 
-def _author(principal: Principal) -> str:
-    return principal.name if isinstance(principal, Identity) else f"key:{digest_of(principal.der)}"
-
-
-def _bundle_predicate(bundle: Bundle) -> dict[str, Any]:
-    """Lists every digest that a bundle binds, so that an admission policy can compare a pod's annotations."""
-    spec = bundle.spec
-    fields = {
-        "product": spec.product,
-        "catalogVer": spec.catalog_ver,
-        "evalDataset": spec.eval_dataset,
-        "bundleDigest": bundle.digest,
-        "promptDigest": spec.prompt.digest,
-        "toolsetDigest": spec.toolset.digest,
-        "servingConfigDigest": spec.serving_config.digest,
-        "weightDigest": bundle.weight_digest,
-        "weightUri": spec.weight_uri,
-        "servingImage": bundle.serving_image,
-        "fallbackModel": bundle.outside_digests.get("fallback model"),
-        "members": [{"kind": member.kind, "id": member.id, "digest": member.digest} for member in bundle.members],
-    }
-    return _without_none(fields)
-
-
-def _provenance_predicate(sources: Sequence[str], git: GitState | None, authors: list[str]) -> dict[str, Any]:
-    """Returns SLSA provenance v1. `sources` are the bundles' files, relative to the catalog."""
-    builder, invocation = _builder()
-    parameters = {"bundles": sorted(sources), "catalog": git.path if git else None, "dirty": git.dirty if git else None}
-    revision = (
-        [_without_none({"uri": git.remote and f"git+{git.remote}", "digest": {"gitCommit": git.commit}})] if git else []
-    )
-    return {
-        "buildDefinition": {
-            "buildType": BUILD_TYPE,
-            "externalParameters": _without_none(parameters),
-            "internalParameters": {"authors": authors},
-            "resolvedDependencies": revision,
-        },
-        "runDetails": {
-            "builder": {"id": builder},
-            "metadata": _without_none({"invocationId": invocation, "finishedOn": format_instant(utc_now())}),
-        },
-    }
-
-
-def _builder() -> tuple[str, str | None]:
-    """Returns the builder's id and the run's URL, from the environment of GitHub Actions or GitLab CI."""
-    env = os.environ
-    if (server := env.get("GITHUB_SERVER_URL")) and (workflow := env.get("GITHUB_WORKFLOW_REF")):
-        run = f"{server}/{env.get('GITHUB_REPOSITORY')}/actions/runs/{env.get('GITHUB_RUN_ID')}"
-        return f"{server}/{workflow}", f"{run}/attempts/{env.get('GITHUB_RUN_ATTEMPT', '1')}"
-    if env.get("GITLAB_CI") and (project := env.get("CI_PROJECT_URL")):
-        return f"{project}/-/runners/{env.get('CI_RUNNER_ID')}", env.get("CI_JOB_URL")
-    return LOCAL_BUILDER, None
-
-
-def _without_none(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not None}
+def _is_signature(attachment: Attachment) -> bool:
+    annotations = parse_manifest(attachment[1].manifest).annotations or {}
+    return annotations.get(PREDICATE_TYPE_ANNOTATION) == SIGNATURE
 
 
 def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
@@ -271,7 +264,8 @@ def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
         if any(statement.is_in(layer, keys) for layer in layers):
             return None
         if signer and not publisher.dry_run:
-            put_artifact(repository, legacy_artifact([*layers, statement.signed_by(signer)]), statement.tag)
+            artifact = legacy_artifact([*layers, statement.signed_by(signer)])
+            put_artifact(repository, artifact, statement.tag, publisher.lag)
         return statement.digest
 
     added = publisher.store.gather(
@@ -279,7 +273,7 @@ def _push_legacy(publisher: Publisher, bundles: Sequence[Bundle]) -> set[str]:
         for bundle in bundles
         for statement in (
             LegacySignature(bundle.product, bundle.digest),
-            LegacyAttestation(bundle.digest, BUNDLE_ATTESTATION, _bundle_predicate(bundle)),
+            LegacyAttestation(bundle.digest, BUNDLE_ATTESTATION, bundle_predicate(bundle)),
         )
     )
     return set(filter(None, added))

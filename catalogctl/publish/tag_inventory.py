@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from catalogctl.model.tags import record_signature_tag
+from catalogctl.model.tags import LAG_NOTICE_TAG, record_signature_tag
 
 _LABEL = r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?"
 _ROUND = re.compile(rf"({_LABEL})\.([1-9][0-9]{{0,15}})(\.door|\.claim)?")
@@ -44,6 +44,6 @@ class TagInventory:
                     self.legacy.append(tag)
                 elif record_signature_tag(f"sha256:{match[1]}") not in self.all:
                     self.listed.add(f"sha256:{match[1]}")
-            else:
+            elif tag != LAG_NOTICE_TAG:
                 rest.append(tag)
         self.foreign = [tag for tag in rest if tag not in self.records]

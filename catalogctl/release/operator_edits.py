@@ -86,6 +86,7 @@ def publish_edit(
             warn=reader.warn,
             legacy_signatures=legacy_signatures,
             role=OPERATOR,
+            lag=reader.lag,
         )
         uploaded = push(publisher, [Draft(product.name, f"edit of {base.digest}", edited, editors=editors)])[0].changed
     change = Change(edited.digest, digests_of(signatures), base=base.digest)

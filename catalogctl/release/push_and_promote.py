@@ -7,9 +7,7 @@ from functools import partial
 from catalogctl.fetch.reader import Reader
 from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import CatalogError, Conflict, NotFound, Untrusted, VerificationError
-from catalogctl.model.refs import DigestRef
-from catalogctl.model.tags import content_tag
+from catalogctl.model.errors import CatalogError, Conflict, Untrusted, VerificationError
 from catalogctl.model.value import replace
 from catalogctl.publish.push import Publisher, Pushed, push
 from catalogctl.release.dry_run_simulation import Simulation
@@ -22,7 +20,6 @@ from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import write_moves
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import Draft
-from catalogctl.store.content_checks import ReadsLag
 from catalogctl.verify.policy import OPERATOR, PUBLISHER
 from catalogctl.verify.what_is_served import ViewOptions
 
@@ -49,7 +46,7 @@ def push_drafts(
     for draft in merged:
         if draft.kept:
             require_clean(draft.bundle, catalog.settings.exceptions)
-    return push(publisher, merged)
+    return push(replace(publisher, lag=reader.lag), merged)
 
 
 def prefetch_served(reader: Reader, requests: Sequence[PromoteRequest]) -> None:
@@ -82,16 +79,7 @@ def promote_pushed(
     reader = context.reader
     for bundle in pushed:
         reader.product(bundle.product).downloads.add_artifact(bundle.artifact)
-    if pushed and reader.settle:
-        reader.sleep(reader.settle)
-    try:
-        plans = reader.store.gather(partial(plan_promotion, context, request) for request in merged.values())
-    except (NotFound, VerificationError):
-        # A bundle's tag is the last thing that a push writes.
-        for bundle in pushed:
-            if not reader.store.repository(bundle.product).has_manifest(content_tag("bundle", bundle.digest)):
-                raise ReadsLag("the bundle", place=str(DigestRef(bundle.product, bundle.digest))) from None
-        raise
+    plans = reader.store.gather(partial(plan_promotion, context, request) for request in merged.values())
     return write_moves(context, plans)
 
 

@@ -5,30 +5,31 @@ from collections.abc import Callable
 from functools import partial
 
 from catalogctl.fetch.find_evidence import signed_artifact
-from catalogctl.fetch.product_reader import Head
+from catalogctl.fetch.product_reader import Head, UnverifiedHead
+from catalogctl.fetch.rounds import RawRecord
 from catalogctl.model.digests import short
 from catalogctl.model.envelope import index_entry, referrer
-from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable
+from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable, VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, parse_manifest
 from catalogctl.model.record import Header, Record
 from catalogctl.model.statement import Predicate, RecordPredicate, build_statement
 from catalogctl.model.tags import record_signature_tag, record_tag, rollout_progress_tag
 from catalogctl.model.value import replace
 from catalogctl.publish.attach_statement import attach
+from catalogctl.release.lag_notice import has_lag_notice, put_lag_notice
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.repair_head import RepairedHead, writers_head
-from catalogctl.release.round_lock import close_gaps, take_round
+from catalogctl.release.round_lock import close_gaps, put_claim, take_round
 from catalogctl.release.undo_races import raced_undo, reread_labels
 from catalogctl.release.write_context import WriteContext
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.content_checks import ReadsLag
 from catalogctl.store.referrers import index_referrers
+from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import check_record, descends
 
 MAX_ATTEMPTS = 60
 _POLLS_FOR_ANOTHER_WRITER = 7
-_MAX_UNSEEN_CLAIMS = 2
 _FIRST_PAUSE_SECONDS = 0.025
 _MAX_PAUSE_SECONDS = 0.5
 # A move uploads the record's two layers, its signature and the empty config.
@@ -58,12 +59,17 @@ class RecordWriter:
         self._product = context.reader.product(plan.ref.product)
         self._repository = context.reader.store.repository(plan.ref.product)
         self._rounds = self._product.rounds(self._label)
+        self._lag = context.reader.lag
         self._id = plan.id_prefix + os.urandom(16).hex()
         self.head = head or plan.start
         # The records that make this move. Whichever lands, the others never can: each is built on a head without them.
         self._written: list[Record] = []
         self._contended = False
-        self._unseen_claims = 0
+        self._has_live_rival = False
+        # The last round that this writer has entered. It has a door, whatever a lagging read says.
+        self._entered = 0
+        # The record that went up by its digest while the first round was being taken.
+        self._uploaded: Record | None = None
         self._unkept = plan.kept
         # This is set once an undo is found to have raced the move. The writer then only settles its round.
         self._refusal: CatalogError | None = None
@@ -77,6 +83,8 @@ class RecordWriter:
             if self._written:
                 error.hint = f"The move may or may not land. {error.hint or 'Run it again.'}"
             raise
+        if self._entered and self._lag.has_seen_lag:
+            put_lag_notice(self._repository, self._reader.clock())
         if self.head.record:
             self._product.remember(self.head.record)
         self._product.set_head(self._label, replace(self.head, hinted=True))
@@ -113,10 +121,13 @@ class RecordWriter:
     def _take_rounds(self) -> None:
         for attempt in range(MAX_ATTEMPTS):
             self._wait_for_others(attempt)
-            if not self._is_pending(self.head) and self.head.settled:
+            pending = self._is_pending(self.head)
+            if not pending and self.head.settled:
                 return
-            seq = self.head.top + 1
-            steps: list[Callable[[], object]] = [partial(self._take_round, seq), self._keep_content]
+            seq = self._entered = self.head.top + 1
+            # Only the first attempt uploads early, so that a long race leaves no pile of unused records.
+            likely = self._record(seq, self.head, pending) if attempt == 0 else None
+            steps: list[Callable[[], object]] = [partial(self._take_round, seq), partial(self._prepare, likely)]
             if self._plan.holds_seen is not None:
                 steps.append(partial(reread_labels, self._reader, self._plan))
             won = self._repository.gather(steps)[0]
@@ -124,6 +135,8 @@ class RecordWriter:
                 self.head = settled
                 continue
             self._contended = True
+            # The first round may have been given up only because the lag showed late.
+            self._has_live_rival = self._has_live_rival or attempt > 0
             self._pause(min(attempt, 4))
             self.head = self._read()
         cause, place = f"other writers took {MAX_ATTEMPTS} rounds in a row", str(self._plan.ref)
@@ -133,7 +146,24 @@ class RecordWriter:
         raise Conflict(cause, place=place, hint="Nothing was changed. Run it again.")
 
     def _read(self) -> Head:
-        return writers_head(self._context, self._product, self._label, self._product.find_head_again(self._label))
+        """Returns the label's head now. A lagging read never takes this writer back behind what it knows."""
+        head = self._verified(partial(self._product.find_head_again, self._label))
+        top = max(self.head.top, self._entered)
+        if head.top >= top and head.seq >= self.head.seq:
+            return head
+        newest = head if head.seq > self.head.seq else self.head
+        return replace(newest, top=max(top, head.top), settled=False)
+
+    def _verified(self, find: Callable[[], UnverifiedHead]) -> Head:
+        """Where reads lag, a rival's record can show before what it names, so one that fails is read once more."""
+        try:
+            return writers_head(self._context, self._product, self._label, find())
+        except VerificationError:
+            if not self._lag.settle:
+                raise
+        self._lag.wait_out()
+        self._product.downloads.retry_failures()
+        return writers_head(self._context, self._product, self._label, find())
 
     def _wait_for_others(self, attempt: int) -> None:
         """Entering the next round would orphan the record of a winner who is still at work. One who died is left."""
@@ -143,7 +173,11 @@ class RecordWriter:
                 return
             self._contended = True
             self._pause(polls)
+            # A rival that waits out the lag is slow. A round that was empty from the start may be long dead.
+            if self._lag.settle and self._has_live_rival:
+                self._reader.sleep(self._lag.settle / 3)
             top, self.head = self.head.top, self._read()
+            self._has_live_rival = self._has_live_rival or self.head.top != top
             polls = polls + 1 if self.head.top == top else 0
 
     def _pause(self, step: int) -> None:
@@ -176,13 +210,28 @@ class RecordWriter:
         if not self._plan.kept:
             # A claim names the empty blob, which is there wherever a bundle is.
             self._repository.put_blob(EMPTY_BLOB)
-        try:
-            return take_round(self._repository, self._rounds, seq)
-        except ReadsLag:
-            self._unseen_claims += 1
-            if self._unseen_claims == _MAX_UNSEEN_CLAIMS:
-                raise
-            return False
+        repository, lag, now = self._repository, self._lag, self._reader.clock()
+        claim, has_notice = both(
+            repository, partial(put_claim, repository, lag, self._label, seq), partial(has_lag_notice, repository, now)
+        )
+        if has_notice:
+            lag.expect_lag()
+        return take_round(repository, lag, self._label, seq, claim)
+
+    def _prepare(self, likely: Record | None) -> None:
+        """Does what needs no round, beside the taking of one. An unsigned record without a tag means nothing."""
+
+        def upload() -> None:
+            self._repository.expect_blobs(_BLOBS_OF_A_MOVE)
+            if likely:
+                self._put_by_digest(likely)
+
+        self._repository.gather([upload, self._keep_content])
+
+    def _put_by_digest(self, record: Record) -> None:
+        if self._uploaded is None or self._uploaded.digest != record.digest:
+            put_artifact(self._repository, record.artifact, lag=self._lag)
+            self._uploaded = record
 
     def _keep_content(self) -> None:
         """Gives each manifest that the record relies on its tag, and copies those that came from other registries."""
@@ -193,12 +242,11 @@ class RecordWriter:
             manifest = self._product.manifest(digest, "the artifact")
             subject = parse_manifest(manifest).subject
             if subject and not self._repository.has_manifest(digest):
-                attach(self._repository, [(subject.digest, self._product.run(signed_artifact, digest))])
+                attach(self._repository, [(subject.digest, self._product.run(signed_artifact, digest))], self._lag)
             else:
                 self._repository.put_manifest(manifest, tag)
 
-        open_uploads = partial(self._repository.expect_blobs, _BLOBS_OF_A_MOVE)
-        self._repository.gather([open_uploads, *(partial(keep, *item) for item in self._unkept.items())])
+        self._repository.gather(partial(keep, *item) for item in self._unkept.items())
         self._unkept = {}
 
     def _write_round(self, seq: int) -> Head | None:
@@ -217,26 +265,33 @@ class RecordWriter:
             self._product.downloads.add_artifact(statement, tag)
         # A record that readers refuse would stop the label, so it passes their checks before it goes up.
         self._product.run(check_record, self._label, record, seq)
+        repository, lag = self._repository, self._lag
+        # Some registries refuse a signature before its subject, and the tag comes last so that it is never unsigned.
+        self._put_by_digest(record)
+        puts = [partial(put_artifact, repository, statement, tag, lag) for tag, statement in statements.items()]
+        if both(repository, partial(repository.gather, puts), partial(self._rounds.record_at, seq))[1]:
+            # A lag that went unnoticed gave this round another winner, or the round had lost its door.
+            lag.expect_lag()
+            return None
         if pending:
             self._written.append(record)
-        repository = self._repository
-        repository.gather(
-            [
-                *(partial(put_artifact, repository, statement, tag) for tag, statement in statements.items()),
-                *(partial(repository.put_blob, blob) for blob in record.artifact.blobs[1:]),
-            ]
-        )
         calls: list[Callable[[], bool]] = [partial(self._put_record, record), partial(self._index_signature, record)]
         return Head(record, seq, settled=True) if repository.gather(calls)[0] else None
 
     def _base_below(self, seq: int) -> Head:
         """Returns the highest record below round `seq`. That is the head, unless a later round has one by now."""
         later = range(self.head.seq + 1, seq)
-        close_gaps(self._repository, self._label, later[:-1])
-        if highest := self._rounds.highest_record(seq - 1, later.start):
-            found = self._product.unverified_head(self._label, *highest, top=seq - 1, settled=False)
-            return writers_head(self._context, self._product, self._label, found)
-        return self.head
+        close_gaps(self._repository, self._lag, self._label, later[:-1])
+        highest = self._rounds.highest_record(seq - 1, later.start)
+        if later and self._lag.settle and not (highest and highest[0] == seq - 1):
+            # Workers wait for nothing. One may have taken a late record for settled, as this round's door did not
+            # show yet. Such a record shows after a second wait.
+            self._lag.wait_out()
+            highest = self._rounds.highest_record(seq - 1, later.start)
+        if highest is None:
+            return self.head
+        found = self._product.unverified_head(self._label, *highest, top=seq - 1, settled=False)
+        return self._verified(lambda: found)
 
     def _record(self, seq: int, base: Head, pending: bool) -> Record:
         """Builds the record with the move's changes, or else one that changes nothing and settles those before it."""
@@ -259,16 +314,28 @@ class RecordWriter:
 
     def _put_record(self, record: Record) -> bool:
         """Stores the record, and returns whether it is settled."""
+        manifest, tag = record.artifact.manifest, record_tag(self._label, record.seq)
         try:
-            self._repository.put_manifest(record.artifact.manifest, record_tag(self._label, record.seq))
+            self._lag.write(partial(self._repository.put_manifest, manifest, tag))
         except TagRefused:
             raise Malformed(
                 f"this writer won round {record.seq}, but someone else has already stored a record for it",
                 place=str(self._plan.ref),
                 hint="Someone writes outside the protocol, or this registry's reads lag: set `settle` in catalog.yaml.",
             ) from None
-        return not self._rounds.has_door(record.seq + 1)
+
+        def look() -> tuple[RawRecord, bool]:
+            rounds, seq = self._rounds, record.seq
+            return both(self._repository, partial(rounds.record_at, seq), partial(rounds.has_door, seq + 1))
+
+        stored, has_next_door = self._lag.read_after_write(look, lambda found: found[0], f"the tag {tag}")
+        if stored != manifest:
+            # Another writer took this round for its own, which only a lag explains.
+            self._lag.expect_lag()
+        return stored == manifest and not has_next_door
 
     def _index_signature(self, record: Record) -> bool:
         signature = self._product.downloads.find_manifest(record_signature_tag(record.digest))
-        return bool(signature and index_referrers(self._repository, record.digest, [index_entry(signature)]))
+        if signature is None:
+            return False
+        return self._lag.write(partial(index_referrers, self._repository, record.digest, [index_entry(signature)]))

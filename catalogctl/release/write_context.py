@@ -45,6 +45,10 @@ class WriteContext(Value, kw_only=True):
     # Asks the named workers about a product. It is None if no workers are named.
     ask_workers: Callable[[str], Sequence[NamedWorker]] | None = None
 
+    def __post_init__(self) -> None:
+        if not self.dry_run:
+            self.reader.lag.start_writing()
+
     @property
     def has_reason(self) -> bool:
         return bool((self.reason or "").strip())

@@ -22,6 +22,7 @@ from catalogctl.session.settings import Locations, SigningSettings
 from catalogctl.session.workers import Workers
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.git_provenance import GitState, git_state, head_commit
+from catalogctl.store.lag import LagWatch
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import in_background
@@ -153,7 +154,13 @@ class Session:
         from catalogctl.fetch.reader import Reader
 
         settle = self._settle_seconds()
-        return Reader(self.store, policy, self.memory, settle, warnings=self.warnings, advance=self._on_step)
+        return Reader(
+            self.store, policy, self.memory, settle, warnings=self.warnings, advance=self._on_step, shared_lag=self.lag
+        )
+
+    @cached_property
+    def lag(self) -> LagWatch:
+        return LagWatch(self._settle_seconds(), mark=self.memory.lag_mark)
 
     def _settle_seconds(self) -> float:
         written = os.environ.get("CATALOG_SETTLE")

@@ -6,18 +6,26 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import RESTORE_HINT, Tampered
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, Descriptor, checked
 from catalogctl.store.content_checks import blobs_of, check_manifest_to_store
+from catalogctl.store.lag import LagWatch
 from catalogctl.store.store import ReadRepository, Repository
 
 _EMPTY_DIGEST = digest_of(EMPTY_BLOB)
 
 
-def put_artifact(repo: Repository, artifact: Artifact, tag: str | None = None) -> None:
-    """Stores the blobs in parallel, then the manifest. It adds the empty config if the manifest names it."""
+def put_artifact(repo: Repository, artifact: Artifact, tag: str | None = None, lag: LagWatch | None = None) -> None:
+    """Stores the blobs in parallel, then the manifest. It adds the empty config if the manifest names it.
+
+    With `lag`, it waits for a registry that does not know the new blobs yet.
+    """
     blobs = dict.fromkeys(artifact.blobs)
     if _EMPTY_DIGEST in blobs_of(check_manifest_to_store(artifact.manifest, tag)):
         blobs[EMPTY_BLOB] = None
     repo.gather(partial(repo.put_blob, blob) for blob in blobs)
-    repo.put_manifest(artifact.manifest, tag)
+    put_manifest = partial(repo.put_manifest, artifact.manifest, tag)
+    if lag:
+        lag.write(put_manifest)
+    else:
+        put_manifest()
 
 
 def read_blob(repo: ReadRepository, descriptor: Descriptor) -> bytes:

@@ -22,13 +22,13 @@ class MissingContent(Unreachable):
 
 
 class ReadsLag(Unreachable):
-    """The registry accepted a write and does not show it yet."""
+    """The registry accepted a write and did not show it in time."""
 
-    def __init__(self, what: str, *, place: str | None = None) -> None:
+    def __init__(self, what: str, seconds: float) -> None:
         super().__init__(
-            f"the registry's reads lag: it does not show {what}, which it has just accepted",
-            place=place,
-            hint="Set `settle` in catalog.yaml, or CATALOG_SETTLE, to more seconds than it lags, and run this again.",
+            f"the registry's reads lag: after {seconds:g} s it does not show {what}, which it has accepted",
+            hint="Write to the registry itself, and not through a cache. If it is that slow, set `settle` in "
+            "catalog.yaml, or CATALOG_SETTLE, to more seconds than it lags. Then run this again.",
         )
 
 

@@ -25,8 +25,8 @@ def test_a_directory_index_is_not_written_for_each_member(tmp_path, monkeypatch)
     monkeypatch.setattr(LayoutIndex, "adding", lambda index, new: sizes.append(len(new)) or adding(index, new))
     world = World(DirectoryStore(tmp_path))
     world.push(A)
-    # Members, their signatures, the bundle's three statements, their list, and the bundle.
-    assert len(sizes) == 7
+    # All content with most statements, the bundle's signature, its list, the members' lists, and the bundle's tag.
+    assert len(sizes) == 5
     assert world.refusal(A) is None
 
 

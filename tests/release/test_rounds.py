@@ -54,12 +54,11 @@ def test_settle_is_waited_before_a_missing_tag_is_believed(hidden):
 
     def sleep(seconds):
         waits.append(seconds)
-        if world.store.requests[-1].reference in late:
-            world.repo.tag_map.update(late)
+        world.repo.tag_map.update(late)
 
     assert world.verify()[0].bundle != B
     assert world.reader(settle=3, sleep=sleep).product("shop").view("production").scopes["us"].bundle == B
-    assert set(waits) == {3}
+    assert waits == [3]
 
 
 def test_a_writer_waits_for_settle_before_it_trusts_its_claim(world):
