@@ -2,12 +2,13 @@
 
 import os
 import stat
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, Self, TypeVar
+from types import MappingProxyType
+from typing import BinaryIO, TypeVar
 
 import msgspec
 from oras.defaults import (
@@ -15,107 +16,36 @@ from oras.defaults import (
     oci_image_index_file,
     oci_layout_file,
     oci_layout_version_pin,
-    oci_ref_name_annotation,
 )
 
 from catalogctl.model.digests import digest_of, hex_of, is_digest
 from catalogctl.model.errors import RESTORE_HINT, Malformed, Tampered, Unreachable
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MIB
-from catalogctl.model.manifest import INDEX_TYPE, Descriptor
+from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_dns_label
-from catalogctl.model.value import Value, replace
+from catalogctl.model.value import Value
 from catalogctl.store import content_checks
+from catalogctl.store.layout_index import EMPTY_INDEX, IndexAddition, LayoutIndex
 from catalogctl.util.files import disk_errors, make_folder, write_atomically
 
 T = TypeVar("T")
 
-EMPTY_INDEX = msgspec.json.encode({"schemaVersion": 2, "mediaType": INDEX_TYPE, "manifests": []})
 MAX_INDEX_BYTES = 512 * MIB
 LOCK_SECONDS = 60.0
 
 
-class _IndexAnnotations(msgspec.Struct, frozen=True, gc=False):
-    tag: str | None = msgspec.field(default=None, name=oci_ref_name_annotation)
+class _Batch:
+    """Manifests that are stored, and that the index will list once the batch ends."""
+
+    def __init__(self, index: LayoutIndex | None) -> None:
+        self.additions: dict[str, IndexAddition] = {}
+        # While the batch holds the lock, nobody else can change the index, so it is read only once.
+        self.locked_index = index
+        self.is_open = True
 
 
-class _IndexEntry(msgspec.Struct, frozen=True, gc=False, omit_defaults=True, rename="camel"):
-    media_type: str
-    digest: str
-    size: int
-    annotations: _IndexAnnotations | None = None
-
-
-class _IndexFile(msgspec.Struct, rename="camel"):
-    schema_version: int
-    manifests: list[_IndexEntry] | None  # Go tools write null for an empty list.
-
-
-class IndexAddition(NamedTuple):
-    """A manifest to list in the index, with its tag if it has one."""
-
-    media_type: str
-    digest: str
-    size: int
-    tag: str | None
-
-
-class LayoutIndex(Value):
-    """The `index.json` of an OCI image layout. It is immutable, so threads can share it.
-
-    What other tools wrote in it keeps its bytes.
-    """
-
-    data: bytes
-    entries: list[_IndexEntry]
-    # Where each tag and each digest is in `entries`.
-    positions: dict[str, int]
-    # The file's other fields and each entry, as JSON. They are split out at the first write.
-    _parts: tuple[dict[str, msgspec.Raw], list[bytes]] | None = None
-
-    @classmethod
-    def parse(cls, data: bytes) -> Self:
-        entries = msgspec.json.decode(data, type=_IndexFile).manifests or []
-        positions = {entry.digest: position for position, entry in enumerate(entries)}
-        for position, entry in enumerate(entries):
-            if entry.annotations and (tag := entry.annotations.tag) and ":" not in tag:
-                positions[tag] = position
-        return cls(data, entries, positions)
-
-    def digest_at(self, reference: str) -> str | None:
-        position = self.positions.get(reference)
-        return None if position is None else self.entries[position].digest
-
-    def adding(self, additions: Iterable[IndexAddition]) -> Self:
-        """Returns a new index with these manifests. A manifest that loses its tag stays listed without one."""
-        fields, encoded = self._parts or self._split()
-        entries, positions, encoded = self.entries.copy(), self.positions.copy(), encoded.copy()
-
-        def place(entry: _IndexEntry, position: int) -> None:
-            entries[position : position + 1] = [entry]
-            encoded[position : position + 1] = [msgspec.json.encode(entry)]
-            positions[entry.digest] = position
-
-        for media_type, digest, size, tag in additions:
-            position = positions.get(tag or digest, len(entries))
-            displaced = entries[position] if position < len(entries) else None
-            if displaced and displaced.digest == digest:
-                continue
-            place(_IndexEntry(media_type, digest, size, _IndexAnnotations(tag) if tag else None), position)
-            positions[tag or digest] = position
-            if displaced:
-                others = (at for at, entry in enumerate(entries) if entry.digest == displaced.digest)
-                if (other := next(others, None)) is None:
-                    place(replace(displaced, annotations=None), len(entries))
-                else:
-                    positions[displaced.digest] = other
-        head = msgspec.json.encode(fields)[:-1]
-        data = b"".join((head, b',"manifests":[\n', b",\n".join(encoded), b"\n]}\n"))
-        return type(self)(data, entries, positions, (fields, encoded))
-
-    def _split(self) -> tuple[dict[str, msgspec.Raw], list[bytes]]:
-        fields = msgspec.json.decode(self.data, type=dict[str, msgspec.Raw])
-        encoded = msgspec.json.decode(fields.pop("manifests"), type=list[msgspec.Raw] | None) or []
-        return {name: value.copy() for name, value in fields.items()}, [bytes(entry) for entry in encoded]
+# `concurrency.gather` hands this on to its threads, so that they join their caller's batch. Other threads do not.
+_batches: ContextVar[Mapping[object, _Batch]] = ContextVar("batches", default=MappingProxyType({}))
 
 
 class _CachedIndex(Value):
@@ -170,12 +100,11 @@ class DirectoryRepository:
         self._index_path = root / oci_image_index_file
         self._blobs: Path = root / oci_blobs_dir / "sha256"
         self._cached = _CachedIndex(LayoutIndex.parse(EMPTY_INDEX))
-        self._thread = threading.local()
 
     @property
-    def _batch(self) -> dict[str, IndexAddition] | None:
-        """Returns this thread's open batch. Other threads' writes are not part of it, and must show at once."""
-        return getattr(self._thread, "batch", None)
+    def _batch(self) -> _Batch | None:
+        batch = _batches.get().get(self)
+        return batch if batch and batch.is_open else None
 
     def get_manifest(self, reference: str) -> bytes | None:
         with disk_errors(self._root):
@@ -200,8 +129,9 @@ class DirectoryRepository:
         return None if data is None else content_checks.checked_blob(data, digest, size)
 
     def tags(self) -> list[str]:
+        pending = self._batch.additions if self._batch else {}
         with disk_errors(self._root):
-            return sorted(filter(content_checks.is_tag, {*self._index().positions, *(self._batch or ())}))
+            return sorted(filter(content_checks.is_tag, {*self._index().positions, *pending}))
 
     def referrers(self, digest: str) -> list[Descriptor] | None:
         return None
@@ -230,46 +160,55 @@ class DirectoryRepository:
                 raise content_checks.MissingContent(missing[0], place=str(self._root))
             self.put_blob(data)
             addition = IndexAddition(content_checks.media_type_of(manifest), digest, len(data), tag)
-            if self._batch is not None:
-                self._batch[tag or digest] = addition
-                self._batch.setdefault(digest, addition._replace(tag=None))
+            if batch := self._batch:
+                batch.additions[tag or digest] = addition
+                batch.additions.setdefault(digest, addition._replace(tag=None))
             elif self._index().digest_at(tag or digest) != digest:
-                self._add([addition])
+                with self._locked():
+                    self._write_index(self._index().adding([addition]))
 
     def expect_blobs(self, count: int) -> None:
         """Does nothing, because a file needs no upload session."""
 
     @contextmanager
-    def batch(self) -> Iterator[None]:
+    def batch(self, *, exclusive: bool = False) -> Iterator[None]:
         """Rewrites the index once for all manifests in the block, where once for each would take quadratic time."""
-        batch: dict[str, IndexAddition] = {}
-        self._thread.batch = batch
-        try:
-            yield
-        finally:
-            self._thread.batch = None
-        if batch:
+        with ExitStack() as lock:
             with disk_errors(self._root):
-                self._add(batch.values())
+                if exclusive:
+                    self._create_layout()
+                    lock.enter_context(self._locked())
+                batch = _Batch(self._index() if exclusive else None)
+            token = _batches.set({**_batches.get(), self: batch})
+            try:
+                yield
+            finally:
+                batch.is_open = False
+                _batches.reset(token)
+            if batch.additions:
+                with disk_errors(self._root):
+                    if not exclusive:
+                        lock.enter_context(self._locked())
+                    self._write_index((batch.locked_index or self._index()).adding(batch.additions.values()))
 
-    def _add(self, additions: Iterable[IndexAddition]) -> None:
-        with self._locked():
-            index = self._index().adding(additions)
-            write_atomically(self._index_path, index.data)
-            self._cached = _CachedIndex(index)
+    def _write_index(self, index: LayoutIndex) -> None:
+        write_atomically(self._index_path, index.data)
+        self._cached = _CachedIndex(index)
 
     def _path(self, digest: str) -> Path:
         return self._blobs / hex_of(digest)
 
     def _resolve(self, reference: str) -> str | None:
-        if self._batch and reference in self._batch:
-            return self._batch[reference].digest
+        if (batch := self._batch) and reference in batch.additions:
+            return batch.additions[reference].digest
         digest = self._index().digest_at(content_checks.valid_reference(reference))
         if digest is not None and not is_digest(digest):
             raise self._damaged(f"the tag {reference} names no SHA-256 digest")
         return digest
 
     def _index(self) -> LayoutIndex:
+        if (batch := self._batch) and batch.locked_index:
+            return batch.locked_index
         file = _open_regular_file(self._index_path)
         if file is None:
             if not self._blobs.exists():

@@ -257,7 +257,7 @@ class RegistryRepository:
 
         concurrency.gather([open_upload] * (count - len(self._open_uploads)))
 
-    def batch(self) -> AbstractContextManager[object]:
+    def batch(self, *, exclusive: bool = False) -> AbstractContextManager[object]:
         return nullcontext()
 
     def _manifest_at(self, tag: str) -> bytes | None:

@@ -52,8 +52,12 @@ class Repository(ReadRepository, Protocol):
     def expect_blobs(self, count: int) -> None:
         """Announces that `count` blobs will be stored soon, so that a registry's uploads can be opened now."""
 
-    def batch(self) -> AbstractContextManager[object]:
-        """Groups writes. Others may see them only when the block ends, and perhaps never if it raises."""
+    def batch(self, *, exclusive: bool = False) -> AbstractContextManager[object]:
+        """Groups writes, also those of calls that the block gathers.
+
+        Others may see them only when the block ends, and perhaps never if it raises. With `exclusive`, a store that
+        holds them back also keeps other writers waiting meanwhile, so that what the block reads stays true.
+        """
 
 
 class Store(Protocol):

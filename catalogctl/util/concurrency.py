@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Hashable, Iterable
+from contextvars import copy_context
 from typing import Any, Generic, Protocol, TypeVar, cast
 
 T = TypeVar("T")
@@ -28,13 +29,15 @@ class PerProcess(Generic[T]):
 class _Call(Generic[T]):
     def __init__(self, function: Callable[[], T]) -> None:
         self._function = function
+        # The call sees its caller's context variables, whichever thread runs it.
+        self._context = copy_context()
         self._value: T | None = None
         self.error: BaseException | None = None
         self.done = threading.Event()
 
     def run(self) -> None:
         try:
-            self._value = self._function()
+            self._value = self._context.run(self._function)
         except BaseException as error:
             self.error = error
         self.done.set()

@@ -1,3 +1,5 @@
+import os
+import random
 from copy import copy as shallow
 from itertools import count
 
@@ -5,10 +7,13 @@ import pytest
 
 from catalogctl.model.errors import Conflict, NotFound, Tampered, Untrusted
 from catalogctl.model.tags import content_tag
+from catalogctl.publish.approve import approve
 from catalogctl.publish.mirror import copy
+from catalogctl.store.open import open_store
 from catalogctl.store.referrers import list_referrers
+from catalogctl.util.concurrency import in_background
 from tests.support.memory_store import MemoryStore
-from tests.support.world import PRODUCT, A, B, C, D, World, bundle
+from tests.support.world import PRODUCT, A, B, C, D, World, bundle, tool
 
 
 def mirror_of(world, **options):
@@ -225,3 +230,41 @@ def test_with_immutable_tags_later_evidence_still_counts(world):
     assert mirror.refusal(late)
     assert "list of referrers" in sync(world, mirror)[1][0]
     assert mirror.refusal(late) is None
+
+
+def share_a_toolset(store):
+    world = World(store, labels={"production": {"toolReview": "security"}})
+    for each in (bundle(text, tools=[tool("refund", "write")]) for text in "ABC"):
+        world.push(each)
+        approve(world.reader(), world.keys["security"], each, "security", "production", reason=None, dry_run=False)
+        world.promote(each)
+    return world
+
+
+def check_copy_to_directory(world, folder):
+    mirror = shallow(world)
+    mirror.store = open_store(str(folder))
+    sync(world, mirror)
+    assert mirror.repo.tags() == [tag for tag in world.repo.tags() if not tag.endswith(".claim")]
+    assert mirror.served().digest == world.served().digest
+
+
+def test_copies_from_a_real_registry_to_a_directory(registry_location, tmp_path):
+    """CATALOG_TEST_COPIES sets how often it is tried."""
+    world = share_a_toolset(open_store(registry_location))
+    for run in range(int(os.environ.get("CATALOG_TEST_COPIES", 3))):
+        check_copy_to_directory(world, tmp_path / str(run))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_copy_to_a_directory_does_not_depend_on_which_thread_does_what(tmp_path, seed):
+    world, chance = share_a_toolset(MemoryStore()), random.Random(seed)
+
+    def gather(calls):
+        shuffled = list(enumerate(calls))
+        chance.shuffle(shuffled)
+        results = {index: call() if chance.random() < 0.5 else in_background(call)() for index, call in shuffled}
+        return [results[index] for index in sorted(results)]
+
+    world.store.gather = gather
+    check_copy_to_directory(world, tmp_path)

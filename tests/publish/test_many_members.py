@@ -6,7 +6,8 @@ from catalogctl.fetch.find_evidence import listed
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.publish.attach_statement import MAX_SUBJECTS
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.directory import DirectoryStore, LayoutIndex
+from catalogctl.store.directory import DirectoryStore
+from catalogctl.store.layout_index import LayoutIndex
 from tests.support.world import PRODUCT, A, World, bundle
 
 

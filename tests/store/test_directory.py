@@ -3,8 +3,10 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,8 +21,9 @@ from catalogctl.model.manifest import Artifact
 from catalogctl.model.tags import round_marker
 from catalogctl.store import directory
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.directory import EMPTY_INDEX, LayoutIndex
+from catalogctl.store.layout_index import EMPTY_INDEX, LayoutIndex
 from catalogctl.store.open import open_store
+from catalogctl.util.concurrency import gather
 from catalogctl.util.files import write_atomically
 from tests.support.artifacts import TYPE, note
 
@@ -66,7 +69,10 @@ def test_reads_write_nothing_and_wait_for_no_lock(repo, reopen, tmp_path):
 
 
 def test_a_read_only_folder_serves_readers_and_denies_writers(repo, tmp_path, tmp_path_factory):
-    code = """
+    code = """import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import pytest
 from pathlib import Path
 from catalogctl.model.errors import Denied
@@ -276,3 +282,29 @@ def test_a_batch_is_seen_at_its_end_or_never(tmp_path):
         put_artifact(writer, first, "b")
         raise KeyboardInterrupt
     assert writer.tags() == ["a"]
+
+
+def test_gathered_calls_join_their_callers_batch(tmp_path):
+    writer, reader = (open_store(str(tmp_path)).repository("shop") for _ in range(2))
+    both_started = threading.Barrier(2, timeout=10)
+
+    def put_and_read_the_other(own, other):
+        put_artifact(writer, Artifact(round_marker(own)), own)
+        both_started.wait()
+        return writer.has_manifest(other)
+
+    with writer.batch():
+        assert gather(partial(put_and_read_the_other, *names) for names in ("ab", "ba")) == [True, True]
+        assert reader.tags() == []
+    assert reader.tags() == ["a", "b"]
+
+
+def test_an_exclusive_batch_keeps_other_writers_out(tmp_path, monkeypatch):
+    monkeypatch.setattr(directory, "LOCK_SECONDS", 0.05)
+    writer, other = (open_store(str(tmp_path)).repository("shop") for _ in range(2))
+    with writer.batch(exclusive=True), ThreadPoolExecutor() as pool:
+        put_artifact(writer, Artifact(round_marker("a")), "a")
+        with pytest.raises(Unreachable, match="another writer has held the lock"):
+            pool.submit(put_artifact, other, Artifact(round_marker("b")), "b").result()
+    put_artifact(other, Artifact(round_marker("b")), "b")
+    assert writer.tags() == ["a", "b"]

@@ -109,7 +109,7 @@ class MemoryRepository:
     def expect_blobs(self, count):
         pass
 
-    def batch(self):
+    def batch(self, *, exclusive=False):
         return nullcontext()
 
     def put_blob(self, data):
