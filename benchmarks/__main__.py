@@ -11,6 +11,7 @@ from tests.support.tools import Unavailable
 
 BENCHMARKS = (
     "registry",
+    "hosted",
     "history",
     "growth",
     "startup",

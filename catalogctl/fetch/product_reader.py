@@ -19,7 +19,7 @@ from catalogctl.model.record import Change, Entry, Pointer, Record, RecordSummar
 from catalogctl.model.tags import content_tag, record_signature_tag
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value, replace
-from catalogctl.store.lag import LagWatch
+from catalogctl.store.lag import MIN_SETTLE_SECONDS, LagWatch
 from catalogctl.store.store import ReadRepository
 from catalogctl.util.concurrency import Memo, both
 from catalogctl.verify import chain
@@ -287,6 +287,12 @@ class ProductReader:
     def _find_head(self, label: str, expecting: ViewOptions) -> UnverifiedHead:
         """Returns the newest record. Where reads lag, it waits and looks again, which a command does once as a rule."""
         first = self._look_for_head(label, expecting)
+        if self.settings.lag and first.tip.seen and not (first.tip.digest or first.tip.error):
+            # The command before this one may have written the remembered record to a registry that lags.
+            self.lag.sleep(MIN_SETTLE_SECONDS)
+            first = self._look_for_head(label, expecting)
+            if first.tip.digest:
+                self.lag.expect_lag()
         may_be_settled = first.seq == first.top and not first.settled
         if not self.lag.settle or (self.lag.caught_up and not may_be_settled):
             return first

@@ -12,6 +12,7 @@ from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MAX_REFERRERS
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
+from catalogctl.model.member import Member
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, PublicKey
 from catalogctl.model.tags import content_tag
@@ -115,42 +116,35 @@ class _ProductPush:
         return [bundle for bundle in bundles if bundle.digest not in done]
 
     def upload(self, bundles: Sequence[Bundle], git: GitState | None) -> None:
-        """Puts up the blobs, then the members and bundles, then what refers to them, and last the bundles' tags."""
-        repository, lag = self._repository, self._publisher.lag
+        """Puts up the blobs, then the members and bundles by digest, then what refers to them, and last the tags."""
+        repository = self._repository
         stored = StoredParts.read(self._own_view(), bundles)
         attachments = self._sign(bundles, stored, git)
         members = {member.digest: member for bundle in bundles for member in bundle.members}
-        artifacts = [*(bundle.artifact for bundle in bundles), *(artifact for _, artifact in attachments)]
+        subjects = [*(bundle.artifact for bundle in bundles), *(member.artifact for member in members.values())]
+        artifacts = [*subjects, *(artifact for _, artifact in attachments)]
         blobs = dict.fromkeys(blob for artifact in artifacts for blob in artifact.blobs if blob not in stored.blobs)
-        repository.gather(partial(repository.put_blob, blob) for blob in blobs)
-
-        def put(artifact: Artifact, tag: str | None) -> None:
-            lag.write(partial(repository.put_manifest, artifact.manifest, tag))
-
         digests = {bundle.digest for bundle in bundles}
+        # A bundle verifies once it has its signature, so that waits for every other statement.
         signatures = [item for item in attachments if item[0] in digests and _is_signature(item)]
         with repository.batch():
-            # A member's tag says nothing of its signature, so one write can both store and tag it.
-            subjects: dict[str, tuple[Artifact, str | None]] = {
-                digest: (member.artifact, content_tag(member.kind, digest)) for digest, member in members.items()
-            }
-            subjects |= {bundle.digest: (bundle.artifact, None) for bundle in bundles}
-            repository.gather(partial(put, *subjects[digest]) for digest in subjects if digest not in stored.manifests)
-            put_statements(repository, [item for item in attachments if item not in signatures], lag)
+            repository.gather(partial(repository.put_blob, blob) for blob in blobs)
+            repository.gather(partial(self._put, each) for each in subjects if each.digest not in stored.manifests)
+            put_statements(repository, [item for item in attachments if item not in signatures], self._publisher.lag)
         unlisted = [*stored.unlisted, *((subject, artifact.manifest) for subject, artifact in attachments)]
-        self._finish(bundles, signatures, unlisted, attachments[0] if attachments else None)
+        untagged = [member for digest, member in members.items() if digest not in stored.tagged_members]
+        self._finish(bundles, signatures, untagged, unlisted)
 
     def _finish(
         self,
         bundles: Sequence[Bundle],
         signatures: Sequence[Attachment],
+        untagged: Sequence[Member],
         unlisted: Sequence[tuple[str, bytes]],
-        probe: Attachment | None,
     ) -> None:
-        """Writes the bundles' signatures and tags, and the lists of referrers.
+        """Writes the bundles' signatures, the tags and the lists of referrers.
 
-        A bundle verifies once it has its signature, so every other statement is stored by now. A rerun skips a bundle
-        that has both its signature and its tag, so one of those two must wait for the members' lists.
+        A rerun skips a bundle that has both its signature and its tag, so one of those two must wait for the members.
         """
         repository, lag = self._repository, self._publisher.lag
         digests = {bundle.digest for bundle in bundles}
@@ -160,34 +154,29 @@ class _ProductPush:
             put_statements(repository, signatures, lag)
             return True
 
-        def list_members() -> bool:
-            with repository.batch():
-                return list_statements(repository, [data for subject, data in unlisted if subject not in digests], lag)
-
         def list_bundles() -> bool:
             # Bundles stay out of any batch, which could drop what evaluators and approvers add to their lists.
             signed.get(None, put_signatures)
             return list_statements(repository, [data for subject, data in unlisted if subject in digests], lag)
 
-        def tag_bundles() -> bool:
-            has_lists = list_members()
+        def tag_all() -> bool:
+            of_members = [data for subject, data in unlisted if subject not in digests]
+            tags = [partial(self._put, each.artifact, content_tag(each.kind, each.digest)) for each in untagged]
+            with repository.batch():
+                has_lists, _ = both(
+                    repository, partial(list_statements, repository, of_members, lag), partial(repository.gather, tags)
+                )
             signed.get(None, put_signatures)
-            steps: list[Callable[[], object]] = [partial(self._put_tag, bundle) for bundle in bundles]
-            if probe:
-                steps.append(partial(wait_until_shown, repository, signatures[0] if signatures else probe, lag))
-            repository.gather(steps)
+            tags = [partial(self._put, each.artifact, content_tag("bundle", each.digest)) for each in bundles]
+            repository.gather([*tags, *(partial(wait_until_shown, repository, each, lag) for each in signatures[:1])])
             return has_lists
 
-        if self._tagged_before:
-            listed_all = [tag_bundles(), list_bundles()]
-        else:
-            listed_all = repository.gather([list_bundles, tag_bundles])
+        listed_all = [tag_all(), list_bundles()] if self._tagged_before else repository.gather([list_bundles, tag_all])
         if not all(listed_all):
             self._publisher.warn(unlisted_warning(self._product, "signatures"))
 
-    def _put_tag(self, bundle: Bundle) -> None:
-        tag = content_tag("bundle", bundle.digest)
-        self._publisher.lag.write(partial(self._repository.put_manifest, bundle.artifact.manifest, tag))
+    def _put(self, artifact: Artifact, tag: str | None = None) -> None:
+        self._publisher.lag.write(partial(self._repository.put_manifest, artifact.manifest, tag))
 
     def _sign(self, bundles: Sequence[Bundle], stored: StoredParts, git: GitState | None) -> list[Attachment]:
         """Returns the statements that this signer has not yet made about the bundles and their members."""

@@ -1,9 +1,10 @@
 """Finds which parts of some bundles a store already has, so that a push writes only the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import compress
+from typing import Any, TypeVar
 
 from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
@@ -14,14 +15,16 @@ from catalogctl.model.manifest import Artifact
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value
-from catalogctl.util.concurrency import both
 from catalogctl.verify.inputs import Blob
 from catalogctl.verify.signatures import Evidence
 
+T = TypeVar("T")
+
 
 class StoredParts(Value):
-    # The digests of the members that have their tags, and of the bundles that are there by digest.
+    # The digests of the bundles and members that are there, and of the members that also have their tags.
     manifests: set[str]
+    tagged_members: set[str]
     blobs: set[bytes]
     # The subject and the predicate type of each statement by the signer.
     statements: set[tuple[str, str]]
@@ -33,13 +36,15 @@ class StoredParts(Value):
         """`content` must trust only the signer. All is read in full, so that a push mends what was lost or altered."""
         repository = content.repository
         members = {member.digest: member for bundle in bundles for member in bundle.members}
-        wanted = {content_tag(member.kind, digest): member.artifact for digest, member in members.items()}
-        wanted |= {bundle.digest: bundle.artifact for bundle in bundles}
+        wanted = [*(member.artifact for member in members.values()), *(bundle.artifact for bundle in bundles)]
 
-        def has_manifest(reference: str, artifact: Artifact) -> bool:
+        def has_manifest(artifact: Artifact, tag: str | None = None) -> bool:
             with suppress(VerificationError):
-                return repository.get_manifest(reference) == artifact.manifest
+                return repository.get_manifest(tag or artifact.digest) == artifact.manifest
             return False
+
+        def has_tag(digest: str) -> bool:
+            return has_manifest(members[digest].artifact, content_tag(members[digest].kind, digest))
 
         def has_blob(data: bytes) -> bool:
             content.downloads.supply(Blob(digest_of(data), len(data)))
@@ -55,16 +60,19 @@ class StoredParts(Value):
         def has_listed_signature(digest: str) -> bool:
             return any(item.statement.about(digest, SIGNATURE) for item in own(digest, listed(content, [digest])))
 
-        present = list(compress(wanted.values(), repository.gather(partial(has_manifest, *i) for i in wanted.items())))
+        def those_with(check: Callable[[T], bool], items: Sequence[T]) -> list[T]:
+            return list(compress(items, repository.gather(partial(check, item) for item in items)))
+
+        present = those_with(has_manifest, wanted)
         manifests = {artifact.digest for artifact in present}
-        blobs = list(dict.fromkeys(blob for artifact in present for blob in artifact.blobs))
         stored_members = [digest for digest in members if digest in manifests]
-        whole, signed = both(
-            repository,
-            lambda: repository.gather(partial(has_blob, blob) for blob in blobs),
-            lambda: repository.gather(partial(has_listed_signature, digest) for digest in stored_members),
-        )
-        statements = {(digest, SIGNATURE) for digest in compress(stored_members, signed)}
+        checks: list[Callable[[], list[Any]]] = [
+            partial(those_with, has_blob, list(dict.fromkeys(blob for each in present for blob in each.blobs))),
+            partial(those_with, has_tag, stored_members),
+            partial(those_with, has_listed_signature, stored_members),
+        ]
+        blobs, tagged_members, signed = repository.gather(checks)
+        statements = {(digest, SIGNATURE) for digest in signed}
         # A push that was stopped leaves statements that no list has yet. Their tags are listed once for all of them.
         unsure = sorted(digest for digest in manifests if (digest, SIGNATURE) not in statements)
         found = tagged(content, unsure) if unsure else []
@@ -73,4 +81,10 @@ class StoredParts(Value):
             for item in own(subject, found):
                 statements.add((subject, item.statement.predicate_type))
                 unlisted.append((subject, content.manifest(item.digest, "the evidence")))
-        return cls(manifests, set(compress(blobs, whole)), statements, unlisted)
+        return cls(
+            manifests=manifests,
+            tagged_members=set(tagged_members),
+            blobs=set(blobs),
+            statements=statements,
+            unlisted=unlisted,
+        )

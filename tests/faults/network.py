@@ -44,7 +44,8 @@ FAULTS = {
     "lag-with-settle": Fault(
         "lag_briefly", True, conditions={"real_pauses": True}, env={"CATALOG_SETTLE": str(1.2 * LAG_SECONDS)}
     ),
-    "lag-without-settle": Fault("lag_for_good", True, ("reads lag",)),
+    "lag-without-settle": Fault("lag_briefly", True, conditions={"real_pauses": True}),
+    "lasting-lag": Fault("lag_for_good", True, ("reads lag",)),
     "kill": Fault("kill"),
     "applied-kill": Fault("apply_and_kill"),
 }

@@ -26,7 +26,7 @@ def test_a_directory_index_is_not_written_for_each_member(tmp_path, monkeypatch)
     monkeypatch.setattr(LayoutIndex, "adding", lambda index, new: sizes.append(len(new)) or adding(index, new))
     world = World(DirectoryStore(tmp_path))
     world.push(A)
-    # All content with most statements, the bundle's signature, its list, the members' lists, and the bundle's tag.
+    # All content with most statements, the bundle's signature, its list, the members' tags and lists, and its tag.
     assert len(sizes) == 5
     assert world.refusal(A) is None
 
