@@ -8,6 +8,7 @@ from catalogctl.model.names import is_dns_label
 from catalogctl.store.directory import DirectoryRepository
 from tests.support.cli import Cli
 from tests.support.fake_registry import Rate
+from tests.support.http_server import error
 from tests.support.profiles import PROFILES, hosted
 from tests.support.registry import free_port
 from tests.support.shop import PRODUCT, Shop
@@ -113,6 +114,14 @@ def test_lag_that_settle_covers_is_in_order_and_endless_lag_is_not(cli, monkeypa
         monkeypatch.setattr(registry_checks, "MAX_LAG_SECONDS", 0.3)
         registry.fake.tag_lag = 3600
         assert problems(doctor(cli, registry.location, code=1))["lag"] == "failed"
+
+
+def test_a_blob_that_goes_missing_for_a_moment_is_lag_and_not_a_refused_media_type(cli):
+    faults = [error(400, "BLOB_UNKNOWN", "unknown blob")]
+    with hosted("jfrog-local") as registry:
+        answer = registry.fake.answer
+        registry.fake.answer = lambda sent: faults.pop() if faults and sent.path.endswith("-types") else answer(sent)
+        assert problems(doctor(cli, registry.location)) == {"lag": "warning"}
 
 
 def test_referrers_and_listing_are_reported(cli):

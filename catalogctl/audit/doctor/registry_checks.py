@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from catalogctl.audit.doctor.diagnosis import Diagnosis, ProbeResult, ProbeStatus, failure
-from catalogctl.audit.doctor.scratch_repository import ScratchRepository, seconds_until
+from catalogctl.audit.doctor.scratch_repository import ScratchRepository, answer_when, seconds_until
 from catalogctl.model.counts_and_lists import counted
 from catalogctl.model.definitions import DEFINITIONS
 from catalogctl.model.digests import digest_of
@@ -108,22 +108,16 @@ class _RegistryChecks:
             self._blobs += 1
         # This manifest has only the types of the OCI specification, so a refusal is not about ours.
         self._first = Artifact(self._manifest("first", [EMPTY_TYPE]))
-        lag = seconds_until(self._takes_first_manifest, MAX_LAG_SECONDS)
-        if lag is None:
-            message = f"a blob is still unknown {MAX_LAG_SECONDS:g} s after its upload"
-            raise Unreachable(message, hint="Check the registry's storage and replication.")
-        self._lag = lag
-        return "ok", "blobs and a manifest were accepted", None
-
-    def _takes_first_manifest(self) -> bool:
         response = self._put(self._first.manifest, "first")
-        if not response.ok and not response.lacks_content:
+        if not response.ok:
             raise self._push_refused(response)
-        return response.ok
+        return "ok", "blobs and a manifest were accepted", None
 
     def _push_refused(self, response: RegistryResponse) -> CatalogError:
         error, name = self._writer.error_for(response), self._writer.location.prefix
-        if response.status == 404:
+        if response.lacks_content:
+            error.hint = f"It has not found its own blobs in {MAX_LAG_SECONDS:g} s. Check its storage and replication."
+        elif response.status == 404:
             error.hint = (
                 f"This registry does not create a repository on a push. Create {name}, and one for each product "
                 "beside it, or let pushes create them, as a creation template does on ECR."
@@ -150,12 +144,12 @@ class _RegistryChecks:
     def _subject_order(self) -> _Outcome:
         subject = Artifact(self._manifest("subject"))
         signature = build_manifest(ENVELOPE_TYPE, [describe(self._blob, ENVELOPE_TYPE)], subject=subject.descriptor)
-        early = self._put(signature, "signature")
+        early = self._put_once(signature, "signature")
         self._writer.require(self._put(subject.manifest, "subject"))
         self._subject, self._signature = subject, Artifact(signature)
         if early.ok:
             return "ok", "a signature is accepted before or after its subject", None
-        if seconds_until(lambda: self._put(signature, "signature").ok, self._lag + CACHE_SECONDS) is None:
+        if not self._put(signature, "signature").ok:
             hint = "Use a registry that takes OCI 1.1 manifests, which have a subject."
             return "failed", f"a signature is refused even after its subject: {early.explain()}", hint
         return "ok", "a subject must go up before its signature, which is the order that catalogctl uses", None
@@ -163,8 +157,7 @@ class _RegistryChecks:
     def _unsigned_read(self) -> _Outcome:
         path = f"manifests/{self._first.digest}"
         for repository in (self._writer, self._reader):
-            seconds_until(partial(_is_known, repository, path), MAX_LAG_SECONDS)
-            response = repository.get(path)
+            response = _get_once_known(repository, path, MAX_LAG_SECONDS)
             if response.status == 412:
                 hint = (
                     "Writers take turns through unsigned manifests. Turn off the rule that serves only signed "
@@ -176,9 +169,8 @@ class _RegistryChecks:
                 return "failed", "what was written does not show at the place of --read-from", hint
             if repository.require(response).body != self._first.manifest:
                 return "failed", "a manifest comes back changed", "Turn off whatever rewrites manifests."
-        path = f"blobs/{digest_of(self._blob)}"
-        seconds_until(partial(_is_known, self._reader, path), self._lag + CACHE_SECONDS)
-        if self._reader.require(self._reader.get(path)).body != self._blob:
+        response = _get_once_known(self._reader, f"blobs/{digest_of(self._blob)}", MAX_LAG_SECONDS)
+        if self._reader.require(response).body != self._blob:
             return "failed", "a blob comes back changed", "Check the registry's storage, and any proxy."
         return "ok", "an unsigned manifest and its blob come back byte for byte", None
 
@@ -221,7 +213,7 @@ class _RegistryChecks:
 
     def _immutable_tags(self) -> _Outcome:
         # A cache keeps the tag's first manifest from here on, which `_cached_tags` looks for.
-        seconds_until(partial(_is_known, self._reader, f"manifests/{self._tag('first')}"), self._lag)
+        _get_once_known(self._reader, f"manifests/{self._tag('first')}", self._lag)
         response = self._put(self._manifest("moved"), "first")
         if response.ok:
             return "ok", "a tag can be moved", None
@@ -303,6 +295,14 @@ class _RegistryChecks:
         return build_manifest(types[0], layers, annotations={"catalog.corp/doctor": self._tag(name)})
 
     def _put(self, manifest: bytes, name: str) -> RegistryResponse:
+        """Puts a manifest, and waits while the registry does not know a blob that it has taken. That counts as lag."""
+        put = partial(self._put_once, manifest, name)
+        response, waited = answer_when(put, lambda answer: answer.ok or not answer.lacks_content, MAX_LAG_SECONDS)
+        if response.ok:
+            self._lag = max(self._lag, waited)
+        return response
+
+    def _put_once(self, manifest: bytes, name: str) -> RegistryResponse:
         response = self._writer.put_manifest(manifest, self._tag(name))
         if response.ok:
             self._manifests[digest_of(manifest)] = manifest
@@ -324,5 +324,6 @@ class _RegistryChecks:
         ]
 
 
-def _is_known(repository: ScratchRepository, path: str) -> bool:
-    return repository.get(path).status != 404
+def _get_once_known(repository: ScratchRepository, path: str, limit: float) -> RegistryResponse:
+    """Returns the first answer that is not 404, or the last one after `limit` seconds."""
+    return answer_when(partial(repository.get, path), lambda response: response.status != 404, limit)[0]

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import TypeVar
 
 from oras.defaults import default_manifest_accepted_media_types
 from urllib3.util import Url
@@ -17,6 +18,8 @@ from catalogctl.store.location import RegistryLocation
 from catalogctl.store.registry_api import RegistryApi
 from catalogctl.store.response import RegistryResponse, parse_http_url
 from catalogctl.store.transport import RegistryRequest, RetryPolicy
+
+T = TypeVar("T")
 
 _ACCEPT = {"Accept": ", ".join([*default_manifest_accepted_media_types, "application/json"])}
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 2.0
@@ -94,12 +97,18 @@ class ScratchRepository:
             self.was_throttled = True
 
 
-def seconds_until(is_there: Callable[[], bool], limit: float) -> float | None:
-    """Returns how long `is_there` took to become true: 0 if it was at once, and None if not within `limit` seconds."""
+def answer_when(ask: Callable[[], T], is_final: Callable[[T], bool], limit: float) -> tuple[T, float]:
+    """Asks with back-off for up to `limit` seconds. Returns the last answer, and the wait, which is 0 for the first."""
     started, waited = time.monotonic(), 0.0
-    while not is_there():
-        if waited >= limit:
-            return None
+    answer = ask()
+    while not is_final(answer) and waited < limit:
         time.sleep(min(max(_FIRST_PAUSE_SECONDS, waited / 4), _LONGEST_PAUSE_SECONDS))
         waited = time.monotonic() - started
-    return waited
+        answer = ask()
+    return answer, waited
+
+
+def seconds_until(is_there: Callable[[], bool], limit: float) -> float | None:
+    """Returns how long `is_there` took to become true, or None if it did not within `limit` seconds."""
+    found, waited = answer_when(is_there, bool, limit)
+    return waited if found else None
