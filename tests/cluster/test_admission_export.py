@@ -133,3 +133,35 @@ def test_the_api_server_sends_every_change_of_what_the_webhook_judges(shop):
             if inference:
                 [clause] = [text for text in inference.split(" || ") if f"'{kind}'" in text]
                 assert f"object{path}.?{fields[0]}" in clause
+
+
+def test_the_controller_can_get_a_private_authority_a_proxy_and_a_cloud_identity(shop):
+    certificate, key = certificate_files(shop.cwd)
+    (shop.cwd / "both.pem").write_bytes(key.read_bytes() + certificate.read_bytes())
+    options = ("--registry-ca", "both.pem", "--env", "HTTPS_PROXY=http://proxy.test/?a=b")
+    identity = ("--service-account-annotation", "azure.workload.identity/client-id=123")
+    found = by_kind(shop("export", "admission", *WHOLE, *options, *identity))
+    pod = found["Deployment"]["spec"]["template"]
+    container = pod["spec"]["containers"][0]
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    folder, _, name = variables["SSL_CERT_FILE"].rpartition("/")
+    assert {"name": "trust", "mountPath": folder, "readOnly": True} in container["volumeMounts"]
+    assert found["ConfigMap"]["data"][name] == certificate.read_text()
+    assert variables["HTTPS_PROXY"] == "http://proxy.test/?a=b"
+    assert found["ServiceAccount"]["metadata"]["annotations"] == {"azure.workload.identity/client-id": "123"}
+    assert pod["metadata"]["labels"]["azure.workload.identity/use"] == "true"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--env", "NAME"),
+        ("--env", "A B=c"),
+        ("--env", "DOCKER_CONFIG=/tmp"),
+        ("--env", "A=1", "--env", "A=2"),
+        ("--service-account-annotation", "a/b/c=d"),
+        ("--url", "https://127.0.0.1:1", "--env", "A=1"),
+    ],
+)
+def test_a_bad_variable_or_annotation_is_refused(shop, options):
+    shop("export", "admission", *options, code=2)
