@@ -1,5 +1,7 @@
 """A rollback on a registry that lags, and pushes to one that limits writes. Both are the fake registry."""
 
+import time
+
 import yaml
 
 from benchmarks.harness import CATALOGCTL, median, require, table
@@ -46,6 +48,8 @@ def _rollbacks(bench, keys):
             _edit(catalog)
             command("push", "--to", "production", *(f"--cell={cell}" for cell in CELLS[:3]))
         runs = []
+        # The fake would apply its lag to these blobs too.
+        time.sleep(LAG_SECONDS)
         for cell, lag in zip(CELLS, (0, LAG_SECONDS, LAG_SECONDS), strict=False):
             registry.tag_lag = registry.blob_lag = lag
             runs.append(command("rollback", f"{PRODUCT}/{cell}:production"))

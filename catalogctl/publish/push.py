@@ -27,7 +27,7 @@ from catalogctl.publish.attach_statement import (
     wait_until_shown,
 )
 from catalogctl.publish.push_predicates import author_name, bundle_predicate, provenance_predicate
-from catalogctl.publish.stored_parts import StoredParts
+from catalogctl.publish.stored_parts import StoredParts, artifacts_of, stored_digests
 from catalogctl.signing.cosign_v2 import Layer, LegacyAttestation, LegacySignature, legacy_artifact
 from catalogctl.signing.signer import Signer
 from catalogctl.source.draft import Draft
@@ -40,6 +40,11 @@ from catalogctl.util.concurrency import Memo, both
 from catalogctl.verify.bundles import not_revoked
 from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.policy import PUBLISHER, Policy
+
+# A push uploads a signature, the provenance, an attestation and the empty config.
+_BLOBS_OF_STATEMENTS = 4
+# An upload that stays open for long may expire.
+_MAX_OPEN_UPLOADS = 16
 
 
 class Pushed(Value):
@@ -93,17 +98,23 @@ class _ProductPush:
         self._repository: Repository = publisher.store.repository(product)
         self._stored = ProductReader(product, self._repository, Policy.trusting_nobody())
         self._tagged_before = False
+        # The bundles to upload, and their members, whose manifests are there already.
+        self._present: set[str] = set()
 
     def missing(self) -> list[Bundle]:
         """Returns the bundles to upload. Raises if the signer may not publish, or a bundle is revoked."""
         publisher, policy = self._publisher, self._publisher.policy
         bundles = list({draft.bundle.digest: draft.bundle for draft in self._drafts}.values())
         repository = self._repository
-        stored, _ = both(
-            repository,
-            lambda: repository.gather(partial(self._is_stored, bundle) for bundle in bundles),
-            lambda: listed(self._stored, [bundle.digest for bundle in bundles]),
-        )
+
+        def look() -> list[bool]:
+            stored = repository.gather(partial(self._is_stored, bundle) for bundle in bundles)
+            if not publisher.dry_run:
+                new = [bundle for bundle, is_stored in zip(bundles, stored, strict=True) if not is_stored]
+                self._present = stored_digests(repository, new)
+            return stored
+
+        stored, _ = both(repository, look, lambda: listed(self._stored, [bundle.digest for bundle in bundles]))
         self._tagged_before = any(stored)
         if policy:
             signer_in_role(policy, publisher.signer, self._product, publisher.role)
@@ -113,15 +124,25 @@ class _ProductPush:
         present = [bundle.digest for bundle, is_stored in zip(bundles, stored, strict=True) if is_stored]
         signed = repository.gather(partial(self._is_signed, digest) for digest in present)
         done = set(compress(present, signed))
+        if not publisher.dry_run:
+            unsigned = [bundle for bundle in compress(bundles, stored) if bundle.digest not in done]
+            self._present |= stored_digests(repository, unsigned)
         return [bundle for bundle in bundles if bundle.digest not in done]
 
     def upload(self, bundles: Sequence[Bundle], git: GitState | None) -> None:
         """Puts up the blobs, then the members and bundles by digest, then what refers to them, and last the tags."""
         repository = self._repository
-        stored = StoredParts.read(self._own_view(), bundles)
+        subjects = artifacts_of(bundles)
+        absent = [each for each in subjects if each.digest not in self._present]
+        # Where there are stored parts to read, the uploads are opened meanwhile.
+        expected_blobs = len(absent) + _BLOBS_OF_STATEMENTS if absent and self._present else 0
+        stored, _ = both(
+            repository,
+            partial(StoredParts.read, self._own_view(), bundles, self._present),
+            partial(repository.expect_blobs, min(expected_blobs, _MAX_OPEN_UPLOADS)),
+        )
         attachments = self._sign(bundles, stored, git)
         members = {member.digest: member for bundle in bundles for member in bundle.members}
-        subjects = [*(bundle.artifact for bundle in bundles), *(member.artifact for member in members.values())]
         artifacts = [*subjects, *(artifact for _, artifact in attachments)]
         blobs = dict.fromkeys(blob for artifact in artifacts for blob in artifact.blobs if blob not in stored.blobs)
         digests = {bundle.digest for bundle in bundles}
@@ -129,7 +150,7 @@ class _ProductPush:
         signatures = [item for item in attachments if item[0] in digests and _is_signature(item)]
         with repository.batch():
             repository.gather(partial(repository.put_blob, blob) for blob in blobs)
-            repository.gather(partial(self._put, each) for each in subjects if each.digest not in stored.manifests)
+            repository.gather(partial(self._put, each) for each in absent)
             put_statements(repository, [item for item in attachments if item not in signatures], self._publisher.lag)
         unlisted = [*stored.unlisted, *((subject, artifact.manifest) for subject, artifact in attachments)]
         untagged = [member for digest, member in members.items() if digest not in stored.tagged_members]

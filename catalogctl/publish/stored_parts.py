@@ -1,7 +1,6 @@
 """Finds which parts of some bundles a store already has, so that a push writes only the rest."""
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any, TypeVar
@@ -15,76 +14,84 @@ from catalogctl.model.manifest import Artifact
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.tags import content_tag
 from catalogctl.model.value import Value
+from catalogctl.store.store import ReadRepository
 from catalogctl.verify.inputs import Blob
 from catalogctl.verify.signatures import Evidence
 
 T = TypeVar("T")
 
 
-class StoredParts(Value):
-    # The digests of the bundles and members that are there, and of the members that also have their tags.
-    manifests: set[str]
-    tagged_members: set[str]
+def artifacts_of(bundles: Sequence[Bundle]) -> list[Artifact]:
+    """Returns the artifact of each bundle and of each of their members, once."""
+    return list({each.digest: each.artifact for bundle in bundles for each in (bundle, *bundle.members)}.values())
+
+
+def stored_digests(repository: ReadRepository, bundles: Sequence[Bundle]) -> set[str]:
+    """Returns the digests of the bundles and members whose manifests are stored, with a tag or without."""
+    found = _those_with(repository, partial(_has_manifest, repository), artifacts_of(bundles))
+    return {artifact.digest for artifact in found}
+
+
+class StoredParts(Value, kw_only=True):
+    """What the stored bundles and members have besides their manifests."""
+
     blobs: set[bytes]
+    tagged_members: set[str]
     # The subject and the predicate type of each statement by the signer.
     statements: set[tuple[str, str]]
     # The subject and the manifest of each of those that its list of referrers may lack.
     unlisted: list[tuple[str, bytes]]
 
     @classmethod
-    def read(cls, content: ProductReader, bundles: Sequence[Bundle]) -> "StoredParts":
+    def read(cls, content: ProductReader, bundles: Sequence[Bundle], stored: Collection[str]) -> "StoredParts":
         """`content` must trust only the signer. All is read in full, so that a push mends what was lost or altered."""
         repository = content.repository
-        members = {member.digest: member for bundle in bundles for member in bundle.members}
-        wanted = [*(member.artifact for member in members.values()), *(bundle.artifact for bundle in bundles)]
-
-        def has_manifest(artifact: Artifact, tag: str | None = None) -> bool:
-            with suppress(VerificationError):
-                return repository.get_manifest(tag or artifact.digest) == artifact.manifest
-            return False
-
-        def has_tag(digest: str) -> bool:
-            return has_manifest(members[digest].artifact, content_tag(members[digest].kind, digest))
+        members = {each.digest: each for bundle in bundles for each in bundle.members if each.digest in stored}
+        blobs = dict.fromkeys(blob for each in artifacts_of(bundles) if each.digest in stored for blob in each.blobs)
 
         def has_blob(data: bytes) -> bool:
             content.downloads.supply(Blob(digest_of(data), len(data)))
             return digest_of(data) in content.downloads.objects.data
 
-        def own(subject: str, found: Sequence[Evidence]) -> list[Evidence]:
-            return [
-                item
-                for item in found
-                if item.signer.names and item.attached_to == subject and subject in item.statement.subjects
-            ]
+        def has_tag(digest: str) -> bool:
+            return _has_manifest(repository, members[digest].artifact, content_tag(members[digest].kind, digest))
 
         def has_listed_signature(digest: str) -> bool:
-            return any(item.statement.about(digest, SIGNATURE) for item in own(digest, listed(content, [digest])))
+            return any(item.statement.about(digest, SIGNATURE) for item in _own(digest, listed(content, [digest])))
 
-        def those_with(check: Callable[[T], bool], items: Sequence[T]) -> list[T]:
-            return list(compress(items, repository.gather(partial(check, item) for item in items)))
-
-        present = those_with(has_manifest, wanted)
-        manifests = {artifact.digest for artifact in present}
-        stored_members = [digest for digest in members if digest in manifests]
         checks: list[Callable[[], list[Any]]] = [
-            partial(those_with, has_blob, list(dict.fromkeys(blob for each in present for blob in each.blobs))),
-            partial(those_with, has_tag, stored_members),
-            partial(those_with, has_listed_signature, stored_members),
+            partial(_those_with, repository, has_blob, list(blobs)),
+            partial(_those_with, repository, has_tag, list(members)),
+            partial(_those_with, repository, has_listed_signature, list(members)),
         ]
-        blobs, tagged_members, signed = repository.gather(checks)
+        whole_blobs, tagged_members, signed = repository.gather(checks)
         statements = {(digest, SIGNATURE) for digest in signed}
         # A push that was stopped leaves statements that no list has yet. Their tags are listed once for all of them.
-        unsure = sorted(digest for digest in manifests if (digest, SIGNATURE) not in statements)
+        unsure = sorted({*stored} - {*signed})
         found = tagged(content, unsure) if unsure else []
         unlisted = []
         for subject in unsure:
-            for item in own(subject, found):
+            for item in _own(subject, found):
                 statements.add((subject, item.statement.predicate_type))
                 unlisted.append((subject, content.manifest(item.digest, "the evidence")))
-        return cls(
-            manifests=manifests,
-            tagged_members=set(tagged_members),
-            blobs=set(blobs),
-            statements=statements,
-            unlisted=unlisted,
-        )
+        return cls(blobs=set(whole_blobs), tagged_members=set(tagged_members), statements=statements, unlisted=unlisted)
+
+
+def _those_with(repository: ReadRepository, check: Callable[[T], bool], items: Sequence[T]) -> list[T]:
+    return list(compress(items, repository.gather(partial(check, item) for item in items)))
+
+
+def _has_manifest(repository: ReadRepository, artifact: Artifact, tag: str | None = None) -> bool:
+    try:
+        return repository.get_manifest(tag or artifact.digest) == artifact.manifest
+    except VerificationError:
+        return False
+
+
+def _own(subject: str, found: Sequence[Evidence]) -> list[Evidence]:
+    """Returns the signer's statements on `subject`. One statement has many subjects, and each needs its own copy."""
+    return [
+        item
+        for item in found
+        if item.signer.names and item.attached_to == subject and subject in item.statement.subjects
+    ]
