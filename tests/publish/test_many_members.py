@@ -6,7 +6,8 @@ from catalogctl.fetch.find_evidence import listed
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.publish.attach_statement import MAX_SUBJECTS
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.directory import DirectoryStore, LayoutIndex
+from catalogctl.store.directory import DirectoryStore
+from catalogctl.store.layout_index import LayoutIndex
 from tests.support.world import PRODUCT, A, World, bundle
 
 
@@ -25,8 +26,8 @@ def test_a_directory_index_is_not_written_for_each_member(tmp_path, monkeypatch)
     monkeypatch.setattr(LayoutIndex, "adding", lambda index, new: sizes.append(len(new)) or adding(index, new))
     world = World(DirectoryStore(tmp_path))
     world.push(A)
-    # Members, their signatures, the bundle's three statements, their list, and the bundle.
-    assert len(sizes) == 7
+    # All content with most statements, the bundle's signature, its list, the members' tags and lists, and its tag.
+    assert len(sizes) == 5
     assert world.refusal(A) is None
 
 
