@@ -138,7 +138,9 @@ class Controller(Collector):
 
     def _refresh(self) -> None:
         with self._refreshing:
-            self._labels.refresh(self.placements().values())
+            if self._labels.refresh(self.placements().values()):
+                # The drift pass nudges the workers that are behind.
+                self._monitoring.wake()
 
     def _read_labels(self) -> None:
         if self._namespaces.synced:

@@ -11,13 +11,16 @@ from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import CatalogError, Unreachable
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import Value
-from catalogctl.runtime.refresh import LabelRefresher, LabelState, RefreshConfig
+from catalogctl.runtime.label_state import LabelState
+from catalogctl.runtime.refresh import LabelRefresher
+from catalogctl.runtime.refresh_config import RefreshConfig
 from catalogctl.store.store import Store
 from catalogctl.verify.policy import Policy
 
 log = logging.getLogger("catalogctl")
 
 _HANG_SECONDS = 120
+_STALE_SECONDS = 40
 
 
 class _CachedLabel(Value):
@@ -38,6 +41,7 @@ class LabelCache:
             memory=memory,
             settle=settle,
             hang_seconds=_HANG_SECONDS,
+            stale_seconds=_STALE_SECONDS,
         )
         self._refreshers: dict[LabelRef, LabelRefresher] = {}
         self._labels: dict[LabelRef, _CachedLabel] = {}
@@ -64,8 +68,9 @@ class LabelCache:
         cached = self._labels.get(_label_of(placement))
         return cached.error if cached else None
 
-    def refresh(self, placements: Collection[Placement]) -> None:
-        """Reads the policy and these labels again, and forgets all others."""
+    def refresh(self, placements: Collection[Placement]) -> bool:
+        """Reads the policy and these labels again, and forgets all others. Returns whether any of them has moved."""
+        records_before = self._records()
         self._config.reload_policy()
         refs = set(map(_label_of, placements))
         self._refreshers = {ref: self._refreshers.get(ref) or self._start(ref) for ref in refs}
@@ -77,6 +82,10 @@ class LabelCache:
         for ref, refresh in running.items():
             if not refresh.done.wait(_HANG_SECONDS):
                 self._post(self._refreshers[ref], Unreachable("the refresh has not ended", place=str(ref)))
+        return self._records() != records_before
+
+    def _records(self) -> dict[LabelRef, object]:
+        return {ref: refresher.state.records for ref, refresher in self._refreshers.items()}
 
     def _start(self, ref: LabelRef) -> LabelRefresher:
         refresher = LabelRefresher(ref, self._config, self._post)

@@ -192,6 +192,12 @@ class Unreachable(CatalogError):
     code = "unreachable"
 
 
+class Stale(Unreachable):
+    """A cache answers for the registry with old copies, so nothing shows that a label has not moved."""
+
+    code = "stale"
+
+
 class Denied(Unreachable):
     code = "denied"
 

@@ -1,19 +1,29 @@
-"""Gives a resolver one refresher for each label that it follows, and runs them on a timer, also after a fork."""
+"""Gives a resolver one refresher for each label that it follows, and runs them on a timer, also after a fork.
+
+A timer that is late shows that the process was frozen, as on AWS Lambda. Requests then wait briefly for one refresh.
+"""
 
 import copy
 import logging
+import math
 import os
 import random
 import threading
 import weakref
-from time import monotonic
+from collections.abc import Hashable
+from time import monotonic, time
 
 from catalogctl.model.errors import NotFound, Unreachable
 from catalogctl.model.refs import LabelRef
-from catalogctl.runtime.refresh import EVERY_CELL, LabelRefresher, RefreshConfig
+from catalogctl.runtime.refresh import LabelRefresher, Refresh
+from catalogctl.runtime.refresh_config import EVERY_CELL, RefreshConfig
 from catalogctl.runtime.release_cache import ReleaseCache
+from catalogctl.util.concurrency import process_key
 
 log = logging.getLogger("catalogctl")
+
+# After a freeze, requests wait at most this long for the registry.
+MAX_THAW_SECONDS = 2
 
 _pools: "weakref.WeakSet[RefresherPool]" = weakref.WeakSet()
 
@@ -29,13 +39,23 @@ class RefresherPool:
         self._cache = cache
         self._ttl = ttl
         self._start_timeout = start_timeout
+        # A longer time between two ticks is taken for a freeze.
+        self._longest_gap = ttl + max(ttl / 2, 0.5)
+        self._ticked_at = time()
+        cache.awake_until = self._ticked_at + self._longest_gap
         self._reset()
         _pools.add(self)
 
     def _reset(self) -> None:
+        self._process = process_key()
         self._lock = threading.Lock()
         self._stop = threading.Event()
         self._ticker: threading.Thread | None = None
+        # After a freeze, this is set once every label has been read again. Nobody waits for it past the deadline.
+        self._caught_up = threading.Event()
+        self._catch_up_deadline = -math.inf
+        for refresher in self.refreshers.values():
+            refresher.reset_after_fork()
         # A label that turns out to hold nothing is forgotten, so that callers' typos cost no memory.
         self._loading: weakref.WeakValueDictionary[tuple[str, str], LabelRefresher] = weakref.WeakValueDictionary()
 
@@ -43,8 +63,23 @@ class RefresherPool:
         self.closed = True
         self._stop.set()
 
+    def nudge(self, product: str | None, seconds: float) -> None:
+        """Has the labels of a product, or of all, read soon. It waits at most `seconds` for that."""
+        self.keep_ticking()
+        refreshers = [each for (name, _), each in self.refreshers.copy().items() if product in (None, name)]
+        _wait_for([refresher.nudge() for refresher in refreshers], seconds)
+
+    def wait_if_frozen(self) -> None:
+        """Returns at once, unless the process was frozen and has not read its labels since."""
+        if time() <= self._cache.awake_until or self.closed:
+            return
+        self.keep_ticking()
+        self._caught_up.wait(max(self._catch_up_deadline - monotonic(), 0))
+        self._stay_awake()
+
     def reload(self) -> None:
         """Reads the policy and every label in full, and waits for that."""
+        self.keep_ticking()
         self._config.reload_policy()
         refreshers = list(self.refreshers.values())
         for _ in range(2):  # The first may be one that began before this call.
@@ -70,6 +105,7 @@ class RefresherPool:
     def load(self, product: str, cell: str, label: str) -> None:
         """Waits until a cell is loaded: from the registry or, if that fails or is slow, from the disk."""
         self._config.policy.gates(product, label)  # This raises NotFound for a label that the policy lacks.
+        self.keep_ticking()
         with self._lock:
             refresher = self.refreshers.get((product, label)) or self._loading.get((product, label))
             if refresher is None:
@@ -102,10 +138,15 @@ class RefresherPool:
         self.refreshers[product, label] = refresher
 
     def keep_ticking(self) -> None:
-        """Starts the timer's thread, unless it is running or the pool is closed."""
+        """Starts the timer's thread, unless it is running or the pool is closed. After a freeze it starts a refresh."""
+        if self._process != process_key():
+            self._reset()
         with self._lock:
-            if not self.closed and not (self._ticker and self._ticker.is_alive()):
-                arguments = (weakref.ref(self), self._stop, self._ttl)
+            if self.closed:
+                return
+            self._notice_freeze()
+            if not (self._ticker and self._ticker.is_alive()):
+                arguments = (weakref.ref(self), self._stop, self._ttl, self._process)
                 self._ticker = threading.Thread(target=_tick_until, args=arguments, name="catalogctl-tick", daemon=True)
                 self._ticker.start()
 
@@ -115,13 +156,47 @@ class RefresherPool:
         self._cache.post(refresher)
         self._cache.report(refresher)
 
-    def _after_fork(self) -> None:
-        self._reset()
-        for refresher in self.refreshers.values():
-            refresher.reset_after_fork()
-        self.keep_ticking()
+    def _notice_freeze(self) -> bool:
+        """Starts to catch up if the timer is late, and returns whether it is. The caller holds `_lock`."""
+        now = time()
+        gap = now - self._ticked_at
+        if gap <= self._longest_gap:
+            return False
+        for refresher in list(self.refreshers.values()):
+            refresher.note_freeze(gap)
+        self._caught_up = threading.Event()
+        self._catch_up_deadline = monotonic() + min(self._start_timeout, MAX_THAW_SECONDS)
+        self._ticked_at = now
+        threading.Thread(target=self._catch_up, args=(self._caught_up,), name="catalogctl-thaw", daemon=True).start()
+        return True
+
+    def _catch_up(self, caught_up: threading.Event) -> None:
+        try:
+            _wait_for(self._refresh_all(), MAX_THAW_SECONDS)
+            for refresher in list(self.refreshers.values()):
+                # A revocation or an expiry counts even if the registry has failed.
+                refresher.verify_again()
+        finally:
+            caught_up.set()
+        self._stay_awake()
+
+    def _stay_awake(self) -> None:
+        """Lets requests be answered from memory until the next tick is overdue, unless they must wait to catch up."""
+        with self._lock:
+            if self._caught_up.is_set() or monotonic() >= self._catch_up_deadline:
+                self._cache.awake_until = self._ticked_at + self._longest_gap
+        for refresher in list(self.refreshers.values()):
+            self._cache.post(refresher)
 
     def _tick(self) -> None:
+        with self._lock:
+            if self._notice_freeze():
+                return
+            self._ticked_at = time()
+        self._stay_awake()
+        self._refresh_all()
+
+    def _refresh_all(self) -> list[Refresh]:
         self._config.reload_policy()
         started = [(refresher, refresher.refresh()) for refresher in list(self.refreshers.values())]
         # The registry gets a moment to answer first, so that a policy and a move made together cause no gap.
@@ -132,13 +207,24 @@ class RefresherPool:
             answered = refresh.done.wait(max(deadline - monotonic(), 0))
             if not answered or refresher.is_outdated:
                 threading.Thread(target=refresher.verify_again, name="catalogctl-verify", daemon=True).start()
+        return [refresh for _, refresh in started]
 
 
-def _tick_until(pool_ref: "weakref.ref[RefresherPool]", stop: threading.Event, ttl: float) -> None:
+def _wait_for(refreshes: list[Refresh], seconds: float) -> None:
+    deadline = monotonic() + seconds
+    for refresh in refreshes:
+        refresh.done.wait(max(deadline - monotonic(), 0))
+
+
+def _tick_until(pool_ref: "weakref.ref[RefresherPool]", stop: threading.Event, ttl: float, process: Hashable) -> None:
     """Runs the timer. It holds the pool only during a tick, so that a resolver nobody closed is still collected."""
     # Jitter keeps a fleet that started together from polling together. SystemRandom differs in each forked child.
     jitter, began = random.SystemRandom(), monotonic()
     while not stop.wait(began + ttl * jitter.uniform(0.9, 1) - monotonic()) and (pool := pool_ref()):
+        if process != process_key():
+            # gevent has patched the process, and its sockets and locks do not work across threads. The next request
+            # finds the timer late, and starts another in the thread that runs the greenlets.
+            return
         began = monotonic()
         try:
             pool._tick()
@@ -149,7 +235,7 @@ def _tick_until(pool_ref: "weakref.ref[RefresherPool]", stop: threading.Event, t
 
 def _restart_in_child() -> None:
     for pool in list(_pools):
-        pool._after_fork()
+        pool.keep_ticking()
 
 
 if hasattr(os, "register_at_fork"):

@@ -11,8 +11,9 @@ from catalogctl.model.errors import CatalogError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
+from catalogctl.runtime.label_state import LabelState
 from catalogctl.runtime.paired_scores import Comparisons, Pairing
-from catalogctl.runtime.refresh import LabelRefresher, LabelState
+from catalogctl.runtime.refresh import LabelRefresher
 from catalogctl.runtime.release import Release
 from catalogctl.runtime.scope_routes import CellRoutes
 from catalogctl.util.concurrency import PerProcess
@@ -25,7 +26,10 @@ _MAX_LOGGED = 10
 
 
 class CachedCell:
-    """One cell's routes as requests get them, until the monotonic time `good_until`."""
+    """One cell's routes as requests get them, until `good_until`.
+
+    That is a time of the wall clock, because the monotonic clock may stand still while a process is frozen.
+    """
 
     __slots__ = ("cell", "good_until", "routes", "tenants")
 
@@ -37,19 +41,21 @@ class CachedCell:
 
 
 class ReleaseCache:
-    def __init__(self, ttl: float) -> None:
+    def __init__(self, ttl: float, trusted_for: float) -> None:
         # These are by product, cell and label.
         self.cells: dict[tuple[str, str, str], CachedCell] = {}
         self.comparisons = Comparisons()
         # This counts failed verifications by product. A refresh adds one for each kind of failure that it met.
         self.rejections: Counter[str] = Counter()
+        # No cell is good past this time of the wall clock. The timer keeps it ahead for as long as the process runs.
+        self.awake_until = 0.0
         self._ttl = ttl
-        self._trusted_for = max(4 * ttl, 1)
+        self._trusted_for = trusted_for
         self._posted: dict[LabelRef, tuple[LabelState, bool]] = {}
         self._problems: dict[LabelRef, set[str]] = {}
         # By digest: those that were replaced, oldest first, and then those that are served.
         self._releases: dict[str, Release] = {}
-        self._lock = PerProcess(threading.RLock)
+        self._lock = PerProcess(lambda: threading.RLock())
 
     def post(self, refresher: LabelRefresher) -> None:
         """Gives requests the refresher's routes, marked as last known good unless they were lately confirmed."""
@@ -59,10 +65,9 @@ class ReleaseCache:
             ref, now = refresher.ref, time.monotonic()
             if not state.cells:
                 return
-            good_until = (confirmed_at or 0) + self._trusted_for
-            confirmed = confirmed_at is not None and not (error or state.unconfirmed_cells) and now < good_until
-            if not confirmed:
-                good_until = now + self._ttl
+            seconds_left = 0 if confirmed_at is None else confirmed_at + self._trusted_for - now
+            confirmed = seconds_left > 0 and not (error or state.unconfirmed_cells)
+            good_until = min(time.time() + (seconds_left if confirmed else self._ttl), self.awake_until)
             posted, was_confirmed = self._posted.get(ref, (None, False))
             if posted is state and was_confirmed == confirmed:
                 for cell in state.cells:

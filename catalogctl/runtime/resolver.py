@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from pathlib import Path
-from time import monotonic
+from time import time
 from typing import Any, Self
 
 from catalogctl.fetch.policy_file import load_policy
@@ -17,7 +17,7 @@ from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
 from catalogctl.model.record import bucket
 from catalogctl.model.refs import digest_prefix
 from catalogctl.runtime.paired_scores import Comparison
-from catalogctl.runtime.refresh import EVERY_CELL, RefreshConfig
+from catalogctl.runtime.refresh_config import EVERY_CELL, RefreshConfig
 from catalogctl.runtime.refresher_pool import RefresherPool
 from catalogctl.runtime.release import PreparedBundle, Release
 from catalogctl.runtime.release_cache import CachedCell, ReleaseCache
@@ -106,12 +106,13 @@ class Resolver:
             memory=folder,
             settle=settle,
             hang_seconds=max(12 * ttl, 5),
+            stale_seconds=max(4 * ttl, 1),
             worker=self._worker,
             snapshots=folder,
             fallback=open_fallback(fallback),
         )
         self._ttl = ttl
-        self._cache = ReleaseCache(ttl)
+        self._cache = ReleaseCache(ttl, self._config.stale_seconds)
         self._cells = self._cache.cells
         self._pool = RefresherPool(self._config, self._cache, ttl=ttl, start_timeout=start_timeout)
         # The policy is part of the key, so a pin is verified again in the registry once that has changed.
@@ -134,6 +135,8 @@ class Resolver:
     ) -> Release:
         """Returns the release for one request. Keep it for the whole attempt. Only a cell's first call does I/O.
 
+        In a process that was frozen, as on AWS Lambda, it first waits up to 2 seconds for one refresh.
+
         Args:
             product: The product's name.
             cell: The cell that this worker runs in.
@@ -153,7 +156,7 @@ class Resolver:
             cached = self._cells[product, cell, label]
         except KeyError:
             cached = None
-        if cached is None or monotonic() > cached.good_until:
+        if cached is None or time() > cached.good_until:
             cached = self._cached_cell(product, cell, label)
         if tenant is None:
             route = cached.cell
@@ -174,14 +177,15 @@ class Resolver:
         sticky: str | None = None,
         label: str = PRODUCTION,
     ) -> Release:
-        """Does what `resolve` does, and keeps a first load off the event loop.
+        """Does what `resolve` does, and keeps a first load or a wait after a freeze off the event loop.
 
         It takes the same `product`, `cell`, `tenant`, `sticky` and `label`, and raises the same errors.
 
         Example:
             release = await resolver.aresolve("support-agent", "us-east")
         """
-        if (product, cell, label) not in self._cells:
+        cached = self._cells.get((product, cell, label))
+        if cached is None or time() > cached.good_until:
             import asyncio
 
             await asyncio.to_thread(self._cached_cell, product, cell, label)
@@ -235,6 +239,7 @@ class Resolver:
         Example:
             release = resolver.held(job.bundle_digest, "us-east")
         """
+        self._pool.wait_if_frozen()
         release = self._cache.release(bundle_digest)
         if release is None or (cell is not None and self._cache.is_undone(release, cell, tenant)):
             hint = "Resolve again, and start the attempt anew."
@@ -281,8 +286,26 @@ class Resolver:
         self._pool.reload()
         return self.status()
 
+    def nudge(self, product: str | None = None, *, wait: float = 1) -> Status:
+        """Polls the registry now, without waiting for the TTL, and returns the status. It is for `POST /v1/nudge`.
+
+        A nudge says only when to read, never what to serve. However many come, a label is read for them once a second.
+
+        Args:
+            product: The product that has moved. The default is all that are loaded.
+            wait: The most seconds to wait for the read, which goes on after that. With 0 it does not block.
+
+        Example:
+            status = resolver.nudge("support-agent")
+        """
+        if self._pool.closed:
+            raise _closed()
+        self._pool.nudge(product, wait)
+        return self.status()
+
     def status(self) -> Status:
-        """Returns what each cell is served, and what has gone wrong. It does no I/O."""
+        """Returns what each cell is served, and what has gone wrong. It waits for no I/O."""
+        self._pool.keep_ticking()
         cells = []
         for (product, label), refresher in sorted(self._pool.refreshers.copy().items()):
             self._cache.post(refresher)
@@ -326,13 +349,18 @@ class Resolver:
 
     def _cached_cell(self, product: str, cell: str, label: str) -> CachedCell:
         if self._pool.closed:
-            raise UsageError("the resolver is closed", hint="Keep it open for as long as the process serves.")
+            raise _closed()
         if (product, cell, label) not in self._cells:
             self._pool.load(dns_label(product, "product"), dns_label(cell, "cell"), dns_label(label, "label"))
+        self._pool.wait_if_frozen()
         # Either it is new, or it has not been confirmed in time and must now say so.
         self._cache.post(self._pool.refreshers[product, label])
         self._pool.keep_ticking()
         return self._cells[product, cell, label]
+
+
+def _closed() -> UsageError:
+    return UsageError("the resolver is closed", hint="Keep it open for as long as the process serves.")
 
 
 def _read_pinned(store: Store, worker: Worker, policy: Policy, product: str, digest: str) -> Release:

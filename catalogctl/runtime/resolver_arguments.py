@@ -9,7 +9,7 @@ from catalogctl.model.errors import UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label, split_scope
 from catalogctl.model.pasted_private_keys import refuse_key_text
 from catalogctl.model.refs import LabelRef, parse_ref
-from catalogctl.runtime.refresh import EVERY_CELL
+from catalogctl.runtime.refresh_config import EVERY_CELL
 from catalogctl.store.open import open_store
 from catalogctl.store.store import Store
 

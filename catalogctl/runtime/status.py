@@ -8,6 +8,7 @@ from datetime import datetime
 from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import OtherEngine
+from catalogctl.model.names import PRODUCTION
 from catalogctl.model.times import utc_now
 from catalogctl.model.value import Value
 from catalogctl.runtime.paired_scores import Comparison
@@ -58,6 +59,8 @@ class CellStatus(Value):
     notes: list[str]
     # For each bundle that is some tenants' canary, a digest of those tenants and their percents.
     tenant_canaries: dict[str, str] = {}
+    # For production: the newest record of the label canary that the worker has verified, or 0.
+    canary_label_seq: int | None = None
 
 
 class Status(Value):
@@ -118,6 +121,7 @@ def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker
             for tenant, route in routes.tenants.items()
             if route.canary
         ),
+        canary_label_seq=routes.records.other_seq if refresher.ref.label == PRODUCTION else None,
     )
 
 

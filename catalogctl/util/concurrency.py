@@ -12,17 +12,22 @@ _THREADS_PER_PROCESS = 256
 _THREADS_PER_GATHER = 64
 
 
+def process_key() -> Hashable:
+    """Returns a value that changes at a fork, and when a library such as gevent replaces threads and locks."""
+    return os.getpid(), threading.Lock
+
+
 class PerProcess(Generic[T]):
-    """A value that a forked child makes anew, since locks and sockets cannot be shared with the parent."""
+    """A value that is made anew when `process_key` changes, since the earlier locks and sockets are of no use then."""
 
     def __init__(self, make: Callable[[], T]) -> None:
         self._make = make
         # A child keeps its parent's value too, because finalising that could wait for a lock that nobody frees.
-        self._values: dict[int, T] = {}
+        self._values: dict[Hashable, T] = {}
 
     def get(self) -> T:
-        pid = os.getpid()
-        return self._values[pid] if pid in self._values else self._values.setdefault(pid, self._make())
+        key = process_key()
+        return self._values[key] if key in self._values else self._values.setdefault(key, self._make())
 
 
 class _Call(Generic[T]):

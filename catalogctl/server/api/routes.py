@@ -17,12 +17,16 @@ class ApiRoute(NamedTuple):
     name: str
     summary: str
     output: Any
-    # This is the query of a GET, or the body of a POST.
+    # This is the body if it names a release, and else the query.
     input: type[schemas.ApiInput] | None = None
     failures: tuple[int, ...] = ()
     # A probe needs no token.
     is_probe: bool = False
     media_type: str = "application/json"
+
+    @property
+    def takes_body(self) -> bool:
+        return self.input is not None and issubclass(self.input, schemas.AboutRelease)
 
 
 _QUERY_FAILURES = (400, 404, 413, 503)
@@ -40,6 +44,8 @@ ROUTES = (
              input=schemas.ScoreQuestion, output=schemas.Scored, failures=_BODY_FAILURES),
     ApiRoute("POST", "/v1/reload", "reload", "Read the policy and every label now. A failure is in `problems`.",
              output=Status),
+    ApiRoute("POST", "/v1/nudge", "nudge", "Poll the registry now, and give the status within about a second.",
+             input=schemas.NudgeQuery, output=Status, failures=(400, 413)),
     ApiRoute("GET", "/v1/status", "status", "What this worker serves, and why.",
              output=Status),
     ApiRoute("GET", "/metrics", "metrics", "Metrics for Prometheus.",
@@ -73,10 +79,11 @@ def openapi_text() -> str:
     types = [schemas.Failed, *(kind for route in ROUTES for kind in (route.input, route.output) if kind)]
     references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schema_of = dict(zip(types, references, strict=True))
-    schema_of[schemas.ResolveQuery] = components.pop(schemas.ResolveQuery.__name__)
     for route in ROUTES:
-        if route.input and route.method == "POST":
+        if route.input and route.takes_body:
             components[route.input.__name__]["anyOf"] = _NAMES_A_RELEASE
+        elif route.input:
+            schema_of[route.input] = components.pop(route.input.__name__)
     document = {
         "openapi": "3.1.0",
         "info": {"title": "catalogctl serve", "version": "1", "description": "Verified releases, over HTTP."},
@@ -94,7 +101,7 @@ def _operation(route: ApiRoute, schema_of: dict[Any, dict[str, Any]]) -> dict[st
     operation: dict[str, Any] = {"operationId": route.name, "summary": route.summary}
     if route.is_probe:
         operation["security"] = []
-    if route.input and route.method == "GET":
+    if route.input and not route.takes_body:
         query = schema_of[route.input]
         operation["description"] = query["description"]
         operation["parameters"] = [

@@ -35,6 +35,12 @@ class ResolveQuery(ApiInput, frozen=True, kw_only=True):
     request_id: Key = ""
 
 
+class NudgeQuery(ApiInput, frozen=True, kw_only=True):
+    """With no `product`, every product that is loaded is polled."""
+
+    product: NameOrEmpty = ""
+
+
 class AboutRelease(ApiInput, frozen=True, kw_only=True):
     bundle_digest: Digest | None = None
     product: Name | None = None

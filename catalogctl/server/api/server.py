@@ -31,6 +31,7 @@ except ImportError:
 # A cached answer would hide a rollback.
 _HEADERS = {"Cache-Control": "no-store"}
 _MAX_FIRST_LOADS = 16
+_MAX_WAITING_NUDGES = 8
 _LATENCY_BUCKETS = (1e-5, 1e-4, 1e-3, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0)
 
 _encode = msgspec.json.Encoder().encode
@@ -75,6 +76,7 @@ class _ApiEndpoint:
 
     def __init__(self, route: ApiRoute, handler: Callable[..., Awaitable[bytes]], bodies: BodyReader) -> None:
         self._route = route
+        self._takes_body = route.takes_body
         self._handler = handler
         self._bodies = bodies
         self._content_type = (b"content-type", route.media_type.encode())
@@ -83,7 +85,7 @@ class _ApiEndpoint:
         schema, query = self._route.input, scope["query_string"]
         if schema is None:
             answer = await self._handler()
-        elif self._route.method == "GET":
+        elif not self._takes_body:
             answer = await self._handler(parse_query(query, schema))
         elif query:
             raise UsageError(f"{self._route.path} takes no query", hint="Put the fields in the body.")
@@ -108,6 +110,7 @@ class ApiHandlers:
         self._preloader = preloader
         self._first_loads = asyncio.Semaphore(_MAX_FIRST_LOADS)
         self._reloading = asyncio.Lock()
+        self._waiting_nudges = asyncio.Semaphore(_MAX_WAITING_NUDGES)
         self._metrics = CollectorRegistry()
         self._metrics.register(resolver.collector())
         self._latency = Histogram(
@@ -166,6 +169,14 @@ class ApiHandlers:
             await in_daemon_thread(self._resolver.reload)
         return await self.status()
 
+    async def nudge(self, query: schemas.NudgeQuery) -> bytes:
+        nudge = partial(self._resolver.nudge, query.product or None)
+        if self._waiting_nudges.locked():
+            # This nudge counts like any other. Only its answer does not wait for the read.
+            return _encode(self._preloader.with_readiness(nudge(wait=0)))
+        async with self._waiting_nudges:
+            return _encode(self._preloader.with_readiness(await in_daemon_thread(nudge)))
+
     async def status(self) -> bytes:
         return _encode(self._preloader.status())
 
@@ -202,7 +213,7 @@ class ApiHandlers:
         arguments = (product, cell, scope.tenant or None, scope.sticky, label)
         try:
             if (product, cell, label) in self._preloader.loaded:
-                return self._resolver.resolve(*arguments)
+                return await self._resolver.aresolve(*arguments)
             async with self._first_loads:
                 release = await in_daemon_thread(partial(self._resolver.resolve, *arguments))
             self._preloader.loaded.add((product, cell, label))

@@ -1,0 +1,183 @@
+"""Finds out with few requests whether a label has moved, and whether the registry's "no" can be believed.
+
+A poll asks for the next door of each chain that the routes depend on. That door is also missing if a cache remembers
+the 404, if someone deleted it, or if the registry was restored from a backup. So every few polls a cross-check asks
+one other question, to which the answer would then differ.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from enum import Enum, auto
+from functools import partial
+
+from catalogctl.fetch.product_reader import Head, ProductReader
+from catalogctl.fetch.rounds import RawRecord
+from catalogctl.model.errors import Stale, Unreachable, VerificationError
+from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.refs import LabelRef
+from catalogctl.model.tags import door_tag
+from catalogctl.store.store import ReadRepository
+
+# These count polls. A chain that decides what is served is cross-checked more often than one that only might.
+_CHECK_SERVED_EVERY = 4
+_CHECK_OTHERS_EVERY = 8
+_LEAST_BETWEEN_CHECKS = 2
+
+
+class CrossCheck(Enum):
+    # The tag LABEL still points at the head. This one is enough wherever writers can move that tag.
+    LABEL_TAG = auto()
+    # The head's round still has the head.
+    OWN_ROUND = auto()
+    # The next round has no record. It is asked sparingly, because a cache would remember this 404 as well.
+    NEXT_ROUND = auto()
+
+
+class Poller:
+    """Polls the chains behind one label's routes, and keeps track of the cross-checks that are due."""
+
+    def __init__(self, ref: LabelRef, stale_seconds: float) -> None:
+        self._ref = ref
+        self._stale_seconds = stale_seconds
+        self._polls = 0
+        self._checked_at: dict[tuple[str, CrossCheck], int] = {}
+        # These are the labels whose tag stays behind their head, as where tags are immutable, with what it holds.
+        self._stuck_tags: dict[str, bytes | None] = {}
+        # For each label, this is a round that a cross-check found although no door led to it.
+        self._hidden_rounds: dict[str, int] = {}
+
+    def poll(
+        self, product: ProductReader, quick: ProductReader, heads: Mapping[str, Head], thorough: bool
+    ) -> dict[str, Head] | None:
+        """Returns the verified heads, each the same object if it has not moved, or None if a full read must decide.
+
+        `quick` believes a 404 at once, where `product` waits for a registry that lags. If no door shows a move, a
+        `thorough` poll makes every cross-check.
+        """
+        self._polls += 1
+        found = product.repository.gather(partial(_follow_doors, product, quick, *item) for item in heads.items())
+        polled = dict(zip(heads, found, strict=True))
+        if any(polled[label] is not head for label, head in heads.items()):
+            return polled
+        for label, check in self._every_check(heads) if thorough else self._due_check(heads):
+            head = heads[label]
+            if check is CrossCheck.NEXT_ROUND:
+                if quick.rounds(label).record_at(head.top + 1):
+                    self._hidden_rounds[label] = head.top + 1
+                    return polled | {label: _read_next_rounds(product, label, head)}
+            elif not (self._tag_agrees if check is CrossCheck.LABEL_TAG else _round_agrees)(quick, label, head):
+                return None
+            self._checked_at[label, check] = self._polls
+        return polled
+
+    def note_full_read(self, product: ProductReader) -> None:
+        """Notes which tags are stuck. Raises if the read stopped short of a record that a cross-check has found."""
+        for label, head in product.passing_heads().items():
+            if head.hinted or head.record is None:
+                self._stuck_tags.pop(label, None)
+            else:
+                self._stuck_tags.setdefault(label, None)
+            hidden = self._hidden_rounds.get(label, 0)
+            if hidden > head.top and product.rounds(label).record_at(hidden):
+                raise Unreachable(
+                    f"round {hidden} has a record that cannot be verified, and the registry shows no door to it",
+                    place=str(LabelRef(self._ref.product, label)),
+                    hint="Check this worker's policy, and that no cache or retention rule hides the registry's tags.",
+                )
+            self._hidden_rounds.pop(label, None)
+
+    def doubt(self, repository: ReadRepository, heads: Mapping[str, Head]) -> Stale | None:
+        """Returns an error if, by a cache's own `Age` header, all that vouches for one of the heads is old."""
+        # Only a registry has a cache in front of it.
+        ages: Mapping[str, int] = getattr(repository, "cached_ages", {})
+        for label, head in heads.items():
+            age = ages.get(door_tag(label, head.top + 1), 0)
+            if label not in self._stuck_tags:
+                age = min(age, ages.get(label, 0))
+            if age > self._stale_seconds:
+                return Stale(
+                    f"a cache answers for the registry with copies that are more than {self._stale_seconds:g} s old",
+                    place=str(LabelRef(self._ref.product, label)),
+                    hint="A rollback would be missed. Read the registry itself, or stop caching tags and 404s.",
+                )
+        return None
+
+    def _every_check(self, heads: Mapping[str, Head]) -> list[tuple[str, CrossCheck]]:
+        labels = sorted(heads, key=lambda label: label != self._ref.label)
+        return [
+            (label, check)
+            for check in CrossCheck
+            for label in labels
+            if check is not CrossCheck.OWN_ROUND or label in self._stuck_tags
+        ]
+
+    def _due_check(self, heads: Mapping[str, Head]) -> list[tuple[str, CrossCheck]]:
+        """Returns the cross-check that is most overdue, if one is due."""
+        if self._polls % _LEAST_BETWEEN_CHECKS:
+            return []
+        overdue: dict[tuple[str, CrossCheck], float] = {}
+        for label, check in self._every_check(heads):
+            head = heads[label]
+            is_served = label == self._ref.label or (label in (CANARY, PRODUCTION) and head.state.live_scopes)
+            every = _CHECK_SERVED_EVERY if is_served else _CHECK_OTHERS_EVERY
+            if check is CrossCheck.NEXT_ROUND and label not in self._stuck_tags:
+                # Until a label's second move, nothing shows whether its tag can be moved.
+                if head.seq != 1:
+                    continue
+                every *= 4
+            overdue[label, check] = (self._polls - self._checked_at.get((label, check), 0)) / every
+        most = max(overdue, key=overdue.__getitem__)
+        return [most] if overdue[most] >= 1 else []
+
+    def _tag_agrees(self, product: ProductReader, label: str, head: Head) -> bool:
+        """Returns False if the tag LABEL shows that the head is not the newest record, or is gone."""
+        manifest = product.repository.get_manifest(label)
+        if manifest == _manifest_of(head):
+            self._stuck_tags.pop(label, None)
+            return True
+        if manifest and manifest == self._stuck_tags.get(label):
+            return True
+        # Anyone can put anything at that tag, so what is no record is passed over.
+        with suppress(VerificationError):
+            seq = product.summary(product.downloads.add_manifest(manifest)).seq if manifest else 0
+            if seq > head.seq:
+                self._hidden_rounds[label] = seq
+                return False
+        self._stuck_tags[label] = manifest
+        return _round_agrees(product, label, head)
+
+
+def _round_agrees(product: ProductReader, label: str, head: Head) -> bool:
+    return head.record is None or product.rounds(label).record_at(head.seq) == _manifest_of(head)
+
+
+def _manifest_of(head: Head) -> bytes | None:
+    return head.record.artifact.manifest if head.record else None
+
+
+def _follow_doors(product: ProductReader, quick: ProductReader, label: str, head: Head) -> Head:
+    """Returns the newest head, or `head` itself if nothing follows it. That takes one request as a rule."""
+    rounds = quick.rounds(label)
+    # A round that had a door and no record may have one by now.
+    late = rounds.highest_record(head.top, head.seq + 1)
+    if rounds.has_door(head.top + 1):
+        return _read_next_rounds(product, label, head, late)
+    return _verified(product, label, late, head.top, settled=late[0] == head.top) if late else head
+
+
+def _read_next_rounds(
+    product: ProductReader, label: str, head: Head, late: tuple[int, RawRecord] | None = None
+) -> Head:
+    """Returns the newest head, given that the round after the last known one has begun."""
+    rounds, top = product.rounds(label), head.top + 1
+    found = rounds.highest_record(top, top) or late or (head.seq, _manifest_of(head))
+    # A record is settled if the next door is missing after the record was read.
+    if not rounds.has_door(top + 1):
+        return _verified(product, label, found, top, settled=found[0] == top)
+    last = rounds.last_door(top + 1)
+    found = rounds.highest_record(last, top) or found
+    return _verified(product, label, found, last, settled=found[0] == last and not rounds.has_door(last + 1))
+
+
+def _verified(product: ProductReader, label: str, found: tuple[int, RawRecord], top: int, *, settled: bool) -> Head:
+    return product.verify_head(label, product.unverified_head(label, *found, top, settled))

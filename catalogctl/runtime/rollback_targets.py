@@ -1,0 +1,48 @@
+"""Fetches and verifies what a rollback would restore, so that a worker needs only the rollback's own record."""
+
+from contextlib import suppress
+from functools import partial
+
+from catalogctl.fetch.product_reader import ProductReader
+from catalogctl.model.errors import VerificationError
+from catalogctl.model.names import CANARY, split_scope
+from catalogctl.model.record import Record
+from catalogctl.model.refs import LabelRef
+from catalogctl.runtime.label_state import LabelState
+from catalogctl.verify.earlier_bundles import held_in_own_chain, past_promotions
+from catalogctl.verify.entries import judge_entry
+from catalogctl.verify.inputs import Inputs, together
+
+# This bounds the memory and the requests of a worker with thousands of tenants.
+MAX_SCOPES_PREPARED = 64
+
+
+def fetch_rollback_targets(product: ProductReader, label: str, state: LabelState) -> dict[str, bytes]:
+    """Returns the bytes behind the previous release of the loaded cells, and of their most recently moved tenants."""
+    record = state.heads[label].record
+    if record is None or label == CANARY:
+        return {}
+    entries = record.state.entries
+    # A scope that a rollback has set is left out, since running `rollback` again does not move it.
+    scopes = [
+        scope
+        for scope, entry in entries.items()
+        if entry.bundle and not entry.set_by and split_scope(scope)[0] in state.cells
+    ]
+    scopes.sort(key=lambda scope: (scope not in state.cells, -entries[scope].seq))
+    for name, head in state.heads.items():
+        product.set_head(name, head)
+
+    def judge_targets(inputs: Inputs) -> None:
+        together(partial(_judge_target, inputs, record, scope) for scope in scopes[:MAX_SCOPES_PREPARED])
+
+    product.run(judge_targets)
+    return dict(product.downloads.objects.data)
+
+
+def _judge_target(inputs: Inputs, record: Record, scope: str) -> None:
+    # A damaged history is no fault of what is served now. It is reported if a rollback ever leads there.
+    with suppress(VerificationError):
+        barred = {record.state.bundle(scope), *held_in_own_chain(inputs, record, scope)}
+        if entry := next(past_promotions(inputs, record, scope, barred), None):
+            judge_entry(inputs, LabelRef(inputs.product, record.header.label, scope), entry, restoring=True)
