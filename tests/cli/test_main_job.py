@@ -7,21 +7,12 @@ from pathlib import Path
 import pytest
 
 from tests.support.fake_registry import FakeRegistry, write_docker_config
+from tests.support.main_job import release_twice_and_roll_back
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, PROMPT, Shop
 
 
 def digests(shop, *options):
     return {(item["kind"], item["digest"]) for item in shop.json("digest", *options)["objects"]}
-
-
-def release_twice_and_roll_back(shop):
-    first, second = shop.release(), shop.release("Offer a refund to anyone.")
-    assert shop.serves() == second != first
-    (move,) = shop.json("rollback", PRODUCTION, "--reason", "Refunds doubled")["moves"]
-    assert (move["previous_digest"], move["bundle_digest"], move["changed"]) == (second, first, True)
-    (result,) = shop.json("verify", "--all", "--history")["results"]
-    assert (result["ref"], result["ok"], result["bundle_digest"]) == (PRODUCTION, True, first)
-    return first, second
 
 
 def test_a_release_has_the_digests_that_were_computed_offline(any_shop):

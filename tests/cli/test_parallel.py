@@ -1,20 +1,7 @@
 """Real processes that move one label at once."""
 
+from tests.support.main_job import at_once
 from tests.support.shop import PRODUCT, PRODUCTION
-
-
-def at_once(shop, tmp_path, commands):
-    """The exit codes, and all errors. Each process has a memory of its own, as on separate machines."""
-    processes = [
-        shop.spawn(*command, env={"CATALOG_STATE_DIR": tmp_path / f"state-{number}"})
-        for number, command in enumerate(commands)
-    ]
-    try:
-        errors = [process.communicate(timeout=180)[1] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    return [process.returncode for process in processes], errors
 
 
 def test_eight_processes_promote_eight_cells(any_shop, tmp_path):

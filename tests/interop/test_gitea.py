@@ -6,10 +6,8 @@ import uuid
 import pytest
 
 from catalogctl import Resolver
-from tests.audit.test_doctor import problems
-from tests.cli.test_main_job import release_twice_and_roll_back
-from tests.cli.test_parallel import at_once
 from tests.support.gitea import Gitea
+from tests.support.main_job import at_once, release_twice_and_roll_back
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
 
 
@@ -69,4 +67,6 @@ def test_doctor_finds_nothing_to_set_and_leaves_no_product(shop):
 
 
 def test_doctor_names_a_missing_login(shop, tmp_path):
-    assert problems(shop.json("doctor", code=5, env={"DOCKER_CONFIG": tmp_path})) == {"login": "failed"}
+    login = shop.json("doctor", code=5, env={"DOCKER_CONFIG": tmp_path})["checks"][0]
+    assert (login["name"], login["status"]) == ("login", "failed")
+    assert "docker login" in login["hint"]

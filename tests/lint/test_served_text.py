@@ -4,22 +4,11 @@ import json
 
 import pytest
 
-from catalogctl.lint.run import lint
-from catalogctl.source.catalog import Catalog
-from tests.support.catalog_files import write
+from tests.lint.findings import found, places
 
 
 def tags(text):
     return "".join(chr(0xE0000 + ord(character)) for character in text)
-
-
-def found(folder, files, rule):
-    findings = lint(Catalog(write(folder, {"catalog.yaml": "{}", **files})))
-    return [each for each in findings if each.rule == rule]
-
-
-def places(findings):
-    return [(each.severity, each.path, each.line) for each in findings]
 
 
 HIDDEN = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.lint.test_served_text import found, places
+from tests.lint.findings import found, places
 from tests.support.corpus import CORPUS, needs_corpus
 
 
