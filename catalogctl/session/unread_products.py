@@ -3,7 +3,7 @@
 Docker Hub and Quay answer for a product that was never pushed as they do for one that the account may not read.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import TypeVar
 
@@ -53,9 +53,9 @@ def read_products(
     return read([product for product in products if product not in denied]), unread
 
 
-def drafts_for_dry_run(session: Session, drafts: Sequence[Draft], *, named: bool) -> tuple[list[Draft], UnreadProducts]:
-    """Returns the drafts whose push can be foreseen. A product that the registry may just lack is taken for empty."""
-    denied = _denials(session, sorted({draft.bundle.product for draft in drafts}))
+def assume_new_products(session: Session, products: Iterable[str]) -> dict[str, Denied]:
+    """Lets a dry run take the products that the registry may just lack for empty. Returns the other denials."""
+    denied = _denials(session, sorted(set(products)))
     for product, error in list(denied.items()):
         if isinstance(error, DeniedOrMissing) and not session.memory.labels(product):
             from catalogctl.store.registry import RegistryRepository  # A directory does without this slow import.
@@ -65,6 +65,12 @@ def drafts_for_dry_run(session: Session, drafts: Sequence[Draft], *, named: bool
             repository.assume_empty()
             del denied[product]
             session.warn(f"{product} is taken for new: the registry lacks it, or this account may not read it.")
+    return denied
+
+
+def drafts_for_dry_run(session: Session, drafts: Sequence[Draft], *, named: bool) -> tuple[list[Draft], UnreadProducts]:
+    """Returns the drafts whose push can be foreseen. Raises Denied if there is none, or if a named one is not."""
+    denied = assume_new_products(session, (draft.bundle.product for draft in drafts))
     readable = [draft for draft in drafts if draft.bundle.product not in denied]
     if denied and (named or not readable):
         raise next(iter(denied.values()))

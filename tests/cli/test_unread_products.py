@@ -19,7 +19,9 @@ def shop(tmp_path, registry):
     """Two products, of which `billing` is not pushed."""
     shop = Shop.make(tmp_path / "shop", registry.location)
     text = (shop.cwd / "bundles" / f"{BUNDLE}.yaml").read_text()
-    (shop.cwd / "bundles" / "billing.yaml").write_text(text.replace(PRODUCT, "billing"))
+    (shop.cwd / "bundles" / "billing.yaml").write_text(text.replace(BUNDLE, "billing").replace(PRODUCT, "billing"))
+    tools = shop.cwd / "tools" / "support-tools-v4.json"
+    tools.write_text(tools.read_text().replace(f'"product": "{PRODUCT}", ', ""))
     shop.release()
     return shop
 
@@ -43,8 +45,8 @@ def test_an_unpushed_product_is_named_and_the_rest_are_read(shop, registry):
 
 
 def test_a_product_that_was_seen_does_not_vanish_in_silence(shop, registry):
-    shop("push", "billing-us-east", "--key", "keys/ci.key")
-    shop("promote", "billing-us-east", "--to", "production")
+    shop("push", "billing", "--key", "keys/ci.key")
+    shop("promote", "billing", "--to", "production")
     shop("verify", "--all")
     registry.fake.denied.add("acme/billing")
     for command in [*READS, ("push", "--dry-run", "--key", "keys/ci.key")]:

@@ -113,6 +113,10 @@ def filters(document):
     return [each["filter"] for each in document["calls"][0]["input"]["imageTagMutabilityExclusionFilters"]]
 
 
+def test_the_tag_of_the_owners_may_move(shop):
+    assert filters(exported(shop, *ECR)) == ["sha256-*", "production", "canary", "staging", "owners"]
+
+
 @pytest.mark.parametrize("label_moves", [True, False])
 def test_rounds_work_with_ecrs_immutability(shop, label_moves):
     patterns = [each for each in filters(exported(shop, *ECR)) if label_moves or each != "production"]

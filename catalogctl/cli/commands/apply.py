@@ -30,6 +30,7 @@ from catalogctl.release.promote_arguments import listed_cells
 from catalogctl.release.write_context import WriteContext
 from catalogctl.session.json_documents import CommandFailure, JsonDocument, MoveDocument, move_documents
 from catalogctl.session.session import Session
+from catalogctl.session.unread_products import assume_new_products
 from catalogctl.source.git_provenance import git_state
 from catalogctl.source.releases_yaml import RELEASES_FILE, ReleasesFile, load_releases, uncommitted
 
@@ -68,6 +69,8 @@ def apply_command(
         applied = ApplyResult((), wanted.problems, blocked=True, unpushed=frozenset())
     else:
         context = session.write_context(dry_run=dry_run, reason=reason, workers=workers)
+        if dry_run:
+            assume_new_products(session, (release.product for release in wanted.releases))
         if overrides.lift_hold:
             # The remark on uncommitted files must not pass for a person's reason.
             context.require_reason()
