@@ -46,26 +46,23 @@ class Poller:
         # For each label, this is a round that a cross-check found although no door led to it.
         self._hidden_rounds: dict[str, int] = {}
 
-    def poll(
-        self, product: ProductReader, quick: ProductReader, heads: Mapping[str, Head], thorough: bool
-    ) -> dict[str, Head] | None:
+    def poll(self, product: ProductReader, heads: Mapping[str, Head], thorough: bool) -> dict[str, Head] | None:
         """Returns the verified heads, each the same object if it has not moved, or None if a full read must decide.
 
-        `quick` believes a 404 at once, where `product` waits for a registry that lags. If no door shows a move, a
-        `thorough` poll makes every cross-check.
+        If no door shows a move, a `thorough` poll makes every cross-check.
         """
         self._polls += 1
-        found = product.repository.gather(partial(_follow_doors, product, quick, *item) for item in heads.items())
+        found = product.repository.gather(partial(_follow_doors, product, *item) for item in heads.items())
         polled = dict(zip(heads, found, strict=True))
         if any(polled[label] is not head for label, head in heads.items()):
             return polled
         for label, check in self._every_check(heads) if thorough else self._due_check(heads):
             head = heads[label]
             if check is CrossCheck.NEXT_ROUND:
-                if quick.rounds(label).record_at(head.top + 1):
+                if product.rounds(label).record_at(head.top + 1):
                     self._hidden_rounds[label] = head.top + 1
-                    return polled | {label: _read_next_rounds(product, label, head)}
-            elif not (self._tag_agrees if check is CrossCheck.LABEL_TAG else _round_agrees)(quick, label, head):
+                    return polled | {label: _read_next_round(product, label, head)}
+            elif not (self._tag_agrees if check is CrossCheck.LABEL_TAG else _round_agrees)(product, label, head):
                 return None
             self._checked_at[label, check] = self._polls
         return polled
@@ -155,29 +152,35 @@ def _manifest_of(head: Head) -> bytes | None:
     return head.record.artifact.manifest if head.record else None
 
 
-def _follow_doors(product: ProductReader, quick: ProductReader, label: str, head: Head) -> Head:
+def _follow_doors(product: ProductReader, label: str, head: Head) -> Head:
     """Returns the newest head, or `head` itself if nothing follows it. That takes one request as a rule."""
-    rounds = quick.rounds(label)
-    # A round that had a door and no record may have one by now.
-    late = rounds.highest_record(head.top, head.seq + 1)
-    if rounds.has_door(head.top + 1):
-        return _read_next_rounds(product, label, head, late)
-    return _verified(product, label, late, head.top, settled=late[0] == head.top) if late else head
+    rounds = product.rounds(label)
+    # The last round had a door and no record, so its writer may have been at work.
+    if head.seq < head.top and (late := rounds.record_at(head.top)):
+        return _read_on(product, label, head.top, (head.top, late))
+    return _read_next_round(product, label, head) if rounds.has_door(head.top + 1) else head
 
 
-def _read_next_rounds(
-    product: ProductReader, label: str, head: Head, late: tuple[int, RawRecord] | None = None
-) -> Head:
+def _read_next_round(product: ProductReader, label: str, head: Head) -> Head:
     """Returns the newest head, given that the round after the last known one has begun."""
-    rounds, top = product.rounds(label), head.top + 1
-    found = rounds.highest_record(top, top) or late or (head.seq, _manifest_of(head))
-    # A record is settled if the next door is missing after the record was read.
-    if not rounds.has_door(top + 1):
-        return _verified(product, label, found, top, settled=found[0] == top)
-    last = rounds.last_door(top + 1)
-    found = rounds.highest_record(last, top) or found
-    return _verified(product, label, found, last, settled=found[0] == last and not rounds.has_door(last + 1))
+    found = product.rounds(label).highest_record(head.top + 1, head.seq + 1)
+    return _read_on(product, label, head.top + 1, found or (head.seq, _manifest_of(head)))
 
 
-def _verified(product: ProductReader, label: str, found: tuple[int, RawRecord], top: int, *, settled: bool) -> Head:
+def _read_on(product: ProductReader, label: str, top: int, found: tuple[int, RawRecord]) -> Head:
+    """Returns the newest head, given the highest record up to the round `top`."""
+    rounds = product.rounds(label)
+
+    def has_next_door() -> bool:
+        # A record is settled if the next door is missing after the record was read, and after any lag.
+        if product.lag.settle:
+            product.lag.sleep(product.lag.settle)
+        return rounds.has_door(top + 1)
+
+    is_last_round = not has_next_door()
+    if not is_last_round:
+        floor, top = top, rounds.last_door(top + 1)
+        found = rounds.highest_record(top, floor) or found
+        is_last_round = not has_next_door()
+    settled = is_last_round and found[0] == top
     return product.verify_head(label, product.unverified_head(label, *found, top, settled))

@@ -1,7 +1,7 @@
 """Keeps one label of one product up to date, for the resolver and for the controller alike.
 
-A refresh polls the label, reads what has moved, builds its routes, and swaps them in whole. If it fails, what was loaded
-stays.
+A refresh polls the label, reads what has moved, builds its routes, and swaps them in whole. If it fails, what was
+loaded stays.
 """
 
 import copy
@@ -219,7 +219,7 @@ class LabelRefresher:
         product = self._reader(self._rollback_objects | before.objects)
         # A process that is mostly frozen polls too rarely for the cross-checks to wait for their turn.
         thorough = refresh.nudged or self._concluded_at < self._thawed_at
-        heads = self._poller.poll(product, self._reader({}, waits_for_lag=False), before.heads, thorough)
+        heads = self._poller.poll(product, before.heads, thorough)
         if heads is None:
             return False
         if all(heads[label] is head for label, head in before.heads.items()):
@@ -231,9 +231,9 @@ class LabelRefresher:
         self._conclude(refresh, self._builder.download(product, refresh.cells), {}, {})
         return True
 
-    def _reader(self, cached: Mapping[str, bytes], *, waits_for_lag: bool = True) -> ProductReader:
+    def _reader(self, cached: Mapping[str, bytes]) -> ProductReader:
         config, name = self._config, self.ref.product
-        settings = ReadSettings(memory=config.memory, settle=config.settle if waits_for_lag else 0, sleep=time.sleep)
+        settings = ReadSettings(memory=config.memory, settle=config.settle)
         return ProductReader(name, config.store.repository(name), config.policy, settings, cached)
 
     def _conclude(
@@ -268,7 +268,7 @@ class LabelRefresher:
         if not is_due or self.error or not lock.acquire(blocking=False):
             return
         try:
-            product = self._reader(self._rollback_objects | state.objects, waits_for_lag=False)
+            product = self._reader(self._rollback_objects | state.objects)
             fetched = fetch_rollback_targets(product, self.ref.label, state)
             self._rollback_objects, self._prepared_state = fetched, state
         except CatalogError as error:
