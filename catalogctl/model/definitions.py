@@ -23,7 +23,7 @@ class Definition(Stored):
     """The base of the content of each kind of member."""
 
     kind: ClassVar[str]
-    # Key paths of the JSON Schemas in the stored form; "*" is every item or value.
+    # Key paths of what is or may hold a JSON Schema that a model sees; "*" is every item or value.
     schema_paths: ClassVar[tuple[tuple[str, ...], ...]] = ()
 
     def links(self) -> Iterator[tuple[str, Link]]:
@@ -134,7 +134,7 @@ class Allowlist(Stored):
 
 class Toolset(Definition):
     kind = "toolset"
-    schema_paths = (("tools", "*", "parameters"),)
+    schema_paths = (("tools", "*", "parameters"), ("tools", "*", "builtin"))
 
     tools: tuple[Tool, ...]
     allowlist: Allowlist | None = None
@@ -177,6 +177,7 @@ class Fallback(Stored):
 
 class Serving(Definition):
     kind = "serving"
+    schema_paths = (("options",),)
 
     sampling: Sampling | None = None
     stop: tuple[str, ...] = ()

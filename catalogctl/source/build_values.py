@@ -1,4 +1,4 @@
-"""Builds the draft of a bundle, or a member such as a toolset, from its valid YAML or JSON file.
+"""Builds the draft of a bundle, or a member such as a serving config, from its valid YAML or JSON file.
 
 Differences that are only spelling are dropped here, so that they change no digest.
 """
@@ -7,12 +7,12 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.model.bundle import Bundle, BundleSpec
-from catalogctl.model.definitions import Agent, Allowlist, Guardrail, Link, Model, Schema, Serving, Tool, Toolset
+from catalogctl.model.bundle import Bundle, BundleSpec, PromptSettings
+from catalogctl.model.definitions import Agent, Config, Fallback, Guardrail, Model, Schema, Serving
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.names import is_dns_label, is_tenant
-from catalogctl.model.parse_yaml_json import children, shown
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import key_name
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.source.prompt_formats.header import WHOLE_NUMBERS
@@ -20,6 +20,7 @@ from catalogctl.source.source_file import SourceFile
 
 PRODUCT_LABEL = "catalog.corp/product"
 _CELL_LABEL = "catalog.corp/cell"
+ROUTER_FALLBACK = ("spec", "router", "fallbackModel")
 _WHOLE_NUMBER_PATHS = (*(("spec", "sampling", key) for key in WHOLE_NUMBERS), ("spec", "engine", "maxModelLen"))
 
 
@@ -90,7 +91,27 @@ def _spec(source: SourceFile) -> BundleSpec:
         weight_digest=_unless_in_model_file(source, "weightDigest"),
         weight_uri=source.document.get("spec", "weightUri"),
         serving_image=_unless_in_model_file(source, "servingImage"),
+        prompt_settings=_prompt_settings(source, prompt.id),
+        config=source.link("spec", "config"),
     )
+
+
+def _prompt_settings(source: SourceFile, main_id: str) -> dict[str, PromptSettings]:
+    """Returns the settings of the further prompts that have any, by id."""
+    found: dict[str, PromptSettings] = {}
+    for at, _ in source.document.select("spec", "prompts", "*"):
+        id, tools = source.targets[at].id, source.document.get(*at, "tools")
+        settings = PromptSettings(
+            serving_config=source.link(*at, "servingConfig"),
+            model=source.link(*at, "model"),
+            tools=None if tools is None else tuple(sorted(set(tools))),
+        )
+        if id == main_id and settings != PromptSettings():
+            message = f"{shown(id)} is the bundle's main prompt, which always has the bundle's settings"
+            raise source.error(at, message, "Remove this item, or give these settings to an agent with that prompt.")
+        if found.setdefault(id, settings) != settings:
+            raise source.error(at, f"the prompt {shown(id)} is listed twice, with different settings", "Keep one.")
+    return {id: settings for id, settings in found.items() if settings != PromptSettings()}
 
 
 def _unless_in_model_file(source: SourceFile, key: str) -> Any:
@@ -122,16 +143,12 @@ def build_guardrail(source: SourceFile) -> Member:
     return Member.of(source.id, Guardrail(source.document.value))
 
 
+def build_config(source: SourceFile) -> Member:
+    return Member.of(source.id, Config(source.document.value))
+
+
 def build_model(source: SourceFile) -> Member:
     return Member.of(source.id, msgspec.convert(source.document.value, Model))
-
-
-def build_toolset(source: SourceFile) -> Member:
-    tools = tuple(_tool(tool, source.link(*at, "schema")) for at, tool in source.document.select("tools", "*"))
-    allowlist = source.document.get("allowlist")
-    return Member.of(
-        source.id, Toolset(tools, Allowlist(allowlist["product"], _roles(allowlist)) if allowlist else None)
-    )
 
 
 def build_serving(source: SourceFile) -> Member:
@@ -139,12 +156,37 @@ def build_serving(source: SourceFile) -> Member:
         # JSON Schema calls 1e30 an integer.
         if isinstance(source.document.get(*at), float):
             raise source.error(at, f"{key_name(at)} is too large", "Write up to 15 digits.")
-    # An empty setting is the same as none, but `strict: false` is a setting.
-    spec = {key: value for key, value in children(source.document.get("spec")) if value or value is False}
+    get = source.document.get
+    spec = dict(get("spec") or {})
+    spec.pop("digest", None)  # The loader checks this pin.
     if isinstance(spec.get("stop"), str):
         spec["stop"] = [spec["stop"]]
-    links = {at[-1]: target.member().link for at, target in source.targets.items()}
-    return Member.of(source.id, msgspec.convert(spec | links, Serving))
+    args = [str(word) for word in get("spec", "engine", "args") or ()]
+    spec["engine"] = _without_empty((spec.get("engine") or {}) | {"args": args})
+    spec["options"] = _without_empty(spec.get("options") or {})
+    spec["callerMay"] = sorted(set(spec.get("callerMay") or ()))
+    spec["fallbacks"] = _fallbacks(source)
+    links = {key: source.link("spec", key) for key in ("structuredOutput", "guardrails", "chatTemplate")}
+    return Member.of(source.id, msgspec.convert(_without_empty(spec | links), Serving))
+
+
+def _without_empty(settings: dict[str, Any]) -> dict[str, Any]:
+    """Drops the empty settings, which are the same as none. `strict: false` is a setting, so it stays."""
+    return {key: value for key, value in settings.items() if value or value is False}
+
+
+def _fallbacks(source: SourceFile) -> list[Fallback]:
+    """Returns the listed fallbacks, and then the router's, if the loader found a model file for it."""
+    fallbacks: list[Fallback] = []
+    for at, _ in source.document.select("spec", "fallbacks", "*"):
+        fallback = Fallback(source.targets[(*at, "model")].member().link, source.link(*at, "servingConfig"))
+        if fallback in fallbacks:
+            raise source.error(at, "this fallback is already in the list", "Remove the repeat.")
+        fallbacks.append(fallback)
+    routers = source.link(*ROUTER_FALLBACK)
+    if routers and all(each.model != routers for each in fallbacks):
+        fallbacks.append(Fallback(routers))
+    return fallbacks
 
 
 def build_agent(source: SourceFile) -> Member:
@@ -154,18 +196,6 @@ def build_agent(source: SourceFile) -> Member:
         skills=source.links("skills"),
         tools=tuple(sorted(set(source.document.get("tools") or ()))),
         description=source.document.get("description") or None,
+        serving_config=source.link("servingConfig"),
     )
     return Member.of(source.id, agent)
-
-
-def _tool(written: dict[str, Any], schema: Link | None) -> Tool:
-    fields = written | {"schema": schema, "roles": _roles(written)}
-    fields.pop("schema_digest", None)  # The link holds the digest.
-    if fields.get("handler") == fields["name"]:
-        del fields["handler"]
-    return msgspec.convert(fields, Tool)
-
-
-def _roles(written: dict[str, Any]) -> tuple[str, ...] | None:
-    """Returns the sorted roles. None means that anyone may call, and an empty list that nobody may."""
-    return tuple(sorted(set(written["roles"]))) if "roles" in written else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import parse_text
-from catalogctl.source import build_values, skills
+from catalogctl.source import build_values, skills, toolsets
 from catalogctl.source.draft import Draft
 from catalogctl.source.front_matter import parse_messages
 from catalogctl.source.prompt_formats import catalog_format, dotprompt, github_models, prompty
@@ -38,10 +38,16 @@ class SourceKind(NamedTuple):
     # The formats are keyed by the suffix of the file's name.
     formats: Mapping[str, FileFormat]
     sites: tuple[ReferenceSite, ...] = ()
+    # The key paths at which a file may give its own digest, as a pin.
+    own_pins: tuple[tuple[str, ...], ...] = ()
 
     def suffix(self, path: str) -> str | None:
         """Returns the longest suffix of `path` that names one of this kind's formats."""
         return max((each for each in self.formats if path.lower().endswith(each)), key=len, default=None)
+
+    def format_of(self, path: str) -> FileFormat | None:
+        suffix = self.suffix(f"/{path}")
+        return self.formats[suffix] if suffix else None
 
 
 _STRUCTURED = (".yaml", ".yml", ".json")
@@ -72,16 +78,19 @@ _PROMPT_FORMATS: dict[str, FileFormat] = {
 }
 
 
-# A kind references only kinds above it, so references cannot form a cycle.
+# A kind references only kinds above it, so references cannot form a cycle. The exception is a fallback's serving
+# config, which the loader follows only if that config lists no fallbacks.
 KINDS = {
     "prompt": SourceKind("prompts", _PROMPT_FORMATS),
     "schema": SourceKind("schemas", _structured("schema", build_values.build_schema)),
     "guardrail": SourceKind("guardrails", _structured("guardrail", build_values.build_guardrail)),
+    "config": SourceKind("configs", _structured("config", build_values.build_config)),
     "model": SourceKind("models", _structured("model", build_values.build_model)),
     "toolset": SourceKind(
         "tools",
-        _structured("toolset", build_values.build_toolset),
+        _structured("toolset", toolsets.build_toolset),
         (ReferenceSite(("tools", "*", "schema"), "schema", pin_beside="schema_digest"),),
+        own_pins=(("digest",),),
     ),
     "serving": SourceKind(
         "serving",
@@ -90,7 +99,10 @@ KINDS = {
             ReferenceSite(("spec", "structuredOutput"), "schema"),
             ReferenceSite(("spec", "guardrails"), "guardrail"),
             ReferenceSite(("spec", "chatTemplate"), "prompt"),
+            ReferenceSite(("spec", "fallbacks", "*", "model"), "model"),
+            ReferenceSite(("spec", "fallbacks", "*", "servingConfig"), "serving"),
         ),
+        own_pins=(("digest",), ("metadata", "digest"), ("spec", "digest")),
     ),
     "skill": SourceKind(
         "skills",
@@ -103,6 +115,7 @@ KINDS = {
         (
             ReferenceSite(("prompt",), "prompt"),
             ReferenceSite(("model",), "model"),
+            ReferenceSite(("servingConfig",), "serving"),
             ReferenceSite(("skills", "*"), "skill"),
         ),
     ),
@@ -112,10 +125,13 @@ KINDS = {
         (
             ReferenceSite(("spec", "prompt"), "prompt"),
             ReferenceSite(("spec", "prompts", "*"), "prompt"),
+            ReferenceSite(("spec", "prompts", "*", "servingConfig"), "serving"),
+            ReferenceSite(("spec", "prompts", "*", "model"), "model"),
             ReferenceSite(("spec", "toolset"), "toolset"),
             ReferenceSite(("spec", "servingConfig"), "serving"),
             ReferenceSite(("spec", "model"), "model"),
             ReferenceSite(("spec", "agents", "*"), "agent"),
+            ReferenceSite(("spec", "config"), "config"),
         ),
     ),
 }

@@ -46,7 +46,11 @@ def parse_messages(source: SourceFile, text: str) -> None:
     """Parses a YAML or JSON prompt, and gives the source a passage for each message."""
     source.document = document = parse_text(text, source.path)
     lines = text.split("\n")
-    for at, content in document.select("messages", "*", "content"):
+    for place, item in document.select("messages", "*"):
+        at = (*place, "content")
+        content = document.get(*at)
+        if content is None and isinstance(item, dict) and item.get("tool_calls"):
+            content = ""
         if isinstance(content, str):
             line = document.line(at)
             is_block = re.search(r": +[|>][-+\d]{,2}( |$)", "".join(lines[line - 1 : line])[:200]) is not None

@@ -11,6 +11,7 @@ from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, shown
 from catalogctl.model.schema_validation import schema_problems, suggestion
+from catalogctl.source.build_values import ROUTER_FALLBACK
 from catalogctl.source.file_kinds import KINDS, ReferenceSite
 from catalogctl.source.file_tree import Tree
 from catalogctl.source.skills import names_at, without_resources
@@ -50,8 +51,10 @@ class Loader:
         self.tree = tree
         self._entries: dict[str, list[CatalogEntry]] = {}
         self._ids: dict[str, dict[str, list[CatalogEntry]]] = {}
-        self._digests: dict[str, dict[str, list[SourceFile]]] = {}
-        self._loaded: dict[CatalogEntry, SourceFile] = {}
+        self._digests: dict[tuple[str, bool], dict[str, list[SourceFile]]] = {}
+        self._parsed: dict[CatalogEntry, SourceFile] = {}
+        # These files are parsed, but their references have not been followed yet.
+        self._unbuilt: set[SourceFile] = set()
 
     def entries(self, kind: str) -> list[CatalogEntry]:
         if kind not in self._entries:
@@ -96,7 +99,15 @@ class Loader:
         return self.load(entries[0]) if entries else None
 
     def load(self, entry: CatalogEntry) -> SourceFile:
-        if entry not in self._loaded:
+        return self._build(self._parse_entry(entry))
+
+    def read(self, source: SourceFile, data: bytes) -> None:
+        """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
+        self._parse(source, data)
+        self._build(source)
+
+    def _parse_entry(self, entry: CatalogEntry) -> SourceFile:
+        if entry not in self._parsed:
             source = SourceFile(entry.kind, entry.id or "", entry.path, tree=self.tree)
             same_id = self.ids(entry.kind).get(source.id, [])
             if entry in same_id and len(same_id) > 1:
@@ -108,21 +119,20 @@ class Loader:
                 if entry.is_partial:
                     _read_partial(source, data)
                 else:
-                    self.read(source, data)
+                    self._parse(source, data)
             except InvalidInput as error:
                 source.problems.append(SourceProblem("syntax", error))
-            self._loaded[entry] = source
-        return self._loaded[entry]
+            self._parsed[entry] = source
+        return self._parsed[entry]
 
-    def read(self, source: SourceFile, data: bytes) -> None:
-        """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
-        suffix = KINDS[source.kind].suffix(f"/{source.path}")
+    def _parse(self, source: SourceFile, data: bytes) -> None:
+        """Parses and validates a file on its own, without looking at the files that it references."""
+        format = KINDS[source.kind].format_of(source.path)
         source.document = Document(None, source.path)
-        if not (suffix and source.id):
-            _report_stray(source, has_suffix=bool(suffix))
+        if not (format and source.id):
+            _report_stray(source, has_suffix=bool(format))
             source.text = data.decode(errors="replace")
             return
-        format = KINDS[source.kind].formats[suffix]
         source.text = decode_text(data, source.path)
         format.parse(source, source.text)
         # A prompt with no front matter has nothing to validate, which spares importing the validator.
@@ -130,12 +140,34 @@ class Loader:
             source.problems += [
                 SourceProblem("schema", error) for error in schema_problems(format.schema, source.document)
             ]
+        self._unbuilt.add(source)
+
+    def _build(self, source: SourceFile) -> SourceFile:
+        """Follows a parsed file's references and builds its value, unless that has been done."""
+        format = KINDS[source.kind].format_of(source.path)
+        if format is None or source not in self._unbuilt:
+            return source
+        self._unbuilt.remove(source)
         self._follow_references(source)
+        if source.kind == "serving" and (model := self._router_fallback(source)):
+            source.targets[ROUTER_FALLBACK] = model
         if not source.problems and all(target.value for target in source.targets.values()):
             try:
                 source.value = format.build(source)
             except InvalidInput as error:
                 source.problems.append(SourceProblem("schema", error))
+            else:
+                _check_own_pins(source)
+        return source
+
+    def _router_fallback(self, serving: SourceFile) -> SourceFile | None:
+        """Returns the hosted model's file that `router.fallbackModel` names. `fallbacks: []` says not to look."""
+        name = serving.document.get(*ROUTER_FALLBACK)
+        if not isinstance(name, str) or serving.document.get("spec", "fallbacks") == []:
+            return None
+        # Files with one digest hold the same model, so the first will do.
+        models = self._by_digest("model").get(name, [None]) if is_digest(name) else [self.by_id("model", name)]
+        return models[0] if models[0] and models[0].document.get("weightDigest") is None else None
 
     def _follow_references(self, source: SourceFile) -> None:
         counted: set[str] = set()
@@ -162,34 +194,49 @@ class Loader:
         """Returns the file that a reference names, or records a problem in `source` and returns None."""
         kind, at = reference.kind, reference.at
         folder = KINDS[kind].folder
+        is_fallback = kind == source.kind
         if reference.id is not None:
-            if target := self.by_id(kind, reference.id):
-                return target
+            if entries := self.ids(kind).get(reference.id):
+                if is_fallback and self._has_fallbacks(entries[0]):
+                    message = f"{entries[0].path} has fallbacks of its own, so it cannot be a fallback's serving config"
+                    hint = "List all fallbacks here, in order. One without a servingConfig has this config's settings."
+                    source.add_problem("schema", at, message, hint)
+                    return None
+                return self.load(entries[0])
             message = f"the catalog has no {kind} {shown(reference.id)}"
             hint = suggestion(reference.id, self.ids(kind)) or f"An id is a path below {folder}/, without extension."
         else:
             at, digest = next(iter(reference.pins.items()))
-            matches = self._by_digest(kind).get(digest, [])
+            matches = self._by_digest(kind, is_fallback).get(digest, [])
             if len(matches) == 1:
                 return matches[0]
-            if not matches and source.kind == "bundle" and {*reference.pins.values()} == {_EMPTY_DIGESTS.get(kind)}:
+            is_bundles_own = source.kind == "bundle" and "prompts" not in reference.at
+            if not matches and is_bundles_own and {*reference.pins.values()} == {_EMPTY_DIGESTS.get(kind)}:
                 return None
             if matches:
                 message = f"{matches[0].path} and {matches[1].path} both have the digest {digest}"
                 hint = "Add the id, which is part of the bundle's digest."
             else:
-                message = f"no valid {kind} in the catalog has the digest {digest}"
+                what = "serving config without fallbacks" if is_fallback else kind
+                message = f"no valid {what} in the catalog has the digest {digest}"
                 hint = f"Run `catalogctl digest {folder}` to see today's digests."
         source.add_problem("missing-reference", at, message, hint)
         return None
 
-    def _by_digest(self, kind: str) -> dict[str, list[SourceFile]]:
-        if kind not in self._digests:
-            self._digests[kind] = {}
-            for source in map(self.load, self.entries(kind)):
+    def _has_fallbacks(self, entry: CatalogEntry) -> bool:
+        """Looks at a serving config without following its fallbacks, so that no cycle or long chain is entered."""
+        serving = self._parse_entry(entry)
+        return bool(serving.document.get("spec", "fallbacks") or self._router_fallback(serving))
+
+    def _by_digest(self, kind: str, without_fallbacks: bool = False) -> dict[str, list[SourceFile]]:
+        if (kind, without_fallbacks) not in self._digests:
+            entries = [each for each in self.entries(kind) if not (without_fallbacks and self._has_fallbacks(each))]
+            found: dict[str, list[SourceFile]] = {}
+            for source in map(self.load, entries):
                 if source.value:
-                    self._digests[kind].setdefault(source.digest, []).append(source)
-        return self._digests[kind]
+                    found.setdefault(source.digest, []).append(source)
+            self._digests[kind, without_fallbacks] = found
+        return self._digests[kind, without_fallbacks]
 
 
 def _references_at(document: Document, site: ReferenceSite) -> Iterator[Reference]:
@@ -247,3 +294,12 @@ def _check_pins(source: SourceFile, reference: Reference, target: SourceFile) ->
         if pin != target.digest:
             message = f"the pin is {pin}, but {target.path} has the digest {target.digest}"
             source.add_problem("pin-mismatch", at, message, "If that file was meant to change, update the pin.")
+
+
+def _check_own_pins(source: SourceFile) -> None:
+    for at in KINDS[source.kind].own_pins:
+        if (pin := source.document.get(*at)) and pin != source.digest:
+            message = f"the pin is {pin}, but this file has the digest {source.digest}"
+            source.add_problem("pin-mismatch", at, message, "If the file was meant to change, update the pin.")
+    if source.problems:
+        source.value = None

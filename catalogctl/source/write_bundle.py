@@ -64,20 +64,29 @@ def member_document(member: Member) -> Any:
 
 
 def _toolset(stored: dict[str, Any]) -> dict[str, Any]:
-    order = ("name", "description", "parameters", "schema", "side_effect", "sandbox")
+    order = ("name", "description", "builtin", "parameters", "schema", "side_effect", "sandbox")
     tools = [_keys_first(_with_ids(tool, "schema"), *order) for tool in stored["tools"]]
     return _keys_first({**stored, "tools": tools}, "tools")
 
 
 def _serving(stored: dict[str, Any]) -> dict[str, Any]:
     spec = _with_ids(stored, "structuredOutput", "guardrails", "chatTemplate")
+    if "fallbacks" in stored or "fallbackModel" in stored.get("router", {}):
+        # An empty list keeps the router's model from becoming a fallback that the stored config does not have.
+        spec["fallbacks"] = [_with_ids(each, "model", "servingConfig") for each in stored.get("fallbacks", [])]
     return {"apiVersion": _API_VERSION, "kind": "ServingConfig", "spec": spec}
 
 
 def _bundle(stored: dict[str, Any]) -> dict[str, Any]:
     product = stored.pop("product")
-    links = ("prompt", "prompts", "toolset", "servingConfig", "model", "agents")
+    settings = stored.pop("promptSettings", {})
+    links = ("prompt", "prompts", "toolset", "servingConfig", "model", "agents", "config")
     spec = {key: value for key, value in _keys_first(_with_ids(stored, *links), *links).items() if value}
+    if "prompts" in spec:
+        spec["prompts"] = [
+            {"id": id} | _with_ids(settings[id], "servingConfig", "model") if id in settings else id
+            for id in spec["prompts"]
+        ]
     metadata = {"name": product, "labels": {PRODUCT_LABEL: product}}
     return {"apiVersion": _API_VERSION, "kind": "CatalogBundle", "metadata": metadata, "spec": spec}
 
@@ -87,8 +96,9 @@ _DOCUMENTS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "serving": _serving,
     "schema": lambda stored: stored["schema"],
     "guardrail": lambda stored: stored["config"],
+    "config": lambda stored: stored["value"],
     "model": lambda stored: _keys_first(stored, "provider", "name"),
-    "agent": lambda stored: _keys_first(_with_ids(stored, "prompt", "model", "skills"), "prompt"),
+    "agent": lambda stored: _keys_first(_with_ids(stored, "prompt", "model", "servingConfig", "skills"), "prompt"),
 }
 
 
@@ -115,7 +125,7 @@ def _suffix_and_text(value: Any, suffix: str = ".yaml") -> tuple[str, str]:
 def _prompt_document(member: Member) -> dict[str, Any]:
     """Returns what a .yaml file holds for this prompt: its settings, then its `messages`."""
     document: dict[str, Any] = json.loads(member.content)
-    messages = [{"role": message["role"], "content": message["content"]} for message in document.pop("messages")]
+    messages = [_message(message) for message in document.pop("messages")]
     if document.get("variables") and not any(document["variables"].values()):
         document["variables"] = list(document["variables"])
     if "conversationAt" in document:
@@ -123,12 +133,28 @@ def _prompt_document(member: Member) -> dict[str, Any]:
     return document | {"messages": messages}
 
 
+def _message(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored message in OpenAI's chat form."""
+    calls = [
+        {
+            "id": call["id"],
+            "type": "function",
+            "function": {"name": call["name"], "arguments": call.get("arguments", {})},
+        }
+        for call in stored.get("toolCalls", ())
+    ]
+    optional = {"tool_calls": calls, "tool_call_id": stored.get("toolCallId"), "cache": stored.get("cache")}
+    message = {"role": stored["role"], "content": stored["content"]}
+    return message | {key: value for key, value in optional.items() if value}
+
+
 def prompt_file(member: Member) -> tuple[str, str]:
     """Returns a suffix and a text: Markdown where that can hold the prompt exactly, else YAML."""
     header = _prompt_document(member)
     messages = header.pop("messages")
     if len(messages) == 1 and messages[0].get("role") == "system" and _fits_a_body(messages[0]["content"]):
-        suffix, text = _with_front_matter(header, messages[0]["content"])
+        cache = {"cache": True} if messages[0].get("cache") else {}
+        suffix, text = _with_front_matter(header | cache, messages[0]["content"])
     else:
         suffix, text = ".yaml", yaml_text(header | {"messages": messages})
     if len(text.encode()) > MAX_FILE_BYTES:

@@ -39,7 +39,7 @@ def messages_replaced_by_unclassified(source: SourceFile) -> set[str]:
 def _unclassified(source: SourceFile) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
     for at, tool in source.document.select("tools", "*"):
         # A misspelt key has a message of its own.
-        if isinstance(tool, dict) and not any(key.lower().startswith("side") for key in tool):
+        if isinstance(tool, dict) and "builtin" not in tool and not any(key.lower().startswith("side") for key in tool):
             yield at, tool
 
 

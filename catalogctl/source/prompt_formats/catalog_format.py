@@ -10,6 +10,7 @@ from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.front_matter import parse_messages, parse_text_prompt
 from catalogctl.source.prompt_formats.compile_templates import error_at_template, read_templates
 from catalogctl.source.prompt_formats.header import SAMPLING, PromptHeader, normalised_key
+from catalogctl.source.prompt_formats.messages import read_messages
 from catalogctl.source.source_file import SourceFile
 from catalogctl.templates.limits import TemplateError
 from catalogctl.templates.variables import is_variable_name
@@ -21,7 +22,6 @@ _FOREIGN_SETTINGS = (
     "modelparameters",
     "responseformat",
     "stopsequences",
-    "reasoningeffort",
     "toolchoice",
     "structuredoutput",
 )
@@ -65,7 +65,11 @@ def build_text(source: SourceFile) -> Member:
     header.require_tools("tools")
     for key in source.document.value or ():
         if normalised_key(key) in SAMPLING:
-            header.report_no_effect((key,), "Move it under `sampling`.")
+            field = SAMPLING[normalised_key(key)].encode_name
+            header.report_no_effect((key,), "Move it under `sampling`" + ("." if field == key else f", as `{field}`."))
+        elif key == "cache":
+            if not isinstance(source.document.get(key), bool):
+                header.report_no_effect((key,), "Write true, to put the provider's prompt-cache marker after the text.")
         elif normalised_key(key) in _FOREIGN_SETTINGS:
             header.report_no_effect(
                 (key,), "Write it as `sampling`, `stop` or `outputSchema`, or in the serving config."
@@ -76,7 +80,8 @@ def build_text(source: SourceFile) -> Member:
             near = get_close_matches(normalised_key(key)[:50], _OWN_KEYS, n=1, cutoff=0.85)
             if near:
                 header.report_no_effect((key,), f"Did you mean {_OWN_KEYS[near[0]]!r}?")
-    return _member(header, (Message("system", text),), None)
+    cache = source.document.get("cache") is True and source.details.syntax != "chat-template"
+    return _member(header, (Message("system", text, cache=cache),), None)
 
 
 def build_messages(source: SourceFile) -> Member:
@@ -84,7 +89,7 @@ def build_messages(source: SourceFile) -> Member:
     places = [index for index, item in enumerate(items) if "placeholder" in item]
     if len(places) > 1:
         raise source.error(("messages", places[1]), "the conversation has two placeholders", "Keep one.")
-    messages = tuple(Message(item["role"], item["content"]) for item in items if "placeholder" not in item)
+    messages = read_messages(source)
     if source.details.syntax == "chat-template" and len(messages) != 1:
         raise source.error(("messages",), "a chat template is one message", "Save it as a .jinja file.")
     return _member(_header(source), messages, places[0] if places else None)

@@ -19,7 +19,10 @@ RULE = "header-setting"
 SAMPLING = {field.name.replace("_", ""): field for field in structs.fields(Sampling)}
 SAMPLING |= dict.fromkeys(("maxoutputtokens", "maxcompletiontokens"), SAMPLING["maxtokens"])
 WHOLE_NUMBERS = ("topK", "maxTokens", "seed")
-_NO_EFFECT_HINT = "Remove it, or add it to the request in the application."
+REASONING_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+# Some providers have the reasoning effort inside a mapping. This maps its normalised key to the effort's key in it.
+_NESTED_EFFORT = {"reasoning": "effort", "outputconfig": "effort", "thinkingconfig": "thinkinglevel"}
+_NO_EFFECT_HINT = "Remove it, or set it in the serving config, under `options` and the provider's name."
 
 
 def normalised_key(key: str | int) -> str:
@@ -87,6 +90,12 @@ class PromptHeader:
                 continue
             if reads_environment(value):
                 self.report_no_effect(where, "Write the value out: the environment is never read.")
+            elif name == "reasoningeffort":
+                self._read_effort(where)
+            elif name in _NESTED_EFFORT and isinstance(value, dict):
+                for inner in value:
+                    read = self._read_effort if normalised_key(inner) == _NESTED_EFFORT[name] else self.report_no_effect
+                    read((*where, inner))
             elif name in SAMPLING:
                 self._read_number(SAMPLING[name], value, where)
             elif name in ("stop", "stopsequences"):
@@ -99,6 +108,8 @@ class PromptHeader:
                 self.require_tools(*where)
             elif name == "toolchoice":
                 self.require("toolChoice", *where)
+            elif name == "paralleltoolcalls":
+                self.report_no_effect(where, "Set `parallelToolCalls` in the serving config.")
             else:
                 self.report_no_effect(where)
 
@@ -178,6 +189,16 @@ class PromptHeader:
             expected = "a whole number" if whole else "a number"
             message = f"{key_name(at)} must be {expected}, not {shown(value)}"
             raise self.source.error(at, message, "Write up to 15 digits, without quotes or a unit.")
+        self._set_sampling(name, value, at)
+
+    def _read_effort(self, at: KeyPath) -> None:
+        value = self.source.document.get(*at)
+        if isinstance(value, str) and value.lower() in REASONING_EFFORTS:
+            self._set_sampling("reasoning_effort", value.lower(), at)
+        elif value is not None:
+            self.report_no_effect(at, f"Write one of {', '.join(REASONING_EFFORTS)}.")
+
+    def _set_sampling(self, name: str, value: Any, at: KeyPath) -> None:
         if self._sampling.get(name, value) != value:
             message = f"{key_name(at)} differs from {key_name(self.details.places[name])}"
             raise self.source.error(at, message, "Keep one of the two.")
