@@ -1,21 +1,11 @@
 """Writes the operators' versions into a checkout, and keeps the comments and layout of the files that it rewrites."""
 
-import copy
-import io
 import json
-import os
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from difflib import SequenceMatcher
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.comments import CommentedMap, CommentedSeq
-from ruamel.yaml.error import CommentMark, YAMLError
-from ruamel.yaml.resolver import VersionedResolver
-from ruamel.yaml.scalarstring import FoldedScalarString, LiteralScalarString, PlainScalarString
-from ruamel.yaml.tokens import CommentToken, ScalarToken
+from ruamel.yaml.error import YAMLError
 
 from catalogctl.model.definitions import Prompt, Skill
 from catalogctl.model.errors import Conflict, InvalidInput
@@ -23,20 +13,23 @@ from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
 from catalogctl.model.value import Value
 from catalogctl.source.catalog import Catalog
+from catalogctl.source.edit_yaml import (
+    STRUCTURED,
+    comments_in,
+    edited_yaml,
+    old_positions,
+    same_data,
+    split_yaml,
+    unused_backup_path,
+)
 from catalogctl.source.file_kinds import KINDS
 from catalogctl.source.file_tree import ChangedTree, Tree
 from catalogctl.source.front_matter import could_be_front_matter
 from catalogctl.source.loader import Loader
 from catalogctl.source.source_file import SourceFile
 from catalogctl.source.write_bundle import member_document, member_files
-from catalogctl.source.yaml_text import yaml_text
 from catalogctl.util.files import disk_errors, write_atomically
 from catalogctl.verify.ownership import OwnedDefinition
-
-_STRUCTURED = (".yaml", ".yml", ".json")
-_FRONT_MATTER = re.compile(r"(.*?^---[ \t]*\n)(.*?)(^---[ \t]*\n.*)", re.MULTILINE | re.DOTALL)
-_LEADING_COMMENTS = re.compile(r"(?:(?:---)?[ \t]*(?:#.*)?\n)*")
-_MOVED_COMMENTS = "# These comments were on lines that the operators' version no longer has:\n"
 
 
 class Update(Value):
@@ -115,7 +108,7 @@ def _ways_to_write(catalog: Catalog, source: SourceFile | None, new: Member) -> 
     if len(original) > MAX_FILE_BYTES:  # The loader stops at its limit, and the backup must be whole.
         with disk_errors(catalog.root):
             original = (catalog.root / source.path).read_bytes()
-    backup = {_unused_backup_path(catalog, source.path): original}
+    backup = {unused_backup_path(catalog.root, source.path): original}
     if source.value:
         for text in _edited_texts(source, new):
             line_end = "\r\n" if b"\r\n" in original else "\n"
@@ -130,13 +123,6 @@ def _ways_to_write(catalog: Catalog, source: SourceFile | None, new: Member) -> 
     yield backup | exported | {path: data}
 
 
-def _unused_backup_path(catalog: Catalog, path: str) -> str:
-    backup = f"{path}.orig"  # The loader passes over files that end so.
-    while os.path.lexists(catalog.root / backup):
-        backup += ".orig"
-    return backup
-
-
 def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
     """Yields the text of a valid source file with the changes that lead to `new`, in each way that they might fit."""
     written = source.document.value
@@ -144,7 +130,7 @@ def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
     definition, body = new.definition, None
     if isinstance(definition, Skill):
         body = definition.instructions
-    elif isinstance(definition, Prompt) and not source.path.lower().endswith(_STRUCTURED):
+    elif isinstance(definition, Prompt) and not source.path.lower().endswith(STRUCTURED):
         if len(after.pop("messages")) != 1:
             return
         del before["messages"]
@@ -153,13 +139,13 @@ def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
     if isinstance(definition, Prompt):
         # Other tools' formats have their own keys for the settings, and a template can imply its variables.
         documents = [_with_text_and_sampling(source, definition, after), *documents, documents[0] | after]
-    above, old_yaml, below = _split(source)
+    above, old_yaml, below = split_yaml(source)
     for document in documents:
         if source.path.lower().endswith(".json"):
             yield _json_text(document, old_yaml)
             continue
         try:
-            new_yaml = _edited_yaml(old_yaml, written, document)
+            new_yaml = edited_yaml(old_yaml, written, document, "the operators' version")
         except YAMLError:  # ruamel.yaml refuses a few texts that libyaml reads.
             return
         if body is None:
@@ -184,16 +170,6 @@ def _with_text_and_sampling(source: SourceFile, prompt: Prompt, after: dict[str,
     return document
 
 
-def _split(source: SourceFile) -> tuple[str, str, str]:
-    """Returns a file's YAML, with the lines above it and the lines between it and the body."""
-    text = source.text or ""
-    if source.path.lower().endswith(_STRUCTURED):
-        return "", text, ""
-    lines_above_body = text.split("\n")[: source.passages[0].line - 1] if source.passages else []
-    match = _FRONT_MATTER.fullmatch("".join(f"{line}\n" for line in lines_above_body))
-    return (match[1], match[2], match[3]) if match else ("", "", "")
-
-
 def _json_text(value: Any, old_text: str) -> str:
     indent = re.search(r"^[ \t]+", old_text, re.MULTILINE)
     return json.dumps(value, indent=indent[0] if indent else 2, ensure_ascii=False) + "\n"
@@ -204,173 +180,31 @@ def _merged(written: Any, before: Any, after: Any, key: str = "") -> Any:
 
     `written` is the user's spelling of `before`. It can also have keys that are no part of a version, which stay.
     """
-    if _same(before, after):
+    if same_data(before, after):
         return written
     if isinstance(written, dict) and isinstance(before, dict) and isinstance(after, dict):
         merged = {name: value for name, value in written.items() if name in after or name not in before}
         for name, value in after.items():
-            if name not in before or not _same(before[name], value):
+            if name not in before or not same_data(before[name], value):
                 merged[name] = _merged(written.get(name), before[name], value, name) if name in before else value
         # The order of a schema's properties is part of its version.
         return {name: merged[name] for name in after if name in merged} | merged if key == "properties" else merged
     if all(isinstance(each, list) for each in (written, before, after)) and len(written) == len(before):
         return [
             _merged(written[index], before[index], item) if index is not None and isinstance(item, dict) else item
-            for index, item in zip(_old_positions(before, after), after, strict=True)
+            for index, item in zip(old_positions(before, after), after, strict=True)
         ]
     return after
-
-
-def _same(one: Any, other: Any) -> bool:
-    """Compares as JSON text, because `==` takes true for 1 and ignores the order of keys."""
-    return json.dumps(one) == json.dumps(other)
-
-
-def _old_positions(before: list[Any], after: list[Any]) -> list[int | None]:
-    """Returns, for each item of `after`, the index of the item of `before` that it continues, or None if it is new."""
-    old, new = (
-        [json.dumps(item.get("name", item) if isinstance(item, dict) else item) for item in items]
-        for items in (before, after)
-    )
-    unused = {identity: index for index, identity in reversed(list(enumerate(old)))}
-    positions = [unused.pop(identity, None) for identity in new]
-    for _, old_start, old_end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if old_end - old_start == new_end - new_start:  # These items were edited in place.
-            for old_index, new_index in zip(range(old_start, old_end), range(new_start, new_end), strict=True):
-                if positions[new_index] is None and old_index not in positions:
-                    positions[new_index] = old_index
-    return positions
-
-
-class _VerbatimResolver(VersionedResolver):
-    """Reads every scalar as text, so that `1.0`, `~` and `True` are written back as they were."""
-
-    @property
-    def versioned_resolver(self) -> dict[str, Any]:
-        return {}
-
-
-def _round_trip_yaml(text: str = "") -> YAML:
-    """Returns a reader and writer that indents as `text` does."""
-    yaml = YAML()
-    yaml.Resolver, yaml.preserve_quotes, yaml.width = _VerbatimResolver, True, MAX_FILE_BYTES
-    after_key = r"^( *)\w[^#\n]*:(?:\s*#.*)*\n+\1"
-    mapping = re.search(after_key + r"( +)\w", text, re.MULTILINE)
-    dash = re.search(after_key + "( *)- ", text, re.MULTILINE)
-    offset = len(dash[2]) if dash else 2
-    yaml.indent(mapping=len(mapping[2]) if mapping else 2, sequence=offset + 2, offset=offset)
-    return yaml
-
-
-def _edited_yaml(text: str, before: Any, after: Any) -> str:
-    """Returns `text`, which holds `before`, changed to hold `after`. Comments that lose their line go to the end."""
-    if _same(before, after):
-        return text
-    yaml, output = _round_trip_yaml(text), io.StringIO()
-    rest = _LEADING_COMMENTS.sub("", text, count=1)
-    output.write(text.removesuffix(rest))
-    yaml.dump(_edited_node(yaml.load(rest), before, after), output)
-    edited = output.getvalue()
-    lost = Counter(_comments(text)) - Counter(_comments(edited))
-    return edited + _MOVED_COMMENTS + "".join(lost.elements()) if lost else edited
-
-
-def _edited_node(node: Any, before: Any, after: Any) -> Any:
-    if _same(before, after):
-        return node
-    origins: list[tuple[Any, Any]]  # Each key or index of `after`, with the one of `before` that it continues.
-    if isinstance(node, CommentedMap) and isinstance(after, dict) and node and after:
-        origins = [(key, key if key in before else None) for key in after]
-    elif isinstance(node, CommentedSeq) and isinstance(after, list) and node and after:
-        origins = list(enumerate(_old_positions(before, after)))
-    else:
-        return _new_node(after)
-    if node.anchor.value:  # Its aliases keep the old value.
-        node = copy.deepcopy(node)
-        node.yaml_set_anchor(None)
-    # ruamel.yaml keeps the comments above an entry with the entry before it, so they are moved by hand.
-    old_keys = list(node) if isinstance(node, CommentedMap) else list(range(len(node)))
-    below = [_take_comments_below(node, key) for key in old_keys]
-    above = dict(zip(old_keys[1:], below, strict=False))
-    own_comments = dict(node.ca.items)
-    values = [
-        _new_node(after[key]) if old is None else _edited_node(node[old], before[old], after[key])
-        for key, old in origins
-    ]
-    node.clear()
-    if isinstance(node, CommentedMap):
-        node.update(zip(after, values, strict=True))
-    else:
-        node.extend(values)
-    node.ca.items.clear()
-    node.ca.items.update({key: own_comments[old] for key, old in origins if old in own_comments})
-    following = [*(above.get(old, "") for _, old in origins[1:]), below[-1]]
-    for (key, _), lines in zip(origins, following, strict=True):
-        _put_comments_below(node, key, lines)
-    return node
-
-
-def _new_node(value: Any) -> Any:
-    node = _round_trip_yaml().load(yaml_text([value]))[0]
-    return PlainScalarString(node) if type(node) is str else node
-
-
-def _last_line(parent: Any, key: Any) -> tuple[list[Any], int, bool]:
-    """Returns the comment slots of an entry's last line, the one after the value, and whether that value is a block."""
-    value = parent[key]
-    while isinstance(value, CommentedMap | CommentedSeq) and value and not value.fa.flow_style():
-        parent, key = value, list(value)[-1] if isinstance(value, CommentedMap) else len(value) - 1
-        value = parent[key]
-    slots = parent.ca.items.setdefault(key, [None] * 4)
-    return (
-        slots,
-        2 if isinstance(parent, CommentedMap) else 0,
-        isinstance(value, LiteralScalarString | FoldedScalarString),
-    )
-
-
-def _take_comments_below(parent: Any, key: Any) -> str:
-    """Removes and returns the comment lines and blank lines that follow an entry."""
-    slots, slot, is_block = _last_line(parent, key)
-    token = slots[slot]
-    if token is None:
-        return ""
-    if is_block:
-        slots[slot] = None
-        return str(token.value) if token.value.startswith("\n") else " " * token.column + str(token.value)
-    same_line, _, lines = str(token.value).partition("\n")
-    slots[slot] = CommentToken(f"{same_line}\n", token.start_mark) if same_line else None
-    return lines
-
-
-def _put_comments_below(parent: Any, key: Any, lines: str) -> None:
-    slots, slot, is_block = _last_line(parent, key)
-    if lines and slots[slot]:
-        slots[slot] = CommentToken(slots[slot].value + lines, slots[slot].start_mark)
-    elif lines:
-        slots[slot] = CommentToken(lines if is_block else f"\n{lines}", CommentMark(0))
-
-
-def _comments(text: str) -> list[str]:
-    """Returns each comment in a YAML text as a line."""
-    outside_scalars, position = [], 0
-    for token in YAML().scan(text):
-        if isinstance(token, ScalarToken):
-            start = token.start_mark.index
-            # The first line of a block scalar can end in a comment.
-            outside_scalars.append(text[position : text.find("\n", start) if token.style in ("|", ">") else start])
-            position = token.end_mark.index
-    return [f"{comment.rstrip()}\n" for comment in re.findall("#.*", "\n".join([*outside_scalars, text[position:]]))]
 
 
 def _with_comments_of(source: SourceFile, path: str, text: str) -> str:
     """Returns the text of a file that replaces `source`, with the comments of `source` at its top."""
     try:
-        comments = "".join(_comments(_split(source)[1]))
+        comments = "".join(comments_in(split_yaml(source)[1]))
     except YAMLError:  # The backup has them.
         return text
     if not comments or path.lower().endswith(".json"):
         return text
-    if path.lower().endswith(_STRUCTURED):
+    if path.lower().endswith(STRUCTURED):
         return comments + text
     return "---\n" + comments + (text.removeprefix("---\n") if text.startswith("---\n") else f"---\n{text}")
