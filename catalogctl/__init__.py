@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, Unreachable, VerificationError
     from catalogctl.request.tool_guard import Decision
-    from catalogctl.runtime.release import Release
+    from catalogctl.runtime.release import ModelTarget, Release
     from catalogctl.runtime.resolver import Resolver
     from catalogctl.runtime.status import Status
 
@@ -18,6 +18,7 @@ __all__ = [
     "CatalogError",
     "Decision",
     "InvalidInput",
+    "ModelTarget",
     "NotFound",
     "Release",
     "Resolver",
@@ -28,6 +29,7 @@ __all__ = [
 
 _MODULES = {
     "Decision": "request.tool_guard",
+    "ModelTarget": "runtime.release",
     "Release": "runtime.release",
     "Resolver": "runtime.resolver",
     "Status": "runtime.status",

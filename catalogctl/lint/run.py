@@ -43,7 +43,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         toolsets.check_amounts,
         providers.check_toolset,
     ],
-    "serving": [references.check_pinned, providers.check_sampling],
+    "serving": [references.check_pinned, providers.check_sampling, providers.check_options],
     "bundle": [
         references.check_pinned,
         references.check_weight_uri,

@@ -61,6 +61,12 @@ def caller_may_refusal(field: str) -> str | None:
     return None
 
 
+def known_keys(provider: str, holder: tuple[str, ...]) -> list[str]:
+    """Returns the keys that we know directly inside the field at `holder`, or at the top of the body if it is empty."""
+    inside = tuple(map(rules.fold, holder))
+    return [written[-1] for path, written in rules.FIELDS[provider].spellings.items() if path[:-1] == inside]
+
+
 def _classify(provider: str, path: tuple[str, ...], value: Any) -> Iterator[Option]:
     fields, folded = rules.FIELDS[provider], tuple(map(rules.fold, path))
     # Only Gemini reads a key in both camelCase and snake_case. Another provider would not know a respelled key.

@@ -8,12 +8,12 @@ from catalogctl.templates.renderer import Renderer
 SELF_HOSTED = "vllm"
 
 
-def provider_of(bundle: Bundle, agent_model: Model | None = None) -> str | None:
+def provider_of(bundle: Bundle, own_model: Model | None = None) -> str | None:
     """Returns the name of the bundle's provider, or None if it has neither a model file nor weights.
 
-    An agent that has a model of its own passes it as `agent_model`.
+    A prompt, an agent or a fallback that has a model of its own passes it as `own_model`.
     """
-    if model := agent_model or bundle.model:
+    if model := own_model or bundle.model:
         return model.provider
     return SELF_HOSTED if bundle.weight_digest else None
 

@@ -9,10 +9,10 @@ from typing import Any, Literal
 
 from catalogctl.model.bundle import Bundle, bundle_fields
 from catalogctl.model.canonical_json import canonical
-from catalogctl.model.definitions import Guardrail, Skill, Tool
+from catalogctl.model.definitions import Config, Guardrail, Skill, Tool
 from catalogctl.model.digests import digest_of
 from catalogctl.model.value import Value
-from catalogctl.request.builder import RequestBuilder
+from catalogctl.request.builder import CallSetup, RequestBuilder
 from catalogctl.request.tool_guard import Decision, ToolGuard
 
 Source = Literal["published", "last-known-good", "code"]
@@ -31,6 +31,9 @@ class PreparedBundle:
         self.denials = denials
         self.agent_tools = {
             link.id: frozenset(tool.name for tool in self.builder.tools(link.id)) for link in bundle.spec.agents
+        }
+        self.prompt_tools = {
+            id: frozenset(tool.name for tool in self.builder.tools(prompt=id)) for id in bundle.spec.prompt_settings
         }
 
     def release(self, label: str | None, seq: int | None, source: Source, app_image: str | None) -> "Release":
@@ -120,6 +123,7 @@ class Release(Value, eq=False):
         prompt: str | None = None,
         agent: str | None = None,
         model: str | None = None,
+        fallback: int = 0,
     ) -> dict[str, Any]:
         """Returns the body of a provider's API call, with the messages, tools and settings. It sends nothing.
 
@@ -127,19 +131,56 @@ class Release(Value, eq=False):
             provider: Such as "openai", "anthropic" or "vllm". The default is the provider of the bundle's model.
             conversation, variables, prompt, agent: These are as for `render`.
             model: The model's name, in place of the bundle's.
+            fallback: The number of a fallback, from 1, whose model and settings are used. See also `fallbacks`.
 
         Raises:
             InvalidInput: A variable is missing or wrong, or the provider would refuse a setting, tool or message.
-            NotFound: The bundle has no such prompt or agent.
+            NotFound: The bundle has no such prompt, agent or fallback.
             CatalogError: The provider is unknown, or none is given and the bundle has no model.
 
         Example:
             client.messages.create(**release.request("anthropic", conversation, variables={"locale": "de"}))
         """
-        builder = self._prepared.builder
-        return builder.request(provider, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
+        return self._prepared.builder.request(
+            provider, conversation, variables=variables, prompt=prompt, agent=agent, model=model, fallback=fallback
+        )
 
-    def authorize(self, tool: str, arguments: Any, *, role: str | None = None, agent: str | None = None) -> Decision:
+    def target(self, *, prompt: str | None = None, agent: str | None = None, fallback: int = 0) -> "ModelTarget":
+        """Returns the model that a prompt or an agent calls, or one of its fallbacks.
+
+        Raises:
+            NotFound: The bundle has no such prompt, agent or fallback.
+
+        Example:
+            target = release.target(prompt="classify")
+            with tracer.start_as_current_span("classify", attributes=target.span_attributes):
+                client.chat.completions.create(**target.request(conversation))
+        """
+        builder = self._prepared.builder
+        setup = builder.setup(prompt=prompt, agent=agent, fallback=fallback)
+        return ModelTarget(
+            provider=builder.provider(agent, prompt=prompt, fallback=fallback),
+            model=builder.model_name(setup),
+            prompt=setup.prompt.id,
+            agent=agent,
+            fallback=fallback,
+            _release=self,
+            _setup=setup,
+        )
+
+    @property
+    def fallbacks(self) -> "list[ModelTarget]":
+        """Returns the models to try, in order, when the bundle's own fails. `target` leads to a prompt's or an agent's.
+
+        Example:
+            for fallback in release.fallbacks:
+                body = fallback.request(conversation, variables={"locale": "de"})
+        """
+        return self.target().fallbacks
+
+    def authorize(
+        self, tool: str, arguments: Any, *, role: str | None = None, agent: str | None = None, prompt: str | None = None
+    ) -> Decision:
         """Decides whether a tool call that the model asks for may run. A bad call is denied, and raises nothing.
 
         Args:
@@ -147,13 +188,19 @@ class Release(Value, eq=False):
             arguments: The call's arguments, as a dict or as JSON text.
             role: The caller's role, for a toolset or a tool that lists roles.
             agent: The id of the agent that makes the call. Only its tools are then allowed.
+            prompt: The id of the prompt that makes the call. If it lists `tools`, only those are allowed.
 
         Example:
             if release.authorize("refund_order", {"order_id": "A-17", "amount": 20}, role="agent"):
                 ...
         """
         prepared = self._prepared
-        among = None if agent is None else prepared.agent_tools.get(agent, frozenset())
+        if agent is not None:
+            among: frozenset[str] | None = prepared.agent_tools.get(agent, frozenset())
+        elif prompt is not None:
+            among = prepared.prompt_tools.get(prompt) if prepared.bundle.member("prompt", prompt) else frozenset()
+        else:
+            among = None
         decision = prepared.guard.decide(tool, arguments, role, self.is_shadow, among)
         if decision.outcome == "deny":
             prepared.denials[self.product, decision.side_effect or "unknown", decision.cause] += 1
@@ -178,6 +225,13 @@ class Release(Value, eq=False):
         return copy.deepcopy(bundle.follow(Guardrail, link).config) if link else None
 
     @property
+    def config(self) -> Any:
+        """Returns the application's own settings, from the file in configs/ that the bundle names, or None."""
+        bundle = self._prepared.bundle
+        link = bundle.spec.config
+        return copy.deepcopy(bundle.follow(Config, link).value) if link else None
+
+    @property
     def router(self) -> dict[str, str]:
         """Returns the router's `policy` and `fallback_model`, where the serving config sets them."""
         router = self._prepared.bundle.serving.router
@@ -192,7 +246,10 @@ class Release(Value, eq=False):
 
     @property
     def span_attributes(self) -> dict[str, str | int | bool]:
-        """Returns attributes for an OpenTelemetry span. Those with no standard name start with `catalog.`."""
+        """Returns attributes for an OpenTelemetry span. Those with no standard name start with `catalog.`.
+
+        They name the main prompt and the bundle's model. For any other call, use those of its `target`.
+        """
         own = {f"catalog.{name}": value for name, value in self.replay.items() if isinstance(value, str | int)}
         standard = {"gen_ai.prompt.name": self._prepared.bundle.spec.prompt.id, "gen_ai.request.model": self.model}
         return {**own, "catalog.shadow": self.is_shadow, **{name: value for name, value in standard.items() if value}}
@@ -204,6 +261,60 @@ class Release(Value, eq=False):
 
     def __repr__(self) -> str:
         return f"<Release {self.product}@{self.bundle_digest} {self.label or 'pinned'} {self.source}>"
+
+
+class ModelTarget(Value, eq=False):
+    """A prompt or an agent of a release, with the model that it calls: its own, or one of its fallbacks.
+
+    Attributes:
+        provider, model: The provider and the model's name, or None if the bundle names no model.
+        prompt, agent: The ids of the prompt that is rendered, and of the agent if there is one.
+        fallback: 0 for its own model, and from 1 for its fallbacks.
+    """
+
+    provider: str | None
+    model: str | None
+    prompt: str
+    agent: str | None
+    fallback: int
+    _release: Release
+    _setup: CallSetup
+
+    def request(
+        self, conversation: Sequence[Any] = (), *, variables: Mapping[str, Any] | None = None
+    ) -> dict[str, Any]:
+        """Returns the body of the call to this model, in its provider's form. See `Release.request`."""
+        return self._release.request(None, conversation, variables=variables, fallback=self.fallback, **self._caller)
+
+    @property
+    def fallbacks(self) -> "list[ModelTarget]":
+        """Returns the models to try, in order, after this one."""
+        last = self._release._prepared.builder.count_fallbacks(**self._caller)
+        return [self._release.target(fallback=number, **self._caller) for number in range(self.fallback + 1, last + 1)]
+
+    @property
+    def span_attributes(self) -> dict[str, str | int | bool]:
+        """Returns the release's span attributes, with the prompt, model and serving config of this call."""
+        model = self._setup.model
+        own: dict[str, str | int | None] = {
+            "gen_ai.prompt.name": self.prompt,
+            "gen_ai.agent.name": self.agent,
+            "gen_ai.request.model": model.name if model else None,
+            "catalog.model": model.name if model else None,
+            "catalog.prompt_digest": self._setup.prompt.digest,
+            "catalog.serving_config_digest": self._setup.serving_config.digest,
+            "catalog.fallback": self.fallback or None,
+        }
+        if model and model != self._release._prepared.bundle.model:
+            own |= {"catalog.weight_digest": model.weight_digest, "catalog.serving_image": model.serving_image}
+        return {name: value for name, value in {**self._release.span_attributes, **own}.items() if value is not None}
+
+    @property
+    def _caller(self) -> dict[str, Any]:
+        return {"prompt": self.prompt} if self.agent is None else {"agent": self.agent}
+
+    def __repr__(self) -> str:
+        return f"<ModelTarget {self._setup.place}: {self.provider} {self.model}>"
 
 
 # A replay has every public attribute, except these two, which do not identify what was served.

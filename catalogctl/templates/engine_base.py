@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from catalogctl.model.definitions import Prompt
 from catalogctl.templates.limits import Budget, CompileBudget, Part, TemplateError
 from catalogctl.templates.role_markers import Markers
+from catalogctl.templates.stored_fields import with_stored_fields
 
 # A partial's text by its name, or None if there is none.
 PartialLoader = Callable[[str], str | None]
@@ -64,7 +65,7 @@ class TemplateEngine(ABC):
         for index, message in enumerate(prompt.messages):
             if index == prompt.conversation_at:
                 slots.append(None)
-            slots += self.markers.split(message.role, self.render(index, values, budget))
+            slots += with_stored_fields(message, self.markers.split(message.role, self.render(index, values, budget)))
         if None not in slots:
             slots.append(None)
         messages: list[dict[str, Any]] = []

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from catalogctl.model.definitions import Prompt
 from catalogctl.model.errors import InvalidInput
+from catalogctl.templates.stored_fields import with_stored_fields
 from catalogctl.templates.variables import ABSENT, as_text, find_placeholders, plain_data, variables_of
 
 if TYPE_CHECKING:
@@ -24,6 +25,12 @@ class Renderer:
         self._conversation_at = len(prompt.messages) if prompt.conversation_at is None else prompt.conversation_at
         self._fixed: dict[int | str, str] = {}
         self._messages: list[tuple[str, str, _Pick | None]] = []
+        # These messages have more than a role and text, and go by their index.
+        self._with_fields = {
+            index: each
+            for index, each in enumerate(prompt.messages)
+            if each.cache or each.tool_calls or each.tool_call_id
+        }
         if prompt.syntax in ("jinja", "handlebars"):
             texts = [message.content for message in prompt.messages]
             self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, prompt.dialect == "prompty")
@@ -61,9 +68,15 @@ class Renderer:
         messages: list[dict[str, Any]] = []
         for role, text, pick in self._messages:
             messages.append({"role": role, "content": text if pick is None else "".join(pick(table))})
+        if self._with_fields:
+            self._add_stored_fields(messages)
         if conversation:
             messages[self._conversation_at : self._conversation_at] = conversation
         return messages
+
+    def _add_stored_fields(self, messages: list[Any]) -> None:
+        for index, stored in self._with_fields.items():
+            [messages[index]] = with_stored_fields(stored, [messages[index]])
 
     def _engine_values(self, variables: Mapping[str, Any]) -> dict[str, Any]:
         values = {}

@@ -6,6 +6,8 @@ from functools import cache
 
 import pydantic
 
+VLLMS_OWN = ("top_k", "repetition_penalty", "min_p", "chat_template_kwargs")
+
 
 def check_body(provider, body):
     """Raises unless the SDK's call takes `body` as its keyword arguments, and keeps all of it."""
@@ -14,11 +16,11 @@ def check_body(provider, body):
     elif provider == "bedrock":
         from botocore.validate import validate_parameters
 
-        validate_parameters(body, _converse())
+        validate_parameters(body, converse_shape())
     else:
         if provider == "vllm":
-            body = {key: value for key, value in body.items() if key not in ("top_k", "repetition_penalty")}
-        adapter, call = _typed(provider)
+            body = {key: value for key, value in body.items() if key not in VLLMS_OWN}
+        adapter, call = request_type(provider)
         call.bind(None, **body)
         assert _listed(adapter.validate_python(body, extra="forbid")) == body
 
@@ -32,6 +34,7 @@ def _check_gemini(body):
         "generationConfig": types.GenerationConfig,
         "tools": types.Tool,
         "toolConfig": types.ToolConfig,
+        "safetySettings": types.SafetySetting,
     }
     assert "contents" in body and set(body) <= set(shapes)
     for key, value in body.items():
@@ -40,7 +43,7 @@ def _check_gemini(body):
 
 
 @cache
-def _converse():
+def converse_shape():
     from botocore.loaders import Loader
     from botocore.model import ServiceModel
 
@@ -49,7 +52,7 @@ def _converse():
 
 
 @cache
-def _typed(provider):
+def request_type(provider):
     if provider == "anthropic":
         from anthropic.resources.messages import Messages as Resource
         from anthropic.types.message_create_params import MessageCreateParamsNonStreaming as Params

@@ -98,11 +98,11 @@ def empty_out(value):
 def test_changing_a_result_changes_no_later_one(provider):
     builder = assemble(tools=[tool()], output=closed(a={"type": "string"}), sampling={"maxTokens": 64})
     empty_out(builder.tools()[0].parameters)
-    first = builder.request(provider)
+    first = builder.request(provider, copy.deepcopy(HELLO))
     wanted = copy.deepcopy(first)
     empty_out(first)
     empty_out(builder.render({}))
-    assert builder.request(provider) == wanted
+    assert builder.request(provider, HELLO) == wanted
     assert builder.tools() == [tool()]
     assert "'id'" in repr(wanted)
 

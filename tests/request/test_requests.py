@@ -94,6 +94,7 @@ _values = st.recursive(
     max_leaves=4,
 )
 _schemas = st.builds(closed, value=_values)
+_said = st.text(min_size=1, max_size=8).filter(str.strip)
 
 
 @every_provider
@@ -103,7 +104,7 @@ _schemas = st.builds(closed, value=_values)
     schemas=st.lists(_schemas, min_size=1, max_size=3),
     output=st.none() | _schemas,
     choice=st.sampled_from(["auto", "none", "required", {"name": "tool_0"}]),
-    turns=st.lists(st.tuples(st.sampled_from(["user", "assistant"]), st.text(min_size=1, max_size=8)), max_size=3),
+    turns=st.lists(st.tuples(st.sampled_from(["user", "assistant"]), _said), max_size=3),
 )
 def test_a_setting_is_sent_or_refused_by_name(provider, keys, schemas, output, choice, turns):
     sampling = {key: SAMPLING[key] for key in keys - {"stop"}}
@@ -114,7 +115,7 @@ def test_a_setting_is_sent_or_refused_by_name(provider, keys, schemas, output, c
         stop=["HALT"] * ("stop" in keys),
         toolChoice=choice,
     )
-    conversation = [{"role": role, "content": text} for role, text in turns]
+    conversation = [*HELLO, *({"role": role, "content": text} for role, text in turns), *HELLO]
     if refused := LACKS[provider] & (keys | ({"toolChoice"} if choice == "none" else set())):
         with pytest.raises(InvalidInput) as error:
             builder.request(provider, conversation)
@@ -139,6 +140,9 @@ def test_a_setting_is_sent_or_refused_by_name(provider, keys, schemas, output, c
         ("openai-responses", {"sampling": {"maxTokens": 8}}, "at least 16"),
         ("anthropic", {"sampling": {}}, "needs maxTokens"),
         ("openai", {"stop": list("abcde")}, "at most 4 sequences"),
+        ("anthropic", {"stop": ["END", "\n\n"]}, "only white space"),
+        ("bedrock", {"stop": [" "]}, "only white space"),
+        ("openai", {"tools": [tool(parameters=closed(a=TEXT | {"pattern": "(?!x)"}))], "strict": True}, "lookaround"),
         ("openai", {"engine": {"dtype": "half"}}, "engine: only a self-hosted"),
         ("openai", {"toolChoice": "required"}, "has no tools"),
         ("openai", {"tools": [tool()], "toolChoice": {"name": "other"}}, "no tool 'other'"),
@@ -180,20 +184,32 @@ def nested(levels):
         (closed(a={"$ref": "#/$defs/b"}) | {"$defs": {"b": TEXT}}, True, True),
         (closed(a={"$ref": "#/$defs/b"}) | {"$defs": {"b": closed(c={"$ref": "#/$defs/b"})}}, True, False),
         (closed(a={"enum": list(range(1001))}), False, True),
+        (closed(a=TEXT | {"pattern": r"^(?!\.)[a-z.]+$"}), False, False),
+        (closed(a=TEXT | {"pattern": r"(?<=a)b"}), False, False),
+        (closed(a=TEXT | {"pattern": r"(a)\1"}), False, False),
+        (closed(a=TEXT | {"pattern": r"^[a\p{L}]+$"}), False, True),
+        (closed(a=TEXT | {"pattern": r"\bcat"}), True, False),
+        (closed(a=TEXT | {"pattern": r"^\(?![(?=\b]\\1(?:a)(?<name>b)$"}), True, True),
+        (closed(a={"enum": [{"b": 1}]}), False, False),
+        (closed(a={"enum": []}), False, False),
+        (closed(a={"enum": ['5"']}), False, True),
+        (closed(a={"enum": [f"{n:060}" for n in range(251)]}), False, True),
+        (closed(a={"$ref": "#/$defs/gone"}), False, False),
+        (closed(a=TEXT) | {"required": ["a", "b"]}, False, True),
         (nested(10), True, True),
         (nested(11), False, True),
     ],
 )
 def test_strict_is_true_exactly_where_the_schema_allows(schema, openai, anthropic):
     builder = assemble(tools=[tool(parameters=schema)], sampling=LIMIT)
-    wanted = {"openai": openai, "openai-responses": openai, "anthropic": anthropic, "bedrock": anthropic, "vllm": True}
-    assert {name: next(values_at("strict", builder.request(name))) for name in wanted} == wanted
+    wanted = {"openai": openai, "openai-responses": openai, "anthropic": anthropic, "vllm": True}
+    assert {name: next(values_at("strict", builder.request(name, HELLO))) for name in wanted} == wanted
 
 
 def test_strict_follows_the_serving_config_and_anthropics_budget():
     assert list(values_at("strict", assemble(tools=[tool()], output=ANSWER, strict=False).request())) == [False] * 2
     many = assemble(tools=[tool(f"t{n}") for n in range(22)], sampling=LIMIT)
-    assert list(values_at("strict", many.request("anthropic"))) == [True] * 20 + [False] * 2
+    assert list(values_at("strict", many.request("anthropic", HELLO))) == [True] * 20 + [False] * 2
 
 
 CALL = {"id": "c1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
@@ -231,10 +247,20 @@ def test_a_providers_own_messages_pass_through(provider):
     assert conversation == before
 
 
-@pytest.mark.parametrize("provider", ["anthropic", "gemini", "bedrock"])
-def test_another_providers_messages_are_refused(provider):
+@every_provider
+@pytest.mark.parametrize("other", ["openai-responses", "anthropic", "gemini", "bedrock"])
+def test_another_providers_messages_are_refused(provider, other):
+    builder, conversation = assemble(tools=[tool()], sampling=LIMIT), [*HELLO, *OWN_TURNS[other]]
+    if provider == other:
+        check_body(provider, builder.request(provider, conversation))
+        return
     with pytest.raises(InvalidInput, match=f"{provider} would refuse a message"):
-        assemble(sampling=LIMIT).request(provider, CHAT_TURNS)
+        builder.request(provider, conversation)
+
+
+@pytest.mark.parametrize(("strict", "sent"), [(None, []), (False, []), (True, [True])])
+def test_bedrock_gets_strict_only_when_the_config_asks(strict, sent):
+    assert list(values_at("strict", assemble(tools=[tool()], strict=strict).request("bedrock", HELLO))) == sent
 
 
 @every_provider

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from msgspec import UNSET, UnsetType
 
 from catalogctl.cli.options import StoreSession
 from catalogctl.cli.print_result import Report
@@ -11,8 +12,10 @@ from catalogctl.lint.secret_findings import refuse_secrets
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.refs import DraftRef, parse_ref
+from catalogctl.request.assembly import SAMPLE_TURN
 from catalogctl.request.builder import RequestBuilder
-from catalogctl.request.providers import PROVIDERS, request_warnings
+from catalogctl.request.providers import PROVIDERS, provider_named, request_warnings
+from catalogctl.request.providers.messages import count_system
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
 from catalogctl.source.file_kinds import KINDS
@@ -25,6 +28,9 @@ class MessageDocument(JsonDocument):
     role: str
     # This is a list of parts in OpenAI's chat format, if the message has an image.
     content: str | list[dict[str, Any]]
+    # Only the messages of a few-shot example with tools have these.
+    tool_calls: list[dict[str, Any]] | UnsetType = UNSET
+    tool_call_id: str | UnsetType = UNSET
 
 
 class RenderOutput(JsonDocument):
@@ -48,6 +54,7 @@ def render_command(
     prompt: Annotated[str | None, typer.Option(metavar="ID", help="Another of the bundle's prompts.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="ID", help="One of the bundle's agents.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name in the request.")] = None,
+    fallback: Annotated[int, typer.Option(metavar="N", min=0, help="The request for fallback N, counted from 1.")] = 0,
 ) -> Report[RenderOutput]:
     """Nothing is sent. A bundle's id or a prompt file is read offline; a published reference is verified.
 
@@ -66,20 +73,31 @@ def render_command(
         if declared and error.hint and not (var or vars_file):
             error.hint += " Pass variables with --var NAME=VALUE, or --vars FILE."
         raise
-    own_provider = builder.provider(agent)
+    setup = builder.setup(prompt=prompt, agent=agent, fallback=fallback)
+    own_provider = builder.provider(agent, prompt=prompt, fallback=fallback)
     name = own_provider if provider is None else provider
     request = None
     if name is not None:
-        request = builder.request(name, conversation, variables=variables, prompt=prompt, agent=agent, model=model)
+        if count_system(messages) == len(messages) and not provider_named(name).takes_system_alone:
+            session.warn(f"{name} refuses a request with no turn, so a sample stands in. Give one with --message.")
+            conversation = [SAMPLE_TURN]
+        request = builder.request(
+            name, conversation, variables=variables, prompt=prompt, agent=agent, model=model, fallback=fallback
+        )
         session.warn(*request_warnings(name, request, None if model else own_provider))
-    output = RenderOutput([MessageDocument(each["role"], each["content"]) for each in messages], name, request)
+        for objection in PROVIDERS[name].model_objections(request.get("model", ""), builder.settings(setup)):
+            session.warn(f"{objection.message(name)}. {objection.hint}")
+    documents = [MessageDocument(**{**each, "content": each["content"] or ""}) for each in messages]
+    output = RenderOutput(documents, name, request)
 
     def show(out: Terminal) -> None:
         for each in output.messages:
             out.line((each.role, "bold cyan"))
             parts: list[dict[str, Any]] = [{"text": each.content}] if isinstance(each.content, str) else each.content
-            for part in parts:
+            for part in parts if each.content or not each.tool_calls else ():
                 out.text(part["text"] if "text" in part else f"[image: {part['image_url']['url']}]", indent="  ")
+            for call in each.tool_calls or ():
+                out.text(f"{call['function']['name']}({call['function']['arguments']})", indent="  ")
         if request is not None:
             out.line()
             out.line((f"{name} request", "bold cyan"))

@@ -8,7 +8,6 @@ import msgspec
 
 from catalogctl.lint.secrets.scan import find_secrets, mask_secrets
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Agent, Model
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.publish.evals.count_cases import STAMP_KEY
@@ -40,9 +39,9 @@ class EvalTarget:
         self._bundle, self._prompt, self._agent, self._model = bundle, prompt, agent, model
         self._builder = builder = RequestBuilder(bundle)
         self._variables = builder.variables(prompt=prompt, agent=agent)
-        own = builder.provider(agent)
+        own = builder.provider(agent, prompt=prompt)
         self._provider = provider_named(provider or own or "").name
-        pinned = self._pinned_model()
+        pinned = builder.setup(prompt=prompt, agent=agent).model
         hosted = pinned and not pinned.weight_digest and self._provider == own
         if pinned and hosted and model not in (None, pinned.name):
             raise UsageError(
@@ -86,11 +85,6 @@ class EvalTarget:
         except (CatalogError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return json.dumps({"error": mask_secrets(str(error))})
         return json.dumps({"body": json.dumps(request)})
-
-    def _pinned_model(self) -> Model | None:
-        bundle = self._bundle
-        agents = [bundle.follow(Agent, link) for link in bundle.spec.agents if link.id == self._agent]
-        return bundle.follow(Model, agents[0].model) if agents and agents[0].model else bundle.model
 
     def _base_url(self, given: str | None) -> str:
         url = given or _PUBLIC_URLS.get(self._provider)

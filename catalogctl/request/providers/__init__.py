@@ -12,7 +12,8 @@ from catalogctl.request.providers.anthropic import Anthropic
 from catalogctl.request.providers.base import Body, Provider
 from catalogctl.request.providers.bedrock import Bedrock
 from catalogctl.request.providers.gemini import Gemini
-from catalogctl.request.providers.openai import OpenAI, OpenAIResponses, Vllm
+from catalogctl.request.providers.openai import OpenAI, Vllm
+from catalogctl.request.providers.responses import OpenAIResponses
 
 PROVIDERS: dict[str, Provider] = {
     provider.name: provider for provider in (OpenAI(), OpenAIResponses(), Anthropic(), Vllm(), Gemini(), Bedrock())

@@ -3,23 +3,46 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
+from catalogctl.model.errors import InvalidInput
 from catalogctl.request.providers import schema_rules
-from catalogctl.request.providers.base import NOT_STRICT, OUTPUT, Body, Objection, Provider, SamplingParameter
+from catalogctl.request.providers.base import (
+    NOT_STRICT,
+    OUTPUT,
+    Body,
+    Objection,
+    Provider,
+    SamplingParameter,
+    conflicting_option,
+    value_at,
+)
 from catalogctl.request.providers.messages import (
-    convert_parts,
-    has_images,
-    parse_data_url,
-    provider_role,
+    CHAT_PART_TYPES,
+    EPHEMERAL,
+    ChatMessage,
+    ChatPart,
+    as_message,
+    field_of,
+    is_plain,
+    media_data,
+    part_types,
+    portable_call_id,
+    read_chat_message,
+    refuse_image_options,
     split_system,
+    unsupported_message,
 )
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule
 from catalogctl.request.providers.settings import RequestSettings
+from catalogctl.request.providers.turn_rules import ToolTurn, blank_turn, check_cache_markers, check_tool_turns, no_turn
 
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
+_LEAST_THINKING_BUDGET = 1024
+_FOREIGN_PART_TYPES = {*CHAT_PART_TYPES, None, "input_text", "output_text", "input_image", "input_file"}
 ROLES = {"user": "user", "assistant": "assistant", "system": "system", "developer": "system"}
-_CHOICES = {"none": "none", "required": "any"}
 _IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 _ARGUMENT_NAME = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 # These limits apply to all the enforced schemas of one request together.
@@ -46,7 +69,26 @@ STRICT_RULES: tuple[SchemaRule, ...] = (
     schema_rules.arrays_have_items,
     schema_rules.no_recursion,
     _min_items_at_most_one,
+    schema_rules.plain_patterns("lookaround", "backreference", "word_boundary"),
+    schema_rules.enforceable_values,
 )
+
+
+def thinking_objections(provider: str, path: str, settings: RequestSettings) -> Iterator[Objection]:
+    """Yields what Claude refuses together with thinking on a budget, which the option at `path` turns on."""
+    options = settings.options[provider]
+    if value_at(options, f"{path}.type") != "enabled":
+        return
+    budget, limit = value_at(options, f"{path}.budget_tokens"), settings.sampling.get("maxTokens")
+    if not isinstance(budget, int) or budget < _LEAST_THINKING_BUDGET:
+        objection = conflicting_option(provider, path, f"it needs budget_tokens of at least {_LEAST_THINKING_BUDGET}")
+        yield objection._replace(hint="Set such a budget, or use type: adaptive.")
+    elif limit is not None and budget >= limit:
+        yield conflicting_option(provider, f"{path}.budget_tokens", f"it must be less than maxTokens, which is {limit}")
+    if settings.tools and settings.tool_choice not in ("auto", "none"):
+        yield conflicting_option(provider, path, "it cannot be enabled while toolChoice forces a tool")
+    if settings.sampling.get("temperature", 1) != 1:
+        yield conflicting_option(provider, path, "it can be enabled only with a temperature of 1, or none")
 
 
 def _complexity(root: JsonSchema | None, tools: int = 0) -> Counter[str]:
@@ -67,6 +109,8 @@ def _exceeded_limit(spent: Counter[str]) -> str | None:
 class Anthropic(Provider):
     name = "anthropic"
     parameters = {"maxTokens": SamplingParameter("max_tokens", 1)}
+    takes_blank_stops = False
+    reasoning_efforts = EFFORTS
     max_name_length = 128
     tool_rules = (schema_rules.root_is_object, schema_rules.not_at_root("anyOf", "oneOf", "allOf"), _argument_names)
     output_rules = strict_rules = STRICT_RULES
@@ -82,53 +126,174 @@ class Anthropic(Provider):
             return
         if not settings.strict:
             return
-        for tool in settings.tools.values():
+        for tool in settings.functions:
             spent += _complexity(tool.parameters, tools=1)
             if reason := _exceeded_limit(spent):
                 yield Objection(("strict",), "strict", f"{reason} a request", f"Use fewer.{NOT_STRICT}")
                 return
 
-    def fixed_body(self, settings: RequestSettings) -> Body:
-        body, choice = self.sampling(settings, "stop_sequences"), settings.tool_choice
+    def option_objections(self, settings: RequestSettings) -> Iterator[Objection]:
+        return thinking_objections(self.name, "thinking", settings)
+
+    def reason_to_refuse_builtin(self, entry: Body) -> str | None:
+        if entry.get("type") == "custom" or "input_schema" in entry:
+            return "its entry is a tool that the application runs"
+        return (
+            None if entry.get("type") else "its entry has no type, as in {type: web_search_20250305, name: web_search}"
+        )
+
+    def governed_body(self, settings: RequestSettings) -> Body:
+        body = self.sampling(settings, "stop_sequences")
         if settings.output is not None:
             body["output_config"] = {"format": {"type": "json_schema", "schema": settings.output}}
+        if settings.reasoning_effort is not None:
+            body.setdefault("output_config", {})["effort"] = settings.reasoning_effort
         if settings.tools:
-            body["tools"] = list(self._tools(settings))
-            if isinstance(choice, NamedTool):
-                body["tool_choice"] = {"type": "tool", "name": choice.name}
-            elif choice != "auto":
-                body["tool_choice"] = {"type": _CHOICES[choice]}
+            body["tools"] = [*self._tools(settings), *settings.builtin_entries(self.name).values()]
+            if settings.cache_tools:
+                body["tools"][-1] = {"cache_control": EPHEMERAL, **body["tools"][-1]}
+            if (choice := self._tool_choice(settings)) != {"type": "auto"}:
+                body["tool_choice"] = choice
         return body
 
+    def _tool_choice(self, settings: RequestSettings) -> Body:
+        choice = settings.tool_choice
+        written: Body
+        if isinstance(choice, NamedTool):
+            entry = settings.builtin_entries(self.name).get(choice.name, {})
+            written = {"type": "tool", "name": entry.get("name", choice.name)}
+        else:
+            written = {"type": "any" if choice == "required" else choice}
+        if settings.parallel_tool_calls is not None and choice != "none":
+            written["disable_parallel_tool_use"] = not settings.parallel_tool_calls
+        return written
+
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
-        system, rest = split_system(messages)
-        rest = [self._message(each) if isinstance(each, dict) else each for each in rest]
+        system, rest = split_system(self.name, messages)
+        turns: list[Any] = []
+        # The results of one turn's calls go in one user message, which has these blocks.
+        results: list[Body] = []
+        for message in rest:
+            if is_plain(message) and message["role"] in ("user", "assistant"):
+                turns.append(message)
+            elif not isinstance(message := as_message(self.name, message), dict) or _is_own(message):
+                turns.append({**message, "role": "system"} if field_of(message, "role") == "developer" else message)
+            elif (chat := read_chat_message(self.name, message)).role != "tool":
+                turns.append({"role": ROLES[chat.role], "content": self._content(chat)})
+            else:
+                if not turns or field_of(turns[-1], "content") is not results:
+                    turns.append({"role": "user", "content": (results := [])})
+                results.append(self._result(chat))
         if not system:
-            return {"messages": rest, **fixed}
-        blocks = system[0] if len(system) == 1 else [{"type": "text", "text": text} for text in system]
-        return {"system": blocks, "messages": rest, **fixed}
+            return {"messages": turns, **fixed}
+        blocks = system[0].value if len(system) == 1 and not system[0].cache else list(map(self._block, system))
+        return {"system": blocks, "messages": turns, **fixed}
 
-    def _message(self, message: Body) -> Body:
-        message = {**message, "role": provider_role(self.name, message, ROLES)}
-        if has_images(message):
-            message["content"] = convert_parts(
-                self.name, message, lambda text: {"type": "text", "text": text}, self._image
+    def check_request(self, body: Body) -> None:
+        turns, has_blocks = body["messages"], type(body.get("system")) is list
+        if not turns:
+            raise no_turn(self.name)
+        for index, turn in enumerate(turns):
+            content = field_of(turn, "content")
+            if type(content) is str:
+                is_blank = not content or content.isspace()
+            else:
+                has_blocks = True
+                is_blank = content == [] or any(map(_is_blank_text, _blocks(turn)))
+            # The assistant's last turn is the start of its answer, which may be empty.
+            if is_blank and (content or turn is not turns[-1] or field_of(turn, "role") != "assistant"):
+                raise blank_turn(self.name, index, field_of(turn, "role"))
+        if field_of(turns[-1], "role") == "assistant":
+            self._check_start_of_answer(turns[-1])
+        if has_blocks:
+            check_tool_turns(self.name, _tool_turns(turns))
+            system = body["system"] if isinstance(body.get("system"), list) else []
+            holders = [body, *system, *body.get("tools", ()), *(block for turn in turns for block in _blocks(turn))]
+            check_cache_markers(self.name, sum(bool(field_of(each, "cache_control")) for each in holders))
+
+    def _check_start_of_answer(self, turn: Any) -> None:
+        blocks = _blocks(turn)
+        text = field_of(blocks[-1], "text") if blocks else field_of(turn, "content")
+        if isinstance(text, str) and text[-1:].isspace():
+            raise InvalidInput(
+                f"{self.name} would refuse a last turn from the assistant that ends in white space",
+                hint="Trim its end. In YAML, write |- in place of |.",
             )
-        return message
 
-    def _image(self, url: str) -> Body:
-        if url.lower().startswith(("https://", "http://")):
-            return {"type": "image", "source": {"type": "url", "url": url}}
-        media_type, data = parse_data_url(self.name, url, _IMAGE_TYPES)
-        return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+    def _content(self, chat: ChatMessage) -> list[Body]:
+        blocks = list(map(self._block, chat.filled_parts))
+        for call in chat.calls:
+            id = portable_call_id(call.id)
+            blocks.append({"type": "tool_use", "id": id, "name": call.name, "input": call.arguments})
+        if blocks and chat.cache:
+            blocks[-1]["cache_control"] = dict(chat.cache)
+        return blocks
+
+    def _result(self, chat: ChatMessage) -> Body:
+        result: Body = {"type": "tool_result", "tool_use_id": portable_call_id(chat.answers)}
+        if blocks := [self._block(part._replace(cache=None)) for part in chat.filled_parts]:
+            result["content"] = blocks
+        for cache in (*(part.cache for part in chat.parts), chat.cache):
+            if cache:
+                result["cache_control"] = dict(cache)
+        return result
+
+    def _block(self, part: ChatPart) -> Body:
+        marker = {"cache_control": dict(part.cache)} if part.cache else {}
+        if part.kind == "text":
+            return {"type": "text", "text": part.value, **marker}
+        if part.kind == "audio":
+            raise unsupported_message(self.name, "audio")
+        refuse_image_options(self.name, part)
+        if part.value.lower().startswith(("https://", "http://")):
+            source = {"type": "url", "url": part.value}
+        else:
+            media_type, data = media_data(
+                self.name, part, _IMAGE_TYPES if part.kind == "image" else ("application/pdf",)
+            )
+            source = {"type": "base64", "media_type": media_type, "data": data}
+        if part.kind == "image":
+            return {"type": "image", "source": source, **marker}
+        title = {"title": part.options["filename"]} if "filename" in part.options else {}
+        return {"type": "document", "source": source, **title, **marker}
 
     def _tools(self, settings: RequestSettings) -> Iterator[Body]:
         """Yields the tools. They are made strict in their order, as far as the request's limits allow."""
         spent = _complexity(settings.output)
-        for name, description, parameters in settings.tools.values():
+        for name, description, parameters, _ in settings.functions:
             strict = self.is_strict(parameters, settings)
             if strict:
                 with_this = spent + _complexity(parameters, tools=1)
                 strict = not _exceeded_limit(with_this)
                 spent = with_this if strict else spent
             yield {"name": name, "description": description, "input_schema": parameters, "strict": strict}
+
+
+def _is_own(message: Body) -> bool:
+    """Returns whether Anthropic takes the message as it is, but for calling the role `developer` by its own name."""
+    if type(message) is not dict or message.keys() != {"role", "content"} or message["role"] not in tuple(ROLES):
+        return False
+    blocks = _blocks(message)
+    if any(_is_blank_text(block) or field_of(block, "prompt_cache_breakpoint") for block in blocks):
+        # Conversion mends these, unless there are blocks that only Anthropic has.
+        return not set(part_types(blocks)) <= {"text", *CHAT_PART_TYPES}
+    return isinstance(message["content"], str) or (bool(blocks) and _FOREIGN_PART_TYPES.isdisjoint(part_types(blocks)))
+
+
+def _blocks(turn: Any) -> list[Any]:
+    content = field_of(turn, "content")
+    return list(content) if isinstance(content, list | tuple) else []
+
+
+def _is_blank_text(block: Any) -> bool:
+    return field_of(block, "type") == "text" and not str(field_of(block, "text") or "").strip()
+
+
+def _tool_turns(turns: list[Any]) -> Iterator[ToolTurn]:
+    """Yields the calls and results of each turn. Anthropic joins the messages of one role that follow each other."""
+    for _, run in groupby(turns, lambda turn: field_of(turn, "role")):
+        blocks = [block for turn in run for block in _blocks(turn)]
+        yield ToolTurn(
+            calls=[field_of(each, "id") for each in blocks if field_of(each, "type") == "tool_use"],
+            results=[field_of(each, "tool_use_id") for each in blocks if field_of(each, "type") == "tool_result"],
+        )

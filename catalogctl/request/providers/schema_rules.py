@@ -1,5 +1,6 @@
 """Defines rules for the subsets of JSON Schema that providers accept. A schema given to them may be invalid."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
@@ -34,6 +35,12 @@ _CONSTRAINTS = (_HOLD_NAMED | _HOLD_SCHEMAS) | words(
     "dependencies $ref $dynamicRef $recursiveRef"
 )
 _TYPING = words("type enum const anyOf allOf oneOf $ref")
+# The unnamed alternatives pass over escapes and character classes, in which these characters mean nothing.
+_PATTERN_PARTS = re.compile(
+    r"(?P<lookaround>\(\?<?[=!])|(?P<backreference>\\[1-9]|\\k<|\(\?P=)|(?P<word_boundary>\\[bB])"
+    r"|(?P<Unicode_property>(?:\[(?:\\[^pP]|[^\]\\])*+)?\\[pP]\{)|\\.|\[(?:\\.|[^\]\\])*+\]?",
+    re.DOTALL,
+)
 _REMOVE = "Remove it, and say it in the description."
 
 BASICS = words("type enum properties required additionalProperties items anyOf format minItems $ref $defs definitions")
@@ -112,6 +119,31 @@ def closed_and_typed(root: JsonSchema) -> Iterator[SchemaFault]:
             yield SchemaFault(at, "allows other properties", "Set additionalProperties: false.")
         if "$ref" in schema and _definition_named(schema["$ref"]) is None:
             yield SchemaFault((*at, "$ref"), "names no definition", "Move its target to $defs, and write #/$defs/NAME.")
+
+
+def plain_patterns(*refused: str) -> SchemaRule:
+    """Returns a rule against the parts of regular expressions that a decoder lacks, as `_PATTERN_PARTS` names them."""
+
+    def rule(root: JsonSchema) -> Iterator[SchemaFault]:
+        for at, schema in walk(root):
+            if isinstance(pattern := schema.get("pattern"), str):
+                for part in dict.fromkeys(match.lastgroup for match in _PATTERN_PARTS.finditer(pattern)):
+                    if part in refused:
+                        what = f"has a {part.replace('_', ' ')}, which cannot be enforced"
+                        yield SchemaFault((*at, "pattern"), what, "Write the pattern without it.")
+
+    return rule
+
+
+def enforceable_values(root: JsonSchema) -> Iterator[SchemaFault]:
+    """Requires that choices are simple values, and that each name in the schema leads to something."""
+    for at, schema in walk(root):
+        for key, values in (("enum", schema.get("enum")), ("const", [schema.get("const")])):
+            if values == [] or any(isinstance(value, dict | list) for _, value in children(values)):
+                yield SchemaFault((*at, key), "is empty, or holds an object or an array", "List simple values.")
+        target = _definition_named(schema.get("$ref"))
+        if target and target[1] not in dict(children(root.get(str(target[0])))):
+            yield SchemaFault((*at, "$ref"), "names a definition that is missing", "Add it to $defs.")
 
 
 def no_recursion(root: JsonSchema) -> Iterator[SchemaFault]:

@@ -70,14 +70,14 @@ def _each_side(context: RequestContext, form: PlaygroundRequest, work: Callable[
     return dict(zip(sides, gather(partial(attempt, bundle) for bundle in sides.values()), strict=True))
 
 
-def _prompt_or_agent(form: PlaygroundRequest) -> dict[str, str]:
+def _prompt_or_agent(form: PlaygroundRequest) -> dict[str, Any]:
     kind, _, id = form.speaker.partition("/")
     return {kind: id} if kind in ("prompt", "agent") else {}
 
 
 def _request(bundle: Bundle, form: PlaygroundRequest) -> dict[str, Any]:
     builder, speaker = RequestBuilder(bundle), _prompt_or_agent(form)
-    provider = SELF_HOSTED if builder.provider(speaker.get("agent")) == SELF_HOSTED else "openai"
+    provider = SELF_HOSTED if builder.provider(**speaker) == SELF_HOSTED else "openai"
     # The form has the variables of both the published bundle and the draft.
     known = builder.variables(**speaker)
     values = {name: value for name, value in form.variables.items() if name in known}
