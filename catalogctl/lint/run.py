@@ -41,6 +41,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         toolsets.check_classified,
         check_json_schemas,
         toolsets.check_amounts,
+        toolsets.check_approvals,
         providers.check_toolset,
     ],
     "serving": [references.check_pinned, providers.check_sampling],
@@ -49,6 +50,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         references.check_weight_uri,
         toolsets.check_allowlist,
         references.check_named_tools,
+        toolsets.check_example_calls,
         references.check_chat_templates,
         prompts.check_headers,
         providers.check_bundle,
@@ -78,8 +80,10 @@ def lint(catalog: Catalog | None, paths: Sequence[Path | str] = (), kind: str | 
         if not picked and kind and path.is_file():
             picked.append(_loose_file(catalog, path, kind))
         run.sources += picked
-        run.unpublished += _ignored_files(catalog, relative)
-        if not picked:
+        run.unpublished += _ignored_files(catalog, relative, {source.path for source in picked})
+        if not picked and _is_passed_over(catalog, relative):
+            run.unpublished.append(relative)
+        elif not picked:
             hint = "Lint reads the files at the top and the folder of each kind. For any other file, add --kind."
             run.findings.append(Finding("stray-file", "warning", relative, 1, "no source of the catalog is here", hint))
             run.unpublished.append(relative)
@@ -117,12 +121,16 @@ def _loose_file(catalog: Catalog | None, path: Path, kind: str | None) -> Source
         return source
 
 
-def _ignored_files(catalog: Catalog, relative: str) -> Iterator[str]:
-    """Yields the hidden files and backups in the kinds' folders, which are never read as sources."""
+def _is_passed_over(catalog: Catalog, relative: str) -> bool:
+    return any(entry.path == relative for kind in KINDS for entry in catalog.loader.passed_over(kind))
+
+
+def _ignored_files(catalog: Catalog, relative: str, picked: set[str]) -> Iterator[str]:
+    """Yields the files in the kinds' folders that are not read as sources, such as hidden files and backups."""
     for name, kind in KINDS.items():
         if relative.partition("/")[0] not in (".", kind.folder) or (catalog.root / kind.folder).is_symlink():
             continue
-        listed = {entry.path for entry in catalog.loader.entries(name)}
+        listed = picked if name == "config" else {entry.path for entry in catalog.loader.entries(name)}
         for folder, folders, files in os.walk(catalog.root / (kind.folder if relative == "." else relative)):
             folders[:] = [each for each in folders if not each.startswith(".")]
             prefix = Path(folder).relative_to(catalog.root).as_posix()

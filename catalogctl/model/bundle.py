@@ -204,16 +204,17 @@ class Bundle:
     @cached_property
     def outside_digests(self) -> dict[str, str]:
         """Returns the digests of the weights and images that the bundle names but does not hold, by description."""
-        router = self.serving.router
         named = {
             "weights": self.weight_digest,
             "serving image": self.serving_image,
-            "fallback model": router.fallback_model if router else None,
+            "fallback model": self.serving.outside_fallback,
         }
         for member in self.members:
             if isinstance(model := member.definition, Model) and member.link != self.spec.model:
                 named[f"weights of {member.id}"] = model.weight_digest
                 named[f"serving image of {member.id}"] = model.serving_image
+            elif isinstance(serving := member.definition, Serving) and member.link != self.spec.serving_config:
+                named[f"fallback model of {member.id}"] = serving.outside_fallback
         return {what: value.rpartition("@")[2] for what, value in named.items() if value}
 
 

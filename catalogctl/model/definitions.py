@@ -196,6 +196,12 @@ class Serving(Definition):
     caller_may: tuple[str, ...] = ()
     fallbacks: tuple[Fallback, ...] = ()
 
+    @property
+    def outside_fallback(self) -> str | None:
+        """Returns the router's fallback model, unless it is one of `fallbacks`, whose models the bundle holds."""
+        name = self.router.fallback_model if self.router else None
+        return None if any(name in (each.model.id, each.model.digest) for each in self.fallbacks) else name
+
     def links(self) -> Iterator[tuple[str, Link]]:
         if self.structured_output:
             yield "schema", self.structured_output

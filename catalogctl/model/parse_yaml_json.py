@@ -1,14 +1,15 @@
 """Parses YAML 1.2 and JSON into plain values that remember their line numbers."""
 
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.limits import MAX_DEPTH, MAX_EXACT_INTEGER, MAX_FILE_BYTES, MAX_NODES, MIB
+from catalogctl.model.exact_numbers import DOUBLE_DIGITS, NUMBER, exact_number
+from catalogctl.model.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_NODES, MIB
+from catalogctl.model.syntax_mistakes import cuts_sentence, json_mistake, yaml_mistake
 from catalogctl.model.yaml_precheck import has_too_many_nodes, stand_ins_for
 
 KeyPath = tuple[str | int, ...]
@@ -18,21 +19,11 @@ _YAML_KEYWORDS = {
     **dict.fromkeys(("true", "True", "TRUE"), True),
     **dict.fromkeys(("false", "False", "FALSE"), False),
 }
-_NUMBER = re.compile(
-    r"(?P<integer>[-+]?[0-9]++)|(?P<based>0o[0-7]++|0x[0-9a-fA-F]++)"
-    r"|[-+]?(?P<mantissa>\.[0-9]++|[0-9]++(?:\.[0-9]*+)?)(?:[eE][-+]?[0-9]++)?"
-    r"|(?P<not_finite>[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))"
-)
-_DOUBLE_DIGITS = 17
 _CORE_TAG = "tag:yaml.org,2002:"
 _TAG_TYPES = {"int": (int,), "float": (int, float), "bool": (bool,), "null": (type(None),)}
 _JSON_STRING = r'"(?:[^"\\]++|\\.)*+"?'
 _JSON_TOKEN = re.compile(_JSON_STRING + r'|[^\s,:"\[\]{}]++|[\[\]{}\n]')
-_COMMON_YAML_MISTAKES = {
-    "^ *\t": "a tab in the indentation",
-    "(^ *|[:-])\xa0": "a no-break space",
-    "^```": "a Markdown fence",
-}
+_MERGE_KEY = "<<"
 _QUOTE_IT = "Put it in quotes if it is text."
 
 
@@ -51,9 +42,12 @@ class Document:
     value: Any
     path: str
     first_line: int = 1
-    rewritten: Sequence[Rewritten] = ()
+    rewritten: list[Rewritten] = field(default_factory=list)
     # This maps the `id()` of each mapping and list to the lines of its keys or items.
     _lines: dict[int, Any] = field(default_factory=dict, repr=False)
+    # The lines on which a `#` that seems to be part of a sentence starts a comment.
+    cut_lines: Sequence[int] = ()
+    merged: Sequence[dict[str, Any]] = ()  # The mappings that a merge key takes in.
 
     def line(self, key_path: Iterable[str | int] = ()) -> int:
         """Returns the line of a key or item, or else of its nearest parent that exists."""
@@ -64,6 +58,10 @@ class Document:
             except (LookupError, TypeError):
                 break
         return line
+
+    def with_keys(self, kept: dict[str, Any]) -> "Document":
+        """Returns this document with only some of the keys at its top, each still on its line."""
+        return replace(self, value=kept, _lines=self._lines | {id(kept): self._lines[id(self.value)]})
 
     def select(self, *pattern: str | int) -> Iterator[tuple[KeyPath, Any]]:
         """Yields each key path that matches, with its value. "*" matches every item or key."""
@@ -154,6 +152,7 @@ class _OpenCollection:
     characters_before: int = 0
     height: int = 1
     key: str | None = None
+    has_merge_key: bool = False
 
 
 class DocumentBuilder:
@@ -163,7 +162,9 @@ class DocumentBuilder:
         self.path = path
         self.line = 1
         self.rewritten: list[Rewritten] = []
+        self.cut_lines: list[int] = []
         self.wants_key = False
+        self._merged: list[dict[str, Any]] = []
         self._top = _OpenCollection([], [])
         self._stack: list[_OpenCollection] = []
         self._lines: dict[int, Any] = {}
@@ -175,7 +176,8 @@ class DocumentBuilder:
     def document(self) -> Document:
         if not self._top.value:
             return Document(None, self.path)
-        return Document(self._top.value[0], self.path, self._top.lines[0], self.rewritten, self._lines)
+        value, line = self._top.value[0], self._top.lines[0]
+        return Document(value, self.path, line, self.rewritten, self._lines, self.cut_lines, self._merged)
 
     def error(self, message: str, hint: str) -> InvalidInput:
         return InvalidInput(message, path=self.path, line=self.line, hint=hint)
@@ -201,6 +203,8 @@ class DocumentBuilder:
 
     def close(self) -> None:
         done, self._top = self._top, self._stack.pop()
+        if done.has_merge_key:
+            self._merge(done.value, done.lines)
         self._top.height = max(self._top.height, done.height + 1)
         self.wants_key = type(self._top.value) is dict
         if done.anchor:
@@ -214,6 +218,10 @@ class DocumentBuilder:
         if anchor:
             self._anchors[anchor] = (value, 1, characters, 0)
         self._add(value, 1, characters)
+
+    def merge_key(self) -> None:
+        self._top.has_merge_key = True
+        self.scalar(_MERGE_KEY)
 
     def alias(self, anchor: str) -> None:
         if anchor not in self._anchors:
@@ -229,16 +237,36 @@ class DocumentBuilder:
             return _YAML_KEYWORDS[text]
         if text.isascii() and text.isdigit() and len(text) < 16:
             return int(text)
-        match = _NUMBER.fullmatch(text)
+        match = NUMBER.fullmatch(text)
         if match is None:
             return text
-        number = _exact_number(match)
+        number = exact_number(match)
         if number is None:
             raise self.error(
                 "JSON cannot hold this number exactly",
-                f"Use a finite number of up to {_DOUBLE_DIGITS} digits, below 2^53, or put it in quotes.",
+                f"Use a finite number of up to {DOUBLE_DIGITS} digits, below 2^53, or put it in quotes.",
             )
         return number
+
+    def _merge(self, mapping: dict[str, Any], lines: dict[str, int]) -> None:
+        """Puts the merged keys in the place of `<<`. The mapping's own keys win, and then the first that is merged."""
+        self.line, keys = lines.pop(_MERGE_KEY), list(mapping)
+        written, place = mapping.pop(_MERGE_KEY), keys.index(_MERGE_KEY)
+        inherited: dict[str, Any] = {}
+        for source in written if isinstance(written, list) else [written]:
+            if not isinstance(source, dict):
+                raise self.error("'<<' merges only mappings", "Write <<: *NAME, or <<: [*ONE, *OTHER].")
+            # Copying is counted too, since merges that are nested copy the same keys again.
+            self._nodes += len(source)
+            if self._nodes > MAX_NODES:
+                raise self.too_many_nodes()
+            self._merged.append(source)
+            for key, value in source.items():
+                inherited.setdefault(key, value)
+                lines.setdefault(key, self._lines[id(source)][key])
+        merged = dict.fromkeys(keys[:place]) | inherited | mapping
+        mapping.clear()
+        mapping.update(merged)
 
     def _check_depth(self, height: int) -> None:
         if len(self._stack) + height > MAX_DEPTH:
@@ -266,21 +294,6 @@ class DocumentBuilder:
             top.key, self.wants_key = None, True
 
 
-def _exact_number(match: re.Match[str]) -> int | float | None:
-    """Returns the number, or None if JSON cannot hold it exactly."""
-    text = match[0]
-    if match["not_finite"]:
-        return None
-    number = int(text, 0) if match["based"] else float(text)
-    if abs(number) > MAX_EXACT_INTEGER and (not match["mantissa"] or abs(number) < 1e21 or math.isinf(number)):
-        # Below 1e21 the canonical form would spell it as an integer.
-        return None
-    digits = (match["mantissa"] or "").replace(".", "").strip("0")
-    if len(digits) > _DOUBLE_DIGITS or (digits and not number):
-        return None
-    return int(number) if abs(number) <= MAX_EXACT_INTEGER and number == int(number) else number
-
-
 def _is_json(text: str, path: str) -> bool:
     must_be = path.lower().endswith(".json")
     if not must_be and not text.lstrip().startswith(("{", "[", '"')):
@@ -293,13 +306,9 @@ def _is_json(text: str, path: str) -> bool:
     except json.JSONDecodeError as error:
         if not must_be:
             return False
-        cause = error.msg[0].lower() + error.msg[1:].removesuffix(" at").removesuffix(" starting")
-        raise InvalidInput(
-            f"not valid JSON: {cause} at column {error.colno}" if text.strip() else "the file is empty",
-            path=path,
-            line=error.lineno,
-            hint="JSON takes one value, straight double quotes, and no comments or trailing commas.",
-        ) from None
+        cause, line, hint = json_mistake(error)
+        message = f"not valid JSON: {cause}" if text.strip() else "the file is empty"
+        raise InvalidInput(message, path=path, line=line, hint=hint) from None
     return True
 
 
@@ -337,12 +346,15 @@ def _read_yaml(text: str, builder: DocumentBuilder) -> None:
         raise builder.too_many_nodes()
     events: Iterator[Any] = iter(yaml.CBaseLoader(data).get_event, None)
     started = False
+    lines = text.split("\n") if "#" in text else None
     try:
         for event in events:
             shape = type(event)
             builder.line = event.start_mark.line + 1
             if shape is yaml.ScalarEvent:
                 _yaml_scalar(event, event.value.translate(originals) if originals else event.value, builder)
+                if lines and not event.style and cuts_sentence(event.value, lines, event.end_mark):
+                    builder.cut_lines.append(event.end_mark.line + 1)
             elif shape is yaml.MappingStartEvent or shape is yaml.SequenceStartEvent:
                 mapping = shape is yaml.MappingStartEvent
                 if event.tag not in (None, "!", _CORE_TAG + ("map" if mapping else "seq")):
@@ -360,16 +372,20 @@ def _read_yaml(text: str, builder: DocumentBuilder) -> None:
         builder.line = data.count(b"\n", 0, error.position) + 1
         raise builder.error("not valid YAML: a control character", "Remove it, or write it as an escape.") from None
     except yaml.MarkedYAMLError as error:
-        raise _yaml_error(error, text, builder) from None
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and can meet its own limit first.
+            raise builder.too_deep() from None
+        cause, builder.line, hint = yaml_mistake(error, text, is_showable)
+        raise builder.error(f"not valid YAML: {cause}", hint) from None
 
 
 def _yaml_scalar(event: Any, text: str, builder: DocumentBuilder) -> None:
+    if text == _MERGE_KEY and builder.wants_key and not event.style and event.tag in (None, _CORE_TAG + "merge"):
+        builder.merge_key()
+        return
     value: Any = text
     if event.tag is None:
         if not event.style and not builder.wants_key:
             value = builder.plain(text)
-        elif not event.style and text == "<<":
-            raise builder.error("YAML 1.2 has no merge key '<<'", "Write the keys out, or alias the whole mapping.")
     elif event.tag not in ("!", _CORE_TAG + "str"):
         value = builder.plain(text)
         if type(value) not in _TAG_TYPES.get(event.tag.removeprefix(_CORE_TAG), ()):
@@ -382,17 +398,3 @@ def _yaml_scalar(event: Any, text: str, builder: DocumentBuilder) -> None:
 def _bad_tag(tag: str, builder: DocumentBuilder) -> InvalidInput:
     message = f"the tag {shown(tag.replace(_CORE_TAG, '!!'))} is unknown or does not fit its value"
     return builder.error(message, "Remove the tag, or put the whole value in quotes.")
-
-
-def _yaml_error(error: Any, text: str, builder: DocumentBuilder) -> InvalidInput:
-    if "nesting depth" in error.problem:  # libyaml looks ahead, and can meet its own limit first.
-        return builder.too_deep()
-    lines = text.split("\n")
-    unclosed = error.context_mark and ("end of stream" in error.problem or "simple key" in error.context)
-    mark = error.context_mark if unclosed else error.problem_mark
-    builder.line = min(mark.line + 1, len(lines) - 1)
-    cause = f"{error.problem} {error.context}" if error.context else error.problem
-    nearby = "\n".join(lines[max(0, builder.line - 2) : builder.line])
-    cause = next((name for sign, name in _COMMON_YAML_MISTAKES.items() if re.search(sign, nearby, re.MULTILINE)), cause)
-    hint = "Indent with plain spaces, close each bracket, and quote text that holds ': ' or starts with a symbol."
-    return builder.error(f"not valid YAML: {cause}", hint)

@@ -66,6 +66,21 @@ def schema_problems(schema_name: str, document: Document) -> list[InvalidInput]:
     return explain((violation_of(error, schema, document) for error in _errors(validator, document.value)), document)
 
 
+def without_anchor_holders(schema_name: str, document: Document) -> Document:
+    """Returns the document without the unknown keys at its top that only hold mappings for `<<` to merge."""
+    if not document.merged or not isinstance(document.value, dict):
+        return document
+    schema, merged = _compiled(schema_name)[0], set(map(id, document.merged))
+    if schema.get("additionalProperties") is not False:
+        return document
+    kept = {
+        key: value
+        for key, value in document.value.items()
+        if key in schema["properties"] or merged.isdisjoint([id(value), *(id(item) for _, item in children(value))])
+    }
+    return document.with_keys(kept)
+
+
 def _errors(validator: Any, value: Any) -> Iterable[Any]:
     """Returns all errors, or for a very large value only the first: jsonschema-rs builds them all at once."""
     values = [value]

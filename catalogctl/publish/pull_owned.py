@@ -7,7 +7,7 @@ from typing import Any
 
 from ruamel.yaml.error import YAMLError
 
-from catalogctl.model.definitions import Prompt, Skill
+from catalogctl.model.definitions import Prompt, Serving, Skill
 from catalogctl.model.errors import Conflict, InvalidInput
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.member import Member
@@ -58,13 +58,18 @@ def plan_updates(catalog: Catalog, owned: Iterable[OwnedDefinition], *, force: b
             hint = "Nothing was written. Set those changes aside, or overwrite them with --force."
             raise Conflict("the file has changes that the operators' version lacks", place=source.path, hint=hint)
         behind[name] = newest
-    # KINDS has what is referenced before what references it, so each file is checked against the updated others.
     updates: dict[str, Update] = {}
     tree = catalog.loader.tree
-    for name in sorted(behind, key=lambda name: list(KINDS).index(behind[name].kind)):
+    for name in sorted(behind, key=lambda name: _rank(behind[name])):
         updates[name] = update = _checked_update(catalog, tree, behind[name])
         tree = ChangedTree(tree, update.written, update.removed)
     return [updates[name] for name in behind]
+
+
+def _rank(member: Member) -> tuple[int, bool]:
+    """Puts what is referenced before what references it, so that each file is checked against the updated others."""
+    has_fallbacks = isinstance(member.definition, Serving) and bool(member.definition.fallbacks)
+    return list(KINDS).index(member.kind), has_fallbacks
 
 
 def apply_updates(catalog: Catalog, updates: Iterable[Update]) -> None:
@@ -131,14 +136,16 @@ def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
     if isinstance(definition, Skill):
         body = definition.instructions
     elif isinstance(definition, Prompt) and not source.path.lower().endswith(STRUCTURED):
-        if len(after.pop("messages")) != 1:
+        if len(after["messages"]) != 1:
             return
-        del before["messages"]
+        for header in (before, after):
+            if header.pop("messages")[0].get("cache"):
+                header["cache"] = True
         written, body = written or {}, definition.messages[0].content
-    documents = [_merged(written, before, after)]
+    documents = [_with_pins(source, _merged(written, before, after), new.digest)]
     if isinstance(definition, Prompt):
         # Other tools' formats have their own keys for the settings, and a template can imply its variables.
-        documents = [_with_text_and_sampling(source, definition, after), *documents, documents[0] | after]
+        documents = [_with_text_and_sampling(source, definition, before, after), *documents, documents[0] | after]
     above, old_yaml, below = split_yaml(source)
     for document in documents:
         if source.path.lower().endswith(".json"):
@@ -156,17 +163,29 @@ def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
             yield body + "\n"
 
 
-def _with_text_and_sampling(source: SourceFile, prompt: Prompt, after: dict[str, Any]) -> Any:
+def _with_pins(source: SourceFile, document: Any, digest: str) -> Any:
+    """Returns the file's data with `digest` wherever the file pins its own."""
+    for at in KINDS[source.kind].own_pins:
+        if source.document.get(*at):
+            document = _with_value(document, at, digest)
+    return document
+
+
+def _with_value(mapping: dict[str, Any], at: tuple[str, ...], value: Any) -> dict[str, Any]:
+    return mapping | {at[0]: _with_value(mapping[at[0]], at[1:], value) if at[1:] else value}
+
+
+def _with_text_and_sampling(source: SourceFile, prompt: Prompt, before: dict[str, Any], after: dict[str, Any]) -> Any:
     """Returns the file's data with the new messages, and new values for the sampling settings that it has."""
     document = json.loads(json.dumps(source.document.value or {}))  # Unlike deepcopy, this separates aliases.
     if "messages" in after:
-        document["messages"] = _merged(document["messages"], document["messages"], after["messages"])
+        document["messages"] = _merged(document["messages"], before["messages"], after["messages"])
     for setting, (*parents, key) in source.details.places.items():
         if (value := getattr(prompt.sampling, setting, None)) is not None:
             holder = document
             for step in parents:
                 holder = holder[step]
-            holder[key] = int(value) if value == int(value) else value
+            holder[key] = int(value) if isinstance(value, float) and value.is_integer() else value
     return document
 
 

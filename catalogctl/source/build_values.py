@@ -13,7 +13,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET, Member
 from catalogctl.model.names import is_dns_label, is_tenant
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.model.schema_validation import key_name
+from catalogctl.model.schema_validation import key_name, without_anchor_holders
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.source.prompt_formats.header import WHOLE_NUMBERS
 from catalogctl.source.source_file import SourceFile
@@ -148,7 +148,7 @@ def build_config(source: SourceFile) -> Member:
 
 
 def build_model(source: SourceFile) -> Member:
-    return Member.of(source.id, msgspec.convert(source.document.value, Model))
+    return Member.of(source.id, msgspec.convert(without_anchor_holders("model", source.document).value, Model))
 
 
 def build_serving(source: SourceFile) -> Member:

@@ -1,5 +1,6 @@
 """Loads a catalog's source files on demand, and follows the references between them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, shown
-from catalogctl.model.schema_validation import schema_problems, suggestion
+from catalogctl.model.schema_validation import schema_problems, suggestion, without_anchor_holders
 from catalogctl.source.build_values import ROUTER_FALLBACK
 from catalogctl.source.file_kinds import KINDS, ReferenceSite
 from catalogctl.source.file_tree import Tree
@@ -20,6 +21,11 @@ from catalogctl.source.source_file import SourceFile, SourceProblem
 _EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
 _PIN_KEYS = ("digest", "schemaDigest", "configDigest", "schema_digest")
 _KINDS_THAT_INCLUDE = ("prompt", "skill")
+_REPOSITORY_FILE = re.compile(
+    r"(?:README|LICEN[CS]E)(?:[._-].*)?|BUILD(?:\.BAZEL)?|MAKEFILE"
+    r"|(?:CODEOWNERS|OWNERS|OWNERS_ALIASES|MAINTAINERS|AUTHORS|CHANGELOG|CONTRIBUTING|CODE_OF_CONDUCT|COPYING|NOTICE"
+    r"|SECURITY|AGENTS|CLAUDE)(?:\.(?:MD|TXT|RST|ADOC))?"
+)
 
 
 class CatalogEntry(NamedTuple):
@@ -33,6 +39,17 @@ class CatalogEntry(NamedTuple):
     def is_partial(self) -> bool:
         """Returns whether this file is only for prompts to include, and is no prompt itself."""
         return self.kind == "prompt" and PurePosixPath(self.path).name.startswith("_")
+
+    @property
+    def is_repository_file(self) -> bool:
+        """Returns whether this is a README, a list of owners or the like, which is passed over unless referenced."""
+        name = self.path.rpartition("/")[2]
+        if self.id is None:
+            return bool(_REPOSITORY_FILE.fullmatch(name.upper()))
+        # A name such as security.md is a prompt's, unless it is in capitals.
+        stem, _, extension = name.rpartition(".")
+        is_named_so = stem.lower() == "readme" or _REPOSITORY_FILE.fullmatch(stem)
+        return self.kind == "prompt" and extension.lower() in ("md", "txt") and bool(is_named_so)
 
 
 class Reference(NamedTuple):
@@ -50,6 +67,7 @@ class Loader:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self._entries: dict[str, list[CatalogEntry]] = {}
+        self._passed_over: dict[str, list[CatalogEntry]] = {}
         self._ids: dict[str, dict[str, list[CatalogEntry]]] = {}
         self._digests: dict[tuple[str, bool], dict[str, list[SourceFile]]] = {}
         self._parsed: dict[CatalogEntry, SourceFile] = {}
@@ -62,8 +80,16 @@ class Loader:
             paths = sorted(self.tree.files(folder))
             paths = without_resources(paths) if kind == "skill" else paths
             entries = (CatalogEntry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths)
-            self._entries[kind] = [entry._replace(id=None) if entry.is_partial else entry for entry in entries]
+            self._entries[kind], self._passed_over[kind] = [], []
+            for entry in entries:
+                listing = self._passed_over if entry.is_repository_file else self._entries
+                listing[kind].append(entry._replace(id=None) if entry.is_partial else entry)
         return self._entries[kind]
+
+    def passed_over(self, kind: str) -> list[CatalogEntry]:
+        """Returns the repository's own files in a kind's folder, such as a README, which `entries` leaves out."""
+        self.entries(kind)
+        return self._passed_over[kind]
 
     def under(self, path: str) -> list[CatalogEntry]:
         """Returns the entries at or below `path`, where "." is the whole catalog.
@@ -71,8 +97,11 @@ class Loader:
         In place of an included file, such as a partial, it returns the files that include it.
         """
         kinds = [name for name, kind in KINDS.items() if path.partition("/")[0] in (".", kind.folder)]
-        entries = (entry for kind in kinds for entry in self.entries(kind))
-        picked = [entry for entry in entries if _is_under(entry.path, path)]
+        if path == "." and self.entries("config") and not self._names_a_config():
+            kinds.remove("config")
+        picked = [entry for kind in kinds for entry in self.entries(kind) if _is_under(entry.path, path)]
+        others = (entry for kind in kinds for entry in self.passed_over(kind) if _is_under(entry.path, path))
+        picked += [entry for entry in others if entry.id and self._is_referenced(entry)]
         if picked and all(entry.kind != "prompt" or self.load(entry).value for entry in picked):
             return picked
         sources = {
@@ -85,6 +114,15 @@ class Loader:
         own = [entry for entry in picked if entry.path not in included or self.load(entry).value]
         return list(dict.fromkeys([*own, *includers]))
 
+    def _names_a_config(self) -> bool:
+        """Returns whether any bundle has a config. Until one has, configs/ may well be another tool's folder."""
+        return any(self._parse_entry(entry).document.get("spec", "config") for entry in self.entries("bundle"))
+
+    def _is_referenced(self, entry: CatalogEntry) -> bool:
+        kinds = [name for name, kind in KINDS.items() if any(site.kind == entry.kind for site in kind.sites)]
+        sources = (self.load(each) for kind in kinds for each in self.entries(kind))
+        return any(target.path == entry.path for source in sources for target in source.targets.values())
+
     def ids(self, kind: str) -> dict[str, list[CatalogEntry]]:
         """Returns the entries of one kind by id. Several entries with one id are an error that `load` reports."""
         if kind not in self._ids:
@@ -95,8 +133,12 @@ class Loader:
         return self._ids[kind]
 
     def by_id(self, kind: str, id: str) -> SourceFile | None:
-        entries = self.ids(kind).get(id)
-        return self.load(entries[0]) if entries else None
+        entry = self._entry(kind, id)
+        return self.load(entry) if entry else None
+
+    def _entry(self, kind: str, id: str) -> CatalogEntry | None:
+        entries = self.ids(kind).get(id) or [entry for entry in self.passed_over(kind) if entry.id == id]
+        return entries[0] if entries else None
 
     def load(self, entry: CatalogEntry) -> SourceFile:
         return self._build(self._parse_entry(entry))
@@ -137,9 +179,9 @@ class Loader:
         format.parse(source, source.text)
         # A prompt with no front matter has nothing to validate, which spares importing the validator.
         if not (source.kind == "prompt" and source.passages and source.document.value is None):
-            source.problems += [
-                SourceProblem("schema", error) for error in schema_problems(format.schema, source.document)
-            ]
+            errors = schema_problems(format.schema, without_anchor_holders(format.schema, source.document))
+            source.problems += [SourceProblem("schema", error) for error in errors]
+        source.warn_of_cut_sentences()
         self._unbuilt.add(source)
 
     def _build(self, source: SourceFile) -> SourceFile:
@@ -196,13 +238,13 @@ class Loader:
         folder = KINDS[kind].folder
         is_fallback = kind == source.kind
         if reference.id is not None:
-            if entries := self.ids(kind).get(reference.id):
-                if is_fallback and self._has_fallbacks(entries[0]):
-                    message = f"{entries[0].path} has fallbacks of its own, so it cannot be a fallback's serving config"
+            if entry := self._entry(kind, reference.id):
+                if is_fallback and self._has_fallbacks(entry):
+                    message = f"{entry.path} has fallbacks of its own, so it cannot be a fallback's serving config"
                     hint = "List all fallbacks here, in order. One without a servingConfig has this config's settings."
                     source.add_problem("schema", at, message, hint)
                     return None
-                return self.load(entries[0])
+                return self.load(entry)
             message = f"the catalog has no {kind} {shown(reference.id)}"
             hint = suggestion(reference.id, self.ids(kind)) or f"An id is a path below {folder}/, without extension."
         else:
@@ -231,6 +273,7 @@ class Loader:
     def _by_digest(self, kind: str, without_fallbacks: bool = False) -> dict[str, list[SourceFile]]:
         if (kind, without_fallbacks) not in self._digests:
             entries = [each for each in self.entries(kind) if not (without_fallbacks and self._has_fallbacks(each))]
+            entries += [each for each in self.passed_over(kind) if each.id]
             found: dict[str, list[SourceFile]] = {}
             for source in map(self.load, entries):
                 if source.value:

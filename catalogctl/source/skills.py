@@ -41,7 +41,7 @@ def names_at(document: Document, at: KeyPath) -> Iterator[tuple[KeyPath, str]]:
 
 
 def parse_skill(source: SourceFile, text: str) -> None:
-    parse_text_prompt(source, text)
+    parse_text_prompt(source, text, free_text=True)
     folder = posixpath.dirname(source.path)
     size = 0
     for path in sorted(source.tree.files(folder)):

@@ -109,6 +109,12 @@ class SourceFile:
     def add_problem(self, rule: str, at: KeyPath, message: str, hint: str) -> None:
         self.problems.append(SourceProblem(rule, self.error(at, message, hint)))
 
+    def warn_of_cut_sentences(self) -> None:
+        for line in self.document.cut_lines:
+            message = "'#' starts a comment here, so the rest of the text is left out"
+            hint = "Put the whole text in quotes. If it is a comment, put the text before it in quotes."
+            self.warnings.append(SourceProblem("syntax", InvalidInput(message, path=self.path, line=line, hint=hint)))
+
     def closure(self) -> Iterator["SourceFile"]:
         """Yields this file and every file that it references, directly or not, each once."""
         seen, waiting = {self}, [self]

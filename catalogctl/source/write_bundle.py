@@ -128,6 +128,15 @@ def _prompt_document(member: Member) -> dict[str, Any]:
     messages = [_message(message) for message in document.pop("messages")]
     if document.get("variables") and not any(document["variables"].values()):
         document["variables"] = list(document["variables"])
+    # A file that uses `tojson` gets the readable one unless it says otherwise.
+    is_readable = document.pop("readableJson", False)
+    if (
+        not is_readable
+        and document.get("syntax") == "jinja"
+        and "dialect" not in document
+        and b"tojson" in member.content
+    ):
+        document["readableJson"] = False
     if "conversationAt" in document:
         messages.insert(document.pop("conversationAt"), {"placeholder": "conversation"})
     return document | {"messages": messages}

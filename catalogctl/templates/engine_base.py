@@ -33,6 +33,7 @@ class Outline:
     # What will fail if a rendering reaches it.
     warnings: list[TemplateError] = field(default_factory=list)
     media: VariableUse | None = None
+    uses_tojson: bool = False
 
     def needs(self) -> dict[str, bool]:
         """Returns each variable that is used, with whether rendering without it would leave a hole."""

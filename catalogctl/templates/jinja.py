@@ -41,11 +41,11 @@ _CHAT_TEMPLATE_NAMES = ("messages", "add_generation_prompt", "bos_token", "eos_t
 
 
 class JinjaEngine(TemplateEngine):
-    def __init__(self, texts: Sequence[str], load: PartialLoader, prompty: bool) -> None:
+    def __init__(self, texts: Sequence[str], load: PartialLoader, prompty: bool, readable_json: bool = False) -> None:
         super().__init__(load, prompty)
         self._templates: dict[Part, Template] = {}
         self._bound: set[str] = set()
-        self._environment = environment = BudgetedSandbox()
+        self._environment = environment = BudgetedSandbox(readable_json)
         environment.loader = _CompiledLoader(self._templates)
         environment.filters |= _budget_filters(self.markers)
         waiting: list[tuple[Part, str]] = list(enumerate(texts))
@@ -111,12 +111,26 @@ class JinjaEngine(TemplateEngine):
             if node.name not in known:
                 message = f"the {type(node).__name__.lower()} {shown(node.name)} is not available"
                 raise TemplateError(message, "Work the value out in code, and pass it.", part, node.lineno)
+            if isinstance(node, nodes.Filter):
+                self._note_filter(node, part)
         tree = _BudgetInserter().visit(tree)
         tree.set_environment(self._environment)
         free = meta.find_undeclared_variables(tree) - {"loop"}
         for free_name in sorted(free, key=lambda each: (lines.get(each, 1), each)):
             self.outline.uses.setdefault(free_name, VariableUse(free_name, part, lines.get(free_name, 1)))
         return self._environment.from_string(tree)
+
+    def _note_filter(self, node: nodes.Filter, part: Part) -> None:
+        """Records a use of `tojson`, and warns of each named argument that the filter does not take."""
+        name: Any = node.name
+        if name == "map" and node.args and isinstance(node.args[0], nodes.Const):
+            name = node.args[0].value
+        self.outline.uses_tojson |= name == "tojson"
+        known = self._environment.argument_names(name) if node.kwargs else None
+        for argument in node.kwargs:
+            if known is not None and argument.key not in known:
+                message = f"the filter {name} takes no argument {shown(argument.key)} here"
+                self.outline.warnings.append(TemplateError(message, "Remove that argument.", part, node.lineno))
 
 
 def is_chat_template(text: str) -> bool:

@@ -1,5 +1,7 @@
 """Adds a budget to Jinja's sandbox: every operation is a step, and none starts that could give too large a result."""
 
+import inspect
+import json
 import re
 from collections.abc import Callable, ItemsView, Iterable, Iterator, KeysView, Sized, ValuesView
 from contextvars import ContextVar
@@ -33,21 +35,40 @@ _SLOW_FILTERS = {"striptags": 64 * 1024, "wordwrap": 64 * 1024, "title": 512 * 1
 _MAX_BITS = 4096
 _ITEM_SIZE = 16
 
+
+def _readable_json(
+    value: Any, indent: Any = None, *, ensure_ascii: bool = False, sort_keys: bool = False, separators: Any = None
+) -> str:
+    """Returns JSON for a model to read. Jinja's own `tojson` is made for HTML, so it escapes text and sorts keys."""
+    return json.dumps(value, indent=indent, ensure_ascii=ensure_ascii, sort_keys=sort_keys, separators=separators)
+
+
 _PLAIN_SANDBOX = ImmutableSandboxedEnvironment()
+_READABLE_SANDBOX = ImmutableSandboxedEnvironment()
+_READABLE_SANDBOX.filters["tojson"] = _readable_json
 
 
 class BudgetedSandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"+", "*", "**", "%"})
 
-    def __init__(self) -> None:
+    def __init__(self, readable_json: bool) -> None:
         extensions = ["jinja2.ext.loopcontrols"]
         super().__init__(keep_trailing_newline=True, optimized=False, extensions=extensions, auto_reload=False)
         names = [*_FILTERS_OF_WHOLE_VALUES.split(), *_OF_ITEMS]
-        self.filters = {name: _bounded_filter(name) for name in names}
+        self._unbounded = _READABLE_SANDBOX if readable_json else _PLAIN_SANDBOX
+        self.filters = {name: _bounded_filter(name, self._unbounded) for name in names}
         self.filters |= {name: _PLAIN_SANDBOX.filters[name] for name in _FREE_FILTERS}
         self.tests = {name: _bounded_test(name) for name in _PLAIN_SANDBOX.tests}
         self.tests |= {name: _PLAIN_SANDBOX.tests[name] for name in _TESTS_OF_TYPE.split()}
         self.globals = {"range": _range, "dict": dict, "namespace": Namespace, "cycler": Cycler, "joiner": Joiner}
+
+    def argument_names(self, filter_name: str) -> set[str] | None:
+        """Returns the names of a filter's arguments, or None if it takes any name or there is no such filter."""
+        function: Any = self._unbounded.filters.get(filter_name)
+        if not inspect.isfunction(function):
+            return None
+        parameters = inspect.signature(function).parameters
+        return None if any(each.kind is each.VAR_KEYWORD for each in parameters.values()) else set(parameters)
 
     def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
         if isinstance(obj, str | int | float | list | dict | range) or type(obj) is tuple:
@@ -126,14 +147,14 @@ def _range(*arguments: int) -> range:
     return numbers
 
 
-def _bounded_filter(name: str) -> Callable[..., Any]:
+def _bounded_filter(name: str, unbounded: ImmutableSandboxedEnvironment) -> Callable[..., Any]:
     # Asking for the context also keeps Jinja from working the filter out while it compiles.
     @pass_context
     def bounded(context: Context, value: Any, *arguments: Any, **named: Any) -> Any:
         given = [*arguments, *(named[key] for key in sorted(named, reverse=True))]  # `old` before `new`
         size_of([value, given])
         _check_growth(name, value, given)
-        return charge_value(_PLAIN_SANDBOX.call_filter(name, value, arguments, named, context))
+        return charge_value(unbounded.call_filter(name, value, arguments, named, context))
 
     return bounded
 

@@ -26,7 +26,8 @@ class Renderer:
         self._messages: list[tuple[str, str, _Pick | None]] = []
         if prompt.syntax in ("jinja", "handlebars"):
             texts = [message.content for message in prompt.messages]
-            self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, prompt.dialect == "prompty")
+            prompty = prompt.dialect == "prompty"
+            self._engine = compile_templates(prompt.syntax, texts, prompt.partials.get, prompty, prompt.readable_json)
             needed = self._engine.outline.needs()
         else:
             needed = self._compile_plain(prompt)
@@ -95,11 +96,13 @@ class Renderer:
         return number
 
 
-def compile_templates(syntax: str, texts: Sequence[str], load: "PartialLoader", prompty: bool) -> "TemplateEngine":
+def compile_templates(
+    syntax: str, texts: Sequence[str], load: "PartialLoader", prompty: bool, readable_json: bool = False
+) -> "TemplateEngine":
     if syntax == "jinja":
         from catalogctl.templates.jinja import JinjaEngine
 
-        return JinjaEngine(texts, load, prompty)
+        return JinjaEngine(texts, load, prompty, readable_json)
     from catalogctl.templates.handlebars import HandlebarsEngine
 
     return HandlebarsEngine(texts, load, prompty)

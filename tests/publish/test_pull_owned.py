@@ -75,6 +75,20 @@ SKILL = "---\nname: s  # Short.\n# Shown to the model.\ndescription: Helps.\n---
 MESSAGES = (
     "# A chat.\nmessages:\n- role: system  # First.\n  content: Be kind.\n# An example.\n- role: user\n  content: Hi\n"
 )
+CALLS = """\
+messages:
+- role: assistant
+  tool_calls: [{id: c1, function: {name: find, arguments: '{"id": 7}'}}]  # As logged.
+- {role: tool, tool_call_id: c1, content: In Oslo}
+"""
+MERGED = """\
+base: &base {parameters: {type: object}, side_effect: read, sandbox: {egress: none}}
+tools:
+- <<: *base
+  name: b
+  description: B
+- {name: search, builtin: {openai-responses: {type: web_search}}}
+"""
 DOTPROMPT = "# Licence.\n---\nmodel: a/b  # Cheap.\nconfig:\n  temperature: 0.2\n---\n\nHello {{name}}.\n"
 PROMPTY = "---\nname: Greeter  # Ours.\nauthors: [me]\n---\nsystem:\nHello {{name}}.\n"
 GITHUB = 'name: Greeter  # Ours.\nmessages:\n  - role: user\n    content: "Hello {{name}}."\n'
@@ -126,6 +140,21 @@ def pull(tmp_path, ours, theirs):
         ("prompts/p.prompt", DOTPROMPT, "0.2\n---\n\nHello", "0.7\n---\n\n{{greeting}}"),
         ("prompts/p.prompty", PROMPTY, "Hello", "Welcome"),
         ("prompts/p.prompt.yml", GITHUB, "Hello", "Welcome"),
+        ("prompts/p.md", PROMPT, "---\nHello", "cache: true\n---\nHello"),
+        ("prompts/p.md", PROMPT.replace("variables", "cache: true\nvariables"), "cache: true\n", ""),
+        ("prompts/p.md", PROMPT.replace("temperature: 0.2", "reasoningEffort: low"), "low", "max"),
+        ("prompts/p.prompt", DOTPROMPT.replace("temperature: 0.2", "reasoning_effort: low"), "low", "max"),
+        ("prompts/p.j2", "{{ a | tojson }}\n", "{{ a", "Row: {{ a"),
+        ("prompts/p.md", "---\ndescription: Use when: asked\n---\nHello.\n", "Hello", "Welcome"),
+        ("prompts/p.yaml", CALLS, "In Oslo", "In Bergen"),
+        ("tools/t.yaml", MERGED, "description: B", "description: C"),
+        ("tools/t.yaml", MERGED, "web_search", "web_search_preview"),
+        (
+            "serving/s.yaml",
+            SERVING,
+            "  strict: true\n",
+            "  strict: true\n  options:\n    openai:\n      store: false\n",
+        ),
         ("skills/s/skill.md", SKILL, "Helps.\n---\nDo it.", "Helps a lot.\n---\nDo it now."),
     ],
     ids=lambda value: value[:20],
@@ -171,3 +200,25 @@ def test_a_version_that_would_not_load_is_not_written(tmp_path):
     with pytest.raises(InvalidInput, match=r"agent/a would not load .* no prompt 'q'"):
         pull(tmp_path, ours, {"agents/a.yaml": "prompt: q\n", "prompts/q.md": "Hi"})
     assert files_in(tmp_path / "ours") == ours
+
+
+def test_a_files_own_pin_follows_its_version(tmp_path):
+    edited = SERVING.replace("0.2", "0.7")
+    old, new = (only_member(write(tmp_path / "x", {"serving/s.yaml": text})).digest for text in (SERVING, edited))
+    files = pull(tmp_path, {"serving/s.yaml": f'{SERVING}digest: "{old}"\n'}, {"serving/s.yaml": edited})
+    assert files == {"serving/s.yaml": f"{edited}digest: {new}\n"}
+
+
+def test_a_fallbacks_config_is_updated_before_the_one_that_lists_it(tmp_path):
+    ours = {"models/m.yaml": "{provider: openai, name: gpt}", "configs/app.yaml": "k: 4  # Tuned.\n"}
+    ours |= {"serving/a.yaml": "spec: {}\n", "serving/b.yaml": "spec:\n  fallbacks:\n    - model: m\n"}
+    theirs = ours | {
+        "serving/a.yaml": "spec:\n  fallbacks:\n    - model: m\n      servingConfig: b\n",
+        "serving/b.yaml": "spec: {}\n",
+        "configs/app.yaml": "k: 8  # Tuned.\n",
+    }
+    loader, catalog = Catalog(write(tmp_path / "theirs", theirs)).loader, Catalog(write(tmp_path / "ours", ours))
+    names = [("serving", "a"), ("serving", "b"), ("config", "app")]
+    owned = [OwnedDefinition(*name, (), (loader.by_id(*name).member(),)) for name in names]
+    apply_updates(catalog, plan_updates(catalog, owned, force=True))
+    assert files_in(catalog.root) == theirs

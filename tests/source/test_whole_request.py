@@ -54,7 +54,7 @@ FILES = {
     "models/m.yaml": "{provider: openai-responses, name: gpt-5}",
     "models/small.yaml": "{provider: openai-responses, name: gpt-5-mini}",
     "models/claude.yaml": "{provider: anthropic, name: claude}",
-    "schemas/order.json": '{"description": "Finds an order.", "type": "object", "properties": {"id": {}}}',
+    "schemas/order.json": '{"description": "Finds an order.", "type": "object", "properties": {"id": {"type": "integer"}}}',
     "tools/t.yaml": TOOLS,
     "serving/s.yaml": SERVING,
     "serving/short.yaml": "spec: {sampling: {maxTokens: 50}}",

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 from urllib.parse import unquote
 
@@ -14,16 +15,16 @@ from catalogctl.model.parse_yaml_json import KeyPath, children, shown
 from catalogctl.model.schema_validation import SchemaViolation, explain, key_name, refuse_to_fetch
 from catalogctl.source.source_file import SourceFile
 
-_PLACES: dict[str, tuple[str, ...]] = {
-    "schema": (),
-    "toolset": ("tools", "*", "parameters"),
-    "prompt": ("variables", "*"),
+_PLACES: dict[str, list[tuple[str, ...]]] = {
+    "schema": [()],
+    "toolset": [("tools", "*", "parameters"), ("tools", "*", "approval", "when")],
+    "prompt": [("variables", "*")],
 }
 _KNOWN_DIALECT = re.compile(r"https?://json-schema\.org/(draft-0[467]|draft/2019-09|draft/2020-12)/schema#?")
 
 
 def check_json_schemas(source: SourceFile) -> Iterator[Finding]:
-    for at, schema in source.document.select(*_PLACES[source.kind]):
+    for at, schema in chain.from_iterable(source.document.select(*place) for place in _PLACES[source.kind]):
         if isinstance(schema, dict):
             for error in list(_reference_errors(source, at, schema)) or _keyword_errors(source, at, schema):
                 yield Finding.of("schema", error)

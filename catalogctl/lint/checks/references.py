@@ -8,7 +8,9 @@ from catalogctl.model.digests import is_digest
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import KeyPath, shown
 from catalogctl.model.schema_validation import key_name, suggestion
+from catalogctl.source.build_values import ROUTER_FALLBACK
 from catalogctl.source.file_kinds import KINDS
+from catalogctl.source.prompt_formats.messages import example_calls
 from catalogctl.source.skills import TOOLS, names_at
 from catalogctl.source.source_file import SourceFile
 
@@ -18,12 +20,17 @@ _RANKS = {kind: rank for rank, kind in enumerate(reversed(KINDS))}
 _PINNED_PLACES: dict[str, list[tuple[str, ...]]] = {
     "bundle": [("spec", "servingImage"), ("spec", "weightUri")],
     "model": [("servingImage",)],
-    "serving": [("spec", "router", "fallbackModel")],
+    "serving": [ROUTER_FALLBACK],
+}
+_TOOL_NAME_PLACES = {
+    "agent": ("tools", "*"),
+    "serving": ("spec", "toolChoice", "name"),
+    "bundle": ("spec", "prompts", "*", "tools", "*"),
 }
 
 
 def check_named_tools(bundle: SourceFile) -> Iterator[Finding]:
-    """Checks that the bundle's toolset has each tool that an agent, a skill or `toolChoice` names."""
+    """Checks that the bundle's toolset has each tool that a prompt, an agent, a skill or `toolChoice` names."""
     toolset = bundle.targets.get(("spec", "toolset"))
     if bundle.document.get("spec", "toolset") and not (toolset and isinstance(toolset.document.get("tools"), list)):
         return
@@ -70,7 +77,9 @@ def reference_chains(picked: Iterable[SourceFile]) -> dict[SourceFile, str]:
 def _named_tools(source: SourceFile) -> Iterator[tuple[KeyPath, str]]:
     if source.kind == "skill":
         return names_at(source.document, TOOLS)
-    pattern = {"agent": ("tools", "*"), "serving": ("spec", "toolChoice", "name")}.get(source.kind)
+    if source.kind == "prompt":
+        return (((*at, "name"), call["name"]) for at, call in example_calls(source))
+    pattern = _TOOL_NAME_PLACES.get(source.kind)
     selected = source.document.select(*pattern) if pattern else ()
     return ((at, name) for at, name in selected if isinstance(name, str))
 
@@ -80,11 +89,13 @@ def check_pinned(source: SourceFile) -> Iterator[Finding]:
     for at in _PINNED_PLACES[source.kind]:
         reference = source.document.get(*at)
         # The fallback model may be a weight digest alone; an image needs its repository.
-        if isinstance(reference, str) and not _digest_in(reference, bare=source.kind == "serving"):
+        is_fallback = at == ROUTER_FALLBACK
+        if isinstance(reference, str) and at not in source.targets and not _digest_in(reference, bare=is_fallback):
+            hint = "Write REPOSITORY@sha256:DIGEST; `crane digest` or `oras resolve` prints the digest."
             error = source.error(
                 at,
                 f"{key_name(at)} is {shown(reference)}, not a repository with a digest, so what it names can change",
-                "Write REPOSITORY@sha256:DIGEST; `crane digest` or `oras resolve` prints the digest.",
+                f"{hint} For a hosted model, give the id of its file in models/." if is_fallback else hint,
             )
             yield Finding.of("mutable-reference", error)
 

@@ -84,6 +84,7 @@ def read_root_file(catalog: Catalog, kind: str, path: str) -> SourceFile:
         source.problems.append(SourceProblem("syntax", error))
         return source
     source.problems += [SourceProblem("schema", error) for error in schema_problems(kind, source.document)]
+    source.warn_of_cut_sentences()
     return source
 
 

@@ -1,15 +1,25 @@
-"""Checks what a toolset's JSON Schema cannot express: unique names, side effects, amounts and the allowlist."""
+"""Checks what a toolset's JSON Schema cannot express: unique names, amounts, approvals and the allowlist."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import jsonschema_rs
+
 from catalogctl.lint.finding import Finding
-from catalogctl.model.parse_yaml_json import KeyPath, shown
-from catalogctl.model.schema_validation import key_name, suggestion
+from catalogctl.model.parse_yaml_json import KeyPath, children, shown
+from catalogctl.model.schema_validation import key_name, refuse_to_fetch, suggestion
 from catalogctl.source.build_values import product_of
+from catalogctl.source.prompt_formats.messages import example_calls
 from catalogctl.source.source_file import SourceFile
 
 _COMPOSING_KEYWORDS = frozenset({"$ref", "allOf", "anyOf", "oneOf"})
+# These are the keywords of JSON Schema that can say something about an object.
+_KEYWORDS = _COMPOSING_KEYWORDS | {
+    *("type", "enum", "const", "not", "if", "then", "else", "definitions", "title", "description", "examples"),
+    *("properties", "required", "additionalProperties", "patternProperties", "unevaluatedProperties", "propertyNames"),
+    *("minProperties", "maxProperties", "dependencies", "dependentRequired", "dependentSchemas"),
+}
 _ALWAYS_ASKS = "so every call will need approval"
 
 
@@ -48,8 +58,7 @@ def check_amounts(source: SourceFile) -> Iterator[Finding]:
     for at, tool in source.document.select("tools", "*"):
         if not isinstance(tool, dict):
             continue
-        target = source.targets.get((*at, "schema"))
-        schema = target.document.value if target else tool.get("parameters")
+        schema = _parameters(source, at)
         if "amount_argument" in tool:
             if isinstance(tool["amount_argument"], str) and isinstance(schema, dict):
                 yield from _check_amount(source, (*at, "amount_argument"), tool["amount_argument"], schema)
@@ -76,6 +85,68 @@ def _check_amount(source: SourceFile, at: KeyPath, name: str, schema: dict[str, 
         if "number" not in types and "integer" not in types:
             error = source.error(at, f"{shown(name)} is not a number, {_ALWAYS_ASKS}", "Give it the type number.")
             yield Finding.of("schema", error, "warning")
+
+
+def _parameters(toolset: SourceFile, tool: KeyPath) -> Any:
+    target = toolset.targets.get((*tool, "schema"))
+    return target.document.value if target else toolset.document.get(*tool, "parameters")
+
+
+def check_approvals(source: SourceFile) -> Iterator[Finding]:
+    """Checks that `approval.when` is about the tool's arguments, since a misspelt one decides every call alike."""
+    for at, condition in source.document.select("tools", "*", "approval", "when"):
+        schema = _parameters(source, at[:2])
+        if not isinstance(condition, dict) or not isinstance(schema, dict):
+            continue
+        for key in condition:
+            if key not in _KEYWORDS and not key.startswith(("$", "x-")):
+                message = f"{shown(key)} is no keyword of a schema for an object, so it has no effect on approval"
+                hint = suggestion(key, _KEYWORDS) or "Write {properties: {NAME: SCHEMA}, required: [NAME]}."
+                yield Finding.of("schema", source.error((*at, key), message, hint))
+        for place, name, known in _unknown_arguments(at, condition, schema):
+            hint = suggestion(name, known) or "Name one of the properties of the tool's schema."
+            yield Finding.of("schema", source.error(place, f"the tool has no argument {shown(name)}", hint))
+
+
+def _unknown_arguments(at: KeyPath, condition: Any, schema: Any) -> Iterator[tuple[KeyPath, str, dict[str, Any]]]:
+    """Yields each property that `condition` names and `schema` does not have, with those that it has."""
+    if not isinstance(condition, dict) or not isinstance(schema, dict):
+        return
+    known = schema.get("properties")
+    is_open = schema.get("additionalProperties") or "patternProperties" in schema
+    if not isinstance(known, dict) or is_open or not _COMPOSING_KEYWORDS.isdisjoint(schema):
+        return
+    for key, inner in children(condition.get("properties")):
+        if key in known:
+            yield from _unknown_arguments((*at, "properties", key), inner, known[key])
+        else:
+            yield (*at, "properties", key), str(key), known
+    for index, name in children(condition.get("required")):
+        if isinstance(name, str) and name not in known:
+            yield (*at, "required", index), name, known
+    for keyword in ("allOf", "anyOf", "oneOf"):
+        for index, branch in children(condition.get(keyword)):
+            yield from _unknown_arguments((*at, keyword, index), branch, schema)
+    for keyword in ("not", "if", "then", "else"):
+        yield from _unknown_arguments((*at, keyword), condition.get(keyword), schema)
+
+
+def check_example_calls(bundle: SourceFile) -> Iterator[Finding]:
+    """Warns of a call in a few-shot example that its tool would refuse, since the model learns to make such calls."""
+    toolset = bundle.targets.get(("spec", "toolset"))
+    if toolset is None or toolset.value is None:
+        return
+    schemas = {name: _parameters(toolset, at[:2]) for at, name in toolset.document.select("tools", "*", "name")}
+    for prompt in bundle.closure():
+        for at, call in example_calls(prompt):
+            schema = schemas.get(call["name"])
+            with suppress(ValueError, jsonschema_rs.ReferencingError):  # An invalid schema has its own finding.
+                if schema and not jsonschema_rs.is_valid(
+                    schema, call.get("arguments") or {}, retriever=refuse_to_fetch
+                ):
+                    message = f"these arguments do not fit the schema of the tool {shown(call['name'])}"
+                    hint = "Correct them, unless the example is meant to show a mistake."
+                    yield Finding.of("schema", prompt.error((*at, "arguments"), message, hint), "warning")
 
 
 def check_allowlist(bundle: SourceFile) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ _OWN_KEYS = {
 
 
 def parse_markdown(source: SourceFile, text: str) -> None:
-    parse_text_prompt(source, text)
+    parse_text_prompt(source, text, free_text=True)
     _read_templates(source, "plain")
 
 
@@ -100,8 +100,14 @@ def _read_templates(source: SourceFile, default_syntax: str) -> None:
     details.undeclared = "error"
     details.declared = {*_declared_variables(document), str(document.get("thread") or "")} - {""}
     inline = {str(at[1]): text for at, text in document.select("partials", "*") if isinstance(text, str)}
-    read_templates(source, str(document.get("syntax") or default_syntax), document.get("dialect") == "prompty", inline)
+    syntax, prompty = str(document.get("syntax") or default_syntax), document.get("dialect") == "prompty"
+    read_templates(source, syntax, prompty, inline, readable_json=_wants_readable_json(document))
     details.outline.partials |= inline
+
+
+def _wants_readable_json(document: Document) -> bool:
+    """Returns whether `tojson` keeps text readable. Prompty's dialect keeps the result of that library."""
+    return document.get("dialect") != "prompty" and document.get("readableJson") is not False
 
 
 def _declared_variables(document: Document) -> dict[str, Any]:
@@ -140,4 +146,10 @@ def _member(header: PromptHeader, messages: tuple[Message, ...], conversation_at
         for key in ("partials", "dialect", "thread"):
             if get(key):
                 header.report_no_effect((key,), "Set `syntax` to jinja or handlebars, or remove it.")
-    return header.member(messages, conversation_at=conversation_at, dialect=get("dialect"), thread=get("thread"))
+    return header.member(
+        messages,
+        conversation_at=conversation_at,
+        dialect=get("dialect"),
+        thread=get("thread"),
+        readable_json=header.details.outline.uses_tojson and _wants_readable_json(header.source.document),
+    )

@@ -15,7 +15,9 @@ _FOLDER = "prompts"
 _FINAL_ROLE = re.compile(r"\{\{ *role [^{}]+\}\}\Z")
 
 
-def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inline: Mapping[str, str] = {}) -> None:
+def read_templates(
+    source: SourceFile, syntax: str, prompty: bool = False, inline: Mapping[str, str] = {}, readable_json: bool = False
+) -> None:
     """Fills in the source's outline, or adds a problem. `inline` has the partials that the file itself holds."""
     source.details.syntax = syntax
     if syntax not in ("jinja", "handlebars"):
@@ -25,7 +27,7 @@ def read_templates(source: SourceFile, syntax: str, prompty: bool = False, inlin
         return inline[name] if name in inline else _read_partial(source, syntax, name)
 
     try:
-        engine = compile_templates(syntax, [passage.text for passage in source.passages], load, prompty)
+        engine = compile_templates(syntax, [passage.text for passage in source.passages], load, prompty, readable_json)
         source.details.outline = engine.outline
         _check_limits(engine, len(source.passages))
     except TemplateError as error:

@@ -1,9 +1,11 @@
 """Reads the `messages` of a YAML or JSON prompt, which are in OpenAI's chat form and may show calls of tools."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from catalogctl.model.definitions import Message, ToolCall
 from catalogctl.model.errors import InvalidInput
+from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import KeyPath, parse_text, shown
 from catalogctl.model.schema_validation import key_name
 from catalogctl.source.source_file import SourceFile
@@ -33,6 +35,12 @@ def read_messages(source: SourceFile) -> tuple[Message, ...]:
         messages.append(message)
     _check_answered(source, unanswered)
     return tuple(messages)
+
+
+def example_calls(source: SourceFile) -> Iterator[tuple[KeyPath, dict[str, Any]]]:
+    """Yields the name and arguments of each call in a valid prompt. Other formats' calls are not sent, so not those."""
+    if source.kind == "prompt" and isinstance(source.value, Member) and b'"toolCalls":' in source.value.content:
+        yield from source.document.select("messages", "*", "tool_calls", "*", "function")
 
 
 def _check_answered(source: SourceFile, unanswered: dict[str, KeyPath]) -> None:
@@ -69,9 +77,13 @@ def _arguments(source: SourceFile, function: KeyPath) -> dict[str, Any]:
     arguments = source.document.get(*at) or {}
     if isinstance(arguments, str):
         try:
-            arguments = parse_text(arguments, "arguments.json").value
+            parsed = parse_text(arguments, "arguments.json")
         except InvalidInput as error:
             raise source.error(at, f"in {key_name(at)}: {error.message}", error.hint) from None
+        # Lint reads the document, and must see what the string's escapes stand for.
+        arguments = source.document.get(*function)["arguments"] = parsed.value
+        decoded = [each._replace(line=source.document.line(at)) for each in parsed.rewritten]
+        source.document.rewritten.extend(decoded)
     if not isinstance(arguments, dict):
         raise source.error(at, f"{key_name(at)} must be a mapping", "Write each argument's name and its value.")
     return arguments
