@@ -1,13 +1,17 @@
 """Lint's checks reach every key by which a release holds the whole request."""
 
+import random
+import string
+
 import pytest
 
 from catalogctl.lint.run import lint
 from catalogctl.source.catalog import Catalog
-from tests.lint.test_run import ESCAPED, TOKEN
-from tests.source.test_whole_request import FILES
 from tests.support.catalog_files import edit, write
+from tests.support.whole_request import FILES
 
+TOKEN = "gh" + "p_" + "".join(random.Random(1).choices(string.ascii_letters + string.digits, k=36))
+ESCAPED = "".join(f"\\u{ord(character):04x}" for character in TOKEN)
 WHEN = "{properties: {id: {minimum: 100}}}"
 
 
