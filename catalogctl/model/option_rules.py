@@ -190,7 +190,8 @@ _GEMINI_GOVERNED = {
 }
 
 _GEMINI = BodyFields(
-    known="safetySettings serviceTier store modelArmorConfig.promptTemplateName modelArmorConfig.responseTemplateName"
+    known="cacheControl.mode safetySettings serviceTier store"
+    + _under("modelArmorConfig", "promptTemplateName responseTemplateName")
     + _under("toolConfig", "includeServerSideToolInvocations retrievalConfig.languageCode retrievalConfig.latLng")
     + _under("toolConfig", "functionCallingConfig.streamFunctionCallArguments")
     + _under(

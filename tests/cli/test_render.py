@@ -1,5 +1,6 @@
 import pytest
 
+from tests.request.test_whole_release import FILES
 from tests.support.catalog_files import write
 from tests.support.cli import Cli
 from tests.support.credentials import KINDS, make_credential
@@ -41,8 +42,31 @@ def test_a_published_reference_is_verified(shop):
 def test_a_prompt_file_has_a_request_only_with_a_provider(shop):
     assert shop.json("render", PROMPT, *VARIABLES)["request"] is None
     result = shop.json("render", PROMPT, *VARIABLES, "--provider", "bedrock", "--model", "m")
-    assert result["request"] == {"modelId": "m", "system": [{"text": result["messages"][0]["content"]}], "messages": []}
+    [system], sample = result["messages"], {"role": "user", "content": [{"text": "(the user's message)"}]}
+    assert result["request"] == {"modelId": "m", "system": [{"text": system["content"]}], "messages": [sample]}
+    assert "bedrock refuses a request with no turn" in result["warnings"][0]
+    blank = shop.json("render", PROMPT, *VARIABLES, "--provider", "bedrock", "--message", " ", code=1)
+    assert "only white space" in blank["error"]["message"]
     assert "--model" in shop.json("render", PROMPT, *VARIABLES, "--provider", "openai")["warnings"][0]
+
+
+def test_a_fallback_and_a_further_prompt_are_rendered_for_their_own_models(tmp_path):
+    cli = Cli(write(tmp_path, FILES))
+    result = cli.json("render", "b", "--fallback", "1", "--message", "Hi")
+    assert (result["provider"], result["request"]["model"], result["warnings"]) == ("anthropic", "claude-opus-5-5", [])
+    assert cli.json("render", "b", "--prompt", "classify")["request"]["model"] == "gpt-4.1-nano"
+    assert "no fallback 3" in cli.json("render", "b", "--fallback", "3", code=3)["error"]["message"]
+
+
+def test_a_few_shot_tool_call_is_shown(tmp_path):
+    example = """messages:
+      - {role: user, content: Where is it}
+      - {role: assistant, tool_calls: [{id: c1, name: look_up, arguments: {id: A}}]}
+      - {role: tool, tool_call_id: c1, content: Late, cache: true}"""
+    cli = Cli(write(tmp_path, FILES | {"prompts/shots.yaml": example}))
+    _, calling, answer = cli.json("render", "prompts/shots.yaml")["messages"]
+    assert (calling["tool_calls"][0]["id"], answer) == ("c1", {"role": "tool", "content": "Late", "tool_call_id": "c1"})
+    assert 'look_up({"id": "A"})' in cli("render", "prompts/shots.yaml").stdout
 
 
 def test_a_variable_is_text_unless_its_schema_says_otherwise(tmp_path):

@@ -9,8 +9,9 @@ from tests.request.test_conversations import call, calls, result, user
 from tests.support.corpus import CORPUS, needs_corpus
 
 ONE_SYSTEM = """{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %}
-{% if m.role == 'system' and not loop.first %}{{ raise_exception('System message must be at the beginning.') }}{% endif %}
-{% endfor %}"""
+{% if m.role == 'system' and not loop.first %}
+{{ raise_exception('System message must be at the beginning.') }}
+{% endif %}{% endfor %}"""
 
 
 def pinned(text, **parts):
@@ -36,7 +37,7 @@ def test_what_the_template_raises_is_an_error_each_time():
     builder = pinned(ONE_SYSTEM)
     builder.request(None, [user()])
     for _ in range(2):
-        with pytest.raises(InvalidInput, match="chat template chat would refuse.*must be at the beginning"):
+        with pytest.raises(InvalidInput, match=r"chat template chat would refuse.*must be at the beginning"):
             builder.request(None, [user(), {"role": "system", "content": "Late."}])
 
 
@@ -65,6 +66,11 @@ def test_real_templates_take_an_agent_with_a_skill_and_judge_tool_turns():
     refused = set()
     for path in sorted(CORPUS.glob("chat-templates/*tool_chat*.jinja")):
         builder = pinned(path.read_text(), tools=[tool()])
+        if "granite_20b" in path.name:
+            # This template's loop has no branch for a system message.
+            with pytest.raises(InvalidInput, match="Unexpected combination of role"):
+                builder.request(None, [user()])
+            continue
         assert builder.request(None, [user()], agent="front")["messages"][-1] == user()
         builder.request(None, [user(), calls(call("abcdefghi")), result("abcdefghi")])
         try:

@@ -9,11 +9,13 @@ from catalogctl.lint.run import lint
 from catalogctl.model.errors import NotFound
 from catalogctl.runtime.release import PreparedBundle
 from catalogctl.source.catalog import Catalog
+from tests.request.bundles import closed
 from tests.request.sdks import check_body
 from tests.request.test_chat_template import ONE_SYSTEM
 from tests.support.catalog_files import write
 
 HELLO = [{"role": "user", "content": "Hello"}]
+DIGEST = "sha256:" + "a" * 64
 LOOK_UP = """\
   - name: look_up
     description: Looks it up.
@@ -44,7 +46,7 @@ FILES = {
     "catalog.yaml": "{}",
     "prompts/main.md": "Be brief.",
     "prompts/classify.md": "Name the topic.",
-    "schemas/answer.yaml": "{type: object, properties: {a: {type: string}}, required: [a], additionalProperties: false}",
+    "schemas/answer.yaml": json.dumps(closed(a={"type": "string"})),
     "configs/retrieval.yaml": "{top_k: 8, indexes: [help]}",
     "models/gpt.yaml": "{provider: openai-responses, name: gpt-5.6-sol}",
     "models/spare.yaml": "{provider: openai-responses, name: gpt-5.5}",
@@ -53,7 +55,7 @@ FILES = {
     "tools/t.yaml": "tools:\n" + LOOK_UP + SEARCH,
     "serving/main.yaml": MAIN,
     "serving/short.yaml": "spec:\n  sampling: {maxTokens: 20}",
-    "serving/thinking.yaml": "spec:\n  sampling: {maxTokens: 8000}\n  options:\n    anthropic: {thinking: {type: adaptive}}",
+    "serving/thinking.yaml": "spec: {sampling: {maxTokens: 8000}, options: {anthropic: {thinking: {type: adaptive}}}}",
     "agents/desk.yaml": "{prompt: classify, model: claude, servingConfig: thinking, tools: [search]}",
     "bundles/b.yaml": """\
 spec:
@@ -135,7 +137,7 @@ def local(template, prompt):
     return {
         "prompts/chat.jinja": template,
         "prompts/own.yaml": prompt,
-        "models/local.yaml": f"{{provider: vllm, name: local, weightDigest: 'sha256:{'a' * 64}'}}",
+        "models/local.yaml": f"provider: vllm\nname: local\nweightDigest: {DIGEST}\nservingImage: vllm@{DIGEST}",
         "serving/local.yaml": "spec: {chatTemplate: chat}",
         "skills/fault/SKILL.md": "---\nname: fault\ndescription: Use for faults.\n---\nApologise.",
         "agents/desk.yaml": "{prompt: own, model: local, servingConfig: local, skills: [fault]}",
@@ -165,7 +167,7 @@ def findings(root, files):
         (short("options: {openai: {verbosty: low}}"), "warning", "serving/short.yaml:2", "not a field that we know"),
         (short("callerMay: [web_search_options]"), "error", "serving/short.yaml:2", "callerMay cannot list"),
         (short("sampling: {topK: 4}"), "error", "serving/short.yaml:2", "openai would refuse topK"),
-        (short("fallbacks: [{model: claude}]"), "error", "serving/short.yaml:2", "it needs maxTokens"),
+        (short("fallbacks: [{model: claude}]"), "error", "serving/short.yaml:1", "it needs maxTokens"),
         (
             {"serving/thinking.yaml": 'spec:\n  sampling: {maxTokens: 9}\n  stop: ["\\n\\n"]'},
             "error",
@@ -196,7 +198,8 @@ def findings(root, files):
     ],
 )
 def test_lint_judges_each_request_for_its_own_provider(tmp_path, files, severity, place, cause):
-    [found] = findings(tmp_path, files)
+    found, *others = findings(tmp_path, files)
+    assert not others
     assert found[:2] == (severity, place)
     assert cause in found[2]
 

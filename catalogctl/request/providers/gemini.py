@@ -138,11 +138,12 @@ class Gemini(Provider):
         if not turns:
             raise no_turn(self.name)
         for index, turn in enumerate(turns):
-            parts = field_of(turn, "parts")
+            parts = turn.get("parts") if type(turn) is dict else field_of(turn, "parts")
+            if type(parts) is list and len(parts) == 1 and type(parts[0]) is dict and parts[0].get("text"):
+                continue
             if not parts or parts == [{"text": ""}]:
                 raise blank_turn(self.name, index, field_of(turn, "role"))
-            if type(parts) is not list or len(parts) > 1 or type(parts[0]) is not dict or "text" not in parts[0]:
-                is_only_text = False
+            is_only_text = False
         if not is_only_text:
             check_tool_turns(self.name, _tool_turns(turns))
 
@@ -161,7 +162,7 @@ class Gemini(Provider):
 
     def _add_result(self, chat: ChatMessage, results: list[Body], calling_turn: Any) -> None:
         """Adds a result under the name of its call, and keeps the results in the order of the calls."""
-        names = {field_of(call, "id"): field_of(call, "name") for call in _fields(calling_turn, "functionCall")}
+        names = {str(field_of(call, "id")): field_of(call, "name") for call in _fields(calling_turn, "functionCall")}
         if chat.answers not in names:
             raise orphan_result(self.name, chat.answers)
         if any(part.kind != "text" for part in chat.parts):

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
@@ -20,7 +20,7 @@ from catalogctl.request.providers.messages import (
 )
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule
 from catalogctl.request.providers.settings import RequestSettings
-from catalogctl.request.providers.turn_rules import ToolTurn, check_tool_turns, no_turn
+from catalogctl.request.providers.turn_rules import check_tool_turns, no_turn
 from catalogctl.request.requirements import SELF_HOSTED
 from catalogctl.templates.stored_fields import CachedMessage
 
@@ -175,9 +175,7 @@ class OpenAI(Provider):
 
     def with_messages(self, messages: list[Any], fixed: Body) -> Body:
         for index, message in enumerate(messages):
-            # This is `is_plain`, written out because nearly every message passes it.
-            is_text = type(message) is dict and len(message) == 2 and type(message.get("content")) is str
-            if not (is_text and message.get("role") in _SPEAKING_ROLES):
+            if not _is_ready(message):
                 messages[index] = self._message(message)
         return {"messages": messages, **fixed}
 
@@ -187,7 +185,7 @@ class OpenAI(Provider):
             raise no_turn(self.name)
         for message in messages:
             if type(message) is not dict or len(message) > 2:
-                check_tool_turns(self.name, map(_tool_turn, messages))
+                check_tool_turns(self.name, _tool_turns(messages))
                 return
 
     def _message(self, given: Any) -> Any:
@@ -243,10 +241,34 @@ def _is_converse_block(part: Any) -> bool:
     return isinstance(part, dict) and not part.keys().isdisjoint({"text", "toolUse", "toolResult"})
 
 
-def _tool_turn(message: Any) -> ToolTurn:
-    if field_of(message, "role") == "tool":
-        return ToolTurn(results=[field_of(message, "tool_call_id")])
-    return ToolTurn(calls=[field_of(call, "id") for call in field_of(message, "tool_calls") or ()])
+def _is_ready(message: Any) -> bool:
+    """Returns True for the usual messages, which need no closer look: a text, a tool's result, or function calls."""
+    if type(message) is not dict:
+        return False
+    role, is_text = message.get("role"), type(message.get("content")) is str
+    if "tool_calls" not in message:
+        return is_text and (role in _SPEAKING_ROLES or (role == "tool" and "tool_call_id" in message))
+    calls = message["tool_calls"]
+    if role != "assistant" or type(calls) is not list or not (is_text or message.get("content") is None):
+        return False
+    try:
+        for call in calls:
+            if type(call["function"]["arguments"]) is not str:
+                return False
+    except (KeyError, TypeError):
+        return False
+    return bool(calls)
+
+
+def _tool_turns(messages: list[Any]) -> Iterator[tuple[Sequence[Any], Sequence[Any]]]:
+    for given in messages:
+        message = given if isinstance(given, dict) else {key: field_of(given, key) for key in ("role", "tool_calls")}
+        if message["role"] == "tool":
+            yield (), (message.get("tool_call_id"),)
+        elif calls := message.get("tool_calls"):
+            yield [field_of(call, "id") for call in calls], ()
+        else:
+            yield (), ()
 
 
 def _with_breakpoint(message: Body) -> Body:
@@ -309,6 +331,8 @@ class Vllm(OpenAI):
         # vLLM takes any role, and more types of part than OpenAI does.
         if not isinstance(message.get("role"), str) or "parts" in message:
             raise unsupported_message(self.name, "no role or content")
+        if not isinstance(message.get("tool_calls") or [], list | tuple):
+            raise unsupported_message(self.name, "tool_calls that are not a list")
         content = message.get("content")
         for part, kind in zip(content if isinstance(content, list) else (), part_types(content), strict=False):
             if kind in ("tool_use", "tool_result") or (kind is None and _is_converse_block(part)):

@@ -16,8 +16,8 @@ class ToolTurn(NamedTuple):
     results: Sequence[Any] = ()
 
 
-def check_tool_turns(provider: str, turns: Iterable[ToolTurn]) -> None:
-    """Raises unless each tool call is answered once, and before anything else is said."""
+def check_tool_turns(provider: str, turns: Iterable[tuple[Sequence[Any], Sequence[Any]]]) -> None:
+    """Raises unless each call is answered once, and before anything else is said. A turn is like a `ToolTurn`."""
     waiting: list[Any] = []
     for calls, results in turns:
         for id in results:
