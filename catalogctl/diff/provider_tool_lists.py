@@ -31,10 +31,14 @@ def raw_toolset(id: str, data: bytes, path: str) -> Member | None:
 
 
 def _entry(tool: FoundTool) -> dict[str, Any]:
+    if tool.builtin:
+        builtin = {tool.builtin.provider: msgspec.to_builtins(tool.builtin.entry)}
+        return {"name": tool.name, "description": "", "builtin": builtin}
     try:
         parts = tool.read(Notes())
     except NotImportable as reason:
-        raise tool.node.error(f"the tool cannot be compared: {reason}", "Make it self-contained JSON.") from None
+        hint = "Make it self-contained JSON."
+        raise reason.error or tool.node.error(f"the tool cannot be compared: {reason}", hint) from None
     written, parameters = tool.node.first(*SCHEMA_KEYS).value, parts.parameters
     # A repair that drops a pattern would hide a change to it.
     if isinstance(written, dict) and _patterns(written) > _patterns(parameters):

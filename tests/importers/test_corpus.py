@@ -17,7 +17,8 @@ def test_a_public_file_imports_lints_and_gives_the_same_bytes_again(desk, path):
     assert desk.errors() == []
     for tool in desk.read(report["files"][0]).get("tools", ()):
         assert re.fullmatch(r"[A-Za-z_][A-Za-z0-9_-]{0,63}", tool["name"])
-        jsonschema.Draft202012Validator.check_schema(tool["parameters"])
+        if "builtin" not in tool:
+            jsonschema.Draft202012Validator.check_schema(tool["parameters"])
     assert not any(note["message"].startswith("the whole") for note in report["notes"])
     assert desk.run(path, "--side-effect", "read")["unchanged"] == report["files"]
 

@@ -109,3 +109,44 @@ def test_swagger_and_empty_circles_are_refused(desk):
     loop = {"$ref": "#/components/parameters/A"}
     document = api({"/": {"get": {"parameters": [loop]}}}, parameters={"A": loop})
     assert "only to other references" in desk.take(document, code=1)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("anchor", "reference"),
+    [
+        ({"$recursiveAnchor": True}, {"$recursiveRef": "#"}),
+        ({}, {"$recursiveRef": "#"}),
+        ({"$dynamicAnchor": "filter"}, {"$dynamicRef": "#filter"}),
+    ],
+)
+def test_a_recursive_schema_still_means_itself(desk, anchor, reference):
+    filter = anchor | {"type": "object", "properties": {"all": {"type": "array", "items": reference}, "key": TEXT}}
+    body = {"type": "object", "properties": {"key": {"type": "integer"}, "filter": ref("Filter")}}
+    schema = desk.tools(api({"/a": post(body)}, "3.1.0", schemas={"Filter": filter}))["send"]["parameters"]
+    validator = jsonschema.Draft202012Validator(schema)
+    assert validator.is_valid({"filter": {"all": [{"all": [{"key": "a"}]}]}})
+    assert not validator.is_valid({"filter": {"all": [{"all": [{"key": 1}]}]}})
+    assert desk.errors() == []
+
+
+@pytest.mark.parametrize("broken", [{"minLength": -1}, ref("Gone")])
+def test_one_broken_schema_costs_only_its_own_tools(desk, broken):
+    paths = {"/a": post({"properties": {"a": broken}}), "/b": {"get": {"operationId": "look"}}}
+    assert list(desk.tools(api(paths))) == ["look"]
+    assert [note["subject"] for note in desk.report["notes"] if "the whole tool" in note["message"]] == ["send"]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["Day", "Day<", "Day>"], ["Day", "Day_before", "Day_after"]),
+        (["price>=", "price<=", "price!="], ["price_at_least", "price_at_most", "price_not"]),
+        (["sort", "-sort+", "sort*"], ["sort", "-sort", "sort_2"]),
+        (["名前", "住所"], ["argument", "argument_2"]),
+    ],
+)
+def test_parameters_that_differ_only_in_signs_stay_apart(desk, names, expected):
+    parameters = [{"name": name, "in": "query", "description": "A filter.", "schema": TEXT} for name in names]
+    tool = desk.tools(api({"/a": {"get": {"operationId": "look", "parameters": parameters}}}))["look"]
+    assert list(tool["parameters"]["properties"]) == expected
+    assert tool["parameters"]["properties"][expected[-1]]["description"].endswith(f"calls this `{names[-1]}`.")

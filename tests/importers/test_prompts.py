@@ -32,7 +32,7 @@ def test_chat_with_a_placeholder_and_config(desk):
     assert prompt.sampling == Sampling(temperature=0.2, max_tokens=50)
     assert json.dumps(prompt.output_schema["properties"]) == json.dumps(ANSWER["properties"])
     assert "placeholder shots" in desk.notes()
-    assert "config: owner" in desk.notes()
+    assert desk.read("configs/team/p.yaml") == {"owner": "x"}
     assert desk.errors() == []
 
 

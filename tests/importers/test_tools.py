@@ -8,14 +8,14 @@ FUNCTION, MCP = HEAD | {"parameters": SCHEMA}, HEAD | {"inputSchema": SCHEMA}
 RESPONSE = {"jsonrpc": "2.0", "id": 1, "result": {"tools": [MCP]}}
 SHAPES = {
     "chat": [{"type": "function", "function": FUNCTION}],
-    "responses": {"model": "m", "tools": [{"type": "web_search"}, {"type": "function", **FUNCTION}]},
+    "responses": {"model": "m", "tools": [{"type": "local_shell"}, {"type": "function", **FUNCTION}]},
     "legacy": {"functions": [FUNCTION], "temperature": 1},
     "anthropic": [{"type": "bash_20250124", "name": "bash"}, HEAD | {"input_schema": SCHEMA}],
     "mcp": MCP,
     "json-rpc": RESPONSE,
     "event-stream": f"event: message\ndata: {json.dumps(RESPONSE)}\n\n",
     "json-lines": f"{json.dumps({'function': [FUNCTION]})}\n\n{json.dumps(FUNCTION)}\n",
-    "gemini": {"tools": [{"googleSearch": {}}, {"functionDeclarations": [FUNCTION]}]},
+    "gemini": {"tools": [{"computerUse": {}}, {"functionDeclarations": [FUNCTION]}]},
     "bedrock": {"toolConfig": {"tools": [{"toolSpec": HEAD | {"inputSchema": {"json": SCHEMA}}}]}},
     "schema-as-text": HEAD | {"parameters": json.dumps(SCHEMA)},
     "docker": [
@@ -115,3 +115,70 @@ def test_bad_input_gets_a_located_error(desk, content, cause, line):
     assert cause in error["message"]
     assert error["place"].endswith(f"input.json:{line}")
     assert desk.written() == {}
+
+
+LAUNCH = {"API_TOKEN": {"description": "The token of your account.", "required": True}}
+SERVER = {"name": "shop", "description": "A server for the shop."}
+
+
+@pytest.mark.parametrize(
+    "server",
+    [
+        SERVER | {"arguments": LAUNCH, "tools": [MCP]},
+        SERVER | {"arguments": [{"name": "token"}], "tools": [MCP]},
+        SERVER | {"parameters": {"type": "object", "properties": LAUNCH}, "tools": [MCP]},
+        SERVER | {"prompts": [{"name": "ask", "template": "Hi."}], "tools": [MCP]},
+        [SERVER | {"arguments": LAUNCH, "tools": [MCP]}],
+    ],
+)
+def test_a_servers_description_gives_its_tools(desk, server):
+    assert [tool["parameters"] for tool in desk.tools(server).values()] == [SCHEMA]
+    assert "around the tools: name, description, " in desk.notes()
+
+
+@pytest.mark.parametrize(
+    "more", [{"arguments": LAUNCH}, {"arguments": {"url": {"description": "Where."}}, "installations": {"npm": {}}}]
+)
+def test_a_server_that_lists_no_tools_is_not_taken_for_one(desk, more):
+    assert "lists none of its tools" in desk.take(SERVER | more, code=1)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "name", "provider"),
+    [
+        ({"type": "web_search", "search_context_size": "low"}, "web_search", "openai-responses"),
+        ({"type": "web_search_preview_2025_03_11"}, "web_search", "openai-responses"),
+        ({"type": "mcp", "server_label": "wiki", "server_url": "https://wiki.example"}, "mcp_wiki", "openai-responses"),
+        ({"type": "web_search_20250305", "name": "web_search", "max_uses": 3}, "web_search", "anthropic"),
+        ({"googleSearch": {}}, "google_search", "gemini"),
+        ({"systemTool": {"name": "nova_grounding"}}, "nova_grounding", "bedrock"),
+    ],
+)
+def test_a_providers_own_tool_becomes_a_builtin_tool(desk, entry, name, provider):
+    assert desk.tools([entry]) == {name: {"name": name, "builtin": {provider: entry}}}
+    assert desk.errors() == []
+
+
+def test_one_item_of_geminis_holds_both_kinds(desk):
+    assert list(desk.tools([{"functionDeclarations": [FUNCTION], "url_context": {}}])) == ["url_context", "look"]
+    assert "around the tools" not in desk.notes()
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [[MCP | {"cache_control": {"type": "ephemeral"}}], [{"toolSpec": MCP}, {"cachePoint": {"type": "default"}}]],
+)
+def test_a_cache_marker_goes_to_the_toolset(desk, tools):
+    assert list(desk.tools(tools)) == ["look"]
+    assert desk.read("tools/input.yaml")["cache"] is True
+
+
+def test_a_diff_of_two_lists_sees_a_new_builtin_tool(desk):
+    before, after = desk.save([FUNCTION], "before.json"), desk.save([FUNCTION, {"type": "web_search"}], "after.json")
+    assert "web_search" in desk.cli("diff", before, after, code=None).out
+
+
+def test_a_recursive_reference_in_a_tools_schema(desk):
+    schema = {"$recursiveAnchor": True, "type": "object", "properties": {"next": {"$recursiveRef": "#"}}}
+    tools = desk.tools(HEAD | {"parameters": schema})
+    assert tools["look"]["parameters"] == {"type": "object", "properties": {"next": {"$ref": "#"}}}

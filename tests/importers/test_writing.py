@@ -17,6 +17,7 @@ def prompts(text, names="ab"):
 
 def test_nothing_is_replaced_unasked(desk):
     desk.take(prompts("One.", "b"))
+    (desk.root / "prompts/b.md").write_text("Mine.\n")
     before = desk.written()
     assert desk.take(prompts("Two."), code=4)["error"]["place"] == "prompts/b.md"
     desk.take(prompts("Two."), "--dry-run", code=4)

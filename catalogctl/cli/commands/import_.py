@@ -18,9 +18,12 @@ from catalogctl.model.schema_validation import suggestion
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER, schemas_to_write
+from catalogctl.source.file_tree import DirectoryTree
+from catalogctl.source.importers.last_import import read_record
+from catalogctl.source.importers.merge_files import CatalogChanges
 from catalogctl.source.importers.notes import NoteAction
 from catalogctl.source.importers.plan import ImportOptions, Input, plan_import
-from catalogctl.source.importers.write_files import changed_files, write_files
+from catalogctl.source.importers.write_files import write_files
 from catalogctl.util.files import disk_errors
 
 _HEADINGS: dict[NoteAction, str] = {"changed": "Changed", "left-out": "Left out", "review": "To review"}
@@ -43,7 +46,7 @@ class NoteDocument(JsonDocument):
 
 class ImportOutput(JsonDocument):
     files: list[str]
-    # These are those of `files` that were there already, with the same content.
+    # These are those of `files` that were there already, and needed no change.
     unchanged: list[str]
     # These copies of JSON Schemas, which editors use, were missing or out of date.
     schemas: list[str]
@@ -74,11 +77,14 @@ def import_command(
     default_model: Annotated[
         str | None, typer.Option(metavar="ID", help="For bundles whose prompt names no model; else default.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Replace files that have other content.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Take the input's value where a person has changed it too.")
+    ] = False,
     dry_run: DryRun = False,
 ) -> Report[ImportOutput]:
     """It reads OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, a model's generation_config.json, and
-    Langfuse and MLflow prompts. Without --side-effect, lint refuses the tools until you have classed each one.
+    Langfuse, MLflow and LangChain prompts. Without --side-effect, lint refuses the tools until you have classed each
+    one. Importing again updates what the input has changed, and keeps your own edits and comments.
 
     Example:
       catalogctl import openapi.yaml --id billing --only 'GET /invoices*' --side-effect read
@@ -92,18 +98,33 @@ def import_command(
     model = _default_model(catalog, default_model) if bundle else None
     inputs = [_input(path, session.path(path)) for path in dict.fromkeys(paths)]
     session.show_progress("Importing")
-    plan = plan_import(inputs, ImportOptions(id, side_effect, egress, only or (), skip or (), label, bundle, model))
-    changed = changed_files(catalog, plan.files.values(), force)
+    model_file = catalog.loader.by_id("model", model) if model else None
+    options = ImportOptions(
+        id=id,
+        side_effect=side_effect,
+        egress=egress,
+        only=only or (),
+        skip=skip or (),
+        label=label,
+        bundle=bundle,
+        default_model=model,
+        default_provider=str(model_file.document.get("provider")) if model_file else None,
+        last_imports=read_record(catalog.root),
+    )
+    plan = plan_import(inputs, options)
+    changes = CatalogChanges(catalog, plan, force=force)
     schemas = schemas_to_write(catalog.root, plan.schemas)
-    written = {file.path: file.text for file in changed}
     if not dry_run:
-        write_files(catalog, schemas | written)
+        write_files(catalog, schemas | changes.written, changes.removed)
     output = ImportOutput(
-        files=list(plan.files),
-        unchanged=[path for path in plan.files if path not in written],
+        files=list(changes.paths.values()),
+        unchanged=[path for path in changes.paths.values() if path not in changes.written],
         schemas=list(schemas),
-        tools=[ToolDocument(*tool, side_effect) for tool in plan.tools],
-        notes=[NoteDocument(note.action, path, note.subject or None, note.message) for path, note in plan.notes],
+        tools=[ToolDocument(*tool) for tool in changes.tools],
+        notes=[
+            NoteDocument(note.action, changes.paths.get(path, path), note.subject or None, note.message)
+            for path, note in (*plan.notes, *changes.notes)
+        ],
         dry_run=dry_run,
     )
     return Report(output, lambda out: _show(out, output))
@@ -120,7 +141,7 @@ def _input(path: Path, found: Path) -> Input:
         data = stream.read(MAX_FILE_BYTES + 1)
     # Every model's file has this name, so its folder says which it is.
     name = Path(os.path.normpath(found.absolute())).parent.name if path.stem == "generation_config" else path.stem
-    return Input(str(path), data, name)
+    return Input(str(path), data, name, DirectoryTree(found.parent) if found.is_file() else None)
 
 
 def _default_model(catalog: Catalog, named: str | None) -> str | None:

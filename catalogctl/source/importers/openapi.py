@@ -18,6 +18,18 @@ _SAFE_METHODS = ("get", "head", "options", "trace", "query")
 _METHODS = (*_SAFE_METHODS, "put", "post", "delete", "patch")
 # The specification has parameters of these names ignored.
 _RESERVED_HEADERS = ("accept", "content-type", "authorization")
+_OPERATOR = re.compile(r"[<>!]=|[<>!~]")
+_OPERATOR_WORDS = {
+    "<": "less_than",
+    ">": "more_than",
+    "<=": "at_most",
+    ">=": "at_least",
+    "!=": "not",
+    "!": "not",
+    "~": "like",
+}
+_WORDS_FOR_TIMES = {"<": "before", ">": "after", "<=": "until", ">=": "since"}
+_NAME_OF_A_TIME = re.compile(r"date|time|day|created|updated", re.IGNORECASE)
 _FLAT_BODY = frozenset({"type", "properties", "required", "title", "description", "examples"})
 
 
@@ -110,7 +122,7 @@ def _tool_parts(api: OpenApiDocument, item: InputNode, operation: InputNode, rou
     names = _argument_names(arguments, notes)
     schema: JsonSchema = {
         "type": "object",
-        "properties": dict(zip(names, (each.schema for each in arguments), strict=True)),
+        "properties": {name: _with_original_name(name, each) for name, each in zip(names, arguments, strict=True)},
     }
     if required := [name for name, argument in zip(names, arguments, strict=True) if argument.required]:
         schema["required"] = required
@@ -197,7 +209,7 @@ def _body_arguments(
 
 def _argument_names(arguments: list[_OperationArgument], notes: Notes) -> list[str]:
     counts = Counter(argument.name for argument in arguments)
-    wanted = [f"{each.place}_{each.name}" if counts[each.name] > 1 else each.name for each in arguments]
+    wanted = [f"{each.place}_{_in_words(each)}" if counts[each.name] > 1 else _in_words(each) for each in arguments]
     names = unique_names(wanted, argument_name, "_")
     for name, argument in zip(names, arguments, strict=True):
         if name != argument.name:
@@ -205,6 +217,26 @@ def _argument_names(arguments: list[_OperationArgument], notes: Notes) -> list[s
                 f"{safe_list([argument.name])} in the {safe_list([argument.place])} is now {safe_list([name])}"
             )
     return names
+
+
+def _in_words(argument: _OperationArgument) -> str:
+    """Returns an argument's name with words for its comparison signs, such as `Day_before` for `Day<`."""
+    format = argument.schema.get("format") if isinstance(argument.schema, dict) else None
+    is_time = _NAME_OF_A_TIME.search(f"{argument.name} {format or ''}")
+    words = _OPERATOR_WORDS | _WORDS_FOR_TIMES if is_time else _OPERATOR_WORDS
+    spelled = _OPERATOR.sub(lambda sign: f" {words[sign[0]]} ", argument.name)
+    return argument.name if spelled == argument.name else argument_name(spelled)
+
+
+def _with_original_name(name: str, argument: _OperationArgument) -> Any:
+    """Returns an argument's schema. If its new name says less than the API's did, the description gives that one."""
+    says_as_much = re.findall(r"[^\W_]+", name.removeprefix(f"{argument.place}_")) == re.findall(
+        r"[^\W_]+", argument.name
+    )
+    if name == argument.name or says_as_much or not isinstance(argument.schema, dict):
+        return argument.schema
+    description = f"{argument.schema.get('description', '')}\n\nThe API calls this `{argument.name}`."
+    return argument.schema | {"description": description.lstrip()}
 
 
 def _with_description(schema: Any, holder: InputNode) -> Any:

@@ -18,11 +18,12 @@ from catalogctl.source.importers.schema_repair import (
     SchemaRepair,
     follow_pointer,
     local_reference,
+    make_references_static,
 )
 
 _OPENAPI_ONLY = ("discriminator", "xml", "externalDocs")
 # References are resolved here, so nothing needs these any more.
-_REFERENCE_KEYWORDS = ("$id", "$schema", "$anchor", "$defs", "definitions")
+_REFERENCE_KEYWORDS = ("$id", "$schema", "$anchor", "$recursiveAnchor", "$dynamicAnchor", "$defs", "definitions")
 _ANNOTATIONS = frozenset({"description", "title", "default", "examples", "deprecated", "nullable"})
 # Deeper than this, a schema goes to $defs, so that a long chain of references stays within the limit of nesting.
 _DEEPEST_INLINE = 8
@@ -37,6 +38,7 @@ class OpenApiDocument:
         self._targets: dict[str, InputNode] = {}
         self._references: dict[int, list[str]] = {}
         self._steps = 0
+        make_references_static(root.value, (), None, dynamic_too=True)
 
     def target(self, reference: Any, error_node: InputNode) -> InputNode:
         if not isinstance(reference, str) or reference not in self._targets:
@@ -81,7 +83,7 @@ class OpenApiDocument:
         named = {}
         for component in self.root["components"]["schemas"].children():
             for at, schema in subschemas(component.value, component.at):
-                for keyword, prefix in (("$anchor", "#"), ("$id", "")):
+                for keyword, prefix in (("$anchor", "#"), ("$dynamicAnchor", "#"), ("$id", "")):
                     if isinstance(schema.get(keyword), str):
                         named[prefix + schema[keyword]] = InputNode(self.root.document, at, schema)
         return named

@@ -1,7 +1,7 @@
 """Plans which files an import would write. Nothing here touches the disk."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -13,26 +13,32 @@ from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.editor_schema_copies import with_pointer
 from catalogctl.source.file_kinds import KINDS
-from catalogctl.source.file_tree import MemoryTree
+from catalogctl.source.file_tree import MemoryTree, Tree
 from catalogctl.source.importers import openapi, sampling_settings
+from catalogctl.source.importers.langchain import is_langchain, read_langchain
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode, read_input
-from catalogctl.source.importers.prompts import (
-    ConvertedPrompt,
+from catalogctl.source.importers.prompt_config import PromptConfig
+from catalogctl.source.importers.prompt_exports import (
     PromptVersion,
     PromptVersions,
-    convert_prompt,
     find_prompts,
     holds_prompts,
+    is_prompt,
 )
+from catalogctl.source.importers.prompts import convert_prompt
 from catalogctl.source.importers.safe_names import file_id, product_name, tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.tools import FoundTool, find_tools, holds_tools, toolset_text
 from catalogctl.source.loader import Loader
+from catalogctl.source.source_file import SourceFile
 from catalogctl.source.write_bundle import prompt_file
 from catalogctl.source.yaml_text import yaml_text
 
-_FORMATS = "OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, generation_config.json, Langfuse and MLflow"
+_FORMATS = (
+    "OpenAI, Anthropic, MCP, Gemini and Bedrock tools, OpenAPI 3, generation_config.json, "
+    "and the prompts of Langfuse, MLflow and LangChain"
+)
 
 
 class Input(NamedTuple):
@@ -41,6 +47,8 @@ class Input(NamedTuple):
     data: bytes
     # This names its toolset or serving config if there is no --id.
     name: str | None
+    # This has the files that a LangChain prompt names. Standard input has none.
+    folder: Tree | None = None
 
 
 @dataclass(frozen=True)
@@ -56,6 +64,9 @@ class ImportOptions:
     bundle: bool = False
     # The id of a model in the catalog, for the bundles of prompts that name none.
     default_model: str | None = None
+    default_provider: str | None = None
+    # This is the catalog's record of earlier imports.
+    last_imports: Mapping[str, dict[str, Any]] = field(default_factory=dict)
 
 
 class NewFile(NamedTuple):
@@ -69,6 +80,7 @@ class NewTool(NamedTuple):
     name: str
     original_name: str
     path: str
+    side_effect: str | None
 
 
 def plan_import(inputs: Sequence[Input], options: ImportOptions) -> "ImportPlan":
@@ -94,7 +106,9 @@ class ImportPlan:
         self.schemas: set[str] = set()
         # Each note comes with the path of the file or input that it is about.
         self.notes: list[tuple[str, ImportNote]] = []
-        self._options = options
+        self.options = options
+        # Each planned file as the catalog would load it, by path.
+        self.sources: dict[str, SourceFile] = {}
         self._origins: dict[str, InputNode] = {}
         self._seen_names: list[str] = []
         self._matched: set[str] = set()
@@ -106,7 +120,11 @@ class ImportPlan:
         prompts: list[PromptVersion] = []
         for each in inputs:
             root, notes = read_input(each.data, each.path), Notes()
-            if not openapi.is_openapi(root) and holds_prompts(root):
+            # An MCP server's description can list prompts beside its tools.
+            has_own_tools = isinstance(root["tools"].value, list) and root["tools"].value and not is_prompt(root)
+            if is_langchain(root):
+                prompts.append(read_langchain(root, each.name or self._id(each), each.folder, notes))
+            elif not openapi.is_openapi(root) and not has_own_tools and holds_prompts(root):
                 prompts += find_prompts(root)
             elif openapi.is_openapi(root) or holds_tools(root):
                 find = openapi.find_operations if openapi.is_openapi(root) else find_tools
@@ -122,20 +140,20 @@ class ImportPlan:
         names = [name for name in versions.by_name if self._is_selected(name)]
         self._check_patterns()
         for id, (root, tools) in toolsets.items():
-            if tools or not (self._options.only or self._options.skip):
+            if tools or not (self.options.only or self.options.skip):
                 self._add_toolset(id, tools, root)
         self._add_prompts(versions, names)
         if not self.files:
             raise NotFound("nothing is left to import", hint="Check --only, --skip and --label.")
 
     def _id(self, source: Input) -> str:
-        if self._options.id is None and source.name is None:
+        if self.options.id is None and source.name is None:
             raise UsageError("standard input has no name to take an id from", hint="Add --id NAME.")
-        return self._options.id or file_id(source.name or "")
+        return self.options.id or file_id(source.name or "")
 
     def _is_selected(self, name: str, *aliases: str) -> bool:
         self._seen_names.append(name)
-        only, skip = self._options.only, self._options.skip
+        only, skip = self.options.only, self.options.skip
         names = (name, tool_name(name), *aliases)
         hits = {each for each in (*only, *skip) if any(known == each or fnmatchcase(known, each) for known in names)}
         self._matched |= hits
@@ -143,7 +161,7 @@ class ImportPlan:
 
     def _check_patterns(self) -> None:
         # A misspelt --skip would let in the very tool that was to be kept out.
-        for pattern in (*self._options.only, *self._options.skip):
+        for pattern in (*self.options.only, *self.options.skip):
             if pattern not in self._matched:
                 raise NotFound(
                     f"no tool, operation or prompt matches {shown(pattern)}",
@@ -151,66 +169,77 @@ class ImportPlan:
                 )
 
     def _add_toolset(self, id: str, tools: list[FoundTool], origin: InputNode) -> None:
-        toolset = toolset_text(tools, self._options.side_effect, self._options.egress)
+        toolset = toolset_text(tools, self.options.side_effect, self.options.egress)
         path = self._add("toolset", id, toolset.text, origin)
-        self.tools += [NewTool(name, original, path) for name, original in toolset.names]
+        for name, tool in toolset.names:
+            side_effect = "read" if tool.builtin else self.options.side_effect
+            self.tools.append(NewTool(name, tool.name, path, side_effect))
         self._note(path, toolset.notes)
 
     def _add_prompts(self, versions: PromptVersions, names: list[str]) -> None:
-        if self._options.id and len(names) > 1:
+        if self.options.id and len(names) > 1:
             raise UsageError(
                 f"--id names one prompt, and the input has {len(names):,}", hint="Drop --id, or choose one with --only."
             )
-        ids = [self._options.id] * len(names) if self._options.id else unique_names(names, file_id, "-", any_case=True)
+        ids = [self.options.id] * len(names) if self.options.id else unique_names(names, file_id, "-", any_case=True)
         first_error = None
         for name, id, product in zip(names, ids, unique_names(ids, product_name, "-"), strict=True):
             notes = Notes()
-            exported = versions.choose(name, self._options.label, notes)
+            exported = versions.choose(name, self.options.label, notes)
             template = versions.by_name[name][0].template
             path = template.document.path
             try:
                 if exported:
-                    converted = convert_prompt(exported, versions, notes)
+                    converted = convert_prompt(exported, versions, self.options.default_provider, notes)
                     suffix, text = prompt_file(Member.of(id, converted.prompt))
                     path = self._add("prompt", id, text, exported.template, suffix)
-                    if id != name and not self._options.id:
+                    if id != name and not self.options.id:
                         notes.changed(f"it was called {safe_list([name])}")
-                    self._add_toolset_and_bundle(id, product, converted, exported.template, notes)
+                    self._add_settings_and_bundle(id, product, converted.config, exported.template, notes)
             except NotImportable as reason:
                 notes = Notes()
                 notes.left_out(f"the whole prompt: {reason}")
-                first_error = first_error or template.error(
-                    f"no prompt can be imported: {reason}", "Write it in prompts/."
+                first_error = (
+                    first_error
+                    or reason.error
+                    or template.error(f"no prompt can be imported: {reason}", "Write it in prompts/.")
                 )
             self._note(path, notes.about(id))
         if first_error and not self.files:
             raise first_error
 
-    def _add_toolset_and_bundle(
-        self, id: str, product: str, converted: ConvertedPrompt, origin: InputNode, notes: Notes
+    def _add_settings_and_bundle(
+        self, id: str, product: str, config: PromptConfig, origin: InputNode, notes: Notes
     ) -> None:
         spec: dict[str, Any] = {"prompt": id}
-        if converted.tools:
-            self._add_toolset(id, converted.tools, origin)
+        # A file that the bundle got from an earlier import stays in it, since a person may have added to that file.
+        linked = self.options.last_imports.get(f"bundle/{product}", {}).get("spec", {})
+        if config.tools or "toolset" in linked:
+            self._add_toolset(id, config.tools, origin)
             spec["toolset"] = id
-        if not self._options.bundle:
-            if converted.model:
-                notes.left_out(
-                    f"the model {safe_list([converted.model])}: it belongs in a bundle, which --bundle writes"
-                )
+        if config.serving or "servingConfig" in linked:
+            serving = {"apiVersion": "catalog.corp/v1", "kind": "ServingConfig", "spec": config.serving}
+            self._add("serving", id, yaml_text(serving), origin)
+            spec["servingConfig"] = id
+        if config.application or "config" in linked:
+            path = self._add("config", id, yaml_text(config.application), origin)
+            spec["config"] = id
+        if config.application:
+            notes.changed(f"the application now reads {safe_list(config.application)} from release.config ({path})")
+        if not self.options.bundle:
+            if config.model:
+                notes.left_out(f"the model {safe_list([config.model])}: it belongs in a bundle, which --bundle writes")
             return
-        if converted.model and converted.provider:
-            spec["model"] = file_id(f"{converted.provider}/{converted.model.replace('/', '-')}")
-            model = {"provider": converted.provider, "name": converted.model}
+        if config.model and config.provider:
+            spec["model"] = file_id(f"{config.provider}/{config.model.replace('/', '-')}")
+            model = {"provider": config.provider, "name": config.model}
             self._add("model", spec["model"], yaml_text(model), origin)
-        elif self._options.default_model:
-            spec["model"] = self._options.default_model
-            why = (
-                f"the provider of {safe_list([converted.model])} is unknown" if converted.model else "it names no model"
-            )
+        elif self.options.default_model:
+            spec["model"] = self.options.default_model
+            why = f"the provider of {safe_list([config.model])} is unknown" if config.model else "it names no model"
             notes.review(f"{why}, so its bundle has the model {spec['model']}")
         else:
-            lacks = f"no provider for its model {shown(converted.model)}" if converted.model else "no model"
+            lacks = f"no provider for its model {shown(config.model)}" if config.model else "no model"
             raise UsageError(
                 f"the prompt {shown(id)} names {lacks}, and a bundle needs one",
                 hint="Add --default-model with the id of a file in models/.",
@@ -237,15 +266,18 @@ class ImportPlan:
 
     def _check_files_load(self) -> None:
         """Raises unless the catalog could load every planned file. Only `side_effect` may be left for a person."""
-        files = [each for each in self.files.values() if each.kind != "bundle"]
+        files = self.files.values()
         loader = Loader(MemoryTree({each.path: each.text.encode() for each in files}))
         for each in files:
             origin = self._origins[each.path]
             source = loader.by_id(each.kind, each.id)
             if source is None:
                 raise UsageError(f"{each.path} would not have the id {shown(each.id)}", hint="Choose another --id.")
+            self.sources[each.path] = source
+            if each.kind == "bundle":  # It may name a model that is already in the catalog.
+                continue
             for rule, error in source.problems:
                 if each.kind != "toolset":
                     raise origin.error(f"{each.path} would not be valid: {error.message}", "Correct the input.")
-                if rule != "schema" or self._options.side_effect:
+                if rule != "schema" or self.options.side_effect:
                     raise origin.error(f"{each.path} would not be valid: {error.message}", "Choose tools with --only.")

@@ -5,9 +5,9 @@ from typing import Any
 
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InexactNumber, InputNode
-from catalogctl.source.prompt_formats.header import SAMPLING, WHOLE_NUMBERS, normalised_key
+from catalogctl.source.prompt_formats.header import REASONING_EFFORTS, SAMPLING, WHOLE_NUMBERS, normalised_key
 
-_SAMPLING = SAMPLING | {"maxnewtokens": SAMPLING["maxtokens"]}
+_SAMPLING = SAMPLING | dict.fromkeys(("maxnewtokens", "maxtokenstosample"), SAMPLING["maxtokens"])
 _STOP = ("stop", "stopsequences", "stopstrings")
 _GENERATION_CONFIG_KEYS = (
     "do_sample",
@@ -21,22 +21,32 @@ _GENERATION_SETTINGS = ("temperature", "top_p", "top_k", "max_new_tokens", "repe
 _KEYS_OF_OTHER_FILES = ("model_type", "architectures", "tokenizer_class", "messages", "prompt")
 
 
-def split_settings(config: InputNode, notes: Notes) -> tuple[dict[str, Any], list[str], dict[str, InputNode]]:
+def sampling_field(key: str) -> str | None:
+    """Returns the catalog's name for a sampling setting, "stop" for the stop strings, and None for any other key."""
+    name = normalised_key(key)
+    if name in _STOP:
+        return "stop"
+    return _SAMPLING[name].encode_name if name in _SAMPLING else None
+
+
+def split_settings(
+    config: dict[str, InputNode], notes: Notes
+) -> tuple[dict[str, Any], list[str], dict[str, InputNode]]:
     """Splits a config into its sampling fields, its stop strings and all other keys."""
     sampling: dict[str, Any] = {}
     stop: list[str] = []
     others = {}
-    for setting in config.children():
-        key, value = str(setting.at[-1]), setting.value
-        name = normalised_key(key)
+    for key, setting in config.items():
+        field, value = sampling_field(key), setting.value
         if value is None:
             continue
-        if name in _STOP:
+        if field == "stop":
             stop = value if isinstance(value, list) else [value]
             if not all(isinstance(each, str) and each for each in stop):
                 raise setting.error(f"{key} is not text or a list of text", "Correct or remove it.")
-        elif name in _SAMPLING:
-            field = _SAMPLING[name].encode_name
+        elif field == "reasoningEffort" and setting.text.lower() in REASONING_EFFORTS:
+            sampling[field] = setting.text.lower()
+        elif field and field != "reasoningEffort":
             number = _number(setting, field in WHOLE_NUMBERS, notes)
             if sampling.setdefault(field, number) != number:
                 raise setting.error(f"{key} differs from another spelling of the same setting", "Remove one.")
@@ -67,7 +77,7 @@ def is_generation_config(root: InputNode) -> bool:
 
 
 def serving_config(root: InputNode, notes: Notes) -> dict[str, Any]:
-    sampling, stop, others = split_settings(root, notes)
+    sampling, stop, others = split_settings({str(each.at[-1]): each for each in root.children()}, notes)
     samples = others.pop("do_sample", root["do_sample"]).value
     if samples is False:
         unused = [name for name in ("temperature", "topP", "topK") if sampling.pop(name, None) is not None]

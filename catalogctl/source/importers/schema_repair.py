@@ -4,13 +4,14 @@ import json
 import re
 from functools import lru_cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import jsonschema_rs
 
 from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.definitions import JsonSchema
-from catalogctl.model.parse_yaml_json import children, shown
+from catalogctl.model.errors import InvalidInput
+from catalogctl.model.parse_yaml_json import KeyPath, children, shown
 from catalogctl.model.schema_validation import refuse_to_fetch
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InexactNumber, InputNode
@@ -44,7 +45,14 @@ _SKIP_HINT = "Correct it, or leave this out with --skip."
 
 
 class NotImportable(Exception):
-    """A valid tool or prompt that a catalog cannot hold. It is left out, and the message says why."""
+    """A tool or prompt that a catalog cannot hold. It is left out, and the message says why.
+
+    `error` names the place of the fault, and ends the import if nothing else can be imported.
+    """
+
+    def __init__(self, reason: str, error: InvalidInput | None = None) -> None:
+        super().__init__(reason)
+        self.error = error
 
 
 class SchemaRepair:
@@ -57,6 +65,7 @@ class SchemaRepair:
 
     def whole(self) -> JsonSchema:
         """Returns the repaired schema at `node`."""
+        make_references_static(self.node.value, (), ())
         schema: JsonSchema = self.schema(self.node.value)
         if "$schema" in schema and (self._upgraded or not _KEPT_DRAFT.fullmatch(str(schema["$schema"]))):
             del schema["$schema"]
@@ -163,6 +172,9 @@ class SchemaRepair:
                 if schema.pop(flag) and bound in schema:
                     schema[flag] = schema.pop(bound)
                 self._note_upgrade(f"{flag} is now the bound itself, not a flag")
+        if isinstance(schema.get("$recursiveAnchor"), bool):
+            del schema["$recursiveAnchor"]
+            self._note_upgrade("$recursiveAnchor is removed, and each $recursiveRef is now a $ref")
         if isinstance(schema.get("dependencies"), dict):
             for name, need in schema.pop("dependencies").items():
                 keyword = "dependentRequired" if isinstance(need, list) else "dependentSchemas"
@@ -204,6 +216,25 @@ class SchemaRepair:
         return schema
 
 
+def make_references_static(value: Any, at: KeyPath, anchor: KeyPath | None, dynamic_too: bool = False) -> None:
+    """Turns each `$recursiveRef` into a `$ref`. A schema that is to be moved needs the same for `$dynamicRef`.
+
+    `anchor` is the schema that `$recursiveRef` means here: the nearest `$recursiveAnchor`, or else the component.
+    """
+    if isinstance(value, dict):
+        if value.get("$recursiveAnchor") is True or (len(at) == 3 and at[:2] == ("components", "schemas")):
+            anchor = at
+        if value.get("$recursiveRef") == "#" and anchor is not None:
+            del value["$recursiveRef"]
+            steps = (str(step).replace("~", "~0").replace("/", "~1") for step in anchor)
+            value["$ref"] = quote("/".join(("#", *steps)), safe="#/")
+        if dynamic_too and isinstance(value.get("$dynamicRef"), str):
+            value["$ref"] = value.pop("$dynamicRef")
+    for key, item in children(value):
+        if isinstance(item, dict | list):
+            make_references_static(item, (*at, key), anchor, dynamic_too)
+
+
 def local_reference(reference: Any) -> str:
     if not isinstance(reference, str) or not reference.startswith("#"):
         raise NotImportable("a $ref points to another file or a URL, which is never fetched")
@@ -220,19 +251,19 @@ def follow_pointer(root: InputNode, reference: str, error_node: InputNode) -> In
         elif isinstance(node.value, dict) and step in node.value:
             node = node[step]
         else:
-            raise error_node.error(f"a $ref points at {shown(reference)}, which is not there", _SKIP_HINT)
+            fault = f"a $ref points at {shown(reference)}, which is not there"
+            raise NotImportable(fault, error_node.error(fault, _SKIP_HINT))
     return node
 
 
 def checked_schema(schema: JsonSchema, error_node: InputNode) -> JsonSchema:
-    """Returns `schema` if it is valid JSON Schema, and else raises an error at `error_node`."""
+    """Returns `schema` if it is valid JSON Schema, and else raises NotImportable with an error at `error_node`."""
     try:
         jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         where = safe_list(map(str, getattr(error, "instance_path", ()))).replace(", ", ".")
-        raise error_node.error(
-            f"this is not a valid JSON Schema{f' at {where}' if where else ''}", _SKIP_HINT
-        ) from None
+        fault = f"not a valid JSON Schema{f' at {where}' if where else ''}"
+        raise NotImportable(f"its schema is {fault}", error_node.error(f"this is {fault}", _SKIP_HINT)) from None
     return schema
 
 

@@ -1,7 +1,8 @@
 """Converts tools to a toolset's YAML. It finds those of OpenAI, Anthropic, MCP, Gemini and Bedrock in any wrapper."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,11 +11,14 @@ import msgspec
 from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
+from catalogctl.model.options import camel_case
 from catalogctl.model.parse_yaml_json import shown
+from catalogctl.source.importers.builtin_tools import BuiltinTool, builtin_tools
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.safe_names import checked_name, tool_name, unique_names
 from catalogctl.source.importers.schema_repair import NotImportable, SchemaRepair, checked_schema
+from catalogctl.source.importers.storable_values import storable
 from catalogctl.source.yaml_text import yaml_text
 
 _WRAPPERS = (
@@ -29,7 +33,21 @@ SCHEMA_KEYS = (
     "parameters_json_schema",
     "arguments",
 )
-_READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", *SCHEMA_KEYS})
+# These keys say how to get or start an MCP server. Its `arguments` are then for its launch, and often credentials.
+_SERVER_KEYS = (
+    "tools",
+    "installations",
+    "command",
+    "args",
+    "env",
+    "packages",
+    "remotes",
+    "transport",
+    "repository",
+    "homepage",
+    "license",
+)
+_READ_KEYS = frozenset({"name", "description", "type", "annotations", "required", "cache_control", *SCHEMA_KEYS})
 _SKIP_HINT = "Correct it, or leave this tool out with --skip."
 _UNCLASSIFIED = "# Give each tool a side_effect: read, write, money or admin. Until then, lint refuses this file.\n"
 _OPENAI_MAX_TOOLS = 128
@@ -51,19 +69,22 @@ class FoundTool:
     read: Callable[[Notes], ToolParts]
     # --only and --skip also match these names.
     aliases: tuple[str, ...] = ()
+    builtin: BuiltinTool | None = None
+    # Whether the provider's prompt-cache marker follows it.
+    cache: bool = False
 
 
 class ToolsetText(NamedTuple):
     text: str
-    # Each tool's name, and the one that it had.
-    names: list[tuple[str, str]]
+    # Each tool's name, and the tool that it was.
+    names: list[tuple[str, FoundTool]]
     notes: list[ImportNote]
 
 
 def holds_tools(node: InputNode) -> bool:
     if isinstance(node.value, list):
         return not node.value or any(map(holds_tools, node.children()))
-    if _wrapped(node) or (node["jsonrpc"].value and node["error"].value):
+    if _wrapped(node) or any(builtin_tools(node)) or (node["jsonrpc"].value and node["error"].value):
         return True
     # Many things have a name and a description, so a tool must have a schema or no unknown key.
     return bool(node["name"].text) and (
@@ -73,38 +94,88 @@ def holds_tools(node: InputNode) -> bool:
 
 
 def find_tools(node: InputNode, notes: Notes) -> Iterator[FoundTool]:
+    builtins = list(builtin_tools(node))
+    for builtin in builtins:
+        checked_name(node.with_value(builtin.name), "tool")
+        yield FoundTool(builtin.name, node, partial(_builtin_parts, builtin), builtin=builtin)
     if isinstance(node.value, list):
-        for item in node.children():
-            yield from find_tools(item, notes)
+        yield from _listed_tools(node, notes)
     elif wrapped := _wrapped(node):
         if node["nextCursor"].value:
             notes.review("the list has a nextCursor: import all of its pages together, with one --id")
-        if others := [key for key in node.value if key not in (*_WRAPPERS, "type", "jsonrpc", "id", "nextCursor")]:
+        read = (*_WRAPPERS, "type", "jsonrpc", "id", "nextCursor", "cache_control")
+        taken = {key for each in builtins for key in each.entry}
+        if others := [key for key in node.value if key not in read and camel_case(key) not in taken]:
             notes.left_out(f"what is around the tools: {safe_list(others)}")
         for inner in wrapped:
             yield from find_tools(inner, notes)
+    elif builtins:
+        return
     elif not isinstance(node.value, dict):
         raise node.error("this is not a tool", "A tool is a mapping with a name, a description and a schema.")
     elif node["jsonrpc"].value and node["error"].value:
         raise node.error("this is a JSON-RPC error, not a list of tools", "Call tools/list again, and save its result.")
-    elif kind := _built_in_tool_name(node):
-        notes.left_out(f"{safe_list([kind])}: it is a provider's own kind of tool, with no JSON Schema")
+    elif _is_server(node):
+        raise node.error(
+            "this describes an MCP server and how to launch it, but lists none of its tools",
+            "Save the server's answer to tools/list, and import that. If it is a tool, give it an inputSchema.",
+        )
+    elif kind := _kind_without_schema(node):
+        notes.left_out(f"{safe_list([kind])}: it has no JSON Schema, and is no tool that a provider is known to run")
     else:
         yield FoundTool(checked_name(node["name"], "tool"), node, partial(_tool_parts, node))
 
 
+def without_strict(tool: FoundTool) -> FoundTool:
+    """Returns a function tool without its `strict`, for a caller that has found another place for that."""
+    node = tool.node.with_value(tool.node.value | {"strict": None})
+    return replace(tool, read=partial(_tool_parts, node))
+
+
+def _listed_tools(items: InputNode, notes: Notes) -> list[FoundTool]:
+    tools: list[FoundTool] = []
+    for item in items.children():
+        if item["cachePoint"].value is None:
+            tools += find_tools(item, notes)
+        if tools and item.first("cachePoint", "cache_control").value:
+            tools[-1] = replace(tools[-1], cache=True)
+    return tools
+
+
+def _builtin_parts(builtin: BuiltinTool, notes: Notes) -> ToolParts:
+    """Returns the parts of a built-in tool, whose entry in the request stands in for the schema."""
+    notes.review(f"{builtin.provider} runs this tool itself, so it counts as egress and the guard never sees its calls")
+    entry = storable({key: value for key, value in builtin.entry.items() if key != "cache_control"}, notes)
+    return ToolParts("", entry)
+
+
 def _wrapped(node: InputNode) -> list[InputNode]:
-    if node["name"].text and node.first(*SCHEMA_KEYS).value is not None:
-        return []
+    has_a_list_of_tools = any(isinstance(node[key].value, list) for key in ("tools", "functions"))
+    if node["name"].text and node.first(*SCHEMA_KEYS).value is not None and not has_a_list_of_tools:
+        return [node["tools"]] if _is_server(node) and node["tools"].value else []
     return [node[key] for key in _WRAPPERS if isinstance(node[key].value, dict | list)]
 
 
-def _built_in_tool_name(node: InputNode) -> str | None:
+def _is_server(node: InputNode) -> bool:
+    """Returns whether a mapping with a name and arguments describes an MCP server, and not one tool."""
+    arguments = node.first(*SCHEMA_KEYS)
+    if (
+        not arguments.value
+        or arguments.at[-1] not in ("arguments", "parameters")
+        or arguments["properties"].value is not None
+    ):
+        return False
+    names = [str(each.at[-1]) for each in arguments.children()]
+    are_environment_variables = bool(names) and all(re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+", name) for name in names)
+    return are_environment_variables or any(key in node.value for key in _SERVER_KEYS)
+
+
+def _kind_without_schema(node: InputNode) -> str | None:
     if node.first(*SCHEMA_KEYS).value is not None:
         return None
     if node["type"].text not in ("", "function"):
         return node["type"].text
-    # Gemini's {googleSearch: {}} and Bedrock's {cachePoint: {…}}.
+    # Gemini names a kind of tool by a key, as in {computerUse: {}}.
     keys = [key for key, value in node.value.items() if value is not None]
     return str(keys[0]) if len(keys) == 1 and isinstance(node.value[keys[0]], dict) else None
 
@@ -197,6 +268,10 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
     names = unique_names(originals, tool_name, "_")
     entries = []
     for name, (tool, parts, own) in zip(names, tools, strict=True):
+        if tool.builtin:
+            entries.append(_indented(yaml_text([{"name": name, "builtin": {tool.builtin.provider: parts.parameters}}])))
+            notes += own.about(name)
+            continue
         entry: dict[str, Any] = {"name": name, "description": parts.description}
         if not parts.description.strip():
             entry["description"] = tool.name
@@ -224,8 +299,12 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
         )
     if not tools:
         return ToolsetText("tools: []\n", [], [*notes, ImportNote("review", "", "the input has no tools")])
-    text = ("" if side_effect else _UNCLASSIFIED) + "tools:\n" + "\n".join(entries)
-    return ToolsetText(text, list(zip(names, originals, strict=True)), notes)
+    if any(tool.cache for tool in found) and not found[-1].cache:
+        notes.append(ImportNote("changed", "", "the cache marker now follows the last tool"))
+    is_classified = side_effect or all(tool.builtin for tool, _, _ in tools)
+    cache = "cache: true\n" if any(tool.cache for tool in found) else ""
+    text = ("" if is_classified else _UNCLASSIFIED) + cache + "tools:\n" + "\n".join(entries)
+    return ToolsetText(text, [(name, tool) for name, (tool, _, _) in zip(names, tools, strict=True)], notes)
 
 
 def _read_all(found: Sequence[FoundTool], notes: list[ImportNote]) -> list[tuple[FoundTool, ToolParts, Notes]]:
@@ -236,10 +315,14 @@ def _read_all(found: Sequence[FoundTool], notes: list[ImportNote]) -> list[tuple
         own = Notes()
         try:
             parts = tool.read(own)
+            if not tool.builtin:
+                checked_schema(parts.parameters, tool.node)
         except NotImportable as reason:
             notes.append(ImportNote("left-out", tool_name(tool.name), f"the whole tool: {reason}"))
-            first_error = first_error or tool.node.error(
-                f"no tool can be imported: {reason}", "Make it self-contained JSON."
+            first_error = (
+                first_error
+                or reason.error
+                or tool.node.error(f"no tool can be imported: {reason}", "Make it self-contained JSON.")
             )
             continue
         content = msgspec.json.encode([tool.name, parts], enc_hook=str)
@@ -252,7 +335,6 @@ def _read_all(found: Sequence[FoundTool], notes: list[ImportNote]) -> list[tuple
                 f"the toolset would be past the limit of {MAX_FILE_BYTES // MIB} MiB a file",
                 "Choose the tools that you need with --only.",
             )
-        checked_schema(parts.parameters, tool.node)
         tools[content] = tool, parts, own
     if first_error and not tools:
         raise first_error
