@@ -116,6 +116,19 @@ def _verify_products(reader: Reader, products: Iterable[str], options: VerifyOpt
     return [result for results in found for result in results]
 
 
+def _served_now(reader: Reader, bundle: Bundle, label: str) -> list[Bundle]:
+    """Returns what a promotion could replace, if `toolReview` would look there for an approval that is removed."""
+    if not (bundle.toolset.tools and reader.policy.gates(bundle.product, label).tool_review):
+        return []
+    label = PRODUCTION if label == CANARY and PRODUCTION in reader.policy.labels else label
+    try:
+        scopes = reader.product(bundle.product).view(label).scopes.values()
+    except VerificationError as error:
+        reader.warn(f"The bundle was not compared with what {label} serves. {error}")
+        return []
+    return list({scope.bundle.digest: scope.bundle for scope in scopes if scope.bundle}.values())
+
+
 def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> VerifyResult:
     product = reader.product(ref.product)
     try:
@@ -123,7 +136,10 @@ def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> Ve
         if options.for_label:
             bundle = product.bundle(digest)
             nobody = SignerIdentity()
-            _, checks = judge_candidate(reader, bundle, options.for_label, Change(digest), nobody, reader.clock())
+            replaced = _served_now(reader, bundle, options.for_label)
+            _, checks = judge_candidate(
+                reader, bundle, options.for_label, Change(digest), nobody, reader.clock(), replaced
+            )
         else:
             bundle, checks = judge_bundle(product, digest)
     except VerificationError as error:

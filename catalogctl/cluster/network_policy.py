@@ -10,8 +10,8 @@ from catalogctl.cluster.namespace_labels import CLASS_LABEL, SHADOW_LABEL
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
-from catalogctl.verify.gates import NO_EGRESS
 from catalogctl.verify.policy import Policy
+from catalogctl.verify.privileges import NO_EGRESS
 
 _NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _PART = r"[a-z0-9](?:[a-z0-9-]*[a-z0-9])?"

@@ -10,7 +10,7 @@ from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
 from catalogctl.fetch.soak_time import soaked_promotion
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Model
+from catalogctl.model.definitions import Model, Serving
 from catalogctl.model.digests import is_digest
 from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION, subject_and_envelope
 from catalogctl.model.errors import CatalogError, Malformed, VerificationError
@@ -35,7 +35,7 @@ from catalogctl.verify.signatures import Evidence, read_evidence
 
 _NO_GATE_ASKS_FOR = (PROVENANCE, BUNDLE_ATTESTATION)
 # No statement can make these pass, so their failing is no reason to search further.
-_NEED_NO_EVIDENCE = {CheckName.AFTER, CheckName.FREEZE, CheckName.REVOKED, CheckName.EGRESS}
+_NEED_NO_EVIDENCE = {CheckName.AFTER, CheckName.FREEZE, CheckName.REVOKED, CheckName.SETTINGS, CheckName.EGRESS}
 
 
 def discover(
@@ -88,11 +88,17 @@ def judge_bundle(product: ProductReader, digest: str) -> tuple[Bundle, list[Chec
 
 
 def judge_candidate(
-    reader: Reader, bundle: Bundle, label: str, change: Change, mover: SignerIdentity, now: datetime
+    reader: Reader,
+    bundle: Bundle,
+    label: str,
+    change: Change,
+    mover: SignerIdentity,
+    now: datetime,
+    replaced: Iterable[Bundle] = (),
 ) -> tuple[PromotionFacts, list[Check]]:
     """Judges a promotion that has not been made, with all the evidence that the store has for it."""
     product = reader.product(bundle.product)
-    facts = PromotionFacts(label=label, bundle=bundle, change=change, mover=mover, time=now)
+    facts = PromotionFacts(label=label, bundle=bundle, change=change, mover=mover, time=now, replaced=tuple(replaced))
     gates = [reader.policy.gates(bundle.product, name) for name in gated_labels(reader.policy, facts)]
     if after := next((each.after for each in reversed(gates) if each.after), None):
         soaked = soaked_promotion(product, bundle.digest, *after, now)
@@ -108,8 +114,10 @@ def collect_evidence(reader: Reader, facts: PromotionFacts) -> list[Evidence]:
     labels = [CANARY, PRODUCTION] if facts.label == CANARY and PRODUCTION in policy.labels else [facts.label]
     gates = [policy.gates(bundle.product, label) for label in labels]
     subjects = [bundle.digest]
-    if any(each.tool_review for each in gates) and bundle.toolset.tools:
-        subjects.append(bundle.spec.toolset.digest)
+    if any(each.tool_review for each in gates):
+        # Whether read-only tools need a review can depend on an operator's edit, which is not known yet.
+        toolset = [bundle.spec.toolset.digest] if bundle.toolset.tools else []
+        subjects += dict.fromkeys([*toolset, *(subject.member.digest for subject in facts.review_subjects)])
     if any(each.signed_weights for each in gates):
         subjects.extend(filter(is_digest, bundle.outside_digests.values()))
 
@@ -152,9 +160,9 @@ def named_in_history(product: ProductReader, bundle: Bundle, item: Evidence) -> 
 
 def _builder_signatures(reader: Reader, bundle: Bundle) -> list[Evidence]:
     """Reads the repositories that the bundle names. A digest with none, such as a fallback's, is sought in all."""
-    router = bundle.serving.router
-    named = [bundle.spec.weight_uri, bundle.spec.serving_image, router.fallback_model if router else None]
-    named += [member.definition.serving_image for member in bundle.members if isinstance(member.definition, Model)]
+    named = [bundle.spec.weight_uri, bundle.spec.serving_image]
+    named += [serving.router.fallback_model for serving in bundle.definitions(Serving).values() if serving.router]
+    named += [model.serving_image for model in bundle.definitions(Model).values()]
     repositories = sorted({name.partition("@")[0] for name in named if name and "@" in name})
     found = reader.store.gather(partial(_signatures_in, reader, bundle, name) for name in repositories)
     return [item for items in found for item in items]

@@ -145,8 +145,13 @@ class Bundle:
         """Returns this bundle with `versions` in place of the members of the same kind and id, and updated links."""
         members = self._by_name | {(new.kind, new.id): new for new in versions if (new.kind, new.id) in self._by_name}
 
+        started: set[tuple[str, str]] = set()
+
         @cache
         def member(kind: str, id: str) -> Member:
+            if (kind, id) in started:
+                raise InvalidInput(f"the {kind} {id} would be its own fallback", hint="Remove one of the fallbacks.")
+            started.add((kind, id))
             if (kind, id) not in members:
                 hint = "Only a push from the catalog can add a member."
                 raise InvalidInput(f"the bundle has no {kind} {id}, which the new version references", hint=hint)
@@ -214,6 +219,9 @@ class Bundle:
             if isinstance(model := member.definition, Model) and member.link != self.spec.model:
                 named[f"weights of {member.id}"] = model.weight_digest
                 named[f"serving image of {member.id}"] = model.serving_image
+        for id, serving in self.definitions(Serving).items():
+            if serving.router and id != self.spec.serving_config.id:
+                named[f"fallback model of {id}"] = serving.router.fallback_model
         return {what: value.rpartition("@")[2] for what, value in named.items() if value}
 
 

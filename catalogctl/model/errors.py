@@ -156,6 +156,10 @@ class MissingHandler(Unfit):
     code = "missing-handler"
 
 
+class OldWorker(Unfit):
+    code = "old-worker"
+
+
 class MissingVariable(Unfit):
     code = "missing-variable"
 

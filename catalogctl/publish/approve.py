@@ -1,6 +1,6 @@
-"""Signs an approval of a bundle for a label. The same statement is that role's review of the bundle's toolset."""
+"""Signs an approval of a bundle for a label. It is also that role's review of its toolset and settings."""
 
-from functools import partial
+from collections.abc import Sequence
 
 from catalogctl.fetch.find_evidence import discover
 from catalogctl.fetch.product_reader import ProductReader
@@ -8,6 +8,7 @@ from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.envelope import referrer
 from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
+from catalogctl.model.member import Member
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.statement import SIGNATURE, ApprovalPredicate
 from catalogctl.model.value import Value
@@ -19,8 +20,9 @@ from catalogctl.publish.attach_statement import (
 )
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import read_blob
-from catalogctl.verify.gates import predicate_here, tools_to_review
+from catalogctl.verify.gates import is_review, predicate_here
 from catalogctl.verify.policy import SignerIdentity
+from catalogctl.verify.privileges import review_subjects
 from catalogctl.verify.signatures import Evidence
 
 
@@ -53,7 +55,15 @@ def replaced_by_promotion(reader: Reader, product: str, label: str) -> list[Repl
 
 
 def approve(
-    reader: Reader, signer: Signer | None, bundle: Bundle, role: str, label: str, *, reason: str | None, dry_run: bool
+    reader: Reader,
+    signer: Signer | None,
+    bundle: Bundle,
+    role: str,
+    label: str,
+    *,
+    replaced: Sequence[ReplacedBundle],
+    reason: str | None,
+    dry_run: bool,
 ) -> Approval:
     """Signs an approval of a bundle that has been verified. Only a dry run may have no signer."""
     policy, product = reader.policy, bundle.product
@@ -71,43 +81,45 @@ def approve(
         reason=reason,
     )
 
-    def own_approval(item: Evidence, subject: str) -> ApprovalPredicate | None:
-        if not item.signer.aliases & approver.aliases or item.rejection(policy, product, role):
-            return None
-        said = predicate_here(policy, product, item, ApprovalPredicate, subject)
-        return said if said and said.role == role else None
+    def is_own(item: Evidence) -> bool:
+        return bool(item.signer.aliases & approver.aliases) and not item.rejection(policy, product, role)
 
     def is_same_approval(item: Evidence) -> bool:
-        said = own_approval(item, bundle.digest)
-        return said is not None and (said.label, said.bundle) == (label, bundle.digest)
+        said = predicate_here(policy, product, item, ApprovalPredicate, bundle.digest)
+        return is_own(item) and said is not None and (said.role, said.label, said.bundle) == (role, label, bundle.digest)
 
-    needs_review = bool(tools_to_review(bundle))
-    content = reader.product(product)
+    def own_review(member: Member) -> Evidence | None:
+        def first_in(items: list[Evidence]) -> Evidence | None:
+            return next((item for item in items if is_own(item) and is_review(policy, product, item, role, member)), None)
+
+        # Each member is searched apart, as one search keeps only one of a statement's attachments.
+        return first_in(discover(content, [member.digest], lambda items: first_in(items) is not None))
+
+    content, repository = reader.product(product), reader.store.repository(product)
     found = discover(content, [bundle.digest], lambda found: any(map(is_same_approval, found)))
     _warn_if_no_gate_counts_it(reader, bundle, role, label, approver, found)
-    reviewed = None
-    if needs_review:
-        # The toolset is searched apart, as one search keeps only one of a statement's attachments.
-        is_review = partial(own_approval, subject=toolset.digest)
-        on_toolset = discover(content, [toolset.digest], lambda items: any(map(is_review, items)))
-        reviewed = next(filter(is_review, on_toolset), None)
-    earlier, repository = next(filter(is_same_approval, found), None), reader.store.repository(product)
-    for subject, item in ((bundle.digest, earlier), (toolset.digest, reviewed)):
+    earlier = next(filter(is_same_approval, found), None)
+    members = [subject.member for subject in review_subjects(bundle, [old.bundle for old in replaced if old.bundle])]
+    reviews = {member.digest: own_review(member) for member in members}
+    for subject, item in ({bundle.digest: earlier} | reviews).items():
         if item and not dry_run:
             list_again(repository, content, subject, item)
-    if earlier and (reviewed or not needs_review):
+    # One review a signer is enough on a member, whose list would otherwise grow with every release.
+    unreviewed = {member.digest: member for member in members if not reviews[member.digest]}
+    if earlier and not unreviewed:
         return Approval(approver, earlier.statement.digest, changed=False)
     if dry_run or signer is None:
         return Approval(approver, None, changed=True)
-    subjects = [bundle.artifact.descriptor, toolset.artifact.descriptor]
     # A stopped run can attach it to the bundle alone. A second statement would outlive the revocation of that one.
-    review = _attached_to(content, earlier, subjects[1]) if earlier and own_approval(earlier, toolset.digest) else None
-    if review and review.digest not in policy.revoked:
-        attachments = [(toolset.digest, review)]
-    else:
-        # One review a signer is enough on the toolset, whose list would otherwise grow with every release.
-        attachments = signed_attachments(signer, subjects, wanted.type, wanted)
-        attachments = attachments if needs_review and not reviewed else attachments[:1]
+    attachments = [
+        (digest, _attached_to(content, earlier, member.artifact.descriptor))
+        for digest, member in unreviewed.items()
+        if earlier and is_review(policy, product, earlier, role, member)
+    ]
+    if not attachments or len(attachments) < len(unreviewed) or any(a.digest in policy.revoked for _, a in attachments):
+        named = {member.digest: member.artifact.descriptor for member in (toolset, *members)}
+        signed = signed_attachments(signer, [bundle.artifact.descriptor, *named.values()], wanted.type, wanted)
+        attachments = [(digest, each) for digest, each in signed if digest == bundle.digest or digest in unreviewed]
     return Approval(approver, attach_one(reader, product, attachments, "approval"), changed=True)
 
 
@@ -120,7 +132,10 @@ def _warn_if_no_gate_counts_it(
     reader: Reader, bundle: Bundle, role: str, label: str, approver: SignerIdentity, found: list[Evidence]
 ) -> None:
     gates = reader.policy.gates(bundle.product, label)
-    if role != gates.tool_review and role not in gates.approvals:
+    reviewer = gates.tool_review
+    if label == CANARY and reviewer is None and PRODUCTION in reader.policy.labels:
+        reviewer = reader.policy.gates(bundle.product, PRODUCTION).tool_review
+    if role != reviewer and role not in gates.approvals:
         reader.warn(f"No gate of {label} asks for the role {role} today.")
     if any(item.statement.about(bundle.digest, SIGNATURE) and item.signer.aliases & approver.aliases for item in found):
         reader.warn(f"{approver} is an author of this bundle, so no gate counts this approval. Ask someone else.")

@@ -9,6 +9,7 @@ from typing import Any
 from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.bundle_format import newer_readers_warning
 from catalogctl.model.digests import digest_of
 from catalogctl.model.envelope import index_entry
 from catalogctl.model.errors import VerificationError
@@ -74,6 +75,8 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
     changed = {bundle.digest for bundles in missing for bundle in bundles}
     if publisher.legacy_signatures:
         changed |= _push_legacy(publisher, list({draft.bundle.digest: draft.bundle for draft in drafts}.values()))
+    for warning in filter(None, (newer_readers_warning(draft.bundle) for draft in drafts)):
+        publisher.warn(warning)
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
 
 

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from catalogctl.fetch.history import served_at
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
-from catalogctl.model.bundle import Bundle
+from catalogctl.model.bundle import Bundle, PromptSettings
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import BrokenHistory, Held, VerificationError
@@ -133,7 +133,23 @@ def _change_in(candidate: Bundle, held: Bundle, restored: Bundle) -> dict[str, b
     for member in restored.members:
         if member.kind not in replaced and not held.member(member.kind, member.id):
             change[f"no {member.kind} {member.id}"] = not candidate.member(member.kind, member.id)
+    for prompt in held.spec.prompts:
+        if not _has_same_settings(prompt.id, restored, held):
+            has_prompt = candidate.member("prompt", prompt.id) is not None
+            change[f"settings of prompt {prompt.id}"] = has_prompt and _has_same_settings(prompt.id, candidate, held)
     return change
+
+
+def _has_same_settings(prompt: str, one: Bundle, other: Bundle) -> bool:
+    """Returns whether two bundles give a further prompt the same tools, serving config and model.
+
+    An edit of that serving config or model is a part of its own, and a new name for it is no change.
+    """
+    ours, theirs = (bundle.spec.prompt_settings.get(prompt, PromptSettings()) for bundle in (one, other))
+    pairs = ((ours.serving_config, theirs.serving_config), (ours.model, theirs.model))
+    return ours.tools == theirs.tools and all(
+        a.id == b.id or a.digest == b.digest if a and b else a == b for a, b in pairs
+    )
 
 
 def _compare(product: ProductReader, hold: Hold, wanted: Mapping[str, str]) -> list[HoldMatch]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 
+from catalogctl.model.bundle_format import newer_readers_warning
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
@@ -143,6 +144,9 @@ def _lifts(proposal: Proposal) -> ScopeHolds:
 
 def _warn(proposal: Proposal) -> None:
     warn, moving, holds = proposal.context.reader.warn, proposal.moving, proposal.holds
+    for bundle in {change.bundle.digest: change.bundle for change in proposal.changes}.values():
+        if warning := newer_readers_warning(bundle):
+            warn(warning)
     partial: dict[tuple[str, tuple[str, ...]], list[str]] = {}
     for match in (*proposal.own_holds, *proposal.tenant_holds):
         if not match.blocks:

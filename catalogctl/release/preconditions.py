@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from catalogctl.model.bundle_format import FIRST_FORMAT, reader_needs
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, Conflict, MissingHandler, MissingVariable, NotFound
+from catalogctl.model.errors import CatalogError, Conflict, MissingHandler, MissingVariable, NotFound, OldWorker
 from catalogctl.model.names import CANARY, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.schema_validation import nearest_name
@@ -153,6 +154,12 @@ def _no_variable_is_added(proposal: Proposal) -> Iterator[Obstacle]:
                 yield Obstacle(error, scopes)
 
 
+def _workers_read_the_bundle(proposal: Proposal) -> Iterator[Obstacle]:
+    for change in proposal.changes:
+        if error := old_workers(proposal.context, proposal.ref, change.scopes, change.bundle.digest):
+            yield Obstacle(error, change.scopes)
+
+
 def _workers_have_the_handlers(proposal: Proposal) -> Iterator[Obstacle]:
     for change in proposal.changes:
         if error := missing_handlers(proposal.context, proposal.ref, change.scopes, change.bundle.digest):
@@ -168,6 +175,7 @@ PRECONDITIONS: Sequence[Callable[[Proposal], Iterator[Obstacle]]] = (
     _no_tenant_gets_what_it_is_held_from,
     _no_break_glass_is_running,
     _checks_pass,
+    _workers_read_the_bundle,
     _workers_have_the_handlers,
     _no_variable_is_added,
 )
@@ -194,6 +202,24 @@ def watched_scopes(view: LabelView, scopes: Collection[str], expect: str | None)
     if expect in (None, EXPECT_NOTHING):
         return frozenset(scopes)
     return frozenset(scopes) | _cells_in(scope for scope in scopes if not view.state.bundle(scope))
+
+
+def old_workers(context: WriteContext, ref: LabelRef, scopes: Collection[str], digest: str) -> OldWorker | None:
+    """Returns an error if a named worker that would get the bundle is too old to read it."""
+    if context.ask_workers is None:
+        return None
+    needs = reader_needs(context.reader.product(ref.product).bundle(digest))
+    workers = _workers_of(context, ref, scopes) if needs.format > FIRST_FORMAT else []
+    if silent := [worker.name for worker in workers if worker.is_silent]:
+        context.reader.warn(f"The version of {some_of(silent)} was not checked: no status came from there.")
+    old = [worker.name for worker in workers if worker.bundle_format and worker.bundle_format < needs.format]
+    if not old:
+        return None
+    return OldWorker(
+        f"{short(digest)} uses {some_of(needs.keys)}, which the catalogctl of {some_of(old)} is too old to read",
+        place=_place(ref, scopes),
+        hint="Upgrade those workers first, and run this again.",
+    )
 
 
 def missing_handlers(

@@ -86,8 +86,9 @@ def propose(context: WriteContext, request: PromoteRequest) -> Proposal:
 
     # releases.yaml may give one bundle to thousands of tenants, each in an assignment of its own.
     @cache
-    def judge(change: Change) -> tuple[PromotionFacts, list[Check]]:
-        return judge_candidate(reader, product.bundle(change.bundle or ""), request.label, change, mover, view.now)
+    def judge(change: Change, replaced: frozenset[str]) -> tuple[PromotionFacts, list[Check]]:
+        bundle, served = product.bundle(change.bundle or ""), map(product.bundle, sorted(replaced))
+        return judge_candidate(reader, bundle, request.label, change, mover, view.now, served)
 
     changes = list(filter(None, (_change(request, each, view, serving, judge) for each in request.assignments)))
     moving = _digests(changes)
@@ -190,7 +191,7 @@ def _change(
     assignment: Assignment,
     view: LabelView,
     serving: LabelView,
-    judge: Callable[[Change], tuple[PromotionFacts, list[Check]]],
+    judge: Callable[[Change, frozenset[str]], tuple[PromotionFacts, list[Check]]],
 ) -> ProposedChange | None:
     def says_the_same(scope: str) -> bool:
         present = view.scopes[scope]
@@ -208,7 +209,8 @@ def _change(
         return None
     canary = canary_terms(assignment, serving.state, scopes[0])
     change = Change(assignment.digest, canary=canary, expires=_expiry(request, view.now))
-    facts, checks = judge(change)
+    served = (serving.scopes[scope].served for scope in scopes)
+    facts, checks = judge(change, frozenset(each.facts.bundle.digest for each in served if each and each.facts))
     return ProposedChange(replace(assignment, scopes=scopes), facts, checks)
 
 

@@ -14,7 +14,7 @@ from catalogctl.model.times import format_instant
 from catalogctl.model.value import replace
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.plan_rollback import UndoRequest
-from catalogctl.release.preconditions import missing_handlers
+from catalogctl.release.preconditions import missing_handlers, old_workers
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import plan_undo, write_moves
 from catalogctl.util.concurrency import both
@@ -244,3 +244,5 @@ def _describe_workers(context: WriteContext, plans: Sequence[MovePlan]) -> Itera
         for digest, scopes in scopes_by_digest.items():
             if error := missing_handlers(context, plan.ref, scopes, digest):
                 yield f"{error.place}: {error.message}. They cannot load it until an image has them."
+            if old := old_workers(context, plan.ref, scopes, digest):
+                yield f"{old.place}: {old.message}. They cannot load it until they are upgraded."

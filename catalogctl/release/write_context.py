@@ -24,6 +24,8 @@ class NamedWorker(Value, kw_only=True):
     # These are None if the worker does not say.
     handlers: frozenset[str] | None = None
     variables: frozenset[str] | None = None
+    # The newest format of bundles that it reads. It is None if the worker is silent.
+    bundle_format: int | None = None
 
     def may_get(self, label: str, cells: Collection[str]) -> bool:
         # Production's workers serve its canaries.

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import jsonschema_rs
 import msgspec
 
-from catalogctl.model.definitions import Allowlist, Tool
+from catalogctl.model.definitions import Allowlist, ApprovalCondition, JsonSchema, Tool
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.schema_validation import key_name, refuse_to_fetch
 from catalogctl.model.value import Value
 
 Outcome = Literal["allow", "deny", "needs_approval", "stub"]
-Cause = Literal["allowed", "unknown-tool", "role", "arguments", "threshold", "shadow"]
+Cause = Literal["allowed", "unknown-tool", "builtin", "role", "arguments", "approval", "threshold", "shadow"]
 
 
 class Decision(Value):
@@ -24,6 +24,7 @@ class Decision(Value):
         cause: The check that decided, for programs.
         reason: The same for people. It never quotes an argument's value.
         side_effect, handler, egress, identity: What the toolset says of the tool, or None for an unknown tool.
+            A built-in tool has no handler.
 
     Example:
         decision = release.authorize("refund_order", arguments, role="agent")
@@ -51,21 +52,28 @@ _UNKNOWN = Decision("deny", "unknown-tool", "the release gives the caller no too
 class ToolGuard:
     def __init__(self, tools: Sequence[Tool], allowlist: Allowlist | None) -> None:
         """Compiles the schemas of `tools`, which must have their `parameters` filled in."""
-        self._tools = {tool.name: (tool, _validator(tool)) for tool in tools}
+        self._tools = {tool.name: (tool, _validator(tool, tool.parameters or {})) for tool in tools}
         if len(self._tools) != len(tools):
             raise InvalidInput("two tools have one name, so a call could mean either", hint="Lint the toolset.")
+        self._conditions = {
+            tool.name: _validator(tool, tool.approval.when)
+            for tool in tools
+            if isinstance(tool.approval, ApprovalCondition)
+        }
         self._roles = allowlist.roles if allowlist else None
 
     def decide(
         self, name: str, arguments: Any, role: str | None, shadow: bool, among: frozenset[str] | None
     ) -> Decision:
-        """Checks the tool, the role, the arguments, shadow mode and the amount, in that order.
+        """Checks the tool, the role, the arguments, shadow mode, `approval` and the amount, in that order.
 
         `among` limits the call to an agent's tools. None allows the whole toolset.
         """
         if not isinstance(name, str) or name not in self._tools or (among is not None and name not in among):
             return _UNKNOWN
         tool, validator = self._tools[name]
+        if tool.builtin is not None:
+            return _decision(tool, "deny", "builtin", "the provider runs this tool, and the caller never does")
         if any(roles is not None and role not in roles for roles in (self._roles, tool.roles)):
             return _decision(tool, "deny", "role", "the tool is only for the roles that its toolset lists")
         try:
@@ -82,6 +90,10 @@ class ToolGuard:
             return _decision(tool, "deny", "arguments", "the arguments cannot be checked against the schema")
         if shadow and tool.side_effect != "read":
             return _decision(tool, "stub", "shadow", "a shadow release only reads")
+        if tool.approval == "always":
+            return _decision(tool, "needs_approval", "approval", "every call of the tool needs approval")
+        if name in self._conditions and _may_match(self._conditions[name], value, tool.parameters):
+            return _decision(tool, "needs_approval", "approval", "a call with these arguments needs approval")
         threshold = tool.requires_human_approval_above_usd
         if threshold is not None:
             amount = value.get(tool.amount_argument) if tool.amount_argument else None
@@ -99,23 +111,67 @@ def _decision(tool: Tool, outcome: Outcome, cause: Cause, reason: str) -> Decisi
         cause,
         reason,
         side_effect=tool.side_effect,
-        handler=tool.handler or tool.name,
+        handler=(tool.handler or tool.name) if tool.builtin is None else None,
         egress=tool.sandbox.egress,
         identity=tool.sandbox.identity,
     )
 
 
-def _validator(tool: Tool) -> Any:
+def _validator(tool: Tool, schema: JsonSchema) -> Any:
     try:
-        return jsonschema_rs.validator_for(tool.parameters or {}, retriever=refuse_to_fetch)
+        return jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
     except (ValueError, jsonschema_rs.ReferencingError):
-        raise InvalidInput(f"the schema of the tool {tool.name} cannot be used", hint="Lint the toolset.") from None
+        raise InvalidInput(f"a schema of the tool {tool.name} cannot be used", hint="Lint the toolset.") from None
+
+
+def _may_match(condition: Any, arguments: dict[str, Any], parameters: JsonSchema | None) -> bool:
+    """Returns False only if the arguments surely do not match, both as they are and with their defaults filled in."""
+    try:
+        for value in (arguments, _with_defaults(arguments, parameters, parameters)):
+            errors = list(condition.iter_errors(value))
+            if not errors or any(map(_is_undecided, errors)):
+                return True
+    except (ValueError, RecursionError):
+        return True
+    return False
+
+
+def _is_undecided(error: jsonschema_rs.ValidationError) -> bool:
+    """Returns whether a pattern gave up on a value, which the library reports as a mismatch."""
+    kinds = jsonschema_rs.ValidationErrorKind
+    if isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid):
+        return any(_is_undecided(each) for branch in error.kind.context for each in branch)
+    return isinstance(error.kind, kinds.BacktrackLimitExceeded | kinds.RegexEngineFailure)
+
+
+def _with_defaults(value: Any, schema: Any, root: Any) -> Any:
+    """Returns a value as a handler may see it: with the schema's default for each property that is left out."""
+    if not isinstance(schema, dict):
+        return value
+    if isinstance(value, list):
+        value = [_with_defaults(item, schema.get("items"), root) for item in value]
+    elif isinstance(value, dict):
+        properties = schema.get("properties", {})
+        defaults = {name: of["default"] for name, of in properties.items() if isinstance(of, dict) and "default" in of}
+        value = {name: _with_defaults(item, properties.get(name), root) for name, item in (defaults | value).items()}
+    else:
+        return value
+    for part in (*schema.get("allOf", ()), *schema.get("anyOf", ()), *schema.get("oneOf", ())):
+        value = _with_defaults(value, part, root)
+    match schema.get("$ref", "").split("/"):
+        case ["#", "$defs" | "definitions" as section, name]:
+            return _with_defaults(value, root.get(section, {}).get(name), root)
+    return value
 
 
 def _plain_json(arguments: Any) -> dict[str, Any]:
     """Returns the arguments, which may be JSON text, as a dict. It refuses NaN and repeated keys, as parsers differ."""
     if isinstance(arguments, str | bytes):
-        arguments = _parse(arguments if isinstance(arguments, str) else arguments.decode())
+        text = arguments if isinstance(arguments, str) else arguments.decode()
+        arguments = _parse(text) if text.strip() else None
+    # Providers give a call without arguments as "", as null or as nothing.
+    if arguments is None:
+        return {}
     value = msgspec.json.decode(_as_text(arguments))
     if not isinstance(value, dict):
         raise TypeError

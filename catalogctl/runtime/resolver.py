@@ -12,6 +12,7 @@ from catalogctl.fetch.policy_file import load_policy
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.resolve import signed_bundle
 from catalogctl.fetch.seen_records import state_dir as default_state_dir
+from catalogctl.model.bundle_format import NEWEST_FORMAT
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
 from catalogctl.model.record import bucket
@@ -304,6 +305,7 @@ class Resolver:
             cells=cells,
             comparisons=self.comparisons(),
             variables=None if worker.variables is None else sorted(worker.variables),
+            bundle_format=NEWEST_FORMAT,
         )
 
     def collector(self) -> Any:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 
+from catalogctl.model.bundle_format import FIRST_FORMAT
 from catalogctl.model.canonical_json import canonical
 from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import OtherEngine
@@ -80,6 +81,8 @@ class Status(Value):
     comparisons: list[Comparison]
     # The variables that the application supplies, if it says so.
     variables: list[str] | None = None
+    # The newest format of bundles that the worker reads.
+    bundle_format: int = FIRST_FORMAT
 
 
 def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker: Worker) -> CellStatus:

@@ -68,10 +68,16 @@ def evidence_documents(policy: Policy, facts: PromotionFacts) -> list[EvidenceDo
     return sorted(documents, key=lambda item: (item.time or "", item.signer))
 
 
+def _approval(item: Evidence, facts: PromotionFacts) -> ApprovalPredicate | None:
+    """Returns what a statement says if it approves the bundle, or reviews its toolset or one of its serving configs."""
+    members = (facts.bundle.spec.toolset.digest, *facts.bundle.digests_of("serving").values())
+    return next(filter(None, (item.predicate(ApprovalPredicate, digest) for digest in members)), None)
+
+
 def _not_counted(policy: Policy, facts: PromotionFacts, item: Evidence) -> str | None:
     bundle, product = facts.bundle, facts.bundle.product
     run = item.predicate(EvalPredicate, bundle.digest)
-    approval = item.predicate(ApprovalPredicate, bundle.spec.toolset.digest)
+    approval = _approval(item, facts)
     if (claim := run or approval) and (claim.domain, claim.product) != (policy.domain, product):
         return "it is for another domain or product"
     if run:
@@ -97,8 +103,9 @@ def _evidence(item: Evidence, facts: PromotionFacts) -> EvidenceDocument:
         return EvidenceDocument(
             "eval", digest, signer, summary, time, score=run.score, dataset=run.dataset, result_digest=run.result
         )
-    if approval := item.predicate(ApprovalPredicate, bundle.spec.toolset.digest):
-        what = f"approved it for {approval.label}" if approval.bundle == bundle.digest else "reviewed its tools"
+    if approval := _approval(item, facts):
+        reviewed = "reviewed its tools" if bundle.spec.toolset.digest in item.statement.subjects else "reviewed settings"
+        what = f"approved it for {approval.label}" if approval.bundle == bundle.digest else reviewed
         summary = f"{what}, as {approval.role}"
         if approval.reason:
             summary += f": {approval.reason}"

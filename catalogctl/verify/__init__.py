@@ -27,13 +27,13 @@ Of each scope's entry (`entries.py`). If one of these fails, only that scope fai
  7. The bundle is whole, and is for this product.
  8. A publisher signed the bundle, or it is an operator's edit of one that a publisher signed (`bundles.py`,
     `ownership.py`, `edit_bounds.py`).
- 9. The policy revokes nothing in the bundle (`bundles.py`).
+ 9. The policy revokes nothing in the bundle (`bundles.py`), and none of its settings is refused (`privileges.py`).
 
 Of the promotion and the evidence that it names (`gates.py`). These too fail only that scope. Checks 10 to 16 run
 where the policy asks for them. A break-glass skips 12 to 16, and a rollback skips 15 and 16:
 
 10. egress: the policy lists each class of network access that a tool declares.
-11. toolReview: the role that the gate names reviewed the toolset.
+11. toolReview: the role that the gate names reviewed each toolset or serving config that needs it (`privileges.py`).
 12. eval: an evaluator attested a run that scored enough.
 13. approvals: enough signers approved, and none of them wrote or moved the bundle.
 14. signedWeights: a builder signed the weights and the image.

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Revoked, Tampered, Untrusted
+from catalogctl.model.errors import Malformed, Revoked, Tampered, Untrusted
 from catalogctl.model.statement import SIGNATURE
 from catalogctl.model.value import Value
 from catalogctl.verify.chain import SignedRecord
 from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.edit_bounds import DefinitionName, forbidden_change
 from catalogctl.verify.policy import PUBLISHER, Policy
+from catalogctl.verify.privileges import refused_settings
 from catalogctl.verify.signatures import Evidence
 
 
@@ -31,7 +32,12 @@ def bundle_checks(
 ) -> list[Check]:
     """Runs checks 8 and 9. `edit` is given only for a bundle that no publisher signed."""
     signature = _operator_signature(policy, bundle, edit) if edit else publisher_signature(policy, bundle, evidence)
-    return [signature, not_revoked(policy, bundle)]
+    checks = [signature, not_revoked(policy, bundle)]
+    # Check 9 lists the bundle's settings only if one is refused.
+    if refused := list(refused_settings(bundle)):
+        error = Malformed("; ".join(refused), hint="Run `catalogctl lint` on its sources, fix them, and push again.")
+        checks.append(Check.failed(CheckName.SETTINGS, error))
+    return checks
 
 
 def intact(bundle: Bundle) -> Check:

@@ -14,6 +14,7 @@ class CheckName(StrEnum):
     CONTENT = "content"
     SIGNATURE = "signature"
     REVOKED = "revoked"
+    SETTINGS = "settings"
     EGRESS = "egress"
     TOOL_REVIEW = "toolReview"
     EVAL = "eval"

@@ -3,7 +3,8 @@
 from collections.abc import Collection, Iterator
 
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Agent, Link, Model, Skill, Toolset
+from catalogctl.model.definitions import Agent, Link, Model, Serving, Skill, Toolset
+from catalogctl.model.engine_args import weight_arguments
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 
@@ -13,7 +14,7 @@ DefinitionName = tuple[str, str]
 
 def forbidden_change(base: Bundle, bundle: Bundle, owned: Collection[DefinitionName]) -> str | None:
     """Returns what `bundle` changes in `base` that an operator may not, or None."""
-    if bundle.outside_digests != base.outside_digests or _engines(bundle) != _engines(base):
+    if _what_answers(bundle) != _what_answers(base):
         return "the weights or the image"
     try:
         fits = base.with_members(m for m in bundle.members if (m.kind, m.id) in owned).digest == bundle.digest
@@ -27,10 +28,13 @@ def forbidden_change(base: Bundle, bundle: Bundle, owned: Collection[DefinitionN
     return f"{', '.join(foreign)}, which code owns" if foreign else "the bundle's own fields"
 
 
+def _what_answers(bundle: Bundle) -> tuple[object, ...]:
+    return bundle.outside_digests, _engines(bundle), list(_engine_settings(bundle))
+
+
 def _engines(bundle: Bundle) -> dict[DefinitionName, object]:
     """Returns the model of each member that uses a self-hosted one. Its name also decides what answers."""
-    router = bundle.serving.router
-    found: dict[DefinitionName, object] = {("fallback", ""): router.fallback_model if router else None}
+    found: dict[DefinitionName, object] = {}
     for member in bundle.members:
         link = _model_of(bundle, member)
         model = bundle.follow(Model, link) if link else None
@@ -40,6 +44,28 @@ def _engines(bundle: Bundle) -> dict[DefinitionName, object]:
         ):
             found[member.kind, member.id] = model
     return found
+
+
+def _engine_settings(bundle: Bundle) -> Iterator[tuple[str, str, object]]:
+    """Yields what each serving config, and each agent through its own, says of which weights answer a request."""
+    for member in bundle.members:
+        link = _serving_of(bundle, member)
+        if link is None:
+            continue
+        serving = bundle.follow(Serving, link)
+        settings = (
+            serving.router.fallback_model if serving.router else None,
+            weight_arguments(serving.engine.args) if serving.engine else None,
+            # A fallback can take requests to a self-hosted model, or away from one to a provider.
+            [fallback.model.id for fallback in serving.fallbacks] if bundle.outside_digests else None,
+        )
+        yield from ((member.kind, member.id, setting) for setting in settings if setting)
+
+
+def _serving_of(bundle: Bundle, member: Member) -> Link | None:
+    if isinstance(member.definition, Agent):
+        return member.definition.serving_config or bundle.spec.serving_config
+    return member.link if member.kind == "serving" else None
 
 
 def _model_of(bundle: Bundle, member: Member) -> Link | None:
@@ -56,7 +82,7 @@ def _by_reference(base: Bundle, bundle: Bundle, owned: Collection[DefinitionName
         if isinstance(old.definition, Toolset) and isinstance(new.definition, Toolset):
             moved = _dropped_schemas(old.definition, new.definition, owned)
         else:
-            moved = _references(base, old) ^ _references(bundle, new)
+            moved = {name for use in _uses(base, old) ^ _uses(bundle, new) for name in use}
         for kind, id in sorted(moved.difference(owned)):
             yield f"the use that {new.kind}/{new.id} makes of {kind}/{id}, which code owns"
         toolset = bundle.spec.toolset.id
@@ -64,9 +90,15 @@ def _by_reference(base: Bundle, bundle: Bundle, owned: Collection[DefinitionName
             yield f"who may call {min(gained)} of toolset/{toolset}, which code owns"
 
 
-def _references(bundle: Bundle, member: Member) -> set[DefinitionName]:
-    model = _model_of(bundle, member)
-    return {(kind, link.id) for kind, link in member.definition.links()} | ({("model", model.id)} if model else set())
+def _uses(bundle: Bundle, member: Member) -> set[tuple[DefinitionName, ...]]:
+    """Returns each reference of a member, with those that it leaves to the bundle. A fallback is a pair of them."""
+    links = [*member.definition.links(), ("model", _model_of(bundle, member)), ("serving", _serving_of(bundle, member))]
+    uses: set[tuple[DefinitionName, ...]] = {((kind, link.id),) for kind, link in links if link}
+    if isinstance(member.definition, Serving):
+        for fallback in member.definition.fallbacks:
+            serving = fallback.serving_config or member.link
+            uses.add((("model", fallback.model.id), ("serving", serving.id)))
+    return uses
 
 
 def _dropped_schemas(old: Toolset, new: Toolset, owned: Collection[DefinitionName]) -> set[DefinitionName]:

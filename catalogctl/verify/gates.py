@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
 from catalogctl.model.errors import Expired, GateClosed, NextStep
+from catalogctl.model.member import Member
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.record import Change, RecordSummary
 from catalogctl.model.statement import ApprovalPredicate, EvalPredicate, P
@@ -20,11 +21,10 @@ from catalogctl.verify.bundles import OperatorEdit, signatures_of
 from catalogctl.verify.chain import MAX_CLOCK_SKEW
 from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.policy import BUILDER, EVALUATOR, Gates, Policy, SignerIdentity
+from catalogctl.verify.privileges import NO_EGRESS, ReviewSubject, review_subjects
 from catalogctl.verify.signatures import Evidence
 
-NO_EGRESS = "none"
 MAX_BREAK_GLASS = timedelta(hours=24)
-_MAX_TOOLS_NAMED = 5
 
 
 class PromotionFacts(Value, kw_only=True):
@@ -42,10 +42,18 @@ class PromotionFacts(Value, kw_only=True):
     earlier: tuple[RecordSummary, ...] = ()
     # For a bundle that no publisher signed.
     edit: OperatorEdit | None = None
+    # What the moving scopes are served now. Only a writer knows that.
+    replaced: tuple[Bundle, ...] = ()
+
+    @property
+    def review_subjects(self) -> list[ReviewSubject]:
+        return review_subjects(self.bundle, [*self.replaced, self.edit.base] if self.edit else self.replaced)
 
 
 def gate_checks(policy: Policy, facts: PromotionFacts, now: datetime) -> list[Check]:
     checks = [check for label in gated_labels(policy, facts) for check in _LabelGates(policy, facts, label).checks()]
+    if facts.change.canary and all(check.name != CheckName.TOOL_REVIEW for check in checks):
+        checks += _review_of_canary(policy, facts)
     if facts.change.expires:
         checks.append(_break_glass(facts, facts.change.expires, now))
     return checks
@@ -58,17 +66,26 @@ def gated_labels(policy: Policy, facts: PromotionFacts) -> list[str]:
     return [facts.label, PRODUCTION] if too_large else [facts.label]
 
 
+def _review_of_canary(policy: Policy, facts: PromotionFacts) -> Iterator[Check]:
+    """A canary answers production's requests, so what no guard or sandbox can stop needs production's review."""
+    subjects = [subject for subject in facts.review_subjects if subject.is_unguarded]
+    if subjects and (role := policy.gates(facts.bundle.product, PRODUCTION).tool_review):
+        yield _LabelGates(policy, facts, PRODUCTION, "a canary needs this review from").tool_review(role, subjects)
+
+
 class _LabelGates(Value):
     policy: Policy
     facts: PromotionFacts
     label: str
+    # Why a canary must meet the gates of another label.
+    cause: str = "a canary past maxPercent needs the gates of"
 
     def checks(self) -> Iterator[Check]:
         gates = self.policy.gates(self._product, self.label)
         if self.policy.egress is not None or gates.tool_review:
             yield self._egress()
         if gates.tool_review:
-            yield self._tool_review(gates.tool_review)
+            yield self.tool_review(gates.tool_review, self.facts.review_subjects)
         if self.facts.change.expires:
             return
         if gates.min_score is not None:
@@ -99,19 +116,25 @@ class _LabelGates(Value):
             return self._closed(CheckName.EGRESS, "; ".join(problems), step)
         return self._open(CheckName.EGRESS, "the policy allows each tool's egress")
 
-    def _tool_review(self, role: str) -> Check:
-        """Check 11. A review counts for every bundle and label that has the same toolset."""
-        risky, toolset = tools_to_review(self.facts.bundle), self.facts.bundle.spec.toolset.digest
-        if not risky:
+    def tool_review(self, role: str, subjects: list[ReviewSubject]) -> Check:
+        """Check 11. A review of a member counts for every bundle and label that has the same member."""
+        if not subjects:
             return self._open(CheckName.TOOL_REVIEW, "every tool only reads, with no egress")
-        statements = self._statements(ApprovalPredicate, toolset)
-        given = [item for item, said in statements if (said.role, said.toolset) == (role, toolset)]
-        reviewers, rejections = self._approvers(given, role, may_be_mover=True)
-        if reviewers:
-            return self._open(CheckName.TOOL_REVIEW, f"{reviewers[0]} reviewed the toolset as {role}")
-        names = ", ".join(risky[:_MAX_TOOLS_NAMED]) + (" and more" if len(risky) > _MAX_TOOLS_NAMED else "")
-        missing = f"{role} has not reviewed the toolset {short(toolset)}, in which {names} can write or reach out"
-        return self._closed(CheckName.TOOL_REVIEW, missing + _not_counted(rejections), self._approve_step(role))
+        reviewed, missing, rejections = [], [], []
+        for subject in subjects:
+            member = subject.member
+            name = "the toolset" if member.kind == "toolset" else f"the serving config {member.id}"
+            given = [item for item in self.facts.evidence if is_review(self.policy, self._product, item, role, member)]
+            reviewers, rejected = self._approvers(given, role, may_be_mover=True)
+            if reviewers:
+                reviewed.append(f"{reviewers[0]} reviewed {name} as {role}")
+            else:
+                missing.append(f"{role} has not reviewed {name} {short(member.digest)}, {subject.why}")
+                rejections += rejected
+        if not missing:
+            return self._open(CheckName.TOOL_REVIEW, "; ".join(reviewed))
+        detail = "; ".join(missing) + _not_counted(rejections)
+        return self._closed(CheckName.TOOL_REVIEW, detail, self._approve_step(role))
 
     def _eval(self, min_score: float) -> Check:
         """Check 12. The best run counts."""
@@ -229,7 +252,7 @@ class _LabelGates(Value):
 
     @property
     def _why_this_label(self) -> str:
-        return "" if self.label == self.facts.label else f" (a canary past maxPercent needs the gates of {self.label})"
+        return "" if self.label == self.facts.label else f" ({self.cause} {self.label})"
 
     @property
     def _product(self) -> str:
@@ -271,6 +294,12 @@ def predicate_here(policy: Policy, product: str, item: Evidence, shape: type[P],
     return predicate if predicate and (predicate.domain, predicate.product) == (policy.domain, product) else None
 
 
+def is_review(policy: Policy, product: str, item: Evidence, role: str, member: Member) -> bool:
+    """Returns whether a statement says that `role` reviewed a member, whoever signed it."""
+    said = predicate_here(policy, product, item, ApprovalPredicate, member.digest)
+    return said is not None and said.role == role and (member.kind != "toolset" or said.toolset == member.digest)
+
+
 def eval_rejection(policy: Policy, product: str, item: Evidence, run: EvalPredicate) -> str | None:
     """Returns why an attested run does not count, or None if it does."""
     revoked = f"the result {run.result} is revoked" if run.result in policy.revoked else None
@@ -301,11 +330,6 @@ def _authors(policy: Policy, facts: PromotionFacts) -> frozenset[str]:
         if item.signer.names:
             names.update(item.signer.names, item.statement.authors)
     return policy.aliases(frozenset(names))
-
-
-def tools_to_review(bundle: Bundle) -> list[str]:
-    tools = bundle.toolset.tools
-    return [tool.name for tool in tools if tool.side_effect != "read" or tool.sandbox.egress != NO_EGRESS]
 
 
 def _not_counted(rejections: list[str]) -> str:

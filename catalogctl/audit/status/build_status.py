@@ -35,7 +35,7 @@ from catalogctl.util.concurrency import in_background
 from catalogctl.verify.edit_bounds import DefinitionName
 
 NO_FLEET = "What workers run is unknown. Name them with --worker URL, CATALOG_WORKERS, --cluster or --kubeconfig."
-_ORDER = ("prompt", "toolset", "skill", "agent", "model", "serving", "schema", "guardrail")
+_ORDER = ("prompt", "toolset", "skill", "agent", "model", "serving", "schema", "guardrail", "config")
 _UNBUNDLED = Action("nothing", "no bundle references it, so nothing serves it")
 
 

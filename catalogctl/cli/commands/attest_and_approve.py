@@ -193,9 +193,8 @@ def approve_command(
     context.reader.policy.gates(parsed.product, label)
     bundle = resolve(context.reader, parsed).bundle
     signer_in_role(session.policy, context.signer, bundle.product, role)
-    diffs = [
-        (old, diff_bundles(old.bundle, bundle)) for old in replaced_by_promotion(context.reader, bundle.product, label)
-    ]
+    replaced = replaced_by_promotion(context.reader, bundle.product, label)
+    diffs = [(old, diff_bundles(old.bundle, bundle)) for old in replaced]
     name = f"{bundle.product}@{bundle.digest}"
 
     def show_diffs(out: Terminal) -> None:
@@ -211,7 +210,7 @@ def approve_command(
         show_diffs(Terminal(sys.stdout))
         if not typer.confirm(f"Approve {short(bundle.digest)} for {label}?"):
             raise CatalogError("not approved", hint="Nothing was signed.")
-    approval = approve(context.reader, context.signer, bundle, role, label, reason=context.reason, dry_run=dry_run)
+    approval = approve(context.reader, context.signer, bundle, role, label, replaced=replaced, reason=context.reason, dry_run=dry_run)
 
     def show(out: Terminal) -> None:
         if not asks:

@@ -56,4 +56,5 @@ def _named_worker(report: WorkerReport, product: str) -> NamedWorker:
         places=places if status or report.placements else None,
         handlers=frozenset(status.handlers) if status and status.handlers is not None else None,
         variables=frozenset(status.variables) if status and status.variables is not None else None,
+        bundle_format=status.bundle_format if status else None,
     )

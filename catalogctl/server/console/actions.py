@@ -97,6 +97,7 @@ class Approve(_Action, frozen=True, tag="approve"):
         writing.reader.policy.gates(self.product, self.label)
         bundle = context.published(self.product, self.bundle)
         plan.bundle = bundle.digest
+        replaced = replaced_by_promotion(writing.reader, self.product, self.label)
         plan.diffs = [
             ScopeDiff(
                 old.scopes,
@@ -104,7 +105,7 @@ class Approve(_Action, frozen=True, tag="approve"):
                 bundle.digest,
                 diff_document(diff_bundles(old.bundle, bundle)),
             )
-            for old in replaced_by_promotion(writing.reader, self.product, self.label)
+            for old in replaced
         ]
         approval = approve(
             writing.reader,
@@ -112,6 +113,7 @@ class Approve(_Action, frozen=True, tag="approve"):
             bundle,
             self.role,
             self.label,
+            replaced=replaced,
             reason=writing.reason,
             dry_run=writing.dry_run,
         )
