@@ -9,7 +9,7 @@ from catalogctl.fetch.reader import Reader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError, NotFound, Rewound, VerificationError
-from catalogctl.model.names import OWNERS
+from catalogctl.model.names import CANARY, OWNERS, PRODUCTION
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.tags import content_tag

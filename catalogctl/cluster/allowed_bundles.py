@@ -105,7 +105,7 @@ def _engine_options(bundle: Bundle) -> Iterator[EngineOption]:
         BUNDLE_DIGEST: (bundle.digest,),
         PROMPT_DIGEST: bundle.digests_of("prompt").values(),
         TOOLSET_DIGEST: (bundle.spec.toolset.digest,),
-        SERVING_CONFIG_DIGEST: (bundle.spec.serving_config.digest,),
+        SERVING_CONFIG_DIGEST: bundle.digests_of("serving").values(),
     }
     links = (member.link for member in bundle.members if member.kind == Model.kind and member.link != bundle.spec.model)
     models: list[Bundle | Model] = [bundle, *(bundle.follow(Model, link) for link in links)]

@@ -84,6 +84,10 @@ def _bundle(name: str, cell: DesiredCell, shown: AllowedBundle, **status: Any) -
     for key in ("toolset", "servingConfig"):
         if not spec[key]["id"]:
             del spec[key]["id"]
+    # A resource is a source file too, and there a prompt's own settings are written in its item.
+    own_settings = spec.pop("promptSettings", {})
+    for item in spec.get("prompts", ()):
+        item |= own_settings.get(item["id"], {})
     if change and (canary := change.canary):
         shadow = {"sampleRate": canary.shadow_sample_rate} if canary.shadow_sample_rate else None
         given = {"percent": canary.percent, "stickyBy": canary.sticky_by, "shadowCompare": shadow}

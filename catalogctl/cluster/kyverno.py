@@ -8,7 +8,7 @@ from typing import Any
 
 from catalogctl.cluster.admission.pod_claims import CONTAINER_LISTS
 from catalogctl.cluster.manifests import KubeObject, from_template
-from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST
+from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, WEIGHT_DIGEST
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.statement import BUNDLE_ATTESTATION, SIGNATURE, Identity, PublicKey
@@ -109,13 +109,18 @@ def _image_validating_policy(export: KyvernoExport, product: str) -> KubeObject:
     prefix = _cel(f"{export.repository(product)}@")
     digest = f"object.metadata.?annotations[?{_cel(BUNDLE_DIGEST)}]"
     attested = "extractPayload(i, attestations.bundle).predicate"
-    image = f"{attested}.?servingImage.orValue('')"
+    weights = f"object.metadata.?annotations[?{_cel(WEIGHT_DIGEST)}].orValue('')"
+    own_image, others = f"{attested}.?servingImage.orValue('')", f"{attested}.?otherEngines.orValue([])"
+    # A pod with the weights of a fallback, a prompt or an agent runs that model's image.
+    matching = f"{others}.filter(e, e.weightDigest == {weights})"
+    image = f"(size({matching}) > 0 ? {matching}[0].servingImage : {own_image})"
     containers = " + ".join(f"object.spec.?{key}.orValue([])" for key in CONTAINER_LISTS)
     revocation_check = None
     if revoked := sorted(export.policy.revoked):
         outside = ", ".join(f"{attested}.?{name}.orValue('')" for name in ("weightDigest", "fallbackModel"))
         is_bound = f"d in [{outside}] || {attested}.members.exists(m, m.digest == d)"
-        check = f"!{_cel(revoked)}.exists(d, i.endsWith(d) || {image}.endsWith(d) || {is_bound})"
+        is_bound += f" || {others}.exists(e, e.weightDigest == d || e.servingImage.endsWith(d))"
+        check = f"!{_cel(revoked)}.exists(d, i.endsWith(d) || {own_image}.endsWith(d) || {is_bound})"
         revocation_check = {"expression": _for_bundle(check), "message": _REVOKED}
     return from_template(
         "kyverno-cel.yaml",
@@ -133,6 +138,7 @@ def _image_validating_policy(export: KyvernoExport, product: str) -> KubeObject:
             f"verifyAttestationSignatures(i, attestations.bundle, {any_publisher}) > 0"
         ),
         is_of_product=_for_bundle(f"{attested}.product == {_cel(product)}"),
+        has_attested_weights=_for_bundle(f"{weights} == {attested}.?weightDigest.orValue('') || size({matching}) > 0"),
         runs_serving_image=_for_bundle(
             f"object.spec.containers.exists(c, c.image == {image}) && "
             f"({containers}).all(c, c.image == {image} || c.image in {_cel(sorted(set(export.sidecars)))})"
@@ -177,9 +183,16 @@ def _cluster_policy(export: KyvernoExport, product: str) -> KubeObject:
     form, entries = _attestor_entries(export, product)
     images = f"request.object.spec.[{', '.join(CONTAINER_LISTS)}][].image"
     engines = f"sort({images} | [?!contains({_jmespath_list(export.sidecars)}, @)])"
+    # A filter cannot see the request, so Kyverno writes the pod's weights into it. A precondition has checked them.
+    weights = f'request.object.metadata.annotations."{WEIGHT_DIGEST}"'
+    matching = f"otherEngines[?weightDigest == '{_variable(weights)}']"
+    image = f"(({matching}.servingImage | [0]) || servingImage || '')"
     revocation_check = None
     if export.policy.revoked:
-        bound = "[bundleDigest, weightDigest, fallbackModel, split(servingImage || '', '@')[-1], members[].digest][]"
+        bound = (
+            "[bundleDigest, weightDigest, fallbackModel, split(servingImage || '', '@')[-1], members[].digest, "
+            "otherEngines[].weightDigest, map(&split(servingImage, '@')[-1], otherEngines || `[]`)][]"
+        )
         check = _variable(f"length({bound} | [?contains({_jmespath_list(export.policy.revoked)}, @)]) == `0`")
         revocation_check = {"key": check, "operator": "Equals", "value": True, "message": _REVOKED}
     return from_template(
@@ -192,8 +205,10 @@ def _cluster_policy(export: KyvernoExport, product: str) -> KubeObject:
         publishers=entries,
         attestation_type=BUNDLE_ATTESTATION,
         is_of_product=_variable(f"product == '{product}'"),
-        first_is_serving_image=_variable(f"({engines}[0] || servingImage) == servingImage"),
-        last_is_serving_image=_variable(f"({engines}[-1] || servingImage) == servingImage"),
+        has_attested_weights=_variable(f"{weights} == (weightDigest || '') || length({matching} || `[]`) > `0`"),
+        runs_serving_image=_variable(f"contains(request.object.spec.containers[].image, {image})"),
+        first_is_serving_image=_variable(f"({engines}[0] || {image}) == {image}"),
+        last_is_serving_image=_variable(f"({engines}[-1] || {image}) == {image}"),
         revocation_check=revocation_check,
     )[0]
 

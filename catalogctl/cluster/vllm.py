@@ -1,11 +1,14 @@
 """Exports vLLM's command line for a bundle, and a Deployment that changes only when the engine must restart."""
 
+from collections.abc import Iterator
+
 from catalogctl.cluster.images import Image
 from catalogctl.cluster.manifests import KubeObject, from_template, kube_object
-from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import EngineSettings, Model, Prompt
+from catalogctl.model.bundle import Bundle, PromptSettings
+from catalogctl.model.definitions import Agent, EngineSettings, Link, Model, Prompt, Serving
 from catalogctl.model.digests import digest_of, hex_of, is_digest
-from catalogctl.model.errors import InvalidInput
+from catalogctl.model.engine_args import refused_arguments, shares_out_gpus
+from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.model.limits import MIB
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value
@@ -27,22 +30,66 @@ class DeploymentOptions(Value):
     names_bundle: bool = False
 
 
-def command_line(bundle: Bundle, weights: str, gpus: int) -> list[str]:
+class BundleEngine(Value):
+    """One engine that a bundle needs: its weights and image, and the serving config that has its settings."""
+
+    bundle: Bundle
+    weights: str
+    image: str
+    serving: Serving
+    # Requests name the model by one of these.
+    names: tuple[str, ...]
+
+    @property
+    def settings(self) -> EngineSettings:
+        return self.serving.engine or EngineSettings()
+
+    @property
+    def chat_template(self) -> str | None:
+        link = self.serving.chat_template
+        return self.bundle.follow(Prompt, link).messages[0].content if link else None
+
+
+def engine_of(bundle: Bundle, model_id: str | None = None) -> BundleEngine:
+    """Returns the engine of the bundle's own weights, or that of the model of a fallback, a prompt or an agent."""
+    models = bundle.definitions(Model)
+    weights, image, serving = bundle.weight_digest, bundle.serving_image, bundle.serving
+    if model_id is not None:
+        if model_id not in models:
+            hint = f"Its models are {', '.join(models)}." if models else "Leave out --model."
+            raise NotFound(f"the bundle has no model {shown(model_id)}", hint=hint)
+        link = next(link for link, _ in _uses(bundle) if link and link.id == model_id)
+        if link != bundle.spec.model and (not weights or _weights_of(bundle, link) != weights):
+            weights, image = models[model_id].weight_digest, models[model_id].serving_image
+            serving = bundle.follow(Serving, next(of for model, of in _uses(bundle) if model == link))
+    if not (weights and image):
+        whose = f"the model {model_id}" if model_id else "the bundle"
+        others = [id for id, model in models.items() if model.weight_digest and model.serving_image]
+        hint = f"Add --model {others[0]} for that model's." if others else "Give it weightDigest and servingImage."
+        raise InvalidInput(f"{whose} has no weights of its own, so there is no engine to run", hint=hint)
+    if not is_digest(Image.parse(image).digest):
+        raise InvalidInput(f"the serving image {shown(image)} has no digest", hint="Write REPOSITORY@sha256:HEX.")
+    names = sorted(model.name for model in models.values() if model.weight_digest == weights)
+    if weights == bundle.weight_digest:
+        names.insert(0, bundle.model.name if bundle.model else weights)
+    return BundleEngine(bundle, weights, image, serving, tuple(dict.fromkeys(names)))
+
+
+def command_line(engine: BundleEngine, weights_path: str, gpus: int) -> list[str]:
     """Returns the command for a shell, with the chat template as an argument."""
-    text = _chat_template(bundle)
+    text = engine.chat_template
     # vLLM takes text without a brace or line break for the name of a file.
     if text is not None and (len(text.encode()) > _MAX_ARGUMENT_BYTES or "\0" in text or "{" not in text):
         raise InvalidInput("the chat template cannot be an argument", hint="Export the deployment, which has a file.")
     template = [] if text is None else [f"--chat-template={text}"]
-    return ["vllm", "serve", *_arguments(bundle, weights, gpus), *template]
+    return ["vllm", "serve", *_arguments(engine, weights_path, gpus), *template, *_further_arguments(engine)]
 
 
-def engine_manifests(bundle: Bundle, options: DeploymentOptions) -> list[KubeObject]:
-    weights, image = _weights_and_image(bundle)
-    arguments = [*_arguments(bundle, _WEIGHTS_PATH, options.gpus), "--port", str(_PORT)]
+def engine_manifests(engine: BundleEngine, options: DeploymentOptions) -> list[KubeObject]:
+    arguments = [*_arguments(engine, _WEIGHTS_PATH, options.gpus), "--port", str(_PORT)]
     manifests: list[KubeObject] = []
     template_volume = template_mount = None
-    if (text := _chat_template(bundle)) is not None:
+    if (text := engine.chat_template) is not None:
         if len(text.encode()) > MIB:
             raise InvalidInput("the chat template is past a ConfigMap's limit of 1 MiB", hint="Shorten it.")
         # The ConfigMap is named by its content, so that a new template restarts the engine.
@@ -52,82 +99,98 @@ def engine_manifests(bundle: Bundle, options: DeploymentOptions) -> list[KubeObj
         template_volume = {"name": "chat-template", "configMap": {"name": name}}
         template_mount = {"name": "chat-template", "mountPath": _TEMPLATE_FOLDER, "readOnly": True}
         arguments += ["--chat-template", f"{_TEMPLATE_FOLDER}/{_TEMPLATE_FILE}"]
+    arguments += _further_arguments(engine)
     return manifests + from_template(
         "vllm.yaml",
         name=options.name,
         namespace=options.namespace,
-        weight_digest=weights,
-        bundle_digest=bundle.digest if options.names_bundle else None,
-        image=image,
+        weight_digest=engine.weights,
+        bundle_digest=engine.bundle.digest if options.names_bundle else None,
+        image=engine.image,
         # Kubernetes expands $(NAME), and reads $$ as $.
         arguments=[argument.replace("$", "$$") for argument in arguments],
         port=_PORT,
         resources={"limits": {"nvidia.com/gpu": str(options.gpus)}} if options.gpus else None,
         weights_path=_WEIGHTS_PATH,
-        claim=options.claim or f"weights-{hex_of(weights)}",
+        claim=options.claim or f"weights-{hex_of(engine.weights)}",
         chat_template_mount=template_mount,
         chat_template_volume=template_volume,
     )
 
 
-def lacks_tool_parser(bundle: Bundle) -> bool:
+def lacks_tool_parser(engine: BundleEngine) -> bool:
     """Returns whether a bundle has tools but names no parser. None is guessed, as a wrong one garbles calls."""
-    parser = (bundle.serving.engine or EngineSettings()).tool_call_parser
-    return bool(bundle.toolset.tools) and bundle.serving.tool_choice != "none" and not parser
+    has_tools = any(tool.builtin is None for tool in engine.bundle.toolset.tools)
+    return has_tools and engine.serving.tool_choice != "none" and not engine.settings.tool_call_parser
 
 
-def models_left_out(bundle: Bundle) -> list[str]:
-    """Returns the ids of agents' models that have other weights, and so need an engine of their own."""
-    return [id for id, model in _models(bundle).items() if model.weight_digest not in (None, bundle.weight_digest)]
+def models_left_out(engine: BundleEngine) -> list[str]:
+    """Returns the ids of the bundle's models that have other weights, and so need an engine of their own."""
+    models = engine.bundle.definitions(Model)
+    return [id for id, model in models.items() if model.weight_digest not in (None, engine.weights)]
 
 
-def _arguments(bundle: Bundle, weights_path: str, gpus: int) -> list[str]:
-    weights, _ = _weights_and_image(bundle)
-    engine = bundle.serving.engine or EngineSettings()
-    aliases = sorted(model.name for model in _models(bundle).values() if model.weight_digest == weights)
-    names = dict.fromkeys([bundle.model.name if bundle.model else weights, *aliases])
-    settings = {
-        "--tool-call-parser": engine.tool_call_parser,
-        "--max-model-len": engine.max_model_len,
-        "--quantization": engine.quantization,
-        "--dtype": engine.dtype,
-        "--tensor-parallel-size": gpus if gpus > 1 else None,
+def settings_left_out(engine: BundleEngine) -> list[str]:
+    """Returns the ids of the other serving configs for these weights whose `engine` or `chatTemplate` differs."""
+    bundle, ours = engine.bundle, engine.serving
+    links = dict.fromkeys(serving for model, serving in _uses(bundle) if _weights_of(bundle, model) == engine.weights)
+    servings = {link.id: bundle.follow(Serving, link) for link in links}
+    return [
+        id
+        for id, serving in servings.items()
+        if serving.engine not in (None, ours.engine) or serving.chat_template not in (None, ours.chat_template)
+    ]
+
+
+def _uses(bundle: Bundle) -> Iterator[tuple[Link | None, Link]]:
+    """Yields each model with the serving config that its requests have. None is the bundle's own weights."""
+    spec = bundle.spec
+    yield spec.model, spec.serving_config
+    speakers: list[PromptSettings | Agent] = [*spec.prompt_settings.values(), *bundle.definitions(Agent).values()]
+    for own in speakers:
+        yield own.model or spec.model, own.serving_config or spec.serving_config
+    for member in bundle.members:
+        if isinstance(member.definition, Serving):
+            for fallback in member.definition.fallbacks:
+                yield fallback.model, fallback.serving_config or member.link
+
+
+def _weights_of(bundle: Bundle, model: Link | None) -> str | None:
+    if model is None or model == bundle.spec.model:
+        return bundle.weight_digest
+    return bundle.follow(Model, model).weight_digest
+
+
+def _arguments(engine: BundleEngine, weights_path: str, gpus: int) -> list[str]:
+    settings = engine.settings
+    flags = {
+        "--tool-call-parser": settings.tool_call_parser,
+        "--max-model-len": settings.max_model_len,
+        "--quantization": settings.quantization,
+        "--dtype": settings.dtype,
+        "--tensor-parallel-size": gpus if gpus > 1 and not shares_out_gpus(settings.args) else None,
     }
     arguments = [
         _checked_argument(weights_path),
         "--served-model-name",
-        *map(_checked_argument, names),
+        *map(_checked_argument, engine.names),
         "--generation-config",
         "vllm",
     ]
     # This does not depend on `toolChoice`, which is set for each request and must not need a restart.
-    if engine.tool_call_parser:
+    if settings.tool_call_parser:
         arguments.append("--enable-auto-tool-choice")
-    for flag, value in settings.items():
+    for flag, value in flags.items():
         if value is not None:
             arguments += [flag, _checked_argument(str(value))]
     return arguments
 
 
-def _weights_and_image(bundle: Bundle) -> tuple[str, str]:
-    weights, image = bundle.weight_digest, bundle.serving_image
-    if not (weights and image):
-        raise InvalidInput(
-            "the bundle has no weights of its own, so there is no engine to run",
-            hint="Give it weightDigest and servingImage.",
-        )
-    if not is_digest(Image.parse(image).digest):
-        raise InvalidInput(f"the serving image {shown(image)} has no digest", hint="Write REPOSITORY@sha256:HEX.")
-    return weights, image
-
-
-def _models(bundle: Bundle) -> dict[str, Model]:
-    return {member.id: model for member in bundle.members if isinstance(model := member.definition, Model)}
-
-
-def _chat_template(bundle: Bundle) -> str | None:
-    link = bundle.serving.chat_template
-    return bundle.follow(Prompt, link).messages[0].content if link else None
+def _further_arguments(engine: BundleEngine) -> tuple[str, ...]:
+    """Returns `engine.args`. They must go last, or a flag that lacks its value could take one of ours for it."""
+    if refused := next(refused_arguments(engine.settings.args), None):
+        raise InvalidInput(f"in engine.args, {refused.cause}", hint=refused.hint)
+    return engine.settings.args
 
 
 def _checked_argument(text: str) -> str:

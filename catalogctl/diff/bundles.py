@@ -4,8 +4,9 @@ Members are compared as JSON. Each kind takes out the fields that it has rules f
 values, so a field that is added to a definition is reported without any change here.
 """
 
+import copy
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,14 +22,16 @@ from catalogctl.diff.json_values import (
     is_reordered,
     missing_from,
     show_change,
+    show_edit,
     show_value,
     without,
 )
 from catalogctl.diff.prompts import diff_outputs, diff_prompts
+from catalogctl.diff.serving_settings import diff_open_settings
 from catalogctl.diff.toolsets import diff_grants, diff_toolsets
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Serving, Toolset
+from catalogctl.model.definitions import Agent, Serving, Toolset
 from catalogctl.model.member import Member
 
 # A member's kind and id.
@@ -159,12 +162,31 @@ class MemberComparison:
             gone = self._target(_OLD, "model", old)
             yield from diff_fields(path, {key: gone[key] for key in _ENGINE_FIELDS if key in gone}, {})
 
+    def own_link(
+        self, path: str, kind: str, own: Sequence[Json | None], inherited: Sequence[Json | None]
+    ) -> Iterator[DiffChange]:
+        """Compares a link that may be left out, in which case `inherited` applies. Each has an old and a new side."""
+        if all(own):
+            yield from self.link(path, kind, *own)
+        elif any(own):
+            yield DiffChange(path, "compatible", show_change(*(link["id"] if link else ABSENT for link in own)))
+            old, new = (link or otherwise for link, otherwise in zip(own, inherited, strict=True))
+            changes = self.model(path, old, new) if kind == "model" else self.link(path, kind, old, new)
+            # The member that now applies has not changed itself, so its differences are listed under this path.
+            prefix = object_path(kind, new["id"]) if new else path
+            for change in changes:
+                if change.path.startswith(prefix) and change.path != prefix:
+                    yield replace(change, path=child_path(path, change.path.removeprefix(prefix).lstrip(".")))
+                elif change.path not in (path, prefix):
+                    yield change
+
     def _rules(self, kind: str, *, is_new: bool) -> Callable[[str, Json, Json], Iterable[DiffChange]]:
         rules: dict[str, Callable[[str, Json, Json], Iterable[DiffChange]]] = {
             "prompt": diff_prompts,
             "toolset": self._toolset,
             "serving": lambda *sides: self._serving(*sides, is_new=is_new),
             "guardrail": _guardrail,
+            "config": lambda path, old, new: _config(path, old.get("value", ABSENT), new["value"]),
             "skill": self._skill,
             "agent": self._agent,
         }
@@ -181,6 +203,9 @@ class MemberComparison:
         return diff_toolsets(path, old, new)
 
     def _serving(self, path: str, old: Json, new: Json, *, is_new: bool) -> Iterator[DiffChange]:
+        yield from self._fallbacks(child_path(path, "fallbacks"), old, new)
+        old, new = (copy.deepcopy(without(side, ["fallbacks"])) for side in (old, new))
+
         was, now = (side.pop("structuredOutput", None) for side in (old, new))
         schemas = (link and self._target(side, "schema", link)["schema"] for side, link in enumerate((was, now)))
         yield from diff_outputs(child_path(path, "structuredOutput"), *schemas, is_new=is_new)
@@ -195,7 +220,32 @@ class MemberComparison:
         is_only_renamed = was and now and was["digest"] == now["digest"]
         for change in self.link(child_path(path, "chatTemplate"), "prompt", was, now):
             yield change if is_only_renamed else replace(change, needs="restart")
+
+        yield from diff_open_settings(path, old, new)
         yield from diff_fields(path, old, new)
+
+    def _fallbacks(self, path: str, old: Json, new: Json) -> Iterator[DiffChange]:
+        """Compares two serving configs' fallbacks by their models, so that one which only moves is not shown as new."""
+        left, fallbacks = list(old.get("fallbacks", ())), new.get("fallbacks", ())
+        was, now = ([each["model"]["id"] for each in side] for side in (left, fallbacks))
+        if was != now:
+            yield DiffChange(path, "compatible", show_edit(was, now, path))
+        for index, fallback in enumerate(fallbacks):
+            before: Json = next((each for each in left if each["model"]["id"] == fallback["model"]["id"]), {})
+            if before:
+                left.remove(before)
+            yield from self.model(f"{path}[{index}].model", before.get("model"), fallback["model"])
+            at, own = f"{path}[{index}].servingConfig", [each.get("servingConfig") for each in (before, fallback)]
+            if not before or bool(own[_OLD]) == bool(own[_NEW]):
+                yield from self.link(at, "serving", *own)
+                continue
+            # Without a serving config of its own, a fallback has the one that lists it.
+            yield DiffChange(at, "compatible", show_change(*(link["id"] if link else ABSENT for link in own)))
+            settings = (
+                without(self._target(side, "serving", link) if link else listing, ["fallbacks"])
+                for side, (link, listing) in enumerate(zip(own, (old, new), strict=True))
+            )
+            yield from self._serving(at, *settings, is_new=False)
 
     def _skill(self, path: str, old: Json, new: Json) -> Iterator[DiffChange]:
         yield from diff_grants(child_path(path, "tools"), old.pop("tools", []), new.pop("tools", []))
@@ -210,6 +260,8 @@ class MemberComparison:
         yield from diff_grants(child_path(path, "tools"), self._tools_of(_OLD, old), self._tools_of(_NEW, new))
         yield from self.link(child_path(path, "prompt"), "prompt", old.pop("prompt", None), new.pop("prompt"))
         yield from self.model(child_path(path, "model"), old.pop("model", None), new.pop("model", None))
+        was, now = (side.pop("servingConfig", None) for side in (old, new))
+        yield from self.link(child_path(path, "servingConfig"), "serving", was, now)
         yield from self.links(
             child_path(path, "skills"), "skill", old.pop("skills", []), new.pop("skills", []), "compatible"
         )
@@ -234,12 +286,55 @@ def _bundle_fields(comparison: MemberComparison, path: str, old: Bundle | None, 
         yield DiffChange(path, "compatible", f"new bundle of {new.product}")
     elif products[0] != products[1]:
         yield DiffChange(child_path(path, "product"), "breaking", show_change(*products))
+    yield from _own_settings(comparison, path, old, new)
     for key, kind in (("prompt", "prompt"), ("toolset", "toolset"), ("servingConfig", "serving")):
         yield from comparison.link(child_path(path, key), kind, was.pop(key, None), now.pop(key))
     yield from comparison.model(child_path(path, "model"), was.pop("model", None), now.pop("model", None))
     for key, kind in (("prompts", "prompt"), ("agents", "agent")):
         yield from comparison.links(child_path(path, key), kind, was.pop(key, []), now.pop(key, []), "breaking")
-    yield from diff_fields(path, was, now)
+    before, after = was.pop("config", None), now.pop("config", None)
+    for change in comparison.link(child_path(path, "config"), "config", before, after):
+        yield change if after else replace(change, class_="breaking")
+    yield from diff_fields(path, without(was, ["promptSettings"]), without(now, ["promptSettings"]))
+
+
+def _own_settings(comparison: MemberComparison, path: str, old: Bundle | None, new: Bundle) -> Iterator[DiffChange]:
+    """Compares what further prompts and agents have in place of the bundle's settings, by what their requests get."""
+    was, now = msgspec.json.decode(old.content) if old else {}, msgspec.json.decode(new.content)
+    for id in (link.id for link in new.spec.prompts):
+        at = child_path(path, f"prompts.{id}")
+        before, after = (side.get("promptSettings", {}).get(id, {}) for side in (was, now))
+        is_new = old is None or id not in (link.id for link in old.spec.prompts)
+        for key, kind in (("servingConfig", "serving"), ("model", "model")):
+            inherited = [None if is_new else was.get(key), now.get(key)]
+            yield from comparison.own_link(child_path(at, key), kind, [before.get(key), after.get(key)], inherited)
+        if before.get("tools") != after.get("tools"):
+            at = child_path(at, "tools")
+            summary = show_change(before.get("tools", ABSENT), after.get("tools", ABSENT))
+            names = _tool_names(new, after)
+            grants = list(diff_grants(at, _tool_names(old, before) if old and not is_new else names, names))
+            yield from grants or [DiffChange(at, "compatible", summary)]
+    agents_before = old.definitions(Agent) if old else {}
+    for id, agent in new.definitions(Agent).items():
+        if id in agents_before and bool(agent.serving_config) != bool(agents_before[id].serving_config):
+            own = [msgspec.to_builtins(each.serving_config) for each in (agents_before[id], agent)]
+            at, inherited = f"{object_path('agent', id)}servingConfig", [was["servingConfig"], now["servingConfig"]]
+            yield from comparison.own_link(at, "serving", own, inherited)
+
+
+def _tool_names(bundle: Bundle, settings: Json) -> list[str]:
+    return list(settings.get("tools", (tool.name for tool in bundle.toolset.tools)))
+
+
+def _config(path: str, old: Any, new: Any) -> Iterator[DiffChange]:
+    """Compares an application's settings. They are free-form, so only a key that is gone is known to break it."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, before, after in changed_keys(old, new):
+            yield from _config(child_path(path, key), before, after)
+    elif new is ABSENT or (isinstance(old, dict) and old):
+        yield DiffChange(path, "breaking", show_change(old, new, path))
+    else:
+        yield from diff_values(path, old, new)
 
 
 def _guardrail(path: str, old: Json, new: Json) -> Iterator[DiffChange]:

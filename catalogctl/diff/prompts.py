@@ -1,11 +1,21 @@
 """Compares two prompts, given as JSON: their messages, variables and output schemas."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from catalogctl.diff.change import DiffChange, child_path
+from catalogctl.diff.change import ChangeClass, DiffChange, child_path
 from catalogctl.diff.json_schema.changes import diff_schemas
-from catalogctl.diff.json_values import ABSENT, Json, changed_keys, diff_values, show_change, show_value, without
+from catalogctl.diff.json_values import (
+    ABSENT,
+    Json,
+    changed_keys,
+    diff_values,
+    show_change,
+    show_edit,
+    show_value,
+    without,
+)
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.templates.variables import is_required
 
@@ -46,19 +56,28 @@ def diff_outputs(path: str, old: Json | None, new: Json | None, *, is_new: bool)
 
 def _messages(path: str, old: list[Json], new: list[Json]) -> Iterator[DiffChange]:
     if not old:
-        old = [{**message, "content": ""} for message in new]
-    if [without(message, ("content",)) for message in old] == [without(message, ("content",)) for message in new]:
-        for index, (before, after) in enumerate(zip(old, new, strict=True)):
-            yield from diff_text(f"{path}[{index}]", before["content"], after["content"])
-    else:
-        was, now = ([message["role"] for message in side] for side in (old, new))
+        old = [{"role": message["role"], "content": ""} for message in new]
+    was, now = ([message["role"] for message in side] for side in (old, new))
+    if was != now:
         yield DiffChange(path, "wording", f"roles {show_change(was, now)}")
         yield from diff_text(path, _transcript(old), _transcript(new))
+        return
+    for index, (before, after) in enumerate(zip(old, new, strict=True)):
+        at = f"{path}[{index}]"
+        yield from diff_text(at, before["content"], after["content"])
+        for key, first, second in changed_keys(without(before, ["content"]), without(after, ["content"])):
+            # The model reads an example's tool calls, and never sees a cache marker.
+            class_: ChangeClass = "compatible" if key == "cache" else "wording"
+            yield DiffChange(child_path(at, key), class_, show_edit(first, second, key))
 
 
 def _transcript(messages: list[Json]) -> str:
-    heads = (" ".join(map(str, without(message, ("content",)).values())) for message in messages)
-    return "".join(f"[{head}]\n{message['content']}\n" for head, message in zip(heads, messages, strict=True))
+    text = ""
+    for message in messages:
+        others = without(message, ("role", "content"))
+        head = f"{message['role']} {json.dumps(others, ensure_ascii=False)}" if others else message["role"]
+        text += f"[{head}]\n{message['content']}\n"
+    return text
 
 
 def _variables(path: str, old: Json, new: Json) -> Iterator[DiffChange]:

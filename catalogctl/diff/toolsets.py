@@ -6,6 +6,8 @@ from typing import Any, get_args
 
 from catalogctl.diff.change import ChangeClass, DiffChange, Needs, child_path
 from catalogctl.diff.json_schema.changes import diff_schemas
+from catalogctl.diff.json_schema.normal_form import Undecided
+from catalogctl.diff.json_schema.subschema import find_gaps
 from catalogctl.diff.json_values import (
     ABSENT,
     Json,
@@ -31,7 +33,10 @@ def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
         old, new = (_as_the_model_sees_it(side) for side in (old, new))
     was, now = _by_name(old), _by_name(new)
     # The highest side effect that each handler was known to have.
-    handlers = {_handler(tool): _side_effect_rank(tool) for tool in sorted(was.values(), key=_side_effect_rank)}
+    ours = [tool for tool in was.values() if "builtin" not in tool]
+    handlers = {_handler(tool): _side_effect_rank(tool) for tool in sorted(ours, key=_side_effect_rank)}
+    # Every call of these handlers could need approval.
+    guarded = handlers.keys() - {_handler(tool) for tool in ours if "approval" not in tool}
     for name, tool in {**was, **now}.items():
         at = child_path(path, f"tools.{name}")
         if name not in now:
@@ -43,6 +48,10 @@ def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
             if was[name].get("roles") != tool.get("roles"):
                 roles = (side.get("roles", _allowlist_roles(whole)) for side, whole in ((was[name], old), (tool, new)))
                 yield from _roles(child_path(at, "roles"), *roles)
+        is_new_route = name in now and (name not in was or _handler(was[name]) != _handler(tool))
+        if is_new_route and _handler(tool) in guarded and tool.get("approval") != "always":
+            summary = f"can run the handler {show_value(_handler(tool))} without the approval that it had"
+            yield DiffChange(child_path(at, "approval"), "privilege", summary)
     if is_reordered(was, now):
         yield DiffChange(child_path(path, "tools"), "compatible", f"reordered: {show_value(list(now))}")
     if old:
@@ -82,7 +91,7 @@ def _by_name(toolset: Json) -> dict[str, Json]:
 
 def _new_tool(path: str, tool: Json, handlers: dict[str, int]) -> Iterator[DiffChange]:
     is_plain_read = _side_effect_rank(tool) == 0 and tool.get("sandbox", {}).get("egress") == _NO_EGRESS
-    is_plain_read &= handlers.get(_handler(tool), 0) == 0
+    is_plain_read &= handlers.get(_handler(tool), 0) == 0 and "builtin" not in tool
     terms = {"side_effect": "unclassified", **without(tool, ("name", "description", "parameters"))}
     summary = "new tool: " + ", ".join(f"{key} {show_value(value, key)}" for key, value in terms.items())
     yield DiffChange(path, "compatible" if is_plain_read else "privilege", summary, _needs(tool, handlers))
@@ -110,6 +119,10 @@ def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Ite
             for name, *sides in changed_keys(old.get(key, {}), new.get(key, {})):
                 is_closed = (name, sides[1]) == ("egress", _NO_EGRESS)
                 yield DiffChange(child_path(at, name), _privilege_if(not is_closed), show_change(*sides))
+        elif key == "builtin":
+            yield DiffChange(at, "privilege", show_change(before, after), _needs(new, handlers))
+        elif key == "approval":
+            yield DiffChange(at, _privilege_if(not _asks_at_least_as_often(before, after)), show_change(before, after))
         elif key == _THRESHOLD:
             is_looser = after is ABSENT or (before is not ABSENT and after > before)
             yield DiffChange(at, _privilege_if(is_looser), show_change(before, after))
@@ -122,6 +135,18 @@ def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Ite
             yield from _hints(at, old.get(key, {}), new.get(key, {}))
         else:
             yield from diff_values(at, before, after)
+
+
+def _asks_at_least_as_often(old: Any, new: Any) -> bool:
+    """Returns whether it is proved that each call which needed approval still does."""
+    if old is ABSENT or new == "always":
+        return True
+    if new is ABSENT or old == "always":
+        return False
+    try:
+        return not find_gaps(old["when"], new["when"], as_call=False)
+    except Undecided:
+        return False
 
 
 def _hints(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
@@ -163,7 +188,7 @@ def _handler(tool: Json) -> str:
 
 def _needs(tool: Json, handlers: dict[str, int]) -> Needs:
     """Returns `image` if the tool has a new handler, whose code must be deployed, and otherwise `reload`."""
-    return "reload" if _handler(tool) in handlers else "image"
+    return "reload" if "builtin" in tool or _handler(tool) in handlers else "image"
 
 
 def _side_effect_rank(tool: Json) -> int:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from catalogctl.lint.checks import prompts, providers, references, root_files, toolsets
+from catalogctl.lint.checks.engine import check_engine_args
 from catalogctl.lint.checks.hidden_text import check_hidden_escapes, check_hidden_text
 from catalogctl.lint.checks.json_schemas import check_json_schemas
 from catalogctl.lint.checks.secret_references import check_secret_refs
@@ -43,7 +44,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         toolsets.check_amounts,
         providers.check_toolset,
     ],
-    "serving": [references.check_pinned, providers.check_sampling],
+    "serving": [check_engine_args, references.check_pinned, providers.check_sampling],
     "bundle": [
         references.check_pinned,
         references.check_weight_uri,

@@ -122,7 +122,7 @@ def _flags(args: Sequence[str]) -> list[_Flag]:
     for position, word in enumerate(args):
         match = _FLAG.match(word)
         if match and match["name"]:
-            name = match["name"].replace("_", "-")
+            name = match["name"].replace("_", "-").removesuffix("+")
             if match["dashes"] == "-":
                 # A one-letter flag may have its value joined on, as in -qawq.
                 name = "quantization" if name.startswith("q") else _SHORT_NAMES.get(name, f"-{name}")

@@ -10,6 +10,7 @@ from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.bundle_format import newer_readers_warning
+from catalogctl.model.definitions import Model
 from catalogctl.model.digests import digest_of
 from catalogctl.model.envelope import index_entry
 from catalogctl.model.errors import VerificationError
@@ -204,6 +205,11 @@ def _author(principal: Principal) -> str:
 def _bundle_predicate(bundle: Bundle) -> dict[str, Any]:
     """Lists every digest that a bundle binds, so that an admission policy can compare a pod's annotations."""
     spec = bundle.spec
+    engines = [
+        {"weightDigest": model.weight_digest, "servingImage": model.serving_image}
+        for model in bundle.definitions(Model).values()
+        if model.serving_image and model.weight_digest not in (None, bundle.weight_digest)
+    ]
     fields = {
         "product": spec.product,
         "catalogVer": spec.catalog_ver,
@@ -216,6 +222,7 @@ def _bundle_predicate(bundle: Bundle) -> dict[str, Any]:
         "weightUri": spec.weight_uri,
         "servingImage": bundle.serving_image,
         "fallbackModel": bundle.outside_digests.get("fallback model"),
+        "otherEngines": engines or None,
         "members": [{"kind": member.kind, "id": member.id, "digest": member.digest} for member in bundle.members],
     }
     return _without_none(fields)

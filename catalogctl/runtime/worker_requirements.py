@@ -56,7 +56,7 @@ class Worker(Value, kw_only=True):
     def engine_differences(self, bundle: Bundle) -> list[str]:
         """Returns the settings that the bundle fixes and the engine has otherwise."""
         serving = bundle.serving
-        wanted = msgspec.to_builtins(serving.engine) or {}
+        wanted = msgspec.json.decode(msgspec.json.encode(serving.engine)) or {}
         if serving.chat_template:
             wanted["chatTemplate"] = serving.chat_template.digest
         running = self.engine

@@ -10,7 +10,7 @@ from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.definitions import ApprovalCondition, Serving, Tool
 from catalogctl.model.engine_args import refused_arguments
 from catalogctl.model.member import Member
-from catalogctl.model.options import classify_options
+from catalogctl.model.options import caller_may_refusal, classify_options
 from catalogctl.model.value import Value
 
 NO_EGRESS = "none"
@@ -29,7 +29,7 @@ class ReviewSubject(Value):
 
 def review_subjects(bundle: Bundle, replaced: Sequence[Bundle] = ()) -> list[ReviewSubject]:
     """Returns the members that need a review. Only the bundles that it replaces can show that an approval is gone."""
-    found = []
+    found: list[ReviewSubject] = []
     for member in bundle.members:
         if member.kind == "toolset":
             tools = bundle.toolset.tools
@@ -47,6 +47,8 @@ def refused_settings(bundle: Bundle) -> Iterator[str]:
         for option in classify_options(serving.options):
             if option.class_ == "refused":
                 yield f"the serving config {id} sets the refused option {'.'.join((option.provider, *option.path))}"
+        for field in filter(caller_may_refusal, serving.caller_may):
+            yield f"the serving config {id} lets a caller set {field}, which is refused"
         for argument in refused_arguments(serving.engine.args if serving.engine else ()):
             yield f"in engine.args of the serving config {id}, {argument.cause}"
     for tool in bundle.toolset.tools:

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -29,6 +30,7 @@ PAY = {
     "requires_human_approval_above_usd": 50,
     "amount_argument": "usd",
 }
+SEARCH = READ | {"name": "search", "builtin": {"openai": {"type": "web_search"}}}
 PAYMENT = {"type": "object", "properties": {"usd": {"type": "number"}, "tip": {"type": "number"}}}
 # "@KIND/ID" is a reference.
 WORLD = {
@@ -154,11 +156,104 @@ LOOK_AT, PAY_AT = "toolset/tools tools 0", "toolset/tools tools 1"
         ("bundle weightDigest", OTHER_DIGEST, "compatible", "restart"),
         ("bundle servingImage", f"vllm@{OTHER_DIGEST}", "compatible", "restart"),
         ("bundle agents", [], "breaking", "reload"),
+        ("prompt/main messages 0 cache", True, "compatible", "reload"),
+        ("toolset/tools cache", True, "compatible", "reload"),
+        ("toolset/tools tools", [READ, PAY, SEARCH], "privilege wording", "reload"),
+        (f"{LOOK_AT} builtin", SEARCH["builtin"], "privilege", "reload"),
+        (f"{LOOK_AT} approval", "always", "compatible", "reload"),
+        ("serving/serve sampling reasoningEffort", "low", "compatible", "reload"),
+        ("serving/serve parallelToolCalls", False, "compatible", "reload"),
+        ("serving/serve options", {"openai": {"verbosity": "low"}}, "compatible", "reload"),
+        ("serving/serve options", {"openai": {"brand_new": 1}}, "privilege", "reload"),
+        ("serving/serve engine args", ["--seed", "1"], "privilege", "restart"),
+        ("serving/serve callerMay", ["seed"], "privilege", "reload"),
+        ("serving/serve fallbacks", [{"model": "@model/fast"}], "compatible", "reload"),
     ],
 )
 def test_class_and_needs(place, value, classes, needs):
     diff = after(place, value)
     assert (sorted({change.class_ for change in diff.changes}), diff.needs) == (classes.split(), needs)
+
+
+CALL = {"id": "c1", "name": "look", "arguments": {"order": "A-1"}}
+# This has every key of the second format, in every place where it can stand.
+WHOLE = WORLD | {
+    "bundle": WORLD["bundle"]
+    | {
+        "prompts": ["@prompt/sort"],
+        "promptSettings": {"sort": {"servingConfig": "@serving/small", "model": "@model/fast", "tools": ["look"]}},
+        "config": "@config/app",
+    },
+    "prompt/sort": {
+        "messages": [
+            {"role": "system", "content": "Sort.", "cache": True},
+            {"role": "assistant", "content": "", "toolCalls": [CALL]},
+            {"role": "tool", "content": "Found.", "toolCallId": "c1"},
+        ]
+    },
+    "toolset/tools": {"tools": [READ | {"approval": {"when": {"required": ["a"]}}}, PAY, SEARCH], "cache": True},
+    "serving/serve": WORLD["serving/serve"]
+    | {"fallbacks": [{"model": "@model/fast", "servingConfig": "@serving/spare"}, {"model": "@model/slow"}]},
+    "serving/small": {"sampling": {"maxTokens": 5, "reasoningEffort": "none"}, "parallelToolCalls": False},
+    "serving/spare": {
+        "options": {"openai": {"verbosity": "low", "brand_new": {"depth": 1}}},
+        "engine": {"args": ["--seed", "1"]},
+        "callerMay": ["seed"],
+        "structuredOutput": "@schema/answer",
+    },
+    "serving/desk": {"stop": ["END"], "guardrails": "@guardrail/pii"},
+    "model/slow": {"provider": "openai", "name": "large"},
+    "config/app": {"value": {"retrieval": {"top_k": 5}}},
+    "agent/desk": WORLD["agent/desk"] | {"servingConfig": "@serving/desk"},
+}
+SORT = "bundle promptSettings sort"
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "path", "class_"),
+    [
+        ("config/app value retrieval top_k", 8, "config/app:retrieval.top_k", "compatible"),
+        ("config/app value retrieval top_k", GONE, "config/app:retrieval.top_k", "breaking"),
+        ("bundle config", GONE, "bundle/shop:config", "breaking"),
+        ("prompt/sort messages 0 cache", GONE, "prompt/sort:messages[0].cache", "compatible"),
+        ("prompt/sort messages 1 toolCalls 0 arguments order", "B", "prompt/sort:messages[1].toolCalls", "wording"),
+        (f"{SORT} tools", ["look", "pay"], "bundle/shop:prompts.sort.tools", "privilege"),
+        (f"{SORT} tools", GONE, "bundle/shop:prompts.sort.tools", "privilege"),
+        (f"{SORT} tools", [], "bundle/shop:prompts.sort.tools", "breaking"),
+        (f"{SORT} servingConfig", GONE, "bundle/shop:prompts.sort.servingConfig.structuredOutput", "breaking"),
+        (f"{SORT} servingConfig", "@serving/spare", "serving/spare:callerMay", "privilege"),
+        (f"{SORT} model", "@model/slow", "model/slow:name", "compatible"),
+        ("serving/small callerMay", ["seed"], "serving/small:callerMay", "privilege"),
+        ("serving/desk options", {"vllm": {"odd": 1}}, "serving/desk:options.vllm.odd", "privilege"),
+        ("agent/desk servingConfig", GONE, "agent/desk:servingConfig.structuredOutput", "breaking"),
+        ("serving/spare callerMay", GONE, "serving/spare:callerMay", "breaking"),
+        ("serving/spare engine args 1", "2", "serving/spare:engine.args", "privilege"),
+        ("serving/spare options openai verbosity", "high", "serving/spare:options.openai.verbosity", "compatible"),
+        ("serving/spare options openai brand_new", GONE, "serving/spare:options.openai.brand_new", "privilege"),
+        ("model/slow name", "larger", "model/slow:name", "compatible"),
+        (
+            "serving/serve fallbacks 1 servingConfig",
+            "@serving/small",
+            "serving/serve:fallbacks[1].servingConfig.guardrails",
+            "privilege",
+        ),
+        (f"{LOOK_AT} approval", GONE, "toolset/tools:tools.look.approval", "privilege"),
+        (f"{LOOK_AT} approval when required", ["a", "b"], "toolset/tools:tools.look.approval", "privilege"),
+        (f"{LOOK_AT} approval when required", [], "toolset/tools:tools.look.approval", "compatible"),
+        (f"{LOOK_AT} approval", "always", "toolset/tools:tools.look.approval", "compatible"),
+        (LOOK_AT, READ | {"name": "see", "handler": "look"}, "toolset/tools:tools.see.approval", "privilege"),
+        ("toolset/tools tools 2 builtin openai type", "shell", "toolset/tools:tools.search.builtin", "privilege"),
+    ],
+)
+def test_each_key_of_the_whole_request_is_shown_where_it_stands(place, value, path, class_):
+    changes = diff_bundles(build(WHOLE), build(edited(place, value, WHOLE))).changes
+    assert (path, class_) in [(change.path, change.class_) for change in changes], changes
+
+
+def test_fallbacks_that_change_places_are_one_change():
+    turned = edited("serving/serve fallbacks", WHOLE["serving/serve"]["fallbacks"][::-1], WHOLE)
+    (change,) = diff_bundles(build(WHOLE), build(turned)).changes
+    assert (change.path, change.summary) == ("serving/serve:fallbacks", 'reordered: ["slow", "fast"]')
 
 
 def test_equal_bundles_need_nothing_and_a_first_one_breaks_nobody():
@@ -178,6 +273,40 @@ def places(value, at=""):
     for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         yield f"{at} {key}", item
         yield from places(item, f"{at} {key}")
+
+
+def with_edits(edits):
+    """Returns the bundle of WHOLE with each of these edits that leaves it a bundle."""
+    world, bundle = WHOLE, build(WHOLE)
+    for place, value in edits:
+        with suppress(LookupError, TypeError, RecursionError, msgspec.ValidationError):
+            changed = edited(place, copy.deepcopy(value) if value is not GONE else GONE, world)
+            world, bundle = changed, build(changed)
+    return bundle
+
+
+@pytest.mark.parametrize("value", [GONE, "x", 7, False])
+def test_every_value_of_the_whole_request_is_named_when_it_changes(value):
+    old, compared = build(WHOLE), 0
+    for place, _ in places(WHOLE):
+        new = with_edits([(place, value)])
+        if new.digest != old.digest:
+            compared += 1
+            for diff in (diff_bundles(old, new), diff_bundles(new, old)):
+                assert any(change.summary != "written differently" for change in diff.changes), place
+    assert compared > 10
+
+
+EDITS = st.tuples(
+    st.sampled_from([place for place, _ in places(WHOLE)]),
+    st.sampled_from([GONE, [], {}, *(item for _, item in places(WHOLE))]),
+)
+
+
+@given(st.lists(EDITS, max_size=8), st.lists(EDITS, max_size=8))
+def test_no_change_of_digest_gives_an_empty_diff(first, second):
+    old, new = with_edits(first), with_edits(second)
+    assert bool(diff_bundles(old, new).changes) == (old.digest != new.digest)
 
 
 def test_different_digests_always_give_a_change():

@@ -7,7 +7,16 @@ import pytest
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.definitions import Message, Prompt
 from catalogctl.model.digests import short
-from catalogctl.model.errors import Conflict, GateClosed, Held, MissingHandler, MissingVariable, NotFound, Revoked
+from catalogctl.model.errors import (
+    Conflict,
+    GateClosed,
+    Held,
+    MissingHandler,
+    MissingVariable,
+    NotFound,
+    OldWorker,
+    Revoked,
+)
 from catalogctl.model.member import Member
 from catalogctl.model.value import replace
 from catalogctl.release.preconditions import obstacles, undo_obstacles, watched_scopes
@@ -213,6 +222,31 @@ def test_a_silent_worker_warns_if_the_bundle_has_tools():
     for item, warnings in ((B, []), (TOOLS, ["The handlers of quiet were not checked: no status came from there."])):
         asked = proposal(world, item, workers=workers)
         assert (list(obstacles(asked)), asked.context.reader.warnings) == ([], warnings)
+
+
+CACHED = A.with_members([Member.of("system", Prompt((Message("system", "A", cache=True),)))])
+
+
+def test_a_worker_that_would_get_the_bundle_must_read_its_format():
+    world, old = released(A), replace(worker("old"), bundle_format=1)
+    others = [replace(worker(), bundle_format=2), replace(worker("eu", "eu"), bundle_format=1)]
+    assert blocked(world, CACHED, workers=others) == blocked(world, CACHED) == blocked(world, B, workers=[old]) == []
+    text = f"{short(CACHED.digest)} uses cache, which the catalogctl of old is too old to read"
+    assert "Upgrade" in only(blocked(world, CACHED, workers=[*others, old]), OldWorker, ["us"], US, text).error.hint
+
+
+def test_a_silent_worker_warns_if_the_bundle_needs_newer_readers():
+    asked = proposal(released(A), CACHED, workers=[worker("quiet", is_silent=True), replace(worker(), bundle_format=2)])
+    assert list(obstacles(asked)) == []
+    assert asked.context.reader.warnings == ["The version of quiet was not checked: no status came from there."]
+
+
+def test_a_rollback_only_warns_of_a_worker_that_is_too_old():
+    world = released(CACHED, B)
+    reader = world.reader()
+    world.rollback(reader=reader, ask_workers=lambda product: [replace(worker("old"), bundle_format=1)])
+    assert world.served() == CACHED
+    assert any("old is too old to read" in warning for warning in reader.warnings)
 
 
 def test_a_new_required_variable_blocks_the_scopes_that_are_served_without_it():

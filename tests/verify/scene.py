@@ -9,9 +9,9 @@ import msgspec
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from catalogctl.model.bundle import Bundle, BundleSpec
+from catalogctl.model.bundle import Bundle, BundleSpec, PromptSettings
 from catalogctl.model.canonical_json import canonical
-from catalogctl.model.definitions import Message, Prompt, Tool, ToolSandbox, Toolset
+from catalogctl.model.definitions import Agent, Fallback, Message, Model, Prompt, Serving, Tool, ToolSandbox, Toolset
 from catalogctl.model.digests import digest_of
 from catalogctl.model.envelope import referrer
 from catalogctl.model.errors import VerificationError
@@ -57,6 +57,23 @@ def bundle(text="A", *, tools=(), serving=EMPTY_SERVING, model=None, others=(), 
 
 
 A, B, C, D, F = (bundle(text) for text in "ABCDF")
+
+
+PLACES = ("bundle", "prompt", "agent", "fallback")
+
+
+def using(serving, place, **fields):
+    """Returns a bundle in which only the bundle itself, a prompt, an agent or a fallback has this serving config."""
+    other, model = prompt("Sort.", "sort"), Member.of("spare", Model("openai", "spare"))
+    if place == "bundle":
+        return bundle(serving=serving, **fields)
+    if place == "prompt":
+        return bundle(others=[other, serving], prompt_settings={"sort": PromptSettings(serving.link)}, **fields)
+    if place == "agent":
+        agent = Member.of("helper", Agent(other.link, serving_config=serving.link))
+        return bundle(others=[other, agent, serving], **fields)
+    main = Member.of("main", Serving(fallbacks=(Fallback(model.link, serving.link),)))
+    return bundle(serving=main, others=[model, serving], **fields)
 
 
 def approval(item=A, role="security", **fields):

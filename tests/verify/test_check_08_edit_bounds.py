@@ -2,7 +2,17 @@
 
 import pytest
 
-from catalogctl.model.definitions import Agent, Guardrail, Model, Router, Schema, Serving, Skill
+from catalogctl.model.definitions import (
+    Agent,
+    EngineSettings,
+    Fallback,
+    Guardrail,
+    Model,
+    Router,
+    Schema,
+    Serving,
+    Skill,
+)
 from catalogctl.model.member import Member
 from catalogctl.verify.edit_bounds import forbidden_change
 from tests.verify.scene import IMAGE, WEIGHTS, A, B, bundle, prompt, tool
@@ -152,3 +162,68 @@ def test_an_agent_gains_no_tool_while_code_owns_the_toolset():
         edited = base.with_members([new])
         assert change(base, edited, name) == "who may call refund of toolset/tools, which code owns"
         assert change(base, edited, name, "toolset/tools") is None
+
+
+OWN = Member.of("own", Model("vllm", "own", WEIGHTS, f"vllm@{IMAGE}"))
+SPARE = Member.of("spare", Serving(stop=("END",)))
+
+
+def with_fallbacks(*pairs, **fields):
+    fallbacks = tuple(Fallback(model.link, settings and settings.link) for model, settings in pairs)
+    return bundle(serving=serving(fallbacks=fallbacks), others=[HOSTED, OTHER_HOSTED, OWN, SPARE], **fields)
+
+
+def test_a_fallback_may_be_dropped_or_given_other_settings_only_if_operators_own_it():
+    base = with_fallbacks((HOSTED, SPARE), (OTHER_HOSTED, None))
+    assert change(base, with_fallbacks((OTHER_HOSTED, None), (HOSTED, SPARE)), "serving/chat") is None
+    swapped, owned = with_fallbacks((HOSTED, None), (OTHER_HOSTED, SPARE)), ("model/default", "model/other")
+    assert change(base, swapped, "serving/chat", "serving/spare") == use_of("model/default", by="serving/chat")
+    assert change(base, swapped, "serving/chat", *owned) == use_of("serving/spare", by="serving/chat")
+    assert change(base, swapped, "serving/chat", "serving/spare", *owned) is None
+    assert change(base, with_fallbacks((HOSTED, SPARE)), "serving/chat") == use_of("model/other", by="serving/chat")
+
+
+def test_the_fallbacks_of_a_bundle_with_weights_stay_as_they_are():
+    owned = ("serving/chat", "model/default", "model/own")
+    base = with_fallbacks((HOSTED, None), (OWN, None))
+    assert change(base, with_fallbacks((OWN, None), (HOSTED, None)), *owned) == ENGINE
+    alone, leaving = (with_fallbacks(*pairs, model=HOSTED, weight_digest=WEIGHTS) for pairs in ([], [(HOSTED, None)]))
+    assert change(alone, leaving, *owned) == ENGINE
+
+
+def test_an_agent_may_change_its_serving_config_only_if_operators_own_both():
+    second = agent("second", serving_config=SPARE.link)
+    base = with_agents(agent(), second, SPARE, serving=serving())
+    edited = base.with_members([agent(serving_config=SPARE.link)])
+    assert change(base, edited, "agent/helper", "serving/spare") == use_of("serving/chat", by="agent/helper")
+    assert change(base, edited, "agent/helper", "serving/chat") == use_of("serving/spare", by="agent/helper")
+    assert change(base, edited, "agent/helper", "serving/chat", "serving/spare") is None
+
+
+def test_an_agent_may_not_leave_a_serving_config_that_decides_its_weights():
+    second, main = agent("second", serving_config=SPARE.link), serving(router=Router(fallback_model=f"a@{IMAGE}"))
+    base = with_agents(agent(), second, SPARE, serving=main)
+    edited = base.with_members([agent(serving_config=SPARE.link)])
+    assert change(base, edited, "agent/helper", "serving/chat", "serving/spare") == ENGINE
+
+
+@pytest.mark.parametrize(
+    ("args", "forbidden"),
+    [
+        (("--enable-prefix-caching",), None),
+        (("--load_format=dummy",), ENGINE),
+        (("--hf-overrides.num_hidden_layers", "1"), ENGINE),
+        (("--lora-mod", "a=/b"), ENGINE),
+    ],
+)
+def test_no_engine_argument_may_change_the_weights(args, forbidden):
+    base = with_fallbacks((HOSTED, SPARE))
+    edited = base.with_members([Member.of("spare", Serving(engine=EngineSettings(args=args)))])
+    assert change(base, edited, "serving/spare") == forbidden
+
+
+def test_an_edit_that_turns_a_fallback_round_is_refused_and_ends():
+    last = serving()
+    turned = Member.of("spare", Serving(fallbacks=(Fallback(HOSTED.link, last.link),)))
+    edited = bundle(serving=turned, others=[HOSTED, last])
+    assert change(with_fallbacks((HOSTED, SPARE)), edited, "serving/spare") == "serving/chat, which code owns"

@@ -235,3 +235,20 @@ def test_a_reader_that_keeps_its_results_sees_later_edits():
     for seq, item in enumerate((B, C), 2):
         scene.edit(item)
         assert scene.run(owned_definition, "prompt", "system", inputs=scene.inputs(signature_cache=kept)).seq == seq
+
+
+@pytest.mark.parametrize(
+    ("edited", "why"),
+    [(tool(), "can now run without approval"), (tool(builtin={"openai": {}}), "can write or reach out")],
+)
+def test_an_edit_needs_a_review_for_a_builtin_tool_or_an_approval_that_it_removes(edited, why):
+    scene, base, item = (
+        Owners(production={"toolReview": "security"}),
+        bundle(tools=[tool(approval="always")]),
+        bundle(tools=[edited]),
+    )
+    scene.own(TOOLS, base)
+    scene.edit(item, TOOLS, base=base)
+    failed(scene.judged(item), "toolReview", GateClosed, f"in which lookup {why}")
+    review = scene.sign("security", item.spec.toolset.digest, approval(item))
+    passed(scene.judged(item, evidence=[review]), "toolReview")

@@ -2,10 +2,10 @@
 
 import pytest
 
-from catalogctl.model.definitions import Agent, Model
-from catalogctl.model.errors import Revoked
+from catalogctl.model.definitions import Agent, Fallback, Model, Router, Serving
+from catalogctl.model.errors import GateClosed, Revoked
 from catalogctl.model.member import Member
-from tests.verify.scene import ELSEWHERE, IMAGE, WEIGHTS, B, Scene, bundle, failed, passed, prompt
+from tests.verify.scene import ELSEWHERE, IMAGE, WEIGHTS, B, Scene, bundle, failed, passed, prompt, using
 
 SMALL = Member.of("small", Model("vllm", "small", weight_digest=ELSEWHERE))
 AGENT = Member.of("helper", Agent(prompt("A").link, SMALL.link))
@@ -36,3 +36,18 @@ def test_any_revoked_part_fails_the_bundle(what, digest, move):
     move(scene, ITEM)
     scene.revoke(digest)
     failed(scene.verdict(), "revoked", Revoked, f"the {what} ({digest}) is revoked")
+
+
+def test_so_does_what_only_a_fallback_or_a_prompts_own_settings_name():
+    settings = Serving(router=Router(fallback_model=f"small@{IMAGE}"))
+    falls_back = bundle(serving=Member.of("main", Serving(fallbacks=(Fallback(SMALL.link),))), others=[SMALL])
+    for item, what, digest in (
+        (using(Member.of("own", settings), "prompt"), "fallback model of own", IMAGE),
+        (falls_back, "weights of small", ELSEWHERE),
+    ):
+        scene = Scene(production={"signedWeights": True})
+        scene.promote(item)
+        failed(scene.verdict(), "signedWeights", GateClosed, f"no builder has signed the {what} {digest}")
+        scene.promote(item, evidence=[scene.sign("builder", digest)])
+        scene.revoke(digest)
+        failed(scene.verdict(), "revoked", Revoked, f"the {what} ({digest}) is revoked")

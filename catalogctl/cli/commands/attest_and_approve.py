@@ -210,7 +210,9 @@ def approve_command(
         show_diffs(Terminal(sys.stdout))
         if not typer.confirm(f"Approve {short(bundle.digest)} for {label}?"):
             raise CatalogError("not approved", hint="Nothing was signed.")
-    approval = approve(context.reader, context.signer, bundle, role, label, replaced=replaced, reason=context.reason, dry_run=dry_run)
+    approval = approve(
+        context.reader, context.signer, bundle, role, label, replaced=replaced, reason=context.reason, dry_run=dry_run
+    )
 
     def show(out: Terminal) -> None:
         if not asks:

@@ -40,11 +40,22 @@ spec:
                   properties:
                     id: {type: string}
                     digest: &digest {type: string, maxLength: 71, pattern: "^sha256:[0-9a-f]{64}$"}
-                prompts: {type: array, items: *link}
+                prompts:
+                  type: array
+                  items:
+                    type: object
+                    required: [digest]
+                    properties:
+                      id: {type: string}
+                      digest: *digest
+                      servingConfig: *link
+                      model: *link
+                      tools: {type: array, items: {type: string}}
                 toolset: *link
                 servingConfig: *link
                 model: *link
                 agents: {type: array, items: *link}
+                config: *link
                 weightDigest: *digest
                 weightUri: {type: string}
                 servingImage: {type: string, pattern: "@sha256:[0-9a-f]{64}$"}
@@ -189,6 +200,10 @@ spec:
                       roles: {type: array, items: {type: string}}
                       requires_human_approval_above_usd: {type: number}
                       amount_argument: {type: string}
+                      # This is `always`, or an object with a JSON Schema under `when`.
+                      approval: {x-kubernetes-preserve-unknown-fields: true}
+                      builtin: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                cache: {type: boolean}
                 allowlist:
                   type: object
                   required: [product]
@@ -245,6 +260,7 @@ spec:
                     topK: {type: integer}
                     maxTokens: {type: integer}
                     seed: {type: integer}
+                    reasoningEffort: {type: string}
                 stop: {type: array, items: {type: string}}
                 structuredOutput: &link
                   type: object
@@ -270,6 +286,18 @@ spec:
                     maxModelLen: {type: integer}
                     quantization: {type: string}
                     dtype: {type: string}
+                    args: {type: array, items: {type: string}}
+                parallelToolCalls: {type: boolean}
+                options: {type: object, x-kubernetes-preserve-unknown-fields: true}
+                callerMay: {type: array, items: {type: string}}
+                fallbacks:
+                  type: array
+                  items:
+                    type: object
+                    required: [model]
+                    properties:
+                      model: *link
+                      servingConfig: *link
               x-kubernetes-validations:
                 - {rule: self == oldSelf, message: the spec is immutable}
             status:

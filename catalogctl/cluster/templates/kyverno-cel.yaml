@@ -44,10 +44,7 @@ spec:
       message: no publisher of this product signed and attested the bundle
     - expression: $is_of_product
       message: the bundle is another product's
-    - expression: >-
-        images.bundle.exists(i,
-        object.metadata.?annotations[?"catalog.corp/weight-digest"].value()
-        == extractPayload(i, attestations.bundle).predicate.?weightDigest.orValue(''))
+    - expression: $has_attested_weights
       message: the annotation catalog.corp/weight-digest is not the bundle's
     - expression: $runs_serving_image
       message: an image is not the bundle's serving image
@@ -66,8 +63,7 @@ spec:
       message: the annotation catalog.corp/toolset-digest is not the bundle's
     - expression: >-
         images.bundle.exists(i,
-        object.metadata.?annotations[?"catalog.corp/serving-config-digest"].orValue(extractPayload(i,
-        attestations.bundle).predicate.servingConfigDigest)
-        == extractPayload(i, attestations.bundle).predicate.servingConfigDigest)
+        extractPayload(i, attestations.bundle).predicate.members.exists(m, m.kind == 'serving' &&
+        object.metadata.?annotations[?"catalog.corp/serving-config-digest"].orValue(m.digest) == m.digest))
       message: the annotation catalog.corp/serving-config-digest is not the bundle's
     - $revocation_check

@@ -104,13 +104,11 @@ spec:
                       operator: Equals
                       value: true
                       message: the bundle is another product's
-                    - key: >-
-                        {{ request.object.metadata.annotations."catalog.corp/weight-digest"
-                        == (weightDigest || '') }}
+                    - key: $has_attested_weights
                       operator: Equals
                       value: true
                       message: the annotation catalog.corp/weight-digest is not the bundle's
-                    - key: "{{ contains(request.object.spec.containers[].image, servingImage || '') }}"
+                    - key: $runs_serving_image
                       operator: Equals
                       value: true
                       message: an image is not the bundle's serving image
@@ -137,8 +135,9 @@ spec:
                       value: true
                       message: the annotation catalog.corp/toolset-digest is not the bundle's
                     - key: >-
-                        {{ contains([`null`, servingConfigDigest],
-                        request.object.metadata.annotations."catalog.corp/serving-config-digest") }}
+                        {{ contains(members[?kind == 'serving'].digest,
+                        not_null(request.object.metadata.annotations."catalog.corp/serving-config-digest",
+                        servingConfigDigest)) }}
                       operator: Equals
                       value: true
                       message: the annotation catalog.corp/serving-config-digest is not the bundle's

@@ -11,13 +11,17 @@ from catalogctl.cli.options import StoreSession
 from catalogctl.cli.print_result import Report
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.vllm import (
+    BundleEngine,
     DeploymentOptions,
     command_line,
     engine_manifests,
+    engine_of,
     lacks_tool_parser,
     models_left_out,
+    settings_left_out,
 )
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import hex_of, short
 from catalogctl.model.errors import Conflict, UsageError
 from catalogctl.model.names import dns_label
 from catalogctl.model.refs import DigestRef, DraftRef, parse_ref
@@ -86,6 +90,9 @@ def vllm_command(
     claim: Annotated[
         str | None, typer.Option(metavar="NAME", help="The volume claim with the weights; else weights-HEX.")
     ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="ID", help="The model of a fallback, prompt or agent; else the bundle's.")
+    ] = None,
     gpus: Annotated[int, typer.Option(metavar="N", min=0, max=1024, help="GPUs for each pod.")] = 1,
     name_bundle: Annotated[
         bool, typer.Option("--name-bundle", help="Add the annotation that Kyverno needs. Any change then restarts.")
@@ -101,20 +108,31 @@ def vllm_command(
     if shell and (name or namespace or claim or name_bundle):
         raise UsageError("--name, --namespace, --claim and --name-bundle are for a deployment", hint="Drop --shell.")
     bundle, _ = _bundle_named(session, ref)
+    engine = engine_of(bundle, model)
     if shell:
-        text = shlex.join(command_line(bundle, shell, gpus)) + "\n"
+        text = shlex.join(command_line(engine, shell, gpus)) + "\n"
     else:
-        name = dns_label(name, "name") if name else f"{bundle.product[:58]}-vllm"
+        name = dns_label(name, "name") if name else _deployment_name(engine)
         for part in claim.split(".") if claim else ():
             dns_label(part, "claim")
         placing = DeploymentOptions(name, namespace and dns_label(namespace, "namespace"), claim, gpus, name_bundle)
-        text = manifests_text(engine_manifests(bundle, placing))
-    if lacks_tool_parser(bundle):
+        text = manifests_text(engine_manifests(engine, placing))
+    if lacks_tool_parser(engine):
         session.warn(_NO_PARSER)
         text = text if shell else f"# {_NO_PARSER}\n{text}"
-    if others := models_left_out(bundle):
-        session.warn(f"This engine does not serve the agents' models with other weights: {', '.join(others)}.")
+    if not model and (others := models_left_out(engine)):
+        session.warn(f"This engine does not serve the models with other weights: {', '.join(others)}. Use --model ID.")
+    if others := settings_left_out(engine):
+        session.warn(f"These weights get one engine, without `engine` and `chatTemplate` of {', '.join(others)}.")
     return exported(text, output)
+
+
+def _deployment_name(engine: BundleEngine) -> str:
+    """Returns the default name. That of other weights has part of their digest, so it replaces no other engine."""
+    product = engine.bundle.product
+    if engine.weights == engine.bundle.weight_digest:
+        return f"{product[:58]}-vllm"
+    return f"{product[:45]}-vllm-{hex_of(short(engine.weights))}"
 
 
 def _bundle_named(session: Session, text: str) -> tuple[Bundle, str]:

@@ -13,13 +13,17 @@ from catalogctl.cli.print_result import Report
 from catalogctl.cluster.kyverno import KyvernoExport, Tuf, cluster_policies, image_validating_policies
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.cluster.network_policy import EgressDestination, network_policies
+from catalogctl.model.counts_and_lists import some_of
+from catalogctl.model.definitions import Toolset
 from catalogctl.model.errors import InvalidInput, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
+from catalogctl.model.member import Member
 from catalogctl.model.names import dns_label
 from catalogctl.model.parse_yaml_json import parse_document
 from catalogctl.release.key_rotation import with_key_retired
 from catalogctl.signing.keys import load_public_key
 from catalogctl.signing.signer import read_key_material
+from catalogctl.source.catalog import Catalog
 from catalogctl.source.yaml_text import yaml_text
 from catalogctl.store.location import RegistryLocation
 
@@ -146,4 +150,13 @@ def network_policy_command(
     except ValueError as error:
         raise UsageError(str(error), hint="Write --dns-pods KEY=VALUE.") from None
     policies = network_policies(session.policy, dns, namespace and dns_label(namespace, "namespace"), session.warn)
+    if session.catalog and (names := _builtin_tools(session.catalog)):
+        session.warn(f"No network policy limits the built-in tools {some_of(names)}: their provider runs them.")
     return exported(manifests_text(policies), output)
+
+
+def _builtin_tools(catalog: Catalog) -> list[str]:
+    values = (catalog.loader.load(entry).value for entry in catalog.loader.entries("toolset"))
+    toolsets = (value.definition for value in values if isinstance(value, Member))
+    tools = (tool for toolset in toolsets if isinstance(toolset, Toolset) for tool in toolset.tools)
+    return sorted({tool.name for tool in tools if tool.builtin is not None})

@@ -115,7 +115,7 @@ export function approve(app, bundle) {
   planned(app, {
     title: `Approve ${short(bundle)}`,
     verb: "Approve",
-    about: "The approval serves every cell, and is also this role's review of the bundle's tools.",
+    about: "The approval serves every cell, and is also this role's review of the bundle's tools and settings.",
     form: [field("For label", label), field("As role", role)],
     question: () => ({ action: "approve", bundle, label: label.value, role: role.value }),
     done: () => ["Approved ", chip(bundle), ` for ${label.value}, as ${role.value}.`],

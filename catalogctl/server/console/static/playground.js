@@ -119,8 +119,14 @@ function valueOf(name, schema) {
 }
 
 function partsOf({ messages, tools = [], ...settings }) {
-  const tool = ({ function: { name, description, ...rest } }) => [`tool ${name}`, description ?? "", rest];
-  return [...messages.map((each) => [each.role, asText(each.content)]), ...tools.map(tool), ["settings", "", settings]];
+  const tool = ({ function: named, ...builtin }) => {
+    if (!named) return [`built-in tool ${builtin.type}`, "", builtin];
+    const { name, description, ...rest } = named;
+    return [`tool ${name}`, description ?? "", rest];
+  };
+  // An example's tool calls, and the call that a result answers, are shown below the text.
+  const message = ({ role, content, ...rest }) => [role, asText(content ?? ""), Object.keys(rest).length ? rest : undefined];
+  return [...messages.map(message), ...tools.map(tool), ["settings", "", settings]];
 }
 
 /** Lines that the other side lacks are marked. */
