@@ -95,7 +95,7 @@ def _new_tool(path: str, tool: Json, handlers: dict[str, int]) -> Iterator[DiffC
     terms = {"side_effect": "unclassified", **without(tool, ("name", "description", "parameters"))}
     summary = "new tool: " + ", ".join(f"{key} {show_value(value, key)}" for key, value in terms.items())
     yield DiffChange(path, "compatible" if is_plain_read else "privilege", summary, _needs(tool, handlers))
-    yield from diff_values(child_path(path, "description"), ABSENT, tool.get("description", ABSENT))
+    yield from diff_values(child_path(path, "description"), ABSENT, tool.get("description") or ABSENT)
     if "parameters" in tool:
         yield DiffChange(child_path(path, "parameters"), "compatible", show_change(ABSENT, tool["parameters"]))
 

@@ -209,20 +209,26 @@ class Bundle:
     @cached_property
     def outside_digests(self) -> dict[str, str]:
         """Returns the digests of the weights and images that the bundle names but does not hold, by description."""
-        router = self.serving.router
         named = {
             "weights": self.weight_digest,
             "serving image": self.serving_image,
-            "fallback model": router.fallback_model if router else None,
+            "fallback model": _outside_fallback(self.serving),
         }
         for member in self.members:
             if isinstance(model := member.definition, Model) and member.link != self.spec.model:
                 named[f"weights of {member.id}"] = model.weight_digest
                 named[f"serving image of {member.id}"] = model.serving_image
         for id, serving in self.definitions(Serving).items():
-            if serving.router and id != self.spec.serving_config.id:
-                named[f"fallback model of {id}"] = serving.router.fallback_model
+            if id != self.spec.serving_config.id:
+                named[f"fallback model of {id}"] = _outside_fallback(serving)
         return {what: value.rpartition("@")[2] for what, value in named.items() if value}
+
+
+def _outside_fallback(serving: Serving) -> str | None:
+    """Returns the router's fallback model, unless it names a model that the bundle holds among its fallbacks."""
+    name = serving.router.fallback_model if serving.router else None
+    is_held = any(name in (fallback.model.id, fallback.model.digest) for fallback in serving.fallbacks)
+    return None if is_held else name
 
 
 def _referenced_members(spec: BundleSpec, find: Callable[[str, Link], Member]) -> tuple[Member, ...]:

@@ -86,15 +86,14 @@ def approve(
 
     def is_same_approval(item: Evidence) -> bool:
         said = predicate_here(policy, product, item, ApprovalPredicate, bundle.digest)
-        return (
-            is_own(item) and said is not None and (said.role, said.label, said.bundle) == (role, label, bundle.digest)
-        )
+        if said is None or not is_own(item):
+            return False
+        return (said.role, said.label, said.bundle) == (role, label, bundle.digest)
 
     def own_review(member: Member) -> Evidence | None:
         def first_in(items: list[Evidence]) -> Evidence | None:
-            return next(
-                (item for item in items if is_own(item) and is_review(policy, product, item, role, member)), None
-            )
+            reviews = (item for item in items if is_own(item) and is_review(policy, product, item, role, member))
+            return next(reviews, None)
 
         # Each member is searched apart, as one search keeps only one of a statement's attachments.
         return first_in(discover(content, [member.digest], lambda items: first_in(items) is not None))

@@ -46,6 +46,11 @@ class Decision(Value):
         return self.outcome == "allow"
 
 
+# The library reports these as it does a mismatch.
+_PATTERN_GAVE_UP = (
+    jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded,
+    jsonschema_rs.ValidationErrorKind.RegexEngineFailure,
+)
 _UNKNOWN = Decision("deny", "unknown-tool", "the release gives the caller no tool of that name")
 
 
@@ -129,19 +134,11 @@ def _may_match(condition: Any, arguments: dict[str, Any], parameters: JsonSchema
     try:
         for value in (arguments, _with_defaults(arguments, parameters, parameters)):
             errors = list(condition.iter_errors(value))
-            if not errors or any(map(_is_undecided, errors)):
+            if not errors or any(isinstance(error.kind, _PATTERN_GAVE_UP) for error in errors):
                 return True
     except (ValueError, RecursionError):
         return True
     return False
-
-
-def _is_undecided(error: jsonschema_rs.ValidationError) -> bool:
-    """Returns whether a pattern gave up on a value, which the library reports as a mismatch."""
-    kinds = jsonschema_rs.ValidationErrorKind
-    if isinstance(error.kind, kinds.AnyOf | kinds.OneOfNotValid):
-        return any(_is_undecided(each) for branch in error.kind.context for each in branch)
-    return isinstance(error.kind, kinds.BacktrackLimitExceeded | kinds.RegexEngineFailure)
 
 
 def _with_defaults(value: Any, schema: Any, root: Any) -> Any:

@@ -104,9 +104,7 @@ def _evidence(item: Evidence, facts: PromotionFacts) -> EvidenceDocument:
             "eval", digest, signer, summary, time, score=run.score, dataset=run.dataset, result_digest=run.result
         )
     if approval := _approval(item, facts):
-        reviewed = (
-            "reviewed its tools" if bundle.spec.toolset.digest in item.statement.subjects else "reviewed settings"
-        )
+        reviewed = "reviewed its tools" if approval.toolset == bundle.spec.toolset.digest else "reviewed its settings"
         what = f"approved it for {approval.label}" if approval.bundle == bundle.digest else reviewed
         summary = f"{what}, as {approval.role}"
         if approval.reason:

@@ -13,7 +13,14 @@ import yaml
 from securesystemslib.signer import CryptoSigner
 from tuf.api.metadata import Metadata, MetaFile, Root, Snapshot, TargetFile, Targets, Timestamp
 
-from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, ROLE_LABEL, WEIGHT_DIGEST
+from catalogctl.cluster.namespace_labels import (
+    BUNDLE_DIGEST,
+    PRODUCT_LABEL,
+    PROMPT_DIGEST,
+    ROLE_LABEL,
+    SERVING_CONFIG_DIGEST,
+    WEIGHT_DIGEST,
+)
 from catalogctl.signing.cosign_v2 import LegacySignature
 from catalogctl.signing.keys import generate_key, public_key_of
 from catalogctl.signing.kms import KmsSigner
@@ -22,6 +29,7 @@ from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore
 from tests.support.tools import tool
+from tests.support.whole_request import SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 from tests.support.worker import wait_until
 
 KINDS = ["ImageValidatingPolicy", "ClusterPolicy"]
@@ -155,6 +163,34 @@ def test_kyverno_passes_only_a_pod_that_agrees_with_an_attested_bundle(kind, tmp
     assert results.keys() == good.keys() | bad.keys()
     # A ClusterPolicy counts each of its two plain rules for 12 pods, and each verification twice.
     assert counts == ({"pass": 3, "fail": 10} if kind == KINDS[0] else {"pass": 28, "fail": 17, "skip": 2})
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kyverno_passes_a_fallbacks_engine_with_its_own_weights_and_image(kind, tmp_path, registry_location):
+    shop = Shop.make(tmp_path / "shop", registry_location)
+    shop.update("catalog.yaml", legacySignatures=True)
+    use_every_key(shop)
+    signed = shop.push()
+    settings = next(item["digest"] for item in shop.json("digest", "serving/spare.yaml")["objects"])
+    shop.update("models/spare.yaml", weightDigest=OTHER)
+    revoked = shop.push()
+    shop.update("trust.yaml", revoked=[OTHER])
+    spare = {"weights": SPARE_WEIGHTS, "images": (SPARE_IMAGE,)}
+    good = {"own": pod(signed), "spare": pod(signed, **spare)}
+    bad = {
+        "own-weights": pod(signed, images=(SPARE_IMAGE,)),
+        "own-image": pod(signed, weights=SPARE_WEIGHTS),
+        "both-images": pod(signed, **spare, init=(IMAGE,)),
+        "other-weights": pod(signed, weights=OTHER, images=(SPARE_IMAGE,)),
+        "other-settings": pod(signed, **spare),
+        "revoked-fallback": pod(revoked),
+    }
+    good["spare"]["metadata"]["annotations"][SERVING_CONFIG_DIGEST] = settings
+    bad["other-settings"]["metadata"]["annotations"][SERVING_CONFIG_DIGEST] = prompt_digest(shop)
+    with Mirror({}) as mirror:
+        results, counts = judge(shop, mirror, kind, good | bad)
+    assert refusals(results).keys() == bad.keys(), refusals(results)
+    assert results.keys() == good.keys() | bad.keys() and "error" not in counts
 
 
 def test_a_cluster_policy_refuses_an_update_of_digests(tmp_path, registry_location):

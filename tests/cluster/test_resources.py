@@ -3,6 +3,7 @@ import json
 import yaml
 
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
+from tests.support.whole_request import use_every_key
 
 SERVING = "serving/support-serve-default.yaml"
 
@@ -73,6 +74,28 @@ def test_every_serving_setting_and_an_odd_id_fit_the_schemas(with_crds, shop):
     assert only(items, "ServingConfig")["spec"]["forcedTool"] == "get_order"
     assert sum(kind == "PromptCatalog" for kind, _ in items) == 3
     with_crds.apply(shop("export", "resources").out, dry_run=True)
+
+
+def test_the_server_keeps_every_key_of_the_whole_request_and_lets_none_change(with_crds, shop):
+    use_every_key(shop)
+    digest, namespace = shop.release(), with_crds.namespace()
+    items = exported(shop, "--namespace", namespace)
+    with_crds.apply(yaml.safe_dump_all(items.values()))
+    for (kind, name), item in items.items():
+        assert (
+            json.loads(with_crds.kubectl("get", kind, name, "-n", namespace, "-o=json").stdout)["spec"] == item["spec"]
+        )
+    names = {item["spec"].get("id"): name for (_, name), item in items.items()}
+    for kind, id, path in [
+        ("ServingConfig", "support-serve-default", "/spec/options/vllm/min_p"),
+        ("ToolCatalog", "support-tools-v4", "/spec/tools/2/approval"),
+        ("ToolCatalog", "support-tools-v4", "/spec/tools/3/approval/when"),
+    ]:
+        patch = json.dumps([{"op": "replace", "path": path, "value": "other"}])
+        done = with_crds.kubectl("patch", kind, names[id], "-n", namespace, "--type=json", "-p", patch, check=False)
+        assert "is immutable" in done.stderr, path
+    shop.write({"bundles/again.yaml": items["CatalogBundle", BUNDLE]})
+    assert [item["digest"] for item in shop.json("digest", "bundles/again.yaml")["objects"]] == [digest]
 
 
 def test_a_bundle_with_no_tools_or_settings_fits(with_crds, shop):

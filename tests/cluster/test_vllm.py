@@ -6,6 +6,7 @@ import yaml
 
 from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
 from tests.support.shop import BUNDLE, PRODUCTION
+from tests.support.whole_request import SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 
 SERVING, BUNDLE_FILE = "serving/support-serve-default.yaml", f"bundles/{BUNDLE}.yaml"
 ENGINE = {"toolCallParser": "hermes", "maxModelLen": 8192, "quantization": "fp8", "dtype": "bfloat16"}
@@ -87,3 +88,37 @@ def test_the_api_server_accepts_it(vllm_shop, cluster):
     (config,) = [item for item in stored if item["metadata"]["name"].startswith("chat-template-")]
     assert config["data"] == {"template.jinja": TEMPLATE}
     assert stored[-1]["spec"]["template"]["spec"]["volumes"][-1]["configMap"]["name"] == config["metadata"]["name"]
+
+
+def test_engine_args_go_last_and_restart_the_engine(vllm_shop):
+    serve(vllm_shop, engine=ENGINE | {"args": ["--reasoning-parser", "$(qwen3)", "-tp", "2", "-pp", "2"]})
+    args = template(vllm_shop, "--gpus", "4")["spec"]["containers"][0]["args"]
+    assert args[-6:] == ["--reasoning-parser", "$$(qwen3)", "-tp", "2", "-pp", "2"]
+    assert "--tensor-parallel-size" not in args
+    assert shlex.split(vllm_shop("export", "vllm", BUNDLE, "--shell", "/w").out)[-5] == "$(qwen3)"
+
+
+def test_lint_and_the_export_refuse_an_argument_that_the_bundle_governs(vllm_shop):
+    serve(vllm_shop, engine=ENGINE | {"args": ["--seed", "1", "--max_model=9"]})
+    (finding,) = vllm_shop.json("lint", code=1)["findings"]
+    assert "--max-model-len" in finding["message"] and "engine.maxModelLen" in finding["hint"]
+    assert "--max_model=9" in (vllm_shop.cwd / SERVING).read_text().splitlines()[finding["line"] - 1]
+    assert "engine.maxModelLen" in vllm_shop("export", "vllm", BUNDLE, code=1).err
+
+
+def test_a_fallback_with_other_weights_has_an_engine_of_its_own(shop):
+    use_every_key(shop)
+    own = shop("export", "vllm", BUNDLE)
+    assert "other weights: spare" in " ".join(own.err.split())
+    spare = yaml.safe_load(shop("export", "vllm", BUNDLE, "--model", "spare").out)
+    assert spare["metadata"]["name"] != yaml.safe_load(own.out)["metadata"]["name"]
+    pod = spare["spec"]["template"]
+    (container,) = pod["spec"]["containers"]
+    assert (pod["metadata"]["annotations"][WEIGHT_DIGEST], container["image"]) == (SPARE_WEIGHTS, SPARE_IMAGE)
+    assert " ".join(container["args"]) == (
+        "/weights --served-model-name spare --generation-config vllm --enable-auto-tool-choice "
+        "--tool-call-parser mistral --port 8000 -tp 2"
+    )
+    assert "Its models are spare" in shop("export", "vllm", BUNDLE, "--model", "other", code=3).err
+    shop.set_spec("serving/short.yaml", engine={"dtype": "half"})
+    assert "`chatTemplate` of short" in " ".join(shop("export", "vllm", BUNDLE).err.split())

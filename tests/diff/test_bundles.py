@@ -204,7 +204,7 @@ WHOLE = WORLD | {
     "serving/desk": {"stop": ["END"], "guardrails": "@guardrail/pii"},
     "model/slow": {"provider": "openai", "name": "large"},
     "config/app": {"value": {"retrieval": {"top_k": 5}}},
-    "agent/desk": WORLD["agent/desk"] | {"servingConfig": "@serving/desk"},
+    "agent/desk": WORLD["agent/desk"] | {"servingConfig": "@serving/desk", "tools": ["search"]},
 }
 SORT = "bundle promptSettings sort"
 

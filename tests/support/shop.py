@@ -43,6 +43,15 @@ class Shop(Cli):
         """Replaces top-level keys of a YAML file."""
         (self.cwd / name).write_text(json.dumps(self.read(name) | keys, indent=2))
 
+    def write(self, files):
+        """Writes each value as JSON, or as it is if it is text."""
+        for name, value in files.items():
+            (self.cwd / name).parent.mkdir(exist_ok=True)
+            (self.cwd / name).write_text(value if isinstance(value, str) else json.dumps(value, indent=2))
+
+    def set_spec(self, name, **keys):
+        self.update(name, spec=self.read(name)["spec"] | keys)
+
     def edit_prompt(self, line):
         with (self.cwd / PROMPT).open("a") as prompt:
             prompt.write(f"{line}\n")

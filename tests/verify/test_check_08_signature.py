@@ -82,5 +82,5 @@ def test_several_failures_make_one_error_of_the_first_ones_class():
 
 
 def test_checks_are_printed_under_these_names():
-    names = "found record scope content signature revoked egress toolReview eval approvals signedWeights after freeze"
-    assert list(CheckName) == [*names.split(), "break-glass", "maxAge", "history", "weights"]
+    names = "found record scope content signature revoked settings egress toolReview eval approvals signedWeights"
+    assert list(CheckName) == [*names.split(), "after", "freeze", "break-glass", "maxAge", "history", "weights"]

@@ -51,3 +51,13 @@ def test_so_does_what_only_a_fallback_or_a_prompts_own_settings_name():
         scene.promote(item, evidence=[scene.sign("builder", digest)])
         scene.revoke(digest)
         failed(scene.verdict(), "revoked", Revoked, f"the {what} ({digest}) is revoked")
+
+
+def test_a_routers_fallback_that_the_bundle_holds_is_a_member_and_needs_no_builder():
+    hosted = Member.of("hosted", Model("openai", "small"))
+    serving = Serving(router=Router(fallback_model=hosted.digest), fallbacks=(Fallback(hosted.link),))
+    scene = Scene(production={"signedWeights": True})
+    scene.promote(bundle(serving=Member.of("main", serving), others=[hosted]))
+    assert passed(scene.verdict(), "signedWeights") == "the model is hosted"
+    scene.revoke(hosted.digest)
+    failed(scene.verdict(), "revoked", Revoked, "the model hosted")
