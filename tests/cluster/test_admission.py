@@ -8,9 +8,15 @@ from prometheus_client import CollectorRegistry
 from catalogctl.cluster.admission import LABELLED_PATH
 from catalogctl.cluster.admission.pod_claims import WORKLOADS
 from catalogctl.cluster.images import OTHER_IMAGES, Image
-from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, PRODUCT_LABEL, PROMPT_DIGEST, WEIGHT_DIGEST
+from catalogctl.cluster.namespace_labels import (
+    BUNDLE_DIGEST,
+    PRODUCT_LABEL,
+    PROMPT_DIGEST,
+    SERVING_CONFIG_DIGEST,
+    WEIGHT_DIGEST,
+)
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Agent, Model
+from catalogctl.model.definitions import Agent, Fallback, Model, Serving
 from catalogctl.model.member import Member
 from catalogctl.model.value import replace
 from tests.support.admission import (
@@ -122,6 +128,19 @@ def test_a_hosted_bundle_runs_listed_images_and_its_agents_engine(tmp_path):
     assert admission.reason(pod(image="example.com/other")) == "unpinned"
     assert admission.reason(pod(own, {PROMPT_DIGEST: hosted.spec.prompt.digest})) is None
     assert admission.reason(pod(own, {WEIGHT_DIGEST: CURRENT.weight_digest})) == "mixed"
+
+
+def test_a_fallbacks_engine_runs_with_its_own_serving_config(tmp_path):
+    own = engine("spare")
+    model = Member.of("spare", Model("vllm", "spare", own.weight_digest, own.serving_image))
+    settings = Member.of("spare", Serving(stop=("END",)))
+    main = Member.of("main", Serving(fallbacks=(Fallback(model.link, settings.link),)))
+    members = {(member.kind, member.id): member for member in (*A.members, model, settings, main)}
+    world = World()
+    world.release(Bundle.of(replace(A.spec, serving_config=main.link), lambda kind, link: members[kind, link.id]))
+    admission = Admission(world, tmp_path)
+    assert admission.reason(pod(own, {SERVING_CONFIG_DIGEST: settings.digest})) is None
+    assert admission.reason(pod(own, {SERVING_CONFIG_DIGEST: A.spec.serving_config.digest})) == "digest"
 
 
 def test_a_bundle_that_was_rolled_back_is_not_admitted_as_the_previous_one(tmp_path):

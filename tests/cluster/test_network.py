@@ -123,3 +123,11 @@ def test_the_api_server_accepts_them(shop, cluster):
     shop.update("trust.yaml", egress=EGRESS)
     cluster.apply(shop("export", "network-policy", "--namespace", namespace).out)
     assert len(cluster.kubectl("get", "networkpolicies", "-n", namespace, "-o", "name").stdout.split()) == 9
+
+
+def test_a_builtin_tool_is_named_as_beyond_any_policy(shop):
+    before = shop("export", "network-policy")
+    shop.write({"tools/hosted.yaml": {"tools": [{"name": "search", "builtin": {"anthropic": {"type": "web_search"}}}]}})
+    after = shop("export", "network-policy")
+    assert after.out == before.out
+    assert "built-in tools search" in after.err and "built-in" not in before.err
