@@ -102,16 +102,24 @@ def _bundle(name: str, cell: DesiredCell, shown: AllowedBundle, **status: Any) -
 
 def _tools(member: Member) -> dict[str, Any]:
     """Returns a toolset without `parameters`, as the API server would sort properties whose order steers a model."""
-    stored: dict[str, Any] = json.loads(member.content)
+    stored = _without_nulls(member)
     for tool in stored["tools"]:
         tool.pop("parameters", None)
     return stored
 
 
 def _serving(member: Member) -> dict[str, Any]:
-    stored: dict[str, Any] = json.loads(member.content)
+    stored = _without_nulls(member)
     if isinstance(stored.get("toolChoice"), dict):
         stored["forcedTool"] = stored.pop("toolChoice")["name"]
+    return stored
+
+
+def _without_nulls(member: Member) -> dict[str, Any]:
+    """Returns a member's content without null values. `kubectl apply` drops them, and a spec can never be mended."""
+    stored: dict[str, Any] = json.loads(
+        member.content, object_pairs_hook=lambda pairs: {key: value for key, value in pairs if value is not None}
+    )
     return stored
 
 

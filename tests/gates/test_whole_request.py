@@ -40,6 +40,7 @@ def test_a_builtin_tool_waits_for_its_review_on_every_route(reviewed):
 
 def test_one_approval_reviews_every_serving_config_for_later_bundles_too(reviewed):
     team = reviewed
+    team.update(TOOLS, tools=[])
     use_every_key(team)
     digest = team.push()
     message = refusal(team, digest)
