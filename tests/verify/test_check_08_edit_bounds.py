@@ -205,6 +205,9 @@ def test_an_agent_may_not_leave_a_serving_config_that_decides_its_weights():
     base = with_agents(agent(), second, SPARE, serving=main)
     edited = base.with_members([agent(serving_config=SPARE.link)])
     assert change(base, edited, "agent/helper", "serving/chat", "serving/spare") == ENGINE
+    base = with_agents(agent(serving_config=main.link), agent("third", serving_config=main.link), second, SPARE, main)
+    edited = base.with_members([agent(serving_config=SPARE.link)])
+    assert change(base, edited, "agent/helper", "serving/chat", "serving/spare") == ENGINE
 
 
 @pytest.mark.parametrize(
