@@ -25,11 +25,11 @@ from catalogctl.signing.cosign_v2 import LegacySignature
 from catalogctl.signing.keys import generate_key, public_key_of
 from catalogctl.signing.kms import KmsSigner
 from catalogctl.verify.signatures import ALGORITHM
+from tests.support.every_key import SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore
 from tests.support.tools import tool
-from tests.support.whole_request import SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 from tests.support.worker import wait_until
 
 KINDS = ["ImageValidatingPolicy", "ClusterPolicy"]

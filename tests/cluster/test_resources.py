@@ -2,8 +2,8 @@ import json
 
 import yaml
 
+from tests.support.every_key import use_every_key
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
-from tests.support.whole_request import use_every_key
 
 SERVING = "serving/support-serve-default.yaml"
 

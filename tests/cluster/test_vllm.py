@@ -5,8 +5,8 @@ import pytest
 import yaml
 
 from catalogctl.cluster.namespace_labels import BUNDLE_DIGEST, ROLE_LABEL, STATUS_PORT, WEIGHT_DIGEST
+from tests.support.every_key import SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 from tests.support.shop import BUNDLE, PRODUCTION
-from tests.support.whole_request import SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 
 SERVING, BUNDLE_FILE = "serving/support-serve-default.yaml", f"bundles/{BUNDLE}.yaml"
 ENGINE = {"toolCallParser": "hermes", "maxModelLen": 8192, "quantization": "fp8", "dtype": "bfloat16"}

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.gates.team import failed, key, ref
+from tests.support.every_key import BUNDLE_FILE, LOOK, SERVING, TOOLS, use_every_key
 from tests.support.shop import BUNDLE, PRODUCTION
-from tests.support.whole_request import BUNDLE_FILE, LOOK, SERVING, TOOLS, use_every_key
 
 REVIEWED = {"staging": {}, "canary": {}, "production": {"toolReview": "security"}}
 

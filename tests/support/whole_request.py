@@ -1,45 +1,57 @@
-"""Gives examples/shop the keys that need the second format of bundles."""
+"""A catalog that uses every key by which a release holds the whole request."""
 
-from tests.support.shop import BUNDLE
-
-BUNDLE_FILE, SERVING, TOOLS = (
-    f"bundles/{BUNDLE}.yaml",
-    "serving/support-serve-default.yaml",
-    "tools/support-tools-v4.json",
-)
-SPARE_WEIGHTS, SPARE_IMAGE = "sha256:" + "5a" * 32, "registry.example.com/spare@sha256:" + "6b" * 32
-LOOK = {
-    "name": "look",
-    "description": "Looks.",
-    "side_effect": "read",
-    "sandbox": {"egress": "none"},
-    "parameters": {"type": "object", "properties": {"all": {"type": "boolean"}}},
+EXAMPLES = """\
+messages:
+  - {role: system, content: Sort it., cache: true}
+  - {role: user, content: Where is 7?}
+  - role: assistant
+    tool_calls: [{id: c1, type: function, function: {name: find, arguments: '{"id": 7}'}}]
+  - {role: tool, tool_call_id: c1, content: In Oslo.}
+  - {role: assistant, content: It is in Oslo.}
+"""
+TOOLS = """\
+cache: true
+tools:
+  - {name: search, builtin: {openai-responses: {type: web_search}}}
+  - name: find
+    schema: order
+    side_effect: read
+    sandbox: {egress: none}
+    approval: {when: {properties: {id: {minimum: 100}}}}
+"""
+SERVING = """\
+spec:
+  sampling: {reasoningEffort: low}
+  parallelToolCalls: false
+  options: {openai-responses: {text: {verbosity: low}}}
+  engine: {args: [--max-num-seqs, 64]}
+  callerMay: [user, metadata]
+  fallbacks: [{model: claude, servingConfig: short}, {model: small}]
+"""
+BUNDLE = """\
+spec:
+  prompt: p
+  model: m
+  toolset: t
+  servingConfig: s
+  config: app
+  agents: [desk]
+  prompts: [{id: sort, servingConfig: short, model: small, tools: [find]}, {id: title, tools: []}]
+"""
+ORDER = '{"description": "Finds an order.", "type": "object", "properties": {"id": {"type": "integer"}}}'
+FILES = {
+    "catalog.yaml": "",
+    "prompts/p.md": "---\ncache: true\n---\nBe kind.",
+    "prompts/sort.yaml": EXAMPLES,
+    "prompts/title.md": "Give a title.",
+    "models/m.yaml": "{provider: openai-responses, name: gpt-5}",
+    "models/small.yaml": "{provider: openai-responses, name: gpt-5-mini}",
+    "models/claude.yaml": "{provider: anthropic, name: claude}",
+    "schemas/order.json": ORDER,
+    "tools/t.yaml": TOOLS,
+    "serving/s.yaml": SERVING,
+    "serving/short.yaml": "spec: {sampling: {maxTokens: 50}}",
+    "configs/app.yaml": "retrieval: {top_k: 4}\n",
+    "agents/desk.yaml": "{prompt: title, servingConfig: short, tools: [search]}",
+    "bundles/b.yaml": BUNDLE,
 }
-
-
-def use_every_key(shop):
-    shop.write(
-        {
-            "prompts/sort.md": "Sort the message.\n",
-            "configs/app.yaml": {"retrieval": {"top_k": 4}},
-            "models/spare.yaml": {
-                "provider": "vllm",
-                "name": "spare",
-                "weightDigest": SPARE_WEIGHTS,
-                "servingImage": SPARE_IMAGE,
-            },
-            "serving/short.yaml": {"spec": {"sampling": {"maxTokens": 5}, "callerMay": ["seed"]}},
-            "serving/spare.yaml": {"spec": {"engine": {"toolCallParser": "mistral", "args": ["-tp", "2"]}}},
-        }
-    )
-    shop.set_spec(
-        SERVING,
-        #R sampling={"reasoningEffort": "low"},
-        parallelToolCalls=False,
-        options={"vllm": {"min_p": 0.1, "chat_template_kwargs": {"enable_thinking": False, "style": None}}},
-        engine={"toolCallParser": "hermes", "args": ["--reasoning-parser", "qwen3"]},
-        fallbacks=[{"model": "spare", "servingConfig": "spare"}],
-    )
-    guarded = [LOOK | {"approval": "always"}, LOOK | {"name": "list", "approval": {"when": {"required": ["all"]}}}]
-    shop.update(TOOLS, cache=True, tools=[*shop.read(TOOLS)["tools"], *guarded])
-    shop.set_spec(BUNDLE_FILE, config="app", prompts=[{"id": "sort", "servingConfig": "short", "tools": ["look"]}])
