@@ -45,7 +45,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         toolsets.check_approvals,
         providers.check_toolset,
     ],
-    "serving": [check_engine_args, references.check_pinned, providers.check_sampling],
+    "serving": [references.check_pinned, providers.check_sampling, providers.check_options, check_engine_args],
     "bundle": [
         references.check_pinned,
         references.check_weight_uri,
