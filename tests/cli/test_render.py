@@ -61,7 +61,7 @@ def test_a_fallback_and_a_further_prompt_are_rendered_for_their_own_models(tmp_p
 def test_a_few_shot_tool_call_is_shown(tmp_path):
     example = """messages:
       - {role: user, content: Where is it}
-      - {role: assistant, tool_calls: [{id: c1, name: look_up, arguments: {id: A}}]}
+      - {role: assistant, tool_calls: [{id: c1, function: {name: look_up, arguments: {id: A}}}]}
       - {role: tool, tool_call_id: c1, content: Late, cache: true}"""
     cli = Cli(write(tmp_path, FILES | {"prompts/shots.yaml": example}))
     _, calling, answer = cli.json("render", "prompts/shots.yaml")["messages"]

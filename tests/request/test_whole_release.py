@@ -209,6 +209,7 @@ def test_lint_judges_each_request_for_its_own_provider(tmp_path, files, severity
     [
         chat_model("gpt-5.6-luna") | short("sampling: {reasoningEffort: none}"),
         chat_model("gpt-5.4"),
+        {"prompts/classify.md": "---\nsampling: {reasoningEffort: low}\n---\nName the topic."},
         local(ONE_SYSTEM, SYSTEM_ALONE),
     ],
 )

@@ -154,7 +154,7 @@ def _check_request(
     for objection in objections:
         place = _setting_place(objection.at, files, files.prompt, toolset)
         if not _reported_elsewhere(objection, settings, place[0], all_tools):
-            yield _finding(place, _for_fallback(objection) if files.is_fallback else objection, provider.name)
+            yield _finding(place, _for_fallback(objection) if files.borrows_serving else objection, provider.name)
     model = str(files.model.document.get("name")) if files.model else ""
     for objection in provider.model_objections(model, settings):
         # The refusal has been reported for GPT-5. Later models are only expected to keep it.

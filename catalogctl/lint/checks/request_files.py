@@ -30,7 +30,8 @@ class RequestFiles(NamedTuple):
     # Whether the model or the serving config is named but cannot be found, which another check reports.
     lacks_model: bool = False
     lacks_serving: bool = False
-    is_fallback: bool = False
+    # Whether it is a fallback that has the serving config of the model that it stands in for.
+    borrows_serving: bool = False
 
 
 def requests_of(bundle: SourceFile) -> Iterator[RequestFiles]:
@@ -40,10 +41,11 @@ def requests_of(bundle: SourceFile) -> Iterator[RequestFiles]:
         if serving := request.serving:
             places = [at for at, _ in serving.document.select("spec", "fallbacks", "*")]
             for at in places:
-                yield _with_own(request, serving, at)._replace(is_fallback=True)
+                fallback = _with_own(request, serving, at)
+                yield fallback._replace(borrows_serving=fallback.serving is serving)
             model = serving.targets.get(ROUTER_FALLBACK)
             if model and all(serving.targets.get((*at, "model")) is not model for at in places):
-                yield request._replace(model=model, model_place=(serving, ROUTER_FALLBACK), is_fallback=True)
+                yield request._replace(model=model, model_place=(serving, ROUTER_FALLBACK), borrows_serving=True)
 
 
 def _prompts_and_agents(bundle: SourceFile) -> Iterator[RequestFiles]:
