@@ -193,3 +193,14 @@ def test_a_generation_config_keeps_the_engine(desk):
     edit(desk, "serving/m.yaml", "spec:\n", "spec:\n  engine: {dtype: bfloat16}\n")
     desk.take({"do_sample": True, "temperature": 0.6}, "--id", "m")
     assert desk.read("serving/m.yaml")["spec"] == {"engine": {"dtype": "bfloat16"}, "sampling": {"temperature": 0.6}}
+
+
+def test_roles_stay_with_their_handler_when_names_shift(desk):
+    desk.tools([REFUND | {"name": "a.b"}])
+    edit(desk, "tools/input.yaml", "side_effect: read", "side_effect: money\n    roles: [lead]")
+    tools = desk.tools([REFUND | {"name": "a.b"}, LOOK | {"name": "a_b"}])
+    assert [(name, tool["handler"], tool["description"], tool.get("roles")) for name, tool in tools.items()] == [
+        ("a_b", "a.b", "Refunds.", ["lead"]),
+        ("a_b_2", "a_b", "Looks.", None),
+    ]
+    assert desk.tools([REFUND | {"name": "a.b"}, LOOK | {"name": "a_b"}]) == tools

@@ -14,6 +14,7 @@ SHAPES = {
     "mcp": MCP,
     "json-rpc": RESPONSE,
     "event-stream": f"event: message\ndata: {json.dumps(RESPONSE)}\n\n",
+    "event-stream-with-cr": f"event: message\rdata: {json.dumps(RESPONSE)}\r\r",
     "json-lines": f"{json.dumps({'function': [FUNCTION]})}\n\n{json.dumps(FUNCTION)}\n",
     "gemini": {"tools": [{"computerUse": {}}, {"functionDeclarations": [FUNCTION]}]},
     "bedrock": {"toolConfig": {"tools": [{"toolSpec": HEAD | {"inputSchema": {"json": SCHEMA}}}]}},
@@ -106,9 +107,10 @@ def test_a_tool_with_a_remote_reference_is_left_out(desk):
         ({"name": "left-pad", "description": "Pads.", "version": "1.0.0"}, "no format", 1),
         ({"jsonrpc": "2.0", "error": {"code": -32601}}, "JSON-RPC error", 1),
         (f'{json.dumps(FUNCTION)}\n{{"name": \n', "not valid JSON", 3),
+        (f'{json.dumps(FUNCTION)}\n{{"name": "b",}}\n', "a trailing comma", 2),
         ("[" * 5000 + "]" * 5000, "nesting 100 deep", 1),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_bad_input_gets_a_located_error(desk, content, cause, line):
     error = desk.take(content, code=1)["error"]

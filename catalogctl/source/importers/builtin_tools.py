@@ -36,6 +36,8 @@ def builtin_tools(item: InputNode) -> Iterator[BuiltinTool]:
         if match := types.fullmatch(item["type"].text):
             name = item["name"].text or "_".join(filter(None, (match[1], item["server_label"].text)))
             yield BuiltinTool(name, provider, item.value)
+    if isinstance(item["web_search_options"].value, dict):
+        yield BuiltinTool("web_search", "openai", item.value)
     if item["systemTool"]["name"].text:
         yield BuiltinTool(item["systemTool"]["name"].text, "bedrock", item.value)
     if not item["name"].text:

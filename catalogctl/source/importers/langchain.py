@@ -30,7 +30,12 @@ _NOT_SAVED = ("output_parser", "metadata", "tags")
 
 def is_langchain(root: InputNode) -> bool:
     node = _manifest(root)
-    if node["lc"].value == 1 or node["_type"].text in ("prompt", "few_shot", "few_shot_with_templates", "chat"):
+    if (node["lc"].value and node["id"].value) or node["_type"].text in (
+        "prompt",
+        "few_shot",
+        "few_shot_with_templates",
+        "chat",
+    ):
         return True
     # LangChain takes a file with no `_type` for a prompt.
     return node["input_variables"].value is not None and node.first("template", "template_path").value is not None
@@ -38,7 +43,7 @@ def is_langchain(root: InputNode) -> bool:
 
 def _manifest(root: InputNode) -> InputNode:
     """Returns the serialised object, which a commit of LangSmith's has under `manifest`."""
-    return root["manifest"] if root["manifest"]["lc"].value == 1 else root
+    return root["manifest"] if root["manifest"]["lc"].value else root
 
 
 def read_langchain(root: InputNode, file_name: str | None, folder: Tree | None, notes: Notes) -> PromptVersion:

@@ -99,8 +99,15 @@ def _paths(paths: list[KeyPath]) -> str:
 
 
 def toolset_fingerprint(new: dict[str, Any]) -> dict[str, Any]:
-    """Returns the fingerprint of each tool, by name."""
-    return {tool["name"]: fingerprint(_input_part(tool)) for tool in new["tools"]}
+    """Returns the fingerprint of each tool, by its key in the record."""
+    keys = _record_keys(new["tools"])
+    return {keys[tool["name"]]: fingerprint(_input_part(tool)) for tool in new["tools"]}
+
+
+def _record_keys(tools: list[dict[str, Any]]) -> dict[str, str]:
+    """Returns each tool's key in the record, by name. It is the name in the input, unless two tools have that."""
+    counts = Counter(map(_handler, tools))
+    return {tool["name"]: _handler(tool) if counts[_handler(tool)] == 1 else tool["name"] for tool in tools}
 
 
 class ToolsetMerge:
@@ -110,7 +117,8 @@ class ToolsetMerge:
         self._last = last
         self._asked_for = asked_for
         self.notes: list[ImportNote] = []
-        self.added: list[str] = []
+        self.added: set[str] = set()
+        self.with_other_arguments: set[str] = set()
         # The side effect of each tool of the input that is in the result.
         self.classes: dict[str, str | None] = {}
         # Whether a value that a person is known to have edited has been replaced.
@@ -119,28 +127,29 @@ class ToolsetMerge:
     def merged(self, own: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         tools = list(own["tools"])
         positions = _positions(own["tools"], new["tools"])
+        keys = _record_keys(new["tools"])
         for tool in new["tools"]:
-            name, notes = tool["name"], Notes()
+            name, notes, last = tool["name"], Notes(), self._last.get(keys[tool["name"]])
             if name in positions:
-                tools[positions[name]] = self._merged_tool(tools[positions[name]], tool, notes)
+                tools[positions[name]] = self._merged_tool(tools[positions[name]], last, tool, notes)
                 self.classes[name] = tools[positions[name]].get("side_effect")
-            elif name in self._last and name not in self._asked_for and _handler(tool) not in self._asked_for:
+            elif last is not None and name not in self._asked_for and _handler(tool) not in self._asked_for:
                 notes.left_out("the whole tool, which was removed from the file; name it with --only to bring it back")
             else:
                 tools.append(_with_free_name(tool, tools))
                 self.classes[name] = tool.get("side_effect")
-                self.added.append(tools[-1]["name"])
+                self.added.add(tools[-1]["name"])
                 notes.review("the tool is new in this toolset; check who may call it")
             self.notes += notes.about(name)
         matched = set(positions.values())
         for index, tool in enumerate(own["tools"]):
-            if index not in matched and (tool["name"] in self._last or not self._last):
+            if index not in matched and (tool["name"] in self._last or _handler(tool) in self._last or not self._last):
                 self.notes.append(ImportNote("review", tool["name"], "the tool is not in this import, and is kept"))
         others = {key: value for key, value in new.items() if key not in own and not self._last}
         return own | others | {"tools": tools}
 
-    def _merged_tool(self, own: dict[str, Any], new: dict[str, Any], notes: Notes) -> dict[str, Any]:
-        last, offered = self._last.get(new["name"]), _input_part(new)
+    def _merged_tool(self, own: dict[str, Any], last: Any, new: dict[str, Any], notes: Notes) -> dict[str, Any]:
+        offered = _input_part(new)
         if "schema" in own or "schema_digest" in own:
             schema = offered.pop("parameters", _ABSENT)
             if not _is_unchanged(schema, dict(children(last)).get("parameters")):
@@ -148,6 +157,8 @@ class ToolsetMerge:
         merge = DataMerge()
         tool: dict[str, Any] = merge.merged(own, last, offered)
         merge.report(notes)
+        if _arguments(own) != _arguments(tool):
+            self.with_other_arguments.add(new["name"])
         if merge.overwritten and last is not None:
             self.replaces_an_edit = True
         if "side_effect" in new and "side_effect" not in own:
@@ -177,18 +188,20 @@ def _handler(tool: dict[str, Any]) -> str:
 def _positions(own: list[dict[str, Any]], new: list[dict[str, Any]]) -> dict[str, int]:
     """Returns the index in `own` of each tool of `new` that is there already.
 
-    The handler is the name in the input, so it finds a tool that was renamed. The name finds one with another handler.
+    A tool that runs one of the input's handlers is that tool, whatever its name. Any other is found by its name.
     """
-    own_counts, new_counts = Counter(map(_handler, own)), Counter(map(_handler, new))
-    by_handler = {_handler(tool): index for index, tool in enumerate(own) if own_counts[_handler(tool)] == 1}
-    positions = {
-        tool["name"]: by_handler[_handler(tool)]
-        for tool in new
-        if new_counts[_handler(tool)] == 1 and _handler(tool) in by_handler
-    }
+    by_name, handlers = {tool["name"]: tool for tool in new}, set(map(_handler, new))
+    positions: dict[str, int] = {}
+    for index, mine in enumerate(own):
+        namesake = by_name.get(mine["name"])
+        if namesake and (_handler(mine) == _handler(namesake) or _handler(mine) not in handlers):
+            positions[mine["name"]] = index
     taken = set(positions.values())
-    by_name = {tool["name"]: index for index, tool in enumerate(own) if index not in taken}
-    return {tool["name"]: by_name[tool["name"]] for tool in new if tool["name"] in by_name} | positions
+    renamed = {_handler(mine): index for index, mine in enumerate(own) if index not in taken}
+    for tool in new:
+        if tool["name"] not in positions and _handler(tool) in renamed:
+            positions[tool["name"]] = renamed.pop(_handler(tool))
+    return positions
 
 
 def _with_free_name(tool: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:

@@ -123,7 +123,7 @@ class CatalogChanges:
         for comments, name in _COMMENT_ABOVE_TOOL.findall(file.text):
             if name in merge.added:
                 text = _with_comments_above(text, name, comments)
-            elif not same_data(last.get(name), self._record[f"toolset/{file.id}"][name]):
+            elif name in merge.with_other_arguments:
                 route = comments.strip().partition("\n")[0].removeprefix("# ")
                 if not route.startswith("side_effect:") and route not in text:
                     self._note(file.path, [ImportNote("review", name, f"its handler must now call {route}")])

@@ -31,6 +31,9 @@ class Notes:
     def review(self, message: str) -> None:
         self._found["review", message] = None
 
+    def include(self, others: "Notes") -> None:
+        self._found |= others._found
+
     def about(self, subject: str) -> list[ImportNote]:
         return [ImportNote(action, subject, message) for action, message in self._found]
 

@@ -17,6 +17,7 @@ from catalogctl.model.parse_yaml_json import (
     decode_text,
     parse_text,
 )
+from catalogctl.model.syntax_mistakes import json_mistake
 
 _SPACE = re.compile(r"\s*")
 _EVENT_STREAM = re.compile(r"\s*(?:(?:event|id|retry|):.*\n)*data: ?\{\s*\"(?:jsonrpc|result|id)\"")
@@ -81,8 +82,9 @@ class _AnyNumberBuilder(DocumentBuilder):
 def read_input(data: bytes, path: str) -> InputNode:
     """Parses JSON, YAML, a series of JSON values such as JSON Lines, or an MCP server's event stream."""
     text = decode_text(data, path)
-    if _EVENT_STREAM.match(text):
-        text = "\n".join(line[5:] if line.startswith("data:") else "" for line in text.split("\n"))
+    events = text.replace("\r", "\n")  # A line of an event stream may end in a lone CR.
+    if _EVENT_STREAM.match(events):
+        text = "\n".join(line[5:] if line.startswith("data:") else "" for line in events.split("\n"))
     document = parse_text(_as_one_value(text, path), path, _AnyNumberBuilder(path))
     return InputNode(document, (), document.value)
 
@@ -93,21 +95,18 @@ def _as_one_value(text: str, path: str) -> str:
     values: list[str] = []
     position = 0
     while (start := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        if not text.startswith(("{", "["), start) and len(values) < 2:
+        is_json_lines = len(values) > 1 or path.lower().endswith((".jsonl", ".ndjson"))
+        if not text.startswith(("{", "["), start) and not is_json_lines:
             return text
         try:
             _, end = decoder.raw_decode(text, start)
         except RecursionError:
             end = len(text)  # The parser refuses it by the limit's name.
         except json.JSONDecodeError as error:
-            if not values:
+            if not (values or is_json_lines):
                 return text
-            raise InvalidInput(
-                f"not valid JSON at column {error.colno}",
-                path=path,
-                line=error.lineno,
-                hint="Each record must be one whole JSON value.",
-            ) from None
+            cause, line, hint = json_mistake(error)
+            raise InvalidInput(f"not valid JSON: {cause}", path=path, line=line, hint=hint) from None
         values.append(text[position:end])
         position = end
     return f"[{','.join(values)}]" if len(values) > 1 else text

@@ -12,7 +12,7 @@ from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.importers.builtin_tools import builtin_tools
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
-from catalogctl.source.importers.provider_options import as_option, deep_union
+from catalogctl.source.importers.provider_options import as_option, deep_union, pop_option
 from catalogctl.source.importers.safe_names import checked_name, snake_case, tool_name
 from catalogctl.source.importers.sampling_settings import sampling_field, split_settings
 from catalogctl.source.importers.schema_repair import SchemaRepair, checked_schema
@@ -55,9 +55,14 @@ _TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "required", "any": 
 
 
 class PromptConfig:
-    """The parts of one config. `default_provider` is that of the model for a prompt that names none."""
+    """The parts of one config. `default_provider` is that of the model for a prompt that names none.
 
-    def __init__(self, config: InputNode, default_provider: str | None, notes: Notes) -> None:
+    With `responses`, an OpenAI model gets the Responses API even if no setting needs that.
+    """
+
+    def __init__(
+        self, config: InputNode, default_provider: str | None, notes: Notes, *, responses: bool = False
+    ) -> None:
         self._notes = notes
         # The settings that have no place yet, by their keys in snake case.
         self._rest: dict[str, InputNode] = {}
@@ -71,11 +76,12 @@ class PromptConfig:
         self._flatten(config)
         # The provider is None if neither the config nor the model's name reveals it.
         self.model, self.provider = self._model()
-        if self.provider == "openai" and self._needs_responses():
+        if self.provider == "openai" and (responses or self._needs_responses()):
             self.provider = "openai-responses"
-            notes.changed("its provider is openai-responses, since only that API has all of its settings")
+            notes.changed("its provider is openai-responses, since only that API takes all of its settings")
         # This provider will get the request.
-        self.target = next((name for name in (self.provider, default_provider) if name in PROVIDERS), None)
+        target = self.provider or default_provider
+        self.target = target if target in PROVIDERS else None
         self._lift_nested()
         self._sources = dict(self._rest)
         self.sampling, self.stop, self._rest = split_settings(self._rest, notes)
@@ -93,10 +99,12 @@ class PromptConfig:
             field = at[1]
         elif at[0] == "stop" and self.stop:
             self.stop, field = [], "stop"
-        elif at[0] == "options" and at[2:3] and at[2] in self.serving.get("options", {}).get(at[1], {}):
-            self._keep(at[2], self.serving["options"][at[1]].pop(at[2]), reason)
-            return True
-        elif at[0] in self.serving and at[0] != "options":
+        elif at[0] == "options":
+            removed = pop_option(self.serving, at)
+            for key, value in removed.items():
+                self._keep(key, value, reason)
+            return bool(removed)
+        elif at[0] in self.serving:
             self._keep(snake_case(at[0]), self.serving.pop(at[0]), reason)
             return True
         else:
@@ -156,7 +164,7 @@ class PromptConfig:
         tools = self._rest["tools"].children() if "tools" in self._rest else ()
         if any(each.provider == "openai-responses" for item in tools for each in builtin_tools(item)):
             return True
-        return "web_search_options" in self._rest or any(
+        return any(
             as_option("openai-responses", key, node.value) and not as_option("openai", key, node.value)
             for key, node in self._settings_beside_effort().items()
         )
@@ -188,9 +196,10 @@ class PromptConfig:
         return None
 
     def _tools(self) -> list[FoundTool]:
-        found = []
-        if self.target == "openai-responses" and "web_search_options" in self._rest:
-            found += self._web_search(self._rest.pop("web_search_options"))
+        found: list[FoundTool] = []
+        if "web_search_options" in self._rest:
+            options = self._rest.pop("web_search_options")
+            found += find_tools(options.with_value([{"web_search_options": options.value or {}}]), self._notes)
         for key in ("tools", "functions"):
             if key in self._rest and holds_tools(self._rest[key]):
                 found += find_tools(self._rest.pop(key), self._notes)
@@ -207,14 +216,6 @@ class PromptConfig:
             self._keep("tools", foreign, f"{self.target} has no such built-in tool")
         return tools
 
-    def _web_search(self, options: InputNode) -> list[FoundTool]:
-        """Returns the tool of the Responses API that stands for Chat Completions' `web_search_options`."""
-        entry = {"type": "web_search"} | {str(each.at[-1]): each.value for each in options.children()}
-        if isinstance(location := options["user_location"]["approximate"].value, dict):
-            entry["user_location"] = {"type": "approximate"} | location
-        self._notes.review("web_search_options is now the tool web_search; check that the model has that tool")
-        return list(find_tools(options.with_value([entry]), self._notes))
-
     def _tool_choice(self) -> None:
         """Takes the tool choice and the setting for parallel calls, in any provider's form."""
         for key, means in (("parallel_tool_calls", True), ("disable_parallel_tool_use", False)):
@@ -227,12 +228,10 @@ class PromptConfig:
         allowed = [each.text for each in node.first("allowedFunctionNames", "allowed_function_names").children()]
         names = allowed or [node.first("function", "tool")["name"].text or node["name"].text or node.text]
         word = node.text or node.first("type", "mode").text or next((str(each.at[-1]) for each in node.children()), "")
-        if len(names) == 1 and any(tool.name == names[0] and not tool.builtin for tool in self.tools):
+        if len(names) == 1 and any(tool.name == names[0] for tool in self.tools):
             self.serving["toolChoice"] = {"name": tool_name(names[0])}
         elif word.lower() not in _TOOL_CHOICES or allowed:
-            self._keep(
-                str(node.at[-1]), node.value, "toolChoice is auto, none, required or one of the prompt's functions"
-            )
+            self._keep(str(node.at[-1]), node.value, "toolChoice is auto, none, required or one of the prompt's tools")
         elif word.lower() != "auto":
             self.serving["toolChoice"] = _TOOL_CHOICES[word.lower()]
         del self._rest[key]
@@ -270,7 +269,7 @@ class PromptConfig:
         if fields is not None:
             options = self.serving.setdefault("options", {})
             options[self.target] = deep_union(options.get(self.target, {}), storable(fields, self._notes))
-        elif is_for_the_provider or key in ("response_format", "reasoning_effort", "web_search_options", "mcp_servers"):
+        elif is_for_the_provider or key in ("response_format", "reasoning_effort", "mcp_servers"):
             self._keep(written, value, refusal or f"{self.target} has no such setting")
         elif any(as_option(provider, key, value) for provider in PROVIDERS):
             self._keep(written, value, f"{self.target} has no such setting")

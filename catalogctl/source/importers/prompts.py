@@ -12,7 +12,7 @@ from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.prompt_config import PromptConfig
 from catalogctl.source.importers.prompt_exports import PromptVersion, PromptVersions
-from catalogctl.source.importers.provider_fit import fit_to_provider
+from catalogctl.source.importers.provider_fit import fitted_config
 from catalogctl.source.importers.safe_names import tool_name
 from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.storable_values import storable
@@ -41,8 +41,7 @@ def convert_prompt(
     if not any(text.strip() for text in texts):
         raise NotImportable("it has no text")
     syntax, names = _variables(exported, texts, notes)
-    config = PromptConfig(exported.config, default_provider, notes)
-    fit_to_provider(config, notes)
+    config = fitted_config(exported.config, default_provider, notes)
     if exported.extras:
         notes.left_out(f"what {exported.origin} keeps about it: {safe_list(exported.extras)}")
     defaults = storable(exported.defaults, notes)

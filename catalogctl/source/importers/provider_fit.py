@@ -4,25 +4,35 @@ import msgspec
 
 from catalogctl.model.definitions import Prompt, Sampling, Serving
 from catalogctl.request.providers import PROVIDERS
-from catalogctl.request.providers.base import Objection
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
 from catalogctl.source.importers.notes import Notes
+from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.prompt_config import PromptConfig
 from catalogctl.source.importers.safe_names import tool_name
 
 _TOKENS_FOR_THE_ANSWER = 4096
 
 
-def fit_to_provider(config: PromptConfig, notes: Notes) -> None:
-    """Changes `config` until its provider has no objection that can be met. Each change gets a note."""
-    if config.target is None:
-        return
-    _leave_room_for_the_answer(config, notes)
-    # One change can end other objections, so they are worked out again after each.
-    while any(config.set_aside(each.at, each.message(config.target)) for each in _objections(config, config.target)):
-        pass
-    for objection in _objections(config, config.target):
-        notes.review(objection.message(config.target))
+def fitted_config(written: InputNode, default_provider: str | None, notes: Notes) -> PromptConfig:
+    """Returns a prompt's config, changed until its provider has no objection that can be met. Each change is noted."""
+    own_notes = Notes()
+    config = PromptConfig(written, default_provider, own_notes)
+    # Some models take tools together with reasoning only on the Responses API.
+    if config.provider == "openai" and any(PROVIDERS["openai"].model_objections(config.model or "", _settings(config))):
+        own_notes = Notes()
+        config = PromptConfig(written, default_provider, own_notes, responses=True)
+    if config.target is not None:
+        provider = PROVIDERS[config.target]
+        _leave_room_for_the_answer(config, own_notes)
+        # One change can end other objections, so they are worked out again after each.
+        while any(
+            config.set_aside(each.at, each.message(provider.name)) for each in provider.objections(_settings(config))
+        ):
+            pass
+        for objection in provider.objections(_settings(config)):
+            own_notes.review(objection.message(provider.name))
+    notes.include(own_notes)
+    return config
 
 
 def _leave_room_for_the_answer(config: PromptConfig, notes: Notes) -> None:
@@ -39,7 +49,7 @@ def _leave_room_for_the_answer(config: PromptConfig, notes: Notes) -> None:
         notes.review(f"the token limit counts the thinking too, so maxTokens is now {budget + limit}, not {limit}")
 
 
-def _objections(config: PromptConfig, provider: str) -> list[Objection]:
+def _settings(config: PromptConfig) -> RequestSettings:
     prompt = Prompt(
         (),
         sampling=msgspec.convert(config.sampling, Sampling),
@@ -47,7 +57,10 @@ def _objections(config: PromptConfig, provider: str) -> list[Objection]:
         output_schema=config.output_schema,
     )
     # Lint checks each tool's schema, so only the names matter here.
-    names = [tool_name(tool.name) for tool in config.tools if not tool.builtin]
-    tools = {name: ToolDeclaration(name, "", {"type": "object"}) for name in names}
-    settings = RequestSettings(msgspec.convert(config.serving, Serving), None, prompt, tools, self_hosted=False)
-    return list(PROVIDERS[provider].objections(settings))
+    tools = {}
+    for tool in config.tools:
+        name, builtin = tool_name(tool.name), tool.builtin
+        entries = {builtin.provider: builtin.entry} if builtin else None
+        tools[name] = ToolDeclaration(name, "", {"type": "object"}, entries)
+    serving = msgspec.convert(config.serving, Serving)
+    return RequestSettings(serving, None, prompt, tools, self_hosted=False, cache_tools=False)

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from catalogctl.model.options import camel_case, classify_options
+from catalogctl.model.parse_yaml_json import children
+from catalogctl.request.providers import PROVIDERS
 from catalogctl.source.importers.safe_names import snake_case
 
 # An option may stand at the top of a config, though the provider has it in one of these mappings.
-_HOLDERS = {
+_HOLDERS: dict[str, list[tuple[str, ...]]] = {
     "openai-responses": [("text",)],
     "gemini": [("generationConfig",), ("generationConfig", "thinkingConfig")],
     "bedrock": [("additionalModelRequestFields",)],
@@ -27,7 +29,7 @@ def as_option(provider: str, key: str, value: Any) -> dict[str, Any] | None:
     """Returns a setting as the provider's body has it, or None if it is no known option of that provider."""
     if value is None or not isinstance(value, _OPTION_TYPES.get(key, object)):
         return None
-    if key in ("metadata", "labels") and not all(isinstance(item, str) for item in value.values()):
+    if key in ("metadata", "labels") and not all(isinstance(item, str) for _, item in children(value)):
         return None
     if key == "response_format" and provider == "openai-responses":
         key = "format"
@@ -43,6 +45,20 @@ def as_option(provider: str, key: str, value: Any) -> dict[str, Any] | None:
             if all(option.class_ == "known" for option in classify_options({provider: fields})):
                 return fields
     return None
+
+
+def pop_option(holder: dict[str, Any], at: tuple[Any, ...]) -> dict[str, Any]:
+    """Removes the option that a key path of a serving config's spec leads into, and returns it under its key."""
+    key = at[0]
+    if key not in holder:
+        return {}
+    only_holds_others = key in ("options", "generationConfig", "additionalModelRequestFields") or key in PROVIDERS
+    if not (only_holds_others and at[1:]):
+        return {key: holder.pop(key)}
+    removed = pop_option(holder[key], at[1:])
+    if not holder[key]:
+        del holder[key]
+    return removed
 
 
 def _respelled(value: Any, spell: Callable[[str], str]) -> Any:
