@@ -1,6 +1,6 @@
 import pytest
 
-from tests.request.test_whole_release import FILES
+from tests.request.catalog import FILES
 from tests.support.catalog_files import write
 from tests.support.cli import Cli
 from tests.support.credentials import KINDS, make_credential
@@ -66,7 +66,7 @@ def test_a_few_shot_tool_call_is_shown(tmp_path):
     cli = Cli(write(tmp_path, FILES | {"prompts/shots.yaml": example}))
     _, calling, answer = cli.json("render", "prompts/shots.yaml")["messages"]
     assert (calling["tool_calls"][0]["id"], answer) == ("c1", {"role": "tool", "content": "Late", "tool_call_id": "c1"})
-    assert 'look_up({"id": "A"})' in cli("render", "prompts/shots.yaml").stdout
+    assert 'look_up({"id": "A"})' in cli("render", "prompts/shots.yaml").out
 
 
 def test_a_variable_is_text_unless_its_schema_says_otherwise(tmp_path):

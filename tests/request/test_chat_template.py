@@ -5,13 +5,9 @@ from catalogctl.model.definitions import Agent, Message, Model, Prompt, Skill
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 from tests.request.bundles import assemble, tool
-from tests.request.test_conversations import call, calls, result, user
+from tests.request.catalog import ONE_SYSTEM
+from tests.request.turns import call, calls, result, user
 from tests.support.corpus import CORPUS, needs_corpus
-
-ONE_SYSTEM = """{% for m in messages %}{% generation %}{{ m.content }}{% endgeneration %}
-{% if m.role == 'system' and not loop.first %}
-{{ raise_exception('System message must be at the beginning.') }}
-{% endif %}{% endfor %}"""
 
 
 def pinned(text, **parts):

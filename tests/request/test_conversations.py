@@ -12,6 +12,7 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.request.providers import PROVIDERS
 from tests.request.bundles import assemble, tool
 from tests.request.sdks import check_body
+from tests.request.turns import call, calls, result, user
 from tests.support.catalog_files import json_values
 
 every_provider = pytest.mark.parametrize("provider", PROVIDERS)
@@ -20,22 +21,6 @@ HOSTED = [name for name in PROVIDERS if name != "vllm"]
 BUILDER = assemble(tools=[tool(), tool("other")], sampling={"maxTokens": 64})
 PDF = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERg=="}}
 AUDIO = {"type": "input_audio", "input_audio": {"data": "UklGRg==", "format": "wav"}}
-
-
-def user(content="Hello"):
-    return {"role": "user", "content": content}
-
-
-def call(id="c1", name="look_up", arguments='{"id": "京都"}'):
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def calls(*made, content=None):
-    return {"role": "assistant", "content": content, "tool_calls": list(made)}
-
-
-def result(id="c1", content="late"):
-    return {"role": "tool", "tool_call_id": id, "content": content}
 
 
 def turns(provider, conversation, builder=BUILDER):

@@ -9,66 +9,12 @@ from catalogctl.lint.run import lint
 from catalogctl.model.errors import NotFound
 from catalogctl.runtime.release import PreparedBundle
 from catalogctl.source.catalog import Catalog
-from tests.request.bundles import closed
+from tests.request.catalog import FILES, ONE_SYSTEM
 from tests.request.sdks import check_body
-from tests.request.test_chat_template import ONE_SYSTEM
 from tests.support.catalog_files import write
 
 HELLO = [{"role": "user", "content": "Hello"}]
 DIGEST = "sha256:" + "a" * 64
-LOOK_UP = """\
-  - name: look_up
-    description: Looks it up.
-    side_effect: read
-    sandbox: {egress: none}
-    parameters: {type: object, properties: {}}
-"""
-SEARCH = """\
-  - name: search
-    description: Searches the web.
-    side_effect: read
-    sandbox: {egress: internet}
-    builtin:
-      openai-responses: {type: web_search}
-      anthropic: {type: web_search_20250305, name: web_search}
-"""
-MAIN = """\
-spec:
-  sampling: {reasoningEffort: high, maxTokens: 4096}
-  structuredOutput: answer
-  options:
-    openai-responses: {text: {verbosity: low}}
-  fallbacks:
-    - {model: claude, servingConfig: thinking}
-    - {model: spare}
-"""
-FILES = {
-    "catalog.yaml": "{}",
-    "prompts/main.md": "Be brief.",
-    "prompts/classify.md": "Name the topic.",
-    "schemas/answer.yaml": json.dumps(closed(a={"type": "string"})),
-    "configs/retrieval.yaml": "{top_k: 8, indexes: [help]}",
-    "models/gpt.yaml": "{provider: openai-responses, name: gpt-5.6-sol}",
-    "models/spare.yaml": "{provider: openai-responses, name: gpt-5.5}",
-    "models/small.yaml": "{provider: openai, name: gpt-4.1-nano}",
-    "models/claude.yaml": "{provider: anthropic, name: claude-opus-5-5}",
-    "tools/t.yaml": "tools:\n" + LOOK_UP + SEARCH,
-    "serving/main.yaml": MAIN,
-    "serving/short.yaml": "spec:\n  sampling: {maxTokens: 20}",
-    "serving/thinking.yaml": "spec: {sampling: {maxTokens: 8000}, options: {anthropic: {thinking: {type: adaptive}}}}",
-    "agents/desk.yaml": "{prompt: classify, model: claude, servingConfig: thinking, tools: [search]}",
-    "bundles/b.yaml": """\
-spec:
-  prompt: main
-  model: gpt
-  toolset: t
-  servingConfig: main
-  config: retrieval
-  agents: [desk]
-  prompts:
-    - {id: classify, model: small, servingConfig: short, tools: []}
-""",
-}
 
 
 @pytest.fixture
@@ -209,6 +155,7 @@ def test_lint_judges_each_request_for_its_own_provider(tmp_path, files, severity
     [
         chat_model("gpt-5.6-luna") | short("sampling: {reasoningEffort: none}"),
         chat_model("gpt-5.4"),
+        short("options: {openai: {logit_bias: {50256: -100}}}"),
         {"prompts/classify.md": "---\nsampling: {reasoningEffort: low}\n---\nName the topic."},
         local(ONE_SYSTEM, SYSTEM_ALONE),
     ],

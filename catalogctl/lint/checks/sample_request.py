@@ -20,7 +20,12 @@ _renderers: WeakKeyDictionary[SourceFile, Renderer] = WeakKeyDictionary()
 
 def sample_request_error(files: RequestFiles, provider: Provider, settings: RequestSettings) -> InvalidInput | None:
     """Returns why the request is refused with every kind of conversation, or None. The files must be valid."""
-    assert files.prompt is not None
+    template = files.serving and files.serving.targets.get(("spec", "chatTemplate"))
+    pinned, prompt = definition_of(template, Prompt), definition_of(files.prompt, Prompt)
+    assert files.prompt and prompt
+    # Chat Completions takes texts in any order, so most bundles have nothing to check.
+    if provider.takes_system_alone and not pinned and not any(each.tool_calls for each in prompt.messages):
+        return None
     try:
         skills = [
             (skill, [_renderer(each) for each in targets_of_kind(file, "prompt")])
@@ -36,8 +41,6 @@ def sample_request_error(files: RequestFiles, provider: Provider, settings: Requ
     # Another check judges images, whose sample is no URL.
     if any(isinstance(message["content"], list) for message in messages):
         return None
-    template = files.serving and files.serving.targets.get(("spec", "chatTemplate"))
-    pinned = definition_of(template, Prompt)
     assembler = RequestAssembler(
         provider, source, settings, None, (template.id, pinned) if template and pinned else None
     )
