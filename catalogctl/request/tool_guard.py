@@ -82,7 +82,7 @@ class ToolGuard:
         if any(roles is not None and role not in roles for roles in (self._roles, tool.roles)):
             return _decision(tool, "deny", "role", "the tool is only for the roles that its toolset lists")
         try:
-            value = _plain_json(arguments)
+            value = _plain_json(arguments, tool)
         except (TypeError, ValueError, RecursionError, msgspec.MsgspecError):
             return _decision(tool, "deny", "arguments", "the arguments are not a JSON object with each key once")
         try:
@@ -161,13 +161,13 @@ def _with_defaults(value: Any, schema: Any, root: Any) -> Any:
     return value
 
 
-def _plain_json(arguments: Any) -> dict[str, Any]:
+def _plain_json(arguments: Any, tool: Tool) -> dict[str, Any]:
     """Returns the arguments, which may be JSON text, as a dict. It refuses NaN and repeated keys, as parsers differ."""
     if isinstance(arguments, str | bytes):
         text = arguments if isinstance(arguments, str) else arguments.decode()
-        arguments = _parse(text) if text.strip() else None
-    # Providers give a call without arguments as "", as null or as nothing.
-    if arguments is None:
+        arguments = _parse(text) if text.strip() else {}
+    # Some providers give null for a tool that has no parameters. For any other tool, the arguments were lost.
+    if arguments is None and (tool.parameters or {}).get("properties") == {}:
         return {}
     value = msgspec.json.decode(_as_text(arguments))
     if not isinstance(value, dict):

@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop, named
 from tests.support.browser import launched
 from tests.support.cli import ROOT
+from tests.support.every_key import BUNDLE_FILE, use_every_key
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 
 HTML = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script></textarea></pre><b id=bold>&amp;'
@@ -358,3 +359,28 @@ def test_cells_and_workers_that_say_nothing_are_counted(tmp_path, page, fake_reg
             visit(page, view)
             expect(page.get_by_role("heading", name=view)).to_be_visible()
             expect(page.locator(".head .warn")).to_contain_text(["No report from 3 cells", "1 silent worker"])
+
+
+def test_a_prompts_own_settings_and_a_builtin_tool_are_shown_as_its_provider_gets_them(tmp_path, page):
+    shop = Shop.make(tmp_path / "shop")
+    use_every_key(shop)
+    search = {"name": "search", "builtin": {"openai-responses": {"type": "web_search"}}}
+    shop.update(TOOLS_FILE, tools=[search, *shop.read(TOOLS_FILE)["tools"]])
+    shop.write({"models/hosted.yaml": {"provider": "openai-responses", "name": "gpt-5"}})
+    sort = {"id": "sort", "servingConfig": "short", "tools": ["look"]}
+    spec = {"prompt": "support-system", "toolset": "support-tools-v4", "model": "hosted", "config": "app"}
+    shop.set_spec("serving/short.yaml", sampling={"maxTokens": 55})
+    shop.update(BUNDLE_FILE, spec=spec | {"prompts": [sort]})
+    digest = shop.release()
+    with console(shop) as running:
+        page.goto(running.link)
+        visit(page, "config/app")
+        assert "top_k: 4" in page.locator("textarea").input_value()
+        visit(page, "Playground")
+        published = page.get_by_role("region", name="Published")
+        expect(published).to_contain_text("tool web_search")
+        page.get_by_label("Prompt or agent").select_option("prompt/sort")
+        expect(published).to_contain_text('"max_completion_tokens": 55')
+        expect(published).not_to_contain_text("web_search")
+        sent = running.ask("send", bundle=digest, endpoint=running.origin, variables={})
+        assert "sends only chat completions" in sent["published"]["error"]["message"]

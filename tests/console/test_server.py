@@ -12,6 +12,7 @@ from catalogctl.fetch.seen_records import state_dir
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.server.console.playground import MAX_ANSWER_BYTES, Endpoint
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop
+from tests.support.every_key import use_every_key
 from tests.support.shop import BUNDLE, PRODUCT
 
 VARIABLES = {"locale": "de", "product_tier": "pro"}
@@ -176,3 +177,26 @@ def test_a_damaged_draft_hides_no_status_and_every_record_changes_the_overview(o
         assert overview["product"]["status"]["cells"] and "draft is damaged" in overview["warnings"][0]
         owned_shop("promote", BUNDLE, "--to", "staging")
         assert running.ask("overview")["product"]["heads"] == overview["product"]["heads"] | {"staging": 1}
+
+
+def test_an_operators_unknown_option_is_a_privilege_and_waits_for_its_review(tmp_path):
+    shop, definition = make_shop(tmp_path, roles=["releaser"]), "serving/short"
+    use_every_key(shop)
+    base = shop.release()
+    hand_over(shop, definition)
+    shop.update("trust.yaml", labels={"production": {"toolReview": "security"}})
+    shop("approve", BUNDLE, "--role", "security", "--for", "production", *key("security-lead"))
+    with console(shop, *key("desk")) as running:
+        about = {"definition": definition, "bundle": base}
+        source = running.ask("source", **about)
+        files = {name: f"{text}  options: {{vllm: {{brand_new: 1}}}}\n" for name, text in source["files"].items()}
+        review = running.ask("save", **about, version=source["version"], files=files)
+        assert [(change["path"], change["class"]) for change in review["diff"]["changes"]] == [
+            ("serving/short:options.vllm.brand_new", "privilege")
+        ]
+        shown = running.ask("plan", action="publish", **about)["fingerprint"]
+        assert "error" not in running.ask("confirm", action="publish", **about, plan=shown)
+    assert "the serving config short" in " ".join(shop("promote", BUNDLE, "--to", "production", code=1).err.split())
+    shop("approve", BUNDLE, "--role", "security", "--for", "production", *key("security-lead"))
+    shop("promote", BUNDLE, "--to", "production")
+    assert shop.serves() != base

@@ -1,5 +1,5 @@
 from catalogctl.model.bundle_format import ReaderNeeds, reader_needs
-from tests.diff.test_bundles import WHOLE, WORLD, build, edited
+from tests.support.bundle_json import WHOLE, WORLD, build, edited
 
 
 def test_a_bundle_of_the_first_format_needs_nothing_whatever_its_free_form_data_has():

@@ -17,10 +17,16 @@ def outcome(*arguments, **fields):
     return decision.outcome, decision.cause
 
 
-@pytest.mark.parametrize("nothing", ["", " \n", b"", None, "null", "{}", {}])
+@pytest.mark.parametrize("nothing", ["", " \n", b"", "{}", {}])
 def test_a_call_without_arguments_is_judged_as_an_empty_object(nothing):
     assert outcome(nothing) == ("allow", "allowed")
     assert outcome(nothing, parameters={"required": ["env"]}) == ("deny", "arguments")
+
+
+@pytest.mark.parametrize("null", [None, "null"])
+def test_null_stands_for_no_arguments_only_if_the_tool_has_no_parameters(null):
+    assert outcome(null, parameters={"type": "object", "properties": {}}) == ("allow", "allowed")
+    assert outcome(null, parameters={"type": "object", "properties": {"env": {}}}) == ("deny", "arguments")
 
 
 @pytest.mark.parametrize("arguments", ["[]", '""', "0", "{", [], 0, False])

@@ -5,7 +5,9 @@ import pytest
 from catalogctl import Resolver
 from catalogctl.model.record import bucket
 from catalogctl.server.guards import MAX_BODY_BYTES
+from tests.support.every_key import use_every_key
 from tests.support.shop import PRODUCT
+from tests.support.worker import Worker
 
 SCOPE = {"product": PRODUCT, "cell": "us-east"}
 RESOLVE = f"/v1/resolve?product={PRODUCT}&cell=us-east"
@@ -156,3 +158,22 @@ def test_each_resolve_is_timed(worker):
     before = count()
     worker.call("GET", RESOLVE)
     assert count() == before + 1
+
+
+def test_it_gives_the_config_the_fallbacks_and_each_prompts_own_attributes(shop):
+    use_every_key(shop)
+    digest, turn = shop.release(), [{"role": "user", "content": "Hi"}]
+    with Worker(shop) as worker:
+        resolved = worker.get("/v1/resolve", **SCOPE).json
+        assert resolved["config"] == {"retrieval": {"top_k": 4}}
+        assert resolved["fallbacks"] == [{"fallback": 1, "provider": "vllm", "model": "spare"}]
+        asked = {"bundle_digest": digest, "conversation": turn}
+        spare = worker.post("/v1/request", **asked, variables=VARIABLES, fallback=1).json
+        assert spare["request"]["model"] == spare["span_attributes"]["gen_ai.request.model"] == "spare"
+        assert (spare["provider"], spare["fallbacks"]) == ("vllm", [])
+        sort = worker.post("/v1/request", **asked, prompt="sort").json
+        assert (sort["span_attributes"]["gen_ai.prompt.name"], sort["request"]["max_completion_tokens"]) == ("sort", 5)
+        assert worker.post("/v1/request", **asked, variables=VARIABLES, fallback=2).status == 422
+        call = {"bundle_digest": digest, "prompt": "sort", "role": "agent", "arguments": ""}
+        assert worker.post("/v1/authorize", **call, tool="look").json["cause"] == "approval"
+        assert worker.post("/v1/authorize", **call, tool="list").json["cause"] == "unknown-tool"

@@ -34,7 +34,7 @@ def use_every_key(shop):
     )
     shop.set_spec(
         SERVING,
-        # R sampling={"reasoningEffort": "low"},
+        sampling={"reasoningEffort": "low"},
         parallelToolCalls=False,
         options={"vllm": {"min_p": 0.1, "chat_template_kwargs": {"enable_thinking": False, "style": None}}},
         engine={"toolCallParser": "hermes", "args": ["--reasoning-parser", "qwen3"]},

@@ -53,6 +53,7 @@ class RequestQuestion(AboutRelease, frozen=True, kw_only=True):
     prompt: str | None = None
     agent: str | None = None
     model: str | None = None
+    fallback: Annotated[int, Meta(ge=0, description="The number of a fallback, from 1, to call instead.")] = 0
 
 
 class AuthorizeQuestion(AboutRelease, frozen=True, kw_only=True):
@@ -62,6 +63,7 @@ class AuthorizeQuestion(AboutRelease, frozen=True, kw_only=True):
     arguments: Any
     role: str | None = None
     agent: str | None = None
+    prompt: str | None = None
     shadow: bool = False
 
 
@@ -70,6 +72,14 @@ class ScoreQuestion(AboutRelease, frozen=True, kw_only=True):
 
     request_id: Annotated[str, Meta(min_length=1, max_length=1024)]
     score: Annotated[float, Meta(ge=-1e15, le=1e15)]
+
+
+class FallbackModel(msgspec.Struct):
+    """A model to try if the one before it fails. Send its `fallback` to /v1/request."""
+
+    fallback: int
+    provider: str | None
+    model: str | None
 
 
 class Resolved(msgspec.Struct):
@@ -96,14 +106,19 @@ class Resolved(msgspec.Struct):
     judge_cache_key: str
     guardrails: Any
     router: dict[str, str]
+    config: Any
+    fallbacks: list[FallbackModel]
     shadow_bundle_digest: Annotated[str | None, Meta(description="The candidate, if `request_id` is in the sample.")]
 
 
-class Assembled(msgspec.Struct):
-    """`request` is the body of the provider's API call."""
+class Assembled(msgspec.Struct, omit_defaults=True):
+    """`request` is the body of the provider's API call. With `prompt`, `agent` or `fallback`, the rest describes it."""
 
     bundle_digest: str
     request: dict[str, Any]
+    provider: str | None = None
+    span_attributes: dict[str, str | int | bool] | None = None
+    fallbacks: list[FallbackModel] | None = None
 
 
 class Authorized(msgspec.Struct):

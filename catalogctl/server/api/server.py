@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from time import perf_counter
+from typing import Any
 
 import msgspec
 
 from catalogctl.model.errors import CatalogError, InvalidInput, NotFound, UsageError, missing_extra
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION
 from catalogctl.model.value import replace
-from catalogctl.runtime.release import Release
+from catalogctl.runtime.release import ModelTarget, Release
 from catalogctl.runtime.resolver import Resolver
 from catalogctl.server.api import schemas
 from catalogctl.server.api.preload import Preloader
@@ -132,17 +133,18 @@ class ApiHandlers:
                 prompt=body.prompt,
                 agent=body.agent,
                 model=body.model,
+                fallback=body.fallback,
             )
         except (UsageError, NotFound) as error:
             # 404 tells a client to resolve again, which would not help here.
             raise InvalidInput(error.message, path=error.place, hint=error.hint) from None
-        return _encode(schemas.Assembled(release.bundle_digest, request))
+        return _encode(_assembled(release, body, request))
 
     async def authorize(self, body: schemas.AuthorizeQuestion) -> bytes:
         release = await self._release(body)
         if body.shadow:
             release = replace(release, is_shadow=True)
-        decision = release.authorize(body.tool, body.arguments, role=body.role, agent=body.agent)
+        decision = release.authorize(body.tool, body.arguments, role=body.role, agent=body.agent, prompt=body.prompt)
         return _encode(
             schemas.Authorized(
                 bundle_digest=release.bundle_digest,
@@ -211,6 +213,24 @@ class ApiHandlers:
             self._latency.observe(perf_counter() - started)
 
 
+def _assembled(release: Release, body: schemas.RequestQuestion, request: dict[str, Any]) -> schemas.Assembled:
+    """Returns the answer of /v1/request. That of /v1/resolve already describes a call of the main prompt."""
+    if body.prompt is None and body.agent is None and not body.fallback:
+        return schemas.Assembled(release.bundle_digest, request)
+    target = release.target(prompt=body.prompt, agent=body.agent, fallback=body.fallback)
+    return schemas.Assembled(
+        bundle_digest=release.bundle_digest,
+        request=request,
+        provider=body.provider or target.provider,
+        span_attributes=target.span_attributes | ({"gen_ai.request.model": body.model} if body.model else {}),
+        fallbacks=_fallback_models(target.fallbacks),
+    )
+
+
+def _fallback_models(targets: list[ModelTarget]) -> list[schemas.FallbackModel]:
+    return [schemas.FallbackModel(each.fallback, each.provider, each.model) for each in targets]
+
+
 @lru_cache(maxsize=256)
 def _resolve_answer(release: Release, shadow_digest: str | None) -> bytes:
     """Returns the answer of /v1/resolve. The cache is safe: a new `source` or `seq` makes a new Release object."""
@@ -222,6 +242,8 @@ def _resolve_answer(release: Release, shadow_digest: str | None) -> bytes:
             judge_cache_key=release.judge_cache_key,
             guardrails=release.guardrails,
             router=release.router,
+            config=release.config,
+            fallbacks=_fallback_models(release.fallbacks),
             shadow_bundle_digest=shadow_digest,
         )
     )

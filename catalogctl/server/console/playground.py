@@ -10,7 +10,9 @@ from typing import Any
 
 from catalogctl.lint.secrets.scan import mask_secrets
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Serving
 from catalogctl.model.errors import CatalogError, Unreachable, UsageError
+from catalogctl.model.value import replace
 from catalogctl.request.builder import RequestBuilder
 from catalogctl.request.requirements import SELF_HOSTED
 from catalogctl.server.console.context import Digest, ProductRequest, RequestContext
@@ -47,12 +49,12 @@ def variables(context: RequestContext, form: PlaygroundRequest) -> dict[str, Any
 
 
 def assemble(context: RequestContext, form: PlaygroundRequest) -> dict[str, Any]:
-    return _each_side(context, form, lambda bundle: _masked(_request(bundle, form)))
+    return _each_side(context, form, lambda bundle: _masked(_shown_request(bundle, form)))
 
 
 def send(context: RequestContext, form: SendRequest) -> dict[str, Any]:
     endpoint = Endpoint(form.endpoint, form.api_key)
-    return _each_side(context, form, lambda bundle: endpoint.complete(_request(bundle, form)))
+    return _each_side(context, form, lambda bundle: endpoint.complete(_chat_request(bundle, form)))
 
 
 def _each_side(context: RequestContext, form: PlaygroundRequest, work: Callable[[Bundle], Any]) -> dict[str, Any]:
@@ -75,9 +77,38 @@ def _prompt_or_agent(form: PlaygroundRequest) -> dict[str, Any]:
     return {kind: id} if kind in ("prompt", "agent") else {}
 
 
-def _request(bundle: Bundle, form: PlaygroundRequest) -> dict[str, Any]:
-    builder, speaker = RequestBuilder(bundle), _prompt_or_agent(form)
-    provider = SELF_HOSTED if builder.provider(**speaker) == SELF_HOSTED else "openai"
+def _shown_request(bundle: Bundle, form: PlaygroundRequest) -> dict[str, Any]:
+    """Returns the request in OpenAI's chat form, or in its provider's own if that would leave something out."""
+    builder = RequestBuilder(bundle)
+    provider = _provider_of_own_fields(bundle, builder, form)
+    if provider and not form.message:
+        # Those providers refuse a request that has no turn.
+        form = replace(form, message="(the user's message)")
+    return _request(builder, form, provider)
+
+
+def _chat_request(bundle: Bundle, form: PlaygroundRequest) -> dict[str, Any]:
+    builder = RequestBuilder(bundle)
+    if provider := _provider_of_own_fields(bundle, builder, form):
+        raise UsageError(
+            f"the request has options or built-in tools for {provider}, and the playground sends only chat completions",
+            hint="Copy the whole request, and send it with that provider's SDK.",
+        )
+    return _request(builder, form, None)
+
+
+def _provider_of_own_fields(bundle: Bundle, builder: RequestBuilder, form: PlaygroundRequest) -> str | None:
+    """Returns the call's provider, if it has another form than chat completions and the call has fields for it."""
+    speaker = _prompt_or_agent(form)
+    provider, setup = builder.provider(**speaker), builder.setup(**speaker)
+    has_options = provider in bundle.follow(Serving, setup.serving_config).options
+    has_own_fields = has_options or any(tool.builtin is not None for tool in setup.tools)
+    return provider if has_own_fields and provider not in ("openai", SELF_HOSTED) else None
+
+
+def _request(builder: RequestBuilder, form: PlaygroundRequest, provider: str | None) -> dict[str, Any]:
+    speaker = _prompt_or_agent(form)
+    provider = provider or (SELF_HOSTED if builder.provider(**speaker) == SELF_HOSTED else "openai")
     # The form has the variables of both the published bundle and the draft.
     known = builder.variables(**speaker)
     values = {name: value for name, value in form.variables.items() if name in known}

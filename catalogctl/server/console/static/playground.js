@@ -118,13 +118,14 @@ function valueOf(name, schema) {
   }
 }
 
-function partsOf({ messages, tools = [], ...settings }) {
-  const tool = ({ function: named, ...builtin }) => {
-    if (!named) return [`built-in tool ${builtin.type}`, "", builtin];
-    const { name, description, ...rest } = named;
+/** What is not in OpenAI's chat form, such as a built-in tool or another provider's field, is shown as JSON. */
+function partsOf({ messages = [], tools = [], ...settings }) {
+  const tool = (entry) => {
+    if (!entry.function) return [`tool ${entry.name ?? entry.type ?? Object.keys(entry)[0]}`, "", entry];
+    const { name, description, ...rest } = entry.function;
     return [`tool ${name}`, description ?? "", rest];
   };
-  // An example's tool calls, and the call that a result answers, are shown below the text.
+  // The rest of a message is an example's tool calls, or the call that a result answers.
   const message = ({ role, content, ...rest }) => [role, asText(content ?? ""), Object.keys(rest).length ? rest : undefined];
   return [...messages.map(message), ...tools.map(tool), ["settings", "", settings]];
 }
