@@ -44,6 +44,12 @@ def test_a_mistake_is_one_finding(tmp_path, path, old, new, rule, message):
     assert message in finding.message
 
 
+def test_a_header_is_compared_with_its_prompts_own_model_and_serving_config(tmp_path):
+    own = "sampling: {reasoningEffort: high, maxTokens: 9}\nmessages:"
+    (finding,) = findings(tmp_path, "prompts/sort.yaml", "messages:", own)
+    assert finding.message.startswith("sampling.maxTokens has no effect")
+
+
 def test_the_id_of_a_hosted_model_is_no_mutable_reference(tmp_path):
     assert findings(tmp_path, "serving/s.yaml", "spec:", "spec:\n  router: {fallbackModel: small}") == []
 

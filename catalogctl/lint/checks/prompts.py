@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from catalogctl.lint.finding import Finding, Severity
 from catalogctl.lint.scanned_text import LineCounter
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.definitions import Model, NamedTool, Prompt, Sampling, Schema
+from catalogctl.model.definitions import Model, NamedTool, Prompt, Sampling, Schema, Serving
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.schema_validation import key_name, suggestion
@@ -60,13 +60,17 @@ def check_headers(source: SourceFile) -> Iterator[Finding]:
         return
     bundle = source.draft().bundle
     for referrer in source.closure():
-        for prompt in dict.fromkeys(each for each in referrer.targets.values() if each.kind == "prompt"):
-            own_model = referrer.targets.get(("model",)) if referrer.kind == "agent" else None
-            model = own_model.member().definition if own_model else bundle.model
-            assert model is None or isinstance(model, Model)
-            unmet = [each for each in prompt.details.requirements if not _bundle_agrees(each, bundle, model)]
+        for at, prompt in referrer.targets.items():
+            if prompt.kind != "prompt":
+                continue
+            # An agent has its own settings beside its prompt, and a further prompt has them in its item.
+            place = () if referrer.kind == "agent" else at
+            own_model, own_serving = referrer.link(*place, "model"), referrer.link(*place, "servingConfig")
+            model = bundle.follow(Model, own_model) if own_model else bundle.model
+            serving = bundle.follow(Serving, own_serving) if own_serving else bundle.serving
+            unmet = [each for each in prompt.details.requirements if not _bundle_agrees(each, bundle, model, serving)]
             yield from _no_effect_warnings(prompt, unmet, f"{source.path} does not have the same setting")
-            yield from _check_overridden(prompt, bundle, source.path)
+            yield from _check_overridden(prompt, bundle, serving, source.path)
             if model:
                 yield from _check_images(prompt, model.provider)
 
@@ -79,9 +83,9 @@ def _bundled_paths(tree: Tree) -> set[str]:
     return _BUNDLED[tree]
 
 
-def _bundle_agrees(requirement: BundleRequirement, bundle: Bundle, model: Model | None) -> bool:
+def _bundle_agrees(requirement: BundleRequirement, bundle: Bundle, model: Model | None, serving: Serving) -> bool:
     """Returns whether the bundle has the model, tool or setting that a prompt's header asks for."""
-    serving, value = bundle.serving, requirement.value
+    value = requirement.value
     if requirement.topic == "model":
         # A header names the provider in its own way, as in googleai/gemini-2.5-flash.
         if model is None or not isinstance(value, str):
@@ -115,8 +119,8 @@ def _check_images(source: SourceFile, provider: str) -> Iterator[Finding]:
         yield Finding.of("provider", error, severity)
 
 
-def _check_overridden(source: SourceFile, bundle: Bundle, path: str) -> Iterator[Finding]:
-    prompt, serving = source.member().definition, bundle.serving
+def _check_overridden(source: SourceFile, bundle: Bundle, serving: Serving, path: str) -> Iterator[Finding]:
+    prompt = source.member().definition
     assert isinstance(prompt, Prompt)
     pairs: dict[str, tuple[Any, Any]] = {
         name: (getattr(prompt.sampling, name, None), getattr(serving.sampling, name, None))

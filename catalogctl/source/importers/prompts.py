@@ -57,6 +57,7 @@ def convert_prompt(
         # A name in a Mustache section may be a key of the item, so the caller need not give it.
         optional=tuple(name for name, is_needed in names.items() if exported.syntax and not is_needed),
         dialect=_mustache_dialect(texts, notes) if syntax == "handlebars" else None,
+        readable_json=syntax == "jinja",
     )
     return ConvertedPrompt(prompt, config)
 
