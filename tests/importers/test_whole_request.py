@@ -15,7 +15,7 @@ FIND = {"name": "find_order", "description": "Finds an order.", "parameters": OR
 RETRIEVAL = {"index": "help-center", "top_k": 8, "reranker": {"enabled": True, "min_score": 0.35}}
 CACHED = {"type": "ephemeral"}
 ASK = {"role": "user", "content": "Where is it?"}
-CALL = {"id": "call_1", "type": "function", "function": {"name": "find_order", "arguments": '{"order":"A1"}'}}
+CALL = {"id": "call_1", "type": "function", "function": {"name": "find_order", "arguments": '{"order": "A1"}'}}
 
 
 def exported(name, prompt, config):
@@ -152,7 +152,7 @@ def body_of(desk, name):
 
 def test_an_export_lints_clean_and_nothing_is_left_out(desk):
     desk.report = desk.take(EXPORT, "--bundle", "--side-effect", "read")
-    assert desk.errors() == []
+    assert desk.cli.json("lint")["findings"] == []
     assert {name: body_of(desk, name) for name in BODIES} == BODIES
     assert desk.read("configs/orders.yaml") == {"retrieval": RETRIEVAL}
     assert desk.read("bundles/orders.yaml")["spec"]["config"] == "orders"
@@ -180,6 +180,7 @@ TOOLS = {"tools": [FIND]}
         ),
         (GPT | {"response_format": {"type": "json_object"}}, {"response_format": {"type": "json_object"}}, None),
         (GPT | {"modelParameters": {"maxTokens": 9, "serviceTier": "flex"}}, {"service_tier": "flex"}, None),
+        ({"model": "amazon.nova-pro-v1:0", "model_kwargs": {"thinking": "on"}}, {}, {"thinking": "on"}),
         (GPT | {"thinking": THINKING}, {}, {"thinking": THINKING}),
         (GPT | {"extra_body": {"plugins": [{"id": "web"}]}}, {}, {"plugins": [{"id": "web"}]}),
         (GPT | {"web_search_options": {}}, {"web_search_options": {}}, None),

@@ -190,6 +190,8 @@ class PromptConfig:
                         del self._rest["response_mime_type"]
                     self._strict_flags.append(wrapper["strict"].value)
                     schema = checked_schema(SchemaRepair(node, self._notes).whole(), node)
+                    if node is not wrapper and wrapper["name"].text not in ("", "output"):
+                        self._notes.changed(f"the response schema {safe_list([wrapper['name'].text])} is now called output")
                     if node is not wrapper and wrapper["description"].text:
                         return {"description": wrapper["description"].text} | schema
                     return schema
@@ -256,15 +258,16 @@ class PromptConfig:
                 self._keep(written, value)
             return
         fields = as_option(self.target, key, value)
-        found = list(classify_options({self.target: {written: value}}))
+        as_written = {written: value}
+        if self.target == "bedrock" and key in self._passed_on:
+            as_written = {"additionalModelRequestFields": as_written}
+        found = list(classify_options({self.target: as_written}))
         refusal = next((each.reason for each in found if each.class_ == "refused"), None)
         is_for_the_provider = key in self._passed_on or any(
             len(each.path) > 1 and each.class_ == "known" for each in found
         )
         if fields is None and is_for_the_provider and not refusal:
-            fields = (
-                {"additionalModelRequestFields": {written: value}} if self.target == "bedrock" else {written: value}
-            )
+            fields = as_written
             self._notes.review(f"{safe_list([written])} is not a known option of {self.target}; it is sent as written")
         if fields is not None:
             options = self.serving.setdefault("options", {})
