@@ -9,6 +9,8 @@ from typing import Any
 from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.bundle_format import newer_readers_warning
+from catalogctl.model.definitions import Model
 from catalogctl.model.digests import digest_of
 from catalogctl.model.envelope import index_entry
 from catalogctl.model.errors import VerificationError
@@ -74,6 +76,8 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
     changed = {bundle.digest for bundles in missing for bundle in bundles}
     if publisher.legacy_signatures:
         changed |= _push_legacy(publisher, list({draft.bundle.digest: draft.bundle for draft in drafts}.values()))
+    for warning in filter(None, (newer_readers_warning(draft.bundle) for draft in drafts)):
+        publisher.warn(warning)
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
 
 
@@ -201,6 +205,11 @@ def _author(principal: Principal) -> str:
 def _bundle_predicate(bundle: Bundle) -> dict[str, Any]:
     """Lists every digest that a bundle binds, so that an admission policy can compare a pod's annotations."""
     spec = bundle.spec
+    engines = [
+        {"weightDigest": model.weight_digest, "servingImage": model.serving_image}
+        for model in bundle.definitions(Model).values()
+        if model.serving_image and model.weight_digest not in (None, bundle.weight_digest)
+    ]
     fields = {
         "product": spec.product,
         "catalogVer": spec.catalog_ver,
@@ -213,6 +222,7 @@ def _bundle_predicate(bundle: Bundle) -> dict[str, Any]:
         "weightUri": spec.weight_uri,
         "servingImage": bundle.serving_image,
         "fallbackModel": bundle.outside_digests.get("fallback model"),
+        "otherEngines": engines or None,
         "members": [{"kind": member.kind, "id": member.id, "digest": member.digest} for member in bundle.members],
     }
     return _without_none(fields)
