@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from catalogctl.lint.checks.request_files import definition_of
 from catalogctl.lint.finding import Finding, Severity
 from catalogctl.lint.scanned_text import LineCounter
 from catalogctl.model.bundle import Bundle
@@ -63,12 +64,11 @@ def check_headers(source: SourceFile) -> Iterator[Finding]:
         for at, prompt in referrer.targets.items():
             if prompt.kind != "prompt":
                 continue
-            # An agent has its own settings beside its prompt, and a further prompt has them in its item.
-            place = () if referrer.kind == "agent" else at
-            own_model, own_serving = referrer.link(*place, "model"), referrer.link(*place, "servingConfig")
-            model = bundle.follow(Model, own_model) if own_model else bundle.model
-            serving = bundle.follow(Serving, own_serving) if own_serving else bundle.serving
-            unmet = [each for each in prompt.details.requirements if not _bundle_agrees(each, bundle, model, serving)]
+            # An agent names its own model and serving config beside its prompt, and a further prompt inside its item.
+            holder = () if referrer.kind == "agent" else at
+            model = definition_of(referrer.targets.get((*holder, "model")), Model) or bundle.model
+            serving = definition_of(referrer.targets.get((*holder, "servingConfig")), Serving) or bundle.serving
+            unmet = [each for each in prompt.details.requirements if not _bundle_agrees(each, bundle, serving, model)]
             yield from _no_effect_warnings(prompt, unmet, f"{source.path} does not have the same setting")
             yield from _check_overridden(prompt, bundle, serving, source.path)
             if model:
@@ -83,7 +83,7 @@ def _bundled_paths(tree: Tree) -> set[str]:
     return _BUNDLED[tree]
 
 
-def _bundle_agrees(requirement: BundleRequirement, bundle: Bundle, model: Model | None, serving: Serving) -> bool:
+def _bundle_agrees(requirement: BundleRequirement, bundle: Bundle, serving: Serving, model: Model | None) -> bool:
     """Returns whether the bundle has the model, tool or setting that a prompt's header asks for."""
     value = requirement.value
     if requirement.topic == "model":
