@@ -220,6 +220,14 @@ def test_a_blank_turn_is_an_error(provider, content):
         BUILDER.request(provider, [user(), user(content)])
 
 
+def test_anthropics_reply_blocks_can_be_appended():
+    from anthropic.types import TextBlock, ToolUseBlock
+
+    blocks = [TextBlock(type="text", text="Wait."), ToolUseBlock(type="tool_use", id="c1", name="look_up", input={})]
+    body = BUILDER.request("anthropic", [user(), {"role": "assistant", "content": blocks}, result()])
+    assert body["messages"][1]["content"] is blocks
+
+
 def test_the_rules_of_one_provider():
     with pytest.raises(InvalidInput, match="ends in white space"):
         BUILDER.request("anthropic", [user(), {"role": "assistant", "content": "Answer: "}])
@@ -228,6 +236,14 @@ def test_the_rules_of_one_provider():
         BUILDER.request("bedrock", [{"role": "assistant", "content": "Welcome."}, user()])
     with pytest.raises(InvalidInput, match="has no tools"):
         assemble().request("bedrock", TWO_CALLS)
+    with pytest.raises(InvalidInput, match="starts with a tool call"):
+        BUILDER.request("gemini", TWO_CALLS[1:])
+    late_result = [{"type": "text", "text": "Here:"}, {"type": "tool_result", "tool_use_id": "c1"}]
+    with pytest.raises(InvalidInput, match="Put the results first"):
+        BUILDER.request("anthropic", [user(), calls(call()), user(late_result)])
+    for provider in ("openai", "anthropic", "gemini", "bedrock"):
+        with pytest.raises(InvalidInput, match="'c1'"):
+            BUILDER.request(provider, [user(), calls(call()), user(), result()])
     continued = [{"type": "function_call_output", "call_id": "earlier", "output": "late"}]
     assert turns("openai-responses", continued) == continued
 

@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from catalogctl.model.definitions import JsonSchema, NamedTool
@@ -37,7 +36,14 @@ from catalogctl.request.providers.messages import (
 )
 from catalogctl.request.providers.schema_rules import SchemaFault, SchemaRule
 from catalogctl.request.providers.settings import RequestSettings
-from catalogctl.request.providers.turn_rules import ToolTurn, blank_turn, check_cache_markers, check_tool_turns, no_turn
+from catalogctl.request.providers.turn_rules import (
+    ToolTurn,
+    blank_turn,
+    check_cache_markers,
+    check_tool_turns,
+    joined_calls,
+    no_turn,
+)
 
 EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _LEAST_THINKING_BUDGET = 1024
@@ -206,7 +212,7 @@ class Anthropic(Provider):
         if field_of(turns[-1], "role") == "assistant":
             self._check_start_of_answer(turns[-1])
         if has_blocks:
-            check_tool_turns(self.name, _tool_turns(turns))
+            check_tool_turns(self.name, joined_calls(map(_tool_turn, turns)))
             system = body["system"] if isinstance(body.get("system"), list) else []
             holders = [body, *system, *body.get("tools", ()), *(block for turn in turns for block in _blocks(turn))]
             check_cache_markers(self.name, sum(bool(field_of(each, "cache_control")) for each in holders))
@@ -289,11 +295,11 @@ def _is_blank_text(block: Any) -> bool:
     return field_of(block, "type") == "text" and not str(field_of(block, "text") or "").strip()
 
 
-def _tool_turns(turns: list[Any]) -> Iterator[ToolTurn]:
-    """Yields the calls and results of each turn. Anthropic joins the messages of one role that follow each other."""
-    for _, run in groupby(turns, lambda turn: field_of(turn, "role")):
-        blocks = [block for turn in run for block in _blocks(turn)]
-        yield ToolTurn(
-            calls=[field_of(each, "id") for each in blocks if field_of(each, "type") == "tool_use"],
-            results=[field_of(each, "tool_use_id") for each in blocks if field_of(each, "type") == "tool_result"],
-        )
+def _tool_turn(turn: Any) -> tuple[Any, ToolTurn]:
+    blocks = _blocks(turn)
+    calls = [field_of(each, "id") for each in blocks if field_of(each, "type") == "tool_use"]
+    results = [field_of(each, "tool_use_id") for each in blocks if field_of(each, "type") == "tool_result"]
+    # Results answer their calls only if they come first in the message.
+    if results and field_of(blocks[0], "type") != "tool_result":
+        raise InvalidInput("anthropic would refuse a tool's result after other content", hint="Put the results first.")
+    return field_of(turn, "role"), ToolTurn(calls, results)

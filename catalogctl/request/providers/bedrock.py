@@ -1,7 +1,6 @@
 """Builds requests for Amazon Bedrock Converse: `client.converse(**body)`."""
 
 from collections.abc import Iterator, Mapping
-from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -22,7 +21,14 @@ from catalogctl.request.providers.messages import (
     unsupported_message,
 )
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
-from catalogctl.request.providers.turn_rules import ToolTurn, blank_turn, check_cache_markers, check_tool_turns, no_turn
+from catalogctl.request.providers.turn_rules import (
+    ToolTurn,
+    blank_turn,
+    check_cache_markers,
+    check_tool_turns,
+    joined_calls,
+    no_turn,
+)
 
 
 class Bedrock(Provider):
@@ -112,7 +118,7 @@ class Bedrock(Provider):
             self._check_tools_and_markers(body)
 
     def _check_tools_and_markers(self, body: Body) -> None:
-        tool_turns = list(_tool_turns(body["messages"]))
+        tool_turns = list(joined_calls(map(_tool_turn, body["messages"])))
         check_tool_turns(self.name, tool_turns)
         tools = value_at(body, "toolConfig.tools") or []
         if not tools and any(turn.calls for turn in tool_turns):
@@ -170,11 +176,9 @@ def _is_own(message: Body) -> bool:
     return all(isinstance(block, dict) and len(block) == 1 and "type" not in block for block in content)
 
 
-def _tool_turns(turns: list[Body]) -> Iterator[ToolTurn]:
-    for _, run in groupby(turns, lambda turn: turn["role"]):
-        blocks = [block for turn in run for block in turn["content"]]
-        # Bedrock answers its own tools' calls, within the assistant's turn.
-        own = [value_at(each, "toolUse.toolUseId") for each in blocks if value_at(each, "toolUse.type")]
-        calls = [value_at(each, "toolUse.toolUseId") for each in blocks if "toolUse" in each]
-        results = [value_at(each, "toolResult.toolUseId") for each in blocks if "toolResult" in each]
-        yield ToolTurn([id for id in calls if id not in own], [id for id in results if id not in own])
+def _tool_turn(turn: Body) -> tuple[str, ToolTurn]:
+    blocks = turn["content"]
+    # A call that has a type is to one of Bedrock's own tools, which it answers within the assistant's turn.
+    uses = [each["toolUse"] for each in blocks if "toolUse" in each and not value_at(each, "toolUse.type")]
+    results = [value_at(each, "toolResult.toolUseId") for each in blocks if "toolResult" in each]
+    return turn["role"], ToolTurn([value_at(use, "toolUseId") for use in uses], results)

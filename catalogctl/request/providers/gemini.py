@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import groupby
 from typing import Any
 
 from catalogctl.model.definitions import NamedTool
@@ -28,6 +27,7 @@ from catalogctl.request.providers.turn_rules import (
     ToolTurn,
     blank_turn,
     check_tool_turns,
+    joined_calls,
     no_turn,
     orphan_result,
 )
@@ -145,7 +145,10 @@ class Gemini(Provider):
                 raise blank_turn(self.name, index, field_of(turn, "role"))
             is_only_text = False
         if not is_only_text:
-            check_tool_turns(self.name, _tool_turns(turns))
+            check_tool_turns(self.name, joined_calls(map(_tool_turn, turns)))
+            if _fields(turns[0], "functionCall"):
+                hint = "Keep the user's message that led to the call."
+                raise InvalidInput(f"{self.name} would refuse a conversation that starts with a tool call", hint=hint)
 
     def _turn(self, chat: ChatMessage) -> Body:
         if chat.role in SYSTEM_ROLES:
@@ -200,11 +203,8 @@ def _fields(turn: Any, key: str) -> list[Any]:
     return list(filter(None, found))
 
 
-def _tool_turns(turns: list[Any]) -> Iterator[ToolTurn]:
-    """Yields the calls and results of each turn by name, since Gemini's need no ids."""
-    for _, run in groupby(turns, lambda turn: field_of(turn, "role")):
-        messages = list(run)
-        yield ToolTurn(
-            calls=[field_of(each, "name") for turn in messages for each in _fields(turn, "functionCall")],
-            results=[field_of(each, "name") for turn in messages for each in _fields(turn, "functionResponse")],
-        )
+def _tool_turn(turn: Any) -> tuple[Any, ToolTurn]:
+    """Gives the calls and results by name, since Gemini's need no ids."""
+    calls = [field_of(each, "name") for each in _fields(turn, "functionCall")]
+    results = [field_of(each, "name") for each in _fields(turn, "functionResponse")]
+    return "model" if calls else field_of(turn, "role"), ToolTurn(calls, results)

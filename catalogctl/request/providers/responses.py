@@ -25,6 +25,7 @@ from catalogctl.request.providers.settings import RequestSettings
 from catalogctl.request.providers.turn_rules import no_turn, orphan_result, unanswered_call
 
 _ROLES = (*SYSTEM_ROLES, "user", "assistant")
+_CHAT_PART_TYPES = {"text", "image_url", "file"}
 _OWN_PART_TYPES = {"input_text", "input_image", "input_file", "output_text"}
 
 
@@ -142,10 +143,10 @@ def _is_own(message: Body) -> bool:
     """Returns whether a message that is more than a role and text is in the form of the Responses API."""
     types = part_types(message.get("content"))
     if "type" in message:
-        return message["type"] != "message" or {"text", "image_url", "file"}.isdisjoint(types)
+        return message["type"] != "message" or _CHAT_PART_TYPES.isdisjoint(types)
     if message.keys() == {"id"}:
         return True
     has_own_keys = message.get("role") in _ROLES and message.keys() <= {"role", "content", "phase", "id", "status"}
     if isinstance(message.get("content"), str):
         return has_own_keys and len(message) > 2
-    return has_own_keys and bool(types) and set(types) <= _OWN_PART_TYPES
+    return has_own_keys and _CHAT_PART_TYPES.isdisjoint(types) and not _OWN_PART_TYPES.isdisjoint(types)

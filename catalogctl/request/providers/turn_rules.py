@@ -1,6 +1,7 @@
 """Defines the rules for the turns of an assembled request that several providers share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
@@ -14,6 +15,16 @@ class ToolTurn(NamedTuple):
 
     calls: Sequence[Any] = ()
     results: Sequence[Any] = ()
+
+
+def joined_calls(turns: Iterable[tuple[Any, ToolTurn]]) -> Iterator[ToolTurn]:
+    """Takes each message's role and tool ids, and joins the assistant's messages that follow each other."""
+    for is_assistants, run in groupby(turns, lambda turn: turn[0] in ("assistant", "model")):
+        tool_turns = [turn for _, turn in run]
+        if is_assistants:
+            yield ToolTurn(calls=[id for turn in tool_turns for id in turn.calls])
+        else:
+            yield from tool_turns
 
 
 def check_tool_turns(provider: str, turns: Iterable[tuple[Sequence[Any], Sequence[Any]]]) -> None:
