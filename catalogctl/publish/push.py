@@ -8,6 +8,7 @@ from typing import Any
 from catalogctl.fetch.find_evidence import listed, tagged
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.bundle_format import newer_readers_warning
 from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION
 from catalogctl.model.errors import VerificationError
 from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MAX_REFERRERS
@@ -87,6 +88,8 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
     changed = {bundle.digest for bundles in missing for bundle in bundles}
     if publisher.legacy_signatures:
         changed |= _push_legacy(publisher, list({draft.bundle.digest: draft.bundle for draft in drafts}.values()))
+    for warning in filter(None, (newer_readers_warning(draft.bundle) for draft in drafts)):
+        publisher.warn(warning)
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import Model
 from catalogctl.model.digests import digest_of
 from catalogctl.model.statement import Identity, Principal
 from catalogctl.model.times import format_instant, utc_now
@@ -21,6 +22,11 @@ def author_name(principal: Principal) -> str:
 def bundle_predicate(bundle: Bundle) -> dict[str, Any]:
     """Lists every digest that a bundle binds, so that an admission policy can compare a pod's annotations."""
     spec = bundle.spec
+    engines = [
+        {"weightDigest": model.weight_digest, "servingImage": model.serving_image}
+        for model in bundle.definitions(Model).values()
+        if model.serving_image and model.weight_digest not in (None, bundle.weight_digest)
+    ]
     fields = {
         "product": spec.product,
         "catalogVer": spec.catalog_ver,
@@ -33,6 +39,7 @@ def bundle_predicate(bundle: Bundle) -> dict[str, Any]:
         "weightUri": spec.weight_uri,
         "servingImage": bundle.serving_image,
         "fallbackModel": bundle.outside_digests.get("fallback model"),
+        "otherEngines": engines or None,
         "members": [{"kind": member.kind, "id": member.id, "digest": member.digest} for member in bundle.members],
     }
     return _without_none(fields)

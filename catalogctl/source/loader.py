@@ -1,5 +1,6 @@
 """Loads a catalog's source files on demand, and follows the references between them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from catalogctl.model.limits import MAX_BUNDLE_BYTES, MIB
 from catalogctl.model.member import EMPTY_SERVING, EMPTY_TOOLSET
 from catalogctl.model.names import is_id
 from catalogctl.model.parse_yaml_json import Document, KeyPath, decode_text, shown
-from catalogctl.model.schema_validation import schema_problems, suggestion
+from catalogctl.model.schema_validation import schema_problems, suggestion, without_anchor_holders
+from catalogctl.source.build_values import ROUTER_FALLBACK
 from catalogctl.source.file_kinds import KINDS, ReferenceSite
 from catalogctl.source.file_tree import Tree
 from catalogctl.source.skills import names_at, without_resources
@@ -19,6 +21,11 @@ from catalogctl.source.source_file import SourceFile, SourceProblem
 _EMPTY_DIGESTS = {member.kind: member.digest for member in (EMPTY_TOOLSET, EMPTY_SERVING)}
 _PIN_KEYS = ("digest", "schemaDigest", "configDigest", "schema_digest")
 _KINDS_THAT_INCLUDE = ("prompt", "skill")
+_REPOSITORY_FILE = re.compile(
+    r"(?:README|LICEN[CS]E)(?:[._-].*)?|BUILD(?:\.BAZEL)?|MAKEFILE"
+    r"|(?:CODEOWNERS|OWNERS|OWNERS_ALIASES|MAINTAINERS|AUTHORS|CHANGELOG|CONTRIBUTING|CODE_OF_CONDUCT|COPYING|NOTICE"
+    r"|SECURITY|AGENTS|CLAUDE)(?:\.(?:MD|TXT|RST|ADOC))?"
+)
 
 
 class CatalogEntry(NamedTuple):
@@ -32,6 +39,17 @@ class CatalogEntry(NamedTuple):
     def is_partial(self) -> bool:
         """Returns whether this file is only for prompts to include, and is no prompt itself."""
         return self.kind == "prompt" and PurePosixPath(self.path).name.startswith("_")
+
+    @property
+    def is_repository_file(self) -> bool:
+        """Returns whether this is a README, a list of owners or the like, which is passed over unless referenced."""
+        name = self.path.rpartition("/")[2]
+        if self.id is None:
+            return bool(_REPOSITORY_FILE.fullmatch(name.upper()))
+        # A name such as security.md is a prompt's, unless it is in capitals.
+        stem, _, extension = name.rpartition(".")
+        is_named_so = stem.lower() == "readme" or _REPOSITORY_FILE.fullmatch(stem)
+        return self.kind == "prompt" and extension.lower() in ("md", "txt") and bool(is_named_so)
 
 
 class Reference(NamedTuple):
@@ -49,9 +67,12 @@ class Loader:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
         self._entries: dict[str, list[CatalogEntry]] = {}
+        self._passed_over: dict[str, list[CatalogEntry]] = {}
         self._ids: dict[str, dict[str, list[CatalogEntry]]] = {}
-        self._digests: dict[str, dict[str, list[SourceFile]]] = {}
-        self._loaded: dict[CatalogEntry, SourceFile] = {}
+        self._digests: dict[tuple[str, bool], dict[str, list[SourceFile]]] = {}
+        self._parsed: dict[CatalogEntry, SourceFile] = {}
+        # These files are parsed, but their references have not been followed yet.
+        self._unbuilt: set[SourceFile] = set()
 
     def entries(self, kind: str) -> list[CatalogEntry]:
         if kind not in self._entries:
@@ -59,8 +80,16 @@ class Loader:
             paths = sorted(self.tree.files(folder))
             paths = without_resources(paths) if kind == "skill" else paths
             entries = (CatalogEntry(kind, id_of(kind, path[len(folder) + 1 :]), path) for path in paths)
-            self._entries[kind] = [entry._replace(id=None) if entry.is_partial else entry for entry in entries]
+            self._entries[kind], self._passed_over[kind] = [], []
+            for entry in entries:
+                listing = self._passed_over if entry.is_repository_file else self._entries
+                listing[kind].append(entry._replace(id=None) if entry.is_partial else entry)
         return self._entries[kind]
+
+    def passed_over(self, kind: str) -> list[CatalogEntry]:
+        """Returns the repository's own files in a kind's folder, such as a README, which `entries` leaves out."""
+        self.entries(kind)
+        return self._passed_over[kind]
 
     def under(self, path: str) -> list[CatalogEntry]:
         """Returns the entries at or below `path`, where "." is the whole catalog.
@@ -68,8 +97,11 @@ class Loader:
         In place of an included file, such as a partial, it returns the files that include it.
         """
         kinds = [name for name, kind in KINDS.items() if path.partition("/")[0] in (".", kind.folder)]
-        entries = (entry for kind in kinds for entry in self.entries(kind))
-        picked = [entry for entry in entries if _is_under(entry.path, path)]
+        if path == "." and self.entries("config") and not self._names_a_config():
+            kinds.remove("config")
+        picked = [entry for kind in kinds for entry in self.entries(kind) if _is_under(entry.path, path)]
+        others = (entry for kind in kinds for entry in self.passed_over(kind) if _is_under(entry.path, path))
+        picked += [entry for entry in others if entry.id and self._is_referenced(entry)]
         if picked and all(entry.kind != "prompt" or self.load(entry).value for entry in picked):
             return picked
         sources = {
@@ -82,6 +114,15 @@ class Loader:
         own = [entry for entry in picked if entry.path not in included or self.load(entry).value]
         return list(dict.fromkeys([*own, *includers]))
 
+    def _names_a_config(self) -> bool:
+        """Returns whether any bundle has a config. Until one has, configs/ may well be another tool's folder."""
+        return any(self._parse_entry(entry).document.get("spec", "config") for entry in self.entries("bundle"))
+
+    def _is_referenced(self, entry: CatalogEntry) -> bool:
+        kinds = [name for name, kind in KINDS.items() if any(site.kind == entry.kind for site in kind.sites)]
+        sources = (self.load(each) for kind in kinds for each in self.entries(kind))
+        return any(target.path == entry.path for source in sources for target in source.targets.values())
+
     def ids(self, kind: str) -> dict[str, list[CatalogEntry]]:
         """Returns the entries of one kind by id. Several entries with one id are an error that `load` reports."""
         if kind not in self._ids:
@@ -92,11 +133,23 @@ class Loader:
         return self._ids[kind]
 
     def by_id(self, kind: str, id: str) -> SourceFile | None:
-        entries = self.ids(kind).get(id)
-        return self.load(entries[0]) if entries else None
+        entry = self._entry(kind, id)
+        return self.load(entry) if entry else None
+
+    def _entry(self, kind: str, id: str) -> CatalogEntry | None:
+        entries = self.ids(kind).get(id) or [entry for entry in self.passed_over(kind) if entry.id == id]
+        return entries[0] if entries else None
 
     def load(self, entry: CatalogEntry) -> SourceFile:
-        if entry not in self._loaded:
+        return self._build(self._parse_entry(entry))
+
+    def read(self, source: SourceFile, data: bytes) -> None:
+        """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
+        self._parse(source, data)
+        self._build(source)
+
+    def _parse_entry(self, entry: CatalogEntry) -> SourceFile:
+        if entry not in self._parsed:
             source = SourceFile(entry.kind, entry.id or "", entry.path, tree=self.tree)
             same_id = self.ids(entry.kind).get(source.id, [])
             if entry in same_id and len(same_id) > 1:
@@ -108,34 +161,55 @@ class Loader:
                 if entry.is_partial:
                     _read_partial(source, data)
                 else:
-                    self.read(source, data)
+                    self._parse(source, data)
             except InvalidInput as error:
                 source.problems.append(SourceProblem("syntax", error))
-            self._loaded[entry] = source
-        return self._loaded[entry]
+            self._parsed[entry] = source
+        return self._parsed[entry]
 
-    def read(self, source: SourceFile, data: bytes) -> None:
-        """Fills in `source` from `data`. The file need not be in the tree. Raises only if it cannot be parsed."""
-        suffix = KINDS[source.kind].suffix(f"/{source.path}")
+    def _parse(self, source: SourceFile, data: bytes) -> None:
+        """Parses and validates a file on its own, without looking at the files that it references."""
+        format = KINDS[source.kind].format_of(source.path)
         source.document = Document(None, source.path)
-        if not (suffix and source.id):
-            _report_stray(source, has_suffix=bool(suffix))
+        if not (format and source.id):
+            _report_stray(source, has_suffix=bool(format))
             source.text = data.decode(errors="replace")
             return
-        format = KINDS[source.kind].formats[suffix]
         source.text = decode_text(data, source.path)
         format.parse(source, source.text)
         # A prompt with no front matter has nothing to validate, which spares importing the validator.
         if not (source.kind == "prompt" and source.passages and source.document.value is None):
-            source.problems += [
-                SourceProblem("schema", error) for error in schema_problems(format.schema, source.document)
-            ]
+            errors = schema_problems(format.schema, without_anchor_holders(format.schema, source.document))
+            source.problems += [SourceProblem("schema", error) for error in errors]
+        source.warn_of_cut_sentences()
+        self._unbuilt.add(source)
+
+    def _build(self, source: SourceFile) -> SourceFile:
+        """Follows a parsed file's references and builds its value, unless that has been done."""
+        format = KINDS[source.kind].format_of(source.path)
+        if format is None or source not in self._unbuilt:
+            return source
+        self._unbuilt.remove(source)
         self._follow_references(source)
+        if source.kind == "serving" and (model := self._router_fallback(source)):
+            source.targets[ROUTER_FALLBACK] = model
         if not source.problems and all(target.value for target in source.targets.values()):
             try:
                 source.value = format.build(source)
             except InvalidInput as error:
                 source.problems.append(SourceProblem("schema", error))
+            else:
+                _check_own_pins(source)
+        return source
+
+    def _router_fallback(self, serving: SourceFile) -> SourceFile | None:
+        """Returns the hosted model's file that `router.fallbackModel` names. `fallbacks: []` says not to look."""
+        name = serving.document.get(*ROUTER_FALLBACK)
+        if not isinstance(name, str) or serving.document.get("spec", "fallbacks") == []:
+            return None
+        # Files with one digest hold the same model, so the first will do.
+        models = self._by_digest("model").get(name, [None]) if is_digest(name) else [self.by_id("model", name)]
+        return models[0] if models[0] and models[0].document.get("weightDigest") is None else None
 
     def _follow_references(self, source: SourceFile) -> None:
         counted: set[str] = set()
@@ -162,34 +236,50 @@ class Loader:
         """Returns the file that a reference names, or records a problem in `source` and returns None."""
         kind, at = reference.kind, reference.at
         folder = KINDS[kind].folder
+        is_fallback = kind == source.kind
         if reference.id is not None:
-            if target := self.by_id(kind, reference.id):
-                return target
+            if entry := self._entry(kind, reference.id):
+                if is_fallback and self._has_fallbacks(entry):
+                    message = f"{entry.path} has fallbacks of its own, so it cannot be a fallback's serving config"
+                    hint = "List all fallbacks here, in order. One without a servingConfig has this config's settings."
+                    source.add_problem("schema", at, message, hint)
+                    return None
+                return self.load(entry)
             message = f"the catalog has no {kind} {shown(reference.id)}"
             hint = suggestion(reference.id, self.ids(kind)) or f"An id is a path below {folder}/, without extension."
         else:
             at, digest = next(iter(reference.pins.items()))
-            matches = self._by_digest(kind).get(digest, [])
+            matches = self._by_digest(kind, is_fallback).get(digest, [])
             if len(matches) == 1:
                 return matches[0]
-            if not matches and source.kind == "bundle" and {*reference.pins.values()} == {_EMPTY_DIGESTS.get(kind)}:
+            is_bundles_own = source.kind == "bundle" and "prompts" not in reference.at
+            if not matches and is_bundles_own and {*reference.pins.values()} == {_EMPTY_DIGESTS.get(kind)}:
                 return None
             if matches:
                 message = f"{matches[0].path} and {matches[1].path} both have the digest {digest}"
                 hint = "Add the id, which is part of the bundle's digest."
             else:
-                message = f"no valid {kind} in the catalog has the digest {digest}"
+                what = "serving config without fallbacks" if is_fallback else kind
+                message = f"no valid {what} in the catalog has the digest {digest}"
                 hint = f"Run `catalogctl digest {folder}` to see today's digests."
         source.add_problem("missing-reference", at, message, hint)
         return None
 
-    def _by_digest(self, kind: str) -> dict[str, list[SourceFile]]:
-        if kind not in self._digests:
-            self._digests[kind] = {}
-            for source in map(self.load, self.entries(kind)):
+    def _has_fallbacks(self, entry: CatalogEntry) -> bool:
+        """Looks at a serving config without following its fallbacks, so that no cycle or long chain is entered."""
+        serving = self._parse_entry(entry)
+        return bool(serving.document.get("spec", "fallbacks") or self._router_fallback(serving))
+
+    def _by_digest(self, kind: str, without_fallbacks: bool = False) -> dict[str, list[SourceFile]]:
+        if (kind, without_fallbacks) not in self._digests:
+            entries = [each for each in self.entries(kind) if not (without_fallbacks and self._has_fallbacks(each))]
+            entries += [each for each in self.passed_over(kind) if each.id]
+            found: dict[str, list[SourceFile]] = {}
+            for source in map(self.load, entries):
                 if source.value:
-                    self._digests[kind].setdefault(source.digest, []).append(source)
-        return self._digests[kind]
+                    found.setdefault(source.digest, []).append(source)
+            self._digests[kind, without_fallbacks] = found
+        return self._digests[kind, without_fallbacks]
 
 
 def _references_at(document: Document, site: ReferenceSite) -> Iterator[Reference]:
@@ -247,3 +337,12 @@ def _check_pins(source: SourceFile, reference: Reference, target: SourceFile) ->
         if pin != target.digest:
             message = f"the pin is {pin}, but {target.path} has the digest {target.digest}"
             source.add_problem("pin-mismatch", at, message, "If that file was meant to change, update the pin.")
+
+
+def _check_own_pins(source: SourceFile) -> None:
+    for at in KINDS[source.kind].own_pins:
+        if (pin := source.document.get(*at)) and pin != source.digest:
+            message = f"the pin is {pin}, but this file has the digest {source.digest}"
+            source.add_problem("pin-mismatch", at, message, "If the file was meant to change, update the pin.")
+    if source.problems:
+        source.value = None

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from catalogctl.model.definitions import Prompt
 from catalogctl.templates.limits import Budget, CompileBudget, Part, TemplateError
 from catalogctl.templates.role_markers import Markers
+from catalogctl.templates.stored_fields import with_stored_fields
 
 # A partial's text by its name, or None if there is none.
 PartialLoader = Callable[[str], str | None]
@@ -33,6 +34,7 @@ class Outline:
     # What will fail if a rendering reaches it.
     warnings: list[TemplateError] = field(default_factory=list)
     media: VariableUse | None = None
+    uses_tojson: bool = False
 
     def needs(self) -> dict[str, bool]:
         """Returns each variable that is used, with whether rendering without it would leave a hole."""
@@ -64,7 +66,7 @@ class TemplateEngine(ABC):
         for index, message in enumerate(prompt.messages):
             if index == prompt.conversation_at:
                 slots.append(None)
-            slots += self.markers.split(message.role, self.render(index, values, budget))
+            slots += with_stored_fields(message, self.markers.split(message.role, self.render(index, values, budget)))
         if None not in slots:
             slots.append(None)
         messages: list[dict[str, Any]] = []

@@ -1,6 +1,7 @@
 import copy
 import json
 import random
+from contextlib import suppress
 
 import msgspec
 import pytest
@@ -11,91 +12,23 @@ from markdown_it import MarkdownIt
 from catalogctl.cli.views.diffs import diff_markdown
 from catalogctl.diff.bundles import diff_bundles
 from catalogctl.diff.word_diff import word_edits
-from catalogctl.model.bundle import Bundle, BundleSpec
+from catalogctl.model.bundle import BundleSpec
 from catalogctl.model.definitions import DEFINITIONS
-from catalogctl.model.member import Member
 from catalogctl.session.diff_documents import diff_document
+from tests.support.bundle_json import (
+    DIGEST,
+    GONE,
+    OTHER_DIGEST,
+    PAY,
+    PAYMENT,
+    READ,
+    SEARCH,
+    WHOLE,
+    WORLD,
+    build,
+    edited,
+)
 from tests.support.credentials import KINDS, in_json, in_prose, make_credential
-
-DIGEST, OTHER_DIGEST = (f"sha256:{digit * 64}" for digit in "12")
-READ = {"name": "look", "description": "Look.", "side_effect": "read", "sandbox": {"egress": "none"}}
-PAY = {
-    "name": "pay",
-    "description": "Pay.",
-    "side_effect": "money",
-    "sandbox": {"egress": "bank", "identity": "payer"},
-    "schema": "@schema/payment",
-    "roles": ["lead"],
-    "requires_human_approval_above_usd": 50,
-    "amount_argument": "usd",
-}
-PAYMENT = {"type": "object", "properties": {"usd": {"type": "number"}, "tip": {"type": "number"}}}
-# "@KIND/ID" is a reference.
-WORLD = {
-    "bundle": {
-        "product": "shop",
-        "prompt": "@prompt/main",
-        "toolset": "@toolset/tools",
-        "servingConfig": "@serving/serve",
-        "agents": ["@agent/desk"],
-        "weightDigest": DIGEST,
-        "servingImage": f"vllm@{DIGEST}",
-    },
-    "prompt/main": {
-        "messages": [{"role": "system", "content": "Be brief in {{ locale }}."}],
-        "variables": {"locale": {"type": "string"}},
-    },
-    "prompt/chat": {"messages": [{"role": "system", "content": "{{ messages }}"}], "syntax": "chat-template"},
-    "toolset/tools": {"tools": [READ, PAY], "allowlist": {"product": "shop", "roles": ["clerk", "lead"]}},
-    "schema/payment": {"schema": PAYMENT},
-    "schema/answer": {"schema": {"type": "object", "properties": {"mood": {"enum": ["good", "bad"]}}}},
-    "guardrail/pii": {"config": {"block": ["email", "card"], "enabled": True}},
-    "serving/serve": {
-        "sampling": {"temperature": 0.2},
-        "structuredOutput": "@schema/answer",
-        "guardrails": "@guardrail/pii",
-        "chatTemplate": "@prompt/chat",
-        "engine": {"dtype": "auto"},
-    },
-    "model/fast": {"provider": "openai", "name": "small"},
-    "skill/fix": {
-        "name": "fix",
-        "description": "Fix.",
-        "instructions": "Ask first.",
-        "tools": ["look"],
-        "resources": {"notes.md": {"text": "One."}, "logo.png": {"data": "AAAA"}},
-        "header": {"allowed-tools": "Read Bash(git add:*)"},
-    },
-    "agent/desk": {"prompt": "@prompt/main", "model": "@model/fast", "skills": ["@skill/fix"], "tools": ["look"]},
-}
-GONE = object()
-
-
-def build(world):
-    members = {}
-
-    def linked(value):
-        if isinstance(value, str) and value.startswith("@"):
-            kind, id = value[1:].split("/")
-            members[kind, id] = Member.of(id, msgspec.convert(linked(world[value[1:]]), DEFINITIONS[kind]))
-            return msgspec.to_builtins(members[kind, id].link)
-        if isinstance(value, dict):
-            return {key: linked(item) for key, item in value.items()}
-        return [linked(item) for item in value] if isinstance(value, list) else value
-
-    return Bundle.of(msgspec.convert(linked(world["bundle"]), BundleSpec), lambda kind, link: members[kind, link.id])
-
-
-def edited(place, value, world=WORLD):
-    world = holder = copy.deepcopy(world)
-    *steps, last = (int(step) if step.isdigit() else step for step in place.split())
-    for step in steps:
-        holder = holder[step]
-    if value is GONE:
-        del holder[last]
-    else:
-        holder[last] = value
-    return world
 
 
 def after(place, value):
@@ -154,11 +87,73 @@ LOOK_AT, PAY_AT = "toolset/tools tools 0", "toolset/tools tools 1"
         ("bundle weightDigest", OTHER_DIGEST, "compatible", "restart"),
         ("bundle servingImage", f"vllm@{OTHER_DIGEST}", "compatible", "restart"),
         ("bundle agents", [], "breaking", "reload"),
+        ("prompt/main messages 0 cache", True, "compatible", "reload"),
+        ("toolset/tools cache", True, "compatible", "reload"),
+        ("toolset/tools tools", [READ, PAY, SEARCH], "privilege wording", "reload"),
+        (f"{LOOK_AT} builtin", SEARCH["builtin"], "privilege", "reload"),
+        (f"{LOOK_AT} approval", "always", "compatible", "reload"),
+        ("serving/serve sampling reasoningEffort", "low", "compatible", "reload"),
+        ("serving/serve parallelToolCalls", False, "compatible", "reload"),
+        ("serving/serve options", {"openai": {"verbosity": "low"}}, "compatible", "reload"),
+        ("serving/serve options", {"openai": {"brand_new": 1}}, "privilege", "reload"),
+        ("serving/serve engine args", ["--seed", "1"], "privilege", "restart"),
+        ("serving/serve callerMay", ["seed"], "privilege", "reload"),
+        ("serving/serve fallbacks", [{"model": "@model/fast"}], "compatible", "reload"),
     ],
 )
 def test_class_and_needs(place, value, classes, needs):
     diff = after(place, value)
     assert (sorted({change.class_ for change in diff.changes}), diff.needs) == (classes.split(), needs)
+
+
+SORT = "bundle promptSettings sort"
+
+
+@pytest.mark.parametrize(
+    ("place", "value", "path", "class_"),
+    [
+        ("config/app value retrieval top_k", 8, "config/app:retrieval.top_k", "compatible"),
+        ("config/app value retrieval top_k", GONE, "config/app:retrieval.top_k", "breaking"),
+        ("bundle config", GONE, "bundle/shop:config", "breaking"),
+        ("prompt/sort messages 0 cache", GONE, "prompt/sort:messages[0].cache", "compatible"),
+        ("prompt/sort messages 1 toolCalls 0 arguments order", "B", "prompt/sort:messages[1].toolCalls", "wording"),
+        (f"{SORT} tools", ["look", "pay"], "bundle/shop:prompts.sort.tools", "privilege"),
+        (f"{SORT} tools", GONE, "bundle/shop:prompts.sort.tools", "privilege"),
+        (f"{SORT} tools", [], "bundle/shop:prompts.sort.tools", "breaking"),
+        (f"{SORT} servingConfig", GONE, "bundle/shop:prompts.sort.servingConfig.structuredOutput", "breaking"),
+        (f"{SORT} servingConfig", "@serving/spare", "serving/spare:callerMay", "privilege"),
+        (f"{SORT} model", "@model/slow", "model/slow:name", "compatible"),
+        ("serving/small callerMay", ["seed"], "serving/small:callerMay", "privilege"),
+        ("serving/desk options", {"vllm": {"odd": 1}}, "serving/desk:options.vllm.odd", "privilege"),
+        ("agent/desk servingConfig", GONE, "agent/desk:servingConfig.structuredOutput", "breaking"),
+        ("serving/spare callerMay", GONE, "serving/spare:callerMay", "breaking"),
+        ("serving/spare engine args 1", "2", "serving/spare:engine.args", "privilege"),
+        ("serving/spare options openai verbosity", "high", "serving/spare:options.openai.verbosity", "compatible"),
+        ("serving/spare options openai brand_new", GONE, "serving/spare:options.openai.brand_new", "privilege"),
+        ("model/slow name", "larger", "model/slow:name", "compatible"),
+        (
+            "serving/serve fallbacks 1 servingConfig",
+            "@serving/small",
+            "serving/serve:fallbacks[1].servingConfig.guardrails",
+            "privilege",
+        ),
+        (f"{LOOK_AT} approval", GONE, "toolset/tools:tools.look.approval", "privilege"),
+        (f"{LOOK_AT} approval when required", ["a", "b"], "toolset/tools:tools.look.approval", "privilege"),
+        (f"{LOOK_AT} approval when required", [], "toolset/tools:tools.look.approval", "compatible"),
+        (f"{LOOK_AT} approval", "always", "toolset/tools:tools.look.approval", "compatible"),
+        (LOOK_AT, READ | {"name": "see", "handler": "look"}, "toolset/tools:tools.see.approval", "privilege"),
+        ("toolset/tools tools 2 builtin openai type", "shell", "toolset/tools:tools.search.builtin", "privilege"),
+    ],
+)
+def test_each_key_of_the_whole_request_is_shown_where_it_stands(place, value, path, class_):
+    changes = diff_bundles(build(WHOLE), build(edited(place, value, WHOLE))).changes
+    assert (path, class_) in [(change.path, change.class_) for change in changes], changes
+
+
+def test_fallbacks_that_change_places_are_one_change():
+    turned = edited("serving/serve fallbacks", WHOLE["serving/serve"]["fallbacks"][::-1], WHOLE)
+    (change,) = diff_bundles(build(WHOLE), build(turned)).changes
+    assert (change.path, change.summary) == ("serving/serve:fallbacks", 'reordered: ["slow", "fast"]')
 
 
 def test_equal_bundles_need_nothing_and_a_first_one_breaks_nobody():
@@ -178,6 +173,40 @@ def places(value, at=""):
     for key, item in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
         yield f"{at} {key}", item
         yield from places(item, f"{at} {key}")
+
+
+def with_edits(edits):
+    """Returns the bundle of WHOLE with each of these edits that leaves it a bundle."""
+    world, bundle = WHOLE, build(WHOLE)
+    for place, value in edits:
+        with suppress(LookupError, TypeError, RecursionError, msgspec.ValidationError):
+            changed = edited(place, copy.deepcopy(value) if value is not GONE else GONE, world)
+            world, bundle = changed, build(changed)
+    return bundle
+
+
+@pytest.mark.parametrize("value", [GONE, "x", 7, False])
+def test_every_value_of_the_whole_request_is_named_when_it_changes(value):
+    old, compared = build(WHOLE), 0
+    for place, _ in places(WHOLE):
+        new = with_edits([(place, value)])
+        if new.digest != old.digest:
+            compared += 1
+            for diff in (diff_bundles(old, new), diff_bundles(new, old)):
+                assert any(change.summary != "written differently" for change in diff.changes), place
+    assert compared > 10
+
+
+EDITS = st.tuples(
+    st.sampled_from([place for place, _ in places(WHOLE)]),
+    st.sampled_from([GONE, [], {}, *(item for _, item in places(WHOLE))]),
+)
+
+
+@given(st.lists(EDITS, max_size=8), st.lists(EDITS, max_size=8))
+def test_no_change_of_digest_gives_an_empty_diff(first, second):
+    old, new = with_edits(first), with_edits(second)
+    assert bool(diff_bundles(old, new).changes) == (old.digest != new.digest)
 
 
 def test_different_digests_always_give_a_change():
