@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.exact_numbers import DOUBLE_DIGITS, NUMBER, exact_number
 from catalogctl.model.limits import MAX_DEPTH, MAX_FILE_BYTES, MAX_NODES, MIB
-from catalogctl.model.syntax_mistakes import cuts_sentence, json_mistake, yaml_mistake
+from catalogctl.model.syntax_mistakes import cuts_sentence, json_mistake, lines_at_comments, yaml_mistake
 from catalogctl.model.yaml_precheck import has_too_many_nodes, stand_ins_for
 
 KeyPath = tuple[str | int, ...]
@@ -346,14 +346,14 @@ def _read_yaml(text: str, builder: DocumentBuilder) -> None:
         raise builder.too_many_nodes()
     events: Iterator[Any] = iter(yaml.CBaseLoader(data).get_event, None)
     started = False
-    lines = text.split("\n") if "#" in text else None
+    lines, suspects = lines_at_comments(text)
     try:
         for event in events:
             shape = type(event)
             builder.line = event.start_mark.line + 1
             if shape is yaml.ScalarEvent:
                 _yaml_scalar(event, event.value.translate(originals) if originals else event.value, builder)
-                if lines and not event.style and cuts_sentence(event.value, lines, event.end_mark):
+                if event.end_mark.line in suspects and cuts_sentence(event, lines):
                     builder.cut_lines.append(event.end_mark.line + 1)
             elif shape is yaml.MappingStartEvent or shape is yaml.SequenceStartEvent:
                 mapping = shape is yaml.MappingStartEvent

@@ -78,9 +78,16 @@ def yaml_mistake(error: Any, text: str, may_show: Callable[[str], bool]) -> Synt
     return SyntaxMistake(f"{error.problem} {error.context}" if error.context else error.problem, line, _YAML_HINT)
 
 
-def cuts_sentence(value: str, lines: list[str], end: Any) -> bool:
-    """Returns whether the comment after an unquoted YAML value, which stops at the mark `end`, reads as more of it."""
-    if end.line + 1 >= len(lines):
+def lines_at_comments(text: str) -> tuple[list[str], set[int]]:
+    """Returns the lines of `text`, and the indexes of those that have a `#` or stand right above one."""
+    lines = text.split("\n") if "#" in text else []
+    return lines, {near for index, line in enumerate(lines) if "#" in line for near in (index - 1, index)}
+
+
+def cuts_sentence(scalar: Any, lines: list[str]) -> bool:
+    """Returns whether a scalar event of libyaml has no quotes, and a comment after it that reads as more of it."""
+    value, end = scalar.value, scalar.end_mark
+    if scalar.style or end.line + 1 >= len(lines):
         return False
     comment = _COMMENT.match(lines[end.line], end.column)
     if comment is None:

@@ -155,6 +155,8 @@ def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
             new_yaml = edited_yaml(old_yaml, written, document, "the operators' version")
         except YAMLError:  # ruamel.yaml refuses a few texts that libyaml reads.
             return
+        if body is not None and not document:
+            new_yaml = re.sub(r"(?m)^\{\}\n", "", new_yaml)  # Front matter that lost its last key needs no braces.
         if body is None:
             yield new_yaml
         elif above or new_yaml or could_be_front_matter(body):

@@ -144,6 +144,7 @@ def pull(tmp_path, ours, theirs):
         ("prompts/p.md", PROMPT.replace("variables", "cache: true\nvariables"), "cache: true\n", ""),
         ("prompts/p.md", PROMPT.replace("temperature: 0.2", "reasoningEffort: low"), "low", "max"),
         ("prompts/p.prompt", DOTPROMPT.replace("temperature: 0.2", "reasoning_effort: low"), "low", "max"),
+        ("prompts/p.md", "---\n# Long.\ncache: true\n---\nHello.\n", "cache: true\n", ""),
         ("prompts/p.j2", "{{ a | tojson }}\n", "{{ a", "Row: {{ a"),
         ("prompts/p.md", "---\ndescription: Use when: asked\n---\nHello.\n", "Hello", "Welcome"),
         ("prompts/p.yaml", CALLS, "In Oslo", "In Bergen"),
