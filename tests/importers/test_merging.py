@@ -1,6 +1,6 @@
 import pytest
 
-from tests.importers.test_prompts import CHAT, langfuse
+from tests.importers.exports import CHAT, langfuse
 
 AMOUNT = {"type": "object", "properties": {"amount": {"type": "number"}}}
 REFUND = {"name": "refund", "description": "Refunds.", "inputSchema": AMOUNT}

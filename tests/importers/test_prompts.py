@@ -3,14 +3,9 @@ import json
 import pytest
 
 from catalogctl.model.definitions import Message, Sampling
+from tests.importers.exports import CHAT, langfuse
 
-CHAT = [{"role": "system", "content": "Be {{ tone }}."}, {"role": "user", "content": "{{question}}"}]
 ANSWER = {"type": "object", "properties": {"z": {"type": "string"}, "a": {"type": "string"}}}
-
-
-def langfuse(name, prompt, version=1, labels=(), **config):
-    kind = "text" if isinstance(prompt, str) else "chat"
-    return {"name": name, "type": kind, "prompt": prompt, "version": version, "labels": labels, "config": config}
 
 
 @pytest.mark.parametrize("text", ['Costs ${{price}}: {"a": {"b": 1}}', "---\nx: {{price}}\n---\n\n", "{{price}}\r\nb "])

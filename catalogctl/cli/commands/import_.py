@@ -19,8 +19,8 @@ from catalogctl.session.json_documents import JsonDocument
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.editor_schema_copies import SCHEMAS_FOLDER, schemas_to_write
 from catalogctl.source.file_tree import DirectoryTree
+from catalogctl.source.importers.catalog_changes import CatalogChanges
 from catalogctl.source.importers.last_import import read_record
-from catalogctl.source.importers.merge_files import CatalogChanges
 from catalogctl.source.importers.notes import NoteAction
 from catalogctl.source.importers.plan import ImportOptions, Input, plan_import
 from catalogctl.source.importers.write_files import write_files

@@ -3,21 +3,18 @@
 `own` is the file's value, `new` is the input's, and `last` is the fingerprint of what the last import gave, if known.
 """
 
-from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
 from catalogctl.model.parse_yaml_json import KeyPath, children, shown
 from catalogctl.model.schema_validation import key_name
 from catalogctl.source.edit_yaml import same_data
-from catalogctl.source.importers.last_import import fingerprint
+from catalogctl.source.importers.last_import import fingerprint, handler_of, input_part, record_keys
 from catalogctl.source.importers.notes import ImportNote, Notes, safe_list
 from catalogctl.source.importers.safe_names import tool_name, unique_names
 
 _ABSENT: Any = object()
 _SCHEMAS = ("parameters", "outputSchema")
-# An input decides only these keys of a tool that is already in the file.
-_FROM_THE_INPUT = ("description", "parameters", "builtin")
 
 
 class DataMerge:
@@ -98,18 +95,6 @@ def _paths(paths: list[KeyPath]) -> str:
     return safe_list(dict.fromkeys(key_name(at[:3]) for at in paths))
 
 
-def toolset_fingerprint(new: dict[str, Any]) -> dict[str, Any]:
-    """Returns the fingerprint of each tool, by its key in the record."""
-    keys = _record_keys(new["tools"])
-    return {keys[tool["name"]]: fingerprint(_input_part(tool)) for tool in new["tools"]}
-
-
-def _record_keys(tools: list[dict[str, Any]]) -> dict[str, str]:
-    """Returns each tool's key in the record, by name. It is the name in the input, unless two tools have that."""
-    counts = Counter(map(_handler, tools))
-    return {tool["name"]: _handler(tool) if counts[_handler(tool)] == 1 else tool["name"] for tool in tools}
-
-
 class ToolsetMerge:
     """Merges a toolset. It never removes a tool, and never changes who may call one or how it runs."""
 
@@ -127,13 +112,13 @@ class ToolsetMerge:
     def merged(self, own: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
         tools = list(own["tools"])
         positions = _positions(own["tools"], new["tools"])
-        keys = _record_keys(new["tools"])
+        keys = record_keys(new["tools"])
         for tool in new["tools"]:
             name, notes, last = tool["name"], Notes(), self._last.get(keys[tool["name"]])
             if name in positions:
                 tools[positions[name]] = self._merged_tool(tools[positions[name]], last, tool, notes)
                 self.classes[name] = tools[positions[name]].get("side_effect")
-            elif last is not None and name not in self._asked_for and _handler(tool) not in self._asked_for:
+            elif last is not None and name not in self._asked_for and handler_of(tool) not in self._asked_for:
                 notes.left_out("the whole tool, which was removed from the file; name it with --only to bring it back")
             else:
                 tools.append(_with_free_name(tool, tools))
@@ -143,13 +128,15 @@ class ToolsetMerge:
             self.notes += notes.about(name)
         matched = set(positions.values())
         for index, tool in enumerate(own["tools"]):
-            if index not in matched and (tool["name"] in self._last or _handler(tool) in self._last or not self._last):
+            if index not in matched and (
+                tool["name"] in self._last or handler_of(tool) in self._last or not self._last
+            ):
                 self.notes.append(ImportNote("review", tool["name"], "the tool is not in this import, and is kept"))
         others = {key: value for key, value in new.items() if key not in own and not self._last}
         return own | others | {"tools": tools}
 
     def _merged_tool(self, own: dict[str, Any], last: Any, new: dict[str, Any], notes: Notes) -> dict[str, Any]:
-        offered = _input_part(new)
+        offered = input_part(new)
         if "schema" in own or "schema_digest" in own:
             schema = offered.pop("parameters", _ABSENT)
             if not _is_unchanged(schema, dict(children(last)).get("parameters")):
@@ -173,16 +160,8 @@ class ToolsetMerge:
         return tool
 
 
-def _input_part(tool: dict[str, Any]) -> dict[str, Any]:
-    return {key: tool[key] for key in _FROM_THE_INPUT if key in tool}
-
-
 def _arguments(tool: dict[str, Any]) -> set[str]:
     return {str(name) for name, _ in children(dict(children(tool.get("parameters"))).get("properties"))}
-
-
-def _handler(tool: dict[str, Any]) -> str:
-    return str(tool.get("handler", tool["name"]))
 
 
 def _positions(own: list[dict[str, Any]], new: list[dict[str, Any]]) -> dict[str, int]:
@@ -190,21 +169,21 @@ def _positions(own: list[dict[str, Any]], new: list[dict[str, Any]]) -> dict[str
 
     A tool that runs one of the input's handlers is that tool, whatever its name. Any other is found by its name.
     """
-    by_name, handlers = {tool["name"]: tool for tool in new}, set(map(_handler, new))
+    by_name, handlers = {tool["name"]: tool for tool in new}, set(map(handler_of, new))
     positions: dict[str, int] = {}
     for index, mine in enumerate(own):
         namesake = by_name.get(mine["name"])
-        if namesake and (_handler(mine) == _handler(namesake) or _handler(mine) not in handlers):
+        if namesake and (handler_of(mine) == handler_of(namesake) or handler_of(mine) not in handlers):
             positions[mine["name"]] = index
     taken = set(positions.values())
-    renamed = {_handler(mine): index for index, mine in enumerate(own) if index not in taken}
+    renamed = {handler_of(mine): index for index, mine in enumerate(own) if index not in taken}
     for tool in new:
-        if tool["name"] not in positions and _handler(tool) in renamed:
-            positions[tool["name"]] = renamed.pop(_handler(tool))
+        if tool["name"] not in positions and handler_of(tool) in renamed:
+            positions[tool["name"]] = renamed.pop(handler_of(tool))
     return positions
 
 
 def _with_free_name(tool: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:
     """Returns the tool, with a numbered name if another has its name."""
     name = unique_names([*(other["name"] for other in others), tool["name"]], tool_name, "_")[-1]
-    return tool if name == tool["name"] else tool | {"name": name, "handler": _handler(tool)}
+    return tool if name == tool["name"] else tool | {"name": name, "handler": handler_of(tool)}

@@ -9,7 +9,7 @@ from catalogctl.lint.secrets.scan import find_secrets, mask_secrets
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.member import Member
 from catalogctl.model.names import is_id
-from catalogctl.model.parse_yaml_json import shown
+from catalogctl.model.parse_yaml_json import Document, shown
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.source.editor_schema_copies import with_pointer
 from catalogctl.source.file_kinds import KINDS
@@ -245,7 +245,9 @@ class ImportPlan:
                 hint="Add --default-model with the id of a file in models/.",
             )
         bundle = {"apiVersion": "catalog.corp/v1", "kind": "CatalogBundle", "metadata": {"name": product}, "spec": spec}
-        self._add("bundle", product, yaml_text(bundle), origin)
+        path = self._add("bundle", product, yaml_text(bundle), origin)
+        # A bundle is not loaded like the other files, since it may name a model that is already in the catalog.
+        self.sources[path] = SourceFile("bundle", product, path, document=Document(bundle, path))
 
     def _add(self, kind: str, id: str, text: str, origin: InputNode, suffix: str = ".yaml") -> str:
         path = f"{KINDS[kind].folder}/{id}{suffix}"
@@ -266,7 +268,7 @@ class ImportPlan:
 
     def _check_files_load(self) -> None:
         """Raises unless the catalog could load every planned file. Only `side_effect` may be left for a person."""
-        files = self.files.values()
+        files = [each for each in self.files.values() if each.kind != "bundle"]
         loader = Loader(MemoryTree({each.path: each.text.encode() for each in files}))
         for each in files:
             origin = self._origins[each.path]
@@ -274,8 +276,6 @@ class ImportPlan:
             if source is None:
                 raise UsageError(f"{each.path} would not have the id {shown(each.id)}", hint="Choose another --id.")
             self.sources[each.path] = source
-            if each.kind == "bundle":  # It may name a model that is already in the catalog.
-                continue
             for rule, error in source.problems:
                 if each.kind != "toolset":
                     raise origin.error(f"{each.path} would not be valid: {error.message}", "Correct the input.")

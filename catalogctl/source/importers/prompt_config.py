@@ -191,7 +191,9 @@ class PromptConfig:
                     self._strict_flags.append(wrapper["strict"].value)
                     schema = checked_schema(SchemaRepair(node, self._notes).whole(), node)
                     if node is not wrapper and wrapper["name"].text not in ("", "output"):
-                        self._notes.changed(f"the response schema {safe_list([wrapper['name'].text])} is now called output")
+                        self._notes.changed(
+                            f"the response schema {safe_list([wrapper['name'].text])} is now called output"
+                        )
                     if node is not wrapper and wrapper["description"].text:
                         return {"description": wrapper["description"].text} | schema
                     return schema
