@@ -34,7 +34,7 @@ MAX_INDEX_BYTES = 512 * MIB
 LOCK_SECONDS = 60.0
 
 
-class _Batch:
+class _IndexBatch:
     """Manifests that are stored, and that the index will list once the batch ends."""
 
     def __init__(self, index: LayoutIndex | None) -> None:
@@ -45,7 +45,7 @@ class _Batch:
 
 
 # `concurrency.gather` hands this on to its threads, so that they join their caller's batch. Other threads do not.
-_batches: ContextVar[Mapping[object, _Batch]] = ContextVar("batches", default=MappingProxyType({}))
+_batches: ContextVar[Mapping[object, _IndexBatch]] = ContextVar("batches", default=MappingProxyType({}))
 
 
 class _CachedIndex(Value):
@@ -105,7 +105,7 @@ class DirectoryRepository:
         self._cached = _CachedIndex(LayoutIndex.parse(EMPTY_INDEX))
 
     @property
-    def _batch(self) -> _Batch | None:
+    def _batch(self) -> _IndexBatch | None:
         batch = _batches.get().get(self)
         return batch if batch and batch.is_open else None
 
@@ -181,7 +181,7 @@ class DirectoryRepository:
                 if exclusive:
                     self._create_layout()
                     lock.enter_context(self._locked())
-                batch = _Batch(self._index() if exclusive else None)
+                batch = _IndexBatch(self._index() if exclusive else None)
             token = _batches.set({**_batches.get(), self: batch})
             try:
                 yield

@@ -6,6 +6,7 @@ from typing import Any
 
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.limits import MAX_DEPTH
+from catalogctl.model.syntax_mistakes import json_mistake
 from catalogctl.publish.evals.count_cases import STAMP_KEY, CaseOutcome, Row, Run, mentions_in
 from catalogctl.publish.evals.masking import Masker
 
@@ -25,7 +26,8 @@ def read_promptfoo(data: bytes, path: str) -> Run:
         document = json.loads(data, object_pairs_hook=partial(_without_repeats, path))
         _learn_secrets(document, masker)
     except json.JSONDecodeError as error:
-        raise InvalidInput("the file is not whole, valid JSON", path=path, line=error.lineno, hint=_HINT) from None
+        cause, line, _ = json_mistake(error)
+        raise InvalidInput(f"the file is not whole, valid JSON: {cause}", path=path, line=line, hint=_HINT) from None
     except RecursionError:
         raise InvalidInput(f"the file is nested past the limit of {MAX_DEPTH}", path=path, hint=_HINT) from None
     except ValueError:
@@ -35,7 +37,8 @@ def read_promptfoo(data: bytes, path: str) -> Run:
     if not isinstance(written, list) or not all(isinstance(row, dict) and "success" in row for row in written):
         raise InvalidInput("the file is not a promptfoo result", path=path, hint=_HINT)
     if summary.get("version", _VERSIONS[-1]) not in _VERSIONS:
-        raise InvalidInput("the result's version is not 1, 2 or 3", path=path, hint="Upgrade catalogctl.")
+        hint = "Upgrade catalogctl." if isinstance(summary["version"], int) else _HINT
+        raise InvalidInput("the result's version is not 1, 2 or 3, as a number", path=path, hint=hint)
     config = _map(document, "config")
     rows, reported = [_row(row) for row in written], _reported_total(summary)
     if 0 < reported < _distinct(rows):
