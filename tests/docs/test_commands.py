@@ -16,6 +16,9 @@ FOREIGN = {
     "--runs",  # The benchmarks'. The rest are vLLM's.
     *("--generation-config", "--served-model-name", "--tool-call-parser", "--enable-auto-tool-choice"),
     *("--max-model-len", "--quantization", "--dtype", "--chat-template", "--tensor-parallel-size"),
+    *("--max_model_len", "--max-model", "--no-FLAG", "--trust-request-chat-template", "--override-generation-config"),
+    *("--tokenizer", "--revision", "--lora-modules", "--speculative-config", "--tool-server", "--config", "--port"),
+    *("--uds", "--load-format", "--hf-overrides"),
 }
 
 _CALL = re.compile(r"(?:^|[$(|;&:`]|\brun|\bm)\s*(?:\w+=\S+ +)*catalogctl +([^|;&#)`\n]*)", re.MULTILINE)
