@@ -1,5 +1,7 @@
 """Commands over many products, when the registry denies one."""
 
+import json
+
 import pytest
 
 from tests.support.profiles import hosted
@@ -20,8 +22,9 @@ def shop(tmp_path, registry):
     shop = Shop.make(tmp_path / "shop", registry.location)
     text = (shop.cwd / "bundles" / f"{BUNDLE}.yaml").read_text()
     (shop.cwd / "bundles" / "billing.yaml").write_text(text.replace(BUNDLE, "billing").replace(PRODUCT, "billing"))
-    tools = shop.cwd / "tools" / "support-tools-v4.json"
-    tools.write_text(tools.read_text().replace(f'"product": "{PRODUCT}", ', ""))
+    tools = shop.read("tools/support-tools-v4.json")
+    del tools["allowlist"]
+    (shop.cwd / "tools/support-tools-v4.json").write_text(json.dumps(tools))
     shop.release()
     return shop
 
@@ -75,6 +78,12 @@ def test_the_first_push_of_all_can_be_tried_dry(tmp_path, registry):
     outcome = shop("push", "--dry-run", "--key", "keys/ci.key")
     assert "would push" in outcome.out and "taken for new" in outcome.err
     assert not registry.fake.created
+
+
+def test_a_release_plan_takes_an_unpushed_product_for_new(shop):
+    releases = [{"product": "billing", "label": "staging", "bundle": "billing", "cells": ["us-east"]}]
+    (shop.cwd / "releases.yaml").write_text(json.dumps({"releases": releases}))
+    assert [move["changed"] for move in shop.json("apply", "--dry-run")["moves"]] == [True]
 
 
 def test_the_first_copy_creates_the_mirrors_repositories(tmp_path, registry):
