@@ -22,6 +22,7 @@ BENCHMARKS = (
     "serve",
     "admission",
     "drift",
+    "undo",
     "status",
 )
 
@@ -45,4 +46,5 @@ def main():
                 sys.exit(f"{name}: {error}")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -185,6 +185,13 @@ class Held(Conflict):
     code = "held"
 
 
+class Unconfirmed(CatalogError):
+    """An undo is written, and not every worker has confirmed it."""
+
+    exit_code = 6
+    code = "unconfirmed"
+
+
 class Unreachable(CatalogError):
     """Raised when a registry, a directory or a signer does not answer, denies access or cannot do what is asked."""
 

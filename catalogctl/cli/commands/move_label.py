@@ -5,7 +5,7 @@ and imports the code that plans the move meanwhile.
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -24,21 +24,52 @@ from catalogctl.cli.options import (
     label_ref,
 )
 from catalogctl.cli.print_result import Report
-from catalogctl.cli.terminal import Terminal
+from catalogctl.cli.terminal import FAILED, OK, Terminal
 from catalogctl.cli.views.moves import show_moves
+from catalogctl.model.counts_and_lists import counted
+from catalogctl.model.errors import UsageError
 from catalogctl.model.names import PRODUCTION, is_dns_label
 from catalogctl.model.refs import LabelRef, parse_ref
 from catalogctl.model.times import parse_duration
 from catalogctl.model.value import replace
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
+from catalogctl.session.workers import Workers
 
 if TYPE_CHECKING:
+    from catalogctl.cluster.drift.confirm_undo import UndoConfirmation
     from catalogctl.release.move_plan import ScopeResult
+
+_USUAL_TIMEOUT = "1m"
+_MOST_WORKERS_SHOWN = 20
 
 
 class MovesOutput(JsonDocument):
     moves: list[MoveDocument]
     dry_run: bool
+
+
+class ConfirmationDocument(JsonDocument):
+    name: str
+    state: Literal["confirmed", "behind", "unfit", "silent", "unaffected"]
+    detail: str | None
+
+
+class WaitDocument(JsonDocument):
+    # This is true if every worker that serves one of the undo's cells has confirmed it, and there is one.
+    confirmed: bool
+    seconds: float
+    workers: list[ConfirmationDocument]
+
+
+class UndoOutput(MovesOutput):
+    # This is null without --wait, and in a dry run.
+    wait: WaitDocument | None
+
+
+Wait = Annotated[bool, typer.Option("--wait", help="Then tell the workers to look now, and wait until all confirm.")]
+WaitTimeout = Annotated[
+    str | None, typer.Option(metavar="DURATION", help=f"For --wait: exit 6 after this long; else {_USUAL_TIMEOUT}.")
+]
 
 
 def promote_command(
@@ -95,45 +126,53 @@ def rollback_command(
     expect: Expect = None,
     repair: Repair = None,
     dry_run: DryRun = False,
-) -> Report[MovesOutput]:
+    wait: Wait = False,
+    timeout: WaitTimeout = None,
+) -> Report[UndoOutput]:
     """It needs no checkout and no new evidence, and running it twice is safe. The bundle that goes is held, so that
     no pipeline brings it back there.
 
     Example:
       catalogctl rollback support-agent/us-east:production --reason "Refunds doubled"
-      catalogctl rollback support-agent --from sha256:4f1c09aa27d3
+      catalogctl rollback support-agent --from sha256:4f1c09aa27d3 --wait --cluster
     """
     is_product = only_from and is_dns_label(ref)
     label = LabelRef(ref, PRODUCTION) if is_product else label_ref(ref)
-    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=workers)
+    seconds = _wait_seconds(wait, timeout)
+    # The wait reports a worker that cannot run the target, so nobody is asked beforehand, which would delay the nudges.
+    asked_first = None if wait and not dry_run else workers
+    context = session.write_context(dry_run=dry_run, reason=reason, repair=repair, workers=asked_first)
     from catalogctl.release.plan_rollback import UndoRequest
     from catalogctl.release.undo import undo, undo_everywhere
 
     request = UndoRequest(ref=label, only_from=only_from, to=to, expect=expect)
     session.show_progress(f"Rolling back {ref}")
     results = undo_everywhere(context, ref, only_from or "", to=to) if is_product else undo(context, request)
-    return _report(results, dry_run)
+    return _undo_report(session, workers, results, dry_run, seconds)
 
 
 def abort_command(
     session: SigningSession,
+    workers: WorkerOptions,
     ref: Annotated[str, typer.Argument(metavar="REF", help="A canary's scope, or PRODUCT:canary for all.")],
     reason: Reason = None,
     expect: Expect = None,
     repair: Repair = None,
     dry_run: DryRun = False,
-) -> Report[MovesOutput]:
+    wait: Wait = False,
+    timeout: WaitTimeout = None,
+) -> Report[UndoOutput]:
     """Its keys go back to production, and no pipeline can bring the bundle back until the hold is lifted.
 
     Example:
       catalogctl abort support-agent/us-east:canary --reason "Quality fell"
     """
-    label = label_ref(ref)
+    label, seconds = label_ref(ref), _wait_seconds(wait, timeout)
     context = session.write_context(dry_run=dry_run, reason=reason, repair=repair)
     from catalogctl.release.plan_rollback import UndoRequest
     from catalogctl.release.undo import abort
 
-    return _report(abort(context, UndoRequest(ref=label, expect=expect)), dry_run)
+    return _undo_report(session, workers, abort(context, UndoRequest(ref=label, expect=expect)), dry_run, seconds)
 
 
 def retire_command(
@@ -175,6 +214,45 @@ def renew_command(
     from catalogctl.release.write_moves import write_moves
 
     return _report(write_moves(context, [plan_renew(context, label)]), dry_run)
+
+
+def _wait_seconds(wait: bool, timeout: str | None) -> float | None:
+    if timeout and not wait:
+        raise UsageError("--timeout is for --wait", hint="Add --wait.")
+    return parse_duration(timeout or _USUAL_TIMEOUT).total_seconds() if wait else None
+
+
+def _undo_report(
+    session: SigningSession, workers: Workers, moves: "Sequence[ScopeResult]", dry_run: bool, seconds: float | None
+) -> Report[UndoOutput]:
+    """Returns the report of an undo that has been written. With `seconds`, it first waits for the workers."""
+    written = _report(moves, dry_run)
+    if seconds is None or dry_run or all(move.problem for move in moves):
+        return Report(UndoOutput(written.document.moves, dry_run, None), written.show, written.error)
+    from catalogctl.cluster.drift.confirm_undo import confirm_undo
+
+    session.show_progress("The undo is written. Waiting for the workers")
+    outcome = confirm_undo(lambda: workers.fleet, moves, seconds)
+
+    def show(out: Terminal) -> None:
+        written.show(out)
+        _show_confirmation(out, outcome)
+
+    each = [ConfirmationDocument(worker.name, worker.state, worker.detail) for worker in outcome.workers]
+    document = UndoOutput(written.document.moves, dry_run, WaitDocument(outcome.error is None, outcome.seconds, each))
+    return Report(document, show, written.error or outcome.error)
+
+
+def _show_confirmation(out: Terminal, outcome: "UndoConfirmation") -> None:
+    affected = [worker for worker in outcome.workers if worker.state != "unaffected"]
+    missing = [worker for worker in affected if worker.state != "confirmed"]
+    if affected:
+        confirmed = f"{len(affected) - len(missing)} of {counted(len(affected), 'worker')}"
+        out.line(FAILED if missing else OK, f" {confirmed} confirmed it within {outcome.seconds:.1f} s.")
+    for worker in missing[:_MOST_WORKERS_SHOWN]:
+        out.line(f"  {worker.name} is {worker.state}: {worker.detail}")
+    if len(missing) > _MOST_WORKERS_SHOWN:
+        out.line(f"  and {len(missing) - _MOST_WORKERS_SHOWN} more, which --json lists")
 
 
 def _report(moves: "Sequence[ScopeResult]", dry_run: bool) -> Report[MovesOutput]:

@@ -1,4 +1,4 @@
-"""Finds the workers, by URL or as the pods of a cluster, and asks them all for their status at once.
+"""Finds the workers, by URL or as the pods of a cluster, and asks them all for their status, or nudges them.
 
 No worker can make that slow or large, or redirect it.
 """
@@ -8,6 +8,7 @@ import re
 import ssl
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from http.client import HTTPException
 from typing import TYPE_CHECKING
@@ -102,9 +103,18 @@ class Fleet:
 
     def ask(self, products: Collection[str] | None = None) -> WorkerReports:
         """Asks every worker for its status now. In a cluster, only the pods of `products` are asked."""
+        placements, targets = self._find(products)
+        return WorkerReports(ask(targets, self._token), placements)
+
+    def targets(self, products: Collection[str]) -> list[WorkerTarget]:
+        return self._find(products)[1]
+
+    def ask_these(self, targets: Sequence[WorkerTarget], nudges: Mapping[str, str]) -> list[WorkerReport]:
+        return ask(targets, self._token, nudges=nudges)
+
+    def _find(self, products: Collection[str] | None) -> tuple[frozenset[Placement], list[WorkerTarget]]:
         placements, pods = _in_cluster(self._cluster, products) if self._cluster else (frozenset(), [])
-        named = [WorkerTarget(name=url, url=url) for url in self._urls]
-        return WorkerReports(ask([*named, *pods], self._token), placements)
+        return placements, [*(WorkerTarget(name=url, url=url) for url in self._urls), *pods]
 
 
 def checked_token(token: str | None) -> str | None:
@@ -115,20 +125,35 @@ def checked_token(token: str | None) -> str | None:
     return token or None
 
 
-def ask(targets: Sequence[WorkerTarget], token: str | None, timeout: float = TIMEOUT_SECONDS) -> list[WorkerReport]:
-    """Returns a report for each target, in order. `timeout` bounds one worker's whole answer."""
+def ask(
+    targets: Sequence[WorkerTarget],
+    token: str | None,
+    timeout: float = TIMEOUT_SECONDS,
+    nudges: Mapping[str, str] | None = None,
+) -> list[WorkerReport]:
+    """Returns a report for each target, in order. `timeout` bounds one worker's whole answer.
+
+    `nudges` names the workers that are told to poll the registry first, each with the product that has moved.
+    """
     token = checked_token(token)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
+    products = [(nudges or {}).get(target.name) for target in targets]
     with ThreadPoolExecutor(_MAX_AT_ONCE, "catalogctl-drift") as threads:
-        return list(threads.map(partial(_ask_one, headers=headers, timeout=timeout), targets))
+        return list(threads.map(partial(_ask_one, headers=headers, timeout=timeout), targets, products))
 
 
-def _ask_one(target: WorkerTarget, headers: dict[str, str], timeout: float) -> WorkerReport:
+def _ask_one(target: WorkerTarget, nudge: str | None, headers: dict[str, str], timeout: float) -> WorkerReport:
     if target.url is None:
         return WorkerReport(target, None, target.fault)
+    send = partial(bounded_request, headers=headers, seconds=timeout, max_bytes=MAX_STATUS_BYTES)
     try:
-        url = f"{target.url}/v1/status"
-        response = bounded_request("GET", url, headers=headers, seconds=timeout, max_bytes=MAX_STATUS_BYTES)
+        if nudge:
+            # A worker that takes no nudges, or answers one with no status, is asked in the usual way.
+            with suppress(HTTPException, ConnectionResetError, ValueError, RecursionError):
+                response = send("POST", f"{target.url}/v1/nudge?product={nudge}")
+                if response.status == 200:
+                    return WorkerReport(target, msgspec.json.decode(response.body, type=Status))
+        response = send("GET", f"{target.url}/v1/status")
         if response.status == 200:
             return WorkerReport(target, msgspec.json.decode(response.body, type=Status))
         if response.status == 401:

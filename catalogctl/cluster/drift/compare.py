@@ -123,11 +123,11 @@ def _compare_worker(
     return WorkerDrift(
         name=name,
         why=why,
-        detail=detail and _clipped(detail),
+        detail=detail and clipped(detail),
         bundle_digest=_valid_digest(cell.bundle_digest),
         canary_digest=_valid_digest(cell.canary_digest),
         source=cell.source,
-        engine_mismatch=tuple(map(_clipped, settings[:20])),
+        engine_mismatch=tuple(map(clipped, settings[:20])),
     )
 
 
@@ -202,6 +202,6 @@ def _valid_digest(text: str | None) -> str | None:
     return text if text and is_digest(text) else None
 
 
-def _clipped(text: str) -> str:
+def clipped(text: str) -> str:
     """Shortens a text that a worker sent, so that it can be shown."""
     return text if len(text) <= _LONGEST_TEXT else f"{text[: _LONGEST_TEXT - 1]}…"

@@ -1,8 +1,8 @@
-"""Measures drift for the controller: exports it as metrics, and writes each worker's digests on its pod."""
+"""Measures drift for the controller: nudges workers that are behind, exports metrics, and annotates each pod."""
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
@@ -20,6 +20,7 @@ from catalogctl.cluster.manifests import KubeObject
 from catalogctl.cluster.namespace_labels import REPORTED_PREFIX, Placement
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError
+from catalogctl.model.refs import LabelRef
 
 log = logging.getLogger("catalogctl")
 
@@ -83,6 +84,8 @@ class Monitor(Collector):
         self._token = token
         # These are the cells that the last pass found, and its time.
         self._last_pass: tuple[Sequence[CellDrift], float | None] = ((), None)
+        # In these cells workers were nudged, and not all have confirmed the move yet.
+        self._awaited: set[Placement] = set()
 
     def collect(self) -> Iterator[Metric]:
         cells, at = self._last_pass
@@ -99,13 +102,31 @@ class Monitor(Collector):
         placements = self._placements()
         pods = [pod for pod in self._pods() if pod["metadata"]["namespace"] in placements]
         reports = ask([target for pod in pods if (target := pod_target(pod, placements))], self._token)
-        by_cell: dict[Placement, list[WorkerReport]] = {placement: [] for placement in placements.values()}
+        by_name = {report.target.name: report for report in reports}
+        cells = self._compare_all(placements.values(), reports)
+        if nudges := _workers_behind(cells):
+            self._awaited.update(by_name[name].placements[0] for name in nudges)
+            answers = ask([by_name[name].target for name in nudges], self._token, nudges=nudges)
+            # A worker that is too busy to answer its nudge is still known to be behind.
+            by_name |= {report.target.name: report for report in answers if report.status}
+            cells = self._compare_all(placements.values(), by_name.values())
+        self._last_pass = cells, time.time()
+        self._log_confirmed(cells)
+        self._annotate(pods, by_name, deadline)
+        return cells
+
+    def _compare_all(self, placements: Iterable[Placement], reports: Iterable[WorkerReport]) -> list[CellDrift]:
+        by_cell: dict[Placement, list[WorkerReport]] = {placement: [] for placement in placements}
         for report in reports:
             by_cell[report.placements[0]].append(report)
-        cells = [self._compare(*cell) for cell in by_cell.items()]
-        self._last_pass = cells, time.time()
-        self._annotate(pods, {report.target.name: report for report in reports}, deadline)
-        return cells
+        return [self._compare(*cell) for cell in by_cell.items()]
+
+    def _log_confirmed(self, cells: Sequence[CellDrift]) -> None:
+        for cell in cells:
+            if cell.placement in self._awaited and cell.wanted and cell.state == "converged":
+                ref = LabelRef(cell.placement.product, cell.placement.label, cell.placement.cell)
+                log.info("%s: record %d is confirmed by all workers (%d)", ref, cell.wanted.seq, len(cell.workers))
+        self._awaited &= {cell.placement for cell in cells if cell.state != "converged"}
 
     def _compare(self, placement: Placement, reports: Sequence[WorkerReport]) -> CellDrift:
         if not self._labels.is_read(placement):
@@ -134,6 +155,16 @@ class Monitor(Collector):
         except CatalogError as error:
             return error
         return None
+
+
+def _workers_behind(cells: Sequence[CellDrift]) -> dict[str, str]:
+    """Returns the names of the workers that a read of the registry may put right, each with its product."""
+    return {
+        worker.name: cell.placement.product
+        for cell in cells
+        for worker in cell.workers
+        if worker.why in ("behind", "last-known-good") and not cell.error
+    }
 
 
 def _annotation_changes(pod: KubeObject, report: WorkerReport | None) -> dict[str, str | None]:

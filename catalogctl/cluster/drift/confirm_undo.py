@@ -1,0 +1,193 @@
+"""Nudges the workers after a rollback or an abort, and waits until each has confirmed it.
+
+It goes by the workers' own word and reads no registry, so other drift does not count against the undo.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from catalogctl.cluster.drift.ask_workers import Fleet, WorkerReport, WorkerTarget
+from catalogctl.cluster.drift.compare import clipped
+from catalogctl.cluster.namespace_labels import Placement
+from catalogctl.model.counts_and_lists import counted, some_of
+from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariable, OtherEngine, Unconfirmed
+from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.value import Value
+from catalogctl.release.move_plan import ScopeResult
+from catalogctl.runtime.status import CellStatus
+
+ConfirmationState = Literal["confirmed", "behind", "unfit", "silent", "unaffected"]
+
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 1
+# A worker that shows no sign of its nudge gets another after this long.
+_NUDGE_AGAIN_SECONDS = 5
+# Waiting does not cure these problems. It takes another image or engine.
+_LASTING_PROBLEMS = {MissingHandler.code, MissingVariable.code, OtherEngine.code}
+
+
+class WorkerConfirmation(Value):
+    name: str
+    state: ConfirmationState
+    detail: str | None = None
+
+
+class UndoConfirmation(Value):
+    workers: Sequence[WorkerConfirmation]
+    seconds: float
+    # This is None if every worker that serves one of the undo's cells has confirmed it.
+    error: Unconfirmed | None
+
+
+def confirm_undo(
+    open_fleet: Callable[[], Fleet | None], moves: Sequence[ScopeResult], timeout: float
+) -> UndoConfirmation:
+    """Returns when all have confirmed, none can any more, or `timeout` seconds have passed. It raises nothing."""
+    started = time.monotonic()
+    waiter = _Waiter(moves)
+    try:
+        fleet = open_fleet()
+        if fleet is None:
+            hint = "Name them with --worker, CATALOG_WORKERS or --cluster, and run the command again, which is safe."
+            raise CatalogError("no workers are named", hint=hint)
+        # Ctrl-C ends only the wait, so that the result of the undo is still printed.
+        with suppress(KeyboardInterrupt):
+            waiter.wait(fleet, started + timeout)
+        error = _verdict(waiter.confirmations, time.monotonic() - started)
+    except CatalogError as cause:
+        message = f"the undo is written, but no worker was asked: {cause.message}"
+        error = Unconfirmed(message, place=cause.place, hint=cause.hint)
+    return UndoConfirmation(waiter.confirmations, round(time.monotonic() - started, 3), error)
+
+
+class _Waiter:
+    def __init__(self, moves: Sequence[ScopeResult]) -> None:
+        self._product = moves[0].ref.product
+        self._moves: dict[Placement, list[ScopeResult]] = {}
+        for move in moves:
+            for placement in _placements_of(move):
+                self._moves.setdefault(placement, []).append(move)
+        # These two are by the worker's name.
+        self._found: dict[str, WorkerConfirmation] = {}
+        self._nudge_due_at: dict[str, float] = {}
+
+    @property
+    def confirmations(self) -> list[WorkerConfirmation]:
+        return list(self._found.values())
+
+    def wait(self, fleet: Fleet, deadline: float) -> None:
+        targets, pause = self._targets(fleet), _FIRST_PAUSE_SECONDS
+        while pending := self._pending(targets):
+            self._ask(fleet, pending)
+            seconds_left = deadline - time.monotonic()
+            if seconds_left <= 0 or not self._pending(targets):
+                return
+            time.sleep(min(pause, seconds_left))
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+            if pause == _LONGEST_PAUSE_SECONDS:
+                # Pods come and go. If the cluster does not answer now, the last list still serves.
+                with suppress(CatalogError):
+                    targets = self._targets(fleet)
+
+    def _targets(self, fleet: Fleet) -> list[WorkerTarget]:
+        targets = [
+            target
+            for target in fleet.targets({self._product})
+            if not target.engine and (target.placement is None or target.placement in self._moves)
+        ]
+        self._found = {
+            target.name: self._found.get(target.name) or WorkerConfirmation(target.name, "silent", "it was not asked")
+            for target in targets
+        }
+        return targets
+
+    def _pending(self, targets: Sequence[WorkerTarget]) -> list[WorkerTarget]:
+        return [target for target in targets if self._found[target.name].state in ("behind", "silent")]
+
+    def _ask(self, fleet: Fleet, targets: Sequence[WorkerTarget]) -> None:
+        now = time.monotonic()
+        to_nudge = {target.name: self._product for target in targets if self._nudge_due_at.get(target.name, 0) <= now}
+        self._nudge_due_at |= dict.fromkeys(to_nudge, now + _NUDGE_AGAIN_SECONDS)
+        for report in fleet.ask_these(targets, to_nudge):
+            name = report.target.name
+            self._found[name] = self._judge(report)
+            nudged_at = self._nudge_due_at[name] - _NUDGE_AGAIN_SECONDS
+            if _has_read_within(report, self._product, time.monotonic() - nudged_at):
+                # Its read has ended without the undo, as where a registry lags, so the next must not wait for a TTL.
+                self._nudge_due_at[name] = 0
+
+    def _judge(self, report: WorkerReport) -> WorkerConfirmation:
+        name = report.target.name
+        if report.status is None:
+            return WorkerConfirmation(name, "silent", report.silence)
+        pairs = [(cell, move) for place, cell in report.cells.items() for move in self._moves.get(place, ())]
+        if not pairs:
+            return WorkerConfirmation(name, "unaffected", "it has not loaded these cells")
+        for cell, move in pairs:
+            if not _has_read(cell, move):
+                detail = f"it has not read record {move.seq} of {move.ref.label}"
+                return WorkerConfirmation(name, "behind", _with_problem(detail, cell))
+            if not _has_taken(cell, move):
+                is_lasting = any(problem.code in _LASTING_PROBLEMS for problem in cell.problems)
+                detail = _with_problem(f"it cannot serve what {move.ref} went back to", cell)
+                return WorkerConfirmation(name, "unfit" if is_lasting else "behind", detail)
+        return WorkerConfirmation(name, "confirmed")
+
+
+def _placements_of(move: ScopeResult) -> Iterator[Placement]:
+    """Yields the cell of a move under each label whose workers it concerns."""
+    if move.ref.scope and move.seq and not move.problem:
+        cell = split_scope(move.ref.scope)[0]
+        yield Placement(move.ref.product, cell, move.ref.label)
+        if move.ref.label == CANARY:
+            yield Placement(move.ref.product, cell, PRODUCTION)
+
+
+def _has_read(cell: CellStatus, move: ScopeResult) -> bool:
+    assert move.seq
+    if cell.label == move.ref.label:
+        return cell.seq >= move.seq
+    if (cell.canary_label_seq or 0) >= move.seq:
+        return True
+    # An older worker does not say how far it has read canary, and one for which that label fails serves no canary.
+    canaries = {cell.canary_digest, *cell.tenant_canaries} - {None}
+    return move.previous_digest not in canaries if move.previous_digest else not canaries
+
+
+def _has_taken(cell: CellStatus, move: ScopeResult) -> bool:
+    """Returns False if a worker that has read the record stays on its last known good in the move's scope."""
+    if not cell.behind or move.ref.label == CANARY:
+        return True
+    if move.ref.scope == cell.cell:
+        return cell.bundle_digest in (move.bundle_digest, cell.wanted_digest)
+    # Workers only count their tenants, so one that is behind may be this one while any has the bundle that went.
+    return move.changed and move.previous_digest not in (cell.bundle_digest, *cell.tenants)
+
+
+def _has_read_within(report: WorkerReport, product: str, seconds: float) -> bool:
+    cells = [cell for place, cell in report.cells.items() if place.product == product]
+    ages = [cell.seconds_since_confirmed for cell in cells]
+    return any(cell.problems for cell in cells) or any(age is not None and age < seconds for age in ages)
+
+
+def _with_problem(detail: str, cell: CellStatus) -> str:
+    return clipped(f"{detail}: {cell.problems[0].message}") if cell.problems else detail
+
+
+def _verdict(workers: Sequence[WorkerConfirmation], seconds: float) -> Unconfirmed | None:
+    affected = [worker for worker in workers if worker.state != "unaffected"]
+    if not affected:
+        return Unconfirmed(
+            "the undo is written, but none of the workers that were asked serves its cells",
+            hint="Check --worker, CATALOG_WORKERS or the cluster.",
+        )
+    missing = [worker.name for worker in affected if worker.state != "confirmed"]
+    if not missing:
+        return None
+    return Unconfirmed(
+        f"the undo is written, but after {seconds:.0f} s it is not confirmed by {len(missing)} of "
+        f"{counted(len(affected), 'worker')}: {some_of(missing)}",
+        hint="Run the command again to wait longer, which is safe. To stop the bundle at any cost, revoke it.",
+    )
