@@ -54,7 +54,10 @@ def read_products(
 
 
 def assume_new_products(session: Session, products: Iterable[str]) -> dict[str, Denied]:
-    """Lets a dry run take the products that the registry may just lack for empty. Returns the other denials."""
+    """Lets a command that only reads take each product that the registry may just lack for empty.
+
+    Returns the denials of the other products.
+    """
     denied = _denials(session, sorted(set(products)))
     for product, error in list(denied.items()):
         if isinstance(error, DeniedOrMissing) and not session.memory.labels(product):

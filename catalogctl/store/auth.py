@@ -81,7 +81,7 @@ class AuthSession:
         self._has_no_challenge = False
         self._tokens: dict[tuple[Credentials, TokenScope], _BearerToken] = {}
         self._fetching = SingleFlight[str]()
-        self._pull_only: set[TokenScope] = set()  # The token service has refused to add push rights to these.
+        self._pull_only: set[tuple[Credentials, TokenScope]] = set()  # The token service refuses these push rights.
         # If this is set, reads ask for push rights too. Docker Hub and Quay create a repository only then.
         self.writing = False
 
@@ -193,11 +193,11 @@ class AuthSession:
             cached = self._cached_token(credentials, wanted, rejected)
             return cached or self._fetching.run((credentials, wanted, rejected), fetch)
 
-        if self.writing and scope.actions == "pull" and scope not in self._pull_only:
+        if self.writing and scope.actions == "pull" and (credentials, scope) not in self._pull_only:
             try:
                 return token_for(scope._replace(actions="pull,push"))
             except _TokenRefused:  # The command may turn out to write nothing here.
-                self._pull_only.add(scope)
+                self._pull_only.add((credentials, scope))
         return token_for(scope)
 
     def _cached_token(self, credentials: Credentials, scope: TokenScope, rejected: str | None) -> str | None:

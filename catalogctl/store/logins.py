@@ -49,12 +49,13 @@ class Logins:
         login = self._login(repository)
 
         def look_up() -> Credentials | None:
-            if login.credentials != refused:
+            if login.credentials not in (refused, ANONYMOUS):
                 return login.credentials
             if 0 <= time.time() - login.reloaded_at < login.pause:
                 return None
+            self._cloud_error = None
             try:
-                login.credentials = credentials_for(self._host, repository) or self._from_cloud() or refused
+                login.credentials = credentials_for(self._host, repository) or self._from_cloud() or login.credentials
             finally:
                 login.reloaded_at = time.time()
                 login.pause = min(2 * login.pause or _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS)
@@ -92,12 +93,10 @@ class Logins:
 
     def _from_cloud(self) -> Credentials | None:
         try:
-            found = cloud_credentials(self._root, self._transport)
+            return cloud_credentials(self._root, self._transport)
         except CatalogError as error:
             self._cloud_error = error
             return None
-        self._cloud_error = None
-        return found
 
 
 def _file_versions() -> list[tuple[int, int, int]]:

@@ -126,7 +126,7 @@ class RegistryRepository:
         self._assumed_empty = False
 
     def assume_empty(self) -> None:
-        """Makes all reads find nothing. It is for the dry run of a first push, where a missing repository gives 401."""
+        """Makes all reads find nothing. It is for an unpushed product, where a missing repository gives 401."""
         self._assumed_empty = True
 
     def expect(self, tag: str) -> None:

@@ -86,6 +86,11 @@ def test_a_release_plan_takes_an_unpushed_product_for_new(shop):
     assert [move["changed"] for move in shop.json("apply", "--dry-run")["moves"]] == [True]
 
 
+def test_other_readers_take_an_unpushed_product_for_new(shop):
+    for command in (("pull", "--owned"), ("export", "resources")):
+        assert "billing is taken for new" in shop(*command).err
+
+
 def test_the_first_copy_creates_the_mirrors_repositories(tmp_path, registry):
     shop = Shop.make(tmp_path / "shop")
     digest = shop.release()

@@ -3,7 +3,6 @@ import datetime
 import ipaddress
 import ssl
 from functools import partial
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from cryptography import x509
@@ -19,7 +18,7 @@ from catalogctl.store.auth import parse_challenges
 from catalogctl.store.credentials import Credentials, credentials_for
 from catalogctl.store.transport import proxy_for
 from tests.support.artifacts import hasty_store, note
-from tests.support.fake_registry import FakeRegistry, write_docker_config
+from tests.support.fake_registry import FakeRegistry, scopes_asked, write_docker_config
 from tests.support.http_server import Answer, error
 from tests.support.proxy import Proxy
 
@@ -45,10 +44,6 @@ def secure_registry(tmp_path, monkeypatch):
     context.load_cert_chain(path)
     with FakeRegistry(tls=context) as registry:
         yield registry
-
-
-def scopes_asked(server):
-    return [parse_qs(urlsplit(each.path).query)["scope"] for each in server.log if each.path.startswith("/token")]
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,8 @@ from catalogctl.store import logins
 from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.content_checks import MissingContent
 from catalogctl.store.open import open_store
-from tests.store.test_auth import scopes_asked
 from tests.support.artifacts import hasty_store, note
-from tests.support.fake_registry import Rate, write_docker_config
+from tests.support.fake_registry import Rate, scopes_asked, write_docker_config
 from tests.support.http_server import error
 
 ONE = note("one")

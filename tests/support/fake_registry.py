@@ -305,5 +305,9 @@ def _is_signed_or_a_signature(repo, digest):
     return False
 
 
+def scopes_asked(server):
+    return [parse_qs(urlsplit(each.path).query)["scope"] for each in server.log if each.path.startswith("/token")]
+
+
 def write_docker_config(folder, **config):
     (folder / "config.json").write_text(json.dumps(config))

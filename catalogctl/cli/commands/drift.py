@@ -17,6 +17,7 @@ from catalogctl.model.names import PRODUCTION, is_dns_label, split_scope
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import field
 from catalogctl.session.json_documents import CommandFailure, JsonDocument
+from catalogctl.session.unread_products import assume_new_products
 
 _MARKS: dict[DriftState, Span] = {"converged": OK, "drifted": FAILED, "unknown": ("?", "bold yellow")}
 _MOST_NOTES = 5
@@ -72,6 +73,8 @@ def drift_command(
     session.show_progress("Asking the workers")
     labels = {ref.label for ref in asked}
     products = {ref.product for ref in asked} or None
+    if session.catalog and not asked:
+        assume_new_products(session, session.catalog.products())
     found = scan_fleet(session.reader, fleet.ask(products), products, labels.pop() if len(labels) == 1 else None)
     cells = [cell for cell in found.cells if not asked or any(_covers(ref, cell) for ref in asked)]
 

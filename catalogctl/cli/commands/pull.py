@@ -10,6 +10,7 @@ from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.model.errors import UsageError
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.session import Session
+from catalogctl.session.unread_products import assume_new_products
 from catalogctl.util.concurrency import in_background
 
 
@@ -85,6 +86,7 @@ def _pull_owned(session: Session, name: str | None, *, force: bool, dry_run: boo
     products = catalog.products()
     if name:
         products = [name if name in products else session.ref(name, as_written=True).product]
+    assume_new_products(session, products)
     owned = [item for product in products for item in owned_by_operators(session.reader, product).values()]
     updates = plan_updates(catalog, owned, force=force)
     if not dry_run:

@@ -14,17 +14,23 @@ from catalogctl.model.names import DEFAULT_CELL, OWNERS, PRODUCTION, definition_
 from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.server.console.context import RequestContext
 from catalogctl.server.console.editor import Drafts
+from catalogctl.session.unread_products import read_products
 from catalogctl.verify.policy import PUBLISHER
 
 
 class OverviewRequest(msgspec.Struct, frozen=True):
-    # If there is no such product, the first one is shown.
+    # If there is no such product, the first that can be read is shown.
     product: str | None = None
 
 
 def overview(context: RequestContext, request: OverviewRequest) -> dict[str, Any]:
     policy, products = context.session.policy, context.session.products(context.config.products)
-    chosen = request.product if request.product in products else next(iter(products), None)
+
+    def show_one(readable: list[str]) -> dict[str, Any] | None:
+        chosen = request.product if request.product in products else next(iter(readable), None)
+        return _product(context, chosen) if chosen else None
+
+    shown, _ = read_products(context.session, products, show_one)
     return {
         "domain": policy.domain,
         "registry": context.session.store.location,
@@ -32,7 +38,7 @@ def overview(context: RequestContext, request: OverviewRequest) -> dict[str, Any
         "signer": str(policy.identify(context.session.signer.principal)) if context.session.signer else None,
         "endpoint": context.config.endpoint,
         "products": products,
-        "product": _product(context, chosen) if chosen else None,
+        "product": shown,
     }
 
 

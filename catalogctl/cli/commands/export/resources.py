@@ -10,6 +10,7 @@ from catalogctl.cluster.custom_resources import resources, to_apply
 from catalogctl.cluster.manifests import manifests_text
 from catalogctl.model.errors import NotFound
 from catalogctl.model.names import PRODUCTION, dns_label
+from catalogctl.session.unread_products import assume_new_products
 
 
 def resources_command(
@@ -28,9 +29,11 @@ def resources_command(
       catalogctl export resources --product support-agent --cell us-east --namespace serve-support
     """
     namespace = namespace and dns_label(namespace, "namespace")
+    names = session.products(products)
+    assume_new_products(session, names)
     chosen = [
         wanted
-        for product in session.products(products)
+        for product in names
         for cell, wanted in read_desired(session.reader, product, dns_label(label, "label")).items()
         if not cells or cell in cells
     ]
