@@ -6,6 +6,7 @@ import yaml
 
 from benchmarks.harness import CATALOGCTL, median, require, table
 from benchmarks.workload import CELLS, PRODUCTS, make_catalog, make_keys
+from catalogctl.model.tags import door_tag, round_marker
 from tests.support.fake_registry import FakeRegistry, Rate
 
 PRODUCT = next(iter(PRODUCTS))
@@ -16,7 +17,7 @@ WRITES_A_SECOND = 10
 def run(bench):
     keys = make_keys(bench)
     rollbacks = zip(*(_rollbacks(bench, keys) for _ in range(bench.runs)), strict=True)
-    titles = ("no lag", "the lag is new to the writer", "the writer remembers it")
+    titles = ("no lag", "the lag is new to the writer", "the writer remembers it", "and a writer has failed before")
     rows = [
         (title, f"{median(runs).seconds:.1f} s", median(runs).requests)
         for title, runs in zip(titles, rollbacks, strict=True)
@@ -46,15 +47,19 @@ def _rollbacks(bench, keys):
         command = _command(bench, keys, registry, catalog)
         for _ in range(2):
             _edit(catalog)
-            command("push", "--to", "production", *(f"--cell={cell}" for cell in CELLS[:3]))
+            command("push", "--to", "production", *(f"--cell={cell}" for cell in CELLS[:4]))
         runs = []
         # The fake would apply its lag to these blobs too.
         time.sleep(LAG_SECONDS)
-        for cell, lag in zip(CELLS, (0, LAG_SECONDS, LAG_SECONDS), strict=False):
+        repository = registry.store.repository_at(f"acme/{PRODUCT}")
+        for cell, lag in zip(CELLS, (0, LAG_SECONDS, LAG_SECONDS, LAG_SECONDS), strict=False):
             registry.tag_lag = registry.blob_lag = lag
+            if cell == CELLS[3]:
+                door = door_tag("production", 6)
+                repository.put_manifest(round_marker(door), door)
             runs.append(command("rollback", f"{PRODUCT}/{cell}:production"))
-        tags = registry.store.repository_at(f"acme/{PRODUCT}").tag_map
-        require(tags["production"] == tags.get("production.5"), "each rollback took one round")
+        tags = repository.tag_map
+        require(tags["production"] == tags.get("production.7"), "each rollback took one round")
     return runs
 
 

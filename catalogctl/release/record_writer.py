@@ -19,7 +19,7 @@ from catalogctl.publish.attach_statement import attach
 from catalogctl.release.lag_notice import has_lag_notice, put_lag_notice
 from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.repair_head import RepairedHead, writers_head
-from catalogctl.release.round_lock import close_gaps, put_claim, take_round
+from catalogctl.release.round_lock import RoundResult, close_gaps, put_claim, take_round
 from catalogctl.release.undo_races import raced_undo, reread_labels
 from catalogctl.release.write_context import WriteContext
 from catalogctl.signing.signer import Signer
@@ -65,7 +65,8 @@ class RecordWriter:
         # The records that make this move. Whichever lands, the others never can: each is built on a head without them.
         self._written: list[Record] = []
         self._contended = False
-        self._has_live_rival = False
+        # Whether the last round was lost as the lag came to light. It then has no winner, as a rule.
+        self._gave_round_up = False
         # The last round that this writer has entered. It has a door, whatever a lagging read says.
         self._entered = 0
         # The record that went up by its digest while the first round was being taken.
@@ -111,7 +112,9 @@ class RecordWriter:
                 if not self._contended:
                     return
                 # That may have overwritten the work of a faster writer.
-                head = self._read()
+                written, head = head.record, self._read()
+                if self._lag.settle and head.record == written:
+                    return  # The tag does not show this write yet.
         except CatalogError as error:
             self._reader.warn(
                 f"The tag {self._plan.ref} was not moved ({error.message}). catalogctl reads the newest record "
@@ -135,8 +138,6 @@ class RecordWriter:
                 self.head = settled
                 continue
             self._contended = True
-            # The first round may have been given up only because the lag showed late.
-            self._has_live_rival = self._has_live_rival or attempt > 0
             self._pause(min(attempt, 4))
             self.head = self._read()
         cause, place = f"other writers took {MAX_ATTEMPTS} rounds in a row", str(self._plan.ref)
@@ -167,17 +168,20 @@ class RecordWriter:
 
     def _wait_for_others(self, attempt: int) -> None:
         """Entering the next round would orphan the record of a winner who is still at work. One who died is left."""
+        if self._lag.caught_up and attempt == 0:
+            # This writer has just waited out the lag, and a winner's record that comes later is still built on.
+            self._contended = self._contended or not self.head.settled
+            return
         polls = 0
         for _ in range(MAX_ATTEMPTS):
             if self.head.settled or polls >= _POLLS_FOR_ANOTHER_WRITER + attempt:
                 return
             self._contended = True
             self._pause(polls)
-            # A rival that waits out the lag is slow. A round that was empty from the start may be long dead.
-            if self._lag.settle and self._has_live_rival:
+            if self._lag.settle and not self._gave_round_up:
+                # A rival that waits out the lag needs that much longer.
                 self._reader.sleep(self._lag.settle / 3)
             top, self.head = self.head.top, self._read()
-            self._has_live_rival = self._has_live_rival or self.head.top != top
             polls = polls + 1 if self.head.top == top else 0
 
     def _pause(self, step: int) -> None:
@@ -216,7 +220,9 @@ class RecordWriter:
         )
         if has_notice:
             lag.expect_lag()
-        return take_round(repository, lag, self._label, seq, claim)
+        result = take_round(repository, lag, self._label, seq, claim)
+        self._gave_round_up = result is RoundResult.GIVEN_UP
+        return result is RoundResult.WON
 
     def _prepare(self, likely: Record | None) -> None:
         """Does what needs no round, beside the taking of one. An unsigned record without a tag means nothing."""

@@ -4,6 +4,7 @@ Each read here must show all that any writer put before this writer's own last p
 """
 
 import os
+from enum import Enum, auto
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,13 @@ from catalogctl.store.store import Repository
 from catalogctl.util.concurrency import both
 
 _POLLS_FOR_A_DOOR = 8
+
+
+class RoundResult(Enum):
+    WON = auto()
+    LOST = auto()
+    # The claim stands, but a lag came to light that may have hidden a winner.
+    GIVEN_UP = auto()
 
 
 class _RoundTags(NamedTuple):
@@ -29,8 +37,8 @@ def put_claim(repository: Repository, lag: LagWatch, label: str, seq: int) -> by
     return claim if _put(repository, lag, claim, tag) else None
 
 
-def take_round(repository: Repository, lag: LagWatch, label: str, seq: int, claim: bytes | None) -> bool:
-    """Returns whether `claim`, which was just put, won round `seq`. Won or lost, the round has a door afterwards."""
+def take_round(repository: Repository, lag: LagWatch, label: str, seq: int, claim: bytes | None) -> RoundResult:
+    """Plays round `seq` with `claim`, which was just put. Won or lost, the round has a door afterwards."""
     rounds, door = Rounds(repository, label), door_tag(label, seq)
 
     def look() -> _RoundTags:
@@ -40,18 +48,21 @@ def take_round(repository: Repository, lag: LagWatch, label: str, seq: int, clai
     before = lag.read_after_write(look, lambda tags: tags.claim or not claim, f"the tag {claim_tag(label, seq)}")
     lag_allowed_for = lag.settle
     if before.has_door:
-        return False
+        return RoundResult.LOST
     if claim and before.claim != claim and _later_writer_puts_door(rounds, lag, seq):
-        return False
+        return RoundResult.LOST
     # The door goes up even after a refused claim, whose owner may have died.
     if not (_put(repository, lag, round_marker(door), door) and claim):
-        return False
+        return RoundResult.LOST
     after = lag.read_after_write(look, lambda tags: tags.claim and tags.has_door, f"the tag {door}")
-    if before.claim != claim and after.claim == claim:
+    if after.claim != claim:
+        return RoundResult.LOST
+    if before.claim != claim:
         # A claim never comes back, so the first answer was stale.
         lag.expect_lag()
+        return RoundResult.GIVEN_UP
     # If the registry turns out to lag by more, the first look may have missed a winner's door.
-    return before.claim == after.claim == claim and lag.longest <= lag_allowed_for
+    return RoundResult.WON if lag.longest <= lag_allowed_for else RoundResult.GIVEN_UP
 
 
 def close_gaps(repository: Repository, lag: LagWatch, label: str, rounds: range) -> None:

@@ -115,7 +115,7 @@ def test_a_single_miss_is_not_remembered(tmp_path):
 
 def test_a_lag_that_shows_only_after_the_door_gives_the_round_up(world):
     def start_lagging(operation, reference):
-        if (operation, reference) == ("has_manifest", "production.3.door"):
+        if (operation, reference) == ("get_manifest", "production.3.claim"):
             world.lag = 1
 
     world.store.before_request = start_lagging
@@ -155,7 +155,7 @@ def test_settle_is_paid_once_for_a_read_and_not_for_each_empty_round(world, empt
     assert world.timed(lambda reader: reader.product(PRODUCT).view("production"), settle=3) == 3
     rounds = world.reader().product(PRODUCT).rounds("production")
     assert len(world.requests_of(lambda: rounds.nothing_after(2, 2 + empty_rounds))) == (2 if empty_rounds else 1)
-    assert world.timed(world.rollback, settle=3) < (17 if empty_rounds else 12.1)
+    assert world.timed(world.rollback, settle=3) < (15.1 if empty_rounds else 12.1)
     assert world.served() == A
 
 
@@ -165,3 +165,10 @@ def test_a_record_in_a_round_without_a_door_is_not_overwritten(world):
     del world.repo.tag_map["production.3.door"], world.repo.tag_map["production"]
     world.rollback()
     assert (world.served(), world.served("shop/eu:production")) == (A, C)
+
+
+def test_the_tag_of_the_label_is_put_once_although_it_does_not_show(world):
+    world.open_door("production", 3)
+    world.lag = 1
+    requests = world.requests_of(lambda: world.timed(world.rollback))
+    assert requests.count(("put_manifest", "production", PRODUCT)) == 1

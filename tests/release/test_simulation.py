@@ -1,6 +1,7 @@
 import pytest
 
 from catalogctl.release import record_writer
+from catalogctl.release.round_lock import RoundResult
 from catalogctl.store.lag import LagWatch
 from tests.release.simulation import LAGS, simulate
 
@@ -21,7 +22,7 @@ def test_a_seed_repeats_exactly():
 
 def everyone_wins(patch):
     take_round = record_writer.take_round
-    patch.setattr(record_writer, "take_round", lambda *arguments: take_round(*arguments) or True)
+    patch.setattr(record_writer, "take_round", lambda *arguments: take_round(*arguments) and RoundResult.WON)
 
 
 def every_record_is_settled(patch):
