@@ -112,8 +112,8 @@ class RecordWriter:
                 if not self._contended:
                     return
                 # That may have overwritten the work of a faster writer.
-                written, head = head.record, self._read()
-                if self._lag.settle and head.record == written:
+                written, head = head.seq, self._read()
+                if self._lag.settle and head.seq == written:
                     return  # The tag does not show this write yet.
         except CatalogError as error:
             self._reader.warn(
