@@ -124,6 +124,8 @@ class RegistryRepository:
         self._refused_referrers = False
         self._forbids_missing_tags = False
         self._assumed_empty = False
+        # For each tag whose last answer came from an HTTP cache, this is that answer's age in seconds.
+        self.cached_ages: dict[str, int] = {}
 
     def assume_empty(self) -> None:
         """Makes all reads find nothing. It is for an unpushed product, where a missing repository gives 401."""
@@ -152,6 +154,10 @@ class RegistryRepository:
             return None
         request = RegistryRequest(method, self._manifest_url(reference), _ACCEPT_MANIFESTS, limit=MAX_MANIFEST_BYTES)
         response = self._api.session.send(request, self._pull)
+        if response.age and not is_digest(reference):
+            self.cached_ages[reference] = response.age
+        else:
+            self.cached_ages.pop(reference, None)
         if response.status == 403 and not is_digest(reference):
             return self._after_forbidden_tag(reference, request, response)
         return None if response.status == 404 else self._api.require_200(response, self._pull)

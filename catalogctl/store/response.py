@@ -56,6 +56,12 @@ class RegistryResponse:
         return bool(self.codes & _MISSING_CONTENT_CODES or _MISSING_CONTENT_WORDS.search(self.explain()))
 
     @property
+    def age(self) -> int:
+        """Returns the seconds for which a cache says that it has kept this answer, or 0."""
+        text = self.headers.get("Age", "").strip()
+        return int(text) if re.fullmatch(r"[0-9]{1,10}", text) else 0
+
+    @property
     def retry_after(self) -> float:
         text = self.headers.get("Retry-After", "").strip()
         try:

@@ -31,6 +31,15 @@ def roll_back_and_read(shop, good):
     assert shop.json("status")["products"][0]["cells"][0]["bundle_digest"] == good
 
 
+def follows_a_rollback(shop, registry):
+    good, bad = shop.release(), shop.release("A bad line.")
+    with polling(shop, registry) as resolver:
+        wait_until(lambda: served(resolver) == bad)
+        wait_until(lambda: any(digest is None for digest, _ in list(registry.fake.cache.values())))
+        roll_back_and_read(shop, good)
+        wait_until(lambda: served(resolver) == good and not problems(resolver))
+
+
 @pytest.mark.parametrize("name", [name for name in PROFILES if name not in (*BLOCKED, *CACHES)])
 def test_the_main_job_passes_and_a_worker_follows(tmp_path, name):
     with hosted(name) as registry:
@@ -49,23 +58,32 @@ def test_the_main_job_passes_and_a_worker_follows(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", CACHES)
-def test_behind_a_cache_a_worker_follows_or_says_that_it_cannot(tmp_path, name):
-    with hosted(name) as registry:
+def test_a_cache_takes_no_writes_and_workers_follow_once_its_periods_are_short(tmp_path, name):
+    with hosted(name, miss_cache_seconds=0.5, tag_cache_seconds=0.5) as registry:
         shop = Shop.make(tmp_path / "shop", registry.write_location)
-        good, bad = shop.release(), shop.release("A bad line.")
+        assert "access is denied" in shop("push", "--key", "keys/ci.key", "--registry", registry.location, code=5).err
+        follows_a_rollback(shop, registry)
+
+
+def test_a_worker_follows_through_a_cache_of_misses(tmp_path):
+    with hosted("nexus-proxy") as registry:
+        follows_a_rollback(Shop.make(tmp_path / "shop", registry.write_location), registry)
+
+
+def test_a_worker_reports_a_cache_that_says_how_old_its_answers_are(tmp_path):
+    with hosted("jfrog-remote") as registry:
+        shop = Shop.make(tmp_path / "shop", registry.write_location)
+        good = shop.release()
+
+        def aged(exchange):
+            answer = registry.fake.answer(exchange)
+            answer.headers["Age"] = "600"
+            return answer
+
         with polling(shop, registry) as resolver:
-            assert served(resolver) == bad
-            wait_until(lambda: any(digest is None for digest, _ in list(registry.fake.cache.values())))
-            roll_back_and_read(shop, good)
-            wait_until(lambda: served(resolver) == good or problems(resolver))
-            print(name, served(resolver) == good, resolver.status())
-            registry.fake.miss_cache_seconds = registry.fake.tag_cache_seconds = 0
-            registry.fake.cache.clear()
-            wait_until(lambda: served(resolver) == good and not problems(resolver))
-        assert (
-            "access is denied"
-            in shop("push", "--key", "keys/ci.key", "--registry", f"{registry.location}2", code=5).err
-        )
+            assert served(resolver) == good
+            registry.fake.inject(aged, times=None)
+            assert "a cache answers" in wait_until(lambda: problems(resolver))[0].message
 
 
 def test_harbors_cosign_switch_is_named(tmp_path):
