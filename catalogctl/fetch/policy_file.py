@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,30 +22,42 @@ class MissingKeyFile(InvalidInput):
     """The policy is well formed, and names a key file that is not there."""
 
 
-def load_policy(path: Path) -> Policy:
+def load_policy(path: Path, files: dict[Path, bytes] | None = None) -> Policy:
+    """Returns the policy, and puts the bytes of each file that it was read from in `files`."""
+    files = {} if files is None else files
     refuse_key_text(path, "the trust policy's path")
     try:
-        data = _read(path)
+        data = files[path] = _read(path)
     except OSError as error:
         hint = "Name a trust policy with --trust or CATALOG_TRUST."
         raise InvalidInput(f"cannot read the policy: {error.strerror}", path=str(path), hint=hint) from None
-    return parse_policy(data, str(path), path.parent)
+    return parse_policy(data, str(path), path.parent, files)
 
 
-def parse_policy(data: bytes, origin: str, folder: Path) -> Policy:
+def are_unchanged(files: Mapping[Path, bytes]) -> bool:
+    """Returns whether the files that `load_policy` read still have the same bytes, which is quicker than loading."""
+    try:
+        return all(_read(path) == data for path, data in files.items())
+    except OSError:
+        return False
+
+
+def parse_policy(data: bytes, origin: str, folder: Path, files: dict[Path, bytes] | None = None) -> Policy:
     """Files that the policy names are relative to `folder`."""
     document = parse_document(data, origin)
     if problems := schema_problems("trust", document):
         raise problems[0]
-    policy, problems = inspect_policy(document, folder)
+    policy, problems = inspect_policy(document, folder, files)
     if problems:
         raise problems[0]
     return policy
 
 
-def inspect_policy(document: Document, folder: Path) -> tuple[Policy, list[InvalidInput]]:
+def inspect_policy(
+    document: Document, folder: Path, files: dict[Path, bytes] | None = None
+) -> tuple[Policy, list[InvalidInput]]:
     """Every problem of a document that fits the schema. If there is one, the policy is only good for looking at."""
-    loader = _Loader(document, folder)
+    loader = _Loader(document, folder, {} if files is None else files)
     return loader.policy(), loader.problems
 
 
@@ -66,7 +78,8 @@ def _checked_root(root: Any, path: str, line: int | None = None) -> dict[str, An
 
 
 class _Loader:
-    def __init__(self, document: Document, folder: Path) -> None:
+    def __init__(self, document: Document, folder: Path, files: dict[Path, bytes]) -> None:
+        self._files = files
         self._document = document
         self._folder = folder
         self.problems: list[InvalidInput] = []
@@ -158,7 +171,8 @@ class _Loader:
                 hint=f"Name a file, relative to the policy. {source}",
             )
         try:
-            return _read(self._folder / name)
+            path = self._folder / name
+            return self._files.setdefault(path, _read(path))
         except (OSError, ValueError) as error:
             raise MissingKeyFile(
                 f"cannot read {shown(name)}: {getattr(error, 'strerror', 'it is not a file name')}",

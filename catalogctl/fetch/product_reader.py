@@ -112,6 +112,12 @@ class ProductReader:
         other._found, other._finding = dict(self._found), Memo()
         return other
 
+    def reuse(self, earlier: "ProductReader") -> None:
+        """Takes what an earlier reader has read, parsed and verified, but none of its heads."""
+        if earlier.policy is self.policy:
+            self._signature_cache |= earlier._signature_cache.copy()
+        self.downloads.objects.copy_from(earlier.downloads.objects)
+
     @property
     def repository(self) -> ReadRepository:
         assert self._repository

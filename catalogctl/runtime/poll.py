@@ -5,7 +5,7 @@ the 404, if someone deleted it, or if the registry was restored from a backup. S
 one other question, to which the answer would then differ.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from enum import Enum, auto
 from functools import partial
@@ -39,39 +39,53 @@ class Poller:
     def __init__(self, ref: LabelRef, stale_seconds: float) -> None:
         self._ref = ref
         self._stale_seconds = stale_seconds
-        self._polls = 0
+        self._polls = self._last_check_at = 0
         self._checked_at: dict[tuple[str, CrossCheck], int] = {}
         # These are the labels whose tag stays behind their head, as where tags are immutable, with what it holds.
         self._stuck_tags: dict[str, bytes | None] = {}
         # For each label, this is a round that a cross-check found although no door led to it.
         self._hidden_rounds: dict[str, int] = {}
+        # For these labels the registry showed neither the door nor the tag of a move that had been made.
+        self._caught_hiding: set[str] = set()
 
-    def poll(self, product: ProductReader, heads: Mapping[str, Head], thorough: bool) -> dict[str, Head] | None:
+    def poll(
+        self, product: ProductReader, heads: Mapping[str, Head], nudged: Collection[str | None]
+    ) -> dict[str, Head] | None:
         """Returns the verified heads, each the same object if it has not moved, or None if a full read must decide.
 
-        If no door shows a move, a `thorough` poll makes every cross-check.
+        `nudged` has the labels that are said to have moved, or None for any. Their next records are asked for first,
+        which saves the doors. If neither those nor a door show a move, every cross-check is made.
         """
+        if nudged and None not in nudged:
+            moved = {label: self._past_the_door(product, label, heads[label]) for label in heads if label in nudged}
+            if len(moved) == len(nudged) and all(moved.values()):
+                return {label: moved.get(label) or head for label, head in heads.items()}
         self._polls += 1
         found = product.repository.gather(partial(_follow_doors, product, *item) for item in heads.items())
         polled = dict(zip(heads, found, strict=True))
-        if any(polled[label] is not head for label, head in heads.items()):
+        if opened := {label for label, head in heads.items() if polled[label] is not head}:
+            self._caught_hiding -= opened
             return polled
-        for label, check in self._every_check(heads) if thorough else self._due_check(heads):
+        for label, check in self._every_check(heads) if nudged else self._due_check(heads):
             head = heads[label]
             if check is CrossCheck.NEXT_ROUND:
-                if product.rounds(label).record_at(head.top + 1):
-                    self._hidden_rounds[label] = head.top + 1
-                    return polled | {label: _read_next_round(product, label, head)}
+                if newer := self._past_the_door(product, label, head):
+                    return polled | {label: newer}
             elif not (self._tag_agrees if check is CrossCheck.LABEL_TAG else _round_agrees)(product, label, head):
                 return None
-            self._checked_at[label, check] = self._polls
+            self._checked_at[label, check] = self._last_check_at = self._polls
         return polled
+
+    def note_freeze(self, seconds: float) -> None:
+        """Counts the polls that a freeze has left out, so that a cross-check falls due as if they had been made."""
+        self._polls += int(seconds / self._stale_seconds * _CHECK_SERVED_EVERY)
 
     def note_full_read(self, product: ProductReader) -> None:
         """Notes which tags are stuck. Raises if the read stopped short of a record that a cross-check has found."""
         for label, head in product.passing_heads().items():
             if head.hinted or head.record is None:
                 self._stuck_tags.pop(label, None)
+                self._caught_hiding.discard(label)
             else:
                 self._stuck_tags.setdefault(label, None)
             hidden = self._hidden_rounds.get(label, 0)
@@ -84,20 +98,31 @@ class Poller:
             self._hidden_rounds.pop(label, None)
 
     def doubt(self, repository: ReadRepository, heads: Mapping[str, Head]) -> Stale | None:
-        """Returns an error if, by a cache's own `Age` header, all that vouches for one of the heads is old."""
+        """Returns an error if a poll proves nothing: a move was hidden, or a cache says that its answers are old."""
         # Only a registry has a cache in front of it.
         ages: Mapping[str, int] = getattr(repository, "cached_ages", {})
         for label, head in heads.items():
             age = ages.get(door_tag(label, head.top + 1), 0)
             if label not in self._stuck_tags:
                 age = min(age, ages.get(label, 0))
-            if age > self._stale_seconds:
-                return Stale(
-                    f"a cache answers for the registry with copies that are more than {self._stale_seconds:g} s old",
-                    place=str(LabelRef(self._ref.product, label)),
-                    hint="A rollback would be missed. Read the registry itself, or stop caching tags and 404s.",
-                )
+            if label in self._caught_hiding:
+                cause = "the registry showed neither the door nor the tag of the last move, as a cache would"
+            elif age > self._stale_seconds:
+                cause = f"a cache answers for the registry with copies that are over {self._stale_seconds:g} s old"
+            else:
+                continue
+            hint = "A rollback could be missed. Read the registry itself, or stop caching tags and 404s."
+            return Stale(cause, place=str(LabelRef(self._ref.product, label)), hint=hint)
         return None
+
+    def _past_the_door(self, product: ProductReader, label: str, head: Head) -> Head | None:
+        """Returns the newest head if the next round has a record, whether or not the registry shows its door."""
+        top = head.top + 1
+        record = product.rounds(label).record_at(top)
+        if not record:
+            return None
+        self._hidden_rounds[label] = top
+        return _read_on(product, label, top, (top, record))
 
     def _every_check(self, heads: Mapping[str, Head]) -> list[tuple[str, CrossCheck]]:
         labels = sorted(heads, key=lambda label: label != self._ref.label)
@@ -110,7 +135,7 @@ class Poller:
 
     def _due_check(self, heads: Mapping[str, Head]) -> list[tuple[str, CrossCheck]]:
         """Returns the cross-check that is most overdue, if one is due."""
-        if self._polls % _LEAST_BETWEEN_CHECKS:
+        if self._polls - self._last_check_at < _LEAST_BETWEEN_CHECKS:
             return []
         overdue: dict[tuple[str, CrossCheck], float] = {}
         for label, check in self._every_check(heads):
@@ -131,6 +156,7 @@ class Poller:
         manifest = product.repository.get_manifest(label)
         if manifest == _manifest_of(head):
             self._stuck_tags.pop(label, None)
+            self._caught_hiding.discard(label)
             return True
         if manifest and manifest == self._stuck_tags.get(label):
             return True
@@ -140,6 +166,8 @@ class Poller:
             if seq > head.seq:
                 self._hidden_rounds[label] = seq
                 return False
+        if head.record and not product.rounds(label).has_door(head.seq):
+            self._caught_hiding.add(label)
         self._stuck_tags[label] = manifest
         return _round_agrees(product, label, head)
 

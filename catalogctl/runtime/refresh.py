@@ -30,13 +30,16 @@ log = logging.getLogger("catalogctl")
 FULL_READ_SECONDS = 300
 # However often a label is nudged, the reads that this causes start at least this far apart.
 NUDGE_REST_SECONDS = 1
+# What has been parsed and verified is handed from one move to the next this many times, and then only its bytes are.
+_MAX_REUSES = 4
 
 
 class Refresh:
     """One attempt to refresh a label, which callers can wait for. Its cells are fixed when it starts."""
 
-    def __init__(self, *, nudged: bool = False) -> None:
-        self.nudged = nudged
+    def __init__(self) -> None:
+        # These are the labels that nudges have said to have moved. None stands for a nudge that named no label.
+        self.nudged: set[str | None] = set()
         self.cells: frozenset[str] = frozenset()
         self.full = False
         self.started = math.inf
@@ -60,9 +63,10 @@ class LabelRefresher:
         self._builder = StateBuilder(ref, config)
         self._poller = Poller(ref, config.stale_seconds)
         self._read_at = self._concluded_at = self._nudged_at = self._thawed_at = -math.inf
-        # The bytes that a rollback would need beyond those of `state`, and the state that they were fetched for.
-        self._rollback_objects: dict[str, bytes] = {}
-        self._prepared_state: LabelState | None = None
+        # A worker keeps the reader behind `state`, and has it read what a rollback would restore as well.
+        self._kept_reader: ProductReader | None = None
+        self._is_prepared = False
+        self._reuses = 0
         # What callers have asked of the next refresh.
         self._next_cells: set[str] = set()
         self._next_is_full = False
@@ -71,7 +75,6 @@ class LabelRefresher:
     def reset_after_fork(self) -> None:
         self._starting = threading.Lock()
         self._building = threading.Lock()
-        self._preparing = threading.Lock()
         self._running: Refresh | None = None
         self._next_nudge: Refresh | None = None
 
@@ -92,13 +95,14 @@ class LabelRefresher:
                 raise
             return refresh
 
-    def nudge(self) -> Refresh:
+    def nudge(self, label: str | None) -> Refresh:
         """Returns a refresh that starts soon, and never before this call. Nudges share it until it has started."""
         with self._starting:
             if self._next_nudge is None:
-                refresh = Refresh(nudged=True)
+                refresh = Refresh()
                 threading.Thread(target=self._run_nudged, args=(refresh,), name="catalogctl-nudge", daemon=True).start()
                 self._next_nudge = refresh
+            self._next_nudge.nudged.add(label if label in self.state.heads else None)
             return self._next_nudge
 
     def note_freeze(self, seconds: float) -> None:
@@ -108,6 +112,7 @@ class LabelRefresher:
         for.
         """
         self._thawed_at = time.monotonic()
+        self._poller.note_freeze(seconds)
         if self.confirmed_at is not None:
             self.confirmed_at = min(self.confirmed_at, self._thawed_at - seconds)
 
@@ -196,7 +201,7 @@ class LabelRefresher:
                     return
         is_start = refresh.cells - before.cells.keys() - ({EVERY_CELL} if before.cells else set())
         saved, objects = self._builder.saved() if is_start else ({}, {})
-        known = self._rollback_objects | before.objects
+        known = self._known_objects(before)
         # After a failure, a signature that was bad may have been put right, so those are fetched again.
         product = self._reader(_by_digest_only(objects) | (known if healthy else _by_digest_only(known)))
         download = self._builder.download(product, refresh.cells)
@@ -204,7 +209,7 @@ class LabelRefresher:
             raise Rewound("the store no longer has this label", place=str(self.ref), hint="Check the registry.")
         self._poller.note_full_read(product)
         self._conclude(refresh, download, saved, objects)
-        self._read_at = refresh.started
+        self._read_at, self._reuses = refresh.started, 0
 
     def _needs_only_a_poll(self, refresh: Refresh, state: LabelState) -> bool:
         if refresh.full or refresh.started - self._read_at >= FULL_READ_SECONDS:
@@ -216,10 +221,10 @@ class LabelRefresher:
 
     def _poll(self, refresh: Refresh, before: LabelState) -> bool:
         """Takes the records that follow those which are loaded. Returns False if the label must be read in full."""
-        product = self._reader(self._rollback_objects | before.objects)
-        # A process that is mostly frozen polls too rarely for the cross-checks to wait for their turn.
-        thorough = refresh.nudged or self._concluded_at < self._thawed_at
-        heads = self._poller.poll(product, before.heads, thorough)
+        product = self._reader(self._known_objects(before))
+        if self._kept_reader and self._reuses < _MAX_REUSES:
+            product.reuse(self._kept_reader)
+        heads = self._poller.poll(product, before.heads, refresh.nudged)
         if heads is None:
             return False
         if all(heads[label] is head for label, head in before.heads.items()):
@@ -229,7 +234,12 @@ class LabelRefresher:
         for label, head in heads.items():
             product.set_head(label, head)
         self._conclude(refresh, self._builder.download(product, refresh.cells), {}, {})
+        self._reuses = (self._reuses + 1) % (_MAX_REUSES + 1)
         return True
+
+    def _known_objects(self, state: LabelState) -> dict[str, bytes]:
+        kept = self._kept_reader
+        return kept.downloads.objects.data | state.objects if kept else state.objects
 
     def _reader(self, cached: Mapping[str, bytes]) -> ProductReader:
         config, name = self._config, self.ref.product
@@ -251,9 +261,8 @@ class LabelRefresher:
                 state = self._builder.from_download(before, download, refresh.cells, saved, objects)
                 if self.state is not before:
                     return
-            if config.worker and not before.has_failures:
-                # What was served until now is the likeliest target of a rollback, so it is not fetched again.
-                self._rollback_objects = self._rollback_objects | before.objects
+            if config.worker:
+                self._kept_reader, self._is_prepared = download.product, False
             # The state is set first, so that the old one is never taken for confirmed.
             self.state = state
             self._confirm(refresh)
@@ -263,18 +272,15 @@ class LabelRefresher:
 
     def _prepare_for_rollback(self) -> None:
         """Fetches what a rollback would restore. Nobody waits for it, and the next refresh tries again if it fails."""
-        state, lock = self.state, self._preparing
-        is_due = self._config.worker and self.ref.label in state.heads and state is not self._prepared_state
-        if not is_due or self.error or not lock.acquire(blocking=False):
+        product, state = self._kept_reader, self.state
+        if product is None or self._is_prepared or self.error or self.ref.label not in state.heads:
             return
+        self._is_prepared = True
         try:
-            product = self._reader(self._rollback_objects | state.objects)
-            fetched = fetch_rollback_targets(product, self.ref.label, state)
-            self._rollback_objects, self._prepared_state = fetched, state
+            fetch_rollback_targets(product, self.ref.label, state)
         except CatalogError as error:
+            self._is_prepared = False
             log.debug("The release before that of %s was not fetched: %s", self.ref, error)
-        finally:
-            lock.release()
 
     def _confirm(self, refresh: Refresh) -> None:
         if refresh.started > self._concluded_at:

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from catalogctl.fetch.policy_file import load_policy
+from catalogctl.fetch.policy_file import are_unchanged, load_policy
 from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.errors import CatalogError
 from catalogctl.runtime.snapshot import StateFolder
@@ -40,20 +40,26 @@ class RefreshConfig:
     fallback: Store | None = None
     # Why the policy's file could not be read again. Until it can, nothing new is taken on.
     policy_error: CatalogError | None = None
+    # The bytes that the policy was last read from, by file. It is empty after a failure.
+    policy_files: dict[Path, bytes] = field(default_factory=dict)
     policy_lock: PerProcess[threading.Lock] = field(default_factory=lambda: PerProcess(lambda: threading.Lock()))
 
     def reload_policy(self) -> None:
         # Threads take turns, or a slow read of the old file could undo a revocation.
         with self.policy_lock.get():
+            if self.policy_files and are_unchanged(self.policy_files):
+                return
+            files: dict[Path, bytes] = {}
+            self.policy_files = {}
             try:
-                policy = load_policy(self.trust)
+                policy = load_policy(self.trust, files)
             except CatalogError as error:
                 self.policy_error = copy.copy(error)
                 return
             if policy.digest != self.policy.digest:
                 log.info("The trust policy has changed, to %s", policy.digest)
                 self.policy = policy
-            self.policy_error = None
+            self.policy_files, self.policy_error = files, None
 
     def view_options(self, cells: Collection[str]) -> ViewOptions:
         return ViewOptions(cells=None if EVERY_CELL in cells else frozenset(cells), previous=self.worker is None)

@@ -87,7 +87,8 @@ class Resolver:
             message = "ttl must be seconds above 0, and handlers and variables must be collections of names"
             raise UsageError(message, hint="Correct the call.")
         trust = Path(required_place(trust, "CATALOG_TRUST", "trust policy")).absolute()
-        policy = load_policy(trust)
+        policy_files: dict[Path, bytes] = {}
+        policy = load_policy(trust, policy_files)
         store = open_store(required_place(registry, "CATALOG_REGISTRY", "registry"), base=Path.cwd())
         self._worker = Worker(
             handlers=None if handlers is None else frozenset(handlers),
@@ -103,6 +104,7 @@ class Resolver:
             store=store,
             trust=trust,
             policy=policy,
+            policy_files=policy_files,
             memory=folder,
             settle=settle,
             hang_seconds=max(12 * ttl, 5),
@@ -286,21 +288,22 @@ class Resolver:
         self._pool.reload()
         return self.status()
 
-    def nudge(self, product: str | None = None, *, wait: float = 1) -> Status:
+    def nudge(self, product: str | None = None, label: str | None = None, *, wait: float = 1) -> Status:
         """Polls the registry now, without waiting for the TTL, and returns the status. It is for `POST /v1/nudge`.
 
         A nudge says only when to read, never what to serve. However many come, a label is read for them once a second.
 
         Args:
             product: The product that has moved. The default is all that are loaded.
+            label: The label that has moved. Naming it saves two requests.
             wait: The most seconds to wait for the read, which goes on after that. With 0 it does not block.
 
         Example:
-            status = resolver.nudge("support-agent")
+            status = resolver.nudge("support-agent", "production")
         """
         if self._pool.closed:
             raise _closed()
-        self._pool.nudge(product, wait)
+        self._pool.nudge(product or None, label or None, wait)
         return self.status()
 
     def status(self) -> Status:

@@ -17,11 +17,11 @@ from catalogctl.verify.inputs import Inputs, together
 MAX_SCOPES_PREPARED = 64
 
 
-def fetch_rollback_targets(product: ProductReader, label: str, state: LabelState) -> dict[str, bytes]:
-    """Returns the bytes behind the previous release of the loaded cells, and of their most recently moved tenants."""
+def fetch_rollback_targets(product: ProductReader, label: str, state: LabelState) -> None:
+    """Has `product` read the previous release of the loaded cells, and of their most recently moved tenants."""
     record = state.heads[label].record
     if record is None or label == CANARY:
-        return {}
+        return
     entries = record.state.entries
     # A scope that a rollback has set is left out, since running `rollback` again does not move it.
     scopes = [
@@ -30,14 +30,11 @@ def fetch_rollback_targets(product: ProductReader, label: str, state: LabelState
         if entry.bundle and not entry.set_by and split_scope(scope)[0] in state.cells
     ]
     scopes.sort(key=lambda scope: (scope not in state.cells, -entries[scope].seq))
-    for name, head in state.heads.items():
-        product.set_head(name, head)
 
     def judge_targets(inputs: Inputs) -> None:
         together(partial(_judge_target, inputs, record, scope) for scope in scopes[:MAX_SCOPES_PREPARED])
 
     product.run(judge_targets)
-    return dict(product.downloads.objects.data)
 
 
 def _judge_target(inputs: Inputs, record: Record, scope: str) -> None:

@@ -1,5 +1,6 @@
 """Stores artifacts in a registry, over the OCI distribution protocol."""
 
+import re
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -32,6 +33,8 @@ SMALL_BLOB_BYTES = 256 * 1024
 
 # Without a stored manifest's type in Accept, distribution answers as if it were absent.
 _ACCEPT_MANIFESTS = {"Accept": ", ".join(default_manifest_accepted_media_types)}
+# A tag can move, and one that is missing can appear.
+_NOT_FROM_A_CACHE = {"Cache-Control": "no-cache", "Pragma": "no-cache"}
 _OCTETS = {"Content-Type": "application/octet-stream"}
 _NO_SUCH_API = frozenset({400, 404, 405, 406, 501})
 _WRITE_ATTEMPTS = 4
@@ -124,6 +127,8 @@ class RegistryRepository:
         self._refused_referrers = False
         self._forbids_missing_tags = False
         self._assumed_empty = False
+        # These are the tags whose last answer came from a cache, with its age in seconds as the cache gave it.
+        self.cached_ages: dict[str, int] = {}
 
     def assume_empty(self) -> None:
         """Makes all reads find nothing. It is for the dry run of a first push, where a missing repository gives 401."""
@@ -150,8 +155,13 @@ class RegistryRepository:
     def _read_manifest(self, method: str, reference: str) -> RegistryResponse | None:
         if self._assumed_empty:
             return None
-        request = RegistryRequest(method, self._manifest_url(reference), _ACCEPT_MANIFESTS, limit=MAX_MANIFEST_BYTES)
+        headers = _ACCEPT_MANIFESTS if is_digest(reference) else _ACCEPT_MANIFESTS | _NOT_FROM_A_CACHE
+        request = RegistryRequest(method, self._manifest_url(reference), headers, limit=MAX_MANIFEST_BYTES)
         response = self._api.session.send(request, self._pull)
+        if re.fullmatch("[0-9]{1,10}", age := response.headers.get("Age", "")) and not is_digest(reference):
+            self.cached_ages[reference] = int(age)
+        else:
+            self.cached_ages.pop(reference, None)
         if response.status == 403 and not is_digest(reference):
             return self._after_forbidden_tag(reference, request, response)
         return None if response.status == 404 else self._api.require_200(response, self._pull)

@@ -80,6 +80,11 @@ class Objects:
         else:
             self.data[need] = checked(data, need) if is_digest(need) else data
 
+    def copy_from(self, other: "Objects") -> None:
+        """Takes all that `other` holds, so that nothing is parsed twice. Another thread may be adding to it."""
+        self._parsed |= other._parsed.copy()
+        self.data |= other.data.copy()
+
     def require(self, references: Iterable[str]) -> None:
         """Asks for manifests that are about to be used. What is wrong with one shows when it is used."""
         if needs := [name for name in references if name not in self.data and name not in self.unusable]:

@@ -6,6 +6,7 @@ No worker can make that slow or large, or redirect it.
 import ipaddress
 import re
 import ssl
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -44,6 +45,10 @@ TIMEOUT_SECONDS = 2.0
 MAX_STATUS_BYTES = 2 * 1024 * 1024
 # This is well under the 1,024 open files that a process may usually have.
 _MAX_AT_ONCE = 500
+# Each nudge sends a worker to the registry, so they go out at the pace at which it answers. Workers that hang hold up
+# each of the others for only so many seconds.
+_NUDGES_AT_ONCE = 96
+_LONGEST_WAIT_FOR_SLOT = 0.02
 _URL = re.compile(r"https?://(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,5}))?(?:/[A-Za-z0-9._~%:/-]*)?")
 
 
@@ -64,6 +69,17 @@ class WorkerTarget(Value):
     fault: str | None = None
     # This is set for an engine in a pod of its own, which has no status to ask for.
     engine: EngineSpec | None = None
+
+
+class Nudge(Value):
+    """Tells a worker which product has moved, and which label if it is just one. It says nothing of what to serve."""
+
+    product: str
+    label: str | None = None
+
+    @property
+    def query(self) -> str:
+        return f"product={self.product}&label={self.label}" if self.label else f"product={self.product}"
 
 
 class WorkerReport(Value):
@@ -109,7 +125,7 @@ class Fleet:
     def targets(self, products: Collection[str]) -> list[WorkerTarget]:
         return self._find(products)[1]
 
-    def ask_these(self, targets: Sequence[WorkerTarget], nudges: Mapping[str, str]) -> list[WorkerReport]:
+    def ask_these(self, targets: Sequence[WorkerTarget], nudges: Mapping[str, Nudge]) -> list[WorkerReport]:
         return ask(targets, self._token, nudges=nudges)
 
     def _find(self, products: Collection[str] | None) -> tuple[frozenset[Placement], list[WorkerTarget]]:
@@ -129,20 +145,26 @@ def ask(
     targets: Sequence[WorkerTarget],
     token: str | None,
     timeout: float = TIMEOUT_SECONDS,
-    nudges: Mapping[str, str] | None = None,
+    nudges: Mapping[str, Nudge] | None = None,
 ) -> list[WorkerReport]:
     """Returns a report for each target, in order. `timeout` bounds one worker's whole answer.
 
-    `nudges` names the workers that are told to poll the registry first, each with the product that has moved.
+    `nudges` names the workers that are told to poll the registry first.
     """
     token = checked_token(token)
     headers = {"Authorization": f"Bearer {token}"} if token else {}
-    products = [(nudges or {}).get(target.name) for target in targets]
+    slots, reports = threading.Semaphore(_NUDGES_AT_ONCE), []
     with ThreadPoolExecutor(_MAX_AT_ONCE, "catalogctl-drift") as threads:
-        return list(threads.map(partial(_ask_one, headers=headers, timeout=timeout), targets, products))
+        for target in targets:
+            nudge = nudges.get(target.name) if nudges else None
+            has_slot = nudge is not None and slots.acquire(timeout=_LONGEST_WAIT_FOR_SLOT)
+            reports.append(threads.submit(_ask_one, target, nudge, headers, timeout))
+            if has_slot:
+                reports[-1].add_done_callback(lambda _: slots.release())
+    return [report.result() for report in reports]
 
 
-def _ask_one(target: WorkerTarget, nudge: str | None, headers: dict[str, str], timeout: float) -> WorkerReport:
+def _ask_one(target: WorkerTarget, nudge: Nudge | None, headers: dict[str, str], timeout: float) -> WorkerReport:
     if target.url is None:
         return WorkerReport(target, None, target.fault)
     send = partial(bounded_request, headers=headers, seconds=timeout, max_bytes=MAX_STATUS_BYTES)
@@ -150,7 +172,7 @@ def _ask_one(target: WorkerTarget, nudge: str | None, headers: dict[str, str], t
         if nudge:
             # A worker that takes no nudges, or answers one with no status, is asked in the usual way.
             with suppress(HTTPException, ConnectionResetError, ValueError, RecursionError):
-                response = send("POST", f"{target.url}/v1/nudge?product={nudge}")
+                response = send("POST", f"{target.url}/v1/nudge?{nudge.query}")
                 if response.status == 200:
                     return WorkerReport(target, msgspec.json.decode(response.body, type=Status))
         response = send("GET", f"{target.url}/v1/status")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from catalogctl.cluster.drift.ask_workers import Fleet, WorkerReport, WorkerTarget
+from catalogctl.cluster.drift.ask_workers import Fleet, Nudge, WorkerReport, WorkerTarget
 from catalogctl.cluster.drift.compare import clipped
 from catalogctl.cluster.namespace_labels import Placement
 from catalogctl.model.counts_and_lists import counted, some_of
@@ -65,6 +65,8 @@ def confirm_undo(
 class _Waiter:
     def __init__(self, moves: Sequence[ScopeResult]) -> None:
         self._product = moves[0].ref.product
+        labels = {move.ref.label for move in moves}
+        self._nudge = Nudge(self._product, labels.pop() if len(labels) == 1 else None)
         self._moves: dict[Placement, list[ScopeResult]] = {}
         for move in moves:
             for placement in _placements_of(move):
@@ -108,7 +110,7 @@ class _Waiter:
 
     def _ask(self, fleet: Fleet, targets: Sequence[WorkerTarget]) -> None:
         now = time.monotonic()
-        to_nudge = {target.name: self._product for target in targets if self._nudge_due_at.get(target.name, 0) <= now}
+        to_nudge = {target.name: self._nudge for target in targets if self._is_due_a_nudge(target.name, now)}
         self._nudge_due_at |= dict.fromkeys(to_nudge, now + _NUDGE_AGAIN_SECONDS)
         for report in fleet.ask_these(targets, to_nudge):
             name = report.target.name
@@ -117,6 +119,12 @@ class _Waiter:
             if _has_read_within(report, self._product, time.monotonic() - nudged_at):
                 # Its read has ended without the undo, as where a registry lags, so the next must not wait for a TTL.
                 self._nudge_due_at[name] = 0
+
+    def _is_due_a_nudge(self, name: str, now: float) -> bool:
+        # A worker that has not answered may only be busy with its first nudge, so it is asked before it gets another.
+        return name not in self._nudge_due_at or (
+            self._found[name].state == "behind" and self._nudge_due_at[name] <= now
+        )
 
     def _judge(self, report: WorkerReport) -> WorkerConfirmation:
         name = report.target.name

@@ -12,7 +12,7 @@ from lightkube.types import PatchType
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from catalogctl.cluster.drift.ask_workers import WorkerReport, ask, pod_name, pod_target
+from catalogctl.cluster.drift.ask_workers import Nudge, WorkerReport, ask, pod_name, pod_target
 from catalogctl.cluster.drift.compare import CellDrift, compare
 from catalogctl.cluster.kube_client import ignore_lost_race, kube_errors
 from catalogctl.cluster.label_cache import LabelCache
@@ -157,10 +157,10 @@ class Monitor(Collector):
         return None
 
 
-def _workers_behind(cells: Sequence[CellDrift]) -> dict[str, str]:
-    """Returns the names of the workers that a read of the registry may put right, each with its product."""
+def _workers_behind(cells: Sequence[CellDrift]) -> dict[str, Nudge]:
+    """Returns a nudge for each worker that a read of the registry may put right, by its name."""
     return {
-        worker.name: cell.placement.product
+        worker.name: Nudge(cell.placement.product)
         for cell in cells
         for worker in cell.workers
         if worker.why in ("behind", "last-known-good") and not cell.error

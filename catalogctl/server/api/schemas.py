@@ -36,9 +36,10 @@ class ResolveQuery(ApiInput, frozen=True, kw_only=True):
 
 
 class NudgeQuery(ApiInput, frozen=True, kw_only=True):
-    """With no `product`, every product that is loaded is polled."""
+    """With no `product`, every product that is loaded is polled. Naming the `label` that moved saves requests."""
 
     product: NameOrEmpty = ""
+    label: NameOrEmpty = ""
 
 
 class AboutRelease(ApiInput, frozen=True, kw_only=True):
