@@ -11,7 +11,7 @@ import random
 import threading
 import weakref
 from collections.abc import Hashable
-from time import monotonic, time
+from time import monotonic, sleep, time
 
 from catalogctl.model.errors import NotFound, Unreachable
 from catalogctl.model.refs import LabelRef
@@ -223,8 +223,11 @@ def _tick_until(pool_ref: "weakref.ref[RefresherPool]", stop: threading.Event, t
     while not stop.wait(began + ttl * jitter.uniform(0.9, 1) - monotonic()) and (pool := pool_ref()):
         if process != process_key():
             # gevent has patched the process, and its sockets and locks do not work across threads. The next request
-            # finds the timer late, and starts another in the thread that runs the greenlets.
-            return
+            # finds the timer late, and starts another in the thread that runs the greenlets. This one must not end,
+            # because `threading` would no longer find it in its table, and would print a traceback.
+            del pool
+            while True:
+                sleep(86_400)
         began = monotonic()
         try:
             pool._tick()

@@ -53,7 +53,8 @@ def bounded_request(
     with closing(connection):
         connection.connect()
         check_deadline()
-        connection.request(method, parts.path, body, {"Connection": "close", **headers})
+        target = f"{parts.path}?{parts.query}" if parts.query else parts.path
+        connection.request(method, target, body, {"Connection": "close", **headers})
         reader: Any = BoundedReader(connection.sock, check_deadline, max_bytes)
         with http.client.HTTPResponse(reader, method=method) as response:
             response.begin()

@@ -4,6 +4,7 @@ import secrets
 import signal
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from unittest import mock
 
 import pytest
 from lightkube.resources.core_v1 import Pod
@@ -234,3 +235,27 @@ def test_no_fleet_is_wrong_usage_and_a_password_is_not_shown(shop):
     assert "no workers are named" in shop("drift", code=2).err
     password = secrets.token_hex(8)
     assert password not in shop("drift", "--worker", f"http://me:{password}@127.0.0.1:1", code=2).err
+
+
+def test_the_controller_nudges_a_worker_that_is_behind(shop, caplog):
+    caplog.set_level("INFO", "catalogctl")
+    good = shop.release()
+    shop.release("Bad.")
+    with (
+        Worker(shop, "--ttl", "3600", "--preload", f"{PRODUCT}/us-east") as worker,
+        closing(open_store(".catalog/registry", base=shop.cwd)) as store,
+    ):
+        metadata = {"name": "a", "namespace": "shop", "annotations": {STATUS_PORT: str(worker.port)}}
+        pod = {
+            "metadata": metadata,
+            "status": {"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]},
+        }
+        labels = LabelCache(store, shop.cwd / "trust.yaml", None)
+        monitor = Monitor(mock.Mock(), labels, lambda: {"shop": HERE}, lambda: [pod], None)
+        labels.refresh([HERE])
+        assert not labels.refresh([HERE])
+        shop("rollback", PRODUCTION)
+        assert labels.refresh([HERE])
+        wait_until(lambda: monitor.run_pass()[0].state == "converged")
+        assert worker.get("/v1/status").json["cells"][0]["bundle_digest"] == good
+    assert caplog.text.count("record 3 is confirmed by all workers (1)") == 1

@@ -1,0 +1,71 @@
+"""A resolver that is made before gevent patches the process, on a registry that speaks HTTPS."""
+
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from catalogctl.util.http_client import bounded_request
+from tests.support.fake_registry import FakeRegistry
+from tests.support.private_ca import server_context
+from tests.support.worker import wait_until
+from tests.support.world import A, B, C
+
+APP = """
+from catalogctl import Resolver
+
+resolver = Resolver({location!r}, trust="trust.json", ttl={ttl}, preload="shop/us", state_dir="state")
+
+def app(environ, start_response):
+    if environ["PATH_INFO"] == "/nudge":
+        resolver.nudge(wait=20)
+    release = resolver.resolve("shop", environ["QUERY_STRING"] or "us")
+    start_response("200 OK", [])
+    return [f"{{release.render()[0]['content']}} {{release.source}}".encode()]
+
+if __name__ == "__main__":
+    from gevent import monkey
+    monkey.patch_all()
+    import socket, sys
+    from gevent.pywsgi import WSGIServer
+    listener = socket.socket(fileno=int(sys.argv[1]))
+    listener.setblocking(False)
+    WSGIServer(listener, app, log=None).serve_forever()
+"""
+
+
+@pytest.mark.parametrize(("server", "ttl"), [("gunicorn", 0.3), ("gunicorn", 3600), ("no fork", 0.3)])
+def test_it_follows(stage_at, tmp_path, monkeypatch, server, ttl):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    log = tmp_path / "log"
+    with (
+        FakeRegistry(tls=server_context(tmp_path)) as registry,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        log.open("w") as output,
+    ):
+        stage = stage_at(f"{registry.host}/catalog")
+        stage.release(A, B, scopes=["us", "eu", "ap"])
+        (tmp_path / "app.py").write_text(APP.format(location=stage.location, ttl=ttl))
+        arguments = ["app.py", str(listener.fileno())]
+        if server == "gunicorn":
+            arguments = ["-m", "gunicorn", "-k", "gevent", "--preload", "-b", f"fd://{listener.fileno()}", "app:app"]
+
+        def get(cell="us", path="/" if ttl < 1 else "/nudge"):
+            url = f"http://127.0.0.1:{listener.getsockname()[1]}{path}?{cell}"
+            return bounded_request("GET", url, headers={}, seconds=60, max_bytes=10_000).body.decode()
+
+        streams = {"stdout": output, "stderr": output, "pass_fds": [listener.fileno()]}
+        with subprocess.Popen([sys.executable, *arguments], cwd=tmp_path, **streams) as process:
+            try:
+                assert get().startswith("B"), log.read_text()
+                stage.rollback()
+                wait_until(lambda: get() == "A published", explain=log.read_text)
+                with ThreadPoolExecutor(8) as pool:
+                    assert {text[0] for text in pool.map(get, ["eu", "ap"] * 4)} == {"B"}, log.read_text()
+                stage.release(C)
+                wait_until(lambda: get() == "C published", explain=log.read_text)
+            finally:
+                process.terminate()
+    assert "Traceback" not in log.read_text()

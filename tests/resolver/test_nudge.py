@@ -1,0 +1,104 @@
+"""What a rollback costs a resolver, and how it takes nudges."""
+
+import threading
+
+import pytest
+
+from catalogctl.model.errors import UsageError
+from tests.support.stage import gets
+from tests.support.worker import wait_until
+from tests.support.world import A, B, C, bundle
+
+
+def wait_for_background_reads():
+    for thread in threading.enumerate():
+        if thread.name in ("catalogctl-refresh", "catalogctl-nudge"):
+            thread.join(30)
+
+
+def requests_of(stage, command):
+    wait_for_background_reads()
+    return stage.requests_of(lambda: (command(), wait_for_background_reads()))
+
+
+@pytest.mark.parametrize("scope", ["us", "us/acme"])
+@pytest.mark.parametrize("history", ["never served", "served", "served before a full read", "many moves ago"])
+@pytest.mark.parametrize(("label", "count"), [(None, 5), ("production", 3)])
+def test_a_rollback_costs_only_its_own_record(stage, scope, history, label, count):
+    ref = f"shop/{scope}:production"
+    stage.release(C)
+    resolver = stage.started()
+    refresher = resolver._pool.refreshers["shop", "production"]
+    earlier = [bundle(f"earlier {number}") for number in range(7 if history == "many moves ago" else 0)]
+    for item in (*earlier, A, B):
+        stage.release(item, ref=ref)
+        refresher.refresh().done.wait()
+        wait_for_background_reads()
+    if history == "never served":
+        resolver = stage.started(state_dir=stage.folder / "new")
+    elif history == "served before a full read":
+        resolver.reload()
+    wait_for_background_reads()
+    stage.rollback(ref)
+    assert len(requests_of(stage, lambda: resolver.nudge("shop", label))) == count
+    assert gets(resolver, tenant="acme") == ("A", "published")
+
+
+def test_a_previous_release_that_is_revoked_meanwhile_is_not_served(stage):
+    stage.release(A, B)
+    resolver = stage.started()
+    wait_for_background_reads()
+    stage.rollback()
+    stage.set_policy(revoked=[A.digest])
+    resolver.nudge("shop", "production", wait=30)
+    assert gets(resolver) == ("B", "last-known-good")
+    assert [problem.code for problem in resolver.status().cells[0].problems] == ["revoked"]
+
+
+def test_a_nudge_makes_no_forged_record_count(stage):
+    stage.release(A)
+    resolver = stage.started()
+    stage.push(B)
+    stage.forge({"us": stage.change(B)}, key="stranger")
+    status = resolver.nudge("shop", "production", wait=30)
+    assert [problem.code for problem in status.cells[0].problems] == ["untrusted"]
+    assert gets(resolver) == ("A", "last-known-good")
+
+
+def test_nudges_share_a_read_and_the_last_is_never_lost(stage, monkeypatch):
+    monkeypatch.setattr("catalogctl.runtime.refresh.NUDGE_REST_SECONDS", 2)
+    stage.release(A, B)
+    resolver = stage.started()
+    resolver.nudge(wait=30)
+    stage.rollback()
+    assert len(requests_of(stage, lambda: [resolver.nudge(wait=0) for _ in range(20)])) == 5
+    assert gets(resolver) == ("A", "published")
+
+
+def test_a_nudge_during_a_refresh_gets_a_read_of_its_own(stage, gate):
+    stage.release(A, B)
+    resolver = stage.started()
+    wait_for_background_reads()
+    asked = threading.Event()
+
+    def hold_the_last_request(operation, reference):
+        if threading.current_thread().name == "catalogctl-refresh" and reference.startswith("canary"):
+            asked.set()
+            gate.wait()
+
+    stage.store.before_request = hold_the_last_request
+    resolver._pool.refreshers["shop", "production"].refresh()
+    asked.wait()
+    stage.rollback()
+    assert resolver.nudge(wait=0).cells[0].bundle_digest == B.digest
+    gate.set()
+    wait_until(lambda: gets(resolver) == ("A", "published"))
+
+
+def test_a_nudge_loads_nothing_new(stage):
+    stage.release(A)
+    resolver = stage.started()
+    assert requests_of(stage, lambda: resolver.nudge("other")) == []
+    resolver.close()
+    with pytest.raises(UsageError, match="closed"):
+        resolver.nudge()

@@ -1,0 +1,104 @@
+"""`rollback --wait` and `abort --wait`, with real `serve` processes that would not poll for an hour."""
+
+import secrets
+
+import msgspec
+import pytest
+
+from catalogctl import Resolver
+from tests.support.http_server import Answer, LoopbackServer
+from tests.support.registry import free_port
+from tests.support.shop import PRODUCT, PRODUCTION
+from tests.support.worker import Worker
+
+SERVE = ("--ttl", "3600", "--preload", f"{PRODUCT}/us-east")
+CANARY = f"{PRODUCT}/us-east:canary"
+TOOLS = "tools/support-tools-v4.json"
+
+
+def states(document):
+    return [worker["state"] for worker in document["wait"]["workers"]]
+
+
+class OwnApplication(LoopbackServer):
+    """It exposes `status()` itself, and takes no nudges."""
+
+    def __init__(self, resolver):
+        super().__init__()
+        self.resolver = resolver
+
+    def answer(self, exchange):
+        if (exchange.method, exchange.path) != ("GET", "/v1/status"):
+            return Answer(404)
+        return Answer(200, msgspec.json.encode(self.resolver.status()))
+
+
+def resolver_of(shop, **options):
+    return Resolver(shop.cwd / ".catalog/registry", trust=shop.cwd / "trust.yaml", **options)
+
+
+def test_an_abort_and_rollbacks_are_confirmed(shop):
+    token = shop.env["CATALOG_SERVE_TOKEN"] = secrets.token_hex(16)
+    good = shop.release()
+    bad = shop.release("Bad.")
+    shop.release("For one tenant.", "--tenant", "acme")
+    shop.release("Worse.", to="canary")
+    with Worker(shop, *SERVE, token=token) as worker:
+
+        def cell():
+            return worker.get("/v1/status").json["cells"][0]
+
+        wait = ("--wait", "--worker", worker.url)
+        assert worker.call("POST", "/v1/nudge", headers={"Authorization": "Bearer wrong"}).status == 401
+        assert worker.call("POST", "/v1/nudge?bundle_digest=x").status == 400
+        assert shop.json("abort", CANARY, *wait, "--dry-run")["wait"] is None
+        assert cell()["canary_digest"]
+        assert states(shop.json("abort", CANARY, *wait)) == ["confirmed"]
+        assert cell()["canary_digest"] is None
+        assert shop.json("rollback", f"{PRODUCT}/us-east/acme:production", *wait)["wait"]["confirmed"]
+        assert (cell()["tenants"], cell()["bundle_digest"]) == ({}, bad)
+        assert "1 of 1 worker confirmed it" in shop("rollback", PRODUCT, "--from", bad, *wait).out
+        assert cell()["bundle_digest"] == good
+        assert states(shop.json("rollback", PRODUCTION, *wait)) == ["confirmed"]
+
+
+def test_a_worker_that_takes_no_nudges_confirms_at_its_next_poll_or_is_behind(shop):
+    shop.release(None, "--cell", "us-east", "--cell", "us-west")
+    shop.release("Bad.")
+    with (
+        resolver_of(shop, ttl=0.3, preload=f"{PRODUCT}/us-east") as quick,
+        resolver_of(shop, ttl=3600, preload=f"{PRODUCT}/us-east") as slow,
+        resolver_of(shop, ttl=3600, preload=f"{PRODUCT}/us-west") as elsewhere,
+        OwnApplication(quick) as first,
+        OwnApplication(slow) as second,
+        OwnApplication(elsewhere) as third,
+    ):
+        document = shop.json("rollback", PRODUCTION, "--wait", "--worker", first.url, "--worker", third.url)
+        assert states(document) == ["confirmed", "unaffected"]
+        urls = f"{first.url} {second.url} http://127.0.0.1:{free_port()}"
+        document = shop.json("rollback", PRODUCTION, "--wait", "--timeout", "1s", code=6, env={"CATALOG_WORKERS": urls})
+        assert states(document) == ["confirmed", "behind", "silent"]
+        assert (document["error"]["code"], document["wait"]["confirmed"]) == ("unconfirmed", False)
+        assert "serves its cells" in shop("rollback", PRODUCTION, "--wait", "--worker", third.url, code=6).err
+
+
+def test_a_worker_that_cannot_run_the_target_ends_the_wait_at_once(shop):
+    tools = shop.read(TOOLS)["tools"]
+    shop.update(TOOLS, tools=[*tools, tools[0] | {"name": "track_parcel"}])
+    shop.release()
+    shop.update(TOOLS, tools=tools)
+    shop.release()
+    with Worker(shop, *SERVE, "--handler", "get_order", "--handler", "refund_order") as worker:
+        document = shop.json("rollback", PRODUCTION, "--wait", "--timeout", "1h", "--worker", worker.url, code=6)
+    assert states(document) == ["unfit"]
+    assert "track_parcel" in document["wait"]["workers"][0]["detail"]
+
+
+@pytest.mark.parametrize("workers", [(), ("--worker", "not a url"), ("--kubeconfig", "missing.yaml")])
+def test_workers_that_cannot_be_found_do_not_stop_the_undo(shop, workers):
+    good = shop.release()
+    shop.release("Bad.")
+    document = shop.json("rollback", PRODUCTION, "--wait", *workers, code=6)
+    assert document["moves"][0]["changed"]
+    assert "the undo is written, but no worker was asked" in document["error"]["message"]
+    assert shop.serves() == good
