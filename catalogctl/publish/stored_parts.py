@@ -23,7 +23,9 @@ T = TypeVar("T")
 
 def artifacts_of(bundles: Sequence[Bundle]) -> list[Artifact]:
     """Returns the artifact of each bundle and of each of their members, once."""
-    return list({each.digest: each.artifact for bundle in bundles for each in (bundle, *bundle.members)}.values())
+    artifacts = [bundle.artifact for bundle in bundles]
+    artifacts += [member.artifact for bundle in bundles for member in bundle.members]
+    return list({artifact.digest: artifact for artifact in artifacts}.values())
 
 
 def stored_digests(repository: ReadRepository, bundles: Sequence[Bundle]) -> set[str]:
