@@ -133,7 +133,8 @@ class RecordWriter:
             steps: list[Callable[[], object]] = [partial(self._take_round, seq), partial(self._prepare, likely)]
             if self._plan.holds_seen is not None:
                 steps.append(partial(reread_labels, self._reader, self._plan))
-            won = self._repository.gather(steps)[0]
+            with self._repository.batch(exclusive=True):
+                won = self._repository.gather(steps)[0]
             if won and (settled := self._write_round(seq)):
                 self.head = settled
                 continue
@@ -271,18 +272,25 @@ class RecordWriter:
             self._product.downloads.add_artifact(statement, tag)
         # A record that readers refuse would stop the label, so it passes their checks before it goes up.
         self._product.run(check_record, self._label, record, seq)
+        # Signing may be slow, so it comes before this, where it keeps no other writer of a directory waiting.
+        with self._repository.batch(exclusive=True):
+            is_settled = self._store(record, statements, pending)
+        return Head(record, seq, settled=True) if is_settled else None
+
+    def _store(self, record: Record, statements: dict[str, Artifact], pending: bool) -> bool:
+        """Stores a record with its statements, and returns whether it is settled."""
         repository, lag = self._repository, self._lag
         # Some registries refuse a signature before its subject, and the tag comes last so that it is never unsigned.
         self._put_by_digest(record)
         puts = [partial(put_artifact, repository, statement, tag, lag) for tag, statement in statements.items()]
-        if both(repository, partial(repository.gather, puts), partial(self._rounds.record_at, seq))[1]:
+        if both(repository, partial(repository.gather, puts), partial(self._rounds.record_at, record.seq))[1]:
             # A lag that went unnoticed gave this round another winner, or the round had lost its door.
             lag.expect_lag()
-            return None
+            return False
         if pending:
             self._written.append(record)
         calls: list[Callable[[], bool]] = [partial(self._put_record, record), partial(self._index_signature, record)]
-        return Head(record, seq, settled=True) if repository.gather(calls)[0] else None
+        return repository.gather(calls)[0]
 
     def _base_below(self, seq: int) -> Head:
         """Returns the highest record below round `seq`. That is the head, unless a later round has one by now."""
