@@ -5,6 +5,7 @@ the routes of `serve` on a port of its own. CATALOG_BENCH_RESOLVERS sets another
 """
 
 import asyncio
+import gc
 import json
 import multiprocessing
 import os
@@ -150,6 +151,8 @@ class Host:
         self._listeners = [_listener(each.resolver) for each in self._watched]
         threading.Thread(target=asyncio.run, args=(self._listen(),), daemon=True).start()
         wait_until(lambda: all(listener.started for listener in self._listeners))
+        # A worker has one resolver, so its garbage collector never walks over hundreds of them.
+        gc.freeze()
 
     def urls(self):
         return [listener.url for listener in self._listeners]

@@ -38,8 +38,9 @@ class Refresh:
     """One attempt to refresh a label, which callers can wait for. Its cells are fixed when it starts."""
 
     def __init__(self) -> None:
-        # These are the labels that nudges have said to have moved. None stands for a nudge that named no label.
-        self.nudged: set[str | None] = set()
+        # These are the labels that nudges have said to have moved, each with the highest record that they named. None
+        # stands for a nudge that named no label, and infinity for one that named no record.
+        self.nudged: dict[str | None, float] = {}
         self.cells: frozenset[str] = frozenset()
         self.full = False
         self.started = math.inf
@@ -95,14 +96,20 @@ class LabelRefresher:
                 raise
             return refresh
 
-    def nudge(self, label: str | None) -> Refresh:
-        """Returns a refresh that starts soon, and never before this call. Nudges share it until it has started."""
+    def nudge(self, label: str | None, seq: int | None) -> Refresh | None:
+        """Returns a refresh that starts soon, and never before this call. Nudges share it until it has started.
+
+        It returns None if that record of the label has been read already.
+        """
+        label, wanted = label if label in self.state.heads else None, math.inf if seq is None else seq
+        if self._has_read(label, wanted):
+            return None
         with self._starting:
             if self._next_nudge is None:
                 refresh = Refresh()
                 threading.Thread(target=self._run_nudged, args=(refresh,), name="catalogctl-nudge", daemon=True).start()
                 self._next_nudge = refresh
-            self._next_nudge.nudged.add(label if label in self.state.heads else None)
+            self._next_nudge.nudged[label] = max(wanted, self._next_nudge.nudged.get(label, 0))
             return self._next_nudge
 
     def note_freeze(self, seconds: float) -> None:
@@ -141,6 +148,11 @@ class LabelRefresher:
                 self.error = cause
                 self._swap(before, state)
 
+    def _has_read(self, label: str | None, seq: float) -> bool:
+        state = self.state
+        head = state.heads.get(label) if label else None
+        return head is not None and head.seq >= seq and not (self.error or state.has_failures)
+
     def _under_way(self) -> Refresh | None:
         """Returns the refresh that is running, unless it hangs or began before a freeze."""
         running, oldest = self._running, max(time.monotonic() - self._config.hang_seconds, self._thawed_at)
@@ -163,6 +175,10 @@ class LabelRefresher:
             time.sleep(rest)
         while True:
             with self._starting:
+                if all(self._has_read(*named) for named in refresh.nudged.items()):
+                    self._next_nudge = None
+                    refresh.done.set()
+                    return
                 running = self._under_way()
                 if running is None:
                     self._next_nudge, self._nudged_at = None, self._begin(refresh).started

@@ -63,11 +63,11 @@ class RefresherPool:
         self.closed = True
         self._stop.set()
 
-    def nudge(self, product: str | None, label: str | None, seconds: float) -> None:
+    def nudge(self, product: str | None, label: str | None, seq: int | None, seconds: float) -> None:
         """Has the labels of a product, or of all, read soon. It waits at most `seconds` for that."""
         self.keep_ticking()
         refreshers = [each for (name, _), each in self.refreshers.copy().items() if product in (None, name)]
-        _wait_for([refresher.nudge(label) for refresher in refreshers], seconds)
+        _wait_for([refresh for refresher in refreshers if (refresh := refresher.nudge(label, seq))], seconds)
 
     def wait_if_frozen(self) -> None:
         """Returns at once, unless the process was frozen and has not read its labels since."""

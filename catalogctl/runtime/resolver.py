@@ -288,7 +288,9 @@ class Resolver:
         self._pool.reload()
         return self.status()
 
-    def nudge(self, product: str | None = None, label: str | None = None, *, wait: float = 1) -> Status:
+    def nudge(
+        self, product: str | None = None, label: str | None = None, seq: int | None = None, *, wait: float = 1
+    ) -> Status:
         """Polls the registry now, without waiting for the TTL, and returns the status. It is for `POST /v1/nudge`.
 
         A nudge says only when to read, never what to serve. However many come, a label is read for them once a second.
@@ -296,6 +298,7 @@ class Resolver:
         Args:
             product: The product that has moved. The default is all that are loaded.
             label: The label that has moved. Naming it saves two requests.
+            seq: The number of its new record. A resolver that has read that far reads nothing for this nudge.
             wait: The most seconds to wait for the read, which goes on after that. With 0 it does not block.
 
         Example:
@@ -303,7 +306,9 @@ class Resolver:
         """
         if self._pool.closed:
             raise _closed()
-        self._pool.nudge(product or None, label or None, wait)
+        if not (seq is None or isinstance(seq, int)):
+            raise UsageError(f"seq cannot be of the type {type(seq).__name__}", hint="Pass it as an integer.")
+        self._pool.nudge(product or None, label or None, seq, wait)
         return self.status()
 
     def status(self) -> Status:

@@ -95,6 +95,23 @@ def test_a_nudge_during_a_refresh_gets_a_read_of_its_own(stage, gate):
     wait_until(lambda: gets(resolver) == ("A", "published"))
 
 
+def test_a_nudge_for_a_record_that_has_been_read_costs_nothing(stage):
+    stage.release(A, B)
+    resolver = stage.started()
+    stage.rollback()
+    assert len(requests_of(stage, lambda: resolver.nudge("shop", "production", 3))) == 3
+    assert requests_of(stage, lambda: resolver.nudge("shop", "production", 3)) == []
+    assert gets(resolver) == ("A", "published")
+
+
+def test_a_nudge_does_not_choose_the_record(stage):
+    stage.release(A)
+    resolver = stage.started()
+    stage.release(B, C)
+    resolver.nudge("shop", "production", 2, wait=30)
+    assert gets(resolver) == ("C", "published")
+
+
 def test_a_nudge_loads_nothing_new(stage):
     stage.release(A)
     resolver = stage.started()

@@ -13,6 +13,7 @@ from contextlib import suppress
 from functools import partial
 from http.client import HTTPException
 from typing import TYPE_CHECKING
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -72,14 +73,15 @@ class WorkerTarget(Value):
 
 
 class Nudge(Value):
-    """Tells a worker which product has moved, and which label if it is just one. It says nothing of what to serve."""
+    """Tells a worker which product has moved, and to which record if it is just one label. It is only a hint."""
 
     product: str
     label: str | None = None
+    seq: int | None = None
 
     @property
     def query(self) -> str:
-        return f"product={self.product}&label={self.label}" if self.label else f"product={self.product}"
+        return urlencode({name: value for name, value in msgspec.structs.asdict(self).items() if value})
 
 
 class WorkerReport(Value):

@@ -65,8 +65,9 @@ def confirm_undo(
 class _Waiter:
     def __init__(self, moves: Sequence[ScopeResult]) -> None:
         self._product = moves[0].ref.product
-        labels = {move.ref.label for move in moves}
-        self._nudge = Nudge(self._product, labels.pop() if len(labels) == 1 else None)
+        self._nudge = Nudge(self._product)
+        if len({move.ref.label for move in moves}) == 1:
+            self._nudge = Nudge(self._product, moves[0].ref.label, max(move.seq or 0 for move in moves))
         self._moves: dict[Placement, list[ScopeResult]] = {}
         for move in moves:
             for placement in _placements_of(move):

@@ -36,10 +36,11 @@ class ResolveQuery(ApiInput, frozen=True, kw_only=True):
 
 
 class NudgeQuery(ApiInput, frozen=True, kw_only=True):
-    """With no `product`, every product that is loaded is polled. Naming the `label` that moved saves requests."""
+    """With no `product`, all are polled. The `label` and the `seq` of its new record save requests."""
 
     product: NameOrEmpty = ""
     label: NameOrEmpty = ""
+    seq: Annotated[str, Meta(pattern="^[0-9]{0,16}$")] = ""
 
 
 class AboutRelease(ApiInput, frozen=True, kw_only=True):

@@ -170,7 +170,7 @@ class ApiHandlers:
         return await self.status()
 
     async def nudge(self, query: schemas.NudgeQuery) -> bytes:
-        nudge = partial(self._resolver.nudge, query.product, query.label)
+        nudge = partial(self._resolver.nudge, query.product, query.label, int(query.seq) if query.seq else None)
         if self._waiting_nudges.locked():
             # This nudge counts like any other. Only its answer does not wait for the read.
             return _encode(self._preloader.with_readiness(nudge(wait=0)))
