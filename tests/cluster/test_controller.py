@@ -68,7 +68,7 @@ def installed(tmp_path_factory):
     """A cluster of its own, as a controller acts on every namespace."""
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         cli, home = Cli(cluster.folder), cluster.namespace()
-        account = from_template("controller-account.yaml", namespace=home)
+        account = from_template("controller-account.yaml", namespace=home, annotations=None)
         cluster.apply(cli("export", "crds").out + "---\n" + manifests_text(account))
         yield cluster, cluster.kubeconfig_of(home, CONTROLLER)
 
