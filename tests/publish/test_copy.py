@@ -236,7 +236,16 @@ def share_a_toolset(store):
     world = World(store, labels={"production": {"toolReview": "security"}})
     for each in (bundle(text, tools=[tool("refund", "write")]) for text in "ABC"):
         world.push(each)
-        approve(world.reader(), world.keys["security"], each, "security", "production", reason=None, dry_run=False)
+        approve(
+            world.reader(),
+            world.keys["security"],
+            each,
+            "security",
+            "production",
+            replaced=(),
+            reason=None,
+            dry_run=False,
+        )
         world.promote(each)
     return world
 

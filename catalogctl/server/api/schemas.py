@@ -61,7 +61,10 @@ class RequestQuestion(AboutRelease, frozen=True, kw_only=True):
     prompt: str | None = None
     agent: str | None = None
     model: str | None = None
-    fallback: Annotated[int, Meta(ge=0, description="The number of a fallback, from 1, to call instead.")] = 0
+    # JSON does not tell 1 from 1.0.
+    fallback: Annotated[
+        float, Meta(ge=0, multiple_of=1, description="The number of a fallback, from 1, to call instead.")
+    ] = 0
 
 
 class AuthorizeQuestion(AboutRelease, frozen=True, kw_only=True):

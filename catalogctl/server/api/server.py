@@ -136,7 +136,7 @@ class ApiHandlers:
                 prompt=body.prompt,
                 agent=body.agent,
                 model=body.model,
-                fallback=body.fallback,
+                fallback=int(body.fallback),
             )
         except (UsageError, NotFound) as error:
             # 404 tells a client to resolve again, which would not help here.
@@ -228,7 +228,7 @@ def _assembled(release: Release, body: schemas.RequestQuestion, request: dict[st
     """Returns the answer of /v1/request. That of /v1/resolve already describes a call of the main prompt."""
     if body.prompt is None and body.agent is None and not body.fallback:
         return schemas.Assembled(release.bundle_digest, request)
-    target = release.target(prompt=body.prompt, agent=body.agent, fallback=body.fallback)
+    target = release.target(prompt=body.prompt, agent=body.agent, fallback=int(body.fallback))
     return schemas.Assembled(
         bundle_digest=release.bundle_digest,
         request=request,
