@@ -33,10 +33,12 @@ TTL = 10
 CELL = "us-east"
 # The cross-checks repeat after this many polls.
 IDLE_POLLS = 8
+# The registry shares the cores with the resolvers. It gets the cache that its own image turns on, and more memory.
+_REGISTRY_SETTINGS = {"REGISTRY_STORAGE_CACHE_BLOBDESCRIPTOR": "inmemory", "GOGC": "800"}
 
 
 def run(bench):
-    with RealRegistry(bench.new_folder(), install("docker-registry")) as registry:
+    with RealRegistry(bench.new_folder(), install("docker-registry"), _REGISTRY_SETTINGS) as registry:
         shop = Shop.make(bench.new_folder() / "shop")
         location = f"{registry.url}/catalog"
         shop.update("catalog.yaml", registry=location)

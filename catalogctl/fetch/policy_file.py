@@ -3,6 +3,8 @@
 import copy
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,9 @@ from catalogctl.verify.policy import Credential, IdentityPattern, Policy
 
 class MissingKeyFile(InvalidInput):
     """The policy is well formed, and names a key file that is not there."""
+
+
+_CHUNK_BYTES = 16 * 1024
 
 
 def load_policy(path: Path, files: dict[Path, bytes] | None = None) -> Policy:
@@ -205,5 +210,7 @@ def _written_out(signer: dict[str, Any], credentials: list[Credential]) -> dict[
 
 
 def _read(path: Path) -> bytes:
+    """Reads a little past the limit. Workers do this at every poll, and one read would allocate the whole limit."""
     with path.open("rb") as file:
-        return file.read(MAX_FILE_BYTES + 1)
+        chunks = iter(partial(file.read, _CHUNK_BYTES), b"")
+        return b"".join(islice(chunks, MAX_FILE_BYTES // _CHUNK_BYTES + 1))

@@ -19,7 +19,7 @@ def free_port():
 class RealRegistry:
     """Use it in a `with` block. It keeps its port and its data from `stop` to `start`."""
 
-    def __init__(self, folder, program=None):
+    def __init__(self, folder, program=None, environment=None):
         self.folder = Path(folder)
         self.storage = self.folder / "storage"
         self.port = None
@@ -28,7 +28,7 @@ class RealRegistry:
         self._log = self.folder / "log"
         self._process = None
         # The registry reads every REGISTRY_* variable as a setting, and version 3 exports traces by default.
-        self._environment = {"PATH": os.defpath, "OTEL_TRACES_EXPORTER": "none"}
+        self._environment = {"PATH": os.defpath, "OTEL_TRACES_EXPORTER": "none", **(environment or {})}
 
     @property
     def host(self):
