@@ -6,6 +6,7 @@ from itertools import count
 import pytest
 
 from catalogctl.model.errors import Conflict, NotFound, Tampered, Untrusted
+from catalogctl.model.manifest import parse_manifest
 from catalogctl.model.tags import content_tag
 from catalogctl.publish.approve import approve
 from catalogctl.publish.mirror import copy
@@ -277,3 +278,21 @@ def test_a_copy_to_a_directory_does_not_depend_on_which_thread_does_what(tmp_pat
 
     world.store.gather = gather
     check_copy_to_directory(world, tmp_path)
+
+
+@pytest.mark.parametrize("referrers_api", [False, True])
+def test_a_subject_goes_up_before_what_refers_to_it(world, monkeypatch, referrers_api):
+    mirror = mirror_of(world, referrers_api=referrers_api)
+    put_manifest, early = mirror.repo.put_manifest, []
+
+    def put(data, tag=None):
+        subject = parse_manifest(data).subject
+        if subject and subject.digest not in mirror.repo.manifests:
+            early.append(tag)
+        return put_manifest(data, tag)
+
+    monkeypatch.setattr(mirror.repo, "put_manifest", put)
+    sync(world, mirror)
+    world.release(C)
+    sync(world, mirror)
+    assert (early, serving(mirror)) == ([], C.digest)
