@@ -1,5 +1,6 @@
 """Stores artifacts in a registry, over the OCI distribution protocol."""
 
+import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -180,10 +181,17 @@ class RegistryRepository:
             again = self._api.session.send(request, self._pull)
             if again.status == 200:  # The tag has come since the first answer.
                 return again
-            if again.status == 403 and tag not in tags:
+            if again.status == 404 and tag not in tags:
+                return None
+            if again.status == 403 and tag not in tags and self._forbids_a_made_up_tag():
                 self._forbids_missing_tags = True
                 return None
         raise self._api.error_for(response, self._pull)
+
+    def _forbids_a_made_up_tag(self) -> bool:
+        """A list may leave out the tags that an account is denied, so only a tag that cannot exist shows the habit."""
+        request = RegistryRequest("HEAD", self._manifest_url(f"absent_{os.urandom(8).hex()}"), _ACCEPT_MANIFESTS)
+        return self._api.session.send(request, self._pull).status == 403
 
     def _tags_if_allowed(self) -> list[str] | None:
         """Returns the tags, or None unless the registry lists them or says that it has no such repository."""

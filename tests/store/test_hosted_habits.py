@@ -110,6 +110,20 @@ def test_a_403_is_absence_only_for_a_tag_that_the_list_lacks(fake_registry, clie
             client.has_manifest("v2")
 
 
+def test_a_403_is_a_denial_where_missing_tags_get_404(fake_registry, client, stored):
+    put_artifact(stored, ONE, "v1")
+    # A list can leave out what the account may not read.
+    fake_registry.inject(403, when=lambda exchange: exchange.path.endswith("/manifests/owners"), times=None)
+    with pytest.raises(Denied):
+        client.has_manifest("owners")
+
+
+def test_a_passing_403_does_not_fail_the_read_of_a_missing_tag(fake_registry, client, stored):
+    put_artifact(stored, ONE, "v1")
+    fake_registry.inject(403, when=lambda exchange: "/manifests/" in exchange.path, times=1)
+    assert not client.has_manifest("v2")
+
+
 def test_writes_slow_down_to_the_rate_and_outlast_the_retry_window(fake_registry, stored):
     repository = hasty_store(fake_registry.url, first_pause=0.01, timeout=0.5).repository("shop")
     put_artifact(stored, ONE)
