@@ -19,8 +19,9 @@ from catalogctl.store.credentials import Credentials
 from catalogctl.store.response import quotable
 from catalogctl.store.transport import RegistryRequest, Transport
 
+# The region has a strict form, because `NAME.s3.amazonaws.com` is a bucket that anyone can own.
 _ECR = re.compile(
-    r"[0-9]{12}\.dkr[.-]ecr(?P<fips>-fips)?\.(?P<region>[a-z0-9-]+)"
+    r"[0-9]{12}\.dkr[.-]ecr(?P<fips>-fips)?\.(?P<region>[a-z]+(?:-[a-z]+)+-[0-9]+)"
     r"\.(?:amazonaws\.com|amazonaws\.com\.cn|on\.aws|on\.amazonwebservices\.com\.cn)"
 )
 _GOOGLE = re.compile(r"(?:[a-z0-9-]+\.)?gcr\.io|[a-z0-9-]+-docker\.pkg\.dev")

@@ -152,7 +152,15 @@ def test_the_missing_extra_is_named(cloud, monkeypatch, host, library, extra):
 
 @pytest.mark.parametrize(
     "url",
-    [f"http://{ECR}", f"https://{ECR}.test", f"https://{ECR}:8443", "https://notgcr.io", f"https://{AZURE}.test"],
+    [
+        f"http://{ECR}",
+        f"https://{ECR}.test",
+        f"https://{ECR}:8443",
+        "https://notgcr.io",
+        f"https://{AZURE}.test",
+        f"https://{ECR.replace('eu-west-1', 's3')}",
+        f"https://{ECR.replace('eu-west-1', 's3-eu-west-1')}",
+    ],
 )
 def test_no_other_host_gets_a_token(monkeypatch, url):
     for library in ("botocore", "google.auth", "azure.identity"):
