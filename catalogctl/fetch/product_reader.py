@@ -13,7 +13,7 @@ from catalogctl.fetch.rounds import RawRecord, Rounds
 from catalogctl.fetch.seen_records import SeenRecords
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import is_digest
-from catalogctl.model.errors import NotFound, Unreachable, UsageError, VerificationError
+from catalogctl.model.errors import Denied, NotFound, Unreachable, Untrusted, UsageError, VerificationError
 from catalogctl.model.names import OWNERS, split_scope
 from catalogctl.model.record import Change, Entry, Pointer, Record, RecordSummary, ScopeHolds, ScopeMap, state_of
 from catalogctl.model.tags import content_tag, record_signature_tag
@@ -99,6 +99,9 @@ class ProductReader:
         self.downloads = Downloader(name, repository, cached or {}, self.lag)
         # Statements that only a simulation has, by their subject.
         self.unstored_evidence: dict[str, list[str]] = {}
+        # If the store denies one of these labels, it counts as a label that fails verification. An undo sets them.
+        self.optional_labels: Collection[str] = ()
+        self.denied_labels: dict[str, Denied] = {}
         self._repository = repository
         self._signature_cache: dict[Hashable, Any] = {}
         self._found: dict[str, UnverifiedHead] = {}
@@ -283,6 +286,12 @@ class ProductReader:
                 found = self._find_head(label, expecting) if self._repository else UnverifiedHead(Tip(None), 0, True)
             except VerificationError as error:
                 found = UnverifiedHead(Tip(None, error=copy.copy(error)), 0, False)
+            except Denied as error:
+                if label not in self.optional_labels:
+                    raise
+                self.denied_labels[label] = copy.copy(error)
+                self.settings.warn(f"{self.name}:{label} was not read, so its holds are not known: {error.message}.")
+                found = UnverifiedHead(Tip(None, error=Untrusted(error.message, hint=error.hint)), 0, False)
             with suppress(VerificationError):
                 # This remembers it. Whoever asked for the label gets the error from the verifier.
                 self.verify_head(label, found)

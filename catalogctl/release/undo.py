@@ -7,7 +7,7 @@ from functools import partial
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import is_digest, short
-from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
+from catalogctl.model.errors import CatalogError, Denied, NotFound, UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.times import format_instant
@@ -35,6 +35,7 @@ def undo(context: WriteContext, request: UndoRequest) -> list[ScopeResult]:
         return undo_everywhere(context, request.ref.product, request.only_from, [request.ref], to=request.to)
     product = context.reader.product(request.ref.product)
     others = [label for label in context.reader.policy.labels if label != request.ref.label]
+    product.optional_labels = others
     plan, _ = both(context.reader.store, partial(plan_undo, context, request), partial(product.passing_heads, others))
     return _write_and_report(context, [plan])
 
@@ -47,13 +48,16 @@ def undo_everywhere(
     digest = prefix if is_digest(prefix) else reader.product(product).published(prefix)
     refs = refs or [LabelRef(product, label) for label in reader.policy.labels]
     refs = sorted(refs, key=lambda ref: (ref.label != CANARY, ref.label != PRODUCTION))
+    content = reader.product(product)
+    needed = {ref.label for ref in refs} if len(refs) == 1 else {PRODUCTION}
+    content.optional_labels = {*reader.policy.labels} - needed
 
     def plan(ref: LabelRef) -> MovePlan | ScopeResult:
         try:
             return plan_undo(context, UndoRequest(ref=ref, only_from=digest, to=None if ref.label == CANARY else to))
         except VerificationError as error:
             # One label that fails must not keep the bundle in the others.
-            return ScopeResult(ref=ref, action="rollback", changed=False, problem=error)
+            return _not_undone(ref, content.denied_labels.get(ref.label, error))
 
     context.signer_for(product, PRODUCTION, "rollback")
     planned = reader.store.gather(partial(plan, ref) for ref in refs)
@@ -65,6 +69,10 @@ def undo_everywhere(
         hint = "See `catalogctl list` for what each has."
         raise NotFound(f"no scope of {product} has {short(digest)}", hint=hint)
     return results
+
+
+def _not_undone(ref: LabelRef, error: CatalogError) -> ScopeResult:
+    return ScopeResult(ref=ref, action="rollback", changed=False, problem=error)
 
 
 def _hidden_by_break_glass(reader: Reader, refs: Sequence[LabelRef], digest: str) -> list[ScopeResult]:
@@ -103,7 +111,18 @@ def _write_and_report(context: WriteContext, plans: Sequence[MovePlan]) -> list[
     before.product(plans[0].ref.product)  # From here on it keeps the heads that the plans were made on.
 
     def write() -> list[ScopeResult]:
-        return [result for plan in plans for result in write_moves(context, [plan])]
+        results: list[ScopeResult] = []
+        denials: list[Denied] = []
+        for plan in plans:
+            try:
+                results += write_moves(context, [plan])
+            except Denied as error:
+                # The account may still be allowed to write the next label.
+                denials.append(error)
+                results.append(_not_undone(plan.ref, error))
+        if len(denials) == len(plans):
+            raise denials[0]
+        return results
 
     def consequences() -> list[str]:
         found: list[str] = []
