@@ -10,7 +10,6 @@ from catalogctl.model.errors import Malformed
 from catalogctl.model.limits import MAX_ENVELOPE_BYTES, MIB
 from catalogctl.model.manifest import (
     EMPTY_BLOB,
-    MANIFEST_TYPE,
     Artifact,
     Descriptor,
     build_manifest,
@@ -85,13 +84,6 @@ def referrer(envelope: bytes, predicate_type: str, subject: Descriptor) -> Artif
     annotations = {"dev.sigstore.bundle.content": "dsse-envelope", PREDICATE_TYPE_ANNOTATION: predicate_type}
     manifest = build_manifest(ENVELOPE_TYPE, [layer], subject=subject, annotations=annotations)
     return Artifact(manifest, (EMPTY_BLOB, envelope))
-
-
-def index_entry(manifest: bytes) -> Descriptor:
-    """Returns the descriptor under which a list of referrers shows this manifest."""
-    return Descriptor(
-        MANIFEST_TYPE, digest_of(manifest), len(manifest), ENVELOPE_TYPE, parse_manifest(manifest).annotations
-    )
 
 
 def subject_and_envelope(manifest: bytes) -> tuple[str, Descriptor]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.fetch.reader import Reader
-from catalogctl.model.envelope import Envelope, index_entry, referrer, subject_and_envelope
+from catalogctl.model.envelope import Envelope, referrer, subject_and_envelope
 from catalogctl.model.errors import Untrusted
 from catalogctl.model.manifest import Artifact, Descriptor
 from catalogctl.model.statement import Predicate, Statement, build_statement
@@ -14,7 +14,7 @@ from catalogctl.model.tags import evidence_tag
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.lag import LagWatch
-from catalogctl.store.referrers import index_referrers
+from catalogctl.store.referrers import index_entry, index_referrers
 from catalogctl.store.store import Repository
 from catalogctl.verify.policy import Policy, SignerIdentity
 from catalogctl.verify.signatures import Evidence

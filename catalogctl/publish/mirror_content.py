@@ -23,9 +23,8 @@ from catalogctl.model.tags import (
 from catalogctl.model.value import replace
 from catalogctl.publish.mirror_survey import MirrorSurvey
 from catalogctl.store.artifact_io import read_blob
-from catalogctl.store.content_checks import media_type_of
 from catalogctl.store.lag import LagWatch
-from catalogctl.store.referrers import index_referrers, list_referrers
+from catalogctl.store.referrers import index_entry, index_referrers, list_referrers
 from catalogctl.store.store import Store
 from catalogctl.util.concurrency import Memo, both
 
@@ -205,14 +204,8 @@ class ContentCopy:
                 self._reader.warn(f"The tag {tag} of {self._product} was not copied: {error.message}.")
 
     def _index(self, subject: str, manifests: Sequence[bytes]) -> None:
-        if not (self._dry_run or index_referrers(self._target, subject, map(_index_entry, manifests))):
+        if not (self._dry_run or index_referrers(self._target, subject, map(index_entry, manifests))):
             self._reader.warn(
                 f"The mirror would not update a list of referrers in {self._product}. catalogctl finds the new "
                 "statements all the same; other tools do not."
             )
-
-
-def _index_entry(manifest: bytes) -> Descriptor:
-    parsed = parse_manifest(manifest)
-    artifact_type = parsed.artifact_type or (parsed.config.media_type if parsed.config else None)
-    return Descriptor(media_type_of(parsed), digest_of(manifest), len(manifest), artifact_type, parsed.annotations)

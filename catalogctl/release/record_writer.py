@@ -8,7 +8,7 @@ from catalogctl.fetch.find_evidence import signed_artifact
 from catalogctl.fetch.product_reader import Head, UnverifiedHead
 from catalogctl.fetch.rounds import RawRecord
 from catalogctl.model.digests import short
-from catalogctl.model.envelope import index_entry, referrer
+from catalogctl.model.envelope import referrer
 from catalogctl.model.errors import CatalogError, Conflict, Malformed, TagRefused, Unreachable, VerificationError
 from catalogctl.model.manifest import EMPTY_BLOB, Artifact, parse_manifest
 from catalogctl.model.record import Header, Record
@@ -24,7 +24,7 @@ from catalogctl.release.undo_races import raced_undo, reread_labels
 from catalogctl.release.write_context import WriteContext
 from catalogctl.signing.signer import Signer
 from catalogctl.store.artifact_io import put_artifact
-from catalogctl.store.referrers import index_referrers
+from catalogctl.store.referrers import index_entry, index_referrers
 from catalogctl.util.concurrency import both
 from catalogctl.verify.chain import check_record, descends
 

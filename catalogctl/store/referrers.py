@@ -10,12 +10,12 @@ from itertools import compress
 
 import msgspec
 
-from catalogctl.model.digests import hex_of
+from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Malformed, TagRefused, VerificationError
 from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
-from catalogctl.model.manifest import INDEX_TYPE, Descriptor
+from catalogctl.model.manifest import INDEX_TYPE, Descriptor, parse_manifest
 from catalogctl.model.value import decode
-from catalogctl.store.content_checks import MissingContent, valid_digest
+from catalogctl.store.content_checks import MissingContent, media_type_of, valid_digest
 from catalogctl.store.store import ReadRepository, Repository
 
 
@@ -68,6 +68,13 @@ def index_referrers(repo: Repository, subject_digest: str, descriptors: Iterable
         return _put_index(repo, subject_digest, [*compress(listed.values(), alive), *added])
     except TagRefused:
         return False
+
+
+def index_entry(manifest: bytes) -> Descriptor:
+    """Returns the descriptor under which a list of referrers shows this manifest."""
+    parsed = parse_manifest(manifest)
+    artifact_type = parsed.artifact_type or (parsed.config.media_type if parsed.config else None)
+    return Descriptor(media_type_of(parsed), digest_of(manifest), len(manifest), artifact_type, parsed.annotations)
 
 
 def index_entries(data: bytes) -> list[msgspec.Raw]:
