@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 from catalogctl.fetch.find_evidence import signed_artifact
@@ -133,7 +134,7 @@ class RecordWriter:
             steps: list[Callable[[], object]] = [partial(self._take_round, seq), partial(self._prepare, likely)]
             if self._plan.holds_seen is not None:
                 steps.append(partial(reread_labels, self._reader, self._plan))
-            with self._repository.batch(exclusive=True):
+            with self._batch():
                 won = self._repository.gather(steps)[0]
             if won and (settled := self._write_round(seq)):
                 self.head = settled
@@ -146,6 +147,10 @@ class RecordWriter:
         if self._written:
             raise Unreachable(cause, place=place, hint="Run it again.")
         raise Conflict(cause, place=place, hint="Nothing was changed. Run it again.")
+
+    def _batch(self) -> AbstractContextManager[object]:
+        """Saves a directory most rewrites of its index. A writer that sleeps for a lag must not hold its lock."""
+        return nullcontext() if self._lag.settle else self._repository.batch(exclusive=True)
 
     def _read(self) -> Head:
         """Returns the label's head now. A lagging read never takes this writer back behind what it knows."""
@@ -273,7 +278,7 @@ class RecordWriter:
         # A record that readers refuse would stop the label, so it passes their checks before it goes up.
         self._product.run(check_record, self._label, record, seq)
         # Signing may be slow, so it comes before this, where it keeps no other writer of a directory waiting.
-        with self._repository.batch(exclusive=True):
+        with self._batch():
             is_settled = self._store(record, statements, pending)
         return Head(record, seq, settled=True) if is_settled else None
 

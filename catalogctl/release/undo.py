@@ -7,7 +7,7 @@ from functools import partial
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import is_digest, short
-from catalogctl.model.errors import CatalogError, Denied, NotFound, UsageError, VerificationError
+from catalogctl.model.errors import CatalogError, NotFound, UsageError, VerificationError
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.times import format_instant
@@ -112,16 +112,16 @@ def _write_and_report(context: WriteContext, plans: Sequence[MovePlan]) -> list[
 
     def write() -> list[ScopeResult]:
         results: list[ScopeResult] = []
-        denials: list[Denied] = []
+        failures: list[CatalogError] = []
         for plan in plans:
             try:
                 results += write_moves(context, [plan])
-            except Denied as error:
-                # The account may still be allowed to write the next label.
-                denials.append(error)
+            except CatalogError as error:
+                # A label that is denied, busy or out of reach must not keep the bundle in the next one.
+                failures.append(error)
                 results.append(_not_undone(plan.ref, error))
-        if len(denials) == len(plans):
-            raise denials[0]
+        if len(failures) == len(plans):
+            raise failures[0]
         return results
 
     def consequences() -> list[str]:

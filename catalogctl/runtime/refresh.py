@@ -302,7 +302,8 @@ class LabelRefresher:
         if refresh.started > self._concluded_at:
             doubt = self._poller.doubt(self._config.store.repository(self.ref.product), self.state.heads)
             if doubt is None and refresh.started >= self._thawed_at:
-                self.confirmed_at = time.monotonic()
+                # The answer may be as old as the refresh, if that was stalled.
+                self.confirmed_at = refresh.started
             self._concluded_at, self.error = refresh.started, doubt
 
     def _swap(self, before: LabelState, state: LabelState) -> None:

@@ -56,6 +56,15 @@ def test_a_bundle_leaves_production_although_its_canary_is_denied(world, operati
     assert world.served() == world.served(STAGING) == A
 
 
+def test_a_bundle_leaves_production_although_writes_to_its_canary_fail(world):
+    world.release(A, ref="shop/eu:production")
+    world.promote(B, "shop/eu:canary", percent=10)
+    refuse(world, "canary", operations="put", error=Unreachable)
+    assert [each.ref.label for each in world.rollback_from(B) if each.problem] == ["canary"]
+    world.store.before_request = None
+    assert world.served() == world.served(STAGING) == A
+
+
 @pytest.mark.parametrize("operations", ["", "put"])
 def test_an_account_that_is_denied_every_label_gets_one_error(world, operations):
     refuse(world, "canary", "production", "staging", operations=operations)

@@ -1,6 +1,7 @@
 """Lists the providers, whose rules both lint and requests use, and warns of what a request leaves to its sender.
 
-To add one, subclass `base.Provider` and list it here. `export promptfoo` also needs it in publish/evals/provider.cjs.
+To add one, subclass `base.Provider` and list it here. `export promptfoo` also needs it in both
+publish/evals/promptfoo_provider.py and provider.cjs.
 """
 
 from collections.abc import Iterator
