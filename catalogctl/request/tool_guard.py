@@ -11,6 +11,7 @@ from catalogctl.model.definitions import Allowlist, ApprovalCondition, JsonSchem
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.schema_validation import key_name, refuse_to_fetch
 from catalogctl.model.value import Value
+from catalogctl.request.argument_defaults import readings
 
 Outcome = Literal["allow", "deny", "needs_approval", "stub"]
 Cause = Literal["allowed", "unknown-tool", "builtin", "role", "arguments", "approval", "threshold", "shadow"]
@@ -132,33 +133,13 @@ def _validator(tool: Tool, schema: JsonSchema) -> Any:
 def _may_match(condition: Any, arguments: dict[str, Any], parameters: JsonSchema | None) -> bool:
     """Returns False only if the arguments surely do not match, both as they are and with their defaults filled in."""
     try:
-        for value in (arguments, _with_defaults(arguments, parameters, parameters)):
+        for value in readings(arguments, parameters or {}):
             errors = list(condition.iter_errors(value))
             if not errors or any(isinstance(error.kind, _PATTERN_GAVE_UP) for error in errors):
                 return True
     except (ValueError, RecursionError):
         return True
     return False
-
-
-def _with_defaults(value: Any, schema: Any, root: Any) -> Any:
-    """Returns a value as a handler may see it: with the schema's default for each property that is left out."""
-    if not isinstance(schema, dict):
-        return value
-    if isinstance(value, list):
-        value = [_with_defaults(item, schema.get("items"), root) for item in value]
-    elif isinstance(value, dict):
-        properties = schema.get("properties", {})
-        defaults = {name: of["default"] for name, of in properties.items() if isinstance(of, dict) and "default" in of}
-        value = {name: _with_defaults(item, properties.get(name), root) for name, item in (defaults | value).items()}
-    else:
-        return value
-    for part in (*schema.get("allOf", ()), *schema.get("anyOf", ()), *schema.get("oneOf", ())):
-        value = _with_defaults(value, part, root)
-    match schema.get("$ref", "").split("/"):
-        case ["#", "$defs" | "definitions" as section, name]:
-            return _with_defaults(value, root.get(section, {}).get(name), root)
-    return value
 
 
 def _plain_json(arguments: Any, tool: Tool) -> dict[str, Any]:

@@ -77,3 +77,50 @@ def test_a_pattern_that_could_give_up_asks(wrap):
 def test_the_caller_never_runs_a_builtin_tool():
     decision = decide({}, side_effect="read", builtin={"openai": {"type": "web_search"}})
     assert (decision.outcome, decision.cause, decision.handler) == ("deny", "builtin", None)
+
+
+TARGET = {"properties": {"env": {"default": "prod"}}}
+IN_TO = {"properties": {"to": PRODUCTION}, "required": ["to"]}
+IN_LIST = {"properties": {"to": {"contains": PRODUCTION}}, "required": ["to"]}
+
+
+def kind(name, env):
+    return {"properties": {"kind": {"const": name}, "env": {"default": env}}}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments", "when"),
+    [
+        ({"properties": {"env": {"$ref": "#/$defs/env"}}, "$defs": {"env": {"default": "prod"}}}, {}, PRODUCTION),
+        ({"properties": {"env": {"allOf": [{"default": "prod"}]}}}, {}, PRODUCTION),
+        ({"if": {"required": ["now"]}, "else": TARGET}, {}, PRODUCTION),
+        ({"dependentSchemas": {"now": TARGET}}, {"now": True}, PRODUCTION),
+        ({"anyOf": [kind("try", "test"), kind("ship", "prod")]}, {"kind": "ship"}, PRODUCTION),
+        ({"anyOf": [kind("try", "test"), kind("ship", "prod")]}, {}, PRODUCTION),
+        # In strict mode a model cannot leave an argument out, and gives null for it.
+        (TARGET, {"env": None}, PRODUCTION),
+        ({"additionalProperties": TARGET}, {"to": {}}, IN_TO),
+        ({"patternProperties": {"^t": TARGET}}, {"to": {}}, IN_TO),
+        ({"properties": {"from": TARGET, "to": {"$ref": "#/properties/from"}}}, {"to": {}}, IN_TO),
+        ({"properties": {"env": {"default": "prod"}, "to": {"$ref": "#"}}}, {"to": {}}, IN_TO),
+        ({"properties": {"to": {"$ref": "#/$defs/a%20b"}}, "$defs": {"a b": TARGET}}, {"to": {}}, IN_TO),
+        ({"properties": {"to": {"prefixItems": [TARGET]}}}, {"to": [{}]}, IN_LIST),
+    ],
+)
+def test_a_default_counts_wherever_the_schema_has_it(parameters, arguments, when):
+    assert outcome(arguments, when=when, parameters=parameters) == ("needs_approval", "approval")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "arguments"),
+    [
+        ({"anyOf": [kind("ship", "prod"), kind("try", "test")]}, {"kind": "try"}),
+        (
+            {"properties": {"env": {"$ref": "#/$defs/env", "default": "test"}}, "$defs": {"env": {"default": "prod"}}},
+            {},
+        ),
+        ({"properties": {"to": {"type": "object"}}, "additionalProperties": TARGET}, {"to": {}}),
+    ],
+)
+def test_a_default_that_does_not_apply_asks_nobody(parameters, arguments):
+    assert outcome(arguments, when={"anyOf": [PRODUCTION, IN_TO]}, parameters=parameters) == ("allow", "allowed")

@@ -8,7 +8,7 @@ from functools import reduce
 from typing import Any, Literal, NamedTuple
 
 from catalogctl.diff.change import DiffChange, child_path
-from catalogctl.diff.json_schema.normal_form import Undecided, target_of
+from catalogctl.diff.json_schema.normal_form import Undecided
 from catalogctl.diff.json_schema.subschema import Gap, find_gaps
 from catalogctl.diff.json_values import (
     ABSENT,
@@ -22,6 +22,7 @@ from catalogctl.diff.json_values import (
 )
 from catalogctl.diff.word_diff import diff_text
 from catalogctl.model.canonical_json import subschemas
+from catalogctl.model.schema_references import target_of
 
 # An input breaks its callers by accepting less. An output breaks its consumers by allowing more.
 SchemaUse = Literal["input", "output"]

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import jsonschema_rs
 
 from catalogctl.diff.json_values import equal
 from catalogctl.model.canonical_json import subschemas
+from catalogctl.model.schema_references import target_of
 from catalogctl.model.schema_validation import refuse_to_fetch
 
 # A schema in normal form: a dict, or true or false.
@@ -50,20 +50,6 @@ class Alternative(NamedTuple):
 
     parts: tuple[dict[str, Any], ...] = ()
     excluded: tuple[SchemaNode, ...] = ()
-
-
-def target_of(root: Any, reference: Any) -> Any:
-    """Returns what a `$ref` names inside `root`, or None."""
-    if not isinstance(reference, str) or not reference.startswith("#"):
-        return None
-    pointer = unquote(reference[1:])
-    if pointer and not pointer.startswith("/"):
-        named = [schema for _, schema in subschemas(root) if schema.get("$anchor") == pointer]
-        return named[0] if len(named) == 1 else None
-    for escaped in pointer.split("/")[1:]:
-        items = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
-        root = items.get(escaped.replace("~1", "/").replace("~0", "~")) if isinstance(items, dict) else None
-    return root
 
 
 def schemas_under(node: dict[str, Any], keywords: Iterable[str]) -> Iterator[SchemaNode]:

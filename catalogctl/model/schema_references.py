@@ -1,0 +1,20 @@
+"""Follows a JSON Schema's references to its own parts."""
+
+from typing import Any
+from urllib.parse import unquote
+
+from catalogctl.model.canonical_json import subschemas
+
+
+def target_of(root: Any, reference: Any) -> Any:
+    """Returns what a `$ref` names inside `root`, or None."""
+    if not isinstance(reference, str) or not reference.startswith("#"):
+        return None
+    pointer = unquote(reference[1:])
+    if pointer and not pointer.startswith("/"):
+        named = [schema for _, schema in subschemas(root) if schema.get("$anchor") == pointer]
+        return named[0] if len(named) == 1 else None
+    for escaped in pointer.split("/")[1:]:
+        items = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
+        root = items.get(escaped.replace("~1", "/").replace("~0", "~")) if isinstance(items, dict) else None
+    return root
