@@ -26,9 +26,15 @@ CAPABILITY_NAME = re.compile(
     r"|google(search.*|maps)|(parallel|exa)aisearch|urlcontext|retrieval|(enable)?code(execution.*|interpreter)"
     r"|computer(use.*)?|imagegeneration|(local)?shell|applypatch"
 )
-# `callerMay` cannot list these folded keys, nor a field inside the first group.
-NEVER_THE_CALLERS = frozenset({"model", "modelid", "models", "fallbacks", "prompt", "cachedcontent", "chattemplate"})
-MAY_HOLD_TOOLS = frozenset({"additionalmodelrequestfields", "chattemplatekwargs", "vllmxargs"})
+# `callerMay` cannot list these folded keys or a field in one, at the top of the body or in an open holder.
+NEVER_THE_CALLERS = frozenset(
+    {"model", "modelid", "models", "fallbacks", "routingconfig", "modelselectionconfig"}
+    | {"prompt", "promptid", "cachedcontent", "chattemplate"}
+)
+# These may hold a hosted tool or one of the keys above, so `callerMay` cannot list one whole.
+OPEN_HOLDERS = frozenset({"additionalmodelrequestfields", "chattemplatekwargs", "generationconfig", "vllmxargs"})
+# These fields set up a guardrail that the provider runs.
+GUARDRAILS = frozenset({"guardrailconfig", "modelarmorconfig", "moderation", "safetysettings"})
 
 _Path = tuple[str, ...]
 
@@ -208,7 +214,7 @@ _GEMINI = BodyFields(
     governed={
         # The SDK's config has these at its top, so they are often written there.
         **{key: paths + _under("generationConfig", paths) for key, paths in _GEMINI_GOVERNED.items()},
-        "model": "model" + _under("generationConfig", _GEMINI_GOVERNED["model"]),
+        "model": "model " + _GEMINI_GOVERNED["model"] + _under("generationConfig", _GEMINI_GOVERNED["model"]),
         "prompt": "contents systemInstruction generationConfig.systemInstruction",
         "toolset": "tools",
         "toolChoice": _under("toolConfig.functionCallingConfig", "mode allowedFunctionNames"),

@@ -26,6 +26,11 @@ class Option(NamedTuple):
     # For a refused option that the bundle governs: the key to use, such as `sampling.reasoningEffort`.
     use_instead: str | None = None
 
+    @property
+    def is_guardrail(self) -> bool:
+        """Returns whether it sets up a guardrail that the provider runs."""
+        return rules.fold(self.path[0]) in rules.GUARDRAILS
+
 
 def classify_options(options: Mapping[str, Mapping[str, Any]]) -> Iterator[Option]:
     """Yields each field that `options` sets, with its class.
@@ -54,10 +59,12 @@ def caller_may_refusal(field: str) -> str | None:
     for key in keys:
         if reason := _refusal_at_any_depth(key):
             return reason
-    if rules.fold(keys[0]) in rules.NEVER_THE_CALLERS:
+    folded = [rules.fold(key) for key in keys]
+    outermost = next((key for key in folded if key not in rules.OPEN_HOLDERS), None)
+    if outermost in rules.NEVER_THE_CALLERS:
         return "it chooses the model, or a prompt or template that the release does not hold"
-    if rules.fold(keys[-1]) in rules.MAY_HOLD_TOOLS:
-        return "a hosted tool could be passed inside it; list the fields in it one by one"
+    if folded[-1] in rules.OPEN_HOLDERS:
+        return "a hosted tool or another model could be passed inside it; list the fields in it one by one"
     return None
 
 

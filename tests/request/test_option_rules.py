@@ -152,3 +152,25 @@ def test_a_caller_may_never_add_a_hosted_tool():
         "web_search_options mcp_servers container tools.web_search extra_body prompt additionalModelRequestFields *"
     )
     assert all(map(caller_may_refusal, refused.split()))
+
+
+@pytest.mark.parametrize(
+    ("provider", "field"),
+    [
+        ("openai", "prompt_id"),
+        ("vllm", "chat_template_kwargs.chat_template"),
+        ("gemini", "generationConfig.cachedContent"),
+        ("gemini", "generation_config.routing_config.manual_mode"),
+        ("gemini", "modelSelectionConfig"),
+        ("bedrock", "additionalModelRequestFields.modelId"),
+        ("bedrock", "additionalModelRequestFields.fallbacks"),
+    ],
+)
+def test_a_caller_may_never_choose_the_model_or_a_stored_prompt(provider, field):
+    assert classify(provider, field.split(".")).class_ == "refused"
+    assert "chooses the model" in caller_may_refusal(field)
+
+
+def test_a_caller_may_set_the_fields_beside_those_but_not_all_that_holds_them():
+    assert not any(map(caller_may_refusal, ["generationConfig.temperature", "moderation.model", "metadata.prompt"]))
+    assert "one by one" in caller_may_refusal("generationConfig")
