@@ -301,10 +301,12 @@ def _bundle_fields(comparison: MemberComparison, path: str, old: Bundle | None, 
 def _own_settings(comparison: MemberComparison, path: str, old: Bundle | None, new: Bundle) -> Iterator[DiffChange]:
     """Compares what further prompts and agents have in place of the bundle's settings, by what their requests get."""
     was, now = msgspec.json.decode(old.content) if old else {}, msgspec.json.decode(new.content)
-    for id in (link.id for link in new.spec.prompts):
+    # A bundle that was built without the loader can give settings to a prompt that only an agent or a skill lists.
+    listed = {link.id for link in new.spec.prompts} | {*was.get("promptSettings", ()), *now.get("promptSettings", ())}
+    for id in sorted(listed & new.digests_of("prompt").keys()):
         at = child_path(path, f"prompts.{id}")
         before, after = (side.get("promptSettings", {}).get(id, {}) for side in (was, now))
-        is_new = old is None or id not in (link.id for link in old.spec.prompts)
+        is_new = old is None or old.member("prompt", id) is None
         for key, kind in (("servingConfig", "serving"), ("model", "model")):
             inherited = [None if is_new else was.get(key), now.get(key)]
             yield from comparison.own_link(child_path(at, key), kind, [before.get(key), after.get(key)], inherited)

@@ -27,8 +27,8 @@ def equal(old: Any, new: Any) -> bool:
     return old is new or (old == new and (isinstance(old, str) or canonical(old) == canonical(new)))
 
 
-def show_value(value: Any, path: str = "") -> str:
-    """Returns `value` as one short line, masked.
+def show_value(value: Any, path: str = "", *, whole: bool = False) -> str:
+    """Returns `value` as one line, masked. It is cut short unless `whole` is set, which is for what takes a review.
 
     The last names in `path` are scanned too, as they may mark a secret.
     """
@@ -36,15 +36,15 @@ def show_value(value: Any, path: str = "") -> str:
     shown = mask_secrets(text)
     if shown == text and any(_is_secret_under(name, value) for name in re.findall(r"[\w-]+", path)[-2:]):
         return MASK
-    return shown if len(shown) <= _LONGEST_VALUE else f"{shown[:_LONGEST_VALUE]}…"
+    return shown if whole or len(shown) <= _LONGEST_VALUE else f"{shown[:_LONGEST_VALUE]}…"
 
 
-def show_change(old: Any, new: Any, path: str = "") -> str:
+def show_change(old: Any, new: Any, path: str = "", *, whole: bool = False) -> str:
     if old is ABSENT:
-        return f"added: {show_value(new, path)}"
+        return f"added: {show_value(new, path, whole=whole)}"
     if new is ABSENT:
-        return f"removed: {show_value(old, path)}"
-    return f"{show_value(old, path)} → {show_value(new, path)}"
+        return f"removed: {show_value(old, path, whole=whole)}"
+    return f"{show_value(old, path, whole=whole)} → {show_value(new, path, whole=whole)}"
 
 
 def show_edit(old: Any, new: Any, path: str) -> str:

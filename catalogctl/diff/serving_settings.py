@@ -15,12 +15,14 @@ def diff_open_settings(path: str, old: Json, new: Json) -> list[DiffChange]:
     was, now = _take_engine_args(old), _take_engine_args(new)
     if was != now:
         at = child_path(path, "engine.args")
-        changes.append(DiffChange(at, "privilege", show_change(was or ABSENT, now or ABSENT, at), "restart"))
+        changes.append(
+            DiffChange(at, "privilege", show_change(was or ABSENT, now or ABSENT, at, whole=True), "restart")
+        )
     return changes
 
 
 def _options(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
-    """Nothing is known of an unknown option, so taking it away is a privilege too."""
+    """Nothing is known of an unknown option, so taking it away is a privilege too, as it is for a guardrail."""
     was, now = ({(each.provider, *each.path): each for each in classify_options(side)} for side in (old, new))
     has_changes = False
     for keys in {**was, **now}:
@@ -29,7 +31,10 @@ def _options(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
             has_changes = True
             at = child_path(path, ".".join(keys))
             is_known = all(side[keys].class_ == "known" for side in (was, now) if keys in side)
-            yield DiffChange(at, "compatible" if is_known else "privilege", show_change(before, after, at))
+            if is_known and not (keys in was and was[keys].is_guardrail):
+                yield DiffChange(at, "compatible", show_change(before, after, at))
+            else:
+                yield DiffChange(at, "privilege", show_change(before, after, at, whole=True))
     if not has_changes:
         yield from diff_values(path, old, new)
 

@@ -93,7 +93,7 @@ def _new_tool(path: str, tool: Json, handlers: dict[str, int]) -> Iterator[DiffC
     is_plain_read = _side_effect_rank(tool) == 0 and tool.get("sandbox", {}).get("egress") == _NO_EGRESS
     is_plain_read &= handlers.get(_handler(tool), 0) == 0 and "builtin" not in tool
     terms = {"side_effect": "unclassified", **without(tool, ("name", "description", "parameters"))}
-    summary = "new tool: " + ", ".join(f"{key} {show_value(value, key)}" for key, value in terms.items())
+    summary = "new tool: " + ", ".join(f"{key} {show_value(value, key, whole=True)}" for key, value in terms.items())
     yield DiffChange(path, "compatible" if is_plain_read else "privilege", summary, _needs(tool, handlers))
     yield from diff_values(child_path(path, "description"), ABSENT, tool.get("description") or ABSENT)
     if "parameters" in tool:
@@ -120,9 +120,10 @@ def _same_tool(path: str, old: Json, new: Json, handlers: dict[str, int]) -> Ite
                 is_closed = (name, sides[1]) == ("egress", _NO_EGRESS)
                 yield DiffChange(child_path(at, name), _privilege_if(not is_closed), show_change(*sides))
         elif key == "builtin":
-            yield DiffChange(at, "privilege", show_change(before, after), _needs(new, handlers))
+            yield DiffChange(at, "privilege", show_change(before, after, whole=True), _needs(new, handlers))
         elif key == "approval":
-            yield DiffChange(at, _privilege_if(not _asks_at_least_as_often(before, after)), show_change(before, after))
+            is_looser = not _asks_at_least_as_often(before, after)
+            yield DiffChange(at, _privilege_if(is_looser), show_change(before, after, whole=True))
         elif key == _THRESHOLD:
             is_looser = after is ABSENT or (before is not ABSENT and after > before)
             yield DiffChange(at, _privilege_if(is_looser), show_change(before, after))

@@ -150,6 +150,49 @@ def test_each_key_of_the_whole_request_is_shown_where_it_stands(place, value, pa
     assert (path, class_) in [(change.path, change.class_) for change in changes], changes
 
 
+HOSTS = [f"host-{number}.example.com" for number in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("place", "wrap"),
+    [
+        ("toolset/tools tools 2 builtin openai filters", list),
+        (f"{LOOK_AT} approval when", lambda hosts: {"not": {"properties": {"host": {"enum": hosts}}}}),
+        ("serving/spare engine args", list),
+        ("serving/spare options openai brand_new", list),
+    ],
+)
+def test_a_reviewer_is_shown_the_end_of_a_long_setting(place, wrap):
+    old, new = (build(edited(place, wrap(hosts), WHOLE)) for hosts in (HOSTS, [*HOSTS, "last.example.com"]))
+    for diff in (diff_bundles(old, new), diff_bundles(None, new)):
+        assert any("last.example.com" in change.summary for change in diff.changes)
+    assert diff_bundles(old, new).count("privilege") == 1
+
+
+@pytest.mark.parametrize(
+    ("provider", "strict", "other"),
+    [
+        ("bedrock", {"guardrailConfig": {"guardrailVersion": "2"}}, {"guardrailConfig": {"guardrailVersion": "1"}}),
+        ("gemini", {"safety_settings": [{"threshold": "BLOCK_LOW_AND_ABOVE"}]}, {"safety_settings": []}),
+        ("gemini", {"modelArmorConfig": {"promptTemplateName": "a"}}, {"modelArmorConfig": {}}),
+        ("openai", {"moderation": {"policy": {"input": {"mode": "block"}}}}, {"moderation": {"model": "other"}}),
+    ],
+)
+def test_a_providers_guardrail_that_goes_or_changes_is_a_privilege(provider, strict, other):
+    none, old, new = (build(edited("serving/serve options", {provider: each})) for each in ({}, strict, other))
+    assert diff_bundles(old, none).count("privilege") == diff_bundles(old, new).count("privilege") == 1
+    assert diff_bundles(none, old).count("privilege") == 0
+
+
+def test_own_settings_are_shown_for_a_prompt_that_only_an_agent_lists():
+    world = edited("agent/desk prompt", "@prompt/sort", edited("bundle prompts", GONE, WHOLE))
+    opened = edited("serving/small callerMay", ["seed"], world)
+    (change,) = diff_bundles(build(world), build(opened)).changes
+    assert (change.path, change.class_) == ("serving/small:callerMay", "privilege")
+    (change,) = diff_bundles(build(world), build(edited(f"{SORT} tools", GONE, world))).changes
+    assert (change.path, change.class_) == ("bundle/shop:prompts.sort.tools", "privilege")
+
+
 def test_fallbacks_that_change_places_are_one_change():
     turned = edited("serving/serve fallbacks", WHOLE["serving/serve"]["fallbacks"][::-1], WHOLE)
     (change,) = diff_bundles(build(WHOLE), build(turned)).changes
