@@ -208,6 +208,9 @@ class RequestBuilder:
                 causes.append(f"and {len(objections) - len(causes):,} more")
             raise InvalidInput("; ".join(causes), path=setup.place, hint=objections[0].hint)
         link = self._bundle.follow(Serving, setup.serving_config).chat_template
+        if link is None and setup.model == self._bundle.model:
+            # The bundle's engine answers, and it was started with the bundle's template.
+            link = self._bundle.serving.chat_template
         template = (link.id, self._bundle.follow(Prompt, link)) if link else None
         return RequestAssembler(provider, setup.source, settings, self.model_name(setup), template)
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from catalogctl.model.bundle import Bundle, bundle_fields
 from catalogctl.model.canonical_json import canonical
-from catalogctl.model.definitions import Config, Guardrail, Skill, Tool
+from catalogctl.model.definitions import Config, Guardrail, Serving, Skill, Tool
 from catalogctl.model.digests import digest_of
 from catalogctl.model.value import Value
 from catalogctl.request.builder import CallSetup, RequestBuilder
@@ -219,10 +219,8 @@ class Release(Value, eq=False):
 
     @property
     def guardrails(self) -> Any:
-        """Returns the config for the guardrail engine, or None."""
-        bundle = self._prepared.bundle
-        link = bundle.serving.guardrails
-        return copy.deepcopy(bundle.follow(Guardrail, link).config) if link else None
+        """Returns the config for the guardrail engine, or None. For any other call, use that of its `target`."""
+        return _guardrails(self._prepared.bundle, self._prepared.bundle.serving)
 
     @property
     def config(self) -> Any:
@@ -293,6 +291,12 @@ class ModelTarget(Value, eq=False):
         return [self._release.target(fallback=number, **self._caller) for number in range(self.fallback + 1, last + 1)]
 
     @property
+    def guardrails(self) -> Any:
+        """Returns the config for the guardrail engine, from the serving config of this call, or None."""
+        bundle = self._release._prepared.bundle
+        return _guardrails(bundle, bundle.follow(Serving, self._setup.serving_config))
+
+    @property
     def span_attributes(self) -> dict[str, str | int | bool]:
         """Returns the release's span attributes, with the prompt, model and serving config of this call."""
         model = self._setup.model
@@ -315,6 +319,10 @@ class ModelTarget(Value, eq=False):
 
     def __repr__(self) -> str:
         return f"<ModelTarget {self._setup.place}: {self.provider} {self.model}>"
+
+
+def _guardrails(bundle: Bundle, serving: Serving) -> Any:
+    return copy.deepcopy(bundle.follow(Guardrail, serving.guardrails).config) if serving.guardrails else None
 
 
 # A replay has every public attribute, except these two, which do not identify what was served.

@@ -79,6 +79,15 @@ def test_options_are_merged_into_their_providers_body_alone(provider, options, p
         assert request(other, low, options={provider: options}) == request(other, low)
 
 
+def test_gemini_gets_the_fields_of_both_spellings_of_an_option():
+    options = {
+        "generationConfig": {"thinkingConfig": {"includeThoughts": True}},
+        "generation_config": {"thinking_config": {"thinking_budget": 128}},
+    }
+    config = request("gemini", options={"gemini": options})["generationConfig"]
+    assert config["thinkingConfig"] == {"includeThoughts": True, "thinkingBudget": 128}
+
+
 SEARCH = builtin(
     openai={"web_search_options": {}},
     openai_responses={"type": "web_search"},
@@ -115,6 +124,7 @@ SEARCH = builtin(
         ),
         ("vllm", {"tools": [SEARCH]}, "the tool 'search': its `builtin` has no entry for vllm"),
         ("openai", {"tools": [builtin()]}, "no entry for openai"),
+        ("openai", {"tools": [SEARCH, builtin("news", openai={"web_search_options": {}})]}, "'news': it takes one web"),
         ("openai", {"tools": [builtin(openai={"web_search_options": {}, "model": "other"})]}, "only built-in tool"),
         ("openai-responses", {"tools": [builtin(openai_responses={"type": "function"})]}, "the application runs"),
         ("anthropic", {"tools": [builtin(anthropic={"name": "pay", "input_schema": {}})]}, "the application runs"),

@@ -69,6 +69,15 @@ def test_span_attributes_name_what_the_call_used(release):
         assert attributes["catalog.serving_config_digest"] != release.serving_config_digest
 
 
+def test_a_target_gives_the_guardrails_of_its_own_serving_config(tmp_path):
+    files = FILES | {"guardrails/pii.yaml": "{block: [email]}", "serving/short.yaml": "spec: {guardrails: pii}"}
+    release = PreparedBundle(Catalog(write(tmp_path, files)).draft("b").bundle, Counter())
+    release = release.release("production", 1, "published", None)
+    release.target(prompt="classify").guardrails["block"].clear()
+    assert release.target(prompt="classify").guardrails == {"block": ["email"]}
+    assert release.guardrails is release.target().guardrails is None
+
+
 def test_the_application_reads_its_own_copy_of_the_config(release):
     release.config["indexes"].clear()
     assert release.config == {"top_k": 8, "indexes": ["help"]}
@@ -162,3 +171,23 @@ def test_lint_judges_each_request_for_its_own_provider(tmp_path, files, severity
 )
 def test_lint_passes_what_is_taken_or_mended(tmp_path, files):
     assert findings(tmp_path, files) == []
+
+
+def on_the_bundles_engine(template):
+    """The agent has a serving config of its own, and the engine has the bundle's chat template."""
+    return local(template, "messages: [{role: system, content: Help.}]") | {
+        "agents/desk.yaml": "{prompt: own, servingConfig: short, skills: [fault]}",
+        "prompts/first.yaml": "messages: [{role: user, content: Hi}]",
+        "bundles/b.yaml": "spec: {prompt: first, model: local, servingConfig: local, agents: [desk]}",
+    }
+
+
+def test_an_own_serving_config_does_not_leave_the_engines_chat_template_behind(tmp_path):
+    files = FILES | on_the_bundles_engine(ONE_SYSTEM)
+    builder = PreparedBundle(Catalog(write(tmp_path, files)).draft("b").bundle, Counter()).builder
+    assert [each["role"] for each in builder.request(None, HELLO, agent="desk")["messages"]] == ["system", "user"]
+
+
+def test_lint_runs_the_engines_chat_template_for_an_own_serving_config(tmp_path):
+    (error,) = (each for each in findings(tmp_path, on_the_bundles_engine(NO_SYSTEM)) if each[0] == "error")
+    assert error[1] == "prompts/own.yaml:1" and "System role not supported" in error[2]

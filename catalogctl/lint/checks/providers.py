@@ -162,7 +162,7 @@ def _check_request(
         yield _finding(_setting_place(objection.at, files, files.prompt, toolset), objection, provider.name, severity)
     if not objections and not to_tools:
         known = _sample_errors.setdefault(files.prompt, {})
-        key = (provider.name, files.skills, files.serving, toolset, names)
+        key = (provider.name, files.skills, files.serving, files.chat_template, toolset, names)
         if key not in known:
             known[key] = sample_request_error(files, provider, settings)
         if error := known[key]:

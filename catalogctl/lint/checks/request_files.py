@@ -32,10 +32,24 @@ class RequestFiles(NamedTuple):
     lacks_serving: bool = False
     # Whether it is a fallback that has the serving config of the model that it stands in for.
     borrows_serving: bool = False
+    # The chat template of the engine that answers it.
+    chat_template: SourceFile | None = None
 
 
 def requests_of(bundle: SourceFile) -> Iterator[RequestFiles]:
     """Yields each request that `RequestBuilder` can build for the bundle's prompts and agents."""
+    for request in _with_fallbacks(bundle):
+        template = _chat_template(request.serving)
+        if template is None and request.model is bundle.targets.get(("spec", "model")):
+            template = _chat_template(bundle.targets.get(("spec", "servingConfig")))
+        yield request._replace(chat_template=template)
+
+
+def _chat_template(serving: SourceFile | None) -> SourceFile | None:
+    return serving.targets.get(("spec", "chatTemplate")) if serving else None
+
+
+def _with_fallbacks(bundle: SourceFile) -> Iterator[RequestFiles]:
     for request in _prompts_and_agents(bundle):
         yield request
         if serving := request.serving:

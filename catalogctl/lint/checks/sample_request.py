@@ -20,7 +20,7 @@ _renderers: WeakKeyDictionary[SourceFile, Renderer] = WeakKeyDictionary()
 
 def sample_request_error(files: RequestFiles, provider: Provider, settings: RequestSettings) -> InvalidInput | None:
     """Returns why the request is refused with every kind of conversation, or None. The files must be valid."""
-    template = files.serving and files.serving.targets.get(("spec", "chatTemplate"))
+    template = files.chat_template
     pinned, prompt = definition_of(template, Prompt), definition_of(files.prompt, Prompt)
     assert files.prompt and prompt
     # Chat Completions takes texts in any order, so most bundles have nothing to check.

@@ -89,7 +89,7 @@ class Provider(ABC):
 
     def fixed_body(self, settings: RequestSettings) -> Body:
         """Returns the part of the body that all requests share. The settings must have met no objection."""
-        return _merged(self.governed_body(settings), self.options(settings))
+        return merged_fields(self.governed_body(settings), self.options(settings))
 
     def options(self, settings: RequestSettings) -> Body:
         return settings.options.get(self.name, {})
@@ -210,11 +210,11 @@ def value_at(body: Any, path: str) -> Any:
     return body
 
 
-def _merged(body: Body, options: Body) -> Body:
+def merged_fields(body: Body, options: Body) -> Body:
     merged = dict(body)
     for key, value in options.items():
         both_hold_fields = isinstance(value, dict) and isinstance(merged.get(key), dict)
-        merged[key] = _merged(merged[key], value) if both_hold_fields else value
+        merged[key] = merged_fields(merged[key], value) if both_hold_fields else value
     return merged
 
 

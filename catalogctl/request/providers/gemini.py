@@ -8,7 +8,15 @@ from catalogctl.model.definitions import NamedTool
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.options import camel_case
 from catalogctl.request.providers import schema_rules
-from catalogctl.request.providers.base import Body, Objection, Provider, SamplingParameter, conflicting_option, value_at
+from catalogctl.request.providers.base import (
+    Body,
+    Objection,
+    Provider,
+    SamplingParameter,
+    conflicting_option,
+    merged_fields,
+    value_at,
+)
 from catalogctl.request.providers.messages import (
     SYSTEM_ROLES,
     ChatMessage,
@@ -189,7 +197,7 @@ def _respelled(options: Body) -> Body:
     for written, value in options.items():
         key = camel_case(written)
         if key in shared and isinstance(value, dict):
-            respelled[key] = respelled.get(key, {}) | _respelled(value)
+            respelled[key] = merged_fields(respelled.get(key, {}), _respelled(value))
         else:
             respelled[key] = value
     return respelled

@@ -129,6 +129,14 @@ class OpenAI(Provider):
             return None
         return "its only built-in tool is {web_search_options: {…}}; openai-responses has the others"
 
+    def objections(self, settings: RequestSettings) -> Iterator[Objection]:
+        yield from super().objections(settings)
+        entries = settings.builtin_entries(self.name)
+        searches = [name for name in entries if value_at(entries[name], "web_search_options") is not None]
+        for name in searches[1:]:
+            reason = f"it takes one web search a request, and {shown(searches[0])} is another"
+            yield Objection(("tools",), f"the tool {shown(name)}", reason, "Give each prompt or agent only one.")
+
     def takes_cache_markers(self, model: str | None) -> bool:
         if version := gpt_version(model):
             return version >= (5, 6)
