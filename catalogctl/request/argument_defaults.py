@@ -6,6 +6,8 @@ from typing import Any
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.schema_references import target_of
 
+_COMPOSING = frozenset({"$ref", "then", "else", "allOf", "anyOf", "oneOf", "dependentSchemas", "dependencies"})
+
 
 def readings(arguments: dict[str, Any], parameters: JsonSchema) -> Iterator[Any]:
     """Yields the arguments as they are, with defaults for those left out, and with defaults for null as well.
@@ -15,7 +17,14 @@ def readings(arguments: dict[str, Any], parameters: JsonSchema) -> Iterator[Any]
     yield arguments
     yield _filled(arguments, [parameters], parameters, replaces_null=False)
     # In strict mode a model cannot leave an argument out, and gives null for it.
-    yield _filled(arguments, [parameters], parameters, replaces_null=True)
+    if _has_null(arguments):
+        yield _filled(arguments, [parameters], parameters, replaces_null=True)
+
+
+def _has_null(value: Any) -> bool:
+    if isinstance(value, dict):
+        return any(map(_has_null, value.values()))
+    return any(map(_has_null, value)) if isinstance(value, list) else value is None
 
 
 def _filled(value: Any, schemas: Iterable[Any], root: JsonSchema, *, replaces_null: bool) -> Any:
@@ -35,10 +44,11 @@ def _filled(value: Any, schemas: Iterable[Any], root: JsonSchema, *, replaces_nu
             found = [each["default"] for each in _parts(None, [schema], root) if "default" in each]
             if found and defaults.setdefault(name, found[0]) != found[0]:
                 raise ValueError(f"{name} has two defaults")
-    return {
-        name: _filled(item, _property_schemas(parts, name), root, replaces_null=replaces_null)
-        for name, item in (value | defaults).items()
-    }
+    filled = value | defaults
+    for name, item in filled.items():
+        if isinstance(item, dict | list):
+            filled[name] = _filled(item, _property_schemas(parts, name), root, replaces_null=replaces_null)
+    return filled
 
 
 def _parts(value: Any, schemas: Iterable[Any], root: JsonSchema) -> list[JsonSchema]:
@@ -47,8 +57,12 @@ def _parts(value: Any, schemas: Iterable[Any], root: JsonSchema) -> list[JsonSch
     waiting = list(schemas)
     while waiting:
         schema = waiting.pop(0)
-        if isinstance(schema, dict) and id(schema) not in parts and not _is_another_case(schema, value):
-            parts[id(schema)] = schema
+        if not isinstance(schema, dict) or id(schema) in parts:
+            continue
+        if schema is not root and _is_another_case(schema, value):
+            continue
+        parts[id(schema)] = schema
+        if not _COMPOSING.isdisjoint(schema):
             waiting += [target_of(root, schema.get("$ref")), schema.get("then"), schema.get("else")]
             for keyword in ("allOf", "anyOf", "oneOf"):
                 waiting += schema.get(keyword, ())
