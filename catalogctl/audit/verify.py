@@ -126,7 +126,9 @@ def _served_now(reader: Reader, bundle: Bundle, label: str) -> list[Bundle]:
     except VerificationError as error:
         reader.warn(f"The bundle was not compared with what {label} serves. {error}")
         return []
-    return list({scope.bundle.digest: scope.bundle for scope in scopes if scope.bundle}.values())
+    # A promotion also compares with a bundle that fails its checks, such as one that is revoked.
+    served = (scope.served.facts.bundle for scope in scopes if scope.served and scope.served.facts)
+    return list({each.digest: each for each in served}.values())
 
 
 def _verify_bundle(reader: Reader, ref: DigestRef, options: VerifyOptions) -> VerifyResult:

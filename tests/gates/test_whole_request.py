@@ -75,6 +75,16 @@ def test_removing_an_approval_from_a_tool_that_reads_takes_a_review_and_undoing_
     assert team.release("Be kind.") == team.gets()
 
 
+def test_verify_agrees_with_promote_when_the_bundle_with_the_approval_is_revoked(reviewed):
+    team = reviewed
+    team.update(TOOLS, tools=[LOOK | {"approval": "always"}])
+    team.update("trust.yaml", revoked=[team.release()])
+    team.update(TOOLS, tools=[LOOK])
+    digest = team.push("Be brief.")
+    assert "look can now run without approval" in refusal(team, digest)
+    assert failed(team.json("verify", ref(digest), "--for", "production", code=1)) == {"toolReview"}
+
+
 def test_a_hold_covers_a_prompts_own_settings_and_the_config(reviewed):
     team = reviewed
     team.write({"prompts/sort.md": "Sort.\n", "configs/app.yaml": {"top_k": 4}})
