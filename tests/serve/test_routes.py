@@ -162,6 +162,8 @@ def test_each_resolve_is_timed(worker):
 
 def test_it_gives_the_config_the_fallbacks_and_each_prompts_own_attributes(shop):
     use_every_key(shop)
+    shop.write({"guardrails/sorting.yaml": {"block": ["email"]}})
+    shop.set_spec("serving/short.yaml", guardrails="sorting")
     digest, turn = shop.release(), [{"role": "user", "content": "Hi"}]
     with Worker(shop) as worker:
         resolved = worker.get("/v1/resolve", **SCOPE).json
@@ -173,6 +175,7 @@ def test_it_gives_the_config_the_fallbacks_and_each_prompts_own_attributes(shop)
         assert (spare["provider"], spare["fallbacks"]) == ("vllm", [])
         sort = worker.post("/v1/request", **asked, prompt="sort").json
         assert (sort["span_attributes"]["gen_ai.prompt.name"], sort["request"]["max_completion_tokens"]) == ("sort", 5)
+        assert sort["guardrails"] == {"block": ["email"]} and "guardrails" not in spare
         assert worker.post("/v1/request", **asked, variables=VARIABLES, fallback=2).status == 422
         call = {"bundle_digest": digest, "prompt": "sort", "role": "agent", "arguments": ""}
         assert worker.post("/v1/authorize", **call, tool="look").json["cause"] == "approval"

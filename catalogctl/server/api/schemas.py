@@ -130,6 +130,7 @@ class Assembled(msgspec.Struct, omit_defaults=True):
     provider: str | None = None
     span_attributes: dict[str, str | int | bool] | None = None
     fallbacks: list[FallbackModel] | None = None
+    guardrails: Any = None
 
 
 class Authorized(msgspec.Struct):

@@ -235,6 +235,7 @@ def _assembled(release: Release, body: schemas.RequestQuestion, request: dict[st
         provider=body.provider or target.provider,
         span_attributes=target.span_attributes | ({"gen_ai.request.model": body.model} if body.model else {}),
         fallbacks=_fallback_models(target.fallbacks),
+        guardrails=target.guardrails,
     )
 
 
