@@ -190,6 +190,7 @@ def _explained(violation: SchemaViolation) -> Iterator[_Explanation]:
         known = schema.get("properties", {})
         for key in _unknown_keys(value, schema):
             hint = suggestion(key, known) or (f"The keys here are {', '.join(known)}." if known else "Remove it.")
+            hint = _place_below(key, known) or hint
             yield (*at, key), f"unknown key {shown(key)}" + (f" in {name}" if at else ""), hint
     elif keyword == "required":
         unknown = _unknown_keys(value, schema) if schema.get("additionalProperties") is False else ()
@@ -221,6 +222,15 @@ def _explained(violation: SchemaViolation) -> Iterator[_Explanation]:
         yield at, f"{name} is not allowed as it is", advice or "Change or remove it."
 
 
+def _place_below(key: str, known: dict[str, Any]) -> str | None:
+    """Returns the next step for a key that belongs one level down, as `reasoningEffort` belongs in `sampling`."""
+    for holder, schema in known.items():
+        for inner in schema.get("properties", ()) if isinstance(schema, dict) else ():
+            if key.replace("_", "").lower() in (inner.lower(), f"{holder}.{inner}".lower()):
+                return f"Write it as {inner!r}, indented below {holder!r}."
+    return None
+
+
 def _explained_choice(choice: SchemaViolation) -> Iterator[_Explanation]:
     """Explains the alternative of an `anyOf` or `oneOf` that the author most likely meant."""
     at, advice = choice.at, choice.schema.get("description")
@@ -245,7 +255,8 @@ def _wrong_type(at: KeyPath, types: list[str], value: Any, advice: str | None) -
     wanted = " or ".join(dict.fromkeys(_TYPES[each][0] for each in types if each != "null" or len(types) == 1))
     # A number is not echoed: 2026.10 would show as 2026.1.
     found = {str: "text", int: "a number", float: "a number", type(None): "empty"}.get(type(value)) or shown(value)
-    if "string" in types and isinstance(value, int | float):
+    # Where a mapping would do too, the text is a word or an id that the schema's own advice describes.
+    if "string" in types and isinstance(value, int | float) and not (value is True and "object" in types and advice):
         advice = "Put it in quotes."
     elif isinstance(value, str) and {"number", "integer"} & {*types}:
         advice = "Write digits and a decimal point, without quotes or a unit."

@@ -207,3 +207,21 @@ def test_a_stored_prompt_keeps_its_tojson_and_is_written_back_with_its_digest():
 def test_an_argument_that_a_filter_does_not_take_is_a_warning(name, text):
     (warning,) = load("prompt", {f"prompts/{name}": text}).warnings
     assert "takes no argument" in warning.error.message
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("spec: {reasoning_effort: low}", "Write it as 'reasoningEffort', indented below 'sampling'."),
+        ("spec: {engine.args: [--x]}", "Write it as 'args', indented below 'engine'."),
+        ("spec: {}\nparallelToolCalls: false", "Write it as 'parallelToolCalls', indented below 'spec'."),
+    ],
+)
+def test_a_key_that_is_one_level_too_high_is_given_its_place(text, hint):
+    assert [problem.error.hint for problem in load("serving", {"serving/x.yaml": text}).problems] == [hint]
+
+
+def test_approval_true_is_told_to_write_always():
+    tool = "{name: t, description: d, parameters: {}, side_effect: read, sandbox: {egress: none}, approval: true}"
+    (problem,) = load("toolset", {"tools/x.yaml": f"tools: [{tool}]"}).problems
+    assert "Write `always`" in problem.error.hint
