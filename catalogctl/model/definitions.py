@@ -10,6 +10,8 @@ from catalogctl.model.value import Stored
 
 SideEffect = Literal["read", "write", "money", "admin"]
 JsonSchema = dict[str, Any]
+# Whether there is a prompt-cache marker. "1h" is one that lasts an hour, in place of the provider's default time.
+Cache = bool | Literal["1h"]
 
 
 class Link(Stored):
@@ -43,7 +45,7 @@ class Message(Stored):
     role: str
     content: str
     # Whether the provider's prompt-cache marker goes after this message.
-    cache: bool = False
+    cache: Cache = False
     # In a few-shot example, an assistant's message may call tools, and a message of the role `tool` answers one call.
     tool_calls: tuple[ToolCall, ...] = ()
     tool_call_id: str | None = None
@@ -139,7 +141,7 @@ class Toolset(Definition):
     tools: tuple[Tool, ...]
     allowlist: Allowlist | None = None
     # Whether the provider's prompt-cache marker goes after the last tool.
-    cache: bool = False
+    cache: Cache = False
 
     def links(self) -> Iterator[tuple[str, Link]]:
         return (("schema", tool.schema) for tool in self.tools if tool.schema)

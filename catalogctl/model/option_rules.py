@@ -87,7 +87,9 @@ _OPENAI_GOVERNED = {
     "toolset": "tools functions",
     "toolChoice": "tool_choice function_call",
     "parallelToolCalls": "parallel_tool_calls",
-    "structuredOutput": "response_format response_format.type response_format.json_schema",
+    "structuredOutput": "response_format response_format.type response_format.json_schema"
+    + _under("response_format.json_schema", "schema description"),
+    "strict": "response_format.json_schema.strict",
     "stop": "stop",
     "sampling.temperature": "temperature",
     "sampling.topP": "top_p",
@@ -100,7 +102,9 @@ _OPENAI_GOVERNED = {
 _JSON_MODE = ("json_object", "text")
 
 _CHAT = BodyFields(
-    known=_OPENAI_KNOWN + "audio.format audio.voice logprobs modalities n prediction.type prediction.content verbosity",
+    known=_OPENAI_KNOWN
+    + "audio.format audio.voice logprobs modalities n prediction.type prediction.content verbosity"
+    + " response_format.json_schema.name",
     free_form="logit_bias metadata",
     known_values={"response_format.type": _JSON_MODE},
     governed=_OPENAI_GOVERNED,
@@ -109,14 +113,14 @@ _CHAT = BodyFields(
 
 _RESPONSES = BodyFields(
     known=_OPENAI_KNOWN
-    + "context_management image.context_compression include max_tool_calls text.verbosity truncation"
+    + "context_management image.context_compression include max_tool_calls text.format.name text.verbosity truncation"
     + _under("reasoning", "context generate_summary mode summary experimental.persistent.deadline")
     + "storage_routing.routing_key",
     free_form="metadata",
     known_values={"text.format.type": _JSON_MODE},
     governed={
         **_OPENAI_GOVERNED,
-        "structuredOutput": "response_format text.format" + _under("text.format", "type name schema description"),
+        "structuredOutput": "response_format text.format" + _under("text.format", "type schema description"),
         "strict": "text.format.strict",
     },
     refused={
@@ -133,6 +137,7 @@ _VLLM = BodyFields(
         min_tokens n priority prompt_logprobs repetition_detection return_token_ids return_tokens_as_token_ids
         skip_special_tokens spaces_between_special_tokens stop_token_ids stream_interval thinking_token_budget
         top_logprobs truncate_prompt_tokens truncation_side use_beam_search user watermarking
+        response_format.json_schema.name
     """
     + _under("chat_template_kwargs", "enable_thinking thinking thinking_budget reasoning_effort")
     + _under("structured_outputs", "choice regex grammar json_object whitespace_pattern disable_any_whitespace"),

@@ -139,8 +139,8 @@ def _edited_texts(source: SourceFile, new: Member) -> Iterator[str]:
         if len(after["messages"]) != 1:
             return
         for header in (before, after):
-            if header.pop("messages")[0].get("cache"):
-                header["cache"] = True
+            if cache := header.pop("messages")[0].get("cache"):
+                header["cache"] = cache
         written, body = written or {}, definition.messages[0].content
     documents = [_with_pins(source, _merged(written, before, after), new.digest)]
     if isinstance(definition, Prompt):

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from catalogctl.model.definitions import Prompt, Skill
+from catalogctl.model.definitions import Cache, Prompt, Skill
 from catalogctl.request.chat_template import ChatTemplateCheck
 from catalogctl.request.providers.base import Body, Provider
 from catalogctl.request.providers.messages import SYSTEM_ROLES, count_system
@@ -34,16 +34,16 @@ class MessageSource:
         messages = self._renderer.render(variables, conversation)
         if self._skill_parts:
             texts: list[str] = []
-            is_cached = False
+            cache: Cache = False
             for part in self._skill_parts:
                 if isinstance(part, str):
                     texts.append(part)
                 else:
                     rendered = part.render(variables)
                     texts += map(_as_text, rendered)
-                    is_cached |= CachedMessage in map(type, rendered)
+                    cache = next((each.cache for each in rendered if isinstance(each, CachedMessage)), cache)
             message = {"role": "system", "content": "\n\n".join(filter(None, texts))}
-            messages.insert(count_system(messages), CachedMessage(message) if is_cached else message)
+            messages.insert(count_system(messages), CachedMessage(message, cache) if cache else message)
         return messages
 
 

@@ -25,7 +25,7 @@ def build_toolset(source: SourceFile) -> Member:
     toolset = Toolset(
         tools=tuple(_tool(source, at, written) for at, written in source.document.select("tools", "*")),
         allowlist=Allowlist(allowlist["product"], _roles(allowlist)) if allowlist else None,
-        cache=bool(source.document.get("cache")),
+        cache=source.document.get("cache") or False,
     )
     return Member.of(source.id, toolset)
 

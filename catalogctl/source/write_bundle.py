@@ -162,7 +162,7 @@ def prompt_file(member: Member) -> tuple[str, str]:
     header = _prompt_document(member)
     messages = header.pop("messages")
     if len(messages) == 1 and messages[0].get("role") == "system" and _fits_a_body(messages[0]["content"]):
-        cache = {"cache": True} if messages[0].get("cache") else {}
+        cache = {"cache": messages[0]["cache"]} if messages[0].get("cache") else {}
         suffix, text = _with_front_matter(header | cache, messages[0]["content"])
     else:
         suffix, text = ".yaml", yaml_text(header | {"messages": messages})

@@ -4,11 +4,15 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from catalogctl.model.definitions import Message
+from catalogctl.model.definitions import Cache, Message
 
 
 class CachedMessage(dict[str, Any]):
     """A rendered message that the provider's prompt-cache marker follows. Its keys are those of any other message."""
+
+    def __init__(self, message: dict[str, Any], cache: Cache) -> None:
+        super().__init__(message)
+        self.cache = cache
 
 
 def with_stored_fields(message: Message, rendered: Iterable[dict[str, Any] | None]) -> list[dict[str, Any] | None]:
@@ -21,7 +25,7 @@ def with_stored_fields(message: Message, rendered: Iterable[dict[str, Any] | Non
     if message.cache:
         for index in reversed(range(len(slots))):
             if slot := slots[index]:
-                slots[index] = CachedMessage(slot)
+                slots[index] = CachedMessage(slot, message.cache)
                 break
     return slots
 

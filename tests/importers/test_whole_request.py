@@ -115,7 +115,7 @@ BODIES = {
         "tools": [{"type": "function", "function": FIND | {"strict": True}}],
         "response_format": {
             "type": "json_schema",
-            "json_schema": {"name": "output", "strict": True, "schema": VERDICT},
+            "json_schema": {"name": "v", "strict": True, "schema": VERDICT},
         },
     },
     "research": {
@@ -233,3 +233,90 @@ def test_a_cache_marker_between_parts_splits_the_message(desk):
     parts = [{"type": "text", "text": "Rules.", "cache_control": CACHED}, {"type": "text", "text": "For {{shop}}."}]
     desk.take(exported("p", [{"role": "system", "content": parts}], CLAUDE), "--bundle")
     assert body_of(desk, "p")["system"] == [parts[0], {"type": "text", "text": "For Acme."}]
+
+
+HOUR = CACHED | {"ttl": "1h"}
+BEDROCK = {"model": "us.anthropic.claude-sonnet-4-5-v1:0"}
+
+
+def cached_for_an_hour(config, tool_marker):
+    system = [{"role": "system", "content": [{"type": "text", "text": "Rules.", "cache_control": HOUR}]}]
+    return exported("p", system, config | {"tools": [FIND | {"cache_control": tool_marker}]})
+
+
+def test_a_cache_marker_keeps_its_ttl(desk):
+    desk.take(cached_for_an_hour(CLAUDE, HOUR), "--bundle", "--side-effect", "read")
+    body = body_of(desk, "p")
+    assert body["system"][0]["cache_control"] == body["tools"][0]["cache_control"] == HOUR
+    assert desk.cli.json("lint")["findings"] == []
+    desk.take(cached_for_an_hour(BEDROCK, HOUR), "--bundle", "--side-effect", "read")
+    body = body_of(desk, "p")
+    assert body["system"][1] == body["toolConfig"]["tools"][1] == {"cachePoint": {"type": "default", "ttl": "1h"}}
+
+
+@pytest.mark.parametrize("config", [CLAUDE, BEDROCK])
+def test_a_marker_of_an_hour_cannot_follow_a_shorter_one(desk, config):
+    desk.take(cached_for_an_hour(config, CACHED), "--bundle", "--side-effect", "read")
+    (error,) = desk.errors()
+    assert "a cache marker of 1h after a shorter one" in error["message"]
+
+
+def answering_with(schema, config):
+    response_format = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": schema}}
+    return exported("p", "Judge.", config | {"response_format": response_format})
+
+
+def test_a_response_schema_keeps_its_name(desk):
+    named = {"name": "verdict", "schema": VERDICT, "strict": True}
+    desk.take(answering_with(VERDICT, GPT), "--bundle")
+    assert body_of(desk, "p")["response_format"] == {"type": "json_schema", "json_schema": named}
+    desk.take(answering_with(VERDICT, GPT | {"truncation": "auto", "verbosity": "low"}), "--bundle")
+    assert body_of(desk, "p")["text"] == {"format": {"type": "json_schema", **named}, "verbosity": "low"}
+    assert desk.cli.json("lint")["findings"] == []
+    (desk.root / "prompts/p.md").write_text("Judge.")
+    (error,) = desk.errors()
+    assert "no output schema to name" in error["message"]
+
+
+SCORE = {"type": "object", "properties": {"maximum": {"type": "integer", "description": "Stars.", "maximum": 5}}}
+
+
+@pytest.mark.parametrize("config", [CLAUDE, BEDROCK])
+def test_an_output_schema_is_rewritten_for_claude(desk, config):
+    desk.report = desk.take(answering_with(SCORE, config), "--bundle")
+    assert desk.errors() == []
+    assert desk.prompt("p").output_schema == {
+        "type": "object",
+        "properties": {"maximum": {"type": "integer", "description": 'Stars.\n\n{"maximum": 5}'}},
+        "additionalProperties": False,
+    }
+    assert "would refuse the output schema as it was" in desk.notes()
+
+
+@pytest.mark.parametrize("inner", [{"$ref": "#"}, {"type": "object"}])
+def test_an_output_schema_that_cannot_be_rewritten_is_kept_aside(desk, inner):
+    desk.report = desk.take(answering_with(closed(inner=inner), CLAUDE), "--bundle")
+    assert desk.errors() == []
+    assert "output_config" not in body_of(desk, "p")
+    assert desk.read("configs/p.yaml") == {"output_schema": closed(inner=inner)}
+    assert "output_schema is not sent" in desk.notes()
+
+
+def test_gemini_gets_an_output_schema_that_it_cannot_enforce_as_it_is(desk):
+    schema = closed(code={"type": "string", "pattern": "^[A-Z]+$"})
+    desk.take(answering_with(schema, {"model": "gemini-2.5-pro"}), "--bundle")
+    assert desk.errors() == []
+    assert desk.prompt("p").output_schema == schema
+
+
+def test_a_schemas_name_is_not_sent_without_its_schema(desk):
+    desk.take(answering_with({"type": "array", "items": {"type": "string"}}, GPT), "--bundle")
+    assert desk.errors() == []
+    body = body_of(desk, "p")
+    assert "response_format" not in body
+
+
+def test_a_builtin_tool_of_anthropics_needs_its_name(desk):
+    desk.take(exported("p", "Search.", CLAUDE | {"tools": [{"type": "web_search_20250305"}]}), "--bundle")
+    (error,) = desk.errors()
+    assert "its entry has no name" in error["message"]

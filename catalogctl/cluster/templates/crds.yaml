@@ -203,7 +203,8 @@ spec:
                       # This is `always`, or an object with a JSON Schema under `when`.
                       approval: {x-kubernetes-preserve-unknown-fields: true}
                       builtin: {type: object, x-kubernetes-preserve-unknown-fields: true}
-                cache: {type: boolean}
+                # This is true, false or `1h`.
+                cache: {x-kubernetes-preserve-unknown-fields: true}
                 allowlist:
                   type: object
                   required: [product]

@@ -148,7 +148,7 @@ def _check_request(
         prompt,
         all_tools if names is None else {name: tool for name, tool in all_tools.items() if name in names},
         self_hosted=self_hosted,
-        cache_tools=bool(toolset and toolset.document.get("cache")),
+        cache_tools=(toolset.document.get("cache") or False) if toolset else False,
     )
     objections = list(provider.objections(settings))
     for objection in objections:

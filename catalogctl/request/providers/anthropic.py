@@ -20,12 +20,12 @@ from catalogctl.request.providers.base import (
 )
 from catalogctl.request.providers.messages import (
     CHAT_PART_TYPES,
-    EPHEMERAL,
     ChatMessage,
     ChatPart,
     as_message,
     field_of,
     is_plain,
+    marker_for,
     media_data,
     part_types,
     portable_call_id,
@@ -144,9 +144,13 @@ class Anthropic(Provider):
     def reason_to_refuse_builtin(self, entry: Body) -> str | None:
         if entry.get("type") == "custom" or "input_schema" in entry:
             return "its entry is a tool that the application runs"
-        return (
-            None if entry.get("type") else "its entry has no type, as in {type: web_search_20250305, name: web_search}"
-        )
+        example = "as in {type: web_search_20250305, name: web_search}"
+        if not entry.get("type"):
+            return f"its entry has no type, {example}"
+        # An entry that stands for a set of tools has no name.
+        if not entry.get("name") and "toolset" not in str(entry["type"]):
+            return f"its entry has no name, {example}"
+        return None
 
     def governed_body(self, settings: RequestSettings) -> Body:
         body = self.sampling(settings, "stop_sequences")
@@ -157,7 +161,7 @@ class Anthropic(Provider):
         if settings.tools:
             body["tools"] = [*self._tools(settings), *settings.builtin_entries(self.name).values()]
             if settings.cache_tools:
-                body["tools"][-1] = {"cache_control": EPHEMERAL, **body["tools"][-1]}
+                body["tools"][-1] = {"cache_control": marker_for(settings.cache_tools), **body["tools"][-1]}
             if (choice := self._tool_choice(settings)) != {"type": "auto"}:
                 body["tool_choice"] = choice
         return body
@@ -214,8 +218,9 @@ class Anthropic(Provider):
         if has_blocks:
             check_tool_turns(self.name, joined_calls(map(_tool_turn, turns)))
             system = body["system"] if isinstance(body.get("system"), list) else []
-            holders = [body, *system, *body.get("tools", ()), *(block for turn in turns for block in _blocks(turn))]
-            check_cache_markers(self.name, sum(bool(field_of(each, "cache_control")) for each in holders))
+            holders = [*body.get("tools", ()), *system, *(block for turn in turns for block in _blocks(turn)), body]
+            markers = filter(None, (field_of(each, "cache_control") for each in holders))
+            check_cache_markers(self.name, [field_of(marker, "ttl") for marker in markers])
 
     def _check_start_of_answer(self, turn: Any) -> None:
         blocks = _blocks(turn)

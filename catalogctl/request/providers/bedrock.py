@@ -10,11 +10,11 @@ from catalogctl.model.errors import InvalidInput
 from catalogctl.request.providers.anthropic import EFFORTS, ROLES, STRICT_RULES, thinking_objections
 from catalogctl.request.providers.base import Body, Objection, Provider, SamplingParameter, value_at
 from catalogctl.request.providers.messages import (
-    EPHEMERAL,
     ChatMessage,
     ChatPart,
     as_message,
     is_plain,
+    marker_for,
     portable_call_id,
     read_chat_message,
     split_system,
@@ -71,7 +71,7 @@ class Bedrock(Provider):
         if settings.tools:
             builtin, choice = settings.builtin_entries(self.name), settings.tool_choice
             tools = [*(self._tool(tool, settings) for tool in settings.functions), *builtin.values()]
-            body["toolConfig"] = {"tools": tools + _cache_point(EPHEMERAL if settings.cache_tools else None)}
+            body["toolConfig"] = {"tools": tools + _cache_point(marker_for(settings.cache_tools))}
             if isinstance(choice, NamedTool):
                 name = value_at(builtin.get(choice.name), "systemTool.name") or choice.name
                 body["toolConfig"]["toolChoice"] = {"tool": {"name": name}}
@@ -125,7 +125,7 @@ class Bedrock(Provider):
             hint = "Give this prompt or agent its tools, or leave the calls and their results out."
             raise InvalidInput(f"{self.name} would refuse tool calls in a request that has no tools", hint=hint)
         blocks = [*tools, *body.get("system", ()), *(block for turn in body["messages"] for block in turn["content"])]
-        check_cache_markers(self.name, sum("cachePoint" in block for block in blocks))
+        check_cache_markers(self.name, [value_at(block, "cachePoint.ttl") for block in blocks if "cachePoint" in block])
 
     def _tool(self, tool: ToolDeclaration, settings: RequestSettings) -> Body:
         described = {"description": tool.description} if tool.description else {}

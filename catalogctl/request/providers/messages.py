@@ -10,6 +10,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from catalogctl.model.definitions import Cache
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.request.providers.base import Body
@@ -148,7 +149,7 @@ def read_chat_message(provider: str, message: Body) -> ChatMessage:
         raise unsupported_message(provider, "tool_calls that are not a list in an assistant's message")
     if role == "tool" and not (isinstance(answers, str) and answers):
         raise unsupported_message(provider, "the role 'tool' and no tool_call_id")
-    cache = EPHEMERAL if isinstance(message, CachedMessage) else _cache_marker(message)
+    cache = marker_for(message.cache) if isinstance(message, CachedMessage) else _cache_marker(message)
     return ChatMessage(role, parts, [_read_call(provider, call) for call in calls], answers or "", cache)
 
 
@@ -173,6 +174,13 @@ def _read_part(provider: str, part: Any) -> ChatPart:
 
 def _filled(options: Mapping[Any, Any]) -> Body:
     return {key: value for key, value in options.items() if value}
+
+
+def marker_for(cache: Cache) -> Mapping[str, Any] | None:
+    """Returns the marker, in Anthropic's form, for the `cache` of a message or a toolset."""
+    if isinstance(cache, str):
+        return EPHEMERAL | {"ttl": cache}
+    return EPHEMERAL if cache else None
 
 
 def _cache_marker(holder: Body) -> Mapping[str, Any] | None:

@@ -24,6 +24,7 @@ from catalogctl.request.providers.turn_rules import check_tool_turns, no_turn
 from catalogctl.request.requirements import SELF_HOSTED
 from catalogctl.templates.stored_fields import CachedMessage
 
+SCHEMA_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 _SPEAKING_ROLES = ("user", "assistant", *SYSTEM_ROLES)
 # Other APIs' parts have these types, or none. Any further type may be that of an API that follows OpenAI's.
 _FOREIGN_PART_TYPES = {
@@ -138,6 +139,15 @@ class OpenAI(Provider):
         for path in ("response_format.type", "text.format.type"):
             if settings.output is not None and value_at(self.options(settings), path):
                 yield conflicting_option(self.name, path, "the request has an output schema, which sets it too")
+        for path in ("response_format.json_schema", "text.format"):
+            name = value_at(self.options(settings), f"{path}.name")
+            if name is not None and settings.output is None:
+                yield conflicting_option(self.name, f"{path}.name", "the request has no output schema to name")
+            elif name is not None and not (isinstance(name, str) and SCHEMA_NAME.fullmatch(name)):
+                objection = conflicting_option(
+                    self.name, f"{path}.name", "it takes 1 to 64 letters, digits, '_' and '-'"
+                )
+                yield objection._replace(hint="Choose such a name.")
 
     def model_objections(self, model: str, settings: RequestSettings) -> Iterator[Objection]:
         version, effort = gpt_version(model) or (0, 0), settings.reasoning_effort

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from catalogctl.model.definitions import Agent, JsonSchema, Prompt, Sampling, Serving, Skill
+from catalogctl.model.definitions import Agent, Cache, JsonSchema, Prompt, Sampling, Serving, Skill
 
 
 class ToolDeclaration(NamedTuple):
@@ -30,7 +30,7 @@ class RequestSettings:
         tools: Mapping[str, ToolDeclaration],
         *,
         self_hosted: bool,
-        cache_tools: bool,
+        cache_tools: Cache,
     ) -> None:
         # The sampling settings go by their keys in a serving config. The one that is not a number is kept apart.
         self.sampling = _sampling_of(prompt.sampling) | _sampling_of(serving.sampling)

@@ -1,7 +1,7 @@
 """Defines the rules for the turns of an assembled request that several providers share."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from catalogctl.model.errors import InvalidInput
@@ -70,9 +70,15 @@ def blank_turn(provider: str, index: int, role: Any) -> InvalidInput:
     )
 
 
-def check_cache_markers(provider: str, count: int) -> None:
-    if count > _MAX_CACHE_MARKERS:
+def check_cache_markers(provider: str, ttls: list[str | None]) -> None:
+    """Checks the markers by their `ttl`, in the order in which the model reads them: tools, system text, turns."""
+    if any(earlier != "1h" and later == "1h" for earlier, later in pairwise(ttls)):
         raise InvalidInput(
-            f"{provider} would refuse {count} cache markers: it takes at most {_MAX_CACHE_MARKERS} a request",
+            f"{provider} would refuse a cache marker of 1h after a shorter one",
+            hint="Write `cache: 1h` on the earlier messages and on the toolset too, or remove their markers.",
+        )
+    if len(ttls) > _MAX_CACHE_MARKERS:
+        raise InvalidInput(
+            f"{provider} would refuse {len(ttls)} cache markers: it takes at most {_MAX_CACHE_MARKERS} a request",
             hint="A marker covers all that comes before it, so keep `cache: true` only on the last fixed message.",
         )

@@ -35,7 +35,8 @@ def file_data(source: SourceFile) -> Any:
     data = dict(source.document.value or {})
     messages = data.get("messages", [])
     if source.path.endswith(".md"):
-        cache = {"cache": True} if data.pop("cache", None) else {}
+        marker = data.pop("cache", None)
+        cache = {"cache": marker} if marker else {}
         messages = [{"role": "system", "content": source.passages[0].text} | cache]
     variables = data.get("variables")
     if not isinstance(variables, dict):

@@ -85,7 +85,7 @@ class FileMerge:
             return _edited(source.text or "", written, _in_order_of(written, header | {"messages": messages}))
         above, old_yaml, below = split_yaml(source)
         body = messages[0].get("content") or ""
-        cache = {"cache": True} if messages[0].get("cache") else {}
+        cache = {"cache": messages[0]["cache"]} if messages[0].get("cache") else {}
         if messages == [{"role": "system", "content": body} | cache] and not body.endswith("\n") and "\r" not in body:
             header |= cache
             new_yaml = (

@@ -9,6 +9,8 @@ from typing import Any
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.options import camel_case, classify_options
 from catalogctl.request.providers import PROVIDERS
+from catalogctl.request.providers.base import OUTPUT
+from catalogctl.request.providers.openai import SCHEMA_NAME
 from catalogctl.source.importers.builtin_tools import builtin_tools
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InputNode
@@ -99,6 +101,10 @@ class PromptConfig:
             field = at[1]
         elif at[0] == "stop" and self.stop:
             self.stop, field = [], "stop"
+        elif at[0] == OUTPUT and self.output_schema is not None:
+            self._keep("output_schema", self.output_schema, reason)
+            self.output_schema = None
+            return True
         elif at[0] == "options":
             removed = pop_option(self.serving, at)
             for key, value in removed.items():
@@ -191,13 +197,21 @@ class PromptConfig:
                     self._strict_flags.append(wrapper["strict"].value)
                     schema = checked_schema(SchemaRepair(node, self._notes).whole(), node)
                     if node is not wrapper and wrapper["name"].text not in ("", "output"):
-                        self._notes.changed(
-                            f"the response schema {safe_list([wrapper['name'].text])} is now called output"
-                        )
+                        self._name_output_schema(wrapper["name"].text)
                     if node is not wrapper and wrapper["description"].text:
                         return {"description": wrapper["description"].text} | schema
                     return schema
         return None
+
+    def _name_output_schema(self, name: str) -> None:
+        """Keeps the schema's name, which the model reads, for the providers that take it as an option."""
+        if self.target not in ("openai", "openai-responses", "vllm") or not SCHEMA_NAME.fullmatch(name):
+            self._notes.left_out(f"the response schema's name {safe_list([name])}")
+        elif self.target == "openai-responses":
+            self.serving["options"] = {self.target: {"text": {"format": storable({"name": name}, self._notes)}}}
+        else:
+            named = {"json_schema": storable({"name": name}, self._notes)}
+            self.serving["options"] = {self.target: {"response_format": named}}
 
     def _tools(self) -> list[FoundTool]:
         found: list[FoundTool] = []

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from catalogctl.model.definitions import Message, Prompt, Sampling, ToolCall
+from catalogctl.model.definitions import Cache, Message, Prompt, Sampling, ToolCall
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.importers.langchain_templates import Syntax
 from catalogctl.source.importers.notes import Notes, safe_list
@@ -16,6 +16,7 @@ from catalogctl.source.importers.provider_fit import fitted_config
 from catalogctl.source.importers.safe_names import tool_name
 from catalogctl.source.importers.schema_repair import NotImportable
 from catalogctl.source.importers.storable_values import storable
+from catalogctl.source.importers.tools import cache_of
 from catalogctl.templates.renderer import compile_templates
 from catalogctl.templates.role_markers import Markers
 from catalogctl.templates.variables import find_placeholders, is_variable_name
@@ -102,22 +103,22 @@ def _split_message(item: InputNode, notes: Notes) -> list[Message]:
         content = content.with_value(msgspec.json.encode(storable(content.value, notes)).decode())
     messages: list[Message] = []
     texts: list[str] = []
-    cache = False
+    cache: Cache = False
     for part in content.children() if isinstance(content.value, list) else [content]:
         if part["type"].text == "tool_result":
             result = _joined([_text(each) for each in part["content"].children()] or [part["content"].text], notes)
-            messages.append(Message("tool", result, _is_cached(part, notes), tool_call_id=part["tool_use_id"].text))
+            messages.append(Message("tool", result, cache_of(part, notes), tool_call_id=part["tool_use_id"].text))
             continue
         if part["type"].text == "tool_use":
             calls.append(_tool_call(part, notes))
         elif part["cachePoint"].value is None and part.value is not None:
             if cache and role != "tool":
-                messages.append(Message(role, _joined(texts, notes), cache=True))
+                messages.append(Message(role, _joined(texts, notes), cache))
                 texts, cache = [], False
             texts.append(_text(part))
-        cache = _is_cached(part, notes) or cache
+        cache = cache_of(part, notes) or cache
     if texts or calls or not messages:
-        cache = _is_cached(item, notes) or cache
+        cache = cache_of(item, notes) or cache
         messages.append(Message(role, _joined(texts, notes), cache, tool_calls=tuple(calls), tool_call_id=answers))
     return messages
 
@@ -145,15 +146,6 @@ def _joined(texts: list[str], notes: Notes) -> str:
     if len(texts) > 1:
         notes.changed("the parts of a message are joined by line breaks")
     return "\n".join(texts)
-
-
-def _is_cached(node: InputNode, notes: Notes) -> bool:
-    marker = node.first("cache_control", "cachePoint")
-    if marker["ttl"].text not in ("", "5m"):
-        notes.left_out(
-            f"the ttl {safe_list([marker['ttl'].text])} of a cache marker, which now has the provider's default"
-        )
-    return bool(marker.value)
 
 
 def _tool_call(call: InputNode, notes: Notes) -> ToolCall:

@@ -4,7 +4,9 @@ import msgspec
 
 from catalogctl.model.definitions import Prompt, Sampling, Serving
 from catalogctl.request.providers import PROVIDERS
+from catalogctl.request.providers.base import OUTPUT, Provider
 from catalogctl.request.providers.settings import RequestSettings, ToolDeclaration
+from catalogctl.source.importers.enforceable_schema import enforceable_schema
 from catalogctl.source.importers.notes import Notes
 from catalogctl.source.importers.parse_input import InputNode
 from catalogctl.source.importers.prompt_config import PromptConfig
@@ -24,6 +26,7 @@ def fitted_config(written: InputNode, default_provider: str | None, notes: Notes
     if config.target is not None:
         provider = PROVIDERS[config.target]
         _leave_room_for_the_answer(config, own_notes)
+        _fit_output_schema(config, provider, own_notes)
         # One change can end other objections, so they are worked out again after each.
         while any(
             config.set_aside(each.at, each.message(provider.name)) for each in provider.objections(_settings(config))
@@ -47,6 +50,22 @@ def _leave_room_for_the_answer(config: PromptConfig, notes: Notes) -> None:
     elif limit and limit <= budget:
         config.sampling["maxTokens"] = budget + limit
         notes.review(f"the token limit counts the thinking too, so maxTokens is now {budget + limit}, not {limit}")
+
+
+def _fit_output_schema(config: PromptConfig, provider: Provider, notes: Notes) -> None:
+    """Mends an output schema that the provider would refuse. One that cannot be mended is left to `set_aside`."""
+    schema = config.output_schema
+    if schema is None or all(each.at[0] != OUTPUT for each in provider.objections(_settings(config))):
+        return
+    if provider.name == "gemini":
+        config.serving["strict"] = False
+        notes.review("gemini cannot enforce all of the output schema, so the serving config has strict: false")
+    elif provider.name in ("anthropic", "bedrock") and (mended := enforceable_schema(schema)):
+        config.output_schema = mended
+        notes.review(
+            f"{provider.name} would refuse the output schema as it was: now its objects are closed, oneOf is anyOf, "
+            "and limits that cannot be enforced are in descriptions"
+        )
 
 
 def _settings(config: PromptConfig) -> RequestSettings:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from catalogctl.lint.secrets.scan import mask_secrets
-from catalogctl.model.definitions import JsonSchema
+from catalogctl.model.definitions import Cache, JsonSchema
 from catalogctl.model.limits import MAX_FILE_BYTES, MIB
 from catalogctl.model.options import camel_case
 from catalogctl.model.parse_yaml_json import shown
@@ -71,7 +71,7 @@ class FoundTool:
     aliases: tuple[str, ...] = ()
     builtin: BuiltinTool | None = None
     # Whether the provider's prompt-cache marker follows it.
-    cache: bool = False
+    cache: Cache = False
 
 
 class ToolsetText(NamedTuple):
@@ -132,13 +132,22 @@ def without_strict(tool: FoundTool) -> FoundTool:
     return replace(tool, read=partial(_tool_parts, node))
 
 
+def cache_of(holder: InputNode, notes: Notes) -> Cache:
+    """Returns the `cache` that stands for the marker on a tool, a message or a part of one."""
+    marker = holder.first("cache_control", "cachePoint")
+    ttl = marker["ttl"].text
+    if ttl not in ("", "5m", "1h"):
+        notes.left_out(f"the ttl {safe_list([ttl])} of a cache marker, which now has the provider's default")
+    return "1h" if ttl == "1h" else bool(marker.value)
+
+
 def _listed_tools(items: InputNode, notes: Notes) -> list[FoundTool]:
     tools: list[FoundTool] = []
     for item in items.children():
         if item["cachePoint"].value is None:
             tools += find_tools(item, notes)
-        if tools and item.first("cachePoint", "cache_control").value:
-            tools[-1] = replace(tools[-1], cache=True)
+        if tools and (cache := cache_of(item, notes)):
+            tools[-1] = replace(tools[-1], cache=cache)
     return tools
 
 
@@ -303,6 +312,8 @@ def toolset_text(found: Sequence[FoundTool], side_effect: str | None, egress: st
         notes.append(ImportNote("changed", "", "the cache marker now follows the last tool"))
     is_classified = side_effect or all(tool.builtin for tool, _, _ in tools)
     cache = "cache: true\n" if any(tool.cache for tool in found) else ""
+    if any(tool.cache == "1h" for tool in found):
+        cache = "cache: 1h\n"
     text = ("" if is_classified else _UNCLASSIFIED) + cache + "tools:\n" + "\n".join(entries)
     return ToolsetText(text, [(name, tool) for name, (tool, _, _) in zip(names, tools, strict=True)], notes)
 

@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from catalogctl.model.definitions import Message
+from catalogctl.model.definitions import Cache, Message
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import Document, shown
 from catalogctl.model.schema_validation import suggestion
@@ -68,8 +68,10 @@ def build_text(source: SourceFile) -> Member:
             field = SAMPLING[normalised_key(key)].encode_name
             header.report_no_effect((key,), "Move it under `sampling`" + ("." if field == key else f", as `{field}`."))
         elif key == "cache":
-            if not isinstance(source.document.get(key), bool):
-                header.report_no_effect((key,), "Write true, to put the provider's prompt-cache marker after the text.")
+            if not isinstance(source.document.get(key), bool) and source.document.get(key) != "1h":
+                header.report_no_effect((key,), "Write true or 1h, to put a prompt-cache marker after the text.")
+        elif normalised_key(key) == "servingconfig":
+            header.report_no_effect((key,), "Give it to this prompt in the bundle, as {id: …, servingConfig: …}.")
         elif normalised_key(key) in _FOREIGN_SETTINGS:
             header.report_no_effect(
                 (key,), "Write it as `sampling`, `stop` or `outputSchema`, or in the serving config."
@@ -80,7 +82,8 @@ def build_text(source: SourceFile) -> Member:
             near = get_close_matches(normalised_key(key)[:50], _OWN_KEYS, n=1, cutoff=0.85)
             if near:
                 header.report_no_effect((key,), f"Did you mean {_OWN_KEYS[near[0]]!r}?")
-    cache = source.document.get("cache") is True and source.details.syntax != "chat-template"
+    written = source.document.get("cache") if source.details.syntax != "chat-template" else None
+    cache: Cache = "1h" if written == "1h" else written is True
     return _member(header, (Message("system", text, cache=cache),), None)
 
 
