@@ -22,6 +22,8 @@ try() (
   catalogctl init "$1/catalog" > /dev/null
   cd "$1/catalog"
   catalogctl push --to production > /dev/null
+  python -c 'import catalogctl
+catalogctl.Resolver(".catalog/registry", trust="trust.yaml").resolve("assistant", "default").authorize("none", {})'
   catalogctl export promptfoo assistant > /dev/null
   names_extra serve serve --trust trust.yaml --listen 127.0.0.1:0
   names_extra cluster drift --kubeconfig /dev/null

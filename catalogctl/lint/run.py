@@ -45,6 +45,7 @@ _CHECKS: dict[str, list[Callable[[SourceFile], Iterable[Finding]]]] = {
         check_json_schemas,
         toolsets.check_amounts,
         toolsets.check_approvals,
+        toolsets.check_builtin_roles,
         providers.check_toolset,
     ],
     "serving": [references.check_pinned, providers.check_sampling, providers.check_options, check_engine_args],

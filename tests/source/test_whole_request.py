@@ -2,6 +2,7 @@
 
 import pytest
 
+from catalogctl.lint.checks.toolsets import check_builtin_roles
 from catalogctl.model.definitions import ApprovalCondition, Config, Fallback, Message, ToolCall
 from catalogctl.model.errors import InvalidInput
 from catalogctl.source.file_tree import MemoryTree
@@ -183,3 +184,9 @@ def test_a_file_may_pin_its_own_digest(kind, id, path, pin):
     assert stale.value is None
     assert [problem.rule for problem in stale.problems] == ["pin-mismatch"]
     assert digest in stale.first_error().message
+
+
+@pytest.mark.parametrize(("allowlist", "warnings"), [("{product: b}", 0), ("{product: b, roles: [agent]}", 1)])
+def test_roles_that_cannot_limit_a_built_in_tool_are_pointed_out(allowlist, warnings):
+    source = load("toolset", "t", {"tools/t.yaml": f"{FILES['tools/t.yaml']}allowlist: {allowlist}\n"})
+    assert [finding.severity for finding in check_builtin_roles(source)] == ["warning"] * warnings

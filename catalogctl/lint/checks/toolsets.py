@@ -92,6 +92,16 @@ def _parameters(toolset: SourceFile, tool: KeyPath) -> Any:
     return target.document.value if target else toolset.document.get(*tool, "parameters")
 
 
+def check_builtin_roles(source: SourceFile) -> Iterator[Finding]:
+    """Warns that the allowlist's roles do not reach a tool that the provider runs, since no guard sees its calls."""
+    if source.document.get("allowlist", "roles") is None:
+        return
+    for at, _ in source.document.select("tools", "*", "builtin"):
+        message = "the provider runs this tool for every caller, whatever allowlist.roles says"
+        hint = "If only some callers may have it, give it to an agent or a prompt that only they use."
+        yield Finding.of("schema", source.error(at, message, hint), "warning")
+
+
 def check_approvals(source: SourceFile) -> Iterator[Finding]:
     """Checks that `approval.when` is about the tool's arguments, since a misspelt one decides every call alike."""
     for at, condition in source.document.select("tools", "*", "approval", "when"):
