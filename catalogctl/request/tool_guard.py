@@ -46,11 +46,8 @@ class Decision(Value):
         return self.outcome == "allow"
 
 
-# The library reports these as it does a mismatch.
-_PATTERN_GAVE_UP = (
-    jsonschema_rs.ValidationErrorKind.BacktrackLimitExceeded,
-    jsonschema_rs.ValidationErrorKind.RegexEngineFailure,
-)
+# The library reports these as it does a mismatch. They go by name, because its newer versions lack the second.
+_PATTERN_GAVE_UP = ("BacktrackLimitExceeded", "RegexEngineFailure")
 _UNKNOWN = Decision("deny", "unknown-tool", "the release gives the caller no tool of that name")
 
 
@@ -134,7 +131,7 @@ def _may_match(condition: Any, arguments: dict[str, Any], parameters: JsonSchema
     try:
         for value in (arguments, _with_defaults(arguments, parameters, parameters)):
             errors = list(condition.iter_errors(value))
-            if not errors or any(isinstance(error.kind, _PATTERN_GAVE_UP) for error in errors):
+            if not errors or any(type(error.kind).__name__.endswith(_PATTERN_GAVE_UP) for error in errors):
                 return True
     except (ValueError, RecursionError):
         return True
