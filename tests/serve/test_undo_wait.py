@@ -1,11 +1,13 @@
 """`rollback --wait` and `abort --wait`, with real `serve` processes that would not poll for an hour."""
 
 import secrets
+import shutil
+from contextlib import suppress
 
 import msgspec
 import pytest
 
-from catalogctl import Resolver
+from catalogctl import CatalogError, Resolver
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.registry import free_port
 from tests.support.shop import PRODUCT, PRODUCTION
@@ -102,3 +104,48 @@ def test_workers_that_cannot_be_found_do_not_stop_the_undo(shop, workers):
     assert document["moves"][0]["changed"]
     assert "the undo is written, but no worker was asked" in document["error"]["message"]
     assert shop.serves() == good
+
+
+@pytest.mark.parametrize("lost_moves", [1, 2])
+@pytest.mark.parametrize("has_noticed", [False, True])
+def test_a_worker_on_records_that_a_restored_backup_lacks_has_not_confirmed(shop, tmp_path, lost_moves, has_noticed):
+    store = shop.cwd / ".catalog/registry"
+    shop.release()
+    shop.release("Bad.")
+    shutil.copytree(store, tmp_path / "backup")
+    for number in range(lost_moves):
+        worse = shop.release(f"Worse {number}.")
+    with (
+        resolver_of(shop, ttl=3600, preload=f"{PRODUCT}/us-east", state_dir=tmp_path / "worker") as resolver,
+        OwnApplication(resolver) as worker,
+    ):
+        shutil.rmtree(store)
+        shutil.copytree(tmp_path / "backup", store)
+        shop("forget", f"{PRODUCT}:production")
+        if has_noticed:
+            with suppress(CatalogError):
+                resolver.reload()
+        document = shop.json("rollback", PRODUCTION, "--wait", "--timeout", "0s", "--worker", worker.url, code=6)
+        assert resolver.resolve(PRODUCT, "us-east").bundle_digest == worse
+    assert states(document) == ["behind"]
+    assert "catalogctl forget" in document["error"]["hint"]
+
+
+def test_a_worker_that_has_read_later_moves_confirms(shop):
+    shop.release()
+    shop.release("Bad.")
+    shop("rollback", PRODUCTION)
+    shop("renew", f"{PRODUCT}:production")
+    with resolver_of(shop, ttl=3600, preload=f"{PRODUCT}/us-east") as resolver, OwnApplication(resolver) as worker:
+        assert states(shop.json("rollback", PRODUCTION, "--wait", "--worker", worker.url)) == ["confirmed"]
+
+
+def test_a_refused_token_ends_the_wait_at_once_and_the_hint_says_so(shop):
+    shop.release()
+    shop.release("Bad.")
+    with Worker(shop, *SERVE, token=secrets.token_hex(16)) as worker:
+        wait = ("--wait", "--timeout", "1h", "--worker", worker.url)
+        document = shop.json("rollback", PRODUCTION, *wait, code=6, env={"CATALOG_SERVE_TOKEN": "another"})
+    assert states(document) == ["silent"]
+    assert "Set CATALOG_SERVE_TOKEN" in document["error"]["hint"]
+    assert "wait longer" not in document["error"]["hint"]

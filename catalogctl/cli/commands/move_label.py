@@ -232,7 +232,7 @@ def _undo_report(
     from catalogctl.cluster.drift.confirm_undo import confirm_undo
 
     session.show_progress("The undo is written. Waiting for the workers")
-    outcome = confirm_undo(lambda: workers.fleet, moves, seconds)
+    outcome = confirm_undo(lambda: workers.fleet, session.reader, moves, seconds)
 
     def show(out: Terminal) -> None:
         written.show(out)

@@ -44,6 +44,7 @@ if TYPE_CHECKING:
 DEFAULT_PORT = 8470
 TIMEOUT_SECONDS = 2.0
 MAX_STATUS_BYTES = 2 * 1024 * 1024
+TOKEN_REFUSED = "it wants another token than CATALOG_SERVE_TOKEN"
 # This is well under the 1,024 open files that a process may usually have.
 _MAX_AT_ONCE = 500
 # Each nudge sends a worker to the registry, so they go out at the pace at which it answers. Workers that hang hold up
@@ -180,10 +181,7 @@ def _ask_one(target: WorkerTarget, nudge: Nudge | None, headers: dict[str, str],
         response = send("GET", f"{target.url}/v1/status")
         if response.status == 200:
             return WorkerReport(target, msgspec.json.decode(response.body, type=Status))
-        if response.status == 401:
-            cause = "it wants another token than CATALOG_SERVE_TOKEN"
-        else:
-            cause = f"it answered HTTP {response.status}"
+        cause = TOKEN_REFUSED if response.status == 401 else f"it answered HTTP {response.status}"
     except ResponseTooLarge:
         cause = f"its answer is past the limit of {MAX_STATUS_BYTES >> 20} MiB"
     except TimeoutError:

@@ -1,18 +1,21 @@
 """Nudges the workers after a rollback or an abort, and waits until each has confirmed it.
 
-It goes by the workers' own word and reads no registry, so other drift does not count against the undo.
+It goes by the workers' own word, so other drift does not count against the undo. It reads the registry only for a
+worker that claims a later record than the undo's.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Literal
 
-from catalogctl.cluster.drift.ask_workers import Fleet, Nudge, WorkerReport, WorkerTarget
+from catalogctl.cluster.drift.ask_workers import TOKEN_REFUSED, Fleet, Nudge, WorkerReport, WorkerTarget
 from catalogctl.cluster.drift.compare import clipped
 from catalogctl.cluster.namespace_labels import Placement
+from catalogctl.fetch.reader import Reader
 from catalogctl.model.counts_and_lists import counted, some_of
-from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariable, OtherEngine, Unconfirmed
+from catalogctl.model.errors import CatalogError, MissingHandler, MissingVariable, OtherEngine, Rewound, Unconfirmed
 from catalogctl.model.names import CANARY, PRODUCTION, split_scope
 from catalogctl.model.value import Value
 from catalogctl.release.move_plan import ScopeResult
@@ -26,12 +29,20 @@ _LONGEST_PAUSE_SECONDS = 1
 _NUDGE_AGAIN_SECONDS = 5
 # Waiting does not cure these problems. It takes another image or engine.
 _LASTING_PROBLEMS = {MissingHandler.code, MissingVariable.code, OtherEngine.code}
+_TOKEN_HINT = "Set CATALOG_SERVE_TOKEN to the workers' token, and run the command again."
+_UNFIT_HINT = "Give the unfit workers the image or engine that the bundle needs, or go to another bundle with --to."
+_REWOUND_HINT = (
+    "If the registry was restored from a backup, run `catalogctl forget PRODUCT:LABEL` where each such worker runs."
+)
+_WAIT_HINT = "Run the command again to wait longer, which is safe."
 
 
 class WorkerConfirmation(Value):
     name: str
     state: ConfirmationState
     detail: str | None = None
+    # This says what to do where waiting does not help.
+    hint: str | None = None
 
 
 class UndoConfirmation(Value):
@@ -42,11 +53,11 @@ class UndoConfirmation(Value):
 
 
 def confirm_undo(
-    open_fleet: Callable[[], Fleet | None], moves: Sequence[ScopeResult], timeout: float
+    open_fleet: Callable[[], Fleet | None], reader: Reader, moves: Sequence[ScopeResult], timeout: float
 ) -> UndoConfirmation:
     """Returns when all have confirmed, none can any more, or `timeout` seconds have passed. It raises nothing."""
     started = time.monotonic()
-    waiter = _Waiter(moves)
+    waiter = _Waiter(reader, moves)
     try:
         fleet = open_fleet()
         if fleet is None:
@@ -63,7 +74,8 @@ def confirm_undo(
 
 
 class _Waiter:
-    def __init__(self, moves: Sequence[ScopeResult]) -> None:
+    def __init__(self, reader: Reader, moves: Sequence[ScopeResult]) -> None:
+        self._reader = reader
         self._product = moves[0].ref.product
         self._nudge = Nudge(self._product)
         if len({move.ref.label for move in moves}) == 1:
@@ -75,6 +87,8 @@ class _Waiter:
         # These two are by the worker's name.
         self._found: dict[str, WorkerConfirmation] = {}
         self._nudge_due_at: dict[str, float] = {}
+        # This is by label, and is read at most once in each pass over the workers.
+        self._newest_seqs: dict[str, float] = {}
 
     @property
     def confirmations(self) -> list[WorkerConfirmation]:
@@ -107,12 +121,13 @@ class _Waiter:
         return targets
 
     def _pending(self, targets: Sequence[WorkerTarget]) -> list[WorkerTarget]:
-        return [target for target in targets if self._found[target.name].state in ("behind", "silent")]
+        return [target for target in targets if _may_yet_confirm(self._found[target.name])]
 
     def _ask(self, fleet: Fleet, targets: Sequence[WorkerTarget]) -> None:
         now = time.monotonic()
         to_nudge = {target.name: self._nudge for target in targets if self._is_due_a_nudge(target.name, now)}
         self._nudge_due_at |= dict.fromkeys(to_nudge, now + _NUDGE_AGAIN_SECONDS)
+        self._newest_seqs.clear()
         for report in fleet.ask_these(targets, to_nudge):
             name = report.target.name
             self._found[name] = self._judge(report)
@@ -130,19 +145,52 @@ class _Waiter:
     def _judge(self, report: WorkerReport) -> WorkerConfirmation:
         name = report.target.name
         if report.status is None:
-            return WorkerConfirmation(name, "silent", report.silence)
+            hint = _TOKEN_HINT if report.silence == TOKEN_REFUSED else None
+            return WorkerConfirmation(name, "silent", report.silence, hint)
         pairs = [(cell, move) for place, cell in report.cells.items() for move in self._moves.get(place, ())]
         if not pairs:
             return WorkerConfirmation(name, "unaffected", "it has not loaded these cells")
         for cell, move in pairs:
+            if self._has_lost_records(cell, move):
+                detail = f"it follows records of {move.ref.label} that the registry does not have"
+                return WorkerConfirmation(name, "behind", detail, _REWOUND_HINT)
             if not _has_read(cell, move):
                 detail = f"it has not read record {move.seq} of {move.ref.label}"
                 return WorkerConfirmation(name, "behind", _with_problem(detail, cell))
             if not _has_taken(cell, move):
                 is_lasting = any(problem.code in _LASTING_PROBLEMS for problem in cell.problems)
                 detail = _with_problem(f"it cannot serve what {move.ref} went back to", cell)
-                return WorkerConfirmation(name, "unfit" if is_lasting else "behind", detail)
+                if is_lasting:
+                    return WorkerConfirmation(name, "unfit", detail, _UNFIT_HINT)
+                return WorkerConfirmation(name, "behind", detail)
         return WorkerConfirmation(name, "confirmed")
+
+    def _has_lost_records(self, cell: CellStatus, move: ScopeResult) -> bool:
+        """Returns whether the worker's record is from before a restore, so that its number proves nothing."""
+        assert move.seq
+        place = f"{self._product}:{move.ref.label}:"
+        if any(problem.code == Rewound.code and problem.message.startswith(place) for problem in cell.problems):
+            return True
+        is_own_label = cell.label == move.ref.label
+        seq = cell.seq if is_own_label else cell.canary_label_seq or 0
+        if seq > move.seq:
+            return seq > self._newest_seq(move.ref.label)
+        if seq == move.seq and move.changed and move.ref.scope == cell.cell and is_own_label:
+            return cell.wanted_digest != move.bundle_digest
+        return False
+
+    def _newest_seq(self, label: str) -> float:
+        if label not in self._newest_seqs:
+            try:
+                self._newest_seqs[label] = self._reader.fresh().head(self._product, label).seq
+            except CatalogError:
+                # A registry that fails just after the undo does not count against the workers.
+                self._newest_seqs[label] = math.inf
+        return self._newest_seqs[label]
+
+
+def _may_yet_confirm(worker: WorkerConfirmation) -> bool:
+    return worker.state in ("behind", "silent") and worker.detail != TOKEN_REFUSED
 
 
 def _placements_of(move: ScopeResult) -> Iterator[Placement]:
@@ -192,11 +240,12 @@ def _verdict(workers: Sequence[WorkerConfirmation], seconds: float) -> Unconfirm
             "the undo is written, but none of the workers that were asked serves its cells",
             hint="Check --worker, CATALOG_WORKERS or the cluster.",
         )
-    missing = [worker.name for worker in affected if worker.state != "confirmed"]
+    missing = [worker for worker in affected if worker.state != "confirmed"]
     if not missing:
         return None
+    hints = dict.fromkeys(worker.hint or _WAIT_HINT for worker in missing)
     return Unconfirmed(
         f"the undo is written, but after {seconds:.0f} s it is not confirmed by {len(missing)} of "
-        f"{counted(len(affected), 'worker')}: {some_of(missing)}",
-        hint="Run the command again to wait longer, which is safe. To stop the bundle at any cost, revoke it.",
+        f"{counted(len(affected), 'worker')}: {some_of([worker.name for worker in missing])}",
+        hint=f"{' '.join(hints)} To stop the bundle at any cost, revoke it.",
     )
