@@ -8,7 +8,7 @@ from catalogctl.model.names import is_dns_label
 from catalogctl.store.directory import DirectoryRepository
 from tests.support.cli import Cli
 from tests.support.fake_registry import Rate
-from tests.support.http_server import error
+from tests.support.http_server import Answer, error
 from tests.support.profiles import PROFILES, hosted
 from tests.support.registry import free_port
 from tests.support.shop import PRODUCT, Shop
@@ -99,6 +99,23 @@ def test_a_cache_in_front_of_the_only_address_is_not_taken_for_lag(cli):
 def test_a_nested_prefix_on_docker_hub_is_named(cli):
     with hosted("docker-hub", prefix="acme/catalog") as registry:
         assert "HOST/ACCOUNT" in doctor(cli, registry.location, code=5)["error"]["hint"]
+
+
+def test_an_unknown_owner_is_not_taken_for_a_repository_that_must_be_created(cli):
+    with hosted("jfrog-local") as registry:
+        registry.fake.inject(Answer(404, b"Not found."), when=lambda sent: "/uploads/" in sent.path, times=None)
+        assert "HOST/OWNER" in doctor(cli, registry.location, code=5)["error"]["hint"]
+
+
+def test_the_text_ends_with_a_verdict_and_sums_up_what_a_failure_skipped(cli):
+    with hosted("jfrog-virtual") as registry:
+        out = cli("doctor", "--registry", registry.location).out
+    assert out.endswith("Releases will work here, with 1 warning.\n")
+    with hosted("ecr") as registry:
+        out = cli("doctor", "--registry", registry.location, code=5).out
+    assert "Releases will work" not in out
+    [skipped] = [line for line in out.splitlines() if line.startswith("-")]
+    assert "media-types" in skipped
 
 
 def test_gitlab_is_told_apart_from_its_order_of_subjects(cli):

@@ -35,7 +35,8 @@ _RETENTION = (
     "A label stops working when an old record is deleted, and no check can see such a rule."
 )
 _CACHE_ADVICE = (
-    "Workers behind this cache get a rollback late. Set its periods for missed and for found tags to the minimum, "
+    "Workers behind this cache get moves late, or not until it expires. "
+    "Set its periods for missed and for found tags to the minimum, "
     "or let workers read the registry itself, or a mirror that `catalogctl copy` fills."
 )
 
@@ -117,6 +118,11 @@ class _RegistryChecks:
         error, name = self._writer.error_for(response), self._writer.location.prefix
         if response.lacks_content:
             error.hint = f"It has not found its own blobs in {MAX_LAG_SECONDS:g} s. Check its storage and replication."
+        elif response.status == 404 and "NAME_UNKNOWN" not in response.codes:
+            error.hint = (
+                "Check the location. On Gitea and Harbor it is HOST/OWNER, with a user, organization or project that "
+                f"exists. If this registry does not create a repository on a push, create {name}."
+            )
         elif response.status == 404:
             error.hint = (
                 f"This registry does not create a repository on a push. Create {name}, and one for each product "
@@ -187,9 +193,12 @@ class _RegistryChecks:
         detail = f"a write took up to {self._lag:.1f} s to show"
         if self._settle >= self._lag:
             return "ok", f"{detail}, which settle: {self._settle:g} covers", None
+        settle = math.ceil(self._lag * 1.5)
         hint = (
-            f"Set `settle: {math.ceil(self._lag * 1.5)}` in catalog.yaml. A writer waits by itself once it notices "
-            "lag, and the setting keeps parallel writers safe when it does not notice."
+            "A writer waits by itself once it notices lag. Set "
+            f"`settle: {settle}` in catalog.yaml, and CATALOG_SETTLE={settle} where there is no checkout, to keep "
+            f"parallel writers safe when one does not notice. Each move then waits {4 * settle} s, and each command "
+            f"that only reads {settle} s."
         )
         return "warning", detail, hint
 

@@ -12,6 +12,7 @@ from catalogctl.cli.invocation import Invocation
 from catalogctl.cli.options import Directory, Registry
 from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
+from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.errors import UsageError
 from catalogctl.session.json_documents import JsonDocument
 from catalogctl.session.settings import Locations
@@ -69,11 +70,20 @@ def doctor_command(
 def _show(out: Terminal, place: str, diagnosis: Diagnosis) -> None:
     out.line((place, "bold"))
     rows: list[list[Span]] = []
+    # After a failure, a dozen skipped checks would push its cause off the screen.
+    skipped = [result.name for result in diagnosis.results if diagnosis.error and result.status == "skipped"]
     for result in diagnosis.results:
+        if result.name in skipped:
+            continue
         rows.append([_MARKS[result.status], result.name, result.detail])
         if result.hint:
             rows.append([" ", "", f"next: {result.hint}"])
+    if skipped:
+        rows.append([_MARKS["skipped"], "skipped", some_of(skipped)])
     out.table(rows)
     out.line()
     out.line(diagnosis.retention)
     out.line(f"Left behind: {'; '.join(diagnosis.left_behind) or 'nothing'}.")
+    if not diagnosis.error:
+        warnings = sum(result.status == "warning" for result in diagnosis.results)
+        out.line(OK, " Releases will work here", f", with {counted(warnings, 'warning')}." if warnings else ".")
