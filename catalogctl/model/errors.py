@@ -72,7 +72,7 @@ class CatalogError(Exception):
 
     def __str__(self) -> str:
         cause = f"{self.place}: {self.message}" if self.place else self.message
-        return f"{cause}. {self.hint}" if self.hint else cause
+        return f"{cause.removesuffix('.')}. {self.hint}" if self.hint else cause
 
 
 class InvalidInput(CatalogError):

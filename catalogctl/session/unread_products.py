@@ -45,9 +45,11 @@ def read_products(
     products = session.products(named)
     try:
         return read(products), UnreadProducts([])
-    except Denied:
+    except Denied as error:
         denied = _denials(session, products)
         if len(denied) in (0, len(products)):
+            if isinstance(error, DeniedOrMissing) and not any(map(session.memory.labels, products)):
+                error.hint = f"Before the first `catalogctl push`, Docker Hub and Quay give this answer. {error.hint}"
             raise
     unread = _report(session, denied, named=bool(named))
     return read([product for product in products if product not in denied]), unread

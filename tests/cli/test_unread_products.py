@@ -96,3 +96,9 @@ def test_the_first_copy_creates_the_mirrors_repositories(tmp_path, registry):
     digest = shop.release()
     shop("copy", "--to", registry.location)
     assert digest in shop("list", "--json", "--registry", registry.location).out
+
+
+def test_before_the_first_push_a_good_login_is_not_the_only_suspect(tmp_path, registry):
+    shop = Shop.make(tmp_path / "shop", registry.location)
+    for command in ("list", "status"):
+        assert "Before the first `catalogctl push`" in shop(command, code=5).err
