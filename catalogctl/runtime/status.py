@@ -62,6 +62,9 @@ class CellStatus(Value):
     tenant_canaries: dict[str, str] = {}
     # For production: the newest record of the label canary that the worker has verified, or 0.
     canary_label_seq: int | None = None
+    # The digests of those two records. After a restore from a backup, a number can stand for two records.
+    record_digest: str | None = None
+    canary_record_digest: str | None = None
 
 
 class Status(Value):
@@ -125,6 +128,8 @@ def cell_status(refresher: LabelRefresher, cell: str, routes: CellRoutes, worker
             if route.canary
         ),
         canary_label_seq=routes.records.other_seq if refresher.ref.label == PRODUCTION else None,
+        record_digest=routes.records.head.record if routes.records.head else None,
+        canary_record_digest=routes.records.other if refresher.ref.label == PRODUCTION else None,
     )
 
 

@@ -131,6 +131,24 @@ def test_a_worker_on_records_that_a_restored_backup_lacks_has_not_confirmed(shop
     assert "catalogctl forget" in document["error"]["hint"]
 
 
+def test_a_lost_record_with_the_number_of_a_tenants_rollback_confirms_nothing(shop, tmp_path):
+    store, tenant = shop.cwd / ".catalog/registry", f"{PRODUCT}/us-east/acme:production"
+    shop.release()
+    bad = shop.release("Bad.", "--tenant", "acme")
+    shutil.copytree(store, tmp_path / "backup")
+    shop("renew", f"{PRODUCT}:production")
+    with (
+        resolver_of(shop, ttl=3600, preload=f"{PRODUCT}/us-east", state_dir=tmp_path / "worker") as resolver,
+        OwnApplication(resolver) as worker,
+    ):
+        shutil.rmtree(store)
+        shutil.copytree(tmp_path / "backup", store)
+        shop("forget", f"{PRODUCT}:production")
+        document = shop.json("rollback", tenant, "--wait", "--timeout", "0s", "--worker", worker.url, code=6)
+        assert resolver.resolve(PRODUCT, "us-east", tenant="acme").bundle_digest == bad
+    assert states(document) == ["behind"]
+
+
 def test_a_worker_that_has_read_later_moves_confirms(shop):
     shop.release()
     shop.release("Bad.")

@@ -173,8 +173,13 @@ class _Waiter:
             return True
         is_own_label = cell.label == move.ref.label
         seq = cell.seq if is_own_label else cell.canary_label_seq or 0
+        digest = cell.record_digest if is_own_label else cell.canary_record_digest
+        head = self._reader.head(self._product, move.ref.label).record
+        if digest and head and seq == head.seq:
+            return digest != head.digest
         if seq > move.seq:
             return seq > self._newest_seq(move.ref.label)
+        # A worker of release 0.1 does not name its record.
         if seq == move.seq and move.changed and move.ref.scope == cell.cell and is_own_label:
             return cell.wanted_digest != move.bundle_digest
         return False
