@@ -54,7 +54,9 @@ def render_command(
     prompt: Annotated[str | None, typer.Option(metavar="ID", help="Another of the bundle's prompts.")] = None,
     agent: Annotated[str | None, typer.Option(metavar="ID", help="One of the bundle's agents.")] = None,
     model: Annotated[str | None, typer.Option(metavar="NAME", help="The model's name in the request.")] = None,
-    fallback: Annotated[int, typer.Option(metavar="N", min=0, help="The request for fallback N, counted from 1.")] = 0,
+    fallback: Annotated[
+        int | None, typer.Option(metavar="N", min=0, help="The request for fallback N, counted from 1.")
+    ] = None,
 ) -> Report[RenderOutput]:
     """Nothing is sent. A bundle's id or a prompt file is read offline; a published reference is verified.
 
@@ -73,6 +75,8 @@ def render_command(
         if declared and error.hint and not (var or vars_file):
             error.hint += " Pass variables with --var NAME=VALUE, or --vars FILE."
         raise
+    # Typer would load pydantic to check a default of 0, which is a third of this command's time.
+    fallback = fallback or 0
     setup = builder.setup(prompt=prompt, agent=agent, fallback=fallback)
     own_provider = builder.provider(agent, prompt=prompt, fallback=fallback)
     name = own_provider if provider is None else provider
