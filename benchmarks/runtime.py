@@ -224,6 +224,8 @@ def with_tenants(bench, entries):
         figures["`reload` after one tenant moves"] = summary(reloads)
 
         with open_resolver(bench, shop, location, ttl=0.5):
+            # After its first load, a resolver reads the previous release in the background.
+            time.sleep(1.5)
             proxy.reset()
             time.sleep(2.5)
             starts = [exchange.start for exchange in proxy.log]
@@ -231,7 +233,7 @@ def with_tenants(bench, entries):
         ends = [number for number, (one, later) in enumerate(pairwise(starts), 1) if later - one > 0.25]
         require(ends, "the resolver polled")
         most = max(end - start for start, end in pairwise([0, *ends]))
-        figures["requests of an idle poll, for two labels"] = most
+        figures["most requests of an idle poll, for two labels"] = most
     return figures
 
 

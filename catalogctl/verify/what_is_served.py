@@ -203,7 +203,7 @@ class _Viewer:
         view = self._canary_view if self._label == CANARY else self._view
         # One scope of each entry goes first, so that thousands which moved together do not each name what is missing.
         together(partial(view, scope) for scope in {self._state.entries.get(each): each for each in scopes}.values())
-        return dict(zip(scopes, together(partial(view, scope) for scope in scopes), strict=True))
+        return {each.scope: each for each in together(partial(view, scope) for scope in scopes)}
 
     def _ref(self, scope: str, label: str | None = None) -> LabelRef:
         return LabelRef(self._product, label or self._label, scope)
@@ -214,7 +214,7 @@ class _Viewer:
     def _view(self, scope: str) -> ScopeView:
         view: ScopeView
         canary: Verdict | None = None
-        if self._label == PRODUCTION and (owner := _canary_owner(scope, self._partner_state, self._state)):
+        if owner := _canary_owner(scope, self._partner_state, self._state):
             judge_canary = partial(self._judge_canary, owner, self._partner_state)
             calls: list[Callable[[], Any]] = [partial(self._without_canary, scope), judge_canary]
             view, canary = together(calls)

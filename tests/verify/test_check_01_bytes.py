@@ -7,7 +7,7 @@ from catalogctl.model.errors import Malformed, Tampered, Untrusted
 from catalogctl.model.manifest import describe
 from catalogctl.model.value import replace
 from catalogctl.verify.inputs import Blob, Missing, Objects, TipOf, remembered, together
-from tests.verify.scene import PRODUCT, A, Scene, refused
+from tests.verify.scene import PRODUCT, A, B, Scene, refused
 
 DATA = b"genuine"
 DIGEST = digest_of(DATA)
@@ -115,3 +115,14 @@ def test_bytes_are_parsed_once():
     for read, digest in ((Objects.summary, record.digest), (Objects.record, record.digest), (Objects.bundle, A.digest)):
         first = scene.run(lambda inputs, read=read, digest=digest: read(inputs.objects, digest), inputs=inputs)
         assert first.digest == digest and read(inputs.objects, digest) is first
+
+
+def test_objects_that_are_copied_in_join_those_that_are_there():
+    own, other = Objects(PRODUCT), Objects(PRODUCT)
+    for objects, item in ((own, A), (other, B)):
+        objects.add(item.digest, item.artifact.manifest)
+        for blob in item.artifact.blobs:
+            objects.add(Blob(digest_of(blob), len(blob)), blob)
+    first, second = own.bundle(A.digest), other.bundle(B.digest)
+    own.copy_from(other)
+    assert own.bundle(A.digest) is first and own.bundle(B.digest) is second

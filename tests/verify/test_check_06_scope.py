@@ -118,3 +118,16 @@ def test_scopes_of_one_record_share_a_verdict_only_if_they_have_the_same_change(
     ap, eu, us = (view.served for view in scene.view().scopes.values())
     failed(eu, "signature", Untrusted)
     assert ap.ok and ap.checks is us.checks
+
+
+@pytest.mark.parametrize(("promoted", "restored"), [(["us"], ["us", "eu"]), (["us", "eu"], ["us"])])
+def test_a_scope_does_not_pass_because_another_with_the_same_entry_did(promoted, restored):
+    scene = Scene()
+    promotion = scene.promote(A, *promoted)
+    undo = scene.write("rollback", dict.fromkeys(restored, Change(A.digest, set_by=promotion.digest)))
+    entry = Entry(undo.seq, A.digest, undo.digest, promotion.digest)
+
+    def judge_both(inputs):
+        return [judge_entry(inputs, LabelRef(PRODUCT, "production", scope), entry).ok for scope in ("us", "eu")]
+
+    assert scene.run(judge_both) == [True, False]
