@@ -209,7 +209,7 @@ def test_bad_redirects_are_refused(fake_registry, client, target, words):
 
 
 def test_the_registry_cannot_steer_the_terminal(fake_registry, client):
-    fake_registry.inject(error(403, "DENIED", "\x1b[2Jno\r\n::error::\u202e" + "x" * 5000))
+    fake_registry.inject(error(403, "DENIED", "\x1b[2Jno\r\n::error::\u202e" + "x" * 5000), times=None)
     with pytest.raises(Denied, match="DENIED") as caught:
         client.get_manifest("v1")
     assert str(caught.value).isprintable() and len(str(caught.value)) < 600
