@@ -1,6 +1,7 @@
 """Checks the names of products, cells, labels, tenants and ids. A scope is `CELL` or `CELL/TENANT`."""
 
 import re
+from collections.abc import Iterable
 
 from catalogctl.model.errors import UsageError
 
@@ -65,6 +66,11 @@ def scope_of(cell: str, tenant: str | None = None) -> str:
 def split_scope(scope: str) -> tuple[str, str | None]:
     cell, slash, tenant = scope.partition("/")
     return cell, tenant if slash else None
+
+
+def cells_of(scopes: Iterable[str]) -> list[str]:
+    """Returns the cell of each scope, once and in order."""
+    return list(dict.fromkeys(split_scope(scope)[0] for scope in scopes))
 
 
 def definition_scope(kind: str, id: str) -> str:

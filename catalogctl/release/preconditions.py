@@ -1,13 +1,13 @@
 """The one list of what can stand in the way of a forward move. `status` asks it too, before it advises one."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from catalogctl.model.bundle_format import FIRST_FORMAT, reader_needs
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, MissingHandler, MissingVariable, NotFound, OldWorker
-from catalogctl.model.names import CANARY, split_scope
+from catalogctl.model.names import CANARY, cells_of, split_scope
 from catalogctl.model.refs import LabelRef, digest_prefix
 from catalogctl.model.schema_validation import nearest_name
 from catalogctl.model.times import format_instant
@@ -48,12 +48,12 @@ def undo_obstacles(proposal: Proposal) -> Iterator[Obstacle]:
 def _cells_are_known(proposal: Proposal) -> Iterator[Obstacle]:
     """A misspelt cell would succeed, and leave the real one where it was."""
     request, reader = proposal.request, proposal.context.reader
-    cells = {split_scope(scope)[0] for scope in proposal.moving}
-    unknown = cells - {*request.listed_cells, *_cells_in(proposal.view.state.entries)}
+    cells = set(cells_of(proposal.moving))
+    unknown = cells - {*request.listed_cells, *cells_of(proposal.view.state.entries)}
     if not unknown or request.overrides.new_cell:
         return
     heads = reader.product(request.product).passing_heads(reader.policy.labels)
-    known = {cell for head in heads.values() for cell in _cells_in(head.state.entries)}
+    known = {cell for head in heads.values() for cell in cells_of(head.state.entries)}
     for cell in sorted(unknown - known) if known else ():
         nearest = nearest_name(cell, known, cutoff=0)
         hint = f"Did you mean {nearest}? If the cell is new, add --new-cell."
@@ -120,7 +120,7 @@ def _no_tenant_gets_what_it_is_held_from(proposal: Proposal) -> Iterator[Obstacl
     advice = "Add --keep-tenants to pin them to what they have"
     advice += "." if proposal.request.label == CANARY else ", or --lift-hold --reason TEXT if it is safe for them now."
     error, remedy = held_error(proposal.ref, matches, advice), "promote it with --keep-tenants"
-    yield Obstacle(error, _cells_in(match.scope for match in matches), label=matches[0].hold.label, remedy=remedy)
+    yield Obstacle(error, cells_of(match.scope for match in matches), label=matches[0].hold.label, remedy=remedy)
 
 
 def _checks_pass(proposal: Proposal) -> Iterator[Obstacle]:
@@ -201,7 +201,7 @@ def watched_scopes(view: LabelView, scopes: Collection[str], expect: str | None)
     """Returns the scopes that must not change under a move. What a tenant is expected to have may be its cell's."""
     if expect in (None, EXPECT_NOTHING):
         return frozenset(scopes)
-    return frozenset(scopes) | _cells_in(scope for scope in scopes if not view.state.bundle(scope))
+    return frozenset(scopes).union(cells_of(scope for scope in scopes if not view.state.bundle(scope)))
 
 
 def old_workers(context: WriteContext, ref: LabelRef, scopes: Collection[str], digest: str) -> OldWorker | None:
@@ -247,17 +247,13 @@ def missing_handlers(
 def _workers_supply(proposal: Proposal, scopes: Collection[str], variables: set[str]) -> bool:
     """Returns whether each cell has a named worker, and all of them say that they supply these variables."""
     workers = _workers_of(proposal.context, proposal.ref, scopes)
-    staffed = all(any(worker.may_get(proposal.ref.label, [cell]) for worker in workers) for cell in _cells_in(scopes))
+    staffed = all(any(worker.may_get(proposal.ref.label, [cell]) for worker in workers) for cell in cells_of(scopes))
     return staffed and all(variables <= (worker.variables or set()) for worker in workers)
 
 
 def _workers_of(context: WriteContext, ref: LabelRef, scopes: Collection[str]) -> list[NamedWorker]:
     workers = context.ask_workers(ref.product) if context.ask_workers else []
-    return [worker for worker in workers if worker.may_get(ref.label, _cells_in(scopes))]
-
-
-def _cells_in(scopes: Iterable[str]) -> set[str]:
-    return {split_scope(scope)[0] for scope in scopes}
+    return [worker for worker in workers if worker.may_get(ref.label, cells_of(scopes))]
 
 
 def _place(ref: LabelRef, scopes: Collection[str]) -> str:

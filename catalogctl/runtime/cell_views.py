@@ -7,7 +7,7 @@ from functools import partial
 
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.errors import VerificationError
-from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, split_scope
+from catalogctl.model.names import CANARY, OWNERS, PRODUCTION, cells_of, split_scope
 from catalogctl.model.record import state_of
 from catalogctl.model.value import Value
 from catalogctl.runtime.snapshot import RecordSource, ServedRecords
@@ -50,7 +50,7 @@ def read_cells(
     With `records`, those stand in for the newest, and a cell that they do not know is there too, with nothing.
     """
     view = read_view(product, label, options, records)
-    known = {split_scope(scope)[0] for scope in view.state.entries}
+    known = set(cells_of(view.state.entries))
     if options.cells is not None:
         known = set(options.cells) if records else known.intersection(options.cells)
     by_cell: dict[str, dict[str, ScopeView]] = {cell: {} for cell in known}

@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from catalogctl.fetch.product_reader import ProductReader, ReadSettings
 from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import CatalogError, Rewound, Stale, Unreachable, VerificationError
-from catalogctl.model.names import split_scope
+from catalogctl.model.names import cells_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
 from catalogctl.runtime.label_state import LabelDownload, LabelState, StateBuilder
@@ -232,7 +232,7 @@ class LabelRefresher:
             return False
         if refresh.cells <= state.cells.keys():
             return True
-        cells = {split_scope(scope)[0] for scope in state.heads[self.ref.label].state.entries}
+        cells = cells_of(state.heads[self.ref.label].state.entries)
         return all(cell in state.cells for cell in cells if refresh.covers(cell))
 
     def _poll(self, refresh: Refresh, before: LabelState) -> bool:

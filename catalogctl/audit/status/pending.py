@@ -27,7 +27,7 @@ from catalogctl.model.errors import (
     VerificationError,
     command_line,
 )
-from catalogctl.model.names import CANARY, PRODUCTION, definition_scope, scope_of, split_scope
+from catalogctl.model.names import CANARY, PRODUCTION, cells_of, definition_scope, scope_of, split_scope
 from catalogctl.model.value import Value, replace
 from catalogctl.release.hand_over import with_operator_versions
 from catalogctl.release.preconditions import Obstacle, obstacles
@@ -276,7 +276,7 @@ def _undone_nearby(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -
     if bundle in facts.target.by_bundle:
         return None
     held = dict(sorted((scope, hold) for scope, hold in facts.holds.active if hold.bundle == bundle.digest))
-    cells = {split_scope(scope)[0] for scope in scopes}
+    cells = set(cells_of(scopes))
     nearby = [scope for scope in held if split_scope(scope)[0] in cells]
     if not nearby or not held.keys().isdisjoint(scopes):
         return None
@@ -306,7 +306,7 @@ def _promote_arguments(
     facts: ProductFacts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str]
 ) -> list[str]:
     ref = candidate.source.id if candidate.source else f"{facts.product}@{bundle.digest}"
-    cells = list(dict.fromkeys(split_scope(scope)[0] for scope in scopes))
+    cells = cells_of(scopes)
     tenants = {split_scope(scope)[1] for scope in scopes}
     if _goes_in_waves(facts, checkout, candidate, scopes):
         return ["rollout", ref]
@@ -327,7 +327,7 @@ def _needs(facts: ProductFacts, bundle: Bundle, scopes: Sequence[str]) -> Needs:
     needs = {change.needs for old in present.values() for change in diff_bundles(old, bundle).changes}
     if any(scope not in facts.target.bundles for scope in scopes):
         needs.add("reload")
-    cells = {split_scope(scope)[0] for scope in scopes}
+    cells = set(cells_of(scopes))
     names = {worker.name for cell in facts.scan.cells if cell.placement.cell in cells for worker in cell.workers}
     statuses = [report.status for report in facts.scan.reports if report.target.name in names]
     refusals = [refusal for status in statuses if status and (refusal := unfit(status, bundle))]
@@ -379,7 +379,7 @@ def _goes_in_waves(facts: ProductFacts, checkout: Checkout, candidate: Candidate
     """Returns whether `promote` would move several waves at once, and `rollout` would reach just the same scopes."""
     if facts.label != PRODUCTION or not (candidate.source and checkout.catalog):
         return False
-    cells = {split_scope(scope)[0] for scope in scopes}
+    cells = set(cells_of(scopes))
     waves = [wave for wave in checkout.catalog.settings.waves if cells.intersection(wave.cells)]
     return len(waves) > 1 and set(_rollout_scopes(checkout, candidate, alone=True)) == set(candidate.scopes)
 
@@ -388,8 +388,6 @@ def _rollout_scopes(checkout: Checkout, candidate: Candidate, *, alone: bool) ->
     """Returns the scopes that `rollout` would take a draft to. `alone` says that it is its product's only draft."""
     assert checkout.catalog and candidate.source
     settings, draft = checkout.catalog.settings, candidate.source.draft()
-    cells = draft.cells or (
-        settings.cells if alone else dict.fromkeys(split_scope(each)[0] for each in candidate.scopes)
-    )
+    cells = draft.cells or (settings.cells if alone else cells_of(candidate.scopes))
     covered = [cell for cell in cells if not settings.waves or any(cell in wave.cells for wave in settings.waves)]
     return [scope_of(cell, tenant) for cell in covered for tenant in draft.tenants or [None]]

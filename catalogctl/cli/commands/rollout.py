@@ -24,10 +24,11 @@ from catalogctl.fetch.reader import Reader
 from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Unreachable, UsageError
+from catalogctl.model.names import cells_of
 from catalogctl.model.refs import parse_ref
 from catalogctl.model.times import format_duration, parse_duration
 from catalogctl.release.rollout.check_commands import CheckCommand, without_secrets
-from catalogctl.release.rollout.plan import cells_of, plan_rollout
+from catalogctl.release.rollout.plan import plan_rollout
 from catalogctl.release.rollout.quality_gate import DEFAULT_MIN_PAIRS, QualityFloor
 from catalogctl.release.rollout.run import DEFAULT_TIMEOUT, WaveConditions, WaveResult, WaveState, roll_out
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents

@@ -10,9 +10,9 @@ from datetime import timedelta
 from typing import IO
 
 from catalogctl.model.errors import CatalogError
+from catalogctl.model.names import cells_of
 from catalogctl.model.times import format_duration
 from catalogctl.model.value import Value
-from catalogctl.release.rollout.plan import cells_of
 
 # The beginnings of the names of variables that sign, or that get an identity to sign with.
 _WITHHELD = (

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, Unreachable
-from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.names import CANARY, PRODUCTION, cells_of, split_scope
 from catalogctl.model.record import Entry
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import format_duration
@@ -15,7 +15,7 @@ from catalogctl.model.value import Value, replace
 from catalogctl.release.held_changes import held_error, raw_holds
 from catalogctl.release.preconditions import undo_obstacles
 from catalogctl.release.proposal import propose
-from catalogctl.release.rollout.plan import RolloutPlan, cells_of
+from catalogctl.release.rollout.plan import RolloutPlan
 from catalogctl.release.rollout.quality_gate import WorkerScores
 from catalogctl.release.undo_races import holding_maps, undone_since
 from catalogctl.release.write_context import WriteContext

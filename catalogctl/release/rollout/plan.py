@@ -6,7 +6,7 @@ from datetime import timedelta
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import InvalidInput, UsageError
-from catalogctl.model.names import CANARY, PRODUCTION, split_scope
+from catalogctl.model.names import CANARY, PRODUCTION, cells_of, split_scope
 from catalogctl.model.refs import Ref
 from catalogctl.model.schema_validation import suggestion
 from catalogctl.model.times import parse_duration
@@ -61,10 +61,6 @@ class RolloutPlan(Value):
             overrides=self.overrides,
             listed_cells=self.listed_cells,
         )
-
-
-def cells_of(scopes: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(split_scope(scope)[0] for scope in scopes))
 
 
 def plan_rollout(

@@ -9,7 +9,7 @@ from typing import Literal
 from catalogctl.fetch.reader import Reader
 from catalogctl.model.digests import short
 from catalogctl.model.errors import CatalogError, Conflict, Unreachable
-from catalogctl.model.names import CANARY, PRODUCTION
+from catalogctl.model.names import CANARY, PRODUCTION, cells_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.statement import RolloutPredicate
 from catalogctl.model.times import format_instant
@@ -21,7 +21,7 @@ from catalogctl.release.plan_promotion import plan_promotion
 from catalogctl.release.plan_rollback import UndoRequest
 from catalogctl.release.rollout.check_commands import CheckSubject
 from catalogctl.release.rollout.monitor import LookAtFleet, RolloutMonitor, check_no_undo_is_undone
-from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan, cells_of
+from catalogctl.release.rollout.plan import PlannedWave, RolloutPlan
 from catalogctl.release.rollout.progress import PendingWave, Unmeasured, pending_waves
 from catalogctl.release.rollout.quality_gate import PooledDelta, QualityFloor, pool
 from catalogctl.release.write_context import WriteContext
