@@ -2,6 +2,7 @@
 
 import http.client
 import resource
+import select
 import socket
 import ssl
 import threading
@@ -86,6 +87,11 @@ def test_unfinished_bodies_take_bounded_memory_and_lock_no_small_request_out(sho
         clients = [connect(worker.port, unfinished) for _ in range(100)]
         assert worker.post("/v1/authorize", **LOOK_UP).json["outcome"] == "allow"
         assert process.memory_info().rss - before < 2 * MAX_BUFFERED_BYTES
+        # A body that was refused, or ran out of time, may have made room for the last one. More then fill that room.
+        for _ in range(MAX_BUFFERED_BYTES // MAX_BODY_BYTES + 1):
+            if select.select([clients[-1]], [], [], 0.25)[0]:
+                break
+            clients.append(connect(worker.port, unfinished))
         assert clients[-1].recv(65536).startswith(b"HTTP/1.1 503 ")
         for client in clients:
             client.close()
