@@ -6,6 +6,11 @@ from typing import Any
 from catalogctl.model.canonical_json import subschemas
 
 
+def pointer_steps(pointer: str) -> list[str]:
+    """Returns the keys of a JSON Pointer whose percent escapes have been decoded."""
+    return [step.replace("~1", "/").replace("~0", "~") for step in pointer.split("/")[1:]]
+
+
 def target_of(root: Any, reference: Any) -> Any:
     """Returns what a `$ref` names inside `root`, or None."""
     if not isinstance(reference, str) or not reference.startswith("#"):
@@ -14,9 +19,9 @@ def target_of(root: Any, reference: Any) -> Any:
     if pointer and not pointer.startswith("/"):
         named = [schema for _, schema in subschemas(root) if schema.get("$anchor") == pointer]
         return named[0] if len(named) == 1 else None
-    for escaped in pointer.split("/")[1:]:
+    for step in pointer_steps(pointer):
         items = {str(index): item for index, item in enumerate(root)} if isinstance(root, list) else root
-        root = items.get(escaped.replace("~1", "/").replace("~0", "~")) if isinstance(items, dict) else None
+        root = items.get(step) if isinstance(items, dict) else None
     return root
 
 

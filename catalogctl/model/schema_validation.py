@@ -135,7 +135,14 @@ def explain(violations: Iterable[SchemaViolation], document: Document) -> list[I
     return sorted(problems, key=lambda problem: problem.line or 0)
 
 
-def refuse_to_fetch(uri: str) -> NoReturn:
+def compile_schema(schema: Any, **options: Any) -> Any:
+    """Returns a validator that fetches nothing. Raises ValueError or ReferencingError if the schema is invalid."""
+    import jsonschema_rs
+
+    return jsonschema_rs.validator_for(schema, retriever=_refuse_to_fetch, **options)
+
+
+def _refuse_to_fetch(uri: str) -> NoReturn:
     """Refuses any URI. Without this retriever, jsonschema-rs would follow a `$ref` to the network or the disk."""
     raise LookupError("only references inside the schema are followed")
 
@@ -172,10 +179,8 @@ def nearest_name(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | 
 
 @cache
 def _compiled(schema_name: str) -> tuple[dict[str, Any], Any]:
-    import jsonschema_rs
-
     schema = json.loads((_SCHEMAS / f"{schema_name}.schema.json").read_bytes())
-    return schema, jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+    return schema, compile_schema(schema)
 
 
 def _explained(violation: SchemaViolation) -> Iterator[_Explanation]:

@@ -9,7 +9,7 @@ import msgspec
 
 from catalogctl.model.definitions import Allowlist, ApprovalCondition, JsonSchema, Tool
 from catalogctl.model.errors import InvalidInput
-from catalogctl.model.schema_validation import key_name, refuse_to_fetch
+from catalogctl.model.schema_validation import compile_schema, key_name
 from catalogctl.model.value import Value
 from catalogctl.request.argument_defaults import readings
 
@@ -122,7 +122,7 @@ def _decision(tool: Tool, outcome: Outcome, cause: Cause, reason: str) -> Decisi
 
 def _validator(tool: Tool, schema: JsonSchema) -> Any:
     try:
-        return jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+        return compile_schema(schema)
     except (ValueError, jsonschema_rs.ReferencingError):
         raise InvalidInput(f"a schema of the tool {tool.name} cannot be used", hint="Lint the toolset.") from None
 

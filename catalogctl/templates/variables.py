@@ -10,7 +10,7 @@ import msgspec
 from catalogctl.model.definitions import JsonSchema, Prompt
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import shown
-from catalogctl.model.schema_validation import key_name, refuse_to_fetch
+from catalogctl.model.schema_validation import compile_schema, key_name
 
 # ASCII letters, digits, `_`, `-` and `.`, and whatever is neither ASCII nor space: `\w` would miss combining marks.
 _NAME = r"[^\s\x00-,/:-@\[-^`{-\x7f]++"
@@ -96,7 +96,7 @@ def _validator(name: str, schema: JsonSchema) -> Any:
     import jsonschema_rs
 
     try:
-        return jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+        return compile_schema(schema)
     except (ValueError, jsonschema_rs.ReferencingError):
         raise InvalidInput(
             f"the schema of the variable {shown(name)} is not valid", hint="Run `catalogctl lint` to see why."

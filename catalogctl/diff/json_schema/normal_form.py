@@ -8,7 +8,7 @@ import jsonschema_rs
 from catalogctl.diff.json_values import equal
 from catalogctl.model.canonical_json import subschemas
 from catalogctl.model.schema_references import target_of
-from catalogctl.model.schema_validation import refuse_to_fetch
+from catalogctl.model.schema_validation import compile_schema
 
 # A schema in normal form: a dict, or true or false.
 SchemaNode = Any
@@ -249,7 +249,7 @@ class SchemaGraph:
             self.step(5 + 5 * len(definitions))
             whole = {"$defs": definitions, "allOf": [True, *nodes]}
             try:
-                validator = jsonschema_rs.validator_for(whole, validate_formats=formats, retriever=refuse_to_fetch)
+                validator = compile_schema(whole, validate_formats=formats)
             except (ValueError, jsonschema_rs.ReferencingError):
                 raise Undecided("it is not a valid JSON Schema") from None
             # Holding the nodes keeps their ids from being used again.

@@ -12,7 +12,8 @@ from catalogctl.lint.finding import Finding
 from catalogctl.model.canonical_json import subschemas
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import KeyPath, children, shown
-from catalogctl.model.schema_validation import SchemaViolation, explain, key_name, refuse_to_fetch
+from catalogctl.model.schema_references import pointer_steps
+from catalogctl.model.schema_validation import SchemaViolation, compile_schema, explain, key_name
 from catalogctl.source.source_file import SourceFile
 
 _PLACES: dict[str, list[tuple[str, ...]]] = {
@@ -49,8 +50,7 @@ def _reference_errors(source: SourceFile, base: KeyPath, root: dict[str, Any]) -
 
 
 def _resolves(value: Any, pointer: str) -> bool:
-    for escaped in unquote(pointer).split("/")[1:]:
-        step = escaped.replace("~1", "/").replace("~0", "~")
+    for step in pointer_steps(unquote(pointer)):
         items = value if isinstance(value, dict) else {str(key): item for key, item in children(value)}
         if step not in items:
             return False
@@ -61,7 +61,7 @@ def _resolves(value: Any, pointer: str) -> bool:
 def _keyword_errors(source: SourceFile, at: KeyPath, schema: dict[str, Any]) -> list[InvalidInput]:
     """Returns no errors if the schema compiles, since the tool guard and the renderer will compile it the same way."""
     try:
-        jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+        compile_schema(schema)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         # The compiler stops at its first fault. The meta-schema gives them all, apart from bad patterns and anchors.
         if errors := explain(_meta_schema_violations(schema, at), source.document):

@@ -8,7 +8,7 @@ import jsonschema_rs
 
 from catalogctl.lint.finding import Finding
 from catalogctl.model.parse_yaml_json import KeyPath, children, shown
-from catalogctl.model.schema_validation import key_name, refuse_to_fetch, suggestion
+from catalogctl.model.schema_validation import compile_schema, key_name, suggestion
 from catalogctl.source.build_values import product_of
 from catalogctl.source.prompt_formats.messages import example_calls
 from catalogctl.source.source_file import SourceFile
@@ -151,9 +151,7 @@ def check_example_calls(bundle: SourceFile) -> Iterator[Finding]:
         for at, call in example_calls(prompt):
             schema = schemas.get(call["name"])
             with suppress(ValueError, jsonschema_rs.ReferencingError):  # An invalid schema has its own finding.
-                if schema and not jsonschema_rs.is_valid(
-                    schema, call.get("arguments") or {}, retriever=refuse_to_fetch
-                ):
+                if schema and not compile_schema(schema).is_valid(call.get("arguments") or {}):
                     message = f"these arguments do not fit the schema of the tool {shown(call['name'])}"
                     hint = "Correct them, unless the example is meant to show a mistake."
                     yield Finding.of("schema", prompt.error((*at, "arguments"), message, hint), "warning")

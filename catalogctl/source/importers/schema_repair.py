@@ -12,7 +12,8 @@ from catalogctl.lint.secrets.scan import find_secrets
 from catalogctl.model.definitions import JsonSchema
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import KeyPath, children, shown
-from catalogctl.model.schema_validation import refuse_to_fetch
+from catalogctl.model.schema_references import pointer_steps
+from catalogctl.model.schema_validation import compile_schema
 from catalogctl.source.importers.notes import Notes, safe_list
 from catalogctl.source.importers.parse_input import InexactNumber, InputNode
 
@@ -244,8 +245,7 @@ def local_reference(reference: Any) -> str:
 def follow_pointer(root: InputNode, reference: str, error_node: InputNode) -> InputNode:
     """Returns the node that a `#/…` reference names."""
     node = root
-    for escaped in unquote(reference).split("/")[1:]:
-        step = escaped.replace("~1", "/").replace("~0", "~")
+    for step in pointer_steps(unquote(reference)):
         if isinstance(node.value, list) and re.fullmatch(r"[0-9]{1,9}", step) and int(step) < len(node.value):
             node = InputNode(node.document, (*node.at, int(step)), node.value[int(step)])
         elif isinstance(node.value, dict) and step in node.value:
@@ -259,7 +259,7 @@ def follow_pointer(root: InputNode, reference: str, error_node: InputNode) -> In
 def checked_schema(schema: JsonSchema, error_node: InputNode) -> JsonSchema:
     """Returns `schema` if it is valid JSON Schema, and else raises NotImportable with an error at `error_node`."""
     try:
-        jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+        compile_schema(schema)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         where = safe_list(map(str, getattr(error, "instance_path", ()))).replace(", ", ".")
         fault = f"not a valid JSON Schema{f' at {where}' if where else ''}"

@@ -11,7 +11,7 @@ from catalogctl.model.definitions import JsonSchema, Message, Prompt, Sampling
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.member import Member
 from catalogctl.model.parse_yaml_json import KeyPath, children, parse_text, shown
-from catalogctl.model.schema_validation import key_name, refuse_to_fetch
+from catalogctl.model.schema_validation import compile_schema, key_name
 from catalogctl.source.source_file import BundleRequirement, SourceFile, SourceProblem
 
 RULE = "header-setting"
@@ -178,7 +178,7 @@ class PromptHeader:
         import jsonschema_rs
 
         try:
-            return jsonschema_rs.validator_for(schema, retriever=refuse_to_fetch)
+            return compile_schema(schema)
         except (ValueError, jsonschema_rs.ReferencingError):
             hint = "Check its types and patterns. A $ref must point inside it."
             raise self.source.error(at, f"{key_name(at)} does not give a valid JSON Schema", hint) from None
