@@ -48,7 +48,7 @@ Made from the code by `make generate`. Options follow the command.
 
 With `--json`, a command prints one document on stdout, on failure too. Each has `ok`, `warnings`, and `error` with its
 `code`, `message`, `place` and `hint`; `schemas/output/` has the JSON Schema of each. `catalogctl --install-completion`
-sets up shell completion. `watch` without a webhook prints [one event a line](notifications.md) instead.
+sets up shell completion. `watch` without a webhook prints [one event a line](../guides/notifications.md) instead.
 
 | Variable | Meaning |
 | --- | --- |
@@ -121,7 +121,7 @@ def generated() -> dict[Path, str]:
     files = {_OUTPUT_SCHEMAS / f"{name.replace(' ', '-')}.schema.json": output_schema_text(name) for name in SUMMARIES}
     files |= chart_files()
     return files | {
-        ROOT / "docs" / "commands.md": command_reference(),
+        ROOT / "docs/reference/commands.md": command_reference(),
         ROOT / "schemas" / "event.schema.json": event_schema_text(),
         ROOT / "schemas" / "openapi.json": openapi_text(),
         ROOT / "schemas" / "scores.schema.json": scores_schema_text(),

@@ -1,4 +1,4 @@
-"""Follows docs/gitops.md against a real API server, with stand-ins for the tool that syncs and for the kubelet."""
+"""Follows the GitOps guide against a real API server, with stand-ins for the tool that syncs and for the kubelet."""
 
 import itertools
 import json
@@ -27,7 +27,7 @@ from tests.support.registry import RealRegistry, free_port
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.tools import tool
 
-PAGE, NAMESPACE = "docs/gitops.md", "serve-support"
+PAGE, NAMESPACE = "docs/guides/gitops.md", "serve-support"
 IMAGE = f"registry.example.com/catalogctl@{digest('image')}"
 SERVING = "serving/support-serve-default.yaml"
 
@@ -146,7 +146,7 @@ def test_the_weights_change_and_change_back_with_no_outage(tmp_path, monkeypatch
         running = stack.enter_context(ThreadPoolExecutor()).submit(platform.run)
         stack.callback(platform.stopping.set)
         try:
-            desk.follow(PAGE, timeout=400)
+            desk.follow("docs/guides/gitops.md", timeout=400)
             controller.wait(lambda: platform.answers[-1] == {old})
         finally:
             platform.stopping.set()

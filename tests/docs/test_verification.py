@@ -6,7 +6,7 @@ from catalogctl import verify
 from catalogctl.verify.check_result import CheckName
 from tests.docs.pages import ROOT
 
-PAGE = (ROOT / "docs/verification.md").read_text()
+PAGE = (ROOT / "docs/internals/verification.md").read_text()
 ROWS = [line.strip("|").split("|") for line in PAGE.splitlines() if re.match(r"\| \d+ \|", line)]
 
 

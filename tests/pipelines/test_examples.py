@@ -46,7 +46,7 @@ def new_catalog(tmp_path_factory):
 
 @pytest.fixture
 def adopt(tmp_path, new_catalog, registry_location):
-    """Does what docs/ci.md tells a user to do, and gives a runner for that repository."""
+    """Does what docs/guides/ci.md tells a user to do, and gives a runner for that repository."""
     node, root = tool("node"), tmp_path / "catalog"
     if problem := promptfoo.install(node):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(problem)

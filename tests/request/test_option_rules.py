@@ -13,7 +13,7 @@ from catalogctl.model.options import caller_may_refusal, classify_options
 from catalogctl.request.providers import PROVIDERS
 from tests.request.sdks import converse_shape, request_type
 
-DOCS = (Path(__file__).parents[2] / "docs/requests.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs/reference/requests.md").read_text()
 # The SDK acts on these itself, and sends none of them.
 GEMINI_CLIENT_FIELDS = {"httpOptions", "shouldReturnHttpResponse", "automaticFunctionCalling", "automaticContinuation"}
 GEMINI_TOP_FIELDS = {

@@ -130,7 +130,7 @@ def test_the_manual_can_be_followed(tmp_path):
     desk = Desk.empty(tmp_path, "http://127.0.0.1")
     desk.env["PYTEST_PLUGINS"] = "catalogctl.pytest_plugin"
     shop = Shop.make(desk.folder / "catalog")
-    output = desk.follow("docs/drafts.md")
+    output = desk.follow("docs/guides/drafts.md")
     assert f"draft {shop.push()}" in output
     assert "1 of 1" in output.rpartition("--- the block")[2]
 

@@ -1,4 +1,4 @@
-"""Says what each scope is served and which moves are refused, from the rules in docs/labels.md.
+"""Says what each scope is served and which moves are refused, from the rules in docs/reference/labels.md.
 
 It imports nothing of the product, and keeps every entry and hold in plain lists. A bundle is a name with one
 character for each of its parts: "a1" and "b1" have different prompts and the same tools.

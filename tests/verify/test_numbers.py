@@ -33,4 +33,4 @@ def test_each_check_has_a_test_file_that_starts_with_its_number():
 
 
 def test_the_manual_has_a_row_for_each_check():
-    assert numbers(r"^\| *(\d+) *\|", (ROOT / "docs/verification.md").read_text()) == LISTED
+    assert numbers(r"^\| *(\d+) *\|", (ROOT / "docs/internals/verification.md").read_text()) == LISTED

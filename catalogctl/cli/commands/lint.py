@@ -84,7 +84,7 @@ def _sarif_report(findings: Sequence[Finding]) -> str:
 
 def _sarif_rule(rule: str) -> dict[str, Any]:
     summary = {"text": summary_of(rule)}
-    help = {"text": f"{summary['text']} Each result says what to do next; docs/lint.md lists the rules."}
+    help = {"text": f"{summary['text']} Each result says what to do next; docs/reference/lint.md lists the rules."}
     return {"id": rule, "shortDescription": summary, "fullDescription": summary, "help": help}
 
 

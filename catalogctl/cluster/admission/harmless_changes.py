@@ -1,6 +1,6 @@
 """Lists what may be added to the containers of `export vllm`, because it cannot change an answer.
 
-docs/admission.md has the same lists. Whatever is not here is refused.
+docs/reference/admission.md has the same lists. Whatever is not here is refused.
 """
 
 import re

@@ -189,7 +189,7 @@ marked:
 # The detectors of detect-secrets, by module and class. `keyword` and `selector` are RE2 patterns. In a text that has
 # the keyword, the detector is shown each stretch that the selector matches. A keyword must be short, since all are
 # searched for in every text. A selector must end where the credential does, or one delimiter later.
-# docs/secrets.md lists the detectors that are left out, and why.
+# docs/reference/secrets.md lists the detectors that are left out, and why.
 detect_secrets:
   - detector: artifactory.ArtifactoryDetector
     kind: an Artifactory token

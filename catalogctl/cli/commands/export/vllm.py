@@ -135,7 +135,8 @@ def _gateway_image(session: Session, image: str | None) -> str:
     if image is None:
         raise UsageError(
             "the engine's pod has a gateway and a check of the weights, which need catalogctl's image",
-            hint="Add --image REPOSITORY@sha256:HEX. Callers then use the gateway, with a token: see docs/exports.md.",
+            hint="Add --image REPOSITORY@sha256:HEX. Callers then use the gateway, with a token: "
+            "see docs/reference/exports.md.",
         )
     if not Image.is_valid(image):
         raise UsageError(f"{image!r} is not an image", hint="Write REPOSITORY@sha256: and 64 hexadecimal digits.")
