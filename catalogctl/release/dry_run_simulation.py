@@ -52,7 +52,7 @@ class Simulation:
                 product=product.name,
                 label=each.ref.label,
                 seq=head.top + 1,
-                move=_NAME,
+                move=each.id_prefix + _NAME,
                 action=each.action,
                 time=each.time,
                 policy=policy.digest,

@@ -140,8 +140,11 @@ def _change_in(candidate: Bundle, held: Bundle, restored: Bundle) -> dict[str, b
     return change
 
 
-def has_whole_change(candidate: Bundle, held: Bundle, restored: Bundle) -> bool:
-    change = _change_in(candidate, held, restored)
+def brings_back(product: ProductReader, candidate: Bundle, hold: Hold, restored: str | None) -> bool:
+    """Returns whether a bundle is the held one, or has all in which that differs from the bundle `restored`."""
+    if candidate.digest == hold.bundle:
+        return True
+    change = _change_in(candidate, product.bundle(hold.bundle), product.bundle(restored)) if restored else {}
     return bool(change) and all(change.values())
 
 

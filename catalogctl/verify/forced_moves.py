@@ -5,7 +5,6 @@ signs a record there that names the mirror's last one. `chain.abandoned_records`
 """
 
 from catalogctl.model.digests import hex_of, is_digest
-from catalogctl.model.names import split_scope
 from catalogctl.model.record import Header, Hold, Record, ScopeMap
 from catalogctl.verify.holds import Holds, lifted_by
 
@@ -48,12 +47,10 @@ def forced_holds(last_forced: Record, shared_seq: int) -> list[tuple[str, Hold]]
 
 
 def undos_lacking(last_forced: Record, shared_seq: int, source: ScopeMap) -> list[tuple[str, Hold]]:
-    """Returns those of the mirror's holds that the source lacks. A scope with no entry cannot be given one."""
+    """Returns those of the mirror's holds that the source lacks, or goes against with the scope's own entry."""
     held = Holds.of([source])
-
-    def is_lacking(scope: str, bundle: str) -> bool:
-        if bundle in held.bundles(scope):
-            return source.bundle(scope) == bundle
-        return source.bundle(scope) is not None or source.bundle(split_scope(scope)[0]) == bundle
-
-    return [(scope, hold) for scope, hold in forced_holds(last_forced, shared_seq) if is_lacking(scope, hold.bundle)]
+    return [
+        (scope, hold)
+        for scope, hold in forced_holds(last_forced, shared_seq)
+        if hold.bundle not in held.bundles(scope) or source.bundle(scope) == hold.bundle
+    ]

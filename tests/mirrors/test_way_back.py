@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from catalogctl.model.errors import Conflict, Forked, GateClosed, Held, Untrusted
+from catalogctl.model.errors import Conflict, Forked, GateClosed, Held, NotFound, Unreachable, Untrusted
 from catalogctl.model.value import replace
 from catalogctl.store.open import open_store
 from catalogctl.verify.what_is_served import ViewOptions
@@ -88,6 +88,85 @@ def test_a_rollback_of_the_fix_passes_over_what_the_mirror_undid():
         region.source.promote(B_AND_MORE)
     region.source.rollback()
     assert region.source.served() == A
+
+
+def test_a_cell_that_the_source_has_retired_stays_retired_and_gets_the_hold():
+    region = undone()
+    region.source.retire()
+    [planned], [done] = region.rejoin(dry_run=True), region.rejoin()
+    assert [replace(each, seq=None) for each in done.moves] == planned.moves
+    assert region.copy() == [] and region.mirror.served(EU, memory=region.memory) == A
+    assert region.mirror.head().state.live_scopes == ["eu"]
+    assert region.source.refusal(EU, history=True) is None
+    for item in (B, B_AND_MORE):
+        with pytest.raises(Held):
+            region.source.promote(item)
+    region.source.rollback()
+    assert region.source.served() == A
+
+
+@pytest.mark.parametrize(("of_cell", "served"), [(C, C), (B, A), (B_AND_MORE, A)])
+def test_a_tenant_that_the_source_has_retired_gets_the_hold_and_never_the_undone_change(of_cell, served):
+    region, acme = Region(World()), "shop/us/acme:production"
+    region.source.release(of_cell)
+    region.source.release(A, B, ref=acme)
+    region.copy()
+    region.mirror.rollback(acme, **forced())
+    assert region.serves(acme) == A
+    region.source.retire(acme)
+    region.rejoin()
+    assert region.copy() == [] and region.serves(acme) == served
+    assert held(region.source, "us/acme") == {B.digest}
+    assert ("us/acme" in region.source.head().state.live_scopes) == (served != of_cell)
+
+
+@pytest.mark.parametrize("ends", [World.abort, World.retire])
+def test_an_aborted_canary_stays_held_after_the_source_has_ended_a_later_one(ends):
+    region = Region(World())
+    region.source.release(A)
+    region.source.release(B, ref=CANARY, percent=10)
+    region.source.push(D)
+    region.copy()
+    region.mirror.abort(**forced())
+    region.source.release(C, ref=CANARY, percent=10)
+    ends(region.source, CANARY)
+    region.rejoin()
+    assert region.source.head("canary").state.live_scopes == []
+    check_follows_again(region, A)
+
+
+def test_a_second_run_retires_an_entry_that_only_carried_a_hold():
+    region = undone()
+    region.source.retire()
+
+    def stop(operation, reference):
+        if reference == "production.6":
+            raise Unreachable("the connection was lost")
+
+    region.source.store.before_request = stop
+    with pytest.raises(Unreachable):
+        region.rejoin()
+    region.source.store.before_request = None
+    assert region.source.served() == A
+    region.rejoin()
+    assert region.source.head().state.live_scopes == ["eu"] and held(region.source) == {B.digest}
+
+
+def test_a_scope_with_nothing_to_go_back_to_keeps_no_other_from_its_undo():
+    region, staging = Region(World()), "shop/{}:staging".format
+    region.source.release(A, ref=EU)
+    for cell, item in (("asia", B), ("eu", C)):
+        region.source.release(A, item, ref=staging(cell), new_cell=True)
+    region.copy()
+    region.mirror.rollback("shop:staging", **forced())
+    region.source.promote(B, "shop/asia:production")
+    region.source.promote(C, EU)
+    with pytest.raises(NotFound, match="nothing to go back to"):
+        region.rejoin()
+    assert region.source.served(EU) == A
+    region.source.retire("shop/asia:production")
+    region.rejoin()
+    assert region.copy() == []
 
 
 def test_an_on_call_key_is_enough_unless_a_promotion_must_carry_the_hold():

@@ -53,15 +53,12 @@ def test_a_rejoin_with_the_hold_passes(later):
     assert scene.head().seq == 5 + later
 
 
-def test_a_source_that_lacks_the_hold_is_refused_unless_the_scope_is_gone():
-    for move in (lambda scene: None, lambda scene: scene.promote(C)):
+def test_a_source_that_lacks_the_hold_is_refused():
+    for move in (lambda scene: None, lambda scene: scene.promote(C), lambda scene: scene.drop("retire")):
         scene = Fork()
         move(scene)
         scene.rejoin()
         scene.is_rewound()
-    scene = Fork()
-    scene.drop("retire")
-    assert scene.rejoin().digest == scene.head().digest
 
 
 def test_a_tenant_without_an_entry_must_not_get_the_bundle_from_its_cell():

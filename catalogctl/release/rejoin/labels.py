@@ -19,8 +19,7 @@ from catalogctl.release.rejoin.undos import UndoReplay
 from catalogctl.release.rejoin.writers import RejoinWriter
 from catalogctl.release.write_context import WriteContext
 from catalogctl.verify.chain import abandoned_records, check_record, descends
-from catalogctl.verify.forced_moves import forced_holds, may_be_abandoned
-from catalogctl.verify.holds import Holds
+from catalogctl.verify.forced_moves import may_be_abandoned
 
 
 class Rejoined(Value, kw_only=True):
@@ -88,9 +87,11 @@ def _rejoin(context: WriteContext, mirror: Reader, result: Rejoined, forced: lis
         replay.in_own_label(last, shared_seq)
     replay.in_other_labels(last, shared_seq)
     if result.source_moved:
-        state = replay.source.head(ref.label).state
-        _refuse_lost_moves(ref, forced, state, discard)
-        _warn_of_what_is_left(context.reader, ref, last, shared_seq, state)
+        _refuse_lost_moves(ref, forced, replay.source.head(ref.label).state, discard)
+        context.reader.warn(
+            f"Both had moved {ref}. Workers of release 0.1 on the mirror stay on what was forced, until they are "
+            f"upgraded or `catalogctl forget {ref}` is run for them."
+        )
     if context.dry_run:
         return None
     _copy_to_source(mirror, context.reader, ref, forced)
@@ -130,17 +131,6 @@ def _refuse_lost_moves(ref: LabelRef, forced: Sequence[Record], source: ScopeMap
             place=str(ref),
             hint="Make those moves in the source, and run this again. Or give them up, with --discard.",
         )
-
-
-def _warn_of_what_is_left(reader: Reader, ref: LabelRef, last: Record, shared_seq: int, source: ScopeMap) -> None:
-    held = Holds.of([source])
-    for scope, hold in forced_holds(last, shared_seq):
-        if hold.bundle not in held.bundles(scope):
-            reader.warn(f"{replace(ref, scope=scope)} has no entry in the source, so {short(hold.bundle)} is not held.")
-    reader.warn(
-        f"Both had moved {ref}. Workers of release 0.1 on the mirror stay on what was forced, until they are upgraded "
-        f"or `catalogctl forget {ref}` is run for them."
-    )
 
 
 def _copy_to_source(mirror: Reader, source: Reader, ref: LabelRef, forced: Sequence[Record]) -> None:

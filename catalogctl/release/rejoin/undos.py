@@ -5,23 +5,22 @@ from functools import partial
 
 from catalogctl.fetch.product_reader import ProductReader
 from catalogctl.model.digests import short
-from catalogctl.model.errors import CatalogError, Conflict, NotFound
+from catalogctl.model.errors import NotFound
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Change, Hold, Record, RecordAction
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
 from catalogctl.release.dry_run_simulation import Simulation
-from catalogctl.release.held_changes import has_whole_change, served_after_undo
-from catalogctl.release.move_plan import MovePlan, ScopeResult
+from catalogctl.release.held_changes import brings_back, served_after_undo
+from catalogctl.release.move_plan import CARRIER_MOVE, MovePlan, ScopeResult
 from catalogctl.release.plan_rollback import UndoRequest, plan_rollback
+from catalogctl.release.rejoin.carriers import Carrier, carrier_for
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import write_moves
-from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.earlier_bundles import labels_that_hold
-from catalogctl.verify.entries import judge_promotion
 from catalogctl.verify.forced_moves import forced_holds, undos_lacking
-from catalogctl.verify.holds import hold_note
-from catalogctl.verify.what_is_served import ScopeView, ViewOptions
+from catalogctl.verify.holds import Holds, hold_note
+from catalogctl.verify.what_is_served import ViewOptions
 
 
 class UndoReplay:
@@ -54,6 +53,7 @@ class UndoReplay:
         while undos := self._undos_for(label, lacking()):
             self._undo(label, undos)
         self._note_holds(label, lacking())
+        self._retire_carriers(label, (scope for scope, _ in forced_holds(last_forced, shared_seq)))
 
     def _undos_for(self, label: str, lacking: Sequence[tuple[str, Hold]]) -> list[tuple[str, str, str | None]]:
         """Returns the items for `_undo` that take out each held bundle, and each that has its whole change."""
@@ -62,7 +62,7 @@ class UndoReplay:
             restored = served_after_undo(self._mirror, hold, scope)
             for digest in bundles[scope]:
                 # A writer that knew of the hold would have refused a later bundle with the same change.
-                if digest == hold.bundle or (restored and self._has_change(digest, hold.bundle, restored)):
+                if digest == hold.bundle or brings_back(self._mirror, self.source.bundle(digest), hold, restored):
                     undos.append((scope, digest, restored))
         return undos
 
@@ -79,9 +79,6 @@ class UndoReplay:
     def _scopes_with(self, label: str, bundle: str, scopes: Sequence[str]) -> list[str]:
         return [scope for scope, digests in self._bundles(label, scopes).items() if bundle in digests]
 
-    def _has_change(self, digest: str, held: str, restored: str) -> bool:
-        return has_whole_change(self.source.bundle(digest), self._mirror.bundle(held), self._mirror.bundle(restored))
-
     def _undo(self, label: str, wanted: Iterable[tuple[str, str, str | None]]) -> None:
         """Each item is a scope, the bundle to take out of it, and the one to go back to if the source has had it."""
         ref, groups = LabelRef(self.source.name, label), dict[tuple[str, str | None], list[str]]()
@@ -94,11 +91,13 @@ class UndoReplay:
             for attempt in attempts:
                 if left := self._scopes_with(label, bundle, scopes):
                     self._write(attempt(left))
+        # A scope that cannot go back must not keep the others from their undos.
+        for (bundle, _), scopes in groups.items():
             if left := self._scopes_with(label, bundle, scopes):
                 raise NotFound(
                     f"{short(bundle)} must go, as the mirror has undone it, and there is nothing to go back to",
                     place=str(replace(ref, scope=left[0])),
-                    hint="Promote another bundle there, and run this again.",
+                    hint="Promote another bundle there or retire the scope, and run this again.",
                 )
 
     def _rollback(self, ref: LabelRef, to: str | None, scopes: list[str]) -> MovePlan:
@@ -109,46 +108,36 @@ class UndoReplay:
         return self._plan(ref, "abort", dict.fromkeys(scopes, Change()))
 
     def _note_holds(self, label: str, lacking: Sequence[tuple[str, Hold]]) -> None:
-        """A record holds only the bundle that it takes out. For any other, what is served is promoted with a note."""
-        ref = LabelRef(self.source.name, label)
-        views = self.source.view(label, ViewOptions(scopes=[scope for scope, _ in lacking])).scopes
-        again = {scope: self._same_again(views[scope], hold) for scope, hold in lacking}
-        entries = self.source.head(label).state.entries
-        for action in sorted({action for action, _ in again.values()}):
-            changes = {scope: change for scope, (each, change) in again.items() if each == action}
+        """Adds the holds on bundles that the source no longer has in those scopes."""
+        ref, holds_of = LabelRef(self.source.name, label), Holds(frozenset(lacking)).by_scope
+        views = self.source.view(label, ViewOptions(scopes=list(holds_of))).scopes
+        groups: dict[tuple[RecordAction, bool], dict[str, Carrier]] = {}
+        for scope, holds in holds_of.items():
+            carrier = carrier_for(self.context, self._mirror, views[scope], holds)
+            groups.setdefault((carrier.action, carrier.is_retired_afterwards), {})[scope] = carrier
+        for (action, is_retired_afterwards), carriers in sorted(groups.items()):
             notes = frozenset(
-                (scope, hold_note("stands", replace(hold, seq=entries[scope].seq), changes[scope].bundle or ""))
-                for scope, hold in lacking
-                if scope in changes
+                (scope, hold_note("stands", replace(hold, seq=carrier.seq), carrier.change.bundle or ""))
+                for scope, carrier in carriers.items()
+                for hold in holds_of[scope]
             )
-            self._write(replace(self._plan(ref, action, changes), lifts=notes))
-            for scope in changes:
-                if canary := views[scope].canary:
-                    name = short(canary.entry.bundle or "")
-                    self.context.reader.warn(f"This ends the canary {name} in {views[scope].ref}, which is not held.")
+            plan = self._plan(ref, action, {scope: carrier.change for scope, carrier in carriers.items()})
+            self._write(replace(plan, lifts=notes, only_carries_holds=is_retired_afterwards))
+            for view in (views[scope] for scope in carriers):
+                if view.canary and view.has_own_entry:
+                    name = short(view.canary.entry.bundle or "")
+                    self.context.reader.warn(f"This ends the canary {name} in {view.ref}, which is not held.")
 
-    def _same_again(self, view: ScopeView, hold: Hold) -> tuple[RecordAction, Change]:
-        """Returns the action and the change that give a scope what it has. Raises unless readers would take them."""
-        what = f"the source has moved on from {short(hold.bundle)}, which the mirror holds"
-        # A canary that has ended keeps its old baseline, so it does not start again.
-        served = view.declared if view.ref.label == CANARY else view.served
-        if not (served and served.ok and served.facts and served.promotion and served.ref == view.ref):
-            hint = "Promote a bundle there or retire the scope, and run this again."
-            raise Conflict(f"{what}, and serves no bundle of its own there", place=str(view.ref), hint=hint)
-        action, facts = served.promotion.record.header.action, served.facts
-        change = replace(facts.change, evidence=tuple(sorted({each.digest for each in facts.evidence})))
-        try:
-            mover = self.context.signer_for(view.ref.product, view.ref.label, action)
-            facts = replace(facts, change=change, mover=mover, time=self.context.reader.clock(), restored=False)
-            if failure := combined_error(self.source.run(judge_promotion, facts)[1], str(view.ref)):
-                raise failure
-        except CatalogError as error:
-            why = (
-                f"Since {what}, its {'break-glass' if change.expires else 'promotion'} is made again to carry the hold."
-            )
-            error.hint = f"{why} {error.hint or ''}".strip()
-            raise
-        return action, change
+    def _retire_carriers(self, label: str, scopes: Iterable[str]) -> None:
+        """Drops the entries that were made only to carry a hold, by this run or by one that was stopped."""
+        entries = self.source.head(label).state.entries
+        carriers = [
+            scope
+            for scope in scopes
+            if scope in entries and self.source.summary(entries[scope].last_change).header.move.startswith(CARRIER_MOVE)
+        ]
+        if carriers:
+            self._write(self._plan(LabelRef(self.source.name, label), "retire", dict.fromkeys(carriers, Change())))
 
     def _plan(self, ref: LabelRef, action: RecordAction, changes: dict[str, Change]) -> MovePlan:
         self.context.signer_for(ref.product, ref.label, action)
