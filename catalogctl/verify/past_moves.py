@@ -36,6 +36,8 @@ class MoveDay(Value):
     # Each of these says how the record's date or policy is at odds with the others.
     disagreements: tuple[str, ...]
     is_misdated: bool
+    # A date in the future is surely wrong, and says nothing of later moves. They go by this day, the one before it.
+    last_believed: "MoveDay | None" = None
 
 
 class MoveVerdict(Value):
@@ -54,13 +56,15 @@ class MoveVerdict(Value):
 
 def day_of(versions: Sequence[PolicyVersion], record: RecordSummary, before: MoveDay | None, now: datetime) -> MoveDay:
     """Returns the day of a record, given the published versions, oldest first, and the previous record's day."""
+    if before and _is_in_the_future(before.record, now):
+        before = before.last_believed
     in_force = next((each for each in reversed(versions) if each.in_force_at < record.time), None)
     expected = _newest(in_force, before.version if before else None)
     named = _named_version(versions, record, expected)
     wrong_dates = []
     if before and before.time - record.time > MAX_CLOCK_SKEW:
-        wrong_dates.append(f"it is backdated: it follows a record of {format_instant(before.time)}")
-    if record.time - now > MAX_CLOCK_SKEW:
+        wrong_dates.append(f"it is backdated, or an earlier record is dated too late ({format_instant(before.time)})")
+    if _is_in_the_future(record, now):
         wrong_dates.append("it is dated in the future")
     wrong_policy = _policy_disagreement(record, named, expected)
     return MoveDay(
@@ -69,7 +73,12 @@ def day_of(versions: Sequence[PolicyVersion], record: RecordSummary, before: Mov
         time=max(record.time, before.time) if before else record.time,
         disagreements=(*wrong_dates, wrong_policy) if wrong_policy else tuple(wrong_dates),
         is_misdated=bool(wrong_dates),
+        last_believed=before if _is_in_the_future(record, now) else None,
     )
+
+
+def _is_in_the_future(record: RecordSummary, now: datetime) -> bool:
+    return record.time - now > MAX_CLOCK_SKEW
 
 
 def _newest(*versions: PolicyVersion | None) -> PolicyVersion | None:

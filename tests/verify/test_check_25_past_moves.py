@@ -13,6 +13,7 @@ from tests.verify.scene import ELSEWHERE, HOUR, SECOND, START, A, B, Scene, appr
 
 SKEW = timedelta(minutes=5)
 NOW = START + 100 * HOUR
+BACKDATED = "it is backdated, or an earlier record is dated too late (2030-01-01T09:00:00Z)"
 POLICIES = {name: Scene(production={"approvals": {name: 1}}).policy for name in "abc"}
 # Version N comes into force N hours after the start. The fourth puts the first one's policy back.
 VERSIONS = [
@@ -71,14 +72,22 @@ def test_a_date_may_be_wrong_by_the_skew_of_a_clock():
     backdated, early = day(at(9) - SKEW - SECOND, None, before), day(NOW + SKEW + SECOND, "a")
     assert (backdated.time, backdated.is_misdated, early.is_misdated) == (at(9), True, True)
     assert len(backdated.disagreements) == 2
-    assert backdated.disagreements[0] == "it is backdated: it follows a record of 2030-01-01T09:00:00Z"
+    assert backdated.disagreements[0] == BACKDATED
     assert early.disagreements == ("it is dated in the future",)
 
 
 def test_a_record_is_backdated_by_the_latest_date_before_it():
     after_a_backdated = day(at(6), "a", day(at(5), "a", day(at(9), "a")))
     assert after_a_backdated.time == at(9)
-    assert after_a_backdated.disagreements == ("it is backdated: it follows a record of 2030-01-01T09:00:00Z",)
+    assert after_a_backdated.disagreements == (BACKDATED,)
+
+
+def test_records_from_the_future_neither_flag_nor_shield_the_moves_after_them():
+    before = day(at(2.5), "b")
+    future = day(at(201), "b", day(at(200), "b", before))
+    honest, backdated = day(at(2.6), "b", future), day(at(1.5), "a", future)
+    assert (honest.time, honest.version.number, honest.disagreements, honest.last_believed) == (at(2.6), 2, (), None)
+    assert (backdated.time, backdated.version.number, backdated.is_misdated) == (at(2.5), 2, True)
 
 
 def test_each_distinct_change_is_judged_by_the_gates():
