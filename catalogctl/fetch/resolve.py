@@ -38,7 +38,7 @@ def resolve(
     reader: Reader, ref: DigestRef | LabelRef, *, sticky: str | None = None, at: datetime | None = None
 ) -> Resolution:
     """Raises unless the bundle passes. A label with no scope must give one bundle in all of its scopes."""
-    if at and (isinstance(ref, DigestRef) or at > reader.clock()):
+    if at and (isinstance(ref, DigestRef) or at.replace(microsecond=0) > reader.clock()):
         raise UsageError("--at takes a label, and a time that has passed", hint="Write PRODUCT/CELL:LABEL --at TIME.")
     product = reader.product(ref.product)
     if isinstance(ref, DigestRef):

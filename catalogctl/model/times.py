@@ -54,6 +54,13 @@ def parse_instant(text: str, place: str | None = None) -> datetime:
     )
 
 
+def parse_last_instant(text: str, place: str | None = None) -> datetime:
+    """Like `parse_instant`, but a time with no fraction means the end of its second, since we print times so."""
+    instant = parse_instant(text, place)
+    is_exact = len(text) <= _DATE_LENGTH or re.search("[.,][0-9]", text)
+    return instant if is_exact else instant.replace(microsecond=999_999)
+
+
 class DateRange(Value):
     """A stretch of time with both of its ends. An end that is None is open."""
 
@@ -64,11 +71,9 @@ class DateRange(Value):
     def parse(cls, start: str | None, end: str | None) -> "DateRange":
         """Parses --from and --to. A date stands for its whole day in UTC, and a time for its whole second."""
         first = parse_instant(start, "--from") if start else None
-        last = parse_instant(end, "--to") if end else None
-        if end and last and not last.microsecond:
-            last = last.replace(microsecond=999_999)
-            if len(end) <= _DATE_LENGTH:
-                last = last.replace(hour=23, minute=59, second=59)
+        last = parse_last_instant(end, "--to") if end else None
+        if end and last and len(end) <= _DATE_LENGTH:
+            last = last.replace(hour=23, minute=59, second=59, microsecond=999_999)
         if first and last and first > last:
             raise UsageError(f"--from {start} is after --to {end}", hint="Give the earlier date as --from.")
         return cls(first, last)

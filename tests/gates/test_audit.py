@@ -1,5 +1,6 @@
 """What `resolve --at` and `verify --history` tell an auditor."""
 
+import re
 from datetime import timedelta
 
 import pytest
@@ -11,6 +12,14 @@ from tests.support.shop import PRODUCT, PRODUCTION
 from tests.support.world import START, A, B, C
 
 ACME = f"{PRODUCT}/us-east/acme:production"
+
+
+def test_a_time_that_log_shows_gives_the_bundle_of_that_move(team, clock):
+    team.ship()
+    clock.wait(seconds=2.5)
+    new = team.ship("Be brief.")
+    shown = re.search(r"\d{4}-\S+Z", team("log", PRODUCTION).out)[0]
+    assert "." not in shown and team.json("resolve", PRODUCTION, "--at", shown)["bundle_digest"] == new
 
 
 def test_what_a_tenant_was_given_and_on_whose_word(team, clock):

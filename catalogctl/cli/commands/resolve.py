@@ -8,7 +8,7 @@ from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
 from catalogctl.fetch.resolve import Resolution, resolve
 from catalogctl.model.bundle import bundle_fields
 from catalogctl.model.digests import short
-from catalogctl.model.times import parse_instant
+from catalogctl.model.times import parse_last_instant
 from catalogctl.request.requirements import provider_of
 from catalogctl.session.evidence_documents import (
     EvidenceDocument,
@@ -78,7 +78,7 @@ def resolve_command(
     session.require_undamaged_policy()
     if at:
         session.show_progress(f"Reading the history of {ref}")
-    resolution = resolve(session.reader, session.ref(ref), sticky=sticky, at=parse_instant(at) if at else None)
+    resolution = resolve(session.reader, session.ref(ref), sticky=sticky, at=parse_last_instant(at) if at else None)
     session.warn(*resolution.notes)
     output = _output(session.policy, resolution)
 
