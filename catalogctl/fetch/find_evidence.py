@@ -15,7 +15,7 @@ from catalogctl.model.definitions import Model, Serving
 from catalogctl.model.digests import is_digest
 from catalogctl.model.envelope import PREDICATE_TYPE_ANNOTATION, subject_and_envelope
 from catalogctl.model.errors import CatalogError, Denied, Malformed, VerificationError
-from catalogctl.model.limits import MAX_REFERRERS, MAX_STATEMENTS
+from catalogctl.model.limits import MAX_STATEMENTS
 from catalogctl.model.manifest import Artifact, parse_manifest
 from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Change
@@ -76,8 +76,8 @@ def tagged(product: ProductReader, subjects: Sequence[str]) -> list[Evidence]:
     prefixes = tuple(map(evidence_tag_prefix, subjects))
     listing = product.repository.tags(prefixes[0] if len(prefixes) == 1 else "")
     tags = [tag for tag in listing if tag.startswith(prefixes)]
-    if len(tags) > MAX_REFERRERS * len(subjects):
-        raise Malformed(f"{subjects[0]} has more statements than the limit of {MAX_REFERRERS}")
+    if len(tags) > MAX_STATEMENTS * len(subjects):
+        raise _too_many_statements(subjects[0])
     return _read(product, tags, subjects)
 
 
@@ -105,9 +105,13 @@ def statement_references(product: ProductReader, subject: str) -> list[str]:
     digests, tags = both(product.downloads, referrers, own_tags)
     references = [*digests, *sorted(set(tags) - {evidence_tag(subject, digest) for digest in digests})]
     if len(references) > MAX_STATEMENTS:
-        message = f"{subject} has more statements than the limit of {MAX_STATEMENTS:,}"
-        raise Malformed(message, hint="Delete those that nobody needs.")
+        raise _too_many_statements(subject)
     return references
+
+
+def _too_many_statements(subject: str) -> Malformed:
+    message = f"{subject} has more statements than the limit of {MAX_STATEMENTS:,}"
+    return Malformed(message, hint="Delete those that nobody needs.")
 
 
 def every_statement(product: ProductReader, subject: str, predicate_types: Collection[str]) -> list[Evidence]:

@@ -12,7 +12,7 @@ import msgspec
 
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Malformed, TagRefused, VerificationError
-from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
+from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS, MAX_STATEMENTS
 from catalogctl.model.manifest import INDEX_TYPE, Descriptor, parse_manifest
 from catalogctl.model.value import decode
 from catalogctl.store.content_checks import MissingContent, media_type_of, valid_digest
@@ -32,8 +32,8 @@ def list_referrers(repo: ReadRepository, subject_digest: str) -> list[Descriptor
     found = repo.referrers(subject_digest)
     if found is None:
         found = descriptors_in(_fallback_entries(repo, subject_digest))
-    if len(found) > MAX_REFERRERS:
-        raise too_many_referrers()
+    if len(found) > MAX_STATEMENTS:
+        raise too_many_referrers(MAX_STATEMENTS)
     return list({descriptor.digest: descriptor for descriptor in found}.values())
 
 
@@ -91,10 +91,8 @@ def descriptors_in(entries: Iterable[msgspec.Raw]) -> list[Descriptor]:
     return found
 
 
-def too_many_referrers() -> Malformed:
-    return Malformed(
-        f"a manifest's referrers pass the limit of {MAX_REFERRERS:,}", hint="Delete those that nobody needs."
-    )
+def too_many_referrers(limit: int = MAX_REFERRERS) -> Malformed:
+    return Malformed(f"a manifest's referrers pass the limit of {limit:,}", hint="Delete those that nobody needs.")
 
 
 def _fallback_entries(repo: ReadRepository, subject_digest: str) -> list[msgspec.Raw]:

@@ -14,7 +14,7 @@ from urllib3.util import Url
 
 from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.errors import Denied, TagRefused, UsageError
-from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_REFERRERS
+from catalogctl.model.limits import MAX_MANIFEST_BYTES, MAX_STATEMENTS
 from catalogctl.model.manifest import Descriptor
 from catalogctl.model.names import dns_label, is_product
 from catalogctl.model.value import decode
@@ -211,8 +211,8 @@ class RegistryRepository:
         entries: list[msgspec.Raw] = []
         for page in self._api.pages(first, self._pull):
             entries += index_entries(page)
-            if len(entries) > MAX_REFERRERS:
-                raise too_many_referrers()
+            if len(entries) > MAX_STATEMENTS:
+                raise too_many_referrers(MAX_STATEMENTS)
         self.has_referrers_api = True
         return descriptors_in(entries)
 

@@ -3,13 +3,16 @@
 import pytest
 
 from catalogctl.model.errors import Denied, GateClosed
+from catalogctl.model.limits import MAX_REFERRERS
+from catalogctl.model.statement import EvalPredicate
 from catalogctl.model.tags import evidence_tag_prefix, record_signature_tag, record_tag
 from catalogctl.store.content_checks import ReadsLag
 from catalogctl.store.open import open_store
 from tests.support.evaluated import evaluate, gated
 from tests.support.fake_registry import FakeRegistry
 from tests.support.http_server import error
-from tests.support.world import PRODUCT, A, B, World
+from tests.support.memory_store import MemoryStore
+from tests.support.world import DOMAIN, PRODUCT, A, B, World
 
 
 @pytest.fixture
@@ -96,3 +99,15 @@ def test_attest_does_not_succeed_while_no_list_shows_the_run(fake, world, monkey
     monkeypatch.setattr("catalogctl.store.lag.MAX_WAIT_SECONDS", 0.5)
     with pytest.raises(ReadsLag, match="the run in a list"):
         evaluate(world, B, range(5))
+
+
+@pytest.mark.parametrize("habit", ["referrers_api", "immutable_tags"])
+def test_a_bundle_with_years_of_nightly_runs_can_be_promoted(habit):
+    world = World(MemoryStore(**{habit: True}), **gated(minScore=0.8))
+    world.push(A)
+    for night in range(MAX_REFERRERS):
+        run = EvalPredicate(DOMAIN, PRODUCT, world.now, "junit", 10, 10, f"sha256:{night:064x}", True, None)
+        world.attest("evaluator", run, A.artifact)
+        world.wait(days=1)
+    world.promote(A)
+    assert world.served() == A

@@ -126,9 +126,9 @@ def test_endless_lists_are_refused(fake_registry, client, monkeypatch):
     serve(b'{"tags":[]}', lambda exchange: f"?page={exchange.number}")
     with pytest.raises(Malformed, match="limit of 20 pages"):
         client.tags()
-    entries = [{"mediaType": MANIFEST_TYPE, "digest": ONE.digest, "size": 1}] * 300
+    entries = [{"mediaType": MANIFEST_TYPE, "digest": ONE.digest, "size": 1}] * 6_000
     serve(json.dumps({"manifests": entries}).encode(), lambda exchange: f"?page={exchange.number}")
-    with pytest.raises(Malformed, match="limit of 1,000"):
+    with pytest.raises(Malformed, match="limit of 20,000"):
         client.referrers(ONE.digest)
 
 
