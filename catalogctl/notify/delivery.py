@@ -128,7 +128,7 @@ class EventDelivery:
                 # One that fails goes to the end, so that all get their turn.
                 state.set_aside.remove(each)
                 try:
-                    self._post(each.event)
+                    self._post(_marked_late(each.event))
                 except NotDelivered as error:
                     failures += not error.is_about_the_event
                     if now - each.since < _KEEP_SET_ASIDE_FOR:
@@ -145,6 +145,12 @@ class EventDelivery:
 def _refused(event: WatchEvent, outlook: str) -> NotDelivered:
     cause = f"the webhook refuses the event {event.id}, and took a notice in its place"
     return NotDelivered(cause, place=event.subject, hint=f"{outlook} The event says: {event.data.summary}.")
+
+
+def _marked_late(event: WatchEvent) -> WatchEvent:
+    """A promotion that arrives after its rollback must not read as the label's newest move."""
+    summary = f"Late, from {format_instant(event.time)}, and may be out of date: {event.data.summary}"
+    return replace(event, data=replace(event.data, summary=summary, late=True))
 
 
 def _notice(refused: WatchEvent, now: datetime) -> WatchEvent:

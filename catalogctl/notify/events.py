@@ -61,6 +61,8 @@ class EventData(JsonDocument):
     policy: PolicyData | None = None
     error: CommandFailure | None = None
     refused_id: str | None = None
+    # Whether the receiver refused this event at first, so that newer ones of its label may have come before it.
+    late: bool = False
 
 
 class WatchEvent(JsonDocument):

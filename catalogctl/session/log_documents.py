@@ -57,6 +57,8 @@ class PolicyEventDocument(JsonDocument):
     revoked: list[str]
     # The revocations that a version removed.
     unrevoked: list[str]
+    # The products that a revocation leaves out, although its signer is on-call there.
+    left_out: Sequence[str] = ()
 
 
 def record_document(entry: LogEntry, verdicts: Sequence[CanaryVerdict]) -> RecordDocument:
@@ -103,12 +105,14 @@ def policy_event_document(event: PolicyEvent) -> PolicyEventDocument:
         digest=event.version.policy.digest,
         revoked=list(event.digests),
         unrevoked=list(event.version.unrevoked) if event.action == "publish" else [],
+        left_out=sorted(event.spared),
     )
 
 
 def policy_event_text(event: PolicyEventDocument) -> str:
     if event.action == "revoke":
-        return f"revoked {some_of(list(map(short, event.revoked)))}"
+        left_out = f", except in {', '.join(event.left_out)}" if event.left_out else ""
+        return f"revoked {some_of(list(map(short, event.revoked)))}{left_out}"
     if event.action != "publish":
         return "renewed"
     removed = f", unrevoked {some_of(list(map(short, event.unrevoked)))}" if event.unrevoked else ""

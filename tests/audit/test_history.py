@@ -9,6 +9,7 @@ from catalogctl.model.errors import GateClosed, Untrusted
 from catalogctl.model.names import OWNERS
 from catalogctl.model.tags import record_tag
 from catalogctl.release.policy_moves import write_revocation
+from catalogctl.session.log_documents import policy_event_document, policy_event_text
 from catalogctl.session.report_documents import reported_move_document
 from tests.gates.operators import REWORDED, SYSTEM, serve
 from tests.support.audited import APPROVED, AuditedWorld
@@ -89,6 +90,7 @@ def test_a_revocation_does_not_count_against_a_product_that_it_spared():
     world.release(hotel, ref="hotel/us:production")
     options = VerifyOptions(history=True, policies=world.past_policies())
     assert [result.ok for result in verify_all(world.reader(), ["hotel", "shop"], options)] == [True, False]
+    assert policy_event_text(policy_event_document(world.published().place.events[-1])).endswith(", except in hotel")
 
 
 def test_a_backdated_renewal_does_not_let_the_next_move_get_behind_a_revocation():

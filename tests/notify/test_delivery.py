@@ -103,10 +103,13 @@ def test_an_event_that_is_always_refused_gives_way_to_a_notice_and_is_kept(live,
     assert "took a notice in its place" in run(code=5).err
     notice, _ = receiver.events
     assert (kinds([notice]), bundles(receiver.events)) == (["event.refused"], [C.digest])
+    assert not any(event["data"]["late"] for event in receiver.events)
     run(code=5)
     receiver.reset()
     run()
-    assert [event["id"] for event in receiver.events] == [notice["data"]["refused_id"]]
+    [late] = receiver.events
+    assert (late["id"], late["data"]["late"]) == (notice["data"]["refused_id"], True)
+    assert late["data"]["summary"].startswith("Late, from ")
 
 
 def test_an_event_that_always_breaks_the_receiver_holds_only_its_label_and_not_for_ever(live, receiver, run, clock):
