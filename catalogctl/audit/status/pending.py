@@ -9,6 +9,7 @@ from functools import partial
 from itertools import chain
 
 from catalogctl.audit.status.after_undo import undone_elsewhere
+from catalogctl.audit.status.backward_moves import why_backwards
 from catalogctl.audit.status.json_documents import Action, Gate, Pending, cause_of
 from catalogctl.audit.status.operator_edits import waiting_edits
 from catalogctl.audit.status.read_facts import Checkout, LabelFacts, ProductFacts, fault_of
@@ -184,6 +185,7 @@ def judge_pending(
             or _blocked_by(facts, bundle, checks, [each for each in blocked if each not in new_cells], gates)
             or rollouts.get(bundle.digest)
             or only_for_tenants(facts, candidate, bundle)
+            or _step_back(facts, checkout, candidate, bundle, scopes)
             or Action("promote", summary, command_line(*command, *facts.worker_options))
         )
     return Pending(
@@ -278,6 +280,16 @@ def only_for_tenants(facts: ProductFacts, candidate: Candidate, bundle: Bundle) 
         f"no one else, list `tenants` in {candidate.source.path}, and if it is for everyone, promote it to the cell"
     )
     return Action("check", summary)
+
+
+def _step_back(
+    facts: ProductFacts, checkout: Checkout, candidate: Candidate, bundle: Bundle, scopes: Sequence[str]
+) -> Action | None:
+    """Returns a question if a draft is older than the release. The checkout may be behind, or it may be a revert."""
+    if candidate.source and (why := why_backwards(facts, checkout.catalog, bundle.digest, scopes)):
+        summary = f"{candidate.source.id} is a step back: {why}; update the checkout, or promote it if you mean that"
+        return Action("check", summary, command_line("log", f"{facts.product}:{facts.label}"))
+    return None
 
 
 def _promote_arguments(
