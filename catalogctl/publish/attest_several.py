@@ -8,15 +8,24 @@ from catalogctl.model.errors import CatalogError, InvalidInput
 from catalogctl.model.value import Value
 from catalogctl.publish.attach_statement import signer_in_role
 from catalogctl.publish.attest import dataset_of
-from catalogctl.publish.evals.count_cases import Run, Tally, has_a_stamp, is_stamped_for, own_cases, tally
+from catalogctl.publish.evals.count_cases import (
+    Run,
+    Tally,
+    has_a_stamp,
+    is_only_about,
+    is_stamped_for,
+    own_cases,
+    tally,
+)
 from catalogctl.publish.evals.result_file import read_run
+from catalogctl.publish.evals.scores_results import as_scores_file
 from catalogctl.publish.several_results import name_of, one_error
 from catalogctl.signing.signer import Signer
 from catalogctl.verify.policy import EVALUATOR, Policy
 
 
 class EvalShare(Value):
-    """What is attested for one bundle. The whole run is stored, and only the bundle's own cases are counted."""
+    """What is attested for one bundle. `run` is stored, and only the bundle's own cases are counted."""
 
     run: Run
     cases: Tally
@@ -47,7 +56,11 @@ def share_out(
             signer_in_role(policy, signer, bundle.product, EVALUATOR)
             path = _only_result(bundle, runs)
             cases = tally(own_cases(runs[path], bundle), bundle, path, allow_unstamped=False)
-            shares[bundle] = EvalShare(runs[path], cases, dataset_of(bundle, dataset))
+            run = runs[path]
+            # Whoever may read one product's repository must not find another product's results there.
+            if not is_only_about(run, [each for each in bundles if each.product == bundle.product]):
+                run = as_scores_file(run, bundle, cases.cases)
+            shares[bundle] = EvalShare(run, cases, dataset_of(bundle, dataset))
         except CatalogError as error:
             errors.append((name_of(bundle), error))
     if errors:

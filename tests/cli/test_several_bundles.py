@@ -1,6 +1,7 @@
 """`attest`, `approve` and `promote` with several bundles, and what `--pending` takes and leaves."""
 
 import io
+import json
 from datetime import timedelta
 from types import SimpleNamespace
 
@@ -54,6 +55,16 @@ def test_each_bundle_gets_only_its_own_cases(gated):
     worse = gated.json("attest", "--pending", "--eval", gated.junit("worse.xml", (billing, False)), *EVALS)
     assert [(each["bundle_digest"], each["changed"]) for each in worse["bundles"]] == [(billing, True)]
     assert "opens the gate" in reasons(worse)["search"]
+
+
+def test_no_product_stores_the_cases_of_another(gated):
+    billing, returns, _ = gated.push_all().values()
+    report = gated.junit("report.xml", (billing, True), (returns, False), (billing, False))
+    gated("attest", "billing", "returns", "--eval", report, *EVALS)
+    gated("pull", f"billing@{billing}", "--evals", "-o", "pulled")
+    [stored] = [path.read_text() for path in (gated.cwd / "pulled/evals").rglob("*") if path.is_file()]
+    assert [(case["id"], case["passed"]) for case in json.loads(stored)["cases"]] == [("t0", True), ("t2", False)]
+    assert returns not in stored
 
 
 def test_a_failure_with_no_stamp_counts_against_every_bundle(gated):
@@ -147,6 +158,8 @@ def test_a_stale_checkout_moves_nothing_back(shop, monkeypatch):
     for text, reason in [(served_once, "has moved on"), (only_pushed, "was pushed later")]:
         prompt.write_text(text)
         assert reason in reasons(shop.json(*PROMOTE))["billing"]
+        advice = shop.json("status", "billing")["products"][0]["next"]
+        assert advice["kind"] == "check" and reason in advice["summary"]
     assert shop.served() == newest
 
 

@@ -20,6 +20,7 @@ MAX_RESULT_BYTES = 64 * MIB
 MAX_METRICS = 100
 
 _DIGEST = re.compile(r"(?:([a-z0-9-]{1,63})@)?sha256:([0-9a-f]{7,64})(?![0-9a-f])|^([0-9a-f]{64})$")
+_UNNAMED = "unnamed case "
 _BUNDLE_KEY = re.compile(r"bundle|catalog|^digest$", re.IGNORECASE)
 
 
@@ -169,6 +170,12 @@ def is_stamped_for(run: Run, bundle: Bundle) -> bool:
     return _names_bundle(run.mentions, bundle) or any(_names_bundle(row.mentions, bundle) for row in run.rows)
 
 
+def is_only_about(run: Run, bundles: Sequence[Bundle]) -> bool:
+    """Returns whether no case is stamped for a bundle other than these."""
+    stamps = {row.mentions for row in run.rows}
+    return not any(all(_other_bundles(mentions, bundle) for bundle in bundles) for mentions in stamps)
+
+
 def has_a_stamp(run: Run) -> bool:
     return bool(run.mentions) or any(row.mentions for row in run.rows)
 
@@ -203,7 +210,10 @@ def _by_case(rows: Sequence[Row], bundle: Bundle) -> dict[str, list[Row]]:
         if row.case is None:
             number = unnamed.setdefault(object() if row.place is None else row.place, len(unnamed) + 1)
             # The digest keeps such a case from being taken for one in another bundle's run.
-            case = f"unnamed case {number} of {short(bundle.digest)}"
+            case = f"{_UNNAMED}{number} of {short(bundle.digest)}"
+        elif row.case.startswith(_UNNAMED) and row.case.isprintable():
+            # Such an id comes back when a bundle's stored share of a run is read.
+            case = row.case
         else:
             # JSON can hold half of a surrogate pair, which no terminal or file takes.
             case = own_digest.sub("BUNDLE", row.case).encode(errors="backslashreplace").decode()

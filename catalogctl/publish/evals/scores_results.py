@@ -4,15 +4,19 @@ schemas/scores.schema.json is generated from the two classes here, and a file is
 """
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.digests import digest_of
 from catalogctl.model.errors import InvalidInput
 from catalogctl.model.parse_yaml_json import Document, shown
 from catalogctl.model.schema_validation import key_name, schema_problems
+from catalogctl.model.value import replace
 from catalogctl.publish.evals.case_fields import MAX_METRIC_NAME_LENGTH, as_number, is_metric_name, numbers_among
-from catalogctl.publish.evals.count_cases import Row, Run, mentions_in
+from catalogctl.publish.evals.count_cases import Case, Row, Run, mentions_in
 from catalogctl.publish.evals.json_results import compact_json, list_at, map_at, masked_json
 
 _Notes = Annotated[
@@ -67,6 +71,16 @@ def read_scores(document: dict[str, Any], data: bytes, path: str) -> Run:
     _check_ids(rows, path)
     mentions = frozenset(mentions_in(document["bundle_digest"], of_a_bundle=True))
     return Run("scores", rows, mentions, 0, compact_json(masked) if count else data, count)
+
+
+def as_scores_file(run: Run, bundle: Bundle, cases: Sequence[Case]) -> Run:
+    """Returns the run with only these cases in what is stored. The digest tells two runs with equal scores apart."""
+    document = {
+        "bundle_digest": bundle.digest,
+        "cases": [{"id": case.id, "passed": case.passed, "metrics": dict(case.metrics)} for case in cases],
+        "metadata": {"taken_from": {"format": run.format, "digest": digest_of(run.stored)}},
+    }
+    return replace(run, format="scores", stored=compact_json(document))
 
 
 def _check_metrics(document: dict[str, Any], path: str) -> None:
