@@ -7,16 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import yaml
 
 from catalogctl.cluster.manifests import KubeObject
 from catalogctl.model.errors import Denied, InvalidInput, Unreachable, UsageError, missing_extra
+from catalogctl.util.address import is_loopback
 
 try:
     import httpx2
-    from lightkube import ApiError, Client, ConfigError, KubeConfig
+    from lightkube import ApiError, Client, ConfigError, KubeConfig, SingleConfig
     from lightkube.config import client_adapter
     from lightkube.core.resource import Resource, api_info
 except ImportError:
@@ -38,7 +40,19 @@ def connect(kubeconfig: Path | None, context: str | None = None) -> Client:
         raise UsageError("--context needs a kubeconfig", hint="Name one with --kubeconfig.")
     with _kubeconfig_errors(kubeconfig):
         config = KubeConfig.from_file(kubeconfig) if kubeconfig else KubeConfig.from_service_account()
-        return Client(config.get(context), timeout=httpx2.Timeout(TIMEOUT_SECONDS))
+        chosen = config.get(context)
+        return Client(chosen, timeout=httpx2.Timeout(TIMEOUT_SECONDS), trust_env=_may_use_proxy(chosen))
+
+
+def http_client(client: Client) -> httpx2.Client:
+    """Returns a plain HTTP client with the same server and login."""
+    timeout, trust_env = httpx2.Timeout(TIMEOUT_SECONDS), _may_use_proxy(client.config)
+    return client_adapter.Client(client.config, client_adapter.ConnectionParams(timeout=timeout, trust_env=trust_env))
+
+
+def _may_use_proxy(config: SingleConfig | None) -> bool:
+    """As with kubectl, a server on loopback is never asked through HTTPS_PROXY."""
+    return not (config and is_loopback(urlsplit(config.cluster.server).hostname or ""))
 
 
 def contexts_in(kubeconfig: Path) -> list[str]:
@@ -75,7 +89,7 @@ def kube_errors() -> Iterator[None]:
         raise Unreachable(cause, hint="Check the API server and what is installed in it.") from None
     except (httpx2.HTTPError, OSError) as error:
         cause = f"the cluster did not answer: {str(error) or type(error).__name__}".rstrip(".")
-        raise Unreachable(cause, hint="Check the server's address and the network.") from None
+        raise Unreachable(cause, hint="Check the server's address, the network and HTTPS_PROXY.") from None
     except ConfigError:
         raise Denied("the kubeconfig gave no credentials", hint="Check that kubectl works with it.") from None
 
@@ -116,8 +130,7 @@ class Informer:
         self._objects: dict[tuple[str, str], KubeObject] = {}
         self._stopped = threading.Event()
         # lightkube's own watch has no read timeout, so a dead connection would hang it for ever.
-        settings = client_adapter.ConnectionParams(timeout=httpx2.Timeout(TIMEOUT_SECONDS))
-        self._http = client_adapter.Client(client.config, settings)
+        self._http = http_client(client)
         threading.Thread(target=self._follow, name=f"watch-{info.plural}", daemon=True).start()
 
     def items(self) -> list[KubeObject]:

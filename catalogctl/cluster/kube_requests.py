@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import httpx2
 import msgspec
 from lightkube import Client
-from lightkube.config import client_adapter
 
-from catalogctl.cluster.kube_client import PAGE_SIZE, TIMEOUT_SECONDS, checked
+from catalogctl.cluster.kube_client import PAGE_SIZE, checked, http_client
 from catalogctl.cluster.manifests import KubeObject
 from catalogctl.model.errors import Unreachable
 
@@ -28,8 +27,7 @@ class KubeRequests:
     """Its methods raise what `kube_errors` and `ignore_lost_race` expect. Threads may share it."""
 
     def __init__(self, client: Client) -> None:
-        settings = client_adapter.ConnectionParams(timeout=httpx2.Timeout(TIMEOUT_SECONDS))
-        self._http = client_adapter.Client(client.config, settings)
+        self._http = http_client(client)
 
     def get(self, path: str) -> KubeAnswer:
         return _answer(self._http.get(path))

@@ -118,6 +118,17 @@ def test_an_informer_leaves_a_connection_that_went_silent(cluster, maps, tmp_pat
         assert len(opened) > len(silent)
 
 
+def test_a_server_on_loopback_is_not_asked_through_a_proxy(cluster, maps, monkeypatch):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        client = connect(cluster.kubeconfig)
+        assert client.get(Namespace, maps.namespace).metadata.name == maps.namespace
+        assert maps.follow(client).error is None
+
+
 def test_failures_are_told_apart(cluster, tmp_path):
     token = json.loads(cluster.kubeconfig.read_text())["users"][0]["user"]["token"]
     with pytest.raises(Denied, match="401"), kube_errors():
