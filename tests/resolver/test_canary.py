@@ -41,7 +41,7 @@ def test_the_share_is_right_the_same_everywhere_and_only_grows(stage_at, tmp_pat
 
 
 def test_the_documented_vectors():
-    page = (ROOT / "docs/reference/runtime.md").read_text()
+    page = (ROOT / "docs/reference/canary-traffic.md").read_text()
     rows = re.findall(r"^\| `(\S+)` \| `(\S+)` \| `([0-9a-f]{8})` \| ([0-9.]+) \|$", page, re.MULTILINE)
     assert len(rows) == 4
     for product, key, first_bytes, place in rows:
