@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from starlette.testclient import TestClient
 
-from catalogctl import status_token
+from catalogctl import Resolver, status_token
 from tests.support.cli import Cli
 from tests.support.tools import tool
 
@@ -43,3 +43,28 @@ def test_the_routes_that_an_application_adds_take_a_nudge(desk, monkeypatch):
         worker["resolver"].nudge = partial(worker["resolver"].nudge, wait=30)
         nudged = client.post("/v1/nudge?product=assistant&label=production&seq=2", headers=bearer)
         assert nudged.json()["cells"][0]["seq"] == 2
+
+
+def test_the_scoring_function_makes_a_pair(desk):
+    desk.follow("docs/reference/canary-traffic.md")
+    catalog = Cli(desk.folder / "catalog")
+    catalog.cwd.mkdir()
+    catalog("init")
+    catalog("push", "--to", "production")
+    (catalog.cwd / "prompts/assistant.md").write_text("Answer in French.")
+    with (catalog.cwd / "bundles/assistant.yaml").open("a") as bundle:
+        bundle.write("  canary: {percent: 5, shadowCompare: {sampleRate: 1}}\n")
+    catalog("push", "--to", "canary")
+
+    answer_and_score = runpy.run_path(desk.folder / "scoring.py")["answer_and_score"]
+    with Resolver(catalog.cwd / ".catalog/registry", trust=catalog.cwd / "trust.yaml") as resolver:
+        release = resolver.resolve("assistant")
+        answer = answer_and_score(
+            resolver,
+            release,
+            "request-1",
+            run=lambda each: str(each.render()),
+            judge=lambda text: float("French" in text),
+        )
+        assert "French" not in answer
+        assert [(each.pairs, each.delta) for each in resolver.comparisons()] == [(1, 1)]
