@@ -67,4 +67,4 @@ def test_the_scoring_function_makes_a_pair(desk):
             judge=lambda text: float("French" in text),
         )
         assert "French" not in answer
-        assert [(each.pairs, each.delta) for each in resolver.comparisons()] == [(1, 1)]
+        assert [(each.count, each.delta) for each in resolver.comparisons()] == [(1, 1)]
