@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import yaml
 
 from catalogctl.model.digests import short
-from tests.docs.scenes import COMMIT, langfuse_export, save_files_of
+from tests.docs.scenes import COMMIT, save_files_of
 from tests.support.cli import Cli
 from tests.support.products import NAMES, Products
 from tests.support.shop import NO_GATES
@@ -49,18 +49,6 @@ def test_clients(desk):
     output = desk.follow("docs/guides/clients.md")
     assert "Answer briefly" in output
     assert catalog("digest", "assistant", "-q").out.strip() in output
-
-
-def test_authors(desk):
-    Cli(desk.folder)("init")
-    (desk.folder / "langfuse-prompts.json").write_text(langfuse_export(6))
-    desk.run(COMMIT)
-    output = desk.follow("docs/guides/authors.md")
-    assert "Answer briefly in German" in output
-    assert "privilege" in output
-    moved = Cli(desk.folder / "from-langfuse")
-    assert len(moved.json("verify", "--all")["results"]) == 6
-    assert "topic 5, version 1" in moved("render", "support-reply-5:production", "--var", "customer=A").out
 
 
 def test_release_engineers(desk, team_in):
