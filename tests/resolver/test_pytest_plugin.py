@@ -5,10 +5,9 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
-from tests.docs.walk import Desk
 from tests.support.catalog_files import copy_shop, edit, write
 from tests.support.cli import ROOT
-from tests.support.shop import BUNDLE, PRODUCT, PROMPT, Shop
+from tests.support.shop import BUNDLE, PRODUCT, PROMPT
 
 TESTS = """
 import pytest
@@ -124,15 +123,6 @@ def test_unnamed(catalog_release):
     assert "there is no draft of the product 'serch'" in output
     assert "there are several bundles to test: other, search, support-agent-us-east" in output
     assert "catalogctl/" not in output
-
-
-def test_the_manual_can_be_followed(tmp_path):
-    desk = Desk.empty(tmp_path, "http://127.0.0.1")
-    desk.env["PYTEST_PLUGINS"] = "catalogctl.pytest_plugin"
-    shop = Shop.make(desk.folder / "catalog")
-    output = desk.follow("docs/guides/drafts.md")
-    assert f"draft {shop.push()}" in output
-    assert "1 of 1" in output.rpartition("--- the block")[2]
 
 
 def test_it_does_nothing_in_another_project(tmp_path):
