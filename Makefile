@@ -3,6 +3,11 @@ VENV ?= .venv
 MODEL_VENV := build/real-model
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+# The tests of one file go to one worker, so that the servers which they share start once.
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist loadfile
+
+# Tests start thousands of processes, and without stored bytecode each would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo real-model test check generate installs bench mutants constraints
 
@@ -14,7 +19,7 @@ real-model: $(VENV)/.dev $(MODEL_VENV)/.server
 
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.support.tools
-	$(BIN)/python -m pytest -q -n auto $(ARGS)
+	$(PYTEST) $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -45,11 +50,13 @@ $(BIN)/python:
 
 $(VENV)/.product: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP_INSTALL) --editable .
+	$(BIN)/python -m compileall -q catalogctl
 	touch $@
 
-$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/python
-	$(PIP_INSTALL) --editable '.[dev]'
-	touch $@ $(VENV)/.product
+# Tests import a small part of these SDKs, so compiling them whole would be most of the install's time, for nothing.
+$(VENV)/.dev: $(VENV)/.product
+	$(PIP_INSTALL) --no-compile --editable '.[dev]'
+	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev
 	$(PIP_INSTALL) --editable '.[bench]'

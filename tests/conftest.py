@@ -1,5 +1,6 @@
 """What every test shares: a clean environment, seeded property tests, the example catalog and a real registry."""
 
+import gc
 import os
 import uuid
 
@@ -20,6 +21,22 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 _CLEARED = ("CATALOG_", "COSIGN_", "GITHUB_", "GITLAB_CI", "OTEL_", "ACTIONS_ID_TOKEN_", "REGISTRY_AUTH_FILE")
+
+
+def pytest_configure():
+    # Importing the SDKs makes millions of objects that live to the end, and each full collection would walk them all.
+    gc.disable()
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests spend about a third of their time waiting for servers, so there are more workers than cores."""
+    return len(os.sched_getaffinity(0)) * 3 // 2
 
 
 @pytest.fixture(scope="session")

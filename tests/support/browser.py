@@ -9,7 +9,9 @@ from filelock import FileLock
 
 from tests.support.tools import TOOLS, Unavailable, run_step
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome")
+# The headless shell is Chromium without the browser's own windows, which cost more than the pages under test.
+_SHELL = "chromium-headless-shell"
+_NAMES = (_SHELL, "chromium", "chromium-browser", "google-chrome")
 _OFFLINE = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -30,8 +32,8 @@ def chromium():
             return found
         apt = [*(["sudo", "-n"] if os.geteuid() else []), "env", "DEBIAN_FRONTEND=noninteractive", "apt-get"]
         run_step(*apt, "update")
-        run_step(*apt, "install", "-y", "--no-install-recommends", "chromium", "fonts-dejavu-core")
-        return shutil.which("chromium")
+        run_step(*apt, "install", "-y", "--no-install-recommends", _SHELL, "fonts-dejavu-core")
+        return shutil.which(_SHELL)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A real etcd and kube-apiserver on loopback. There is no kubelet and no controller manager."""
 
 import json
+import os
 import secrets
 import socket
 import ssl
@@ -13,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 from catalogctl.cluster.kube_client import connect
-from tests.support.tools import tool
+from tests.support.tools import GO_SETTINGS, tool
 from tests.support.worker import wait_until
 
 
@@ -67,7 +68,9 @@ class Cluster:
         """The finished process, with `stdout`, `stderr` and `returncode`. With `check` it must succeed."""
         own = [f"--kubeconfig={kubeconfig or self.kubeconfig}", f"--cache-dir={self.folder}/cache"]
         command = [self._programs["kubectl"], *own, *map(str, arguments)]
-        done = subprocess.run(command, input=input or "", capture_output=True, text=True, timeout=60)
+        done = subprocess.run(
+            command, input=input or "", capture_output=True, text=True, timeout=60, env=os.environ | GO_SETTINGS
+        )
         assert not (check and done.returncode), done.stderr
         return done
 
@@ -149,7 +152,9 @@ class Cluster:
     def _start(self, name, *arguments):
         with (self.folder / f"{name}.log").open("ab") as log:
             command = [self._programs[name], *arguments]
-            self._processes[name] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+            self._processes[name] = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | GO_SETTINGS
+            )
 
     def _kill(self, name):
         process = self._processes.pop(name)

@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from tests.support.tools import tool
+from tests.support.tools import GO_SETTINGS, tool
 
 
 def free_port():
@@ -28,7 +28,7 @@ class RealRegistry:
         self._log = self.folder / "log"
         self._process = None
         # The registry reads every REGISTRY_* variable as a setting, and version 3 exports traces by default.
-        self._environment = {"PATH": os.defpath, "OTEL_TRACES_EXPORTER": "none", **(environment or {})}
+        self._environment = {"PATH": os.defpath, "OTEL_TRACES_EXPORTER": "none", **GO_SETTINGS, **(environment or {})}
 
     @property
     def host(self):

@@ -10,12 +10,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import FileLock
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+# A Go program spends much of a short life collecting garbage, unless its heap may grow.
+GO_SETTINGS = {"GOGC": "400"}
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
@@ -126,7 +129,9 @@ class Pip:
     def install(self):
         run_step(sys.executable, "-m", "venv", self.folder)
         env = {name: value for name, value in os.environ.items() if name not in ("PIP_CONSTRAINT", "PYTHONPATH")}
-        run_step(self.folder / "bin/pip", "install", "--quiet", f"{self.package}=={self.version}", env=env)
+        run_step(
+            self.folder / "bin/pip", "install", "--quiet", "--no-compile", f"{self.package}=={self.version}", env=env
+        )
 
 
 def _mirror():
@@ -201,6 +206,7 @@ def tool(name):
 
 
 if __name__ == "__main__":
-    outcomes = [_attempt(name) for name in sys.argv[1:] or sorted(set(PROGRAMS) - ONLY_FOR_BENCHMARKS)]
+    with ThreadPoolExecutor(4) as pool:
+        outcomes = list(pool.map(_attempt, sys.argv[1:] or sorted(set(PROGRAMS) - ONLY_FOR_BENCHMARKS)))
     print(*outcomes, sep="\n")
     sys.exit(not all(isinstance(outcome, Path) for outcome in outcomes))
