@@ -17,18 +17,12 @@ from catalogctl.cluster.drift.controller_nudge import NudgeWatch, send_nudge
 from catalogctl.cluster.drift.report_format import REPORT_NAME, REPORTED_BY, read_report
 from tests.support.released import unpack_released
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
-from tests.support.two_clusters import HOMES, Regions, installed_clusters, merged_kubeconfig, ports_contacted
+from tests.support.two_clusters import HOMES, Regions, merged_kubeconfig, ports_contacted
 from tests.support.worker import wait_until
 
 BOTH = ("--context", "us", "--context", "eu")
 QUICK = ("--ttl", "0.2")
 TOOLS = "tools/support-tools-v4.json"
-
-
-@pytest.fixture(scope="module")
-def clusters(tmp_path_factory):
-    with installed_clusters(tmp_path_factory.mktemp) as started:
-        yield started
 
 
 @pytest.fixture

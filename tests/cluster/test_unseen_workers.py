@@ -10,16 +10,10 @@ from catalogctl.cluster.drift.release_checks import WatchedFleet
 from catalogctl.runtime.canary.reports import QUALITY, CanaryPool
 from catalogctl.session.workers import Workers
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
-from tests.support.two_clusters import HOMES, Regions, installed_clusters, merged_kubeconfig
+from tests.support.two_clusters import HOMES, Regions, merged_kubeconfig
 from tests.support.worker import wait_until
 
 BOTH = ("--context", "us", "--context", "eu")
-
-
-@pytest.fixture(scope="module")
-def clusters(tmp_path_factory):
-    with installed_clusters(tmp_path_factory.mktemp) as started:
-        yield started
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ CELLS = ("us-east", "us-west", "eu-west")
 
 
 def test_readme(desk):
-    assert "production" in desk.follow("README.md")
+    assert "Answer briefly" in desk.follow("README.md")
 
 
 def test_quickstart(desk):
