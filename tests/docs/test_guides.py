@@ -74,10 +74,11 @@ def test_release_engineers(desk, team_in):
 
 
 def test_the_policy_page(desk, team_in):
-    team_in(desk.folder).release("The first release.")
+    team = team_in(desk.folder)
+    team.release("The first release.")
     output = desk.follow("docs/guides/policy.md")
-    assert "Put version 2 in force" in output
-    assert "Policy: version 2" in output
+    assert "Put version 3 in force" in output
+    assert team.json("verify", "--all", "--history", "--trust", "root.yaml")["ok"]
 
 
 def test_on_call(desk, team):
