@@ -83,8 +83,8 @@ def test_the_policy_page(desk, team_in):
 
 def test_on_call(desk, team):
     good = team.release("Good.")
-    bad = desk.values["sha256:4f1c09aa27d3"] = short(team.release("Bad."))
-    desk.values["sha256:9b2e5c71d0a4"] = short(team.json("resolve", "assistant:production")["prompt_digest"])
+    bad = desk.values["sha256:7ab1474b9960"] = short(team.release("Bad."))
+    desk.values["sha256:1472ff0779ae"] = short(team.json("resolve", "assistant:production")["prompt_digest"])
     team.evaluate(team.publish("A canary."))
     team("promote", "assistant", "--to", "canary", "--cell", "eu-west", "--percent", "5")
     fix = team.publish("A fix.")
@@ -101,9 +101,9 @@ def test_on_call(desk, team):
 def test_auditors(desk, team):
     for admin in yaml.safe_load((team.cwd / "trust.yaml").read_text())["admins"]["signers"]:
         team("policy", "publish", "--key", f"keys/{admin}.key")
-    desk.values["--from 2026-10-01 --to 2026-12-31"] = "--from 2000-01-01 --to 2999-12-31"
+    desk.values["--from 2027-01-01 --to 2027-03-31"] = "--from 2000-01-01 --to 2999-12-31"
     team.release("What was served then.")
-    desk.values["2026-10-11T14:30:00Z"] = datetime.now(UTC).isoformat()
+    desk.values["2027-01-04T14:08:33Z"] = datetime.now(UTC).isoformat()
     team.release("What came later.")
     team("export", "root", "-o", desk.folder / "root.yaml")
     assert "approved it for production, as security" in desk.follow("docs/guides/auditors.md")

@@ -17,8 +17,8 @@ def test_investigating_a_release(desk, team_in, registry_location):
     traced = team.release("The prompt in the trace.")
     desk.values["sha256:9b2e5c71d0a4"] = short(team.json("resolve", "assistant:production")["prompt_digest"])
     later = team.release("A later prompt.")
-    # cosign takes no scheme. Both programs speak plain HTTP to loopback without one.
-    desk.values[REGISTRY] = registry_location.removeprefix("http://")
+    # cosign takes no scheme, so its references are replaced before the registry's own location is.
+    desk.values = {f"{REGISTRY}/assistant": f"{registry_location.removeprefix('http://')}/assistant"} | desk.values
     desk.env["PATH"] += os.pathsep + os.path.dirname(tool("cosign"))
 
     printed = desk.follow("docs/guides/auditing.md")
