@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 from catalogctl.model.digests import short
 from tests.docs.scenes import REGISTRY
@@ -19,7 +20,7 @@ def test_investigating_a_release(desk, team_in, registry_location):
     later = team.release("A later prompt.")
     # cosign takes no scheme, so its references are replaced before the registry's own location is.
     desk.values = {f"{REGISTRY}/assistant": f"{registry_location.removeprefix('http://')}/assistant"} | desk.values
-    desk.env["PATH"] += os.pathsep + os.path.dirname(tool("cosign"))
+    desk.env["PATH"] += os.pathsep + str(Path(tool("cosign")).parent)
 
     printed = desk.follow("docs/guides/auditing.md")
     moves_of_the_prompt = printed.split("--- the block")[2]
