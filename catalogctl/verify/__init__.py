@@ -6,7 +6,7 @@ needs bytes which it was not given raises `Missing`, which names them; `catalogc
 
 A label, such as production, is a chain of signed records, each in a numbered round. The newest gives each scope (a
 cell, or one tenant of a cell) an entry, which names a bundle. A rollback or an abort holds a bundle out of a scope. A
-break-glass is an on-call's promotion that skips gates, and expires. docs/tutorial/concepts.md has the other words.
+break-glass is an on-call's promotion that skips gates, and expires. docs/reference/glossary.md has the other words.
 
 Start at `what_is_served.label_view`. It runs checks 1 to 19 in this order, and the code of each says "Check N".
 

@@ -7,7 +7,7 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from tests.docs.pages import PAGES, inline, name_of, tokens
+from tests.docs.pages import PAGES, ROOT, inline, name_of, tokens
 
 
 def anchors(page):
@@ -39,9 +39,14 @@ def broken_links(page):
             yield link
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_resolve(page):
     assert list(broken_links(page)) == []
+
+
+def test_the_contents_name_every_page():
+    docs = ROOT / "docs"
+    assert {docs / link for link in links(docs / "README.md")} == set(docs.glob("*/*.md"))
 
 
 def test_broken_links_are_found(tmp_path):
