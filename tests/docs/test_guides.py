@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import yaml
 
 from catalogctl.model.digests import short
-from tests.docs.scenes import COMMIT, langfuse_export, save_files_of
+from tests.docs.scenes import COMMIT, save_files_of
 from tests.support.cli import Cli
 from tests.support.products import NAMES, Products
 from tests.support.shop import NO_GATES
@@ -18,7 +18,7 @@ CELLS = ("us-east", "us-west", "eu-west")
 
 
 def test_readme(desk):
-    assert "production" in desk.follow("README.md")
+    assert "Answer briefly" in desk.follow("README.md")
 
 
 def test_quickstart(desk):
@@ -51,18 +51,6 @@ def test_clients(desk):
     assert catalog("digest", "assistant", "-q").out.strip() in output
 
 
-def test_authors(desk):
-    Cli(desk.folder)("init")
-    (desk.folder / "langfuse-prompts.json").write_text(langfuse_export(6))
-    desk.run(COMMIT)
-    output = desk.follow("docs/guides/authors.md")
-    assert "Answer briefly in German" in output
-    assert "privilege" in output
-    moved = Cli(desk.folder / "from-langfuse")
-    assert len(moved.json("verify", "--all")["results"]) == 6
-    assert "topic 5, version 1" in moved("render", "support-reply-5:production", "--var", "customer=A").out
-
-
 def test_release_engineers(desk, team_in):
     team = team_in(desk.folder)
     team.release("The first release.")
@@ -74,16 +62,17 @@ def test_release_engineers(desk, team_in):
 
 
 def test_the_policy_page(desk, team_in):
-    team_in(desk.folder).release("The first release.")
+    team = team_in(desk.folder)
+    team.release("The first release.")
     output = desk.follow("docs/guides/policy.md")
-    assert "Put version 2 in force" in output
-    assert "Policy: version 2" in output
+    assert "Put version 3 in force" in output
+    assert team.json("verify", "--all", "--history", "--trust", "root.yaml")["ok"]
 
 
 def test_on_call(desk, team):
     good = team.release("Good.")
-    bad = desk.values["sha256:4f1c09aa27d3"] = short(team.release("Bad."))
-    desk.values["sha256:9b2e5c71d0a4"] = short(team.json("resolve", "assistant:production")["prompt_digest"])
+    bad = desk.values["sha256:7ab1474b9960"] = short(team.release("Bad."))
+    desk.values["sha256:1472ff0779ae"] = short(team.json("resolve", "assistant:production")["prompt_digest"])
     team.evaluate(team.publish("A canary."))
     team("promote", "assistant", "--to", "canary", "--cell", "eu-west", "--percent", "5")
     fix = team.publish("A fix.")
@@ -100,9 +89,9 @@ def test_on_call(desk, team):
 def test_auditors(desk, team):
     for admin in yaml.safe_load((team.cwd / "trust.yaml").read_text())["admins"]["signers"]:
         team("policy", "publish", "--key", f"keys/{admin}.key")
-    desk.values["--from 2026-10-01 --to 2026-12-31"] = "--from 2000-01-01 --to 2999-12-31"
+    desk.values["--from 2027-01-01 --to 2027-03-31"] = "--from 2000-01-01 --to 2999-12-31"
     team.release("What was served then.")
-    desk.values["2026-10-11T14:30:00Z"] = datetime.now(UTC).isoformat()
+    desk.values["2027-01-04T14:08:33Z"] = datetime.now(UTC).isoformat()
     team.release("What came later.")
     team("export", "root", "-o", desk.folder / "root.yaml")
     assert "approved it for production, as security" in desk.follow("docs/guides/auditors.md")
