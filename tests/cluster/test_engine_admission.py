@@ -182,6 +182,7 @@ def test_the_config_maps_hold_what_their_names_say(fleet):
     assert all("[configmap]" in fleet.create(each, namespace) for each in forged)
     assert fleet.create(trust, namespace, dry_run=False) == ""
     assert "is not the controller's policy" in fleet.update(forged[2], namespace)
+    assert "export root" in fleet.update(trust | {"data": {"trust.yaml": "kind: TrustRoot"}}, namespace)
     assert fleet.create(forged[0] | {"metadata": {"name": "chat-template-of-my-own"}}, namespace) == ""
 
 

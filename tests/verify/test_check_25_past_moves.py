@@ -95,6 +95,7 @@ def test_each_distinct_change_is_judged_by_the_gates():
     good, bad = scene.change(A, evidence=[scene.sign("security", A.digest, approval(A))]), scene.change(B)
     verdict = scene.run(judge_move, scene.write("promote", {"us": good, "eu": good, "ap": bad}))
     assert (str(verdict.signed.signer), verdict.untrusted) == ("releaser", None)
+    assert verdict.doubts == ()
     assert {change: each.ok for change, each in verdict.entries.items()} == {good: True, bad: False}
     assert verdict.failures == ("approvals for production are missing: 1 from security",)
     assert str(verdict.entries[bad].ref) == "shop/ap:production"

@@ -55,10 +55,12 @@ def _trust_problem(text: str | None, labels: LabelCache) -> str | None:
     except CatalogError:
         return f"{TRUST_FILE} is not YAML"
     versions = labels.policy_versions
+    is_root = isinstance(document, dict) and document.get("kind") == "TrustRoot"
+    if versions is None and is_root:
+        return f"{TRUST_FILE} is a root, and the controller has a policy file: restart it with one from `export root`"
     if versions is None:
         return None if document == labels.policy.document else f"{TRUST_FILE} is not the controller's policy"
     # Any version is a safe root, as a gateway follows the chain from there to its end.
-    is_root = isinstance(document, dict) and document.get("kind") == "TrustRoot"
     if is_root and document.get("digest") in versions:
         return None
     return f"{TRUST_FILE} is not a root of the published policy that the controller follows"

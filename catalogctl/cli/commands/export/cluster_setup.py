@@ -29,7 +29,7 @@ def crds_command(
     # Scripts pass -C to every export, so this one accepts it although it reads no catalog.
     _directory: Directory = None,
 ) -> Report[ExportOutput]:
-    """CatalogBundle, PromptCatalog, ToolCatalog and ServingConfig. They are the same for every catalog.
+    """The definitions of CatalogBundle and our other custom resources. They are the same for every catalog.
 
     Example:
       catalogctl export crds | kubectl apply -f -
