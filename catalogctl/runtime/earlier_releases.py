@@ -316,7 +316,7 @@ class EarlierReleases:
         return releases[0] if len(digests) == 1 and not self._is_undone(search, cached, releases[0]) else None
 
     def _is_undone(self, search: _Search, cached: CachedCell, release: Release) -> bool:
-        """Returns whether the cell's routes hold the bundle, or the state folder says that another label did."""
+        """Returns whether the bundle was undone in the cell, or the state folder says that another label holds it."""
         product, cell, label = search.key
         seen, digest = self._config.memory, release.bundle_digest
         labels = (
@@ -325,7 +325,7 @@ class EarlierReleases:
         others = [name for name in labels if name != label]
         holds = [hold for name in others for hold in seen.recall_holds(product, name)] if seen else []
         is_held_elsewhere = any((name, hold.bundle) == (cell, digest) for name, hold in holds)
-        return is_held_elsewhere or cached.routes.is_undone(digest, cell, search.tenant)
+        return is_held_elsewhere or cached.is_undone(digest, cell, search.tenant)
 
     def _memory(self, key: _CellKey) -> _CellMemory:
         return self._cells.get(key) or self._cells.setdefault(key, _CellMemory())

@@ -15,6 +15,7 @@ from catalogctl.model.times import utc_now
 from catalogctl.runtime.canary.reports import Pairing
 from catalogctl.runtime.canary.tally import CanaryTally
 from catalogctl.runtime.label_state import LabelState
+from catalogctl.runtime.recent_bundles import RecentBundles
 from catalogctl.runtime.refresh import LabelRefresher
 from catalogctl.runtime.release import Release
 from catalogctl.runtime.scope_routes import CellRoutes, Route
@@ -39,7 +40,7 @@ class CachedCell:
     That is a time of the wall clock, because the monotonic clock may stand still while a process is frozen.
     """
 
-    __slots__ = ("cell", "earlier", "good_until", "routes", "tenants")
+    __slots__ = ("cell", "earlier", "good_until", "recent", "routes", "tenants")
 
     def __init__(self, routes: CellRoutes, good_until: float) -> None:
         self.routes = routes
@@ -48,6 +49,13 @@ class CachedCell:
         self.good_until = good_until
         # The routes that these have replaced under the same policy, newest first, each with the time of that.
         self.earlier: list[tuple[CellRoutes, datetime]] = []
+        self.recent = RecentBundles()
+
+    def is_undone(self, digest: str, cell: str, tenant: str | None) -> bool:
+        """Returns whether a rollback or an abort has taken the bundle out of this scope, or gone back past it."""
+        if digest in self.recent.skipped(tenant):
+            return all(each.bundle_digest != digest for each in self.routes.route(tenant).releases)
+        return self.routes.is_undone(digest, cell, tenant)
 
     def follow(self, before: "CachedCell") -> None:
         """Takes over the earlier routes, and adds those of `before` if one of their bundles is no longer served."""
@@ -96,9 +104,11 @@ class ReleaseCache:
             before = self.cells.copy()
             given = {cell: each if confirmed else each.unconfirmed() for cell, each in state.cells.items()}
             cells = {(ref.product, cell, ref.label): CachedCell(each, good_until) for cell, each in given.items()}
+            for key in cells.keys() & before.keys():
+                cells[key].recent = before[key].recent.after(before[key].routes, cells[key].routes, key[1], ref.label)
             # This comes first, so that a digest which a request has got can be asked for at once.
             policy_changed = posted is not None and posted.policy is not state.policy
-            self._index([each.routes for each in (before | cells).values()], policy_changed)
+            self._index((before | cells).values(), policy_changed)
             for key in set() if policy_changed else cells.keys() & before.keys():
                 cells[key].follow(before[key])
             self.cells.update(cells)
@@ -137,8 +147,8 @@ class ReleaseCache:
         """Returns whether the release is held out of any scope of the loaded cells, and none is served it."""
         if release.bundle_digest in self._releases:
             return False
-        cells = [cached.routes for key, cached in self.cells.copy().items() if key[0] == release.product]
-        return release.bundle_digest in _held_bundles(cells)
+        cells = [cached for key, cached in self.cells.copy().items() if key[0] == release.product]
+        return release.bundle_digest in _undone_bundles(cells)
 
     def is_undone(self, release: Release, cell: str, tenant: str | None) -> bool:
         """Returns whether the release is held out of this scope, which is served something else now."""
@@ -146,7 +156,7 @@ class ReleaseCache:
         if label == CANARY and (release.product, cell, PRODUCTION) in self.cells:
             label = PRODUCTION
         cached = self.cells.get((release.product, cell, label))
-        return cached is not None and cached.routes.is_undone(release.bundle_digest, cell, tenant)
+        return cached is not None and cached.is_undone(release.bundle_digest, cell, tenant)
 
     def note_unfit(self, key: tuple[str, str, str], digest: str, error: CatalogError) -> None:
         """Notes that a request did not fit a bundle of the cell. It is logged unless that is known already."""
@@ -163,13 +173,13 @@ class ReleaseCache:
         noted = self.unfit.get(key, {})
         return {digest: error for digest, (error, when) in noted.items() if when > oldest and digest in served}
 
-    def _index(self, cells: Collection[CellRoutes], policy_changed: bool) -> None:
-        routes = {route for cell in cells for route in cell.routes}
+    def _index(self, cells: Collection[CachedCell], policy_changed: bool) -> None:
+        routes = {route for cell in cells for route in cell.routes.routes}
         served = [release for route in routes for release in route.releases]
         # Where a bundle is served twice, the one that lasts longer is kept.
         served.sort(key=lambda release: (release._until is None, release._until))
         current = {release.bundle_digest: release for release in served}
-        gone = {*current, *_held_bundles(cells)}
+        gone = {*current, *_undone_bundles(cells)}
         # A replaced release is never verified again, so all are dropped when the policy changes.
         replaced = [] if policy_changed else [item for item in self._releases.items() if item[0] not in gone]
         self._releases = dict(replaced[-MAX_REPLACED:]) | current
@@ -188,9 +198,10 @@ def _shadow_percents(routes: Collection[Route]) -> dict[Pairing, float]:
     return percents
 
 
-def _held_bundles(cells: Collection[CellRoutes]) -> set[str]:
-    held = {hold.bundle for holds in {cell.holds for cell in cells} for _, hold in holds.active}
-    return held | {digest for cell in cells for digest in cell.withheld.values() if digest}
+def _undone_bundles(cells: Collection[CachedCell]) -> set[str]:
+    held = {hold.bundle for holds in {cell.routes.holds for cell in cells} for _, hold in holds.active}
+    withheld = {digest for cell in cells for digest in cell.routes.withheld.values() if digest}
+    return held.union(withheld, *(cell.recent.skipped_anywhere for cell in cells))
 
 
 def _log_change(ref: LabelRef, before: CachedCell | None, after: CachedCell) -> None:

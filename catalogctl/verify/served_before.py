@@ -39,6 +39,8 @@ class ScopeChange(Value):
 
 # These are by the scope, and the entry that the change made.
 KnownChanges = MutableMapping[tuple[str, Entry], ScopeChange]
+# By scope and bundle, this has the `seq` of the newest rollback that went back past the bundle.
+_Skipped = dict[tuple[str, str | None], int]
 
 
 class HistoryBounds(Value, kw_only=True):
@@ -58,6 +60,8 @@ class Period(Value, kw_only=True):
     # The records to view it by: one of the label (of production, for a canary), and one of canary.
     record: str
     canary_record: str | None = None
+    # Whether a later rollback went back past the bundle. A rollback holds only the last one that it goes past.
+    is_skipped: bool = False
 
 
 class _Span(Value):
@@ -90,6 +94,7 @@ def periods_of(inputs: Inputs, label: str, scope: str, bounds: HistoryBounds, kn
     held = holds_for(inputs, label).bundles(scope)
     periods: list[Period] = []
     canaries: list[Period] = []
+    skipped = _skipped_bundles(own) | _skipped_bundles(of_cell)
     for owner, span in _spans_in_force(own, of_cell):
         bundle, is_own = owner.start.entry.bundle, owner.start.scope == scope
         if bundle is None:
@@ -101,14 +106,13 @@ def periods_of(inputs: Inputs, label: str, scope: str, bounds: HistoryBounds, kn
             period = replace(period, canary_record=next((each.entry.last_change for each in begun), None))
         if owner.start.change.expires or (bundle in held and not is_own):
             # Only then can the scope have been served another bundle than the entry names.
-            periods += _served_instead(inputs, main, scope, period)
-        periods.append(period)
+            periods += (_marked(each, owner, skipped) for each in _served_instead(inputs, main, scope, period))
+        periods.append(_marked(period, owner, skipped))
         for canary in own_canaries if is_own else cell_canaries:
             if (entry := canary.start.entry).bundle and _ran_during(canary, owner, span):
                 until = min(filter(None, (canary.until, span.until)), default=None)
-                canaries.append(
-                    replace(period, bundle=entry.bundle, until=until, is_canary=True, canary_record=entry.last_change)
-                )
+                ran = replace(period, bundle=entry.bundle, until=until, is_canary=True, canary_record=entry.last_change)
+                canaries.append(_marked(ran, owner, skipped))
     found = canaries if label == CANARY else periods + canaries
     hiding = [span.start for span in (*own, *of_cell, *own_canaries, *cell_canaries) if span.start.hides_hold]
     recent = (period for period in found if _is_in_order(bounds.since, period.until))
@@ -128,7 +132,7 @@ def labels_that_end_attempts(label: str) -> tuple[str, ...]:
 def judge_period(inputs: Inputs, label: str, scope: str, period: Period) -> Verdict:
     """Returns today's verdict on the period's bundle, which passes.
 
-    Raises NotFound if the scope was not served it then, or if it is held. Raises the error of any check that it fails.
+    Raises NotFound if the scope was not served it then, or it was undone. Raises the error of any check that it fails.
     """
     name, place = short(period.bundle), str(LabelRef(inputs.product, label, scope))
     view = _view_then(inputs, _main_label(label), scope, period)
@@ -137,6 +141,8 @@ def judge_period(inputs: Inputs, label: str, scope: str, period: Period) -> Verd
     holds = holds_for(inputs, label) if is_indirect else holds_on_attempts(inputs, label)
     if period.bundle in holds.reaching(scope):
         raise NotFound(f"{name} was rolled back or aborted, and is held out of the scope", place=place, hint=START_ANEW)
+    if period.is_skipped:
+        raise NotFound(f"the scope was rolled back to a release from before {name}", place=place, hint=START_ANEW)
     then = view.canary if period.is_canary else view.served
     if then is None or then.entry.bundle != period.bundle:
         if view.cause == "break-glass-ended" and not period.is_canary:
@@ -172,6 +178,26 @@ def _spans(inputs: Inputs, label: str | None, scope: str, bounds: HistoryBounds,
             spans.append(_Span(start, end))
             entry, end = start.before, start
     return spans
+
+
+def _skipped_bundles(spans: list[_Span]) -> _Skipped:
+    """Returns the bundles of the entries that lie between a rollback and the promotion that it restores."""
+    skipped: _Skipped = {}
+    # These are the promotions that the walk has yet to reach, each with the `seq` of a rollback to it.
+    sought: dict[str, int] = {}
+    for change in (span.start for span in spans):
+        sought.pop(change.entry.promotion, None)
+        if sought:
+            skipped.setdefault((change.scope, change.entry.bundle), max(sought.values()))
+        if change.entry.set_by:
+            sought[change.entry.set_by] = change.entry.seq
+    return skipped
+
+
+def _marked(period: Period, owner: _Span, skipped: _Skipped) -> Period:
+    """Says in the period whether a rollback has skipped its bundle since the period's entry was made."""
+    start = owner.start
+    return replace(period, is_skipped=skipped.get((start.scope, period.bundle), 0) > start.entry.seq)
 
 
 def _hides_hold(record: RecordSummary, scope: str) -> bool:

@@ -146,6 +146,37 @@ def test_an_undo_ends_the_attempt_as_soon_as_the_resolver_hears_of_it(stage, und
     assert resumes(stage.resolver(state_dir=stage.folder / "fresh"), B) == code
 
 
+@pytest.mark.parametrize("sees_every_move", [True, False])
+def test_a_rollback_ends_the_attempts_on_a_bundle_that_it_skips_by_every_route(stage, sees_every_move):
+    stage.release(B, ref="shop/eu:production")
+    stage.release(D)
+    resolver = stage.started()
+    resolver.resolve("shop", "eu")
+    for item in (A, B, C):
+        stage.release(item)
+        if sees_every_move or item is not C:
+            resolver.reload()
+    stage.rollback(to=A)
+    resolver.reload()
+    for each in (resolver, stage.resolver(state_dir=stage.folder / "fresh")):
+        assert (marked(each, B), resumes(each, B, "acme"), resumes(each, D)) == (ENDED, "not-found", "D")
+    held = partial(outcome, resolver.held)
+    assert (held(B.digest, "us"), held(B.digest, "us", "acme")) == ("not-found", "not-found")
+    assert (held(B.digest, "eu"), held(D.digest, "us")) == ("B", "D")
+    stage.release(B, A)
+    resolver.reload()
+    assert resumes(resolver, B) == "B"
+
+
+def test_an_outage_does_not_bring_back_a_bundle_that_a_rollback_skipped(stage):
+    stage.release(A)
+    resolver = stage.started()
+    for move in (partial(stage.release, B), partial(stage.release, C), partial(stage.rollback, to=A), stage.down):
+        move()
+        resolver.reload()
+    assert (marked(resolver, B), outcome(resolver.held, B.digest)) == ("unreachable", "not-found")
+
+
 def test_a_rollback_in_staging_ends_the_attempts_of_a_canary_and_none_of_production(stage):
     stage.release(A, B, C, ref=STAGING)
     stage.release(A, B)

@@ -180,6 +180,53 @@ def test_a_hold_is_named_and_counts_until_it_is_lifted():
     assert resumable(scene) == "ABC"
 
 
+def roll_back_to(scene, item, promotion, scope="us"):
+    scene.write("rollback", {scope: Change(item.digest, set_by=promotion.digest)})
+
+
+def test_a_rollback_ends_the_attempts_on_every_bundle_that_it_goes_back_past():
+    scene = hourly(F, B)
+    first = scene.promote(A)
+    scene.canary(B)
+    hourly(B, D, C, scene=scene)
+    roll_back_to(scene, A, first)
+    assert (resumable(scene), resumable(scene, ACME), resumable(scene, label="canary")) == ("AF", "AF", "")
+    with refused(NotFound, f"rolled back to a release from before {B.digest[:19]}") as caught:
+        judge(scene, B)
+    assert caught.value.place == "shop/us:production" and "start the attempt anew" in caught.value.hint
+    hourly(B, F, scene=scene)
+    assert resumable(scene) == "ABF"
+
+
+def test_a_bundle_that_two_rollbacks_skipped_stays_ended():
+    scene = Scene()
+    first = scene.promote(A)
+    for last in (C, D):
+        hourly(B, last, scene=scene)
+        roll_back_to(scene, A, first)
+    assert resumable(scene) == "A"
+
+
+def test_what_stood_in_for_a_break_glass_is_skipped_with_its_promotion():
+    scene = Scene()
+    first = scene.promote(A)
+    scene.promote(B)
+    scene.break_glass(C)
+    at(scene, 5).promote(D)
+    roll_back_to(scene, A, first)
+    assert resumable(scene) == "A"
+
+
+@pytest.mark.parametrize(("rolled_back", "left"), [("us", ("A", "AB")), (ACME, ("ABC", "A"))])
+def test_a_rollback_skips_only_the_entries_of_its_own_scope(rolled_back, left):
+    scene = Scene()
+    first = scene.promote(A, "us", ACME)
+    for item in (B, C):
+        scene.promote(item, "us", ACME)
+    roll_back_to(scene, A, first, rolled_back)
+    assert (resumable(scene), resumable(scene, ACME)) == left
+
+
 def test_todays_policy_judges():
     scene = hourly(A, B, C)
     scene.revoke(A.digest)
