@@ -116,6 +116,11 @@ def test_a_draft_with_a_secret_is_not_published_or_repeated(owned_shop, tmp_path
         tried = running.ask("assemble", bundle=owned_shop.first, draft=TOOLSET, variables=VARIABLES)
         assert refused["error"]["code"] == tried["sides"]["draft"]["error"]["code"] == "invalid"
         assert secret not in json.dumps([review, refused, tried])
+        shown = {"definition": TOOLSET, "revision": "", "version": None, "files": {}}
+        running.ask("discard", **shown)
+        # The page is given the files of the earlier texts as they are on disk.
+        earlier = json.dumps(running.ask("earlier", **shown))
+        assert "With [secret] find" in earlier and secret not in earlier
         draft(running, owned_shop, "Look up", "Find")
         assert "reason holds" in running.ask("plan", action="publish", **about, reason=secret)["error"]["message"]
     assert stored(tmp_path / "registry") == before

@@ -11,6 +11,7 @@ from catalogctl.model.names import dns_label
 from catalogctl.model.refs import DigestRef
 from catalogctl.release.write_context import WriteContext
 from catalogctl.server.console.canary_history import ProductCanaries
+from catalogctl.server.console.drafts import Drafts
 from catalogctl.session.session import Session
 from catalogctl.session.workers import Workers
 from catalogctl.signing.signer import Signer
@@ -50,6 +51,9 @@ class RequestContext:
 
     def published(self, product: str, digest: str) -> Bundle:
         return resolve(self.session.reader, DigestRef(product, digest)).bundle
+
+    def drafts(self, product: str) -> Drafts:
+        return Drafts(self.session.store.location, product, lambda: self.lint_exceptions)
 
     @property
     def lint_exceptions(self) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -10,6 +10,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from catalogctl.fetch.seen_records import state_dir
+from catalogctl.lint.secrets.scan import find_secrets, masked
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import CatalogError, Conflict, InvalidInput
 from catalogctl.model.times import utc_now
@@ -50,8 +51,9 @@ class DraftChanged(Conflict):
 class Drafts:
     """Keeps one product's unpublished drafts."""
 
-    def __init__(self, registry: str, product: str) -> None:
+    def __init__(self, registry: str, product: str, lint_exceptions: Callable[[], Container[str]]) -> None:
         self._folder = drafts_folder(registry) / product
+        self._lint_exceptions = lint_exceptions
 
     def all(self, warn: Callable[[str], None]) -> list[SavedDraft]:
         """Returns the drafts. A damaged one gives only a warning, so that it cannot keep anyone from a rollback."""
@@ -91,6 +93,7 @@ class Drafts:
                 self._path(definition).unlink(missing_ok=True)
 
     def set_aside(self, draft: SavedDraft, cause: SetAsideCause) -> None:
+        draft = self._without_secrets(draft)
         earlier = EarlierText(_file_name(msgspec.json.encode(draft.files).decode()), cause, utc_now(), draft)
         with disk_errors(self._folder):
             write_atomically(self._earlier_path(draft.definition, earlier.id), msgspec.json.encode(earlier), mode=0o600)
@@ -106,13 +109,22 @@ class Drafts:
 
     def _keep_unsaved(self, draft: SavedDraft, replaces: Collection[str]) -> None:
         """Sets the text aside, in the place of those that its page has typed since it met the other draft."""
-        kept = self.earlier(draft.definition, lambda _: None)
+        draft, kept = self._without_secrets(draft), self.earlier(draft.definition, lambda _: None)
         # A text that is kept already must not become one that further typing replaces.
         if all(each.draft.files != draft.files for each in kept):
             self.set_aside(draft, "not-saved")
         for each in kept:
             if each.cause == "not-saved" and each.draft.revision in replaces and each.draft.files != draft.files:
                 self.delete_earlier(draft.definition, each.id)
+
+    def _without_secrets(self, draft: SavedDraft) -> SavedDraft:
+        """Masks what lint refuses as a secret. An earlier text stays for good, and the page shows it again."""
+
+        def mask(text: str) -> str:
+            found = (each for each in find_secrets(text) if each.fingerprint not in self._lint_exceptions())
+            return masked(text, [(each.start, each.end) for each in found])
+
+        return msgspec.structs.replace(draft, files={name: mask(text) for name, text in draft.files.items()})
 
     def _path(self, definition: str) -> Path:
         return self._folder / f"{_file_name(definition)}.json"

@@ -17,7 +17,7 @@ from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.release.operator_edits import newest_edits
 from catalogctl.server.console.context import RequestContext
 from catalogctl.server.console.cut_values import with_cut_values
-from catalogctl.server.console.drafts import Drafts, SavedDraft
+from catalogctl.server.console.drafts import SavedDraft
 from catalogctl.session.diff_documents import DiffDocument, diff_document
 from catalogctl.source.write_bundle import bundle_files, member_files
 from catalogctl.verify.what_is_served import ViewOptions
@@ -55,7 +55,7 @@ class DefinitionEditor:
         self._context, self._definition = context, definition
         self._product = context.session.reader.product(product)
         self.name = (kind, id)
-        self.drafts = Drafts(context.session.store.location, product)
+        self.drafts = context.drafts(product)
         self.published = context.published(product, digest)
         self._all_owned = owned_by_operators(context.session.reader, product)
         self._owned = self._all_owned.get(self.name)

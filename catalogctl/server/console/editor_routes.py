@@ -29,7 +29,7 @@ class DraftRequest(ProductRequest, frozen=True):
         return self.definition.partition("/")[0]
 
     def drafts(self, context: RequestContext) -> Drafts:
-        return Drafts(context.session.store.location, self.product)
+        return context.drafts(self.product)
 
 
 class DefinitionRequest(DraftRequest, frozen=True):

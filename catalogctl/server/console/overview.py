@@ -15,7 +15,6 @@ from catalogctl.release.hand_over import owned_by_operators
 from catalogctl.server.console.asked_approvals import asked_approvals
 from catalogctl.server.console.bundles import shown_label
 from catalogctl.server.console.context import RequestContext
-from catalogctl.server.console.drafts import Drafts
 from catalogctl.session.unread_products import read_products
 from catalogctl.verify.policy import PUBLISHER
 
@@ -69,7 +68,7 @@ def _product(context: RequestContext, product: str) -> dict[str, Any]:
         ],
         "bundles": _bundles(context, status),
         "failing": _failing(context, status),
-        "drafts": [draft.definition for draft in Drafts(session.store.location, product).all(session.reader.warn)],
+        "drafts": [draft.definition for draft in context.drafts(product).all(session.reader.warn)],
         "revoked": sorted(policy.revoked_in(product)),
         "heads": _heads(context, product),
     }

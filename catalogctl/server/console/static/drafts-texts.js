@@ -92,7 +92,7 @@ export function openEarlierTexts(text, mayRestore) {
     await read();
   }
 
-  const about = "A draft is kept here when it is discarded, replaced or published. Lines that the editor's text lacks are marked.";
+  const about = "A draft is kept here when it is discarded, replaced or published, with any secret masked. Lines that the editor's text lacks are marked.";
   const dialog = openDialog(
     `Earlier texts of ${text.definition}`,
     h("div.body.earlier", h("p.dim", about), list),
