@@ -79,11 +79,12 @@ def test_an_edit_that_the_input_replaces_is_named_and_copied(desk):
     assert desk.errors() == []
 
 
-def test_without_a_record_a_schema_is_replaced_and_each_loss_is_named(desk):
+def test_without_a_record_a_schema_is_replaced_and_each_loss_is_named_and_copied(desk):
     (desk.root / "tools").mkdir()
     (desk.root / "tools/input.yaml").write_text(BY_HAND.replace("{type: number}", "{type: number, maximum: 5}"))
     assert desk.tools([REFUND])["refund"]["parameters"] == AMOUNT
     assert "parameters.properties.amount.maximum, which was 5" in desk.notes()
+    assert "maximum: 5" in (desk.root / "tools/input.yaml.orig").read_text()
 
 
 def test_an_approval_is_pointed_out_when_an_argument_goes(desk):

@@ -108,7 +108,7 @@ class ToolsetMerge:
         self.with_other_arguments: set[str] = set()
         # The side effect of each tool of the input that is in the result.
         self.classes: dict[str, str | None] = {}
-        # Whether a value that a person is known to have edited has been replaced.
+        # Whether a value that a person may have written has been replaced.
         self.replaces_an_edit = False
 
     def merged(self, own: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
@@ -147,7 +147,7 @@ class ToolsetMerge:
         merge.report(notes)
         if _arguments(own) != _arguments(tool):
             self.with_other_arguments.add(new["name"])
-        if merge.overwritten and last is not None:
+        if merge.overwritten:
             self.replaces_an_edit = True
         if "side_effect" in new and "side_effect" not in own:
             tool = tool | {"side_effect": new["side_effect"]}
