@@ -20,7 +20,6 @@ from catalogctl.diff.json_values import (
     changed_keys,
     diff_values,
     is_reordered,
-    missing_from,
     show_change,
     show_edit,
     show_value,
@@ -340,17 +339,9 @@ def _config(path: str, old: Any, new: Any) -> Iterator[DiffChange]:
 
 
 def _guardrail(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
-    """Compares two guardrails. Their config is free-form, so only removing or switching off counts as a privilege."""
-
-    def classify(before: Any, after: Any) -> ChangeClass:
-        if isinstance(before, list) and isinstance(after, list):
-            is_removed = bool(missing_from(after, before))
-        else:
-            is_switched_off = before is not ABSENT and bool(before) and not after
-            is_removed = after is ABSENT or is_switched_off or isinstance(before, dict | list)
-        return "privilege" if is_removed else "compatible"
-
-    yield from diff_values(path, old.pop("config", ABSENT), new.pop("config"), classify)
+    """Compares two guardrails. Their config is free-form, so any change to it may loosen them."""
+    class_: ChangeClass = "privilege" if "config" in old else "compatible"
+    yield from diff_values(path, old.pop("config", ABSENT), new.pop("config"), lambda *_: class_)
     yield from diff_fields(path, old, new)
 
 
