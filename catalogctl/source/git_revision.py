@@ -1,10 +1,13 @@
 """Reads a catalog's files from a Git commit, through GitPython's objects. No checkout, filter or hook runs."""
 
+import hashlib
 import os
 import posixpath
+import re
 import stat
 from bisect import bisect_left
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
 
 _SUBMODULE_MODE = 0o160000
 _MAX_LINKS = 40
+_LFS_POINTER = re.compile(rb"version https://git-lfs\.github\.com/spec/v1\noid sha256:([0-9a-f]{64})\nsize \d+\n")
 
 
 class Revision:
@@ -76,7 +80,9 @@ class Revision:
             raise InvalidInput("there is no such file in that revision", path=path, hint="Check the path.")
         if entry.mode == _SUBMODULE_MODE:
             raise InvalidInput("this is a Git submodule", path=path, hint="Run the command inside the submodule.")
-        return self._blob(entry, path)
+        data = self._blob(entry, path)
+        pointer = _LFS_POINTER.fullmatch(data)
+        return self._behind_pointer(pointer[1].decode(), path, data) if pointer else data
 
     def entries_behind(self, path: str) -> list[str]:
         """Returns the paths of the symbolic links that lead to a file, and of that file."""
@@ -139,6 +145,19 @@ class Revision:
         while stream.read(MAX_FILE_BYTES):  # One process serves every file, so the rest must be read too.
             pass
         return data
+
+    def _behind_pointer(self, oid: str, path: str, pointer: bytes) -> bytes:
+        """Returns the file that a Git LFS pointer stands for, from the checkout or from LFS's folder.
+
+        A checkout that was made without LFS has the pointer itself, so that is what it is compared with.
+        """
+        for place in (Path(self._root, path), Path(self._repo.common_dir, "lfs/objects", oid[:2], oid[2:4], oid)):
+            with suppress(OSError):
+                if place.is_file() and place.stat().st_size <= MAX_FILE_BYTES:
+                    data = place.read_bytes()
+                    if data == pointer or hashlib.sha256(data).hexdigest() == oid:
+                        return data
+        return pointer
 
     def _follow_links(self, path: str, passed: list[str] | None = None) -> str:
         """Returns `path` with every symbolic link followed, as a checkout would. It adds the links to `passed`."""

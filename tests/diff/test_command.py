@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 import subprocess
@@ -225,3 +226,17 @@ def test_a_bundle_that_reaches_more_tenants_is_a_privilege(saved, old, new, clas
     commit(saved)
     restrict(new)
     assert found(diff(saved, "--base", "HEAD")) == [(f"bundle/{BUNDLE}:tenants", class_)]
+
+
+def test_a_file_in_git_lfs_is_compared_by_its_content(saved):
+    text = (saved.cwd / PROMPT).read_bytes()
+    oid = hashlib.sha256(text).hexdigest()
+    (saved.cwd / PROMPT).write_text(f"version https://git-lfs.github.com/spec/v1\noid sha256:{oid}\nsize {len(text)}\n")
+    commit(saved)
+    (saved.cwd / PROMPT).write_bytes(text)
+    assert found(diff(saved, "--base", "HEAD")) == []
+    stored = saved.cwd.parent / ".git/lfs/objects" / oid[:2] / oid[2:4] / oid
+    stored.parent.mkdir(parents=True)
+    stored.write_bytes(text)
+    saved.edit_prompt("Be brief.")
+    assert [class_ for _, class_ in found(diff(saved, "--base", "HEAD"))] == ["wording"]
