@@ -198,6 +198,8 @@ class Provenance(Value):
     commit: str | None
     # Whether the catalog had changes that are not in that commit.
     is_dirty: bool = False
+    # By digest, the tenants of each bundle whose file was only for those.
+    tenants: Mapping[str, tuple[str, ...]] = {}
 
 
 class _Subject(Stored):
@@ -248,8 +250,10 @@ class Statement(Value):
             said = msgspec.json.decode(self._predicate)
             time = msgspec.convert(said["runDetails"]["metadata"]["finishedOn"], Instant)
             commits = [each["digest"]["gitCommit"] for each in said["buildDefinition"]["resolvedDependencies"]]
-            is_dirty = bool(said["buildDefinition"].get("externalParameters", {}).get("dirty"))
-            return Provenance(time, msgspec.convert(commits[0], str) if commits else None, is_dirty)
+            parameters = said["buildDefinition"].get("externalParameters", {})
+            commit = msgspec.convert(commits[0], str) if commits else None
+            tenants = msgspec.convert(parameters.get("tenants", {}), dict[str, tuple[str, ...]])
+            return Provenance(time, commit, bool(parameters.get("dirty")), tenants)
         except (msgspec.MsgspecError, LookupError, TypeError, AttributeError):
             return None
 

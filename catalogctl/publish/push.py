@@ -218,7 +218,7 @@ class _ProductPush:
         editors = sorted({name for draft in drafts for name in draft.editors})
         authors = [author_name(signer.principal), *editors]
         attachments = attach([*artifacts, *members.values()], SIGNATURE, {"authors": editors} if editors else {})
-        attachments += attach(artifacts, PROVENANCE, provenance_predicate([each.path for each in drafts], git, authors))
+        attachments += attach(artifacts, PROVENANCE, provenance_predicate(drafts, git, authors))
         for bundle in bundles:
             attachments += attach([bundle.artifact], BUNDLE_ATTESTATION, bundle_predicate(bundle))
         return attachments

@@ -9,6 +9,7 @@ from catalogctl.model.definitions import Model
 from catalogctl.model.digests import digest_of
 from catalogctl.model.statement import Identity, Principal
 from catalogctl.model.times import format_instant, utc_now
+from catalogctl.source.draft import Draft
 from catalogctl.source.git_provenance import GitState
 
 BUILD_TYPE = "https://corp.example/buildtypes/catalogctl-push/v1"
@@ -45,10 +46,15 @@ def bundle_predicate(bundle: Bundle) -> dict[str, Any]:
     return _without_none(fields)
 
 
-def provenance_predicate(sources: Sequence[str], git: GitState | None, authors: list[str]) -> dict[str, Any]:
-    """Returns SLSA provenance v1. `sources` are the bundles' files, relative to the catalog."""
+def provenance_predicate(drafts: Sequence[Draft], git: GitState | None, authors: list[str]) -> dict[str, Any]:
+    """Returns SLSA provenance v1 for the bundles of one push."""
     builder, invocation = _builder()
-    parameters = {"bundles": sorted(sources), "catalog": git.path if git else None, "dirty": git.dirty if git else None}
+    parameters = {
+        "bundles": sorted(draft.path for draft in drafts),
+        "catalog": git.path if git else None,
+        "dirty": git.dirty if git else None,
+        "tenants": _tenants(drafts) or None,
+    }
     revision = (
         [_without_none({"uri": git.remote and f"git+{git.remote}", "digest": {"gitCommit": git.commit}})] if git else []
     )
@@ -64,6 +70,16 @@ def provenance_predicate(sources: Sequence[str], git: GitState | None, authors: 
             "metadata": _without_none({"invocationId": invocation, "finishedOn": format_instant(utc_now())}),
         },
     }
+
+
+def _tenants(drafts: Sequence[Draft]) -> dict[str, list[str]]:
+    """Returns the tenants of each bundle that no file gives to whole cells. A digest says nothing of them."""
+    for_all = {draft.bundle.digest for draft in drafts if not draft.tenants}
+    found: dict[str, set[str]] = {}
+    for draft in drafts:
+        if draft.bundle.digest not in for_all:
+            found.setdefault(draft.bundle.digest, set()).update(draft.tenants)
+    return {digest: sorted(tenants) for digest, tenants in found.items()}
 
 
 def _builder() -> tuple[str, str | None]:

@@ -1,18 +1,23 @@
 """Turns what a person typed into an assignment: which bundle, label and scopes, and on what terms."""
 
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
 from typing import TypeVar
 
+from catalogctl.fetch.find_evidence import provenance_of
 from catalogctl.fetch.reader import Reader
 from catalogctl.fetch.resolve import resolve
-from catalogctl.model.errors import NotFound, UsageError
-from catalogctl.model.names import CANARY, DEFAULT_CELL, scope_of, split_scope
+from catalogctl.model.counts_and_lists import some_of
+from catalogctl.model.digests import short
+from catalogctl.model.errors import Denied, NotFound, UsageError
+from catalogctl.model.names import CANARY, DEFAULT_CELL, cells_of, scope_of, split_scope
+from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.refs import DigestRef, DraftRef, LabelRef, Ref
 from catalogctl.model.schema_validation import suggestion
-from catalogctl.model.value import Value
+from catalogctl.model.value import Value, replace
 from catalogctl.release.hand_over import with_operator_versions
 from catalogctl.release.promote_request import Assignment, CanaryTerms, Overrides, PromoteRequest
 from catalogctl.source.catalog import Catalog
@@ -32,6 +37,10 @@ class Destination(Value):
     all_cells: bool = False
     tenant: str | None = None
     percent: float | None = None
+
+    def within(self, scopes: Sequence[str]) -> "Destination":
+        """Returns the destination for a caller that knows the scopes already, and asks only for the other terms."""
+        return replace(self, cells=cells_of(scopes), all_cells=False, tenant=split_scope(scopes[0])[1])
 
 
 def request_for(
@@ -126,6 +135,8 @@ class _Defaults:
         else:
             cells = list(self._cells(destination.all_cells))
         tenants: Sequence[str | None] = [tenant] if tenant is not None else self._tenants() or (None,)
+        if None in tenants:
+            self._check_is_for_whole_cells()
         return tuple(dict.fromkeys(scope_of(cell, each) for cell in cells for each in tenants))
 
     def _tenants(self) -> tuple[str, ...]:
@@ -142,6 +153,24 @@ class _Defaults:
             raise UsageError(f"the bundle files of {self.product} name different tenants", place=files, hint=hint)
         return listed.pop() if listed else ()
 
+    def _check_is_for_whole_cells(self) -> None:
+        """Raises if no file has the bundle, and it was pushed only for some tenants and has reached nobody else."""
+        if any(draft.bundle.digest == self.digest for draft in self._drafts):
+            return
+        if self.source and split_scope(self.source.scope or "")[1] is None:
+            return
+        pushes = []
+        # An operator's edit has no provenance, and the search for it ends in a list of tags, which may be denied.
+        with suppress(Denied):
+            pushes = provenance_of(self.reader.product(self.product), self.digest)
+        listed = [push.tenants.get(self.digest, ()) for push in pushes]
+        if listed and all(listed) and not self._was_given_to_a_whole_cell():
+            tenants = some_of(sorted({shown(tenant) for each in listed for tenant in each}))
+            raise UsageError(
+                f"{short(self.digest)} was pushed only for some tenants ({tenants}), and would go to whole cells",
+                hint="Add --tenant NAME. To give it to everybody, promote it from a file without `tenants`.",
+            )
+
     def _was_given_to_a_whole_cell(self) -> bool:
         product = self.reader.product(self.product)
         return any(
@@ -153,10 +182,10 @@ class _Defaults:
         )
 
     def _cells(self, all_cells: bool) -> Sequence[str]:
-        def cells_of(draft: Draft) -> tuple[str, ...]:
+        def cells_in(draft: Draft) -> tuple[str, ...]:
             return (draft.cell,) if draft.cell and not all_cells else draft.cells
 
-        if own := self._agreed(cells_of, "cells", "--cell CELL"):
+        if own := self._agreed(cells_in, "cells", "--cell CELL"):
             return own
         if self.catalog and (all_cells or len(self.catalog.settings.cells) == 1):
             return self.catalog.settings.cells

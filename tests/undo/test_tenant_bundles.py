@@ -5,6 +5,7 @@ import shlex
 import pytest
 
 from tests.gates.team import INSIDE
+from tests.support.cli import Cli
 from tests.support.shop import BUNDLE, PRODUCT
 from tests.undo.desk import BUNDLE_FILE, ROUTES, at, refusal
 
@@ -31,6 +32,34 @@ def test_every_route_gives_it_only_to_its_tenants(desk, pilot, route):
 def test_it_goes_only_to_its_tenants_after_the_working_tree_has_moved_on(desk, pilot):
     desk.edit_prompt("Arr.")
     desk.promote(pilot)
+    assert served_in(desk, "us-east") == [desk.first, pilot, pilot, desk.first]
+
+
+@pytest.fixture
+def elsewhere(desk, tmp_path_factory):
+    """The command line in a folder with no checkout."""
+    places = {"REGISTRY": desk.registry, "TRUST": "trust.yaml", "KEY": "keys/release.key"}
+    variables = {f"CATALOG_{name}": str(desk.cwd / path) for name, path in places.items()}
+    return Cli(tmp_path_factory.mktemp("elsewhere"), variables)
+
+
+def test_where_no_file_has_it_a_promotion_must_name_the_tenant(desk, pilot, elsewhere):
+    promote = ("promote", f"{PRODUCT}@{pilot}", "--to", "production", "--cell", "us-east")
+    assert "only for some tenants ('acme'" in " ".join(elsewhere(*promote, code=2).err.split())
+    elsewhere(*promote, "--tenant", "acme")
+    assert served_in(desk, "us-east") == [desk.first, pilot, desk.first, desk.first]
+    # The file decides where it has the bundle, and after that the bundle is one that a whole cell has had.
+    file = desk.read(BUNDLE_FILE)
+    del file["spec"]["tenants"]
+    desk.update(BUNDLE_FILE, **file)
+    desk(*promote)
+    elsewhere(*promote)
+    assert served_in(desk, "us-east") == [pilot] * 4
+
+
+def test_what_waits_goes_to_its_tenants_with_no_checkout(desk, pilot, elsewhere):
+    desk("promote", BUNDLE, "--to", "staging")
+    elsewhere("promote", "--pending", "--to", "production")
     assert served_in(desk, "us-east") == [desk.first, pilot, pilot, desk.first]
 
 

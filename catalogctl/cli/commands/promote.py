@@ -38,7 +38,6 @@ from catalogctl.cli.terminal import Terminal
 from catalogctl.cli.views.moves import MovesOutput, moves_report
 from catalogctl.model.counts_and_lists import some_of
 from catalogctl.model.errors import CatalogError, GateClosed, UsageError
-from catalogctl.model.names import cells_of
 from catalogctl.model.refs import DraftRef, Ref, parse_ref
 from catalogctl.model.times import parse_duration
 from catalogctl.model.value import replace
@@ -181,8 +180,7 @@ def _promote_pending(
             own = replace(destination, all_cells=destination.all_cells and bundle.all_cells)
             return request_for(context.reader, session.catalog, DraftRef(bundle.id), own, overrides)
         # With no checkout, a bundle goes to just the scopes that have it on another label.
-        own = replace(destination, cells=cells_of(bundle.scopes), all_cells=False)
-        found = request_for(context.reader, None, bundle.ref, own, overrides)
+        found = request_for(context.reader, None, bundle.ref, destination.within(bundle.scopes), overrides)
         return replace(found, assignments=(replace(found.assignments[0], scopes=bundle.scopes),))
 
     waiting, passed_over = waiting_bundles(session, destination.label, why_not)

@@ -88,7 +88,7 @@ def plan_rollout(
         terms: dict[str, CanaryTerms] = {}
         for ref in dict.fromkeys(sources[scope] for scope in scopes if wave.percent):
             own = [scope for scope in scopes if sources[scope] == ref]
-            as_canary = request_for(reader, catalog, ref, Destination(CANARY, cells_of(own), percent=wave.percent))
+            as_canary = request_for(reader, catalog, ref, Destination(CANARY, percent=wave.percent).within(own))
             if canary := as_canary.assignments[0].canary:
                 terms |= dict.fromkeys(own, canary)
         if scopes:
@@ -112,7 +112,7 @@ def refs_by_product(catalog: Catalog, refs: Sequence[Ref]) -> dict[str, list[Ref
 
 
 def _request_in(reader: Reader, catalog: Catalog, ref: Ref, scopes: tuple[str, ...]) -> PromoteRequest:
-    request = request_for(reader, catalog, ref, Destination(PRODUCTION, cells_of(scopes)))
+    request = request_for(reader, catalog, ref, Destination(PRODUCTION).within(scopes))
     return replace(request, assignments=(Assignment(request.assignments[0].digest, scopes),))
 
 
