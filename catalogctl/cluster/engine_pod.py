@@ -129,8 +129,7 @@ def _gateway_arguments(engine: BundleEngine, options: PodOptions) -> list[str]:
     ]
     if engine.is_main:
         arguments += [f"--weight-digest={engine.weights}", f"--serving-image={engine.image}"]
-        arguments.append(f"--engine-digest={engine.digest}")
-    return arguments
+    return [*arguments, f"--engine-digest={engine.digest}"]
 
 
 def _unexpanded(arguments: list[str]) -> list[str]:

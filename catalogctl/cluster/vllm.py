@@ -1,13 +1,19 @@
 """Finds the engines that a bundle needs, and gives vLLM's command line for each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from catalogctl.cluster.images import Image
-from catalogctl.model.bundle import Bundle, PromptSettings
-from catalogctl.model.definitions import Agent, EngineSettings, Link, Model, Serving
+from catalogctl.model.bundle import Bundle
+from catalogctl.model.definitions import EngineSettings, Link, Model, Serving
 from catalogctl.model.digests import digest_of, is_digest
 from catalogctl.model.engine_args import refused_arguments, shares_out_gpus
-from catalogctl.model.engine_digest import chat_template_text, engine_digest, served_names
+from catalogctl.model.engine_digest import (
+    chat_template_text,
+    engine_digest,
+    further_engine_digest,
+    model_uses,
+    served_names,
+)
 from catalogctl.model.errors import InvalidInput, NotFound
 from catalogctl.model.parse_yaml_json import shown
 from catalogctl.model.value import Value, cached_property
@@ -37,8 +43,10 @@ class BundleEngine(Value):
 
     @cached_property
     def digest(self) -> str | None:
-        """Returns what its gateway compares with each bundle. Only the engine of the bundle's own weights has one."""
-        return engine_digest(self.bundle) if self.is_main else None
+        """Returns what its gateway compares with each bundle."""
+        if self.is_main:
+            return engine_digest(self.bundle)
+        return further_engine_digest(self.bundle, self.weights, self.image, self.serving)
 
     @cached_property
     def chat_template_digest(self) -> str | None:
@@ -81,10 +89,10 @@ def engine_of(bundle: Bundle, model_id: str | None = None) -> BundleEngine:
         if model_id not in models:
             hint = f"Its models are {', '.join(models)}." if models else "Leave out --model."
             raise NotFound(f"the bundle has no model {shown(model_id)}", hint=hint)
-        link = next(link for link, _ in _uses(bundle) if link and link.id == model_id)
+        link = next(link for link, _ in model_uses(bundle) if link and link.id == model_id)
         if link != bundle.spec.model and (not weights or _weights_of(bundle, link) != weights):
             weights, image = models[model_id].weight_digest, models[model_id].serving_image
-            serving = bundle.follow(Serving, next(of for model, of in _uses(bundle) if model == link))
+            serving = bundle.follow(Serving, next(of for model, of in model_uses(bundle) if model == link))
     if not (weights and image):
         whose = f"the model {model_id}" if model_id else "the bundle"
         others = [id for id, model in models.items() if model.weight_digest and model.serving_image]
@@ -125,26 +133,15 @@ def models_left_out(engine: BundleEngine) -> list[str]:
 def settings_left_out(engine: BundleEngine) -> list[str]:
     """Returns the ids of the other serving configs for these weights whose `engine` or `chatTemplate` differs."""
     bundle, ours = engine.bundle, engine.serving
-    links = dict.fromkeys(serving for model, serving in _uses(bundle) if _weights_of(bundle, model) == engine.weights)
+    links = dict.fromkeys(
+        serving for model, serving in model_uses(bundle) if _weights_of(bundle, model) == engine.weights
+    )
     servings = {link.id: bundle.follow(Serving, link) for link in links}
     return [
         id
         for id, serving in servings.items()
         if serving.engine not in (None, ours.engine) or serving.chat_template not in (None, ours.chat_template)
     ]
-
-
-def _uses(bundle: Bundle) -> Iterator[tuple[Link | None, Link]]:
-    """Yields each model with the serving config that its requests have. None is the bundle's own weights."""
-    spec = bundle.spec
-    yield spec.model, spec.serving_config
-    speakers: list[PromptSettings | Agent] = [*spec.prompt_settings.values(), *bundle.definitions(Agent).values()]
-    for own in speakers:
-        yield own.model or spec.model, own.serving_config or spec.serving_config
-    for member in bundle.members:
-        if isinstance(member.definition, Serving):
-            for fallback in member.definition.fallbacks:
-                yield fallback.model, fallback.serving_config or member.link
 
 
 def _weights_of(bundle: Bundle, model: Link | None) -> str | None:

@@ -44,6 +44,7 @@ class Resolver:
         serving_image: The image that the engine runs, checked in the same way.
         engine_digest: The digest of the engine's settings, as `export vllm` prints it. It is checked in the same way,
             except that an undo goes through.
+        engine_weights: The weights that `engine_digest` is about, if they may be other than a bundle's own.
         app_image: The application's image, which is recorded in each release. The default is CATALOG_APP_IMAGE.
         engine: The engine's settings, by their keys in a serving config. A difference is only reported.
         on_activate: It is called with a release before its bundle is swapped in, and raises to refuse it.
@@ -74,6 +75,7 @@ class Resolver:
         weight_digest: str | None = None,
         serving_image: str | None = None,
         engine_digest: str | None = None,
+        engine_weights: str | None = None,
         app_image: str | None = None,
         engine: Mapping[str, Any] | None = None,
         on_activate: Callable[[Release], object] | None = None,
@@ -88,6 +90,7 @@ class Resolver:
             weight_digest=weight_digest,
             serving_image=serving_image,
             engine_digest=engine_digest,
+            engine_weights=engine_weights,
             app_image=app_image,
             engine=engine,
             on_activate=on_activate,

@@ -29,6 +29,7 @@ class WorkerArguments(TypedDict, total=False):
     weight_digest: str | None
     serving_image: str | None
     engine_digest: str | None
+    engine_weights: str | None
     app_image: str | None
     engine: Mapping[str, Any] | None
     on_activate: Callable[[Release], object] | None
@@ -41,6 +42,7 @@ def worker_of(
     weight_digest: str | None = None,
     serving_image: str | None = None,
     engine_digest: str | None = None,
+    engine_weights: str | None = None,
     app_image: str | None = None,
     engine: Mapping[str, Any] | None = None,
     on_activate: Callable[[Release], object] | None = None,
@@ -54,6 +56,7 @@ def worker_of(
         weight_digest=weight_digest,
         serving_image=serving_image,
         engine_digest=engine_digest,
+        engine_weights=engine_weights,
         has_shared_state=os.environ.get("CATALOG_STATE_SHARED") == "1",
         app_image=app_image or os.environ.get("CATALOG_APP_IMAGE"),
         engine=engine,

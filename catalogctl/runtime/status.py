@@ -132,8 +132,9 @@ class Status(Value):
     catalogctl_version: str | None = None
     # What it has counted about each running canary. It is None from release 0.1, which has only `comparisons`.
     canaries: list[CanaryReport] | None = None
-    # The digest of its engine's settings, if it was given one.
+    # The digest of its engine's settings and the weights that it is about, if it was given those.
     engine_digest: str | None = None
+    engine_weights: str | None = None
 
     @property
     def policy_doubt(self) -> Problem | None:
@@ -172,6 +173,7 @@ def worker_status(
         weight_digest=worker.weight_digest,
         serving_image=worker.serving_image,
         engine_digest=worker.engine_digest,
+        engine_weights=worker.engine_weights,
         cells=cells,
         comparisons=tally.comparisons(),
         variables=None if worker.variables is None else sorted(worker.variables),

@@ -7,7 +7,7 @@ import msgspec
 
 from catalogctl.model.bundle import Bundle
 from catalogctl.model.digests import short
-from catalogctl.model.engine_digest import engine_digest
+from catalogctl.model.engine_digest import engine_digests
 from catalogctl.model.errors import MissingHandler, MissingVariable, OtherEngine, OtherEngineSettings, Unfit
 from catalogctl.model.value import Value, field, replace
 from catalogctl.request.builder import RequestBuilder
@@ -28,6 +28,8 @@ class Worker(Value, kw_only=True):
     weight_digest: str | None = None
     serving_image: str | None = None
     engine_digest: str | None = None
+    # The weights that `engine_digest` is about. They may be a fallback's, a prompt's or an agent's.
+    engine_weights: str | None = None
     # Whether other pods write its state folder too, so that what it finds there may never have been served here.
     has_shared_state: bool = False
     app_image: str | None = None
@@ -58,12 +60,15 @@ class Worker(Value, kw_only=True):
         self._check_engine_digest(bundle)
 
     def has_other_engine_digest(self, bundle: Bundle) -> bool:
-        return bool(self.engine_digest) and engine_digest(bundle) not in (None, self.engine_digest)
+        needed = engine_digests(bundle, self.engine_weights) if self.engine_digest else None
+        return bool(needed and self.engine_digest not in needed)
 
     def _check_engine_digest(self, bundle: Bundle) -> None:
         if self.has_other_engine_digest(bundle):
+            image = "" if self.serving_image else "image, "
             raise OtherEngineSettings(
-                f"{short(bundle.digest)} needs another chat template, model name or `engine` than this engine has",
+                f"{short(bundle.digest)} needs another {image}chat template, model name or `engine` "
+                "than this engine has",
                 hint="Start the engine that `catalogctl export vllm` gives for it.",
             )
 

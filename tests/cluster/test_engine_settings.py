@@ -8,7 +8,7 @@ from catalogctl import Resolver
 from catalogctl.cluster.admission.engine_differences import engine_differences
 from catalogctl.cluster.admission.namespace_rules import MODE, WARN_ENGINES, NamespaceRules
 from catalogctl.cluster.drift.ask_workers import WorkerReport, pod_target
-from catalogctl.cluster.drift.compare import compare
+from catalogctl.cluster.drift.compare import compare, unfit
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import ROLE_LABEL, Placement
 from catalogctl.model.digests import digest_of
@@ -17,7 +17,7 @@ from catalogctl.model.errors import OtherEngineSettings
 from catalogctl.model.value import replace
 from catalogctl.store.open import open_store
 from tests.support.admission import RULES, exported_pod
-from tests.support.every_key import SERVING
+from tests.support.every_key import SERVING, SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
 from tests.support.shop import PRODUCT, PRODUCTION
 
 HERE = Placement(PRODUCT, "us-east", "production")
@@ -82,6 +82,31 @@ def test_the_digest_keeps_its_form_and_has_nothing_of_a_prompt(shop):
     first, reworded = release(shop, "a"), release(shop, "a", prompt="Be brief.")
     form = f'{{"chatTemplate":"{{{{ messages }}}} a","engine":{{"maxModelLen":8}},"names":["{first.weight_digest}"]}}'
     assert engine_digest(first) == engine_digest(reworded) == digest_of(form.encode())
+
+
+def test_a_fallbacks_gateway_takes_no_bundle_that_needs_another_engine_for_it(shop):
+    def released(prompt=None):
+        digest = shop.release(prompt)
+        return wanted_in(shop).allowed[digest].bundle
+
+    use_every_key(shop)
+    arguments = exported_pod(released(), HERE, "spare")["spec"]["containers"][1]["args"]
+    given = dict(argument.split("=", 1) for argument in arguments[1:])
+    assert given["--upstream-weights"] == SPARE_WEIGHTS
+    engine = {"engine_digest": given["--engine-digest"], "engine_weights": SPARE_WEIGHTS}
+    with Resolver(shop.cwd / ".catalog/registry", trust=shop.cwd / "trust.yaml", **engine) as gateway:
+        shop.set_spec(SERVING, engine={"toolCallParser": "hermes", "maxModelLen": 8})
+        fitting = released("Be brief.")
+        assert served(gateway) == fitting.digest
+        shop.update("models/spare.yaml", servingImage="registry.example.com/spare@sha256:" + "7c" * 32)
+        other_image = released()
+        assert served(gateway) == fitting.digest
+        shop.update("models/spare.yaml", servingImage=SPARE_IMAGE)
+        shop.set_spec("serving/spare.yaml", engine={"toolCallParser": "hermes"})
+        other_parser = released()
+        assert served(gateway) == fitting.digest
+        refusals = [unfit(gateway.status(), each) for each in (fitting, other_image, other_parser)]
+        assert [isinstance(each, OtherEngineSettings) for each in refusals] == [False, True, True]
 
 
 def test_a_canarys_template_answers_only_for_the_canary(shop):

@@ -147,6 +147,7 @@ def serve_command(
         weight_digest=weight_digest,
         serving_image=serving_image,
         engine_digest=engine_digest,
+        engine_weights=upstream_weights,
         app_image=app_image,
         engine=dict(map(_setting, engine)) if engine else None,
     )

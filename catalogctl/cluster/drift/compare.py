@@ -124,6 +124,7 @@ def unfit(status: Status, bundle: Bundle) -> Unfit | None:
         weight_digest=status.weight_digest,
         serving_image=status.serving_image,
         engine_digest=status.engine_digest,
+        engine_weights=status.engine_weights,
     )
     try:
         worker.check(bundle)
