@@ -54,9 +54,10 @@ def diff_toolsets(path: str, old: Json, new: Json) -> Iterator[DiffChange]:
             yield DiffChange(child_path(at, "approval"), "privilege", summary)
     if is_reordered(was, now):
         yield DiffChange(child_path(path, "tools"), "compatible", f"reordered: {show_value(list(now))}")
-    if old:
+    # Where there was no tool, an allowlist takes nothing from anybody.
+    if was:
         yield from _allowlist(child_path(path, "allowlist"), old.get("allowlist", {}), new.get("allowlist", {}))
-    known = ("tools", "allowlist") if old else ("tools",)
+    known = ("tools", "allowlist") if was else ("tools",)
     yield from diff_values(path, without(old, known), without(new, known))
 
 

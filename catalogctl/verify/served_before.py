@@ -196,8 +196,8 @@ def _skipped_bundles(spans: list[_Span]) -> _Skipped:
 
 def _marked(period: Period, owner: _Span, skipped: _Skipped) -> Period:
     """Says in the period whether a rollback has skipped its bundle since the period's entry was made."""
-    start = owner.start
-    return replace(period, is_skipped=skipped.get((start.scope, period.bundle), 0) > start.entry.seq)
+    rollback = skipped.get((owner.start.scope, period.bundle))
+    return replace(period, is_skipped=rollback is not None and rollback > owner.start.entry.seq)
 
 
 def _hides_hold(record: RecordSummary, scope: str) -> bool:

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from catalogctl.cli.views.diffs import diff_markdown
 from catalogctl.diff.bundles import diff_bundles
+from catalogctl.diff.toolsets import diff_toolsets
 from catalogctl.diff.word_diff import word_edits
 from catalogctl.model.bundle import BundleSpec
 from catalogctl.model.definitions import DEFINITIONS
@@ -316,3 +317,9 @@ def test_markdown_fits_in_a_comment():
     markdown = diff_markdown(after("toolset/tools tools", [PAY | {"name": f"pay{n}"} for n in range(400)]))
     assert len(markdown) < 65_536
     assert "did not fit" in markdown
+
+
+def test_an_allowlist_beside_the_first_tools_breaks_nothing():
+    first = {"tools": [{"name": "look"}], "allowlist": {"roles": ["agent"]}}
+    classes = {change.path: change.class_ for change in diff_toolsets("toolset:", {"tools": []}, first)}
+    assert classes["toolset:allowlist.roles"] == "compatible"

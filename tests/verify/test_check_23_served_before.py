@@ -198,6 +198,21 @@ def test_a_rollback_ends_the_attempts_on_every_bundle_that_it_goes_back_past():
     assert resumable(scene) == "ABF"
 
 
+def test_the_restored_bundle_goes_on_although_a_later_promotion_of_it_is_skipped():
+    scene = Scene()
+    first = scene.promote(A)
+    hourly(B, A, C, scene=scene)
+    roll_back_to(scene, A, first)
+    assert resumable(scene) == "A"
+
+
+def test_a_rollback_in_staging_ends_stagings_attempts():
+    scene = hourly(A, to="staging")
+    scene.hold(B, to="staging")
+    with refused(NotFound, "is held out of the scope"):
+        judge(scene, B, label="staging")
+
+
 def test_a_bundle_that_two_rollbacks_skipped_stays_ended():
     scene = Scene()
     first = scene.promote(A)
