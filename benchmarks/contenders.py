@@ -17,6 +17,8 @@ from tests.support.tools import install
 # The product that is promoted, verified and pulled.
 PRODUCT = next(iter(PRODUCTS))
 CELL = CELLS[0]
+# The product of which one line is edited.
+EDITED = list(PRODUCTS)[5]
 
 
 class _Contender:
@@ -60,6 +62,14 @@ class Ours(_Contender):
         self._require_no_write()
         return run
 
+    def push_edit(self, catalog):
+        run, result = self._run("push", "-C", catalog)
+        changed = {item["id"]: item["digest"] for item in result["bundles"] if item["changed"]}
+        require(changed == {EDITED: bundle_digests(self._bench, catalog)[EDITED]}, "only the edited bundle was pushed")
+        require(len(result["bundles"]) == len(PRODUCTS), "every bundle was looked at")
+        self._require_attached(EDITED, changed[EDITED], 3)
+        return run
+
     def release(self, catalog):
         self._run("push", "--to", "production", "--all-cells", "-C", catalog)
 
@@ -90,7 +100,8 @@ class Ours(_Contender):
         return run
 
     def _run(self, *words):
-        env = {"CATALOG_REGISTRY": f"{self._proxy.url}/{self._prefix}", **self._keys.environment}
+        registry = f"{self._proxy.url.removeprefix('https://')}/{self._prefix}"
+        env = {"CATALOG_REGISTRY": registry, **self._keys.environment}
         run = self._bench.process(CATALOGCTL, *words, "--json", cwd=self._catalog, env=env, proxy=self._proxy)
         return run, json.loads(run.output)
 
@@ -98,14 +109,12 @@ class Ours(_Contender):
 class Peer(_Contender):
     def publish(self):
         run = self._run("publish")
-        pushed = {tuple(line.rpartition("/")[2].split("@")) for line in run.output.split()}
-        require(len(pushed) == 4 * len(PRODUCTS), "every object was pushed")
-        self._digests = {}
-        for product, digest in pushed:
-            is_bundle = len(json.loads(self._stored(product, digest))["layers"]) > 1
-            self._require_attached(product, digest, 2 if is_bundle else 1)
-            if is_bundle:
-                self._digests[product] = digest
+        self._digests = self._pushed_bundles(run, 4 * len(PRODUCTS))
+        return run
+
+    def push_edit(self, catalog):
+        run = self._run("publish", cwd=catalog)
+        require([*self._pushed_bundles(run, 2)] == [EDITED], "only the edited bundle was pushed")
         return run
 
     def push_again(self):
@@ -140,6 +149,17 @@ class Peer(_Contender):
         require(all(same), "the files are the bundle")
         return run
 
+    def _pushed_bundles(self, run, count):
+        pushed = {tuple(line.rpartition("/")[2].split("@")) for line in run.output.split()}
+        require(len(pushed) == count, f"{count} objects were pushed")
+        bundles = {}
+        for product, digest in pushed:
+            is_bundle = len(json.loads(self._stored(product, digest))["layers"]) > 1
+            self._require_attached(product, digest, 2 if is_bundle else 1)
+            if is_bundle:
+                bundles[product] = digest
+        return bundles
+
     def _verified(self, run, count):
         # Parallel processes can put their line ends late.
         envelopes = run.output.replace("}{", "}\n{").split()
@@ -152,6 +172,7 @@ class Peer(_Contender):
         env = {
             "PATH": os.pathsep.join([str(install("oras").parent), str(install("cosign").parent), os.defpath]),
             "REGISTRY": f"{self._proxy.host}/{self._prefix}",
+            "PLAIN_HTTP": "false" if self._proxy.tls else "true",
             "KEY": str(self._keys.private),
             "PUBLIC_KEY": str(self._keys.public),
             "COSIGN_PASSWORD": self._keys.password,

@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.secure_front import SecureFront
 from tests.support.proxy import Proxy
 from tests.support.registry import RealRegistry
 from tests.support.tools import install
@@ -41,6 +42,9 @@ class Run:
     seconds_before: float = 0
     seconds_asking: float = 0
     output: str = ""
+    # Of the requests, those that asked for a token.
+    tokens: int = 0
+    connections: int = 0
 
 
 def median(runs):
@@ -51,6 +55,8 @@ def median(runs):
         statistics.median_low(run.round_trips for run in runs),
         statistics.median(run.seconds_before for run in runs),
         statistics.median(run.seconds_asking for run in runs),
+        tokens=statistics.median_low(run.tokens for run in runs),
+        connections=statistics.median_low(run.connections for run in runs),
     )
 
 
@@ -58,6 +64,8 @@ def median(runs):
 class Bench:
     folder: Path
     runs: int
+    # A folder of real prompts, to use in place of generated ones.
+    prompts: Path | None = None
 
     def new_folder(self):
         return Path(tempfile.mkdtemp(dir=self.folder))
@@ -67,6 +75,7 @@ class Bench:
         command = [str(word) for word in command]
         environment = {"PATH": os.environ["PATH"], "HOME": str(self.new_folder()), "LANG": "C.UTF-8", **(env or {})}
         if proxy:
+            environment |= proxy.client_environment
             proxy.reset()
         cpu, start = _children_cpu(), time.monotonic()
         done = subprocess.run(
@@ -78,15 +87,20 @@ class Bench:
         if not (proxy and proxy.log):
             return Run(seconds, cpu, output=done.stdout)
         first, last = min(each.start for each in proxy.log), max(each.end for each in proxy.log)
-        return Run(seconds, cpu, len(proxy.log), proxy.depth(), first - start, last - first, done.stdout)
+        tokens = sum(each.path.startswith("/token") for each in proxy.log)
+        connections = len({each.client for each in proxy.log})
+        return Run(
+            seconds, cpu, len(proxy.log), proxy.depth(), first - start, last - first, done.stdout, tokens, connections
+        )
 
     @contextmanager
-    def registry(self):
+    def registry(self, *, secure=False):
         """An empty docker-registry, and a proxy in front of it that logs and delays each request."""
         with (
             RealRegistry(self.new_folder(), install("docker-registry")) as registry,
-            Proxy(registry.url, delay=DELAY_SECONDS) as proxy,
+            SecureFront(registry.url, self.new_folder()) if secure else Proxy(registry.url) as proxy,
         ):
+            proxy.delay = DELAY_SECONDS
             yield registry, proxy
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks.harness import CATALOGCTL
+from benchmarks.harness import CATALOGCTL, require
 from tests.support.tools import install
 
 # Each product, with the things that its tools work on.
@@ -60,19 +60,30 @@ def make_keys(bench):
     return Keys(folder / "cosign.key", folder / "cosign.pub", password)
 
 
-def product_files(product, release=1):
+def product_files(product, release=1, prompt=None):
     """Another release differs in one line of the prompt."""
     chance = random.Random(product)
     return {
-        f"prompts/{product}.md": _prompt(product, release, chance),
+        f"prompts/{product}.md": _real_prompt(prompt, release) if prompt else _prompt(product, release, chance),
         f"tools/{product}.json": json.dumps(_toolset(product), indent=2),
         f"serving/{product}.yaml": _resource("ServingConfig", product, _serving(product, chance)),
         f"bundles/{product}.yaml": _resource("CatalogBundle", product, _bundle(product, chance)),
     }
 
 
-def make_catalog(bench, keys, products=PRODUCTS, release=1):
-    """A clean Git checkout, whose policy has three labels and no gates."""
+def real_prompts(folder):
+    """Gives each product a Markdown file from below `folder`: the middle one of each tenth, in the order of size."""
+    paths = sorted(folder.rglob("*.md"), key=lambda path: (path.stat().st_size, path))
+    require(len(paths) >= len(PRODUCTS), f"{folder} has at least {len(PRODUCTS)} files named *.md")
+    step = len(paths) / len(PRODUCTS)
+    return {product: paths[int((number + 0.5) * step)].read_text() for number, product in enumerate(PRODUCTS)}
+
+
+def make_catalog(bench, keys, products=PRODUCTS, release=1, *, edited=None, prompts=None):
+    """A clean Git checkout, whose policy has three labels and no gates.
+
+    The product `edited` is one release ahead of the others. `prompts` has a text for each product, or is None.
+    """
     root = bench.new_folder()
     policy = {
         "apiVersion": "catalog.corp/v1",
@@ -84,7 +95,7 @@ def make_catalog(bench, keys, products=PRODUCTS, release=1):
     }
     files = {"catalog.yaml": yaml.safe_dump({"cells": CELLS}), "trust.yaml": yaml.safe_dump(policy)}
     for product in products:
-        files |= product_files(product, release)
+        files |= product_files(product, release + (product == edited), prompts and prompts[product])
     for name, text in files.items():
         (root / name).parent.mkdir(exist_ok=True)
         (root / name).write_text(text)
@@ -103,6 +114,11 @@ def bundle_digests(bench, catalog):
 def _resource(kind, name, spec):
     resource = {"apiVersion": "catalog.corp/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
     return yaml.safe_dump(resource, sort_keys=False)
+
+
+def _real_prompt(text, release):
+    # Its own front matter and braces are another tool's, so they stay text.
+    return f"---\nsyntax: literal\n---\nAsk at most {release + 1} questions before you act.\n\n{text}"
 
 
 def _prompt(product, release, chance):

@@ -124,13 +124,13 @@ class FakeRegistry(LoopbackServer):
                 url.path, query, self.store.products(), lambda names: {"repositories": names}
             )
         if url.path == "/v2/":
-            return self._challenge(exchange, None, None) or _json({})
+            return self.challenge_for(exchange) or _json({})
         route = _ROUTE.fullmatch(url.path)
         if not route:
             return Answer(404, b"404 page not found")
         name, kind, reference = route.groups()
         reading = exchange.method in ("GET", "HEAD")
-        if refusal := self._challenge(exchange, f"repository:{name}", "pull" if reading else "pull,push"):
+        if refusal := self.challenge_for(exchange):
             return refusal
         if name in self.denied or (not reading and not self.may_push):
             return error(403, "DENIED", "requested access to the resource is denied")
@@ -161,6 +161,12 @@ class FakeRegistry(LoopbackServer):
             query = {"next": [bisect_right(visible, query["last"][0]) + self.drops_after_last], **query}
         ordered = visible if self.sorts_tags else visible[::-1]
         return self._page(path, query, ordered, lambda tags: {"name": name, "tags": tags})
+
+    def challenge_for(self, exchange):
+        """The 401 for a request that lacks the rights to its repository, or None."""
+        route = _ROUTE.fullmatch(urlsplit(exchange.path).path)
+        actions = "pull" if exchange.method in ("GET", "HEAD") else "pull,push"
+        return self._challenge(exchange, route and f"repository:{route[1]}", actions)
 
     def _challenge(self, exchange, resource, actions):
         sent = exchange.headers.get("Authorization", "")

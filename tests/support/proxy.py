@@ -8,6 +8,7 @@ import argparse
 import json
 import select
 import socket
+from collections.abc import Mapping
 
 import urllib3
 
@@ -19,6 +20,9 @@ _LOG_PATH = "/_proxy/log"
 
 class Proxy(LoopbackServer):
     """Every request and tunnel goes to `upstream`, whatever host it names."""
+
+    # The variables that a client needs in order to trust this proxy and log in to it.
+    client_environment: Mapping[str, str] = {}
 
     def __init__(self, upstream, **options):
         super().__init__(**options)
