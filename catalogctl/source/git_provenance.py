@@ -2,15 +2,13 @@
 
 import os
 import re
+import subprocess
 from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from catalogctl.model.value import Value
-
-if TYPE_CHECKING:
-    from git import Git
 
 T = TypeVar("T")
 _COMMIT = re.compile("[0-9a-f]{40,64}")
@@ -25,6 +23,22 @@ class GitState(Value):
     path: str
 
 
+class _Git(Value):
+    """Runs Git's own commands.
+
+    GitPython takes a tenth of a move's time to import, and its `Repo.head` fails with reftable and SHA-256.
+    """
+
+    root: Path
+
+    def __call__(self, *words: str, check: bool = True) -> str:
+        environment = os.environ | {"GIT_OPTIONAL_LOCKS": "0"}
+        done = subprocess.run(
+            ["git", *words], cwd=self.root, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=check
+        )
+        return os.fsdecode(done.stdout).removesuffix("\n")
+
+
 def git_state(root: Path) -> GitState | None:
     """Returns the catalog's state in Git, or None if there is no git program, no repository or no commit."""
     return _ask_git(root, _state)
@@ -32,14 +46,14 @@ def git_state(root: Path) -> GitState | None:
 
 def head_commit(root: Path) -> str | None:
     """Returns only the commit. A move needs no more, and looking for changes is slow in a large repository."""
-    return _ask_git(root, lambda run: str(run.rev_parse("--verify", "HEAD^{commit}")))
+    return _ask_git(root, lambda git: git("rev-parse", "--verify", "HEAD^{commit}"))
 
 
 def commit_author(root: Path, commit: str) -> str | None:
     """Returns the name of a commit's author, or None if this checkout does not have the commit."""
     if not _COMMIT.fullmatch(commit):
         return None
-    return _ask_git(root, lambda run: str(run.log("--max-count=1", "--no-show-signature", "--format=%an", commit)))
+    return _ask_git(root, lambda git: git("log", "--max-count=1", "--no-show-signature", "--format=%an", commit))
 
 
 def is_behind_commit(root: Path, commit: str, pushed: datetime) -> bool:
@@ -49,48 +63,40 @@ def is_behind_commit(root: Path, commit: str, pushed: datetime) -> bool:
     commit that it has.
     """
 
-    def ask(run: "Git") -> bool:
+    def ask(git: _Git) -> bool:
         if not _COMMIT.fullmatch(commit):
             return False
-        if run.rev_parse("--quiet", "--verify", f"{commit}^{{commit}}", with_exceptions=False):
-            if not run.rev_list("--max-count=1", commit, "^HEAD"):
+        if git("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}", check=False):
+            if not git("rev-list", "--max-count=1", commit, "^HEAD"):
                 return False
-            if not run.rev_list("--max-count=1", "HEAD", f"^{commit}"):
+            if not git("rev-list", "--max-count=1", "HEAD", f"^{commit}"):
                 return True
-        if run.rev_parse("--is-shallow-repository") == "true":
+        if git("rev-parse", "--is-shallow-repository") == "true":
             return False
-        return int(run.log("--max-count=1", "--no-show-signature", "--format=%ct")) <= pushed.timestamp()
+        return int(git("log", "--max-count=1", "--no-show-signature", "--format=%ct")) <= pushed.timestamp()
 
     return bool(_ask_git(root, ask))
 
 
-def _ask_git(root: Path, ask: Callable[["Git"], T]) -> T | None:
+def _ask_git(root: Path, ask: Callable[[_Git], T]) -> T | None:
     if "GIT_DIR" not in os.environ and not any(os.path.lexists(each / ".git") for each in (root, *root.parents)):
         return None
     try:
-        import git
-    except ImportError:  # GitPython raises this when there is no git program.
-        return None
-
-    # GitPython's `Repo.head` fails with reftable and SHA-256, where a push must still name its commit.
-    run = git.Git(root)
-    run.update_environment(GIT_OPTIONAL_LOCKS="0")
-    try:
-        return ask(run)
-    except (git.GitError, OSError):
+        return ask(_Git(root))
+    except (subprocess.CalledProcessError, OSError):
         return None
 
 
-def _state(run: "Git") -> GitState:
+def _state(git: _Git) -> GitState:
     # This loads the reader of every prompt format, which an undo does without.
     from catalogctl.source.file_kinds import KINDS
 
     folders = [kind.folder for kind in KINDS.values()]
-    prefix, _, commit = run.rev_parse("--show-prefix", "--verify", "HEAD^{commit}").rpartition("\n")
-    changes = run.status("--porcelain", "--untracked-files=normal", "--ignore-submodules=none", "--", ".")
+    prefix, _, commit = git("rev-parse", "--show-prefix", "--verify", "HEAD^{commit}").rpartition("\n")
+    changes = git("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=none", "--", ".")
     # A source file that Git ignores is in no commit either.
-    ignored = run.ls_files("-z", "--others", "--ignored", "--exclude-standard", "--", *folders).split("\0")
-    remotes = run.config("--get-regexp", r"^remote\..*\.url$", with_exceptions=False)
+    ignored = git("ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--", *folders).split("\0")
+    remotes = git("config", "--get-regexp", r"^remote\..*\.url$", check=False)
     sources = [path for path in ignored if "/." not in path and any(kind.suffix(path) for kind in KINDS.values())]
     urls: dict[str, str] = {}
     for line in remotes.splitlines():

@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 from urllib.parse import unquote
 
@@ -337,11 +338,15 @@ class Connections:
                 self._pools[key] = self._new_pool(url)
             return self._pools[key]
 
+    @cached_property
+    def _tls_context(self) -> ssl.SSLContext:
+        """Loading the certificates is slow, so the registry, its token service and its storage hosts share them."""
+        return client_context()
+
     def _new_pool(self, url: Url) -> urllib3.HTTPConnectionPool:
         options: dict[str, Any] = {"maxsize": MAX_CONNECTIONS, "timeout": self._retry_policy.timeout}
         if url.scheme == "https":
-            # Without a shared context, each connection would load the certificates again.
-            options["ssl_context"] = client_context()
+            options["ssl_context"] = self._tls_context
         if proxy := proxy_for(url):
             login = urllib3.make_headers(proxy_basic_auth=unquote(proxy.auth)) if proxy.auth else None
             manager: urllib3.PoolManager = urllib3.ProxyManager(
