@@ -77,8 +77,7 @@ class PolicyChain:
         """Returns the policy in force, or None if the anchor is a policy whose admins have signed no version here."""
         if isinstance(self._anchor, Policy) and not self._anchor.admins:
             return None
-        if not self._lag.caught_up:
-            self._lag.wait_out()
+        self._lag.catch_up()
         if known := self.remembered():
             place = known.place
             checks: list[Callable[[], bool]] = [

@@ -2,7 +2,10 @@
 
 import re
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -21,6 +24,8 @@ from catalogctl.util.concurrency import SingleFlight
 # The parser in oras drops the scheme, misses unquoted values, garbles empty ones and imports `requests`.
 _CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 _DEFAULT_TOKEN_SECONDS = 60
+# A token grows with its scopes, and proxies limit the size of a header.
+_MAX_SCOPES_PER_TOKEN = 16
 
 
 class TokenScope(NamedTuple):
@@ -82,6 +87,10 @@ class AuthSession:
         self._tokens: dict[tuple[Credentials, TokenScope], _BearerToken] = {}
         self._fetching = SingleFlight[str]()
         self._pull_only: set[tuple[Credentials, TokenScope]] = set()  # The token service refuses these push rights.
+        # For each repository that has no token yet, all that may share one with it.
+        self._groups: dict[str, Sequence[TokenScope]] = {}
+        self._sharing = SingleFlight[None]()
+        self._shared_tokens: set[str] = set()
         # If this is set, reads ask for push rights too. Docker Hub and Quay create a repository only then.
         self.writing = False
 
@@ -123,13 +132,22 @@ class AuthSession:
             self._logins.note_accepted(scope.repository)
         return response
 
-    def find_challenge(self) -> bool:
-        """Asks a registry that has given no challenge yet for one, and returns whether that has found one."""
-        if self._challenge or self._has_no_challenge:
-            return False
-        self._remember_challenge(self._transport.send(RegistryRequest("GET", self._root._replace(path="/v2/"))))
-        self._has_no_challenge = self._challenge is None
+    @property
+    def has_challenge(self) -> bool:
         return self._challenge is not None
+
+    def find_challenge(self) -> bool:
+        """Asks a registry that has given no challenge yet for one, and returns whether there is one now."""
+        if not (self._challenge or self._has_no_challenge):
+            self._remember_challenge(self._transport.send(RegistryRequest("GET", self._root._replace(path="/v2/"))))
+            self._has_no_challenge = self._challenge is None
+        return self.has_challenge
+
+    def share_tokens(self, scopes: Sequence[TokenScope]) -> None:
+        """Lets these repositories ask for their first token together. One that it fails for then gets its own."""
+        for start in range(0, len(scopes), _MAX_SCOPES_PER_TOKEN):
+            group = scopes[start : start + _MAX_SCOPES_PER_TOKEN]
+            self._groups |= {scope.repository: group for scope in group}
 
     def denial(self, response: RegistryResponse, scope: TokenScope) -> Denied:
         """Returns the error for a 401 or a 403."""
@@ -152,10 +170,10 @@ class AuthSession:
         challenge_scopes: str,
         rejected: str | None = None,
     ) -> RegistryResponse:
-        """Sends a request, and once more if a 401 leads to another token."""
+        """Sends a request, and once more if a 401, or the refusal of a shared token, leads to another token."""
         sent = self._authorization(credentials, scope, challenge_scopes, rejected)
         response = self._transport.send(replace(request, authorization=sent))
-        if response.status == 401 and self._is_refusal(response):
+        if self._is_refusal(response) and (response.status == 401 or sent in self._shared_tokens):
             renewed = self._authorization(credentials, scope, self._remember_challenge(response), sent)
             if renewed not in (None, sent):
                 response = self._transport.send(replace(request, authorization=renewed))
@@ -187,11 +205,15 @@ class AuthSession:
         def token_for(wanted: TokenScope) -> str:
             def fetch() -> str:
                 return self._cached_token(credentials, wanted, rejected) or self._fetch_token(
-                    realm, service, credentials, wanted, challenge_scopes
+                    realm, service, credentials, [wanted], challenge_scopes
                 )
 
-            cached = self._cached_token(credentials, wanted, rejected)
-            return cached or self._fetching.run((credentials, wanted, rejected), fetch)
+            if cached := self._cached_token(credentials, wanted, rejected):
+                return cached
+            if group := self._groups.get(wanted.repository):
+                fetch_shared = partial(self._fetch_shared_token, realm, service, credentials, wanted)
+                self._sharing.run((credentials, group[0]), fetch_shared)
+            return self._fetching.run((credentials, wanted, rejected), fetch)
 
         if self.writing and scope.actions == "pull" and (credentials, scope) not in self._pull_only:
             try:
@@ -209,10 +231,22 @@ class AuthSession:
                 return token.authorization
         return None
 
+    def _fetch_shared_token(self, realm: Url, service: str, credentials: Credentials, scope: TokenScope) -> None:
+        """Asks once for a token for all repositories in the group of `scope` that have the same login."""
+        group = self._groups.get(scope.repository, ())
+        alike = [each for each in group if self._logins.credentials(each.repository) == credentials]
+        if len(alike) > 1:
+            # Some services take only one scope, or refuse all for the sake of one. Each then asks for its own.
+            with suppress(Unreachable):
+                self._fetch_token(realm, service, credentials, [each._replace(actions=scope.actions) for each in alike])
+        for each in alike:
+            self._groups.pop(each.repository, None)
+
     def _fetch_token(
-        self, realm: Url, service: str, credentials: Credentials, scope: TokenScope, challenge_scopes: str
+        self, realm: Url, service: str, credentials: Credentials, wanted: list[TokenScope], challenge_scopes: str = ""
     ) -> str:
-        scopes = [str(scope), *(other for other in challenge_scopes.split() if not _covers(scope, other))]
+        scope = wanted[0]
+        scopes = [*map(str, wanted), *(other for other in challenge_scopes.split() if not _covers(scope, other))]
         started = time.time()
         response = self._transport.send(_token_request(realm, service, scopes, credentials))
         if not response.ok:
@@ -232,7 +266,10 @@ class AuthSession:
             )
         authorization = f"Bearer {token}"
         expires_at = started + 0.9 * (answer.expires_in or _DEFAULT_TOKEN_SECONDS)
-        self._tokens[credentials, scope] = _BearerToken(authorization, expires_at)
+        if len(wanted) > 1:
+            self._shared_tokens.add(authorization)
+        for each in wanted:
+            self._tokens[credentials, each] = _BearerToken(authorization, expires_at)
         return authorization
 
 

@@ -3,7 +3,7 @@
 import os
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
@@ -78,6 +78,9 @@ class DirectoryStore:
             return sorted(folder.name for folder in folders if (folder / oci_layout_file).exists())
 
     def expect_writes(self) -> None:
+        pass
+
+    def expect_products(self, products: Sequence[str]) -> None:
         pass
 
     def expect(self, product: str, tag: str) -> None:

@@ -58,6 +58,11 @@ class LagWatch:
             self.sleep(self.settle)
             self.caught_up = True
 
+    def catch_up(self) -> None:
+        """Sleeps, if it has not yet, until reads show all that was written before this command began."""
+        if not self.caught_up:
+            self.wait_out()
+
     def write(self, put: Callable[[], T]) -> T:
         """Repeats a put that the registry refuses for lacking content that it has just accepted."""
         refusal: MissingContent | None = None

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TypeVar
 
@@ -72,7 +72,14 @@ class RegistryStore:
         self.repository(product).expect(tag)
 
     def expect_writes(self) -> None:
-        self._api.session.writing = True
+        session = self._api.session
+        if self._api.root.scheme == "https" and not session.writing:
+            # Nothing waits for this. If it fails, the first real request meets the same fault and reports it.
+            concurrency.in_background(session.find_challenge)
+        session.writing = True
+
+    def expect_products(self, products: Sequence[str]) -> None:
+        self._api.session.share_tokens([self.repository(product).pull_scope for product in products])
 
     def own_repository(self) -> "RegistryRepository":
         """Returns the repository that the location itself names, as for an image."""
@@ -80,9 +87,10 @@ class RegistryStore:
 
     def products(self) -> list[str] | None:
         try:
+            as_stranger = not self._api.session.has_challenge
             names = self._repository_names()
             # Quay gives a stranger an empty list, and no challenge.
-            if names == set() and self._api.session.find_challenge():
+            if names == set() and as_stranger and self._api.session.find_challenge():
                 names = self._repository_names()
         except Denied:
             return None
@@ -115,9 +123,9 @@ class RegistryRepository:
         self._urls.registry = api.root.url
         self._upload_url = parse_http_url(self._urls.upload_blob_url())
         self._manifests_url = parse_http_url(f"{self._urls.registry}/v2/{self._urls.api_prefix}/manifests/")
-        self._pull = TokenScope(f"repository:{name}", "pull", name)
+        self.pull_scope = TokenScope(f"repository:{name}", "pull", name)
         self._push = TokenScope(f"repository:{name}", "pull,push", name)
-        self._tags = TagList(api, parse_http_url(self._urls.tags_url()), self._pull)
+        self._tags = TagList(api, parse_http_url(self._urls.tags_url()), self.pull_scope)
         self._prefetched: dict[str, Callable[[], bytes | None]] = {}
         self._open_uploads: list[Url] = []
         self._uploaded_blobs: set[str] = set()
@@ -157,14 +165,14 @@ class RegistryRepository:
             return None
         headers = _ACCEPT_MANIFESTS if is_digest(reference) else _ACCEPT_MANIFESTS | _NOT_FROM_A_CACHE
         request = RegistryRequest(method, self._manifest_url(reference), headers, limit=MAX_MANIFEST_BYTES)
-        response = self._api.session.send(request, self._pull)
+        response = self._api.session.send(request, self.pull_scope)
         if re.fullmatch("[0-9]{1,10}", age := response.headers.get("Age", "")) and not is_digest(reference):
             self.cached_ages[reference] = int(age)
         else:
             self.cached_ages.pop(reference, None)
         if response.status == 403 and not is_digest(reference):
             return self._after_forbidden_tag(reference, request, response)
-        return None if response.status == 404 else self._api.require_200(response, self._pull)
+        return None if response.status == 404 else self._api.require_200(response, self.pull_scope)
 
     def _after_forbidden_tag(
         self, tag: str, request: RegistryRequest, response: RegistryResponse
@@ -177,7 +185,7 @@ class RegistryRepository:
         if tags is not None:
             if tag not in tags and self._forbids_missing_tags:
                 return None
-            again = self._api.session.send(request, self._pull)
+            again = self._api.session.send(request, self.pull_scope)
             if again.status == 200:  # The tag has come since the first answer.
                 return again
             if again.status == 404 and tag not in tags:
@@ -185,12 +193,12 @@ class RegistryRepository:
             if again.status == 403 and tag not in tags and self._forbids_a_made_up_tag():
                 self._forbids_missing_tags = True
                 return None
-        raise self._api.error_for(response, self._pull)
+        raise self._api.error_for(response, self.pull_scope)
 
     def _forbids_a_made_up_tag(self) -> bool:
         """A list may leave out the tags that an account is denied, so only a tag that cannot exist shows the habit."""
         request = RegistryRequest("HEAD", self._manifest_url(f"absent_{os.urandom(8).hex()}"), _ACCEPT_MANIFESTS)
-        return self._api.session.send(request, self._pull).status == 403
+        return self._api.session.send(request, self.pull_scope).status == 403
 
     def get_blob(self, digest: str, size: int) -> bytes | None:
         response = self._read_blob("GET", digest, max(size, 0))
@@ -203,13 +211,13 @@ class RegistryRepository:
         if self._refused_referrers or self._assumed_empty:
             return None
         url = f"{self._urls.registry}/v2/{self._urls.api_prefix}/referrers/{content_checks.valid_digest(digest)}"
-        first = self._api.page(parse_http_url(url), self._pull)
+        first = self._api.page(parse_http_url(url), self.pull_scope)
         if first.status in _NO_SUCH_API:
             if not first.codes & {"NAME_UNKNOWN", "MANIFEST_UNKNOWN"}:  # These say nothing about the API.
                 self.has_referrers_api, self._refused_referrers = False, True
             return None
         entries: list[msgspec.Raw] = []
-        for page in self._api.pages(first, self._pull):
+        for page in self._api.pages(first, self.pull_scope):
             entries += index_entries(page)
             if len(entries) > MAX_REFERRERS:
                 raise too_many_referrers()
@@ -315,8 +323,8 @@ class RegistryRepository:
     def _read_blob(self, method: str, digest: str, limit: int = 0) -> RegistryResponse | None:
         if self._assumed_empty:
             return None
-        response = self._api.session.send(RegistryRequest(method, self._blob_url(digest), limit=limit), self._pull)
-        return None if response.status == 404 else self._api.require_200(response, self._pull)
+        response = self._api.session.send(RegistryRequest(method, self._blob_url(digest), limit=limit), self.pull_scope)
+        return None if response.status == 404 else self._api.require_200(response, self.pull_scope)
 
     def _write(self, method: str, url: Url, headers: dict[str, str], body: bytes) -> RegistryResponse:
         return self._api.session.send(RegistryRequest(method, url, headers, body), self._push)

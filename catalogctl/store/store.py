@@ -1,6 +1,6 @@
 """Defines the interface to storage. Nothing that a store returns is trusted."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Protocol, TypeVar
 
@@ -80,7 +80,13 @@ class Store(Protocol):
         """Lets the store prefetch the manifest at a tag. Use it only where a slightly old answer does no harm."""
 
     def expect_writes(self) -> None:
-        """Announces that this store will be written to, so that a registry is asked for push rights from the start."""
+        """Announces that this store will be written to, so that a registry is asked for push rights from the start.
+
+        A registry with TLS is contacted at once, in the background, to learn how to log in.
+        """
+
+    def expect_products(self, products: Sequence[str]) -> None:
+        """Announces that each of these products is about to be used, so that one token can serve many of them."""
 
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]:
         """Runs the calls as `ReadRepository.gather` does."""

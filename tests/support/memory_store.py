@@ -46,6 +46,9 @@ class MemoryStore:
     def expect(self, product, tag):
         pass
 
+    def expect_products(self, products):
+        pass
+
     def expect_writes(self):
         pass
 
