@@ -95,16 +95,12 @@ def unlisted_warning(product: str, what: str) -> str:
 def attach(repository: Repository, attachments: Sequence[Attachment], lag: LagWatch | None = None) -> bool:
     """Stores statements and lists them. Returns False if a list of referrers could not take one."""
     lag = lag or LagWatch()
-    put_statements(repository, attachments, lag)
-    return list_statements(repository, [artifact.manifest for _, artifact in attachments], lag)
-
-
-def put_statements(repository: Repository, attachments: Sequence[Attachment], lag: LagWatch) -> None:
-    """Stores each statement under a tag of its own. Some registries take one only if they have its subject."""
+    # Each statement has a tag of its own. Some registries take one only if they have its subject.
     repository.gather(
         partial(put_artifact, repository, artifact, evidence_tag(subject, artifact.digest), lag)
         for subject, artifact in attachments
     )
+    return list_statements(repository, [artifact.manifest for _, artifact in attachments], lag)
 
 
 def list_statements(repository: Repository, manifests: Sequence[bytes], lag: LagWatch) -> bool:

@@ -16,12 +16,11 @@ from catalogctl.model.manifest import Artifact, Descriptor, parse_manifest
 from catalogctl.model.member import Member
 from catalogctl.model.refs import DigestRef
 from catalogctl.model.statement import BUNDLE_ATTESTATION, PROVENANCE, SIGNATURE, PublicKey
-from catalogctl.model.tags import content_tag
-from catalogctl.model.value import Value, field
+from catalogctl.model.tags import content_tag, evidence_tag
+from catalogctl.model.value import Value, field, replace
 from catalogctl.publish.attach_statement import (
     Attachment,
     list_statements,
-    put_statements,
     signed_attachments,
     signer_in_role,
     unlisted_warning,
@@ -37,13 +36,13 @@ from catalogctl.store.artifact_io import put_artifact, read_blob
 from catalogctl.store.lag import LagWatch
 from catalogctl.store.referrers import too_many_referrers
 from catalogctl.store.store import Repository, Store
-from catalogctl.util.concurrency import Memo, both
+from catalogctl.util.concurrency import both, once
 from catalogctl.verify.bundles import not_revoked
 from catalogctl.verify.check_result import combined_error
 from catalogctl.verify.policy import PUBLISHER, Policy
 
-# A push uploads a signature, the provenance, an attestation and the empty config.
-_BLOBS_OF_STATEMENTS = 4
+# A push uploads a signature, the provenance and an attestation.
+_BLOBS_OF_STATEMENTS = 3
 # An upload that stays open for long may expire.
 _MAX_OPEN_UPLOADS = 16
 
@@ -73,21 +72,40 @@ class Publisher(Value):
     lag: LagWatch = field(default_factory=LagWatch)
 
 
-def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
-    """Uploads drafts that have passed lint. A bundle that is there, whole and signed by this signer, is left alone."""
+def push(
+    publisher: Publisher, drafts: Sequence[Draft], revise: Callable[[list[Draft]], list[Draft]] = list
+) -> list[Pushed]:
+    """Uploads drafts that have passed lint. A bundle that is there, whole and signed by this signer, is left alone.
+
+    `revise` gets one product's drafts, and returns what to push in place of each. Nothing is uploaded until every
+    product has passed its checks.
+    """
     by_product: dict[str, list[Draft]] = {}
     for draft in drafts:
         by_product.setdefault(draft.bundle.product, []).append(draft)
-    jobs = [_ProductPush(publisher, product, its_drafts) for product, its_drafts in by_product.items()]
-    gather = publisher.store.gather
-    missing = gather(job.missing for job in jobs)
+    store = publisher.store
+    store.expect_products(list(by_product))
+    publisher = replace(publisher, git=once(publisher.git))
+
+    def prepared(product: str, written: list[Draft]) -> _ProductPush:
+        # As a rule `revise` changes nothing, so the look for the drafts as they are written does not wait for it.
+        job = _ProductPush(publisher, product, written)
+        revised, _ = both(store, partial(revise, written), job.look)
+        if revised != written:
+            job = _ProductPush(publisher, product, revised)
+            job.look()
+        job.prepare()
+        return job
+
+    jobs = store.gather(partial(prepared, *item) for item in by_product.items())
     if not publisher.dry_run:
-        git = publisher.git() if any(missing) else None
         publisher.lag.start_writing()
-        gather(partial(job.upload, bundles, git) for job, bundles in zip(jobs, missing, strict=True) if bundles)
-    changed = {bundle.digest for bundles in missing for bundle in bundles}
+        store.gather(job.upload for job in jobs if job.missing)
+    changed = {bundle.digest for job in jobs for bundle in job.missing}
     if publisher.legacy_signatures:
-        changed |= _push_legacy(publisher, list({draft.bundle.digest: draft.bundle for draft in drafts}.values()))
+        changed |= _push_legacy(publisher, [bundle for job in jobs for bundle in job.bundles])
+    revised = {product: iter(job.drafts) for product, job in zip(by_product, jobs, strict=True)}
+    drafts = [next(revised[draft.bundle.product]) for draft in drafts]
     for warning in filter(None, (newer_readers_warning(draft.bundle) for draft in drafts)):
         publisher.warn(warning)
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]
@@ -95,56 +113,60 @@ def push(publisher: Publisher, drafts: Sequence[Draft]) -> list[Pushed]:
 
 class _ProductPush:
     def __init__(self, publisher: Publisher, product: str, drafts: Sequence[Draft]) -> None:
+        self.drafts = drafts
+        self.bundles = list({draft.bundle.digest: draft.bundle for draft in drafts}.values())
+        # The bundles to upload, once `prepare` has run.
+        self.missing: list[Bundle] = []
         self._publisher = publisher
         self._product = product
-        self._drafts = drafts
         self._repository: Repository = publisher.store.repository(product)
         self._stored = ProductReader(product, self._repository, Policy.trusting_nobody())
-        self._tagged_before = False
+        # The bundles that are stored whole under their tags, whoever signed them.
+        self._whole: list[Bundle] = []
         # The bundles to upload, and their members, whose manifests are there already.
         self._present: set[str] = set()
+        self._parts = StoredParts(blobs=set(), tagged_members=set(), statements=set(), unlisted=[])
 
-    def missing(self) -> list[Bundle]:
-        """Returns the bundles to upload. Raises if the signer may not publish, or a bundle is revoked."""
-        publisher, policy = self._publisher, self._publisher.policy
-        bundles = list({draft.bundle.digest: draft.bundle for draft in self._drafts}.values())
-        repository = self._repository
+    def look(self) -> None:
+        """Reads which bundles are stored, and what is attached to them. It needs no key, and writes nothing."""
+        repository, bundles = self._repository, self.bundles
 
-        def look() -> list[bool]:
+        def find_content() -> None:
             stored = repository.gather(partial(self._is_stored, bundle) for bundle in bundles)
-            if not publisher.dry_run:
+            self._whole = list(compress(bundles, stored))
+            if not self._publisher.dry_run:
                 new = [bundle for bundle, is_stored in zip(bundles, stored, strict=True) if not is_stored]
                 self._present = stored_digests(repository, new)
-            return stored
 
-        stored, _ = both(repository, look, lambda: listed(self._stored, [bundle.digest for bundle in bundles]))
-        self._tagged_before = any(stored)
+        both(repository, find_content, partial(listed, self._stored, [bundle.digest for bundle in bundles]))
+
+    def prepare(self) -> None:
+        """Works out all that is to be uploaded. Raises if the signer may not publish, or a bundle is revoked."""
+        publisher, policy, repository = self._publisher, self._publisher.policy, self._repository
         if policy:
             signer_in_role(policy, publisher.signer, self._product, publisher.role)
-            for bundle in bundles:
+            for bundle in self.bundles:
                 if error := combined_error([not_revoked(policy, bundle)], str(DigestRef(self._product, bundle.digest))):
                     raise error
-        present = [bundle.digest for bundle, is_stored in zip(bundles, stored, strict=True) if is_stored]
-        signed = repository.gather(partial(self._is_signed, digest) for digest in present)
-        done = set(compress(present, signed))
-        if not publisher.dry_run:
-            unsigned = [bundle for bundle in compress(bundles, stored) if bundle.digest not in done]
-            self._present |= stored_digests(repository, unsigned)
-        return [bundle for bundle in bundles if bundle.digest not in done]
+        whole = [bundle.digest for bundle in self._whole]
+        done = set(compress(whole, repository.gather(partial(self._is_signed, digest) for digest in whole)))
+        self.missing = [bundle for bundle in self.bundles if bundle.digest not in done]
+        if publisher.dry_run or not self.missing:
+            return
+        self._present |= stored_digests(repository, [bundle for bundle in self._whole if bundle.digest not in done])
+        absent = [each for each in artifacts_of(self.missing) if each.digest not in self._present]
+        # Where there are stored parts to read, the uploads are opened and Git is asked meanwhile.
+        expected_blobs = len(absent) + _BLOBS_OF_STATEMENTS if absent and self._present else 0
+        open_uploads = partial(repository.expect_blobs, min(expected_blobs, _MAX_OPEN_UPLOADS))
+        read_parts = partial(StoredParts.read, self._own_view(), self.missing, self._present)
+        self._parts, _ = both(repository, read_parts, partial(both, repository, open_uploads, publisher.git))
 
-    def upload(self, bundles: Sequence[Bundle], git: GitState | None) -> None:
+    def upload(self) -> None:
         """Puts up the blobs, then the members and bundles by digest, then what refers to them, and last the tags."""
-        repository = self._repository
+        repository, bundles, stored = self._repository, self.missing, self._parts
         subjects = artifacts_of(bundles)
         absent = [each for each in subjects if each.digest not in self._present]
-        # Where there are stored parts to read, the uploads are opened meanwhile.
-        expected_blobs = len(absent) + _BLOBS_OF_STATEMENTS if absent and self._present else 0
-        stored, _ = both(
-            repository,
-            partial(StoredParts.read, self._own_view(), bundles, self._present),
-            partial(repository.expect_blobs, min(expected_blobs, _MAX_OPEN_UPLOADS)),
-        )
-        attachments = self._sign(bundles, stored, git)
+        attachments = self._sign(bundles, stored, self._publisher.git())
         members = {member.digest: member for bundle in bundles for member in bundle.members}
         artifacts = [*subjects, *(artifact for _, artifact in attachments)]
         blobs = dict.fromkeys(blob for artifact in artifacts for blob in artifact.blobs if blob not in stored.blobs)
@@ -154,7 +176,7 @@ class _ProductPush:
         with repository.batch():
             repository.gather(partial(repository.put_blob, blob) for blob in blobs)
             repository.gather(partial(self._put, each) for each in absent)
-            put_statements(repository, [item for item in attachments if item not in signatures], self._publisher.lag)
+            self._put_statements([item for item in attachments if item not in signatures])
         unlisted = [*stored.unlisted, *((subject, artifact.manifest) for subject, artifact in attachments)]
         untagged = [member for digest, member in members.items() if digest not in stored.tagged_members]
         self._finish(bundles, signatures, untagged, unlisted)
@@ -172,15 +194,11 @@ class _ProductPush:
         """
         repository, lag = self._repository, self._publisher.lag
         digests = {bundle.digest for bundle in bundles}
-        signed = Memo[bool]()
-
-        def put_signatures() -> bool:
-            put_statements(repository, signatures, lag)
-            return True
+        put_signatures = once(partial(self._put_statements, signatures))
 
         def list_bundles() -> bool:
             # Bundles stay out of any batch, which could drop what evaluators and approvers add to their lists.
-            signed.get(None, put_signatures)
+            put_signatures()
             return list_statements(repository, [data for subject, data in unlisted if subject in digests], lag)
 
         def tag_all() -> bool:
@@ -190,17 +208,23 @@ class _ProductPush:
                 has_lists, _ = both(
                     repository, partial(list_statements, repository, of_members, lag), partial(repository.gather, tags)
                 )
-            signed.get(None, put_signatures)
+            put_signatures()
             tags = [partial(self._put, each.artifact, content_tag("bundle", each.digest)) for each in bundles]
             repository.gather([*tags, *(partial(wait_until_shown, repository, each, lag) for each in signatures[:1])])
             return has_lists
 
-        listed_all = [tag_all(), list_bundles()] if self._tagged_before else repository.gather([list_bundles, tag_all])
+        listed_all = [tag_all(), list_bundles()] if self._whole else repository.gather([list_bundles, tag_all])
         if not all(listed_all):
             self._publisher.warn(unlisted_warning(self._product, "signatures"))
 
     def _put(self, artifact: Artifact, tag: str | None = None) -> None:
         self._publisher.lag.write(partial(self._repository.put_manifest, artifact.manifest, tag))
+
+    def _put_statements(self, attachments: Sequence[Attachment]) -> None:
+        """Stores the manifests alone, since `upload` has seen to every blob."""
+        self._repository.gather(
+            partial(self._put, artifact, evidence_tag(subject, artifact.digest)) for subject, artifact in attachments
+        )
 
     def _sign(self, bundles: Sequence[Bundle], stored: StoredParts, git: GitState | None) -> list[Attachment]:
         """Returns the statements that this signer has not yet made about the bundles and their members."""
@@ -214,7 +238,7 @@ class _ProductPush:
         artifacts = [bundle.artifact for bundle in bundles]
         members = {member.digest: member.artifact for bundle in bundles for member in bundle.members}
         digests = {bundle.digest for bundle in bundles}
-        drafts = [draft for draft in self._drafts if draft.bundle.digest in digests]
+        drafts = [draft for draft in self.drafts if draft.bundle.digest in digests]
         editors = sorted({name for draft in drafts for name in draft.editors})
         authors = [author_name(signer.principal), *editors]
         attachments = attach([*artifacts, *members.values()], SIGNATURE, {"authors": editors} if editors else {})

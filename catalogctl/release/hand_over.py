@@ -81,8 +81,7 @@ def may_have_owners(reader: Reader, product_name: str) -> bool:
     """Looks for any trace of the chain `owners`, in one round trip. Most products have none."""
     product = reader.product(product_name)
     tags = (OWNERS, door_tag(OWNERS, 1), record_tag(OWNERS, 1))
-    if not reader.lag.caught_up:
-        reader.lag.wait_out()
+    reader.lag.catch_up()
     looks = (partial(product.repository.has_manifest, tag) for tag in tags)
     return product.seen(OWNERS) is not None or any(reader.store.gather(looks))
 

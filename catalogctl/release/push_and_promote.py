@@ -40,6 +40,12 @@ def push_drafts(
             reader=reader, signer=publisher.signer, dry_run=publisher.dry_run, reason=reason, mirror_guard=guard
         )
         return [push_as_operator(context, catalog, draft) for draft in drafts]
+    reader.lag.catch_up()
+    return push(replace(publisher, lag=reader.lag), drafts, partial(_as_published, publisher, reader, catalog))
+
+
+def _as_published(publisher: Publisher, reader: Reader, catalog: Catalog, drafts: Sequence[Draft]) -> list[Draft]:
+    """Returns the drafts with the operators' versions in them, which must pass lint too."""
     try:
         merged = with_operator_versions(reader, drafts)
     except Conflict as error:
@@ -55,7 +61,7 @@ def push_drafts(
     for draft in merged:
         if draft.kept:
             require_clean(draft.bundle, catalog.settings.exceptions)
-    return push(replace(publisher, lag=reader.lag), merged)
+    return merged
 
 
 def prefetch_served(reader: Reader, requests: Sequence[PromoteRequest]) -> None:

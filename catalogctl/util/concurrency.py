@@ -121,6 +121,12 @@ class Memo(Generic[T]):
             return result
 
 
+def once(function: Callable[[], T]) -> Callable[[], T]:
+    """Returns a function that calls `function` the first time, and gives every thread that result, even None."""
+    memo = Memo[tuple[T]]()
+    return lambda: memo.get(None, lambda: (function(),))[0]
+
+
 class Gatherer(Protocol):
     def gather(self, calls: Iterable[Callable[[], T]]) -> list[T]: ...
 

@@ -32,8 +32,7 @@ def test_one_edited_prompt_among_forty_costs_the_same_as_one_alone(referrers_api
     edited, blobs = with_prompts(["Edited", *texts[1:]]), set(world.repo.blobs)
     requests = world.requests_of(lambda: world.push(edited))
     assert count(requests, "put_manifest") == writes
-    # A registry's client sends a blob once, however often it is asked to. The empty config is always among them.
-    assert len(blobs & {each.reference for each in requests if each.operation == "put_blob"}) == 1
+    assert not blobs & {each.reference for each in requests if each.operation == "put_blob"}
     assert world.served(edited) == edited
 
 

@@ -18,20 +18,14 @@ from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
 from catalogctl.cli.views.findings import FindingDocument, finding_documents, lint_error, show_findings
 from catalogctl.cli.views.moves import show_moves
-from catalogctl.lint.run import lint_drafts
 from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.errors import CatalogError, NotFound, UsageError
-from catalogctl.publish.push import Publisher, Pushed
-from catalogctl.release.move_plan import ScopeResult
-from catalogctl.release.promote_arguments import Destination, request_for_draft
 from catalogctl.release.promote_request import Overrides
-from catalogctl.release.push_and_promote import prefetch_served, promote_pushed, push_drafts
 from catalogctl.session.json_documents import JsonDocument, MoveDocument, move_documents
 from catalogctl.session.reason import checked_reason
 from catalogctl.session.session import Session
 from catalogctl.session.unread_products import UnreadProductDocument, UnreadProducts, drafts_for_dry_run
 from catalogctl.util.concurrency import both
-from catalogctl.verify.policy import Policy
 
 
 class PushedBundleDocument(JsonDocument):
@@ -72,15 +66,23 @@ def push_command(
     Example:
       catalogctl push support-agent --to staging
     """
-    destination = Destination(to, cells or (), all_cells, tenant, percent)
-    if not to and (destination != Destination() or overrides != Overrides()):
+    names_destination = cells or all_cells or any(each is not None for each in (to, tenant, percent))
+    if not to and (names_destination or overrides != Overrides()):
         raise UsageError("options such as --cell, --tenant and --lift-hold are for a promotion", hint="Add --to LABEL.")
     catalog = session.require_catalog()
     ids = list(dict.fromkeys(bundles or catalog.bundle_ids()))
     if not ids:
         raise NotFound("the catalog has no bundle", place=str(catalog.root), hint="Add a CatalogBundle to bundles/.")
-    # The key is decrypted while lint runs. If it is missing, that is reported only when lint finds no error.
+    # The key is decrypted during these imports and lint. If it is missing, that is reported only if lint passes.
     no_key = _signer_error(session, dry_run)
+    from catalogctl.lint.run import lint_drafts
+    from catalogctl.publish.push import Publisher, Pushed
+    from catalogctl.release.move_plan import ScopeResult
+    from catalogctl.release.promote_arguments import Destination, request_for_draft
+    from catalogctl.release.push_and_promote import prefetch_served, promote_pushed, push_drafts
+    from catalogctl.verify.policy import Policy
+
+    destination = Destination(to, cells or (), all_cells, tenant, percent)
     findings = lint_drafts(catalog, ids)
     pushed: list[Pushed] = []
     moves: list[ScopeResult] = []
