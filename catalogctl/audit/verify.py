@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from catalogctl.audit.history import judge_history
 from catalogctl.audit.past_policies import PastPolicies
 from catalogctl.fetch.find_bundles import BundlePart, part_instead
 from catalogctl.fetch.find_evidence import judge_bundle, judge_candidate
@@ -16,7 +15,6 @@ from catalogctl.model.names import CANARY, PRODUCTION
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import DigestRef, LabelRef
 from catalogctl.model.value import Value, cached_property, field, replace
-from catalogctl.release.eval_checks import EvalJudge, eval_gates
 from catalogctl.verify.bundles import intact, weights_match
 from catalogctl.verify.chain import signed_record
 from catalogctl.verify.check_result import Check, CheckName, combined_error
@@ -138,6 +136,8 @@ def _served_now(reader: Reader, bundle: Bundle, label: str) -> list[Bundle]:
 
 def _with_eval_checks(reader: Reader, facts: PromotionFacts, checks: list[Check]) -> list[Check]:
     """Adds what `promote` would ask of the runs for all of the label's scopes, unless the label has the bundle."""
+    from catalogctl.release.eval_checks import EvalJudge, eval_gates  # A plain `verify` starts sooner without it.
+
     if not eval_gates(reader.policy, facts):
         return checks
     product = reader.product(facts.bundle.product)
@@ -250,6 +250,8 @@ def _check_min_seq(ref: LabelRef, record: Record | None, min_seq: int | None) ->
 
 
 def _history(reader: Reader, ref: LabelRef, options: VerifyOptions) -> tuple[Check, ...]:
+    from catalogctl.audit.history import judge_history  # A plain `verify` starts sooner without it.
+
     history = judge_history(reader, ref, options.policies)
     for warning in history.warnings:
         reader.warn(warning)

@@ -15,8 +15,9 @@ from catalogctl.cli.options import (
 )
 from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import Terminal
-from catalogctl.cli.views.diffs import markdown_code, markdown_comment
+from catalogctl.cli.views.diffs import markdown_comment
 from catalogctl.cli.views.evals import evals_markdown, show_evals
+from catalogctl.cli.views.markdown_text import markdown_code
 from catalogctl.cli.views.moves import show_moves
 from catalogctl.cli.views.scope_groups import group_by_result
 from catalogctl.model.counts_and_lists import counted, some_of

@@ -4,7 +4,8 @@ import html
 import re
 from collections.abc import Iterator, Sequence
 
-from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, escape_ci_commands, visible
+from catalogctl.cli.terminal import UNCHANGED, Span, Terminal, visible
+from catalogctl.cli.views.markdown_text import markdown_code, shortened
 from catalogctl.diff.change import Diff, DiffChange, WordEdit
 from catalogctl.model.counts_and_lists import counted, some_of
 
@@ -17,7 +18,6 @@ _NEEDS = {
 }
 # GitHub refuses a comment of more than 65,536 characters.
 _LONGEST_MARKDOWN = 60_000
-_LONGEST_MARKDOWN_TEXT = 4_000
 _LONGEST_MARKDOWN_WORDS = 12_000
 
 
@@ -95,17 +95,6 @@ def _markdown_item(change: DiffChange) -> str:
     return f"{item}\n  <pre>{'<br>'.join(rows)}</pre>" if rows else item
 
 
-def markdown_code(text: str) -> str:
-    text = escape_ci_commands(visible(_shortened(text)))
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if len(fence) > 1 else f"`{text}`"
-
-
 def _html(text: str) -> str:
-    lines = _shortened(text).split("\n")
+    lines = shortened(text).split("\n")
     return "<br>".join(html.escape(visible(line), quote=False).replace("[", "&#91;") for line in lines)
-
-
-def _shortened(text: str) -> str:
-    extra = len(text) - _LONGEST_MARKDOWN_TEXT
-    return f"{text[:_LONGEST_MARKDOWN_TEXT]}… ({counted(extra, 'more character')})" if extra > 0 else text

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from catalogctl.cli.terminal import FAILED, OK, Span, Terminal
-from catalogctl.cli.views.diffs import markdown_code
+from catalogctl.cli.views.markdown_text import markdown_code
 from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.release.eval_drop import short_case_name
