@@ -79,6 +79,28 @@ def test_only_the_first_repository_pays_for_a_challenge(guarded, auth):
     assert [exchange.status for exchange in guarded.log].count(401) == 1
 
 
+@pytest.mark.parametrize(
+    ("fault", "path", "tokens"), [(None, "/token", 1), (400, "/token", 3), (401, "/v2/b/", 2), (403, "/v2/b/", 2)]
+)
+def test_products_share_a_token_and_get_their_own_where_that_fails(guarded, fault, path, tokens):
+    store = hasty_store(guarded.url)
+    store.expect_products(["a", "b"])
+    guarded.inject(fault, when=lambda exchange: exchange.path.startswith(path))
+    assert [store.repository(product).tags() for product in "ab"] == [[], []]
+    assert scopes_asked(guarded)[0] == ["repository:a:pull", "repository:b:pull"]
+    assert len(scopes_asked(guarded)) == tokens
+
+
+def test_a_shared_token_has_few_scopes_and_one_login(guarded, docker_config):
+    other = base64.b64encode(b"other:password").decode()
+    auths = {guarded.host: {"auth": guarded.basic}, f"{guarded.host}/p1": {"auth": other}}
+    write_docker_config(docker_config, auths=auths)
+    store = hasty_store(guarded.url)
+    store.expect_products([f"p{number}" for number in range(20)])
+    store.repository("p0").tags()
+    assert scopes_asked(guarded) == [[f"repository:p{number}:pull" for number in range(16) if number != 1]]
+
+
 def test_a_token_that_is_rejected_or_has_run_out_is_replaced(guarded, client):
     client.tags()
     guarded.tokens.clear()
