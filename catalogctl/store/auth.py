@@ -1,9 +1,10 @@
 """Answers a registry's authentication challenges, with Basic credentials or with bearer tokens."""
 
 import re
+import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -18,8 +19,8 @@ from catalogctl.model.value import decode
 from catalogctl.store.credentials import ANONYMOUS, Credentials, is_usable_token
 from catalogctl.store.logins import Logins
 from catalogctl.store.response import RegistryResponse, origin_of, place_of
-from catalogctl.store.transport import RegistryRequest, Transport
-from catalogctl.util.concurrency import SingleFlight
+from catalogctl.store.transport import MAX_CONNECTIONS, RegistryRequest, Transport
+from catalogctl.util.concurrency import PerProcess, SingleFlight
 
 # The parser in oras drops the scheme, misses unquoted values, garbles empty ones and imports `requests`.
 _CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
@@ -84,6 +85,8 @@ class AuthSession:
         self._logins = Logins(transport, root, host)
         self._challenge: _AuthChallenge | None = None
         self._has_no_challenge = False
+        self._has_answered = False
+        self._first_requests = PerProcess(lambda: threading.Semaphore(MAX_CONNECTIONS))
         self._tokens: dict[tuple[Credentials, TokenScope], _BearerToken] = {}
         self._fetching = SingleFlight[str]()
         self._pull_only: set[tuple[Credentials, TokenScope]] = set()  # The token service refuses these push rights.
@@ -99,11 +102,10 @@ class AuthSession:
         if origin_of(request.url) != self._origin:
             return self._transport.send(request)
         challenge_scopes = ""
-        if self._challenge is None:
-            response = self._transport.send(request)
+        if answered := self._send_without_login(request):
+            response, challenge_scopes = answered
             if not self._is_refusal(response):
                 return response
-            challenge_scopes = self._remember_challenge(response)
             if response.status == 403:
                 self.find_challenge()
             if self._challenge is None:
@@ -161,6 +163,17 @@ class AuthSession:
 
     def _is_refusal(self, response: RegistryResponse) -> bool:
         return response.status in (401, 403) and origin_of(response.url) == self._origin
+
+    def _send_without_login(self, request: RegistryRequest) -> tuple[RegistryResponse, str] | None:
+        """Returns the response and the scopes in its challenge, or None if the registry is known to want a login."""
+        # Until the first answer, requests that must wait for a connection wait here, where they learn from it.
+        with nullcontext() if self._has_answered else self._first_requests.get():
+            if self._challenge:
+                return None
+            response = self._transport.send(request)
+            challenge_scopes = self._remember_challenge(response)
+            self._has_answered = True
+            return response, challenge_scopes
 
     def _send_as(
         self,

@@ -16,7 +16,7 @@ from catalogctl.store import credentials
 from catalogctl.store.artifact_io import put_artifact
 from catalogctl.store.auth import parse_challenges
 from catalogctl.store.credentials import Credentials, credentials_for
-from catalogctl.store.transport import proxy_for
+from catalogctl.store.transport import MAX_CONNECTIONS, proxy_for
 from tests.support.artifacts import hasty_store, note
 from tests.support.fake_registry import FakeRegistry, scopes_asked, write_docker_config
 from tests.support.http_server import Answer, error
@@ -99,6 +99,12 @@ def test_a_shared_token_has_few_scopes_and_one_login(guarded, docker_config):
     store.expect_products([f"p{number}" for number in range(20)])
     store.repository("p0").tags()
     assert scopes_asked(guarded) == [[f"repository:p{number}:pull" for number in range(16) if number != 1]]
+
+
+def test_a_request_that_waits_for_a_connection_learns_from_the_first_challenge(guarded, client):
+    guarded.delay = 0.05
+    client.gather([partial(client.has_manifest, "v1")] * 2 * MAX_CONNECTIONS)
+    assert [exchange.status for exchange in guarded.log].count(401) <= MAX_CONNECTIONS
 
 
 def test_a_token_that_is_rejected_or_has_run_out_is_replaced(guarded, client):
