@@ -1,8 +1,12 @@
 """Answers a registry's authentication challenges, with Basic credentials or with bearer tokens."""
 
 import re
+import threading
 import time
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 from urllib.parse import urlencode
 
@@ -15,12 +19,14 @@ from catalogctl.model.value import decode
 from catalogctl.store.credentials import ANONYMOUS, Credentials, is_usable_token
 from catalogctl.store.logins import Logins
 from catalogctl.store.response import RegistryResponse, origin_of, place_of
-from catalogctl.store.transport import RegistryRequest, Transport
-from catalogctl.util.concurrency import SingleFlight
+from catalogctl.store.transport import MAX_CONNECTIONS, RegistryRequest, Transport
+from catalogctl.util.concurrency import PerProcess, SingleFlight
 
 # The parser in oras drops the scheme, misses unquoted values, garbles empty ones and imports `requests`.
 _CHALLENGE_PART = re.compile(r'([\w-]+)(?:\s*=\s*(?:"((?:[^"\\]|\\.)*)"|([^\s,]*)))?')
 _DEFAULT_TOKEN_SECONDS = 60
+# A token grows with its scopes, and proxies limit the size of a header.
+_MAX_SCOPES_PER_TOKEN = 16
 
 
 class TokenScope(NamedTuple):
@@ -79,9 +85,15 @@ class AuthSession:
         self._logins = Logins(transport, root, host)
         self._challenge: _AuthChallenge | None = None
         self._has_no_challenge = False
+        self._has_answered = False
+        self._first_requests = PerProcess(lambda: threading.Semaphore(MAX_CONNECTIONS))
         self._tokens: dict[tuple[Credentials, TokenScope], _BearerToken] = {}
         self._fetching = SingleFlight[str]()
         self._pull_only: set[tuple[Credentials, TokenScope]] = set()  # The token service refuses these push rights.
+        # For each repository that has no token yet, all that may share one with it.
+        self._groups: dict[str, Sequence[TokenScope]] = {}
+        self._sharing = SingleFlight[None]()
+        self._shared_tokens: set[str] = set()
         # If this is set, reads ask for push rights too. Docker Hub and Quay create a repository only then.
         self.writing = False
 
@@ -90,11 +102,10 @@ class AuthSession:
         if origin_of(request.url) != self._origin:
             return self._transport.send(request)
         challenge_scopes = ""
-        if self._challenge is None:
-            response = self._transport.send(request)
+        if answered := self._send_without_login(request):
+            response, challenge_scopes = answered
             if not self._is_refusal(response):
                 return response
-            challenge_scopes = self._remember_challenge(response)
             if response.status == 403:
                 self.find_challenge()
             if self._challenge is None:
@@ -123,13 +134,22 @@ class AuthSession:
             self._logins.note_accepted(scope.repository)
         return response
 
-    def find_challenge(self) -> bool:
-        """Asks a registry that has given no challenge yet for one, and returns whether that has found one."""
-        if self._challenge or self._has_no_challenge:
-            return False
-        self._remember_challenge(self._transport.send(RegistryRequest("GET", self._root._replace(path="/v2/"))))
-        self._has_no_challenge = self._challenge is None
+    @property
+    def has_challenge(self) -> bool:
         return self._challenge is not None
+
+    def find_challenge(self) -> bool:
+        """Asks a registry that has given no challenge yet for one, and returns whether there is one now."""
+        if not (self._challenge or self._has_no_challenge):
+            self._remember_challenge(self._transport.send(RegistryRequest("GET", self._root._replace(path="/v2/"))))
+            self._has_no_challenge = self._challenge is None
+        return self.has_challenge
+
+    def share_tokens(self, scopes: Sequence[TokenScope]) -> None:
+        """Lets these repositories ask for their first token together. One that it fails for then gets its own."""
+        for start in range(0, len(scopes), _MAX_SCOPES_PER_TOKEN):
+            group = scopes[start : start + _MAX_SCOPES_PER_TOKEN]
+            self._groups |= {scope.repository: group for scope in group}
 
     def denial(self, response: RegistryResponse, scope: TokenScope) -> Denied:
         """Returns the error for a 401 or a 403."""
@@ -144,6 +164,17 @@ class AuthSession:
     def _is_refusal(self, response: RegistryResponse) -> bool:
         return response.status in (401, 403) and origin_of(response.url) == self._origin
 
+    def _send_without_login(self, request: RegistryRequest) -> tuple[RegistryResponse, str] | None:
+        """Returns the response and the scopes in its challenge, or None if the registry is known to want a login."""
+        # Until the first answer, requests that must wait for a connection wait here, where they learn from it.
+        with nullcontext() if self._has_answered else self._first_requests.get():
+            if self._challenge:
+                return None
+            response = self._transport.send(request)
+            challenge_scopes = self._remember_challenge(response)
+            self._has_answered = True
+            return response, challenge_scopes
+
     def _send_as(
         self,
         credentials: Credentials,
@@ -152,10 +183,10 @@ class AuthSession:
         challenge_scopes: str,
         rejected: str | None = None,
     ) -> RegistryResponse:
-        """Sends a request, and once more if a 401 leads to another token."""
+        """Sends a request, and once more if a 401, or the refusal of a shared token, leads to another token."""
         sent = self._authorization(credentials, scope, challenge_scopes, rejected)
         response = self._transport.send(replace(request, authorization=sent))
-        if response.status == 401 and self._is_refusal(response):
+        if self._is_refusal(response) and (response.status == 401 or sent in self._shared_tokens):
             renewed = self._authorization(credentials, scope, self._remember_challenge(response), sent)
             if renewed not in (None, sent):
                 response = self._transport.send(replace(request, authorization=renewed))
@@ -187,11 +218,15 @@ class AuthSession:
         def token_for(wanted: TokenScope) -> str:
             def fetch() -> str:
                 return self._cached_token(credentials, wanted, rejected) or self._fetch_token(
-                    realm, service, credentials, wanted, challenge_scopes
+                    realm, service, credentials, [wanted], challenge_scopes
                 )
 
-            cached = self._cached_token(credentials, wanted, rejected)
-            return cached or self._fetching.run((credentials, wanted, rejected), fetch)
+            if cached := self._cached_token(credentials, wanted, rejected):
+                return cached
+            if group := self._groups.get(wanted.repository):
+                fetch_shared = partial(self._fetch_shared_token, realm, service, credentials, wanted)
+                self._sharing.run((credentials, group[0]), fetch_shared)
+            return self._fetching.run((credentials, wanted, rejected), fetch)
 
         if self.writing and scope.actions == "pull" and (credentials, scope) not in self._pull_only:
             try:
@@ -209,10 +244,22 @@ class AuthSession:
                 return token.authorization
         return None
 
+    def _fetch_shared_token(self, realm: Url, service: str, credentials: Credentials, scope: TokenScope) -> None:
+        """Asks once for a token for all repositories in the group of `scope` that have the same login."""
+        group = self._groups.get(scope.repository, ())
+        alike = [each for each in group if self._logins.credentials(each.repository) == credentials]
+        if len(alike) > 1:
+            # Some services take only one scope, or refuse all for the sake of one. Each then asks for its own.
+            with suppress(Unreachable):
+                self._fetch_token(realm, service, credentials, [each._replace(actions=scope.actions) for each in alike])
+        for each in alike:
+            self._groups.pop(each.repository, None)
+
     def _fetch_token(
-        self, realm: Url, service: str, credentials: Credentials, scope: TokenScope, challenge_scopes: str
+        self, realm: Url, service: str, credentials: Credentials, wanted: list[TokenScope], challenge_scopes: str = ""
     ) -> str:
-        scopes = [str(scope), *(other for other in challenge_scopes.split() if not _covers(scope, other))]
+        scope = wanted[0]
+        scopes = [*map(str, wanted), *(other for other in challenge_scopes.split() if not _covers(scope, other))]
         started = time.time()
         response = self._transport.send(_token_request(realm, service, scopes, credentials))
         if not response.ok:
@@ -232,7 +279,10 @@ class AuthSession:
             )
         authorization = f"Bearer {token}"
         expires_at = started + 0.9 * (answer.expires_in or _DEFAULT_TOKEN_SECONDS)
-        self._tokens[credentials, scope] = _BearerToken(authorization, expires_at)
+        if len(wanted) > 1:
+            self._shared_tokens.add(authorization)
+        for each in wanted:
+            self._tokens[credentials, each] = _BearerToken(authorization, expires_at)
         return authorization
 
 
