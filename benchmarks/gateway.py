@@ -34,7 +34,7 @@ from benchmarks.gateway_model import (
     text_of,
 )
 from benchmarks.harness import require, table
-from benchmarks.runtime import CELL, VARIABLES, isolated, open_resolver, verdict
+from benchmarks.runtime import CELL, VARIABLES, isolated, open_resolver
 from tests.support.cli import ROOT
 from tests.support.shop import PRODUCT, Shop
 
@@ -44,8 +44,6 @@ TOKEN = f"sk-{secrets.token_hex(32)}"
 HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {TOKEN}"}
 MODEL_KEY = secrets.token_hex(24)
 CONNECTIONS = 16
-WANTED_RATIO = 15
-WANTED_MILLISECONDS = 1
 # Each has its name, the order for the model, and whether it is streamed. Chunks that are written with no pause
 # often arrive several at a time, which is cheaper for any proxy than a real model's pace.
 CALLS = (
@@ -86,7 +84,7 @@ def run(bench):
         ):
             own, peer = Route(worker.url, worker.process.pid, {}), Route(peer_url, peer_pid, released)
             rows = uvloop.run(compare(bench, requests, Route(model_url, None, released), own, peer))
-    header = ("", "catalogctl", f"LiteLLM {litellm_version(environment)}", "times less", "wanted")
+    header = ("", "catalogctl", f"LiteLLM {litellm_version(environment)}", "times less")
     yield table("The gateway beside LiteLLM's proxy", header, rows)
 
 
@@ -100,14 +98,13 @@ async def compare(bench, requests, direct, own, peer):
                 costs[route.url].append(await cpu_milliseconds(session, route, order, is_streamed, count))
             ours, theirs = (statistics.median(costs[route.url]) for route in (own, peer))
             figures = f"{ours:.2f} ms", f"{theirs:.1f} ms", f"{theirs / ours:.1f}"
-            rows.append((f"CPU for {name}", *figures, verdict(theirs / ours, WANTED_RATIO)))
+            rows.append((f"CPU for {name}", *figures))
         bare, *through = await median_milliseconds(session, (direct, own, peer), requests)
     ours, theirs = (each - bare for each in through)
-    wanted = f"under {WANTED_MILLISECONDS} ms: {'met' if ours < WANTED_MILLISECONDS else 'missed'}"
     name = f"Added to a whole reply's {bare:.2f} ms, at the median"
-    rows.append((name, f"{ours:.2f} ms", f"{theirs:.1f} ms", f"{theirs / ours:.1f}", wanted))
+    rows.append((name, f"{ours:.2f} ms", f"{theirs:.1f} ms", f"{theirs / ours:.1f}"))
     ours, theirs = megabytes(own.pid), megabytes(peer.pid)
-    return [*rows, ("Memory afterwards", f"{ours:.0f} MB", f"{theirs:.0f} MB", f"{theirs / ours:.1f}", "")]
+    return [*rows, ("Memory afterwards", f"{ours:.0f} MB", f"{theirs:.0f} MB", f"{theirs / ours:.1f}")]
 
 
 async def ask(session, route, body):

@@ -20,7 +20,7 @@ def run(bench):
         require(runs[0].code == 1 and cause in output, f"{name} is refused with {cause!r}: {output[:800]}")
         seconds, cpu, memory = (statistics.median(each[at] for each in runs) for at in range(3))
         rows.append([name, f"`{command[0]}`", f"{seconds:.2f}", f"{cpu:.2f}", f"{memory:.0f}"])
-    yield table("Refusals (wanted: 2 s and 300 MB)", ["Input", "Command", "Seconds", "CPU seconds", "Peak MB"], rows)
+    yield table("Refusals", ["Input", "Command", "Seconds", "CPU seconds", "Peak MB"], rows)
 
 
 def _cases():

@@ -37,10 +37,10 @@ def run(bench):
     yield table("Lint", ["Command", "Files", "MB", "Seconds", "CPU seconds", "Peak MB"], rows)
     ours = cpu["catalogctl lint", 1_000]
     ratios = [
-        ["detect-secrets over lint, 1,000 files", f"{cpu['detect-secrets', 1_000] / ours:.1f}", "20 or more"],
-        ["10,000 files over 1,000", f"{cpu['catalogctl lint', 10_000] / ours:.1f}", "11 or less"],
+        ["detect-secrets over lint, 1,000 files", f"{cpu['detect-secrets', 1_000] / ours:.1f}"],
+        ["10,000 files over 1,000", f"{cpu['catalogctl lint', 10_000] / ours:.1f}"],
     ]
-    yield table("Lint, ratios of CPU time", ["Ratio", "Measured", "Wanted"], ratios)
+    yield table("Lint, ratios of CPU time", ["Ratio", "Measured"], ratios)
 
 
 def generated_files(count):

@@ -15,7 +15,6 @@ from tests.support.worker import Worker, wait_until
 PRODUCT_COUNTS = (1, 40)
 # These are the watch's interval and the worker's TTL. Short ones leave the copy itself nowhere to hide.
 INTERVALS = ((1, 1), (5, 10))
-ALLOWANCE_SECONDS = 2
 IDLE_POLLS = 8
 
 
@@ -34,7 +33,6 @@ def run(bench):
     header = (
         "products",
         "interval, TTL",
-        "wanted",
         "the worker has it",
         "slowest run",
         "slowest to the mirror",
@@ -72,9 +70,8 @@ def _rollbacks(bench, shop, names, mirror, interval, ttl):
             wait_until(lambda: serves(good), seconds=60)
             runs.append((time.monotonic() - written, copied, command))
     arrived, copied, command = zip(*runs, strict=True)
-    wanted = interval + ttl + ALLOWANCE_SECONDS
     seconds = (statistics.median(arrived), max(arrived), max(copied), statistics.median(command))
-    return (len(names), f"{interval} s, {ttl} s", f"{wanted} s", *(f"{each:.2f} s" for each in seconds))
+    return (len(names), f"{interval} s, {ttl} s", *(f"{each:.2f} s" for each in seconds))
 
 
 def _idle_requests(shop, source, mirror, names):

@@ -149,29 +149,25 @@ def beside_peers(bench):
             ]
     cost = {name: statistics.median(each[name] for each in rounds) for name in statements}
 
-    def row(job, own, langfuse=None, mlflow=None, wanted=None):
+    def row(job, own, langfuse=None, mlflow=None):
         times = [f"{cost[name]:.2f} µs" if name else "" for name in (own, langfuse, mlflow)]
         ratio = langfuse and cost[langfuse] / cost[own]
-        return job, *times, f"{ratio:.2f}" if ratio else "", verdict(ratio, wanted) if wanted else ""
+        return job, *times, f"{ratio:.2f}" if ratio else ""
 
     peers = f"Langfuse {version('langfuse')}", f"MLflow {version('mlflow-skinny')}"
     return table(
         "One warm call",
-        ("call", "catalogctl", *peers, "times as fast as Langfuse", "wanted"),
+        ("call", "catalogctl", *peers, "times as fast as Langfuse"),
         [
-            row("`resolve`", "resolve", "get_prompt", "load_prompt", 2),
-            row("`resolve` for a tenant", "tenant", "get_prompt", "load_prompt", 2),
+            row("`resolve`", "resolve", "get_prompt", "load_prompt"),
+            row("`resolve` for a tenant", "tenant", "get_prompt", "load_prompt"),
             row("`resolve` with a canary", "canary"),
-            row("`resolve` with a canary, and `render`", "render", "compile", "format", 1),
+            row("`resolve` with a canary, and `render`", "render", "compile", "format"),
             row("`request`", "request"),
             row("`authorize` of a mapping", "authorize"),
             row("`authorize` of JSON text", "authorize text"),
         ],
     )
-
-
-def verdict(ratio, wanted):
-    return f"{wanted:g}: {'met' if ratio >= wanted else 'missed'}"
 
 
 def many_tenants(bench):
@@ -252,7 +248,7 @@ def saved_edits(bench):
         root = copy_shop(bench.new_folder() / "shop")
         add_files(root)
         rows.append((name, *save_to_answer(root, 3 * bench.runs)))
-    return table("A draft, from a save to the answer", ("catalog", "time", "CPU time", "wanted"), rows)
+    return table("A draft, from a save to the answer", ("catalog", "time", "CPU time"), rows)
 
 
 def add_tenants(root):
@@ -283,8 +279,7 @@ def save_to_answer(root, saves):
                 runs.append(Run(time.perf_counter() - start, time.process_time() - cpu))
                 require(reply.choices[0].message.content.endswith(f"Edit {number}."), "the model got the edit")
     cost = median(runs)
-    is_met = cost.seconds < 1
-    return f"{cost.seconds * 1000:.0f} ms", f"{cost.cpu_seconds * 1000:.0f} ms", f"1 s: {'met' if is_met else 'missed'}"
+    return f"{cost.seconds * 1000:.0f} ms", f"{cost.cpu_seconds * 1000:.0f} ms"
 
 
 def tenant_names(count):

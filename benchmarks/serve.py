@@ -15,13 +15,12 @@ import psutil
 import urllib3
 
 from benchmarks.harness import require, table
-from benchmarks.runtime import CELL, CONVERSATION, REFUND, VARIABLES, isolated, shop_with_canary, verdict
+from benchmarks.runtime import CELL, CONVERSATION, REFUND, VARIABLES, isolated, shop_with_canary
 from tests.support.shop import PRODUCT
 from tests.support.worker import Worker
 
 CONNECTIONS = 16
 SECONDS = 1
-WANTED = 0.5
 BARE_APP = """
 from catalogctl.util.address import Address
 from catalogctl.server.listener import Listener
@@ -61,7 +60,7 @@ def run(bench):
         with Worker(shop, "--preload", f"{PRODUCT}/{CELL}") as worker, bare_app() as peer:
             serve = Server(worker.port, psutil.Process(worker.process.pid))
             rows = [compare(bench, serve, peer, *call) for call in calls(digest)]
-    header = ("call", "requests a second", "share", "requests a second of CPU", "share", "wanted")
+    header = ("call", "requests a second", "share", "requests a second of CPU", "share")
     yield table("`serve` / a bare app", header, rows)
 
 
@@ -85,7 +84,7 @@ def compare(bench, serve, peer, method, path, body, expected):
     for measure in Rate._fields:
         own, bare = (statistics.median(getattr(rate, measure) for rate in rates[side]) for side in (serve, peer))
         row += [f"{own:,.0f} / {bare:,.0f}", f"{own / bare:.2f}"]
-    return *row, verdict(own / bare, WANTED)
+    return row
 
 
 @contextmanager

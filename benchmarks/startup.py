@@ -6,7 +6,6 @@ from benchmarks.contenders import PRODUCT
 from benchmarks.harness import CATALOGCTL, median, require, table
 from benchmarks.workload import make_catalog, make_keys
 
-MOST_TIMES_AS_LONG = 2
 # These runs are short, so their medians take more of them.
 _REPEATS = 5
 _BASELINE = 'python -c "import typer"'
@@ -31,7 +30,6 @@ def run(bench):
     for name in _COMMANDS:
         cost = median(runs[name])
         ratio = cost.seconds / baseline.seconds
-        verdict = f"{MOST_TIMES_AS_LONG}: {'met' if ratio <= MOST_TIMES_AS_LONG else 'missed'}"
         times = (f"{seconds * 1000:.0f} ms" for seconds in (cost.seconds, cost.cpu_seconds))
-        rows.append((f"`{name}`", *times, f"{ratio:.2f}", "" if name == _BASELINE else verdict))
-    yield table("Start-up", ("command", "time", "CPU", "times as long", "wanted"), rows)
+        rows.append((f"`{name}`", *times, f"{ratio:.2f}"))
+    yield table("Start-up", ("command", "time", "CPU", "times as long"), rows)

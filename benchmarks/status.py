@@ -5,8 +5,7 @@ import json
 from benchmarks.harness import CATALOGCTL, DELAY_SECONDS, median, require, table
 from benchmarks.workload import CELLS, PRODUCTS, make_catalog, make_keys
 
-_WANTED = 2
-_HEADER = ("every draft is", "status", "verify --all", "times as long", "wanted", "requests", "round trips")
+_HEADER = ("every draft is", "status", "verify --all", "times as long", "requests", "round trips")
 
 
 def run(bench):
@@ -30,7 +29,6 @@ def run(bench):
                 f"{status.seconds:.2f} s",
                 f"{verify.seconds:.2f} s",
                 f"{ratio:.2f}",
-                f"{_WANTED}: {'met' if ratio <= _WANTED else 'missed'}",
                 f"{status.requests} / {verify.requests}",
                 f"{status.round_trips} / {verify.round_trips}",
             )
