@@ -20,6 +20,7 @@ BENCHMARKS = (
     "lint",
     "limits",
     "runtime",
+    "cold_start",
     "serve",
     "gateway",
     "gateway_load",
