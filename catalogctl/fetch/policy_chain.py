@@ -259,9 +259,12 @@ class PolicyChain:
         return self._saved(published)
 
     def _read_rounds(self, product: ProductReader, first: int) -> _RoundsRead:
-        tagged, found = both(self._repository, partial(self._tagged, product), partial(self._rounds.read_from, first))
-        if tagged and tagged.seq >= first + len(found):
-            found += self._rounds.read_from(first + len(found), tagged.seq)
+        tagged = self._tagged(product)
+        found, _ = both(
+            self._repository,
+            partial(self._rounds.read_from, first, tagged.seq if tagged else 0),
+            partial(product.downloads.prefetch, _manifests_of(tagged) if tagged and tagged.seq >= first else ()),
+        )
         fetched = self._repository.gather(partial(_fetch, product, *item) for item in enumerate(found, first))
         top = fetched[-1] if fetched else None
         # A registry that lags can show a record before its signature.

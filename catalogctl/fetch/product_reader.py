@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -45,6 +45,8 @@ class ReadSettings:
     # What the whole command knows of the lag. If it is given, it takes the place of `settle`.
     lag: LagWatch | None = None
     warn: Callable[[str], None] = lambda message: None
+    # What the tags of some labels held a moment ago. Each saves one request: a tag only says where to start looking.
+    early_tags: dict[str, bytes | None] = field(default_factory=dict)
 
 
 class Head(Value):
@@ -359,8 +361,9 @@ class ProductReader:
 
     def _hint(self, label: str) -> Record | None:
         """Returns the record at the tag LABEL. Anyone can put anything there, so what is no record is passed over."""
+        early = self.settings.early_tags
         try:
-            manifest = self.repository.get_manifest(label)
+            manifest = early.pop(label) if label in early else self.repository.get_manifest(label)
             return self.record(self.downloads.add_manifest(manifest)) if manifest else None
         except VerificationError:
             return None

@@ -76,17 +76,22 @@ class Rounds(Value):
     def read_from(self, first: int, expected_top: int = 0) -> list[RawRecord]:
         """Returns what each round from `first` on holds, up to the first that has neither a record nor a door.
 
-        Below `expected_top`, such a round may have been deleted, so a short run of them is read past.
+        Below `expected_top`, such a round may have been deleted, so a short run of them is read past. If the chain
+        does end there, a few dozen rounds and the proof of that take one round trip.
         """
 
         def look(seq: int) -> tuple[RawRecord, bool]:
+            if seq == expected_top + 1:
+                record, has_door = both(self.repository, partial(self.record_at, seq), partial(self.has_door, seq))
+                return record, record is not None or has_door
             record = self.record_at(seq)
             return record, record is not None or self.has_door(seq)
 
         found: list[RawRecord] = []
         absent = 0
         while len(found) < _MAX_ROUNDS_READ:
-            start, width = first + len(found), min(2 * len(found) + 1, _MAX_ROUNDS_AT_ONCE)
+            start = first + len(found)
+            width = min(expected_top + 2 - start if start <= expected_top else 2 * len(found) + 1, _MAX_ROUNDS_AT_ONCE)
             for record, exists in self.repository.gather(partial(look, seq) for seq in range(start, start + width)):
                 found.append(record)
                 absent = 0 if exists else absent + 1

@@ -72,6 +72,16 @@ def read_view(product: ProductReader, label: str, options: ViewOptions, records:
     return product.run_with(view_then, tips=tips_of(label, records).get, saved_holds=frozenset(records.holds or ()))
 
 
+def with_partner(label: str) -> list[str]:
+    """Returns the labels that every view of this one reads."""
+    return [label, _PARTNER[label]] if label in _PARTNER else [label]
+
+
+def read_heads(product: ProductReader, label: str, options: ViewOptions) -> None:
+    """Does the first part of `read_cells`: it finds the newest records of the label and its partner."""
+    product.run_with(partial(label_view, label=label, options=ViewOptions(scopes=())), expecting=options)
+
+
 def tips_of(label: str, records: ServedRecords) -> dict[str, Tip]:
     """Returns the records that a cell is served from, by label."""
     tips = {label: Tip(records.head.record if records.head else None)}

@@ -8,7 +8,7 @@ import copy
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -18,6 +18,7 @@ from catalogctl.model.errors import CatalogError, Rewound, Unreachable, Verifica
 from catalogctl.model.names import cells_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import utc_now
+from catalogctl.runtime.cell_views import read_heads, with_partner
 from catalogctl.runtime.label_state import LabelDownload, LabelState, StateBuilder
 from catalogctl.runtime.poll import Poller
 from catalogctl.runtime.refresh_attempt import EVERY_CELL, Refresh, wait_for_refreshes
@@ -25,7 +26,7 @@ from catalogctl.runtime.refresh_config import RefreshConfig
 from catalogctl.runtime.refresher import Refresher
 from catalogctl.runtime.rollback_targets import fetch_rollback_targets, prepare_rollback_targets
 from catalogctl.runtime.snapshot import ServedRecords, Snapshot
-from catalogctl.util.concurrency import PerProcess, gather
+from catalogctl.util.concurrency import PerProcess, both, gather
 
 log = logging.getLogger("catalogctl")
 
@@ -33,6 +34,8 @@ log = logging.getLogger("catalogctl")
 _MAX_REUSES = 4
 # An undo is urgent, and reaches all workers at once, so verifying everything anew is left to a later move if possible.
 _MAX_REUSES_FOR_UNDO = 16
+# A tag that was read while the policy was awaited is used for this long. Behind a cache, only it may show a move.
+_EARLY_TAG_SECONDS = 1
 
 
 class _PolicyChanged(Exception):
@@ -60,6 +63,20 @@ class LabelRefresher(Refresher):
         self._reuses = 0
         # The cells that callers have asked of the next refresh.
         self._next_cells: set[str] = set()
+        self._early_tags: dict[str, bytes | None] = {}
+        self._early_tags_until = 0.0
+
+    def read_tags_early(self) -> None:
+        """Starts the first requests of a first load, which need no policy. The load takes those that have an answer."""
+        repository = self._config.store.repository(self.ref.product)
+        self._early_tags_until = time.monotonic() + _EARLY_TAG_SECONDS
+
+        def read(label: str) -> None:
+            with suppress(CatalogError):
+                self._early_tags[label] = repository.get_manifest(label)
+
+        for label in with_partner(self.ref.label):
+            threading.Thread(target=read, args=(label,), name="catalogctl-tag", daemon=True).start()
 
     def refresh(self, *cells: str) -> Refresh:
         """Starts a refresh in its own thread. If one is under way, it is returned and the next loads these cells."""
@@ -180,12 +197,23 @@ class LabelRefresher(Refresher):
         known = self._known_objects(before)
         # After a failure, a signature that was bad may have been put right, so those are fetched again.
         product = self._reader(_by_digest_only(objects) | (known if healthy else _by_digest_only(known)))
-        download = self._builder.download(product, refresh.cells)
+        if refresh.started < self._early_tags_until:
+            product.settings.early_tags, self._early_tags_until = dict(self._early_tags), 0
+        download, caught_up_with = self._download(product, refresh.cells)
         if before.cells and download.records.head is None:
             raise Rewound("the store no longer has this label", place=str(self.ref), hint="Check the registry.")
         self._poller.note_full_read(product)
-        self._conclude(refresh, download, saved, objects)
+        self._conclude(refresh, download, saved, objects, caught_up_with)
         self._read_in_full_at, self._reuses = refresh.started, 0
+
+    def _download(self, product: ProductReader, cells: Collection[str]) -> tuple[LabelDownload, dict[str, int] | None]:
+        """In a first load, it reads the published policy again beside the bundles, and says after which records."""
+        config, download = self._config, partial(self._builder.download, product, cells)
+        if self.state.cells or not config.follower:
+            return download(), None
+        read_heads(product, self.ref.label, config.view_options(cells))
+        seqs = _seqs(product.passing_heads())
+        return both(product.repository, download, config.catch_up)[0], seqs
 
     def _needs_only_a_poll(self, refresh: Refresh, state: LabelState) -> bool:
         if self._needs_full_read(refresh):
@@ -229,14 +257,19 @@ class LabelRefresher(Refresher):
         return ProductReader(name, config.store.repository(name), config.policy, settings, cached)
 
     def _conclude(
-        self, refresh: Refresh, download: LabelDownload, saved: Mapping[str, ServedRecords], objects: dict[str, bytes]
+        self,
+        refresh: Refresh,
+        download: LabelDownload,
+        saved: Mapping[str, ServedRecords],
+        objects: dict[str, bytes],
+        caught_up_with: dict[str, int] | None = None,
     ) -> None:
         """Builds the routes of a download and swaps them in, unless a later refresh has overtaken this one."""
         config = self._config
         # A move is judged by all that was published before it, such as the removal of the key that signed it. If the
         # label still has an old policy, the chain has only just been read.
         may_be_behind = config.follower and not self.has_old_policy
-        if may_be_behind and _seqs(download.product.passing_heads()) != _seqs(self.state.heads):
+        if may_be_behind and _seqs(download.product.passing_heads()) != (caught_up_with or _seqs(self.state.heads)):
             config.catch_up()
         with self._one_build_at_a_time():
             if refresh.started <= self._concluded_at:

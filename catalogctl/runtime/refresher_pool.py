@@ -119,17 +119,12 @@ class RefresherPool:
 
     def load(self, product: str, cell: str, label: str) -> None:
         """Waits until a cell is loaded: from the registry or, if that fails or is slow, from the disk."""
-        began = monotonic()
+        began, refresher = monotonic(), self._refresher_of(product, label)
         self._config.require_policy(self._start_timeout)
         # The wait for the published policy counts towards `start_timeout`.
         timeout = max(self._start_timeout - (monotonic() - began), 0)
         self._config.policy.gates(product, label)  # This raises NotFound for a label that the policy lacks.
         self.keep_ticking()
-        with self._lock:
-            refresher = self.refreshers.get((product, label)) or self._loading.get((product, label))
-            if refresher is None:
-                refresher = LabelRefresher(LabelRef(product, label), self._config, self._changed)
-            self._loading[product, label] = refresher
         refresher.follows_every_cell |= cell == EVERY_CELL
 
         def is_loaded() -> bool:
@@ -169,6 +164,18 @@ class RefresherPool:
                 arguments = (weakref.ref(self), self._stop, self._ttl, last_tick, self._process)
                 self._ticker = threading.Thread(target=_tick_until, args=arguments, name="catalogctl-tick", daemon=True)
                 self._ticker.start()
+
+    def _refresher_of(self, product: str, label: str) -> LabelRefresher:
+        if self._process != process_key():
+            self._reset()
+        with self._lock:
+            refresher = self.refreshers.get((product, label)) or self._loading.get((product, label))
+            if refresher is None:
+                refresher = LabelRefresher(LabelRef(product, label), self._config, self._changed)
+                if not self._config.has_policy:
+                    refresher.read_tags_early()
+            self._loading[product, label] = refresher
+        return refresher
 
     def _all_refreshers(self) -> list[Refresher]:
         return [*self.refreshers.copy().values(), *filter(None, [self._config.follower])]
