@@ -7,7 +7,7 @@ import statistics
 import time
 
 from benchmarks.harness import require, table
-from catalogctl.cluster.admission import LABELLED_PATH
+from catalogctl.cluster.admission import LABELLED_PATH, PATH
 from catalogctl.cluster.admission.decision import Webhook
 from catalogctl.cluster.label_cache import LabelCache
 from catalogctl.cluster.namespace_labels import Placement
@@ -33,13 +33,19 @@ def run(bench):
             ("create, refused for a variable", (CURRENT,), False, "SYSTEM_PROMPT", False),
         ):
             bodies = [_review(number, items[number % len(items)], update, variable) for number in range(PODS)]
-            cuts = statistics.quantiles(asyncio.run(_timed(webhook, bodies * bench.runs, allowed)), n=100)
-            rows.append((name, f"{len(bodies[0]) / 1000:.0f} kB", f"{cuts[49] * 1e3:.2f}", f"{cuts[98] * 1e3:.2f}"))
+            rows.append(_row(name, webhook, LABELLED_PATH, bodies * bench.runs, allowed))
+        bodies = [_unrelated_review(number) for number in range(PODS)]
+        rows.append(_row("create, in a namespace of no product", webhook, PATH, bodies * bench.runs, True))
     finally:
         logging.getLogger("catalogctl").removeHandler(handler)
         handler.close()
     title = f"Admission in the handler: {len(CELLS)} cells, {PODS:,} engine pods"
     yield table(title, ("request", "size", "p50 (ms)", "p99 (ms)"), rows)
+
+
+def _row(name, webhook, path, bodies, allowed):
+    cuts = statistics.quantiles(asyncio.run(_timed(webhook, path, bodies, allowed)), n=100)
+    return name, f"{len(bodies[0]) / 1000:.0f} kB", f"{cuts[49] * 1e3:.2f}", f"{cuts[98] * 1e3:.2f}"
 
 
 def _webhook(trust):
@@ -69,8 +75,15 @@ def _review(number, item, update, variable):
     return json.dumps({"request": request | {"oldObject": filled(PREVIOUS) if update else None}}).encode()
 
 
-async def _timed(webhook, bodies, allowed):
-    scope, waiting, sent, seconds = {"type": "http", "method": "POST", "path": LABELLED_PATH}, iter(bodies), [], []
+def _unrelated_review(number):
+    env = [{"name": f"SETTING_{index}", "value": "x" * 60} for index in range(100)]
+    made = {"metadata": {"name": f"app-{number}"}, "spec": {"containers": [{"name": "app", "image": "app", "env": env}]}}
+    request = {"uid": str(number), "kind": {"kind": "Pod"}, "namespace": "other", "operation": "CREATE", "object": made}
+    return json.dumps({"request": request}).encode()
+
+
+async def _timed(webhook, path, bodies, allowed):
+    scope, waiting, sent, seconds = {"type": "http", "method": "POST", "path": path}, iter(bodies), [], []
 
     async def receive():
         return {"type": "http.request", "body": next(waiting)}

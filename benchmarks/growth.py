@@ -126,7 +126,7 @@ def scopes(bench, cells):
     return job.costs
 
 
-def _toolset(job, count):
+def toolset_of(job, count):
     toolset = json.loads((job.root / _TOOLS).read_text())
     patterns = enumerate(islice(cycle(toolset["tools"]), count))
     # A title of its own keeps any cache from taking two tools' schemas for one.
@@ -139,7 +139,7 @@ def _toolset(job, count):
 
 def tools(bench, count):
     job = Job(bench)
-    toolset = _toolset(job, count)
+    toolset = toolset_of(job, count)
     job.write(_TOOLS, json.dumps(toolset, indent=2))
     job("lint", "lint")
     job("digest", "digest")
@@ -167,7 +167,7 @@ def tools(bench, count):
 
 def members(bench, count):
     job = Job(bench)
-    toolset = _toolset(job, count)
+    toolset = toolset_of(job, count)
     for tool in toolset["tools"]:
         tool["schema"] = tool["name"]
         job.write(f"schemas/{tool['name']}.json", json.dumps(tool.pop("parameters")))

@@ -18,6 +18,7 @@ from tests.support.proxy import Proxy
 from tests.support.world import promote_request
 
 LENGTHS = (10, 10_000)
+AUDITED_LENGTHS = (200, 2_000, 4_000)
 _PREFIX = "history"
 # The first move sets every cell. Each later one flips the busy cell between two bundles.
 _STILL, _BUSY = CELLS[:2]
@@ -37,23 +38,27 @@ def run(bench):
     digests = [bundle_digests(bench, catalog)[PRODUCT] for catalog in catalogs]
     policy, signer = load_policy(catalogs[0] / "trust.yaml"), open_signer(str(keys.private), keys.password)
     # Made in memory, since so many moves on a real registry take too long.
-    store, columns = MemoryStore(), {}
+    store, columns, audits = MemoryStore(), {}, []
     with FakeRegistry(store) as registry:
         for catalog in catalogs:
             bench.process(
                 CATALOGCTL, "push", "--registry", f"{registry.url}/{_PREFIX}", cwd=catalog, env=keys.environment
             )
     store.repositories[PRODUCT] = store.repository_at(f"{_PREFIX}/{PRODUCT}")
-    for moves in range(1, max(LENGTHS) + 1):
+    for moves in range(1, max(*LENGTHS, *AUDITED_LENGTHS) + 1):
         assignment = Assignment(digests[(moves - 1) % 2], tuple(CELLS) if moves == 1 else (_BUSY,))
         context = WriteContext(reader=Reader(store, policy), signer=signer)
         write_moves(context, [plan_promotion(context, promote_request(assignment, product=PRODUCT))])
         store.requests.clear()
         if moves in LENGTHS:
             columns[f"{moves:,} moves"] = list(_costs(bench, keys, catalogs[1], _copy(store), moves))
+        if moves in AUDITED_LENGTHS:
+            audits.append(_audit(bench, catalogs[1], _copy(store), moves))
     yield table(
         "A long history: requests, round trips, time", ("command", *columns), zip(_JOBS, *columns.values(), strict=True)
     )
+    header = ("moves", "requests", "round trips", "requests for each round trip", "time", "CPU", "time for each move")
+    yield table("`verify --history`", header, audits)
 
 
 def _copy(store):
@@ -62,6 +67,16 @@ def _copy(store):
     new = copy.repository_at(f"{_PREFIX}/{PRODUCT}")
     new.blobs, new.manifests, new.tag_map = dict(old.blobs), dict(old.manifests), dict(old.tag_map)
     return copy
+
+
+def _audit(bench, catalog, store, moves):
+    with FakeRegistry(store) as registry, Proxy(registry.url, delay=DELAY_SECONDS) as proxy:
+        words = ("verify", f"{PRODUCT}:production", "--history", "--registry", f"{proxy.url}/{_PREFIX}")
+        cost = bench.process(CATALOGCTL, *words, cwd=catalog, proxy=proxy)
+    require(f"{moves:,} records" in cost.output, f"all {moves:,} records were verified: {cost.output[-500:]}")
+    counts = (moves, cost.requests, cost.round_trips, round(cost.requests / cost.round_trips))
+    times = (f"{cost.seconds:.2f} s", f"{cost.cpu_seconds:.2f} s", f"{cost.seconds / moves * 1000:.1f} ms")
+    return *(f"{count:,}" for count in counts), *times
 
 
 def _costs(bench, keys, catalog, store, moves):

@@ -1,6 +1,6 @@
 """Polls the policy and every label, and hands what is new to the delivery."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
 from functools import partial
 
@@ -14,6 +14,7 @@ from catalogctl.notify.delivery import EventDelivery
 from catalogctl.notify.label_events import label_news
 from catalogctl.notify.policy_events import policy_news, unverified_policy_news
 from catalogctl.notify.positions import LabelNews, LabelPosition
+from catalogctl.runtime.poll import resting_labels
 from catalogctl.session.session import Session
 from catalogctl.verify.published_policy import POLICY_REF
 
@@ -23,8 +24,10 @@ _POLICY = str(POLICY_REF)
 
 
 class LabelWatcher:
-    def __init__(self, session: Session, delivery: EventDelivery, clock: Callable[[], datetime] = utc_now) -> None:
-        self._session, self._delivery, self._clock = session, delivery, clock
+    def __init__(
+        self, session: Session, delivery: EventDelivery, interval: float, clock: Callable[[], datetime] = utc_now
+    ) -> None:
+        self._session, self._delivery, self._interval, self._clock = session, delivery, interval, clock
         self._state = delivery.state
         self._polls = 0
         # For each label that has nothing left to send, this is its last round.
@@ -70,8 +73,9 @@ class LabelWatcher:
         reader, policies = session.reader, PastPolicies(published.place.events if published else ())
         reader.clock, reader.published_products = self._clock, sorted(policies.products)
         labels = policies.labels(reader.policy)
-        refs = [LabelRef(product, label) for product in session.products(self._state.products) for label in labels]
-        self._start_positions(refs)
+        products = session.products(self._state.products)
+        self._start_positions([LabelRef(product, label) for product in products for label in labels])
+        refs = list(self._due_labels(products, labels))
         found = reader.store.gather(partial(self._read_label, reader, policies, ref) for ref in refs)
         # A move that fails may rely on a version of the policy that came while the labels were being read.
         is_outdated = False
@@ -79,6 +83,14 @@ class LabelWatcher:
             is_outdated = session.policy_chain.poll(published).place.known != published.place.known
         news |= {str(ref): each for ref, each in zip(refs, found, strict=True) if not (is_outdated and each.problems)}
         self._warn_of_unknown(session)
+
+    def _due_labels(self, products: Sequence[str], labels: Sequence[str]) -> Iterator[LabelRef]:
+        for number, product in enumerate(products):
+            refs = [LabelRef(product, label) for label in labels]
+            tops = {ref.label: self._quiet[str(ref)] for ref in refs if str(ref) in self._quiet}
+            # Products take their turns at different polls.
+            resting = resting_labels(tops, self._polls + number, len(products), self._interval)
+            yield from (ref for ref in refs if ref.label not in resting)
 
     def _open_session(self) -> Session:
         """Returns a session that reads the policy anew, and follows it past a rewind as a worker does."""

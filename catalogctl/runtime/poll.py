@@ -5,6 +5,7 @@ the 404, if someone deleted it, or if the registry was restored from a backup. S
 one other question, to which the answer would then differ.
 """
 
+import math
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from enum import Enum, auto
@@ -22,6 +23,22 @@ from catalogctl.store.store import ReadRepository
 _CHECK_SERVED_EVERY = 4
 _CHECK_OTHERS_EVERY = 8
 _LEAST_BETWEEN_CHECKS = 2
+# A watch of this many products asks about every label at every poll.
+_FEW_PRODUCTS = 10
+# An unused label waits no longer than either of these. The mirror's alert on lag allows for that.
+_MAX_UNUSED_POLLS = 4
+_MAX_UNUSED_SECONDS = 90
+
+
+def resting_labels(tops: Mapping[str, int], turn: int, products: int, interval: float) -> set[str]:
+    """Returns the labels of one product that a watch of many leaves out of this poll. `tops` has their last rounds.
+
+    Most products use few of the labels, and one that has never moved has nothing to undo. Production never rests.
+    """
+    every = min(math.ceil(products / _FEW_PRODUCTS), _MAX_UNUSED_POLLS, int(_MAX_UNUSED_SECONDS / interval))
+    if turn % max(every, 1) == 0:
+        return set()
+    return {label for label, top in tops.items() if top == 0 and label != PRODUCTION}
 
 
 class CrossCheck(Enum):
@@ -50,12 +67,17 @@ class Poller:
         self._was_frozen = False
 
     def poll(
-        self, product: ProductReader, heads: Mapping[str, Head], nudged: Collection[str | None]
+        self,
+        product: ProductReader,
+        heads: Mapping[str, Head],
+        nudged: Collection[str | None],
+        resting: Collection[str] = (),
     ) -> dict[str, Head] | None:
         """Returns the verified heads, each the same object if it has not moved, or None if a full read must decide.
 
         `nudged` has the labels that are said to have moved, or None for any. Their next records are asked for first,
-        which saves the doors. If neither those nor a door show a move, every cross-check is made.
+        which saves the doors. If neither those nor a door show a move, every cross-check is made. The doors of
+        `resting` labels are not asked for.
         """
         if nudged and None not in nudged:
             moved = {label: self._past_the_door(product, label, heads[label]) for label in heads if label in nudged}
@@ -63,7 +85,8 @@ class Poller:
                 return {label: moved.get(label) or head for label, head in heads.items()}
         self._polls += 1
         is_awaited, self._was_frozen = bool(nudged) or self._was_frozen, False
-        polled = _follow_doors(product, heads, is_awaited)
+        asked = {label: head for label, head in heads.items() if label not in resting}
+        polled = {**heads, **_follow_doors(product, asked, is_awaited)}
         if opened := {label for label, head in heads.items() if polled[label] is not head}:
             self._caught_hiding -= opened
             return polled

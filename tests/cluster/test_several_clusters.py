@@ -59,9 +59,9 @@ def states(document):
 
 
 def test_a_rollout_over_two_clusters_converges_and_no_command_contacts_a_pod(shop, regions):
-    # With this --ttl, a worker moves only when its controller nudges it.
+    # With this --ttl, a worker moves only when its controller nudges it, and that only when the rollout nudges it.
     regions.start_workers("--ttl", "3600", "--handler=get_order", "--handler=refund_order")
-    regions.start_controllers()
+    regions.start_controllers("--ttl=3600")
     shop.update("catalog.yaml", contexts=HOMES)
     new = shop.push("Be brief.")
     with regions.contacting_no_pod():

@@ -57,8 +57,8 @@ class Outage:
 
 
 class Console:
-    def __init__(self, link):
-        self.link = link
+    def __init__(self, link, pid=None):
+        self.link, self.pid = link, pid
         self.origin, _, self.token = link.partition("/#token=")
 
     def post(self, route, headers=None, **body):
@@ -76,7 +76,7 @@ def console(shop, *options):
         try:
             link = next((line.strip() for line in process.stdout if line.startswith("http")), None)
             assert link, process.stderr.read()
-            yield Console(link)
+            yield Console(link, process.pid)
         finally:
             process.terminate()
         assert (process.communicate(timeout=20)[1], process.returncode) == ("", 0)

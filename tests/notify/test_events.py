@@ -32,7 +32,8 @@ def running_watcher(live, location=None):
     """A watcher that has polled once and keeps running, and the list of what it sends."""
     sent = []
     session = Session(Locations(None, location or live.store.location, live.cli.cwd / "root.json"))
-    watcher = LabelWatcher(session, EventDelivery(WatchState([], utc_now()), StateFile("a", "b"), sent.append))
+    delivery = EventDelivery(WatchState([], utc_now()), StateFile("a", "b"), sent.append)
+    watcher = LabelWatcher(session, delivery, interval=30)
     assert watcher.poll() == []
     return watcher, sent
 
@@ -307,6 +308,10 @@ def test_the_requests_of_an_idle_poll_of_40_products(tmp_path):
             proxy.reset()
             assert watcher.poll() == sent == []
             counts.append(len(proxy.log))
-    # Each product has three labels and `owners`. The policy takes three requests, and the list of products one.
-    assert counts[:-1] == [40 * 4 + 4] * (FULL_READ_EVERY - 1)
+        live.release(A, ref="shop/us:staging")
+        assert [watcher.poll() for _ in range(3)] == [[]] * 3
+    # Each product's production is asked every time, and its two other labels and `owners` every third time. The policy
+    # takes three requests, and the list of products one.
+    assert sum(counts[:-1]) / (FULL_READ_EVERY - 1) == 40 + 40 + 4
     assert counts[-1] == 404
+    assert [event.subject for event in sent] == ["shop:staging"]

@@ -162,7 +162,7 @@ def fleet_of(*reports):
     def ask(products):
         return FleetReports(reports, has_urls=bool(reports))
 
-    return WatchedFleet(SimpleNamespace(ask=ask, ask_with_new_pods=ask))
+    return WatchedFleet(SimpleNamespace(ask=ask, ask_with_new_pods=ask, sources=()))
 
 
 SILENT = fleet_of(WorkerReport(WorkerTarget("w", None), None, "no answer"))

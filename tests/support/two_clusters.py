@@ -105,8 +105,8 @@ class Regions:
         self._stack.callback(replica.stop)
         return replica
 
-    def start_controllers(self):
-        controllers = {context: self.start_controller(context) for context in self.clusters}
+    def start_controllers(self, *options):
+        controllers = {context: self.start_controller(context, *options) for context in self.clusters}
         wait_until(lambda: all(map(self.report, HOMES)), explain=lambda: [each.log for each in controllers.values()])
         return controllers
 

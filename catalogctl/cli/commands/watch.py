@@ -86,7 +86,7 @@ def watch_command(
     file = StateFile(session.store.location, f"name {name}" if name else destination)
     invocation.cleanup.enter_context(file.locked())
     delivery = EventDelivery(_starting_state(file, named, since), file, send)
-    watcher = LabelWatcher(session, delivery)
+    watcher = LabelWatcher(session, delivery, seconds)
     problems: Sequence[CatalogError] = []
     if once:
         problems = list({str(each): each for each in watcher.poll()}.values())

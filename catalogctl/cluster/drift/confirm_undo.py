@@ -20,8 +20,8 @@ from catalogctl.cluster.drift.ask_workers import (
     WorkerTarget,
 )
 from catalogctl.cluster.drift.compare import SERVES_DRAFTS, clipped
-from catalogctl.cluster.drift.fleet import Fleet, WorkerSource
-from catalogctl.cluster.drift.found_workers import BEFORE_THE_MOVE, CONTROLLER_HINT, FoundNamespace, RelayedReport
+from catalogctl.cluster.drift.fleet import ControllerNudger, Fleet, WorkerSource
+from catalogctl.cluster.drift.found_workers import BEFORE_THE_MOVE, CONTROLLER_HINT, RelayedReport
 from catalogctl.cluster.drift.policy_drift import policy_drift
 from catalogctl.cluster.drift.undo_progress import has_read, has_read_within, has_taken, placements_moved
 from catalogctl.cluster.namespace_labels import Placement
@@ -30,7 +30,6 @@ from catalogctl.model.counts_and_lists import counted, some_of
 from catalogctl.model.digests import short
 from catalogctl.model.errors import (
     CatalogError,
-    Denied,
     MissingHandler,
     MissingVariable,
     OtherEngine,
@@ -51,8 +50,6 @@ _LONGEST_PAUSE_SECONDS = 1
 _LONGEST_ANSWER_SECONDS = 8
 # A worker that shows no sign of its nudge gets another after this long.
 _NUDGE_AGAIN_SECONDS = 5
-# A controller reports once for each nudge, and a registry that lags or a slow worker may need a second report.
-_NUDGE_CONTROLLER_AGAIN_SECONDS = 2
 # Waiting does not cure these problems. It takes another image or engine.
 _LASTING_PROBLEMS = {MissingHandler.code, MissingVariable.code, OtherEngine.code}
 _TOKEN_REFUSALS = (TOKEN_REFUSED, STATUS_TOKEN_REFUSED)
@@ -115,7 +112,7 @@ def confirm_undo(
         error = Unconfirmed(message, place=cause.place, hint=cause.hint)
         return UndoConfirmation([], round(time.monotonic() - started, 3), error)
     workers, seconds = [each for waiter in waiters for each in waiter.confirmations], time.monotonic() - started
-    warnings = [waiter.nudge_failure for waiter in waiters if waiter.nudge_failure]
+    warnings = [waiter.controller.failure for waiter in waiters if waiter.controller.failure]
     verdict = _verdict(workers, seconds, () if revocation else moves)
     return UndoConfirmation(workers, round(seconds, 3), verdict, warnings)
 
@@ -133,8 +130,7 @@ class _Waiter:
     ) -> None:
         self._fleet, self._source, self._reader, self._revocation = fleet, source, reader, revocation
         self.unreached: CatalogError | None = None
-        self.nudge_failure: str | None = None
-        self._controller_nudge_due_at = 0.0
+        self.controller = ControllerNudger(source, "an undo")
         self._products = set(revocation.products) if revocation else {move.ref.product for move in moves}
         self._nudge = Nudge(min(self._products) if len(self._products) == 1 else None)
         # A nudge that names no label has the policy read too.
@@ -189,22 +185,8 @@ class _Waiter:
             if _may_yet_confirm(self._found[report.target.name]):
                 self._found[report.target.name] = self._judge_relayed(report)
         awaited = {each.target.placement for each in relayed if _may_yet_confirm(self._found[each.target.name])}
-        self._nudge_controller([each for each in found.namespaces if each.placement in awaited])
+        self.controller.nudge([each for each in found.namespaces if each.placement in awaited])
         return targets
-
-    def _nudge_controller(self, namespaces: Sequence[FoundNamespace]) -> None:
-        """A nudge that fails costs only time, as the controller reads the labels by itself too."""
-        if not namespaces or time.monotonic() < self._controller_nudge_due_at:
-            return
-        self._controller_nudge_due_at = time.monotonic() + _NUDGE_CONTROLLER_AGAIN_SECONDS
-        try:
-            self._source.nudge_controller(namespaces)
-        except CatalogError as error:
-            hint = "Ask for the role catalogctl:nudge." if isinstance(error, Denied) else error.hint
-            self.nudge_failure = (
-                f"The controller of {self._source.name} was not nudged, so an undo takes up to its --ttl: "
-                f"{error.message}. {hint}"
-            )
 
     def _is_concerned(self, target: WorkerTarget) -> bool:
         return not target.engine and bool(

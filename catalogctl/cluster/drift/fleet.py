@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 from typing import Protocol
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from catalogctl.cluster.drift.ask_workers import TIMEOUT_SECONDS, Nudge, WorkerReport, WorkerTarget, ask
 from catalogctl.cluster.drift.found_workers import FleetReports, FoundNamespace, FoundWorkers, RelayedReport
-from catalogctl.model.errors import CatalogError, UsageError
+from catalogctl.model.errors import CatalogError, Denied, UsageError
 from catalogctl.model.value import replace
 from catalogctl.util.address import is_loopback
 from catalogctl.util.concurrency import gather
@@ -19,6 +19,8 @@ _URL = re.compile(r"https?://(?:\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9._-]+)(?::([0-9]{1,
 # A controller's next report is waited for during its rest between passes, and this much longer.
 _PASS_SECONDS = 10
 _REPORT_POLL_SECONDS = 1
+# A controller reports once for each nudge, and a registry that lags or a slow worker may need a second report.
+_NUDGE_AGAIN_SECONDS = 2
 
 
 class WorkerSource(Protocol):
@@ -40,6 +42,29 @@ class _UrlWorkers:
 
     def nudge_controller(self, namespaces: Sequence[FoundNamespace]) -> None:
         """These workers have no controller."""
+
+
+class ControllerNudger:
+    """Nudges one source's controller. A nudge that fails costs only time, as it reads the labels by itself too."""
+
+    def __init__(self, source: WorkerSource, waiting: str) -> None:
+        """`waiting` says in a warning what takes longer without a nudge."""
+        self.source, self._waiting = source, waiting
+        self.failure: str | None = None
+        self._due_at = 0.0
+
+    def nudge(self, namespaces: Sequence[FoundNamespace]) -> None:
+        if not namespaces or time.monotonic() < self._due_at:
+            return
+        self._due_at = time.monotonic() + _NUDGE_AGAIN_SECONDS
+        try:
+            self.source.nudge_controller(namespaces)
+        except CatalogError as error:
+            hint = "Ask for the role catalogctl:nudge." if isinstance(error, Denied) else error.hint
+            self.failure = (
+                f"The controller of {self.source.name} was not nudged, so {self._waiting} takes up to its --ttl: "
+                f"{error.message}. {hint}"
+            )
 
 
 class Fleet:
@@ -102,9 +127,17 @@ class Fleet:
         self.wait_for_reports(products)
         return self.ask(products)
 
-    def wait_for_reports(self, products: Collection[str] | None, cells: Collection[str] | None = None) -> list[str]:
-        """Waits for reports of passes that begin after now, and returns the namespaces or clusters that give none."""
-        late = gather(partial(_wait_for_reports, cluster, products, cells) for cluster in self._clusters)
+    def wait_for_reports(
+        self,
+        products: Collection[str] | None,
+        cells: Collection[str] | None = None,
+        nudge: Callable[[Sequence[FoundNamespace]], None] = lambda namespaces: None,
+    ) -> list[str]:
+        """Waits for reports of passes that begin after now, and returns the namespaces or clusters that give none.
+
+        `nudge` is called with the namespaces that are awaited, once a pass that began at that moment would count.
+        """
+        late = gather(partial(_wait_for_reports, cluster, products, cells, nudge) for cluster in self._clusters)
         return [name for names in late for name in names]
 
     def find(self, source: WorkerSource, products: Collection[str]) -> FoundWorkers:
@@ -139,7 +172,10 @@ def _try_to_find(source: WorkerSource, products: Collection[str] | None) -> Foun
 
 
 def _wait_for_reports(
-    cluster: WorkerSource, products: Collection[str] | None, cells: Collection[str] | None
+    cluster: WorkerSource,
+    products: Collection[str] | None,
+    cells: Collection[str] | None,
+    nudge: Callable[[Sequence[FoundNamespace]], None],
 ) -> list[str]:
     started, first = time.monotonic(), None
     while not isinstance(found := _try_to_find(cluster, products), CatalogError):
@@ -151,6 +187,9 @@ def _wait_for_reports(
         late = [each for each in own if each.asked_at and each.asked_at < since]
         if all(time.monotonic() - started > each.interval + _PASS_SECONDS for each in late):
             return [each.name for each in late]
+        # A report's time is rounded down as well.
+        if found.listed_at and found.listed_at > since:
+            nudge(late)
         time.sleep(_REPORT_POLL_SECONDS)
     return [cluster.name]
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from catalogctl.cluster.drift.ask_workers import WorkerReport, WorkerReports
-from catalogctl.cluster.drift.fleet import Fleet
+from catalogctl.cluster.drift.fleet import ControllerNudger, Fleet
 from catalogctl.cluster.drift.found_workers import BEFORE_THE_MOVE, NO_READY_WORKER, FleetReports, FoundNamespace
 from catalogctl.cluster.drift.scan import scan_fleet
 from catalogctl.fetch.reader import Reader
@@ -22,17 +22,30 @@ class WatchedFleet:
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self._nudgers = [ControllerNudger(source, "each of the rollout's waits") for source in fleet.sources]
+        # These are the namespaces of the last look at each product.
+        self._namespaces: dict[str, Sequence[FoundNamespace]] = {}
 
     def state(self, reader: Reader, product: str) -> FleetState:
         answers = self._fleet.ask_with_new_pods({product})
         answers.require_every_cluster()
+        self._namespaces[product] = answers.namespaces
+        for failure in filter(None, (nudger.failure for nudger in self._nudgers)):
+            reader.warn(failure)
         return _fleet_state(answers, reader, product)
 
     def wait_for_reports(self, product: str, cells: Collection[str]) -> list[str]:
-        return self._fleet.wait_for_reports({product}, cells)
+        return self._fleet.wait_for_reports({product}, cells, self._nudge)
+
+    def nudge_controllers(self, product: str, cells: Collection[str]) -> None:
+        self._nudge([each for each in self._namespaces[product] if each.placement.cell in cells])
 
     def counts(self, product: str) -> list[WorkerCounts]:
         return _counts(self._fleet.ask({product}), product)
+
+    def _nudge(self, namespaces: Sequence[FoundNamespace]) -> None:
+        for nudger in self._nudgers:
+            nudger.nudge([each for each in namespaces if each.cluster == nudger.source.name and each.asked_at])
 
 
 def _fleet_state(answers: FleetReports, reader: Reader, product: str) -> FleetState:

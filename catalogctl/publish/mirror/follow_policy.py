@@ -32,7 +32,7 @@ class PolicyMirror(MirrorFollower):
         self.policy: Policy | None = None
         # While the mirror's chain has forked, its readers go by this.
         self.mirror_policy: Policy | None = None
-        self._products, self._copy_undos = products, copy_undos
+        self.products, self._copy_undos = products, copy_undos
         self._files: dict[Path, bytes] = {}
         self._anchor = load_trust(config.trust, self._files)
         self._chain: PolicyPoller | None = None
@@ -123,7 +123,7 @@ class PolicyMirror(MirrorFollower):
         config.warn_once(reader.warnings)
 
     def _put_records_of_retired_keys(self, policy: Policy) -> None:
-        config, products = self._config, self._products()
+        config, products = self._config, self.products()
         last = {item for credential in policy.credentials for item in (credential.retired_at or {}).items()}
         for ref, digest in sorted(last):
             product, _, label = ref.partition(":")

@@ -17,6 +17,7 @@ from catalogctl.publish.mirror.follow_policy import PolicyMirror
 from catalogctl.publish.mirror.follower import MirrorFollower, WatchConfig, log
 from catalogctl.publish.mirror.mark import Marking
 from catalogctl.publish.mirror.survey import LabelCopy
+from catalogctl.runtime.poll import resting_labels
 from catalogctl.runtime.refresh_attempt import Refresh
 from catalogctl.runtime.refresher import FULL_READ_SECONDS
 from catalogctl.store.content_checks import MissingContent
@@ -49,8 +50,13 @@ class ProductMirror(MirrorFollower):
         reader, full = config.reader(policy), self._needs_full_read(refresh)
         source = reader.product(name)
         known = {} if full else {label: head for label, head in self._heads.items() if label in labels}
-        polled = self._poll(source, known)
+        tops = {label: head.top for label, head in known.items()}
+        resting = resting_labels(tops, self._turn, len(self._policies.products()), config.interval)
+        polled = self._poll(source, known, resting)
         due = [label for label in labels if label not in polled or polled[label] is not known[label]]
+        if due:
+            # A copy compares every label anyway, and the move may rely on the first move of another.
+            due, resting = [label for label in labels if label in due or label in resting], set()
         if checks_mirror and not due:
             due = [label for label, head in polled.items() if self._has_moved_in_mirror(label, head)]
         if not polled and self._is_unpushed(source):
@@ -64,12 +70,13 @@ class ProductMirror(MirrorFollower):
             self._read_in_full_at = refresh.started - random.uniform(0, FULL_READ_SECONDS / 2)
         if self.survey_at == math.inf:
             self.survey_at = refresh.started
-        self._conclude(refresh, labels, self._poller.doubt(source.repository, self._heads))
+        asked = [label for label in labels if label not in resting]
+        self._conclude(refresh, asked, self._poller.doubt(source.repository, self._heads))
 
-    def _poll(self, source: ProductReader, known: dict[str, Head]) -> dict[str, Head]:
+    def _poll(self, source: ProductReader, known: dict[str, Head], resting: Collection[str]) -> dict[str, Head]:
         """Returns the newest heads, or none if the labels must be read in full. That read finds which one fails."""
         with suppress(VerificationError):
-            if known and (polled := self._poller.poll(source, known, ())):
+            if known and (polled := self._poller.poll(source, known, (), resting)):
                 for label, head in polled.items():
                     source.set_head(label, head)
                 return polled

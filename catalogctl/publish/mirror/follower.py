@@ -74,7 +74,7 @@ class MirrorFollower(Refresher):
         self._confirmed: dict[str, float] = {}
         self._created_at = time.monotonic()
         # Followers start at different numbers, so that they do their slow work at different polls.
-        self._turns = count(next(_phases))
+        self._turn = next(_phases)
         self._logged: set[str] = set()
 
     def lags(self, labels: Iterable[str]) -> list[ChainLag]:
@@ -94,11 +94,12 @@ class MirrorFollower(Refresher):
 
     def _run(self, refresh: Refresh) -> None:
         try:
-            self._follow(refresh, checks_mirror=next(self._turns) % SLOW_POLLS == 0)
+            self._follow(refresh, checks_mirror=self._turn % SLOW_POLLS == 0)
         except BaseException as error:
             if not self.closed:
                 self._note_failure(refresh, error)
         finally:
+            self._turn += 1
             refresh.finish()
         self._log_changes()
 

@@ -52,5 +52,8 @@ class RolloutFleet(Protocol):
     def wait_for_reports(self, product: str, cells: Collection[str]) -> Sequence[str]:
         """Waits for the controllers' next reports on these cells, and returns the places that give none in time."""
 
+    def nudge_controllers(self, product: str, cells: Collection[str]) -> None:
+        """Has the controllers that reported on these cells in the last `state` read the labels, and report again."""
+
     def counts(self, product: str) -> Sequence[WorkerCounts]:
         """Asks the workers, and needs no registry. Those that do not answer are left out."""

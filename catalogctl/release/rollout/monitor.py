@@ -167,6 +167,7 @@ class RolloutMonitor:
                 found = self._look_at_fleet(self.look().reader, self._fleet)
             if self._obstacles(found, scopes):
                 self.waits += 1
+                self._fleet.nudge_controllers(self.product, set(cells).intersection(found.outdated))
             elif not late:
                 return
         waited, hint = format_duration(self._timeout), f"See `catalogctl drift {self.product}`."
