@@ -77,7 +77,10 @@ def _review(number, item, update, variable):
 
 def _unrelated_review(number):
     env = [{"name": f"SETTING_{index}", "value": "x" * 60} for index in range(100)]
-    made = {"metadata": {"name": f"app-{number}"}, "spec": {"containers": [{"name": "app", "image": "app", "env": env}]}}
+    made = {
+        "metadata": {"name": f"app-{number}"},
+        "spec": {"containers": [{"name": "app", "image": "app", "env": env}]},
+    }
     request = {"uid": str(number), "kind": {"kind": "Pod"}, "namespace": "other", "operation": "CREATE", "object": made}
     return json.dumps({"request": request}).encode()
 

@@ -10,8 +10,8 @@ import yaml
 from benchmarks.growth import FIRST, ONE_CELL, Job
 from benchmarks.harness import CATALOGCTL, DELAY_SECONDS, require, table
 
-SIZES = (3, 30)
-_WAVES = 4
+SIZES = (2, 20)
+_WAVES = 2
 _ACCOUNT = "111122223333"
 _EXPORTS = {
     "root": "",
@@ -122,6 +122,7 @@ def _release(job):
     served = json.loads(job(None, f"resolve {job.products[-1]}/cell-39:production --json"))
     require(served["bundle_digest"] == digests[job.products[-1]], "the rollout reached the last cell")
     job("own", f"own {FIRST} toolset/{FIRST} --by operator")
+    job("pull --owned", "pull --owned")
 
 
 def _audit(job):
@@ -145,5 +146,7 @@ def _mirror(job):
 
 def _revoke(job):
     job("renew, the policy", "renew catalog-policy")
-    served = json.loads(job(None, f"resolve {job.products[-1]}/cell-0:production --json"))
+    job.write_products(release=3)
+    job(None, f"push {FIRST} --to production --all-cells")
+    served = json.loads(job(None, f"resolve {ONE_CELL} --json"))
     job("revoke, one product's prompt", f"revoke {served['prompt_digest']} --reason Leak")

@@ -40,7 +40,14 @@ class TimedConsole:
     def act(self, action, **body):
         planned = self(f"plan, {action}", action=action, product=FIRST, reason="A benchmark", **body)
         require(planned["fingerprint"], f"{action} was not refused: {planned['plan']['refusals']}")
-        self(f"confirm, {action}", action=action, product=FIRST, reason="A benchmark", plan=planned["fingerprint"], **body)
+        self(
+            f"confirm, {action}",
+            action=action,
+            product=FIRST,
+            reason="A benchmark",
+            plan=planned["fingerprint"],
+            **body,
+        )
 
     def _cpu_seconds(self):
         return sum(self._process.cpu_times())
@@ -95,7 +102,10 @@ def _approve(call):
 def _edit(call, served):
     about = {"product": FIRST, "definition": _DEFINITION}
     source = call("source", **about, bundle=served)
-    draft = {"version": source["version"], "files": {name: f"{text}Be brief.\n" for name, text in source["files"].items()}}
+    draft = {
+        "version": source["version"],
+        "files": {name: f"{text}Be brief.\n" for name, text in source["files"].items()},
+    }
     call("review", **about, bundle=served, files=draft["files"])
     call("save", **about, **draft)
     call("compare", **about, **draft, revision="")

@@ -15,12 +15,12 @@ from tests.support.cli import Cli
 from tests.support.loopback_model import LoopbackModel, Text
 from tests.support.worker import Worker
 
-# Each has the products, their cells, the tools of the three that are called, and the turns of a conversation.
-SIZES = ((3, 1, 12, 1), (30, 40, 120, 401))
+# Each has the products, the tools of the three that are called, and the turns of a conversation.
+SIZES = ((3, 12, 1), (100, 120, 401))
 SECONDS = 1
 _VARIABLES = {"locale": "de", "plan": "pro"}
 _PROVIDERS = {"chat": "openai", "responses": "openai-responses", "messages": "anthropic"}
-_CONTEXT = {"Catalog-Variables": json.dumps(_VARIABLES), "Catalog-Role": "agent", "Catalog-Cell": "cell-0"}
+_CONTEXT = {"Catalog-Variables": json.dumps(_VARIABLES), "Catalog-Role": "agent"}
 _REPLY = Text("word " * 80, piece_size=4)
 
 
@@ -31,13 +31,13 @@ def run(bench):
         (f"`{name}`", *(f"{one:,.2f} / {other:,.2f}" for one, other in zip(small[name], large[name], strict=True)))
         for name in small
     ]
-    title = " / ".join(f"{count * cells:,} cells, {tools} tools, {turns} turns" for count, cells, tools, turns in SIZES)
+    title = " / ".join(f"{count} products, {tools} tools, {turns} turns" for count, tools, turns in SIZES)
     yield table(f"Each route: {title}", ("route", "ms", "ms of CPU", "kB in the answer"), rows)
 
 
-def _costs(bench, products, cells, tools, turns):
-    job = _catalog(bench, products, cells, tools)
-    preload = [f"--preload={name}/{cell}" for name in job.products for cell in job.cells]
+def _costs(bench, products, tools, turns):
+    job = _catalog(bench, products, tools)
+    preload = [f"--preload={name}/cell-0" for name in job.products]
     with LoopbackModel() as model:
         model.answer_with(lambda request: _REPLY)
         upstreams = [f"--upstream={provider}={model.url}" for provider in _PROVIDERS.values()]
@@ -50,9 +50,9 @@ def _costs(bench, products, cells, tools, turns):
                 model.reset()
 
 
-def _catalog(bench, products, cells, tools):
+def _catalog(bench, products, tools):
     """The first three products have a model, one for each API."""
-    job = Job(bench, products, cells)
+    job = Job(bench, products, cells=1)
     toolset = toolset_of(job, tools)["tools"]
     for product, provider in zip(job.products, _PROVIDERS.values(), strict=False):
         spec = {"prompt": product, "toolset": product, "servingConfig": product, "model": product}

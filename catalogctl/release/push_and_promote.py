@@ -35,7 +35,8 @@ def push_drafts(
 ) -> list[Pushed]:
     """Pushes drafts that have passed lint. A publisher's bundles keep the operators' versions of what those own."""
     if _only_operates(publisher, drafts):
-        reader.on_product = partial(guard.expect, reader.store)
+        for draft in drafts:
+            guard.expect(reader.store, draft.bundle.product)
         context = WriteContext(
             reader=reader, signer=publisher.signer, dry_run=publisher.dry_run, reason=reason, mirror_guard=guard
         )

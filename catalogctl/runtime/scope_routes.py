@@ -161,7 +161,7 @@ class RouteBuilder:
         self._ref, self._worker, self.at_hand, self._live = ref, worker, at_hand, live
         self._active = {each.bundle_digest: each._prepared for cell in serving.values() for each in cell.releases}
         self._serving, self._rollback_targets = serving, rollback_targets
-        self._refused: dict[str, CatalogError] = {}
+        self._refused: dict[tuple[str, bool], CatalogError] = {}
         self._routes: dict[tuple[object, ...], Route] = {}
 
     def build(self, cell: str, view: CellView, records: ServedRecords, earlier: ServedRecords | None) -> CellRoutes:
@@ -272,18 +272,18 @@ class RouteBuilder:
             release = replace(release, _shadow=(replace(other, is_shadow=True), terms.shadow_sample_rate * 100))
         return Route(release, canary=other, percent=terms.percent)
 
-    def _release(self, verdict: Verdict, seq: int, source: Source) -> Release:
-        bundle, worker = verdict.bundle, self._worker
-        assert worker
-        if bundle.digest in self._refused:
-            raise self._refused[bundle.digest]
+    def _release(self, verdict: Verdict, seq: int, source: Source, any_engine: bool = False) -> Release:
+        assert self._worker
+        bundle, worker = verdict.bundle, replace(self._worker, engine_digest=None) if any_engine else self._worker
+        if refusal := self._refused.get((bundle.digest, any_engine)):
+            raise refusal
         try:
             prepared = self._active.get(bundle.digest) or self._rollback_targets.get(bundle.digest)
             release = worker.release_of(verdict, seq, source, prepared)
             if bundle.digest not in self._active:
                 worker.activate(release if self._live else as_unconfirmed(release))
         except CatalogError as error:
-            self._refused[bundle.digest] = error
+            self._refused[bundle.digest, any_engine] = error
             raise
         self._active[bundle.digest] = release._prepared
         return release
@@ -310,8 +310,13 @@ class RouteBuilder:
             # A worker may stay on what was undone, but a new pod must not take it over from another's state.
             if self._worker.has_shared_state and not self._is_serving(name):
                 return None
-            if restored := self._despite_engine_settings(label, scope, records, had=then.scopes[name]):
-                return restored
+            # A scope that this worker could not serve before the undo belongs to other pods.
+            if self._worker.engine_digest and (self._is_serving(name) or self._could_serve(then.scopes[name])):
+                # If only the engine's settings are in the way, the prompt, the tools and the sampling go back at once.
+                # The scope still fails until the engine follows.
+                restored = self._previous(name, records, any_engine=True)
+                if restored := restored or self._stand_in(label, scope.served, any_engine=True):
+                    return restored
         route = self._route(then, then.scopes[name], "code" if origin.from_code else "last-known-good")
         return route if route.release else None
 
@@ -326,38 +331,22 @@ class RouteBuilder:
                 return True
         return False
 
-    def _despite_engine_settings(
-        self, label: LabelView, scope: ScopeView, records: ServedRecords, had: ScopeView
-    ) -> Route | None:
-        """Returns the route to what an undo restored, if only the engine's settings are in its way.
-
-        The prompt, the tools and the sampling then go back at once. The scope still fails until the engine follows.
-        """
-        name, builder = scope.ref.scope or "", self._without_engine_digest
-        if builder is None:
-            return None
-        # A scope that this worker could not serve before the undo belongs to other pods.
-        if not (self._is_serving(name) or self._could_serve(had)):
-            return None
-        # If the scope has moved on since the undo, what that restored is its previous bundle.
-        route = builder._previous(name, records)
-        route = route or builder._route(label, ScopeView(ref=scope.ref, served=scope.served), "last-known-good")
-        return route if route.release else None
-
-    @cached_property
-    def _without_engine_digest(self) -> "RouteBuilder | None":
-        if not (self._worker and self._worker.engine_digest):
-            return None
-        worker = replace(self._worker, engine_digest=None)
-        return RouteBuilder(self._ref, worker, self._serving, self._rollback_targets, self.at_hand, self._live)
-
-    def _previous(self, scope: str, records: ServedRecords) -> Route | None:
+    def _previous(self, scope: str, records: ServedRecords, *, any_engine: bool = False) -> Route | None:
         """Returns the route to what a rollback restored, for a worker that missed it and cannot run what followed."""
         with suppress(CatalogError):
             view = read_view(
                 self._live or self.at_hand, self._ref.label, ViewOptions(scopes=[scope], previous=True), records
             )
-            previous = ScopeView(ref=view.scopes[scope].ref, served=view.scopes[scope].previous)
-            route = self._route(view, previous, "last-known-good")
-            return route if route.release else None
+            return self._stand_in(view, view.scopes[scope].previous, any_engine)
+        return None
+
+    def _stand_in(self, label: LabelView, served: Verdict | None, any_engine: bool) -> Route | None:
+        """Returns a route to this bundle as a last known good, with no canary, or None if it cannot be served."""
+        if not (served and served.ok and label.record):
+            return None
+        key = (label.record, served.entry.bundle, served.expires, any_engine)
+        with suppress(CatalogError):
+            if key not in self._routes:
+                self._routes[key] = Route(self._release(served, label.record.seq, "last-known-good", any_engine))
+            return self._routes[key]
         return None

@@ -102,7 +102,8 @@ def _pull_owned(session: Session, name: str | None, *, force: bool, dry_run: boo
     if name:
         products = [name if name in products else session.ref(name, as_written=True).product]
     assume_new_products(session, products)
-    owned = [item for product in products for item in owned_by_operators(session.reader, product).values()]
+    found = session.store.gather(partial(owned_by_operators, session.reader, product) for product in products)
+    owned = [item for of_product in found for item in of_product.values()]
     updates = plan_updates(catalog, owned, force=force)
     if not dry_run:
         apply_updates(catalog, updates)

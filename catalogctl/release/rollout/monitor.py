@@ -108,6 +108,8 @@ class RolloutMonitor:
         """Reads the labels afresh, and returns a context on them if all is as the rollout left it."""
         self._looked_at = self._clock()
         reader, product = self._fresh(), self.product
+        # The checks below need every label, and would ask for them one after another.
+        reader.product(product).passing_heads(reader.policy.labels)
         for label, scope in self._entries:
             if not self.is_untouched(reader, label, scope):
                 has = reader.head(product, label).state.bundle(scope)

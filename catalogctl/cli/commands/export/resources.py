@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -32,12 +33,9 @@ def resources_command(
     session.require_undamaged_policy()
     names = session.products(products)
     assume_new_products(session, names)
-    chosen = [
-        wanted
-        for product in names
-        for cell, wanted in read_desired(session.reader, product, dns_label(label, "label")).items()
-        if not cells or cell in cells
-    ]
+    reader, label = session.reader, dns_label(label, "label")
+    desired = reader.store.gather(partial(read_desired, reader, product, label) for product in names)
+    chosen = [wanted for by_cell in desired for cell, wanted in by_cell.items() if not cells or cell in cells]
     for wanted in chosen:
         if wanted.failures:
             raise next(iter(wanted.failures.values()))
