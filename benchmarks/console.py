@@ -31,7 +31,7 @@ class TimedConsole:
         headers = {"Authorization": f"Bearer {self._running.token}"}
         self._proxy.reset()
         cpu, start = self._cpu_seconds(), time.perf_counter()
-        answer = urllib3.request("POST", url, json=body, headers=headers, retries=False)
+        answer = urllib3.request("POST", url, json=body, headers=headers, retries=False, timeout=300)
         seconds, cpu = time.perf_counter() - start, self._cpu_seconds() - cpu
         require(answer.status == 200, f"{name} answered, not {answer.status}: {answer.data[:500]}")
         self.costs[name] = Run(seconds, cpu, len(self._proxy.log), self._proxy.depth())

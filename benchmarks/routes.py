@@ -31,7 +31,7 @@ def run(bench):
         (f"`{name}`", *(f"{one:,.2f} / {other:,.2f}" for one, other in zip(small[name], large[name], strict=True)))
         for name in small
     ]
-    title = " / ".join(f"{count} products, {tools} tools, {turns} turns" for count, tools, turns in SIZES)
+    title = " / ".join(f"{count} products, {tools} tools, a conversation of {turns}" for count, tools, turns in SIZES)
     yield table(f"Each route: {title}", ("route", "ms", "ms of CPU", "kB in the answer"), rows)
 
 
