@@ -73,7 +73,7 @@ def _audit(bench, catalog, store, moves):
     with FakeRegistry(store) as registry, Proxy(registry.url, delay=DELAY_SECONDS) as proxy:
         words = ("verify", f"{PRODUCT}:production", "--history", "--registry", f"{proxy.url}/{_PREFIX}")
         cost = bench.process(CATALOGCTL, *words, cwd=catalog, proxy=proxy)
-    require(f"{moves:,} records" in cost.output, f"all {moves:,} records were verified: {cost.output[-500:]}")
+    require(f"all {moves} records" in cost.output, f"all {moves:,} records were verified: {cost.output[-500:]}")
     counts = (moves, cost.requests, cost.round_trips, round(cost.requests / cost.round_trips))
     times = (f"{cost.seconds:.2f} s", f"{cost.cpu_seconds:.2f} s", f"{cost.seconds / moves * 1000:.1f} ms")
     return *(f"{count:,}" for count in counts), *times

@@ -1,10 +1,13 @@
 import json
+import threading
 
 import yaml
 
 from catalogctl.cluster.install_manifests import crds
 from tests.support.cli import ROOT
 from tests.support.every_key import use_every_key
+from tests.support.fake_registry import FakeRegistry
+from tests.support.products import NAMES, Products
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 
 SERVING = "serving/support-serve-default.yaml"
@@ -161,6 +164,20 @@ def test_the_definition_of_a_bundle_has_every_key_of_its_source_file():
 
     defined = crds()[0]["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
     assert set(paths(defined["properties"]["spec"])) == set(paths(source["properties"]["spec"]))
+
+
+def test_the_products_are_read_at_once(tmp_path):
+    with FakeRegistry() as registry:
+        shop = Products.with_names(tmp_path / "shop", registry=f"{registry.url}/catalog")
+        shop.release_all()
+        together = threading.Barrier(len(NAMES), timeout=10)
+
+        def wait_for_the_others(exchange):
+            together.wait()
+
+        registry.inject(wait_for_the_others, when=lambda each: each.path.endswith("/canary"), times=len(NAMES))
+        assert {name for kind, name in exported(shop) if kind == "CatalogBundle"} == {f"{n}-us-east" for n in NAMES}
+    assert not together.broken
 
 
 def test_nothing_is_exported_for_what_fails_or_is_missing(shop):

@@ -5,10 +5,13 @@ import shutil
 import signal
 import subprocess
 import threading
+from collections import Counter
 from types import SimpleNamespace
 
 import pytest
 
+from catalogctl.publish.mirror.follower import WatchConfig
+from catalogctl.publish.mirror.watch import MirrorWatch
 from catalogctl.store.open import open_store
 from tests.gates.admins import Admins
 from tests.notify.watching import LiveWorld, bundles, kinds
@@ -18,8 +21,8 @@ from tests.support.proxy import Proxy
 from tests.support.registry import RealRegistry
 from tests.support.shop import NO_GATES, PRODUCT, PRODUCTION, Shop
 from tests.support.tools import tool
-from tests.support.worker import Worker
-from tests.support.world import A, B, C
+from tests.support.worker import Worker, wait_until
+from tests.support.world import A, B, C, World
 
 LABEL = f"{PRODUCT}:production"
 
@@ -147,6 +150,36 @@ def test_an_idle_poll_is_cheap_and_an_undo_waits_for_no_survey(tmp_path, registr
                 assert not any(each.end for each in proxy.log if "/tags/list" in each.path)
         finally:
             release.set()
+
+
+def test_a_watch_of_many_products_rests_unused_labels_and_copies_them_with_any_move(tmp_path):
+    region = Region(World())
+    source, mirror = region.source, region.mirror
+    source.release(A)
+    (tmp_path / "trust.json").write_text(json.dumps(source.document))
+    config = WatchConfig(
+        source=source.store,
+        mirror=mirror.store,
+        reopen=lambda store: store,
+        trust=tmp_path / "trust.json",
+        memory=None,
+        interval=5,
+    )
+    watch = MirrorWatch(config, ["shop", *(f"other-{number}" for number in range(39))])
+
+    def poll():
+        start = len(source.store.requests)
+        assert all(refresh.done.wait(30) for refresh in watch.poll())
+        return [each.reference for each in source.store.requests[start:] if each.product == "shop"]
+
+    poll()
+    idle = Counter(reference for _ in range(8) for reference in poll())
+    assert [idle[f"{name}.door"] for name in ("production.2", "staging.1", "canary.1", "owners.1")] == [8, 2, 2, 2]
+    wait_until(lambda: "staging.1.door" in poll())
+    source.release(B, ref="shop/us:staging")
+    source.release(B)
+    poll()
+    assert {"staging.1", "production.2"} <= mirror.store.repository("shop").tag_map.keys()
 
 
 def test_it_fills_a_directory_and_stops_at_one_that_was_detached(shop):

@@ -82,6 +82,27 @@ def test_a_tick_costs_one_request_for_the_whole_resolver_and_a_file_costs_none(s
     assert (gets(on_file), on_file.status().follows_policy) == (("A", "published"), False)
 
 
+def test_a_cold_start_reads_the_tags_beside_the_policy_and_still_sees_a_move_after_them(stage, monkeypatch):
+    monkeypatch.setattr("catalogctl.runtime.refresh._EARLY_TAG_SECONDS", math.inf)
+    stage.release(A)
+    resolver = stage.resolver()
+
+    def roll_on_once_the_tags_are_read():
+        wait_until(lambda: len(resolver._feed.pool._loading["shop", "production"]._early_tags) == 2)
+        stage.store.before_request = None
+        stage.release(B)
+        stage.store.requests.clear()
+
+    stage.on_policy_request(roll_on_once_the_tags_are_read)
+    assert gets(resolver) == ("B", "published")
+    asked = [request.reference for request in stage.store.requests]
+    assert not {"production", "canary"} & set(asked)
+    # The second look for a door follows the label's read, so that its record is judged by all published before it.
+    rounds = [name for name in asked if name.startswith("policy")]
+    assert rounds == ["policy", "policy.1", "policy.2", "policy.2.door", "policy.2.door"]
+    assert len(asked) - 1 - asked[::-1].index("policy.2.door") > asked.index("production.3.door")
+
+
 def test_a_revocation_reaches_every_way_to_a_release(stage):
     stage.release(A)
     resolver = stage.started()

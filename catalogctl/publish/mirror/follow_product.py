@@ -55,7 +55,7 @@ class ProductMirror(MirrorFollower):
         polled = self._poll(source, known, resting)
         due = [label for label in labels if label not in polled or polled[label] is not known[label]]
         if due:
-            # A copy compares every label anyway, and the move may rely on the first move of another.
+            # The move may rely on the first move of another label.
             due, resting = [label for label in labels if label in due or label in resting], set()
         if checks_mirror and not due:
             due = [label for label, head in polled.items() if self._has_moved_in_mirror(label, head)]
@@ -77,8 +77,9 @@ class ProductMirror(MirrorFollower):
         """Returns the newest heads, or none if the labels must be read in full. That read finds which one fails."""
         with suppress(VerificationError):
             if known and (polled := self._poller.poll(source, known, (), resting)):
-                for label, head in polled.items():
-                    source.set_head(label, head)
+                # A label that rests was not asked about, so a copy must read it.
+                for label in polled.keys() - set(resting):
+                    source.set_head(label, polled[label])
                 return polled
         return {}
 
