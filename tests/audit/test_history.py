@@ -180,6 +180,30 @@ def test_the_requests_grow_with_the_history_and_no_faster():
     assert requests(40) - requests(20) <= 2 * 20
 
 
+def test_a_long_history_is_read_many_records_at_a_time():
+    world = AuditedWorld()
+    world.release(*[A, B] * 30)
+    clock = 0
+
+    def tick(*request):
+        nonlocal clock
+        clock += 1
+
+    def gather_side_by_side(calls):
+        nonlocal clock
+        start, end, results = clock, clock, []
+        for call in calls:
+            clock = start
+            results.append(call())
+            end = max(end, clock)
+        clock = end
+        return results
+
+    world.store.before_request, world.store.gather = tick, gather_side_by_side
+    assert len(world.requests_of(world.audit)) > 120
+    assert clock <= 20
+
+
 def test_an_operators_edit_passes_although_a_newer_signer_has_written_to_owners():
     world = AuditedWorld()
     world.change_policy(signers={"operator": {"key": world.pem("operator")}}, roles={"operator": ["operator"]})
