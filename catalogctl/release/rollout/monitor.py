@@ -108,6 +108,8 @@ class RolloutMonitor:
         """Reads the labels afresh, and returns a context on them if all is as the rollout left it."""
         self._looked_at = self._clock()
         reader, product = self._fresh(), self.product
+        # The checks below need every label, and would ask for them one after another.
+        reader.product(product).passing_heads(reader.policy.labels)
         for label, scope in self._entries:
             if not self.is_untouched(reader, label, scope):
                 has = reader.head(product, label).state.bundle(scope)
@@ -167,6 +169,7 @@ class RolloutMonitor:
                 found = self._look_at_fleet(self.look().reader, self._fleet)
             if self._obstacles(found, scopes):
                 self.waits += 1
+                self._fleet.nudge_controllers(self.product, set(cells).intersection(found.outdated))
             elif not late:
                 return
         waited, hint = format_duration(self._timeout), f"See `catalogctl drift {self.product}`."
