@@ -106,7 +106,6 @@ def test_the_pages_that_need_a_cluster(desk, tmp_path, registry_location):
     with Cluster(tmp_path) as cluster:
         contexts = dict.fromkeys(("prod-1", "prod-2"), cluster.kubeconfig)
         desk.env["KUBECONFIG"] = str(merged_kubeconfig(tmp_path / "kubeconfig", contexts))
-        desk.env["NO_PROXY"] = "127.0.0.1"
         with ExitStack() as stack:
             with ThreadPoolExecutor() as pool:
                 starting = pool.submit(start_controller_once_deployed, cluster, shop, stack)
