@@ -18,8 +18,6 @@ from catalogctl.verify.signatures import Evidence
 EXPIRY_MOVE = "expiry-"
 # The id starts with this if a rollout's progress is stored beside the record, so that no other record costs a lookup.
 ROLLOUT_MOVE = "rollout-"
-# The id starts with this if `mirror rejoin` made the entries only to carry holds, and has to retire them again.
-CARRIER_MOVE = "carrier-"
 
 
 class ScopeResult(Value, kw_only=True):
@@ -58,7 +56,6 @@ class MovePlan(Value, kw_only=True):
     # For a forward move: the holds that it was planned with. Any other is an undo that raced it.
     holds_seen: ScopeHolds | None = None
     ends_expired_break_glass: bool = False
-    only_carries_holds: bool = False
     progress: RolloutPredicate | None = None
     # A record has one action and one label, so a few moves need another record first or afterwards.
     before: "MovePlan | None" = None
@@ -68,8 +65,6 @@ class MovePlan(Value, kw_only=True):
     def id_prefix(self) -> str:
         if self.progress:
             return ROLLOUT_MOVE
-        if self.only_carries_holds:
-            return CARRIER_MOVE
         return EXPIRY_MOVE if self.ends_expired_break_glass else ""
 
     def records(self) -> Iterator["MovePlan"]:

@@ -1,6 +1,6 @@
 """Writes each plan's records, and sees to it that an undo wins a race with a promotion."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -20,8 +20,12 @@ from catalogctl.release.undo_races import raced_promotions, raced_undo, racing_l
 from catalogctl.release.write_context import WriteContext
 from catalogctl.util.concurrency import both
 
+_NewWriter = Callable[[WriteContext, MovePlan, Head | None], RecordWriter]
 
-def write_moves(context: WriteContext, plans: Sequence[MovePlan]) -> list[ScopeResult]:
+
+def write_moves(
+    context: WriteContext, plans: Sequence[MovePlan], new_writer: _NewWriter = RecordWriter
+) -> list[ScopeResult]:
     """Writes the plans side by side, or in a dry run only lists their results. Each is for another label or product."""
     # The writer would refuse too, but only after the records of the plans before it were written.
     for plan in (plan for move in plans for plan in move.records() if plan.changes or plan.renews):
@@ -29,7 +33,7 @@ def write_moves(context: WriteContext, plans: Sequence[MovePlan]) -> list[ScopeR
     if context.dry_run:
         return [result for plan in plans for result in plan.all_results]
     _check_policy_is_still_in_force(context, plans)
-    written = context.reader.store.gather(partial(_write, context, plan) for plan in plans)
+    written = context.reader.store.gather(partial(_write, context, plan, new_writer) for plan in plans)
     return [result for results in written for result in results]
 
 
@@ -51,7 +55,7 @@ def plan_undo(context: WriteContext, request: UndoRequest) -> MovePlan:
     return plan_abort(context, request) if request.ref.label == CANARY else plan_rollback(context, request)
 
 
-def _write(context: WriteContext, move: MovePlan) -> list[ScopeResult]:
+def _write(context: WriteContext, move: MovePlan, new_writer: _NewWriter) -> list[ScopeResult]:
     results: list[ScopeResult] = []
     last: Record | None = None
     for plan in move.records():
@@ -60,7 +64,7 @@ def _write(context: WriteContext, move: MovePlan) -> list[ScopeResult]:
             head = replace(context.reader.head(plan.ref.product, plan.ref.label), hinted=False)
             # The scopes must still be as this move's own earlier record left them.
             plan = replace(plan, start=Head(last, last.seq, settled=True))
-        writer = RecordWriter(context, plan, head)
+        writer = new_writer(context, plan, head)
         # An undo must know the other labels from before its record, in order to tell what was promoted meanwhile.
         before = _heads_of_racing_labels(context, plan)
         last = writer.write()

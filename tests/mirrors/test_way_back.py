@@ -1,5 +1,6 @@
 """An undo that was forced in a mirror stays undone, reaches the source, and ends with everyone following again."""
 
+from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
@@ -135,21 +136,25 @@ def test_an_aborted_canary_stays_held_after_the_source_has_ended_a_later_one(end
     check_follows_again(region, A)
 
 
-def test_a_second_run_retires_an_entry_that_only_carried_a_hold():
-    region = undone()
-    region.source.retire()
+def test_a_retired_cell_is_served_nothing_wherever_the_rejoin_is_stopped():
+    for allowed in count():
+        region, writes = undone(), count()
+        region.source.retire()
 
-    def stop(operation, reference):
-        if reference == "production.6":
-            raise Unreachable("the connection was lost")
+        def stop(operation, reference, writes=writes, allowed=allowed):
+            if operation == "put_manifest" and next(writes) >= allowed:
+                raise Unreachable("the connection was lost")
 
-    region.source.store.before_request = stop
-    with pytest.raises(Unreachable):
+        region.source.store.before_request = stop
+        with suppress(Unreachable):
+            region.rejoin()
+        region.source.store.before_request = None
+        assert region.source.head().state.live_scopes == ["eu"]
         region.rejoin()
-    region.source.store.before_request = None
-    assert region.source.served() == A
-    region.rejoin()
-    assert region.source.head().state.live_scopes == ["eu"] and held(region.source) == {B.digest}
+        assert region.source.head().state.live_scopes == ["eu"] and held(region.source) == {B.digest}
+        if next(writes) <= allowed:
+            break
+    assert allowed > 10
 
 
 def test_a_scope_with_nothing_to_go_back_to_keeps_no_other_from_its_undo():

@@ -2,6 +2,7 @@
 
 A record holds only the bundle that it takes out. Any other hold is a note, and readers take a note only from a record
 that promotes a bundle to that scope. So a scope that has been dropped gets an entry for one record, and loses it again.
+`writers.CarrierWriter` sees to it that no reader is served that entry.
 """
 
 from catalogctl.fetch.find_evidence import judge_candidate

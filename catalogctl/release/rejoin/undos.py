@@ -12,15 +12,18 @@ from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
 from catalogctl.release.dry_run_simulation import Simulation
 from catalogctl.release.held_changes import brings_back, served_after_undo
-from catalogctl.release.move_plan import CARRIER_MOVE, MovePlan, ScopeResult
+from catalogctl.release.move_plan import MovePlan, ScopeResult
 from catalogctl.release.plan_rollback import UndoRequest, plan_rollback
 from catalogctl.release.rejoin.carriers import Carrier, carrier_for
+from catalogctl.release.rejoin.writers import CarrierWriter
 from catalogctl.release.write_context import WriteContext
 from catalogctl.release.write_moves import write_moves
 from catalogctl.verify.earlier_bundles import labels_that_hold
 from catalogctl.verify.forced_moves import forced_holds, undos_lacking
 from catalogctl.verify.holds import Holds, hold_note
 from catalogctl.verify.what_is_served import ViewOptions
+
+_CARRIES_THE_HOLD = "it carries the mirror's hold"
 
 
 class UndoReplay:
@@ -53,7 +56,6 @@ class UndoReplay:
         while undos := self._undos_for(label, lacking()):
             self._undo(label, undos)
         self._note_holds(label, lacking())
-        self._retire_carriers(label, (scope for scope, _ in forced_holds(last_forced, shared_seq)))
 
     def _undos_for(self, label: str, lacking: Sequence[tuple[str, Hold]]) -> list[tuple[str, str, str | None]]:
         """Returns the items for `_undo` that take out each held bundle, and each that has its whole change."""
@@ -122,22 +124,21 @@ class UndoReplay:
                 for hold in holds_of[scope]
             )
             plan = self._plan(ref, action, {scope: carrier.change for scope, carrier in carriers.items()})
-            self._write(replace(plan, lifts=notes, only_carries_holds=is_retired_afterwards))
+            write = self._write_and_retire if is_retired_afterwards else self._write
+            write(replace(plan, lifts=notes))
             for view in (views[scope] for scope in carriers):
                 if view.canary and view.has_own_entry:
                     name = short(view.canary.entry.bundle or "")
                     self.context.reader.warn(f"This ends the canary {name} in {view.ref}, which is not held.")
 
-    def _retire_carriers(self, label: str, scopes: Iterable[str]) -> None:
-        """Drops the entries that were made only to carry a hold, by this run or by one that was stopped."""
-        entries = self.source.head(label).state.entries
-        carriers = [
-            scope
-            for scope in scopes
-            if scope in entries and self.source.summary(entries[scope].last_change).header.move.startswith(CARRIER_MOVE)
-        ]
-        if carriers:
-            self._write(self._plan(LabelRef(self.source.name, label), "retire", dict.fromkeys(carriers, Change())))
+    def _write_and_retire(self, promotion: MovePlan) -> None:
+        """Writes a promotion and its retirement as one move, so that nobody is served its bundles."""
+        retirement = self._plan(promotion.ref, "retire", dict.fromkeys(promotion.changes, Change()))
+        results = tuple(replace(each, note=_CARRIES_THE_HOLD) for each in retirement.results)
+        retirement = replace(retirement, results=results)
+        self._moves += write_moves(self.context, [retirement], partial(CarrierWriter, promotion))
+        if self._simulation:
+            self._simulation.assume_written(replace(retirement, before=promotion))
 
     def _plan(self, ref: LabelRef, action: RecordAction, changes: dict[str, Change]) -> MovePlan:
         self.context.signer_for(ref.product, ref.label, action)
@@ -149,7 +150,7 @@ class UndoReplay:
                 bundle_digest=change.bundle,
                 previous_digest=head.state.bundle(scope),
                 changed=True,
-                note="it carries the mirror's hold" if change.bundle else None,
+                note=_CARRIES_THE_HOLD if change.bundle else None,
             )
             for scope, change in changes.items()
         )

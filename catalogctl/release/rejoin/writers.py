@@ -1,20 +1,22 @@
-"""Writes the source's record that takes in a mirror's own records, in a round above all of the mirror's."""
+"""Writes the source's records that take in a mirror's own records and holds."""
 
 from collections.abc import Mapping, Sequence
 
 from catalogctl.fetch.policy_chain import PolicyChain
 from catalogctl.fetch.product_reader import Head
 from catalogctl.model.errors import Conflict
-from catalogctl.model.manifest import EMPTY_BLOB
+from catalogctl.model.manifest import EMPTY_BLOB, Artifact
 from catalogctl.model.policy_version import MERGED
 from catalogctl.model.record import Change, Record
 from catalogctl.model.refs import LabelRef
+from catalogctl.model.tags import content_tag
 from catalogctl.model.value import replace
 from catalogctl.release.move_plan import MovePlan
 from catalogctl.release.policy_writer import PolicyWriter
-from catalogctl.release.record_writer import RecordWriter
+from catalogctl.release.record_writer import RecordWriter, signed_statements
 from catalogctl.release.round_lock import close_gaps
 from catalogctl.release.write_context import WriteContext
+from catalogctl.store.artifact_io import put_artifact
 from catalogctl.verify.forced_moves import rejoin_move, undos_lacking
 from catalogctl.verify.published_policy import POLICY_REF, PublishedPolicy
 
@@ -61,6 +63,51 @@ class RejoinWriter(RecordWriter):
     def _record(self, seq: int, base: Head, pending: bool) -> Record:
         on_forced = pending and self._builds_on_forced
         return super()._record(seq, replace(base, record=self._last) if on_forced else base, pending)
+
+
+class CarrierWriter(RecordWriter):
+    """Writes a retirement that builds on a promotion of the same scopes, which no reader finds by itself.
+
+    It wins two rounds in a row. The first stays empty, and the promotion has only its number. So the promotion is
+    never the newest record, wherever the writer is stopped.
+    """
+
+    def __init__(self, promotion: MovePlan, context: WriteContext, retirement: MovePlan, head: Head | None) -> None:
+        super().__init__(context, retirement, head)
+        self._promotion = promotion
+        self._empty_round: int | None = None
+        self._unseen: Record | None = None
+
+    def _wait_for_others(self, attempt: int) -> None:
+        if self.head.top != self._empty_round:
+            super()._wait_for_others(attempt)
+
+    def _write_round(self, seq: int) -> Head | None:
+        if self._empty_round != seq - 1 and self._is_pending(self.head):
+            self._empty_round = seq
+            return None
+        return super()._write_round(seq)
+
+    def _record(self, seq: int, base: Head, pending: bool) -> Record:
+        self._unseen = None
+        if pending and self._empty_round == seq - 1:
+            header = replace(super()._record(seq - 1, base, pending).header, action=self._promotion.action)
+            self._unseen = Record.build(header, base.record, self._promotion.changes, self._promotion.lifts)
+            self._product.downloads.add_artifact(self._unseen.artifact)
+            base = Head(self._unseen, seq - 1, settled=False)
+        return super()._record(seq, base, pending)
+
+    def _store(self, record: Record, statements: dict[str, Artifact], pending: bool) -> bool:
+        if unseen := self._unseen:
+            assert self._context.signer
+            [(tag, signature)] = signed_statements(self._context.signer, unseen, None).items()
+            self._product.downloads.add_artifact(signature, tag)
+            self._check(unseen)
+            # This tag keeps it from garbage collection.
+            put_artifact(self._repository, unseen.artifact, content_tag("record", unseen.digest), self._lag)
+            put_artifact(self._repository, signature, tag, self._lag)
+            self._index_signature(unseen)
+        return super()._store(record, statements, pending)
 
 
 class PolicyMergeWriter(PolicyWriter):
