@@ -5,7 +5,7 @@ day is the newest of three versions: the one that it names, the one in force at 
 """
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import partial
 
 from catalogctl.model.counts_and_lists import counted, some_of
@@ -15,7 +15,7 @@ from catalogctl.model.names import OWNERS
 from catalogctl.model.record import Change, Entry, RecordSummary
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.times import format_instant
-from catalogctl.model.value import Value
+from catalogctl.model.value import Value, replace
 from catalogctl.verify.chain import MAX_CLOCK_SKEW, SignedRecord, signed_record
 from catalogctl.verify.check_result import Check, CheckName
 from catalogctl.verify.entries import Verdict, judge_entry
@@ -36,7 +36,7 @@ class MoveDay(Value):
     # Each of these says how the record's date or policy is at odds with the others.
     disagreements: tuple[str, ...]
     is_misdated: bool
-    # A date in the future is surely wrong, and says nothing of later moves. They go by this day, the one before it.
+    # A date in the future is surely wrong, and says nothing of later moves. They go by this day, which leaves it out.
     last_believed: "MoveDay | None" = None
 
 
@@ -56,29 +56,32 @@ class MoveVerdict(Value):
 
 def day_of(versions: Sequence[PolicyVersion], record: RecordSummary, before: MoveDay | None, now: datetime) -> MoveDay:
     """Returns the day of a record, given the published versions, oldest first, and the previous record's day."""
-    if before and _is_in_the_future(before.record, now):
-        before = before.last_believed
+    before = before and (before.last_believed or before)
     in_force = next((each for each in reversed(versions) if each.in_force_at < record.time), None)
     expected = _newest(in_force, before.version if before else None)
     named = _named_version(versions, record, expected)
     wrong_dates = []
     if before and before.time - record.time > MAX_CLOCK_SKEW:
         wrong_dates.append(f"it is backdated, or an earlier record is dated too late ({format_instant(before.time)})")
-    if _is_in_the_future(record, now):
+    if is_in_the_future := record.time - now > MAX_CLOCK_SKEW:
         wrong_dates.append("it is dated in the future")
     wrong_policy = _policy_disagreement(record, named, expected)
-    return MoveDay(
+    day = MoveDay(
         record=record,
         version=_newest(named, expected),
         time=max(record.time, before.time) if before else record.time,
         disagreements=(*wrong_dates, wrong_policy) if wrong_policy else tuple(wrong_dates),
         is_misdated=bool(wrong_dates),
-        last_believed=before if _is_in_the_future(record, now) else None,
     )
+    return replace(day, last_believed=_without_its_date(versions, day, before)) if is_in_the_future else day
 
 
-def _is_in_the_future(record: RecordSummary, now: datetime) -> bool:
-    return record.time - now > MAX_CLOCK_SKEW
+def _without_its_date(versions: Sequence[PolicyVersion], day: MoveDay, before: MoveDay | None) -> MoveDay:
+    """The version that the record names still binds later moves. If several have its digest, the first one does."""
+    floor = before.version if before else None
+    since = (each for each in versions if not floor or each.number >= floor.number)
+    named = next((each for each in since if each.policy.digest == day.record.header.policy), None)
+    return replace(day, version=named or floor, time=before.time if before else datetime.min.replace(tzinfo=UTC))
 
 
 def _newest(*versions: PolicyVersion | None) -> PolicyVersion | None:

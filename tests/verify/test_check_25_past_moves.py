@@ -90,6 +90,14 @@ def test_records_from_the_future_neither_flag_nor_shield_the_moves_after_them():
     assert (backdated.time, backdated.version.number, backdated.is_misdated) == (at(2.5), 2, True)
 
 
+@pytest.mark.parametrize("is_first", [False, True])
+def test_the_version_that_a_record_from_the_future_names_binds_the_next_move(is_first):
+    future = day(at(200), "c", None if is_first else day(at(1.5), "a"))
+    under_an_older_policy = day(at(1.6), "a", future)
+    assert under_an_older_policy.version.number >= 3 and under_an_older_policy.disagreements
+    assert day(at(2.5), "b", future).version.number == 3
+
+
 def test_each_distinct_change_is_judged_by_the_gates():
     scene = Scene(production={"approvals": {"security": 1}})
     good, bad = scene.change(A, evidence=[scene.sign("security", A.digest, approval(A))]), scene.change(B)
