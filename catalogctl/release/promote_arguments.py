@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import TypeVar
 
-from catalogctl.fetch.find_evidence import provenance_of
+from catalogctl.fetch.find_evidence import pushes_of
 from catalogctl.fetch.reader import Reader
 from catalogctl.fetch.resolve import resolve
 from catalogctl.model.counts_and_lists import some_of
@@ -23,6 +23,7 @@ from catalogctl.release.promote_request import Assignment, CanaryTerms, Override
 from catalogctl.source.catalog import Catalog
 from catalogctl.source.draft import CanaryDefaults, Draft
 from catalogctl.util.concurrency import both
+from catalogctl.verify.policy import PUBLISHER
 
 T = TypeVar("T", bound=Hashable)
 
@@ -162,8 +163,11 @@ class _Defaults:
         pushes = []
         # An operator's edit has no provenance, and the search for it ends in a list of tags, which may be denied.
         with suppress(Denied):
-            pushes = provenance_of(self.reader.product(self.product), self.digest)
-        listed = [push.tenants.get(self.digest, ()) for push in pushes]
+            pushes = pushes_of(self.reader.product(self.product), self.digest)
+        by_publishers = (
+            push for signer, push in pushes if self.reader.policy.has_role(signer, self.product, PUBLISHER)
+        )
+        listed = [push.tenants.get(self.digest, ()) for push in by_publishers]
         if listed and all(listed) and not self._was_given_to_a_whole_cell():
             tenants = some_of(sorted({shown(tenant) for each in listed for tenant in each}))
             raise UsageError(

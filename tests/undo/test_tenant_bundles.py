@@ -4,6 +4,12 @@ import shlex
 
 import pytest
 
+from catalogctl.model.manifest import MANIFEST_TYPE, describe
+from catalogctl.model.statement import PROVENANCE
+from catalogctl.publish.attach_statement import attach, signed_attachments
+from catalogctl.publish.push_predicates import provenance_predicate
+from catalogctl.signing.signer import open_signer
+from catalogctl.store.open import open_store
 from tests.gates.team import INSIDE
 from tests.support.cli import Cli
 from tests.support.shop import BUNDLE, PRODUCT
@@ -55,6 +61,15 @@ def test_where_no_file_has_it_a_promotion_must_name_the_tenant(desk, pilot, else
     desk(*promote)
     elsewhere(*promote)
     assert served_in(desk, "us-east") == [pilot] * 4
+
+
+def test_only_a_publisher_says_whom_a_bundle_is_for(desk, pilot, elsewhere):
+    repository = open_store(str(desk.registry)).repository(PRODUCT)
+    subject = describe(repository.get_manifest(pilot), MANIFEST_TYPE)
+    pager = open_signer(str(desk.cwd / "keys/pager.key"))
+    attach(repository, signed_attachments(pager, [subject], PROVENANCE, provenance_predicate([], None, ["pager"])))
+    refused = elsewhere("promote", f"{PRODUCT}@{pilot}", "--to", "production", "--cell", "us-east", code=2)
+    assert "only for some tenants" in " ".join(refused.err.split())
 
 
 def test_what_waits_goes_to_its_tenants_with_no_checkout(desk, pilot, elsewhere):
