@@ -53,6 +53,7 @@ class PolicyChain:
     The anchor says whom to believe: a root, or a policy whose admins must have signed a version in the chain.
     If the store has lost the last record that this reader saw, a read raises Rewound. A worker must still learn of new
     revocations then, so with `goes_on_if_rewound` that only shows in the place's `rewound_from`.
+    Nothing is saved once `is_forgotten` is true, since that would put back what `forget` has dropped.
     """
 
     def __init__(
@@ -65,10 +66,11 @@ class PolicyChain:
         clock: Callable[[], datetime] = utc_now,
         warn: Callable[[str], None] = lambda message: None,
         goes_on_if_rewound: bool = False,
+        is_forgotten: Callable[[], bool] = lambda: False,
     ) -> None:
         self._anchor, self._memory, self._goes_on_if_rewound = anchor, memory, goes_on_if_rewound
         self._lag, self._clock, self._warn = lag or LagWatch(), clock, warn
-        self._may_wait = lag is not None
+        self._may_wait, self._is_forgotten = lag is not None, is_forgotten
         self._repository = store.repository(POLICY_REPOSITORY)
         self._location = store.location
         self._rounds = Rounds(self._repository, POLICY_LABEL)
@@ -283,7 +285,7 @@ class PolicyChain:
         return in_force(place, floor, _with_blobs(manifests, data), self._clock())
 
     def _saved(self, published: PublishedPolicy) -> PublishedPolicy:
-        if self._memory:
+        if self._memory and not self._is_forgotten():
             try:
                 save(self._memory, published)
             except Unreachable as error:

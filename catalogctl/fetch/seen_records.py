@@ -8,11 +8,12 @@ from pathlib import Path
 
 from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
-from catalogctl.model.names import is_dns_label, is_product, split_scope
+from catalogctl.model.names import POLICY_LABEL, POLICY_REPOSITORY, is_dns_label, is_product, split_scope
 from catalogctl.model.record import Hold, Pointer, Record
 
 _MARK = re.compile(r"([1-9][0-9]{0,15})-([0-9a-f]{64})")
 _HOLD_MARK = re.compile(r"held-([1-9][0-9]{0,15})-([0-9a-f]{64})-([a-z0-9-]+)")
+_FORGET_MARK = "forgotten-"
 # A reader that is new to a label marks only this many of its holds, the newest ones.
 _MAX_NEW_HOLD_MARKS = 64
 _HINT = "Set CATALOG_STATE_DIR to a folder that you can read and write."
@@ -75,9 +76,16 @@ class SeenRecords:
                 shutil.rmtree(self.snapshot_folder(product, label))
             for name in self._marks(product, label):
                 (self._folder(product, label) / name).unlink(missing_ok=True)
+            if (product, label) == (POLICY_REPOSITORY, POLICY_LABEL):
+                self._mark_policy_forgotten()
         except OSError as error:
             raise Unreachable(f"cannot forget the label: {error.strerror}", place=str(self._root), hint=_HINT) from None
         return remembered
+
+    def policy_forgets(self) -> frozenset[str]:
+        """Returns a name that each `forget` of the policy changes. An emptied or damaged folder gives no new one."""
+        names = _names_in(self._folder(POLICY_REPOSITORY, POLICY_LABEL))
+        return frozenset(name for name in names if name.startswith(_FORGET_MARK))
 
     def snapshot_folder(self, product: str, label: str) -> Path:
         return self._snapshots.joinpath(product, label)
@@ -87,6 +95,14 @@ class SeenRecords:
 
     def labels(self, product: str) -> list[str]:
         return [name for name in _names_in(self._root / product) if is_dns_label(name) and self.recall(product, name)]
+
+    def _mark_policy_forgotten(self) -> None:
+        """Tells running workers, which keep the policy in their own memory too."""
+        folder, earlier = self._folder(POLICY_REPOSITORY, POLICY_LABEL), self.policy_forgets()
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / f"{_FORGET_MARK}{os.urandom(8).hex()}").touch()
+        for name in earlier:
+            (folder / name).unlink(missing_ok=True)
 
     def _folder(self, product: str, label: str) -> Path:
         return self._root.joinpath(product, label)

@@ -40,6 +40,7 @@ class PolicyFollower(Refresher):
         self._on_policy = on_policy
         self._on_read = on_read
         self._logged: set[str] = set()
+        self._times_forgotten = 0
 
     @property
     def seq(self) -> int | None:
@@ -92,11 +93,19 @@ class PolicyFollower(Refresher):
             refresh.finish()
 
     def _read(self, refresh: Refresh) -> None:
-        known, full = self.published, self._needs_full_read(refresh)
+        afresh = self._chain.read_after_forget()
+        with self._lock:
+            if afresh:
+                self._take(afresh)
+                self._poller = self._chain.poller
+                self._times_forgotten += 1
+            known, times_forgotten = self.published, self._times_forgotten
+        full = self._needs_full_read(refresh)
         published = self._chain.read(known, full=full, cross_checks=bool(refresh.nudged))
         with self._lock:
-            if self.published and not published.place.covers(self.published.place):
-                # A slow read has ended after a newer policy was taken.
+            is_behind = self.published and not published.place.covers(self.published.place)
+            if is_behind or times_forgotten != self._times_forgotten:
+                # A slow read has ended after a newer policy was taken, or after a `forget`.
                 return
             self._take(published)
             if self._note_outcome(refresh, self._chain.doubt(published)) and (full or known is None):

@@ -5,7 +5,7 @@ import typer
 from catalogctl.cli.options import DryRun, StoreSession, label_ref
 from catalogctl.cli.print_result import Report
 from catalogctl.cli.terminal import OK, UNCHANGED, Terminal
-from catalogctl.model.names import is_dns_label
+from catalogctl.model.names import POLICY_LABEL, POLICY_REPOSITORY, is_dns_label
 from catalogctl.session.json_documents import JsonDocument
 
 
@@ -32,7 +32,10 @@ def forget_command(
       catalogctl forget support-agent:production
       catalogctl forget catalog-policy
     """
-    if is_dns_label(ref):
+    if ref == POLICY_REPOSITORY:
+        # A running worker may have a policy that its state folder lacks.
+        product, labels = ref, [POLICY_LABEL]
+    elif is_dns_label(ref):
         product, labels = ref, session.memory.labels(ref)
     else:
         parsed = label_ref(ref)

@@ -83,6 +83,7 @@ class PolicyMirror(MirrorFollower):
                 stale_seconds=config.stale_seconds,
             )
         try:
+            self.published = self._chain.read_after_forget() or self.published
             return self._chain.read(self.published, full=full, cross_checks=False)
         except CatalogError as error:
             # An undo needs only the policy that was verified last.
