@@ -7,7 +7,9 @@ from functools import partial
 from catalogctl.fetch.reader import Reader
 from catalogctl.lint.temporary_catalog import require_clean
 from catalogctl.model.bundle import Bundle
-from catalogctl.model.errors import CatalogError, Conflict, Untrusted, VerificationError
+from catalogctl.model.counts_and_lists import some_of
+from catalogctl.model.errors import CatalogError, Conflict, NextStep, Untrusted, VerificationError
+from catalogctl.model.names import OWNERS
 from catalogctl.model.value import replace
 from catalogctl.publish.push import Publisher, Pushed, push
 from catalogctl.release.dry_run_simulation import Simulation
@@ -24,6 +26,8 @@ from catalogctl.source.draft import Draft
 from catalogctl.verify.policy import OPERATOR, PUBLISHER
 from catalogctl.verify.what_is_served import ViewOptions
 
+_NOTHING_PUSHED = "Nothing was pushed."
+
 
 def push_drafts(
     publisher: Publisher,
@@ -32,17 +36,51 @@ def push_drafts(
     drafts: Sequence[Draft],
     reason: str | None,
     guard: MirrorGuard,
-) -> list[Pushed]:
-    """Pushes drafts that have passed lint. A publisher's bundles keep the operators' versions of what those own."""
+) -> tuple[list[Pushed], CatalogError | None]:
+    """Pushes drafts that have passed lint. A publisher's bundles keep the operators' versions of what those own.
+
+    If an operator's push fails part of the way, it returns what was published, and the error.
+    """
     if _only_operates(publisher, drafts):
         for draft in drafts:
             guard.expect(reader.store, draft.bundle.product)
         context = WriteContext(
             reader=reader, signer=publisher.signer, dry_run=publisher.dry_run, reason=reason, mirror_guard=guard
         )
-        return [push_as_operator(context, catalog, draft) for draft in drafts]
+        return _push_edits(context, catalog, drafts)
     reader.lag.catch_up()
-    return push(replace(publisher, lag=reader.lag), drafts, partial(_as_published, publisher, reader, catalog))
+    return push(replace(publisher, lag=reader.lag), drafts, partial(_as_published, publisher, reader, catalog)), None
+
+
+def _push_edits(
+    context: WriteContext, catalog: Catalog, drafts: Sequence[Draft]
+) -> tuple[list[Pushed], CatalogError | None]:
+    """An edit counts as soon as it is written, since developers' pushes keep it. So all are checked first."""
+    if len(drafts) > 1 and not context.dry_run:
+        try:
+            for draft in drafts:
+                push_as_operator(replace(context, dry_run=True), catalog, draft)
+        except CatalogError as error:
+            _say_outcome(error, _NOTHING_PUSHED, NextStep("To push only some bundles, name them."))
+            raise
+    pushed: list[Pushed] = []
+    for draft in drafts:
+        try:
+            pushed.append(push_as_operator(context, catalog, draft))
+        except CatalogError as error:
+            published = [item.draft.id for item in pushed if item.changed]
+            if context.dry_run or not published:
+                raise
+            look = NextStep.run(["log", f"{draft.bundle.product}:{OWNERS}"], f"to see whether {draft.id} has it too")
+            _say_outcome(error, f"The edit of {some_of(published)} was published.", look)
+            return pushed, error
+    return pushed, None
+
+
+def _say_outcome(error: CatalogError, outcome: str, last_step: NextStep) -> None:
+    """Puts the outcome of the whole push in place of what the error says about its own bundle's."""
+    steps = (step._replace(text=step.text.removeprefix(f"{_NOTHING_PUSHED} ")) for step in error.steps)
+    error.steps = (NextStep(outcome), *steps, last_step)
 
 
 def _as_published(publisher: Publisher, reader: Reader, catalog: Catalog, drafts: Sequence[Draft]) -> list[Draft]:

@@ -103,8 +103,8 @@ def push_command(
         publisher = Publisher(session.store, session.signer, policy, dry_run, lambda: session.git, session.warn, legacy)
         reader = session.reader if to else session.reader_with(policy or Policy.trusting_nobody())
         upload = partial(push_drafts, publisher, reader, catalog, drafts, checked_reason(reason), session.mirror_guard)
-        pushed, _ = both(session.store, upload, partial(prefetch_served, reader, requests))
-        if context:
+        (pushed, error), _ = both(session.store, upload, partial(prefetch_served, reader, requests))
+        if context and not error:
             requests = [request_for_draft(reader, catalog, item.draft, destination, overrides) for item in pushed]
             try:
                 moves = promote_pushed(context, requests, [item.draft.bundle for item in pushed if item.changed])
