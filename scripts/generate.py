@@ -44,7 +44,7 @@ Made from the code by `make generate`. Options follow the command.
 | 3 | not found |
 | 4 | a conflict or a hold |
 | 5 | the registry, signer or cluster is unreachable, or denied the request |
-| 6 | `rollback --wait` or `abort --wait` wrote the undo, and not every worker confirmed it |
+| 6 | `rollback`, `abort` or `revoke` with `--wait` wrote the undo, and not every worker confirmed it |
 
 With `--json`, a command prints one document on stdout, on failure too. Each has `ok`, `warnings`, and `error` with its
 `code`, `message`, `place` and `hint`; `schemas/output/` has the JSON Schema of each. `catalogctl --install-completion`

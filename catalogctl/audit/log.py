@@ -19,6 +19,7 @@ from catalogctl.model.times import DateRange
 from catalogctl.model.value import Value, replace
 from catalogctl.release.rollout.progress import progress_of
 from catalogctl.verify.chain import previous_record, signed_record
+from catalogctl.verify.missing_scope import missing_scope_hint
 from catalogctl.verify.past_moves import day_of
 from catalogctl.verify.policy import Policy
 
@@ -128,7 +129,7 @@ def canary_verdicts(reader: Reader, entry: LogEntry) -> Sequence[CanaryVerdict]:
 
 def log(reader: Reader, ref: LabelRef) -> Iterator[LogEntry]:
     """Yields the records newest first. For a scope they are those that changed it, or the cell that it followed."""
-    product, whole = reader.product(ref.product), LabelRef(ref.product, ref.label)
+    product = reader.product(ref.product)
     head = product.head(ref.label).record
     if head is None:
         hint = f"Promote a bundle with `catalogctl promote REF --to {ref.label}`."
@@ -137,7 +138,7 @@ def log(reader: Reader, ref: LabelRef) -> Iterator[LogEntry]:
         return (_entry(reader, ref.product, ref.label, each.summary, each.changes) for each in walk(product, head))
     cell = split_scope(ref.scope)[0]
     if ref.scope not in head.state.entries and cell not in head.state.entries:
-        raise NotFound("this scope has never had an entry", place=str(ref), hint=f"See `catalogctl log {whole}`.")
+        raise NotFound("this scope has never had an entry", place=str(ref), hint=missing_scope_hint(ref, head.state))
     return _scope_log(reader, head, ref.scope, cell)
 
 

@@ -21,7 +21,10 @@ Example:
   catalogctl push --to production
   catalogctl verify --all"""
 
-_EXIT_CODES = "Exit codes: 0 done, 1 refused, 2 wrong usage, 3 not found, 4 conflict or hold, 5 unreachable or denied."
+_EXIT_CODES = (
+    "Exit codes: 0 done, 1 refused, 2 wrong usage, 3 not found, 4 conflict or hold, 5 unreachable or denied, "
+    "6 undo written but not confirmed by every worker."
+)
 
 
 def command_function(name: str) -> Callable[..., object]:

@@ -52,7 +52,10 @@ def print_outcome(invocation: Invocation, report: Report[Any] | None, error: Cat
             stderr.error(error)
         return
     if report:
-        report.show(Terminal(sys.stdout))
+        stdout = Terminal(sys.stdout)
+        report.show(stdout)
+        if _stdout_is_stderr():
+            stderr.steps_shown = stdout.steps_shown
     sys.stdout.flush()
     for warning in invocation.warnings:
         stderr.line(("warning: ", "yellow"), warning)

@@ -46,6 +46,8 @@ class Terminal:
         self._console: Console | None = None
         self._live: Live | None = None
         self._styled = stream.isatty() or bool(os.environ.get("FORCE_COLOR"))
+        # Several errors can have the same next step, which is shown once.
+        self.steps_shown: set[str] = set()
 
     def line(self, *spans: Span) -> None:
         if self._styled:
@@ -114,8 +116,10 @@ class Terminal:
         self.line(("error: ", "bold red"), (place, "bold"), causes[0])
         for cause in causes[1:]:
             self.line("       ", cause)
-        for step in dict.fromkeys(re.split(r"(?<=\.) (?=Run `)", error.hint) if error.hint else ()):
-            self.line(("  next: ", "cyan"), step)
+        for step in re.split(r"(?<=\.) (?=Run `)", error.hint) if error.hint else ():
+            if step not in self.steps_shown:
+                self.steps_shown.add(step)
+                self.line(("  next: ", "cyan"), step)
 
     def _write(self, line: str) -> None:
         # GitHub Actions would also run a line that starts with "::" as a command.

@@ -15,6 +15,7 @@ from time import monotonic, sleep, time
 
 from catalogctl.model.errors import NotFound, Unreachable
 from catalogctl.model.names import POLICY_REPOSITORY, dns_label
+from catalogctl.model.record import state_of
 from catalogctl.model.refs import LabelRef
 from catalogctl.runtime.refresh import LabelRefresher, apply_published_policy
 from catalogctl.runtime.refresh_attempt import EVERY_CELL, Refresh, wait_for_refreshes
@@ -22,6 +23,7 @@ from catalogctl.runtime.refresh_config import RefreshConfig
 from catalogctl.runtime.refresher import Refresher
 from catalogctl.runtime.release_cache import CachedCell, ReleaseCache
 from catalogctl.util.concurrency import process_key, wait_for_background_imports
+from catalogctl.verify.missing_scope import missing_scope_hint
 
 log = logging.getLogger("catalogctl")
 
@@ -147,7 +149,8 @@ class RefresherPool:
                 break
             if refresh.error or refresh.covers(cell):
                 ref = LabelRef(product, label, None if cell == EVERY_CELL else cell)
-                hint = f"Promote a bundle with `catalogctl promote REF --to {label}`."
+                head = refresher.state.heads.get(label)
+                hint = missing_scope_hint(ref, state_of(head.record if head else None))
                 raise copy.copy(refresh.error) or NotFound("nothing has been promoted there", place=str(ref), hint=hint)
         self.refreshers[product, label] = refresher
 

@@ -25,10 +25,10 @@ from catalogctl.verify.entries import Verdict, judge_entry
 from catalogctl.verify.gates import break_glass_start
 from catalogctl.verify.holds import Holds
 from catalogctl.verify.inputs import Inputs, together
+from catalogctl.verify.missing_scope import missing_scope_hint
 
 # After a run of entries that fail, the last bundle that workers could take is sought this far back.
 _MAX_FAILING_ENTRIES = 16
-_MAX_SCOPES_NAMED = 8
 
 
 class ViewOptions(Value, kw_only=True):
@@ -129,11 +129,7 @@ class LabelView(Value, kw_only=True):
             cause = "its entry was dropped" if scope else "all of its entries were dropped"
         else:
             cause = "nothing has been promoted there"
-        hint = f"Promote a bundle with `catalogctl promote REF --to {self.ref.label}`."
-        if live:
-            more = " and more" if len(live) > _MAX_SCOPES_NAMED else ""
-            hint = f"The label has {', '.join(live[:_MAX_SCOPES_NAMED])}{more}. {hint}"
-        return NotFound(cause, place=place, hint=hint)
+        return NotFound(cause, place=place, hint=missing_scope_hint(replace(self.ref, scope=scope), self.state))
 
 
 def label_view(inputs: Inputs, label: str, options: ViewOptions) -> LabelView:

@@ -33,7 +33,7 @@ def test_the_example_applies_once(shop):
     assert shop.stored() == before
 
 
-def test_after_a_rollback_it_exits_4_and_changes_nothing(shop):
+def test_after_a_rollback_it_exits_4_and_changes_nothing(shop, monkeypatch):
     shop.release()
     want(shop, entry(cells=["us-east", "us-west"]))
     shop.push("Be brief.")
@@ -44,6 +44,11 @@ def test_after_a_rollback_it_exits_4_and_changes_nothing(shop):
     document = shop.json("apply", code=4)
     assert [move["error"] and move["error"]["code"] for move in document["moves"]] == [None, "held", None]
     assert shop.stored() == before
+    assert "next:" in shop("apply", code=4).err
+    monkeypatch.setattr("catalogctl.cli.print_result._stdout_is_stderr", lambda: True)
+    shown = shop("apply", code=4)
+    steps = [line for line in (shown.out + shown.err).splitlines() if "next:" in line]
+    assert len(steps) == len(set(steps)) > 0
 
 
 def test_a_pull_request_is_planned_with_no_key_and_nothing_pushed(tmp_path):

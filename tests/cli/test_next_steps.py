@@ -1,5 +1,11 @@
 """Commands hand on what the next one needs, so that nobody copies a digest by hand."""
 
+import re
+
+import pytest
+
+from catalogctl import Resolver
+from catalogctl.model.errors import CatalogError, NotFound
 from tests.support.cli import Cli
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
 
@@ -48,3 +54,22 @@ def test_a_missing_label_is_suggested(shop):
 
 def test_render_says_how_to_give_a_variable(shop):
     assert "--var NAME=VALUE" in shop("render", BUNDLE, code=1).err
+
+
+def test_an_unknown_cell_gets_the_cells_that_exist(shop):
+    shop.release()
+    typo, expected = f"{PRODUCT}/us-eats:production", "The label has us-east. Did you mean us-east?"
+    for command in ("rollback", "retire", "resolve", "log"):
+        assert shop.json(command, typo, code=3)["error"]["hint"] == expected
+    with pytest.raises(NotFound) as caught:
+        Resolver(
+            shop.cwd / shop.read("catalog.yaml")["registry"],
+            trust=shop.cwd / "trust.yaml",
+            preload=f"{PRODUCT}/default",
+        )
+    assert caught.value.hint == "The label has us-east. Name one of those."
+
+
+def test_the_help_lists_every_exit_code(shop):
+    listed = re.findall(r"\d", shop("--help").out.partition("Exit codes:")[2])
+    assert set(map(int, listed)) == {0, *(kind.exit_code for kind in CatalogError.__subclasses__())}
