@@ -27,7 +27,7 @@ from catalogctl.model.value import Value
 from catalogctl.store.response import RegistryResponse, origin_of, place_of, quotable
 from catalogctl.store.throttle import Throttle
 from catalogctl.util.address import is_loopback
-from catalogctl.util.concurrency import PerProcess
+from catalogctl.util.concurrency import PerProcess, process_key
 from catalogctl.util.http_client import BoundedReader
 from catalogctl.util.tls import certificate_hint, client_context
 
@@ -132,7 +132,8 @@ class Transport:
         self._secure = secure
         # This is told of every answer, including those that a retry hides from the caller.
         self.on_response: Callable[[RegistryResponse], None] = lambda response: None
-        self._connections = PerProcess(lambda: Connections(retry_policy))
+        # gevent patches threads before it patches TLS, and connections that are made in between never work again.
+        self._connections = PerProcess(lambda: Connections(retry_policy), key=lambda: (process_key(), ssl.SSLContext))
         self._throttle = PerProcess(
             lambda: Throttle(retry_policy.first_pause / 2, retry_policy.longest_short_pause, retry_policy.retry_window)
         )

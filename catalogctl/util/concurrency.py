@@ -47,13 +47,14 @@ def _is_importing_in_background() -> bool:
 class PerProcess(Generic[T]):
     """A value that is made anew when `process_key` changes, since the earlier locks and sockets are of no use then."""
 
-    def __init__(self, make: Callable[[], T]) -> None:
+    def __init__(self, make: Callable[[], T], key: Callable[[], Hashable] = process_key) -> None:
         self._make = make
+        self._key = key
         # A child keeps its parent's value too, because finalising that could wait for a lock that nobody frees.
         self._values: dict[Hashable, T] = {}
 
     def get(self) -> T:
-        key = process_key()
+        key = self._key()
         return self._values[key] if key in self._values else self._values.setdefault(key, self._make())
 
 

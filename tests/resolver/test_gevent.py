@@ -71,6 +71,8 @@ def test_it_follows(stage_at, tmp_path, monkeypatch, server, ttl, kind):
                 assert get().startswith("B"), log.read_text()
                 stage.rollback()
                 wait_until(lambda: get() == "A published", explain=log.read_text)
+                # A refresh that was under way during the patching may have failed, and says so.
+                start_up = log.read_text()
                 with ThreadPoolExecutor(8) as pool:
                     assert {text[0] for text in pool.map(get, ["eu", "ap"] * 4)} == {"B"}, log.read_text()
                 stage.release(C)
@@ -80,4 +82,38 @@ def test_it_follows(stage_at, tmp_path, monkeypatch, server, ttl, kind):
                     wait_until(lambda: get("eu") == "revoked", explain=log.read_text)
             finally:
                 process.terminate()
-    assert "Traceback" not in log.read_text()
+    assert "Traceback" not in log.read_text().removeprefix(start_up)
+    assert "catalogctl-tick" not in log.read_text()
+
+
+HALF_PATCHED = """
+import sys
+from gevent import monkey
+from catalogctl import Resolver
+
+resolver = Resolver(sys.argv[1], trust="trust.json", ttl=3600, preload="shop/us", state_dir="state")
+monkey.patch_thread()
+resolver.reload()
+monkey.patch_all(thread=False)
+resolver.reload()
+print(resolver.resolve("shop", "us").source)
+"""
+
+
+def test_it_follows_after_a_refresh_in_the_middle_of_the_patching(stage_at, tmp_path, monkeypatch):
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    with FakeRegistry(tls=server_context(tmp_path)) as registry:
+        answer = registry.answer
+
+        def answer_and_close(exchange):
+            answered = answer(exchange)
+            answered.headers = answered.headers | {"Connection": "close"}
+            return answered
+
+        # Only a new connection uses the TLS context.
+        registry.answer = answer_and_close
+        stage = stage_at(f"{registry.host}/catalog", Stage)
+        stage.release(A, scopes=["us"])
+        command = [sys.executable, "-c", HALF_PATCHED, stage.location]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=60)
+    assert done.stdout == "published\n", done.stderr[-1000:]
