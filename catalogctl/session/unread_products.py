@@ -8,7 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from catalogctl.model.counts_and_lists import some_of
-from catalogctl.model.errors import Denied, DeniedOrMissing, VerificationError
+from catalogctl.model.errors import Denied, DeniedOrMissing, InvalidInput, VerificationError
 from catalogctl.model.names import PRODUCTION
 from catalogctl.model.value import Value
 from catalogctl.session.json_documents import CommandFailure, JsonDocument
@@ -27,7 +27,7 @@ class UnreadProductDocument(JsonDocument):
 
 class UnreadProducts(Value):
     documents: list[UnreadProductDocument]
-    # This is for a command that vouches for all products. It is set if one was named, or was seen before.
+    # This is for a command that vouches for all products. It is set if one was named, seen before or released.
     error: Denied | None = None
 
     @property
@@ -98,17 +98,31 @@ def _denials(session: Session, products: Sequence[str]) -> dict[str, Denied]:
     return {product: error for product, error in zip(products, errors, strict=True) if error}
 
 
+def _released(session: Session, denied: dict[str, Denied]) -> dict[str, str]:
+    """Returns the products that should be in the registry by the checkout's word, each with the reason."""
+    if not denied or session.catalog is None:
+        return {}
+    from catalogctl.source.releases_yaml import RELEASES_FILE, released_products
+
+    try:
+        return dict.fromkeys(released_products(session.catalog), f"{RELEASES_FILE} names it")
+    except InvalidInput:
+        return dict.fromkeys(denied, f"{RELEASES_FILE} cannot be read and may name it")
+
+
 def _report(session: Session, denied: dict[str, Denied], *, named: bool) -> UnreadProducts:
-    documents = []
+    documents, released = [], _released(session, denied)
     for product, error in denied.items():
         seen_before = bool(session.memory.labels(product))
         documents.append(UnreadProductDocument(product, seen_before, CommandFailure.of(error)))
         if seen_before:
             meaning = "It was read here before, so it has been deleted or this account has lost its access."
+        elif product in released:
+            meaning = f"{released[product]}, so push it if it is new, or else check this account's access."
         else:
             meaning = "It has not been pushed yet, or this account may not read it."
         session.warn(f"{product} was not read: {error.message}. {meaning}")
-    required = [document.product for document in documents if named or document.seen_before]
+    required = [each.product for each in documents if named or each.seen_before or each.product in released]
     if not required:
         return UnreadProducts(documents)
     hint = f"{denied[required[0]].hint} To go on without it, name only the other products."

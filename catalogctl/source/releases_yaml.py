@@ -1,5 +1,6 @@
 """Reads releases.yaml, which says what bundle each label should have, and checks all that needs no registry."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -56,6 +57,17 @@ def load_releases(path: Path, shown_as: str, catalog: Catalog | None) -> Release
     reader = ReleasesReader(document, catalog, catalog.settings.cells if catalog else (DEFAULT_CELL,))
     problems = [*(each.error for each in reader.problems), *dict.fromkeys(reader.broken)]
     return ReleasesFile(path, text, reader.releases, problems)
+
+
+def released_products(catalog: Catalog) -> set[str]:
+    """Returns the products that the catalog's file names, and builds no bundle. Raises if the file is malformed."""
+    path = catalog.root / RELEASES_FILE
+    if not os.path.lexists(path):
+        return set()
+    document = parse_text(decode_text(read_file(path, RELEASES_FILE), RELEASES_FILE), RELEASES_FILE)
+    if problems := schema_problems("releases", document):
+        raise problems[0]
+    return {product for _, product in document.select("releases", "*", "product")}
 
 
 class ReleasesReader:

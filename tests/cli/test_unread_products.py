@@ -60,6 +60,22 @@ def test_a_product_that_was_seen_does_not_vanish_in_silence(shop, registry):
     assert (shop.cwd / "mirror" / PRODUCT).is_dir()
 
 
+def test_a_product_that_releases_yaml_names_must_be_read_although_it_was_never_seen(shop):
+    def release_only(product):
+        releases = [{"product": product, "label": "production", "bundle": "sha256:" + "a" * 64, "cells": ["us-east"]}]
+        shop.write({"releases.yaml": json.dumps({"releases": releases})})
+
+    release_only(PRODUCT)
+    shop("verify", "--all")
+    release_only("billing")
+    outcome = shop("verify", "--all", code=5)
+    assert "all ok" not in outcome.out and "releases.yaml names it" in " ".join(outcome.err.split())
+    shop("list")
+    for broken in ("releases: [", "release: []"):
+        shop.write({"releases.yaml": broken})
+        assert "releases.yaml cannot be read" in " ".join(shop("verify", "--all", code=5).err.split())
+
+
 def test_a_named_product_must_be_read(shop):
     assert shop.json("verify", "--all", "--product", PRODUCT, "--product", "billing", code=5)["results"]
     for command in ("list", "status"):
