@@ -6,6 +6,7 @@ from contextlib import ExitStack
 import openai
 import pytest
 
+from catalogctl.model.errors import UsageError
 from catalogctl.server.gateway.options import gateway_options
 from catalogctl.server.gateway.upstreams import GatewayUpstreams
 from catalogctl.util.address import Address
@@ -101,6 +102,38 @@ def test_a_promotion_to_another_provider_on_the_same_routes_brings_no_second_key
     assert upstreams.find(second, is_main=True).keys == ()
     assert upstreams.find("anthropic", is_main=True).keys == (KEYS["ANTHROPIC_API_KEY"],)
     assert upstreams.find(first, is_main=False) is None
+
+
+@pytest.mark.parametrize(
+    ("given", "has_keys", "gets_keys"),
+    [
+        (["http://engine.invalid"], "openai", ""),
+        (["http://engine.invalid"], "openai anthropic vllm", "vllm"),
+        (["openai=http://proxy.invalid"], "openai anthropic vllm", "openai"),
+        (["https://proxy.invalid"], "openai", "openai"),
+        (["https://proxy.invalid"], "openai vllm", ""),
+        (["https://proxy.invalid"], "openai anthropic", ""),
+        (["https://proxy.invalid", "anthropic=https://other.invalid"], "openai anthropic", "openai anthropic"),
+        (["https://EU.api.openai.com./v1"], "anthropic vllm", ""),
+        (["http://[::1]:8000"], "openai anthropic vllm", "openai anthropic vllm"),
+    ],
+)
+def test_a_restart_on_another_providers_release_brings_no_key_to_a_stranger(monkeypatch, given, has_keys, gets_keys):
+    providers = ("openai", "anthropic", "vllm")
+    for name in providers:
+        monkeypatch.setenv(f"{name.upper()}_API_KEY", name if name in has_keys else "")
+    found = [GatewayUpstreams(parsed(*given).urls).find(name, is_main=True) for name in providers]
+    assert [key for upstream in found if upstream for key in upstream.keys] == gets_keys.split()
+
+
+def test_a_key_is_not_for_another_providers_own_host(monkeypatch):
+    urls = parsed("openai=https://api.anthropic.com").urls
+    monkeypatch.setenv("OPENAI_API_KEY", "of-openai")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "of-anthropic")
+    with pytest.raises(UsageError, match="OPENAI_API_KEY would be sent to a host of anthropic"):
+        GatewayUpstreams(urls)
+    monkeypatch.setenv("OPENAI_API_KEY", "of-anthropic")
+    assert GatewayUpstreams(urls).find("openai", is_main=True).keys == ("of-anthropic",)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from catalogctl.runtime.calls.upstream import UpstreamFailed
 from catalogctl.runtime.calls.upstream_settings import (
     KEY_VARIABLES,
     checked_key,
-    provider_key,
+    key_for,
     upstream_provider,
     upstream_url,
 )
@@ -149,12 +149,12 @@ def _call_context(options: ClientOptions) -> CallContext:
 
 def _other_upstream(provider: str, given: object) -> OtherUpstream:
     refuse_unknown([upstream_provider(provider)], frozenset(KEY_VARIABLES), "a provider that `upstreams` takes")
+    option, hint = f"the upstream of {provider}", "Write it like http://127.0.0.1:8000/v1."
     if isinstance(given, tuple) and len(given) == 2:
-        url, key = given[0], checked_key(str(given[1] or ""), f"the key for {provider}")
-    else:
-        url, key = given, provider_key(upstream_provider(provider))
-    hint = "Write it like http://127.0.0.1:8000/v1."
-    return OtherUpstream(upstream_url(str(url), f"the upstream of {provider}", hint), key)
+        key = checked_key(str(given[1] or ""), f"the key for {provider}")
+        return OtherUpstream(upstream_url(str(given[0]), option, hint), key)
+    url = upstream_url(str(given), option, hint)
+    return OtherUpstream(url, key_for(upstream_provider(provider), url))
 
 
 def _whole_response(reply: CallReply) -> httpx2.Response:

@@ -9,6 +9,7 @@ from catalogctl.model.errors import UsageError
 from catalogctl.request.wire.apis import PATHS
 
 KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY", "vllm": "VLLM_API_KEY"}
+_PROVIDERS_BY_DOMAIN = {"api.openai.com": "openai", "api.anthropic.com": "anthropic"}
 
 
 def upstream_provider(provider: str) -> str:
@@ -20,6 +21,24 @@ def provider_key(provider: str) -> str | None:
     """Returns the key in the provider's usual variable, if that is set."""
     variable = KEY_VARIABLES[provider]
     return checked_key(os.environ.get(variable, ""), variable)
+
+
+def provider_at(url: Url) -> str | None:
+    """Returns the provider whose own host this is. That includes a region's, such as eu.api.openai.com."""
+    host = f".{(url.host or '').rstrip('.')}"
+    return next((name for domain, name in _PROVIDERS_BY_DOMAIN.items() if host.endswith(f".{domain}")), None)
+
+
+def key_for(provider: str, url: Url) -> str | None:
+    """Returns the provider's key for a URL that was named for it. Raises if the host is another provider's."""
+    key, owner = provider_key(provider), provider_at(url)
+    if key and owner and key != provider_key(owner):
+        raise UsageError(
+            f"{KEY_VARIABLES[provider]} would be sent to a host of {owner}",
+            place=origin_of(url),
+            hint=f"Name that URL for {owner}. To use its compatible API, set both variables to the key of {owner}.",
+        )
+    return key
 
 
 def checked_key(key: str, name: str) -> str | None:

@@ -9,13 +9,18 @@ from catalogctl.model.digests import is_digest
 from catalogctl.model.errors import UsageError
 from catalogctl.model.names import DEFAULT_CELL
 from catalogctl.model.value import Value
-from catalogctl.runtime.calls.upstream_settings import KEY_VARIABLES, origin_of, upstream_provider, upstream_url
+from catalogctl.runtime.calls.upstream_settings import (
+    KEY_VARIABLES,
+    origin_of,
+    provider_at,
+    upstream_provider,
+    upstream_url,
+)
 from catalogctl.runtime.refresh_attempt import EVERY_CELL
 from catalogctl.runtime.resolver_arguments import preloaded
 from catalogctl.server.api.preload import LoadedCell
 from catalogctl.util.address import Address, is_loopback
 
-_PROVIDERS_BY_HOST = {"api.openai.com": "openai", "api.anthropic.com": "anthropic"}
 _URL_HINT = "Write it like http://127.0.0.1:8000/v1, or openai=https://api.openai.com/v1."
 
 
@@ -87,4 +92,4 @@ def _parse_upstream(text: str) -> tuple[str | None, Url]:
         hint = f"Write one of {', '.join(KEY_VARIABLES)} before the `=`. A compatible API goes by the one it follows."
         raise UsageError("--upstream names a provider that the gateway does not call", hint=hint)
     url = upstream_url(address, "--upstream", _URL_HINT)
-    return provider or _PROVIDERS_BY_HOST.get(url.host or ""), url
+    return provider or provider_at(url), url

@@ -1,7 +1,7 @@
 """Sends the gateway's requests with aiohttp, each to its provider's upstream and with that provider's key."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from time import monotonic
 
 import aiohttp
@@ -9,8 +9,15 @@ from urllib3.util import Url
 
 from catalogctl.request.wire.apis import PATHS, Api, form_for
 from catalogctl.runtime.calls.upstream import UpstreamFailed, UpstreamRequest, UpstreamTimedOut, UpstreamUnreachable
-from catalogctl.runtime.calls.upstream_settings import KEY_VARIABLES, origin_of, provider_key, upstream_provider
+from catalogctl.runtime.calls.upstream_settings import (
+    KEY_VARIABLES,
+    key_for,
+    origin_of,
+    provider_key,
+    upstream_provider,
+)
 from catalogctl.store.transport import proxy_for
+from catalogctl.util.address import is_loopback
 from catalogctl.util.tls import certificate_hint, client_context
 
 log = logging.getLogger("catalogctl")
@@ -30,11 +37,15 @@ class GatewayUpstreams:
 
     def __init__(self, urls: Mapping[str | None, Url], weights: str | None = None) -> None:
         self.weights = weights
-        self._named = {name: AiohttpUpstream(url, provider_key(name)) for name, url in urls.items() if name}
+        self._named = {name: AiohttpUpstream(url, key_for(name, url)) for name, url in urls.items() if name}
         # The URL that names no provider has one of these for each provider's key, and one with no key.
         self._unnamed: dict[str | None, AiohttpUpstream] = {}
+        self._withheld: list[str] = []
         if None in urls:
-            self._unnamed = {name: AiohttpUpstream(urls[None], provider_key(name)) for name in KEY_VARIABLES}
+            keys = {name: key for name in KEY_VARIABLES if name not in urls and (key := provider_key(name))}
+            self._withheld = _withheld_from(urls[None], keys)
+            sent = {name: key for name, key in keys.items() if name not in self._withheld}
+            self._unnamed = {name: AiohttpUpstream(urls[None], sent.get(name)) for name in KEY_VARIABLES}
             self._unnamed[None] = AiohttpUpstream(urls[None], None)
         self._first_on_openai_routes: str | None = None
         self._last_observed: dict[Api, AiohttpUpstream] = {}
@@ -70,10 +81,26 @@ class GatewayUpstreams:
             log.info("Model calls for %s go to %s", name, upstream.origin)
         if self._unnamed:
             log.info("Model calls go to %s", self._unnamed[None].origin)
+        for name in self._withheld:
+            hint = f"If it needs that key, write --upstream {name}=URL."
+            log.warning("%s is not sent to %s. %s", KEY_VARIABLES[name], self._unnamed[None].origin, hint)
 
     async def close(self) -> None:
         for upstream in (*self._named.values(), *self._unnamed.values()):
             await upstream.close()
+
+
+def _withheld_from(url: Url, with_keys: Collection[str]) -> list[str]:
+    """Returns the providers whose keys must not go to a URL that names no provider.
+
+    A promotion can change the provider, so another machine gets a key only if no other key could be meant for it.
+    """
+    if is_loopback((url.host or "").strip("[]")):
+        return []
+    if url.scheme != "https":
+        # An engine often has no TLS, and a hosted provider always has.
+        return [name for name in with_keys if name != "vllm"]
+    return list(with_keys) if len(with_keys) > 1 else []
 
 
 class AiohttpUpstream:
