@@ -130,8 +130,14 @@ class PolicyChain:
     def _seen(self) -> Pointer | None:
         return self._memory.recall(POLICY_REPOSITORY, POLICY_LABEL) if self._memory else None
 
+    def _require_folder(self) -> None:
+        if self._memory and self._seen():
+            self._memory.require_registry_folder()
+
     def _is_stored(self, record: Pointer) -> bool:
         manifest = self._rounds.record_at(record.seq) or self._at_the_tag()
+        if manifest is None:
+            self._require_folder()
         return isinstance(manifest, bytes) and digest_of(manifest) == record.digest
 
     def _at_the_tag(self) -> bytes | None:
@@ -182,6 +188,7 @@ class PolicyChain:
         return self._in_force(product, place)
 
     def _from_the_start(self) -> tuple[ProductReader, PolicyWalk, _RoundsRead] | None:
+        self._require_folder()
         product, seen = self._product(), self._seen()
         pinned = self._anchor.records if isinstance(self._anchor, TrustRoot) else ()
         rounds = self._read_rounds(product, 1)

@@ -224,6 +224,8 @@ class ProductReader:
 
     def unverified_head(self, label: str, seq: int, raw: RawRecord, top: int, settled: bool) -> UnverifiedHead:
         seen = self.seen(label)
+        if seen and raw is None and self.settings.memory:
+            self.settings.memory.require_registry_folder()
         if isinstance(raw, VerificationError):
             return UnverifiedHead(Tip(None, seq, seen, error=raw), top, settled)
         return UnverifiedHead(Tip(self.downloads.add_manifest(raw) if raw else None, seq, seen), top, settled)

@@ -10,6 +10,7 @@ from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import Unreachable
 from catalogctl.model.names import is_dns_label, is_product, split_scope
 from catalogctl.model.record import Hold, Pointer, Record
+from catalogctl.util.files import disk_errors
 
 _MARK = re.compile(r"([1-9][0-9]{0,15})-([0-9a-f]{64})")
 _HOLD_MARK = re.compile(r"held-([1-9][0-9]{0,15})-([0-9a-f]{64})-([a-z0-9-]+)")
@@ -33,9 +34,21 @@ class SeenRecords:
 
     def __init__(self, directory: Path, registry: str) -> None:
         name = hex_of(digest_of(os.fsencode(registry)))[:32]
+        self._registry = registry
         self._root = directory / "labels" / name
         self._snapshots = directory / "releases" / name
         self.lag_mark = directory / "lag" / name
+
+    def require_registry_folder(self) -> None:
+        """Raises Unreachable if the registry is a folder that is missing. Call it only if something was read there.
+
+        The store cannot tell such a folder from one that the first push has yet to make, so it reads as empty.
+        """
+        folder = Path(self._registry)
+        with disk_errors(folder):
+            if folder.is_absolute() and not folder.exists():
+                hint = "Mount it, or put it back. If you deleted it on purpose, make an empty folder in its place."
+                raise Unreachable("the registry's folder is missing", place=self._registry, hint=hint)
 
     def recall(self, product: str, label: str) -> Pointer | None:
         return max(self._marks(product, label).values(), key=lambda pointer: pointer.seq, default=None)

@@ -167,6 +167,8 @@ class LabelRefresher(Refresher):
         config, before = self._config, self.state
         if config.policy_error:
             raise copy.copy(config.policy_error)
+        if before.cells and config.memory:
+            config.memory.require_registry_folder()
         # After a change of the published policy a poll will do, which is quick enough to come before a revocation.
         is_outdated = before.has_expired(utc_now()) if config.follower else self.is_outdated
         healthy = bool(before.heads) and not (self._has_failed or before.has_failures or is_outdated)
