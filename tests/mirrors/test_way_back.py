@@ -370,8 +370,10 @@ def test_a_copy_that_is_killed_after_a_rejoin_never_serves_the_undone_bundle():
     assert step > 30
 
 
-@pytest.mark.parametrize("behind", [1, 3])
-def test_an_undo_that_is_forced_at_any_request_of_a_copy_is_not_lost(behind):
+@pytest.mark.parametrize("behind", [1, 3, 5])
+def test_an_undo_that_is_forced_at_any_request_of_a_copy_is_not_lost(monkeypatch, behind):
+    # With this limit, five rounds are too many to copy with their doors first.
+    monkeypatch.setattr("catalogctl.publish.mirror.rounds.MAX_EMPTY_ROUNDS", 8)
     for step in count():
         region, left = Region(World()), iter(range(step, -1, -1))
         region.source.release(A, B)
@@ -390,6 +392,29 @@ def test_an_undo_that_is_forced_at_any_request_of_a_copy_is_not_lost(behind):
             break
         assert region.serves() == A
         assert region.copy() == ["production"] and region.serves() == A
+        if behind == 5 and step % 4 == 0:
+            region.rejoin()
+            assert region.copy() == [] and region.serves() == region.source.served() == A
+    assert step > 20
+
+
+def test_a_move_that_is_forced_at_any_request_of_a_labels_first_copy_is_not_lost():
+    for step in count():
+        region, left = Region(World()), iter(range(step, -1, -1))
+        region.source.push(A, B)
+        region.copy()
+        region.source.promote(A)
+
+        def force(operation, reference, mirror=region.mirror, left=left):
+            if next(left) == 0:
+                mirror.store.before_request = None
+                mirror.promote(B, **forced())
+
+        region.mirror.store.before_request = force
+        region.copy()
+        if region.mirror.store.before_request:
+            break
+        assert region.copy() == ["production"] and region.serves() == B
     assert step > 20
 
 

@@ -69,20 +69,38 @@ class RoundsCopy:
     def _put_rounds(self, doors: set[int]) -> None:
         plan, records, gather = self._plan, dict(self._records), self._store.gather
         put_door = partial(self._content.put_door, self._label)
-        if not plan.reached or len(doors) > MAX_EMPTY_ROUNDS // 2:
+        if plan.top - plan.reached > MAX_EMPTY_ROUNDS // 2:
             # Readers give up on too many empty rounds. None gets past a missing door, so that one comes last here.
-            hidden = [seq for seq in records if seq > plan.reached]
-            gather(partial(self._put_record, seq, records.pop(seq)) for seq in hidden)
-            gather(partial(put_door, seq) for seq in sorted(doors - {plan.reached + 1}, reverse=True))
-            doors &= {plan.reached + 1}
+            gap = plan.reached + 2
+            self._put_rounds_above(gap, doors)
+            doors, records = doors & {gap}, {seq: each for seq, each in records.items() if seq <= gap}
         gather(partial(put_door, seq) for seq in sorted(doors, reverse=True))
-        closed = [seq for seq in range(plan.mirrored_seq + 1, plan.top + 1) if plan.reached and records]
-        if seq := contested_round(self._reader, Rounds(self._target, self._label), self._records, closed):
-            raise self._survey.forked(self._label, f"has forked from the source by record {seq}")
+        self._refuse_contested(range(plan.mirrored_seq + 1, plan.top + 1) if self._records else ())
         # A reader takes the highest record, so the head goes first.
         if head := records.pop(plan.head.seq, None):
             self._put_record(plan.head.seq, head)
         gather(partial(self._put_record, *item) for item in records.items())
+
+    def _put_rounds_above(self, gap: int, doors: set[int]) -> None:
+        """Puts the rounds that the missing door `gap` hides, and then closes the round that a forced move would take.
+
+        They go in halves from the top, each after a look for a forced move, so that none lands on one. Afterwards a
+        writer gets the round `gap`, finds a door above it, and so builds on the copied head.
+        """
+        gather, put_door = self._store.gather, partial(self._content.put_door, self._label)
+        next_round, rounds = gap - 1, range(self._plan.top, gap, -1)
+        while rounds:
+            self._refuse_contested([next_round])
+            half = (len(rounds) + 1) // 2
+            upper, rounds = rounds[:half], rounds[half:]
+            gather(partial(self._put_record, seq, self._records[seq]) for seq in upper if seq in self._records)
+            gather(partial(put_door, seq) for seq in upper if seq in doors)
+        put_door(next_round)
+        self._refuse_contested([next_round])
+
+    def _refuse_contested(self, rounds: Collection[int]) -> None:
+        if seq := contested_round(self._reader, Rounds(self._target, self._label), self._records, rounds):
+            raise self._survey.forked(self._label, f"has forked from the source by record {seq}")
 
     def _put_record(self, seq: int, manifest: bytes) -> None:
         self._content.put(manifest, record_tag(self._label, seq))
