@@ -12,6 +12,7 @@ from catalogctl.model.errors import UsageError
 from catalogctl.model.refs import LabelRef
 from catalogctl.model.value import replace
 from catalogctl.runtime.earlier_releases import EarlierReleases
+from catalogctl.runtime.own_scopes import NamedTenants, without_other_engines
 from catalogctl.runtime.refresh_attempt import Refresh
 from catalogctl.runtime.refresh_config import RefreshConfig
 from catalogctl.runtime.refresher_pool import RefresherPool
@@ -124,7 +125,7 @@ class RegistryFeed:
             raise closed_error()
         return self.pool.nudge(product, label, seq)
 
-    def status(self) -> Status:
+    def status(self, for_metrics: NamedTenants | None = None) -> Status:
         self.pool.keep_ticking()
         cells, follower, policy = [], self.config.follower, self.config.policy
         policy_errors = follower.problems if follower else []
@@ -136,8 +137,10 @@ class RegistryFeed:
             failures = [refresher.error, *policy_errors]
             for cell in sorted(refresher.state.cells):
                 if cached := self.cells.get((product, cell, label)):
-                    ref = LabelRef(product, label, cell)
-                    status = cell_status(ref, cached.routes, self.worker, failures, refresher.confirmed_with_policy_at)
+                    ref, routes = LabelRef(product, label, cell), cached.routes
+                    if for_metrics is not None and self.worker.engine_digest:
+                        routes = without_other_engines(routes, cell, for_metrics.get((product, cell, label), ()))
+                    status = cell_status(ref, routes, self.worker, failures, refresher.confirmed_with_policy_at)
                     unfit = self.cache.unfit_requests((product, cell, label))
                     cells.append(replace(status, unfit_requests=[error.message for error in unfit.values()]))
         whole = worker_status(

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from catalogctl.model.errors import CatalogError, UsageError
 from catalogctl.runtime.canary.tally import CanaryTally
+from catalogctl.runtime.own_scopes import NamedTenants
 from catalogctl.runtime.refresh_attempt import Refresh
 from catalogctl.runtime.release import Release
 from catalogctl.runtime.release_cache import CachedCell
@@ -71,7 +72,8 @@ class ReleaseFeed(Protocol):
     def nudge(self, product: str | None, label: str | None, seq: int | None) -> list[Refresh]:
         """Returns the reads that the nudge has asked for, and does not wait for them."""
 
-    def status(self) -> Status: ...
+    def status(self, for_metrics: NamedTenants | None = None) -> Status:
+        """With `for_metrics`, a gateway beside an engine leaves out what needs other engines and was not preloaded."""
 
     def close(self) -> None: ...
 

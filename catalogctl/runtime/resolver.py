@@ -13,6 +13,7 @@ from catalogctl.runtime.calls.delivered_calls import DeliveredCalls
 from catalogctl.runtime.calls.telemetry import CallTelemetry
 from catalogctl.runtime.canary.draw import is_shadowed
 from catalogctl.runtime.canary.tally import Comparison
+from catalogctl.runtime.own_scopes import NamedTenants
 from catalogctl.runtime.refresh_attempt import wait_for_refreshes
 from catalogctl.runtime.registry_feed import RegistryFeed
 from catalogctl.runtime.release import Release
@@ -395,9 +396,13 @@ class Resolver:
 
     def collector(self) -> Any:
         """Returns the metrics for `prometheus_client.REGISTRY.register`. It needs the extra `serve`."""
+        return self._collector({})
+
+    def _collector(self, tenants: NamedTenants) -> Any:
         from catalogctl.runtime.metrics import ResolverCollector
 
-        return ResolverCollector(self.status, self._feed.rejections, self._feed.worker.denials, self._telemetry)
+        feed = self._feed
+        return ResolverCollector(lambda: feed.status(tenants), feed.rejections, feed.worker.denials, self._telemetry)
 
     def close(self) -> None:
         """Stops refreshing. Releases that are held stay usable."""

@@ -15,6 +15,8 @@ from catalogctl.model.digests import digest_of
 from catalogctl.model.engine_digest import engine_digest
 from catalogctl.model.errors import OtherEngineSettings
 from catalogctl.model.value import replace
+from catalogctl.server.api.preload import Preloader, tenants_named
+from catalogctl.server.api.server import ApiHandlers
 from catalogctl.store.open import open_store
 from tests.support.admission import RULES, exported_pod
 from tests.support.every_key import SERVING, SPARE_IMAGE, SPARE_WEIGHTS, use_every_key
@@ -136,6 +138,28 @@ def test_a_tenants_template_answers_only_for_that_tenant(shop):
         shop("rollback", PRODUCTION)
         with pytest.raises(OtherEngineSettings):
             served(gateway)
+
+
+def alarms(gateway, scope):
+    """Returns the gauges that page, as `serve --preload PRODUCT/SCOPE` gives them."""
+    preload, labels = [f"{PRODUCT}/{scope}"], {"product": PRODUCT, "cell": "us-east", "label": "production"}
+    gateway.load(preload)
+    gateway.reload()
+    handlers = ApiHandlers(gateway, Preloader(gateway, preload, (), lambda: None, tenants_named(preload)))
+    names = ("catalog_digest_drift", "catalog_reload_failing")
+    return [handlers._metrics.get_sample_value(name, labels) for name in names]
+
+
+def test_a_gateways_gauges_count_only_the_scopes_that_it_is_for(shop):
+    current, tenants = release(shop, "current"), release(shop, "own", "--tenant", "acme")
+    with gateway_of(shop, current) as of_cell, gateway_of(shop, tenants) as of_tenant:
+        assert alarms(of_cell, "us-east") == alarms(of_tenant, "us-east/acme") == [0, 0]
+        # This tenant has no entry, so it needs the cell's bundle.
+        assert alarms(of_tenant, "us-east/globex") == [1, 1]
+        release(shop, "next", "--tenant", "acme")
+        assert (alarms(of_cell, "us-east"), alarms(of_tenant, "us-east/acme")) == ([0, 0], [1, 1])
+        release(shop, "next")
+        assert alarms(of_cell, "us-east") == [1, 1]
 
 
 @pytest.mark.parametrize("tenant_stays", [False, True])

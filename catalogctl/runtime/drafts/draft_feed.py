@@ -17,6 +17,7 @@ from catalogctl.model.value import replace
 from catalogctl.request.wire.refusals import AttemptEnded
 from catalogctl.runtime.canary.tally import CanaryTally
 from catalogctl.runtime.drafts.working_tree import WorkingTree
+from catalogctl.runtime.own_scopes import NamedTenants
 from catalogctl.runtime.refresh_attempt import EVERY_CELL, Refresh
 from catalogctl.runtime.release import PreparedBundle, Release
 from catalogctl.runtime.release_cache import MAX_REPLACED, CachedCell
@@ -150,7 +151,7 @@ class DraftFeed:
             raise closed_error()
         return []
 
-    def status(self) -> Status:
+    def status(self, for_metrics: NamedTenants | None = None) -> Status:
         with self._latest_files():
             asked = sorted(self._asked.items())
             cells = [self._cell_status(product, cell, label, tenants) for (product, cell, label), tenants in asked]

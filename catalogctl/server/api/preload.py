@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from catalogctl.model.errors import CatalogError, NotFound
 from catalogctl.model.names import PRODUCTION, split_scope
@@ -97,6 +97,10 @@ class Preloader:
     def cells(self) -> set[LoadedCell]:
         """Returns the cells that are loaded, and those that `preload` names and may not be loaded yet."""
         return self.loaded | {each for each in self._wanted if each.cell != EVERY_CELL}
+
+    def collector(self) -> Any:
+        """Returns the resolver's metrics, which depend on the tenants that `preload` names."""
+        return self._resolver._collector({(*cell,): tenants for cell, tenants in self._tenants.items()})
 
     def status(self) -> Status:
         """Returns the resolver's status, which is ready only once the preloading is far enough."""

@@ -159,7 +159,7 @@ class ApiHandlers:
         self._reloading = asyncio.Lock()
         self._waiting_nudges = asyncio.Semaphore(_MAX_WAITING_NUDGES)
         self._metrics = CollectorRegistry()
-        self._metrics.register(resolver.collector())
+        self._metrics.register(preloader.collector())
         self._latency = Histogram(
             "catalog_resolve_latency_seconds",
             "The time to resolve a release, first loads included.",
