@@ -40,6 +40,11 @@ def test_an_upstream_is_read(given, provider, url):
     assert {name: str(each) for name, each in parsed(given).urls.items()} == {provider: url}
 
 
+def test_a_providers_own_host_needs_https():
+    with pytest.raises(UsageError, match="in clear"):
+        parsed("http://api.openai.com")
+
+
 def test_a_product_with_no_cell_is_in_the_default_one():
     assert list(parsed(URL, products=["a", "a/default", "b/eu:staging"]).cells) == [
         ("a", "default", "production"),

@@ -92,4 +92,7 @@ def _parse_upstream(text: str) -> tuple[str | None, Url]:
         hint = f"Write one of {', '.join(KEY_VARIABLES)} before the `=`. A compatible API goes by the one it follows."
         raise UsageError("--upstream names a provider that the gateway does not call", hint=hint)
     url = upstream_url(address, "--upstream", _URL_HINT)
-    return provider or provider_at(url), url
+    owner = provider_at(url)
+    if owner and not provider and url.scheme != "https":
+        raise UsageError(f"--upstream would send the key of {owner} in clear", hint="Write https://.")
+    return provider or owner, url
