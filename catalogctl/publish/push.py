@@ -77,8 +77,8 @@ def push(
 ) -> list[Pushed]:
     """Uploads drafts that have passed lint. A bundle that is there, whole and signed by this signer, is left alone.
 
-    `revise` gets one product's drafts, and returns what to push in place of each. Nothing is uploaded until every
-    product has passed its checks.
+    `revise` gets one product's drafts, and returns what to push in place of each; by default, the same. Nothing is
+    stored until every product has passed its checks. One that has passed may open empty uploads, which expire.
     """
     by_product: dict[str, list[Draft]] = {}
     for draft in drafts:
@@ -104,8 +104,9 @@ def push(
     changed = {bundle.digest for job in jobs for bundle in job.missing}
     if publisher.legacy_signatures:
         changed |= _push_legacy(publisher, [bundle for job in jobs for bundle in job.bundles])
-    revised = {product: iter(job.drafts) for product, job in zip(by_product, jobs, strict=True)}
-    drafts = [next(revised[draft.bundle.product]) for draft in drafts]
+    # The results are in the caller's order, in which the products may be mixed.
+    as_pushed = {product: iter(job.drafts) for product, job in zip(by_product, jobs, strict=True)}
+    drafts = [next(as_pushed[draft.bundle.product]) for draft in drafts]
     for warning in filter(None, (newer_readers_warning(draft.bundle) for draft in drafts)):
         publisher.warn(warning)
     return [Pushed(draft, draft.bundle.digest in changed) for draft in drafts]

@@ -33,12 +33,13 @@ _MAX_UNUSED_SECONDS = 90
 def resting_labels(tops: Mapping[str, int], turn: int, products: int, interval: float) -> set[str]:
     """Returns the labels of one product that a watch of many leaves out of this poll. `tops` has their last rounds.
 
-    Most products use few of the labels, and one that has never moved has nothing to undo. Production never rests.
+    Most products use few of the labels, and one that has never moved has nothing to undo. Production and the canary
+    never rest, since both decide what production's callers get, and a first canary can be aborted within seconds.
     """
     every = min(math.ceil(products / _FEW_PRODUCTS), _MAX_UNUSED_POLLS, int(_MAX_UNUSED_SECONDS / interval))
     if turn % max(every, 1) == 0:
         return set()
-    return {label for label, top in tops.items() if top == 0 and label != PRODUCTION}
+    return {label for label, top in tops.items() if top == 0 and label not in (PRODUCTION, CANARY)}
 
 
 class CrossCheck(Enum):

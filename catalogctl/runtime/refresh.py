@@ -207,7 +207,11 @@ class LabelRefresher(Refresher):
         self._read_in_full_at, self._reuses = refresh.started, 0
 
     def _download(self, product: ProductReader, cells: Collection[str]) -> tuple[LabelDownload, dict[str, int] | None]:
-        """In a first load, it reads the published policy again beside the bundles, and says after which records."""
+        """Returns the download and, after a first load, the record of each label that the policy was read after.
+
+        A record is judged by a policy that was read after it. So a first load finds the records, and then reads the
+        published policy again while it downloads their bundles. Later loads leave that read to `_conclude`.
+        """
         config, download = self._config, partial(self._builder.download, product, cells)
         if self.state.cells or not config.follower:
             return download(), None

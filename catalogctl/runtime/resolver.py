@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
 from catalogctl.model.refs import digest_prefix
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.runtime.calls.delivered_calls import DeliveredCalls
 from catalogctl.runtime.calls.telemetry import CallTelemetry
 from catalogctl.runtime.canary.draw import is_shadowed
@@ -131,6 +132,10 @@ class Resolver:
         # This loads the file formats and the secret scanner.
         from catalogctl.runtime.drafts.draft_feed import DraftFeed
 
+        known = ["preload", "bundles", *WorkerArguments.__annotations__]
+        if unknown := [name for name in worker if name not in known]:
+            advice = suggestion(unknown[0], known) or f"It takes {', '.join(known)}."
+            raise TypeError(f"Resolver.from_source() got an unexpected keyword argument {unknown[0]!r}. {advice}")
         resolver = cls.__new__(cls)
         resolver._start(DraftFeed(worker_of(**worker), Path(directory), bundles), preload)
         return resolver

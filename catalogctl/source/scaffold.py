@@ -72,7 +72,8 @@ def plan_scaffold(
     }
     if is_catalog:
         files = {**for_reviews, _POLICY_FILE: files[_POLICY_FILE]}
-    new = {root / path: text for path, text in schemas_to_write(root, _SCHEMAS.values()).items()}
+    # No file points at the toolset's schema yet, but a toolset is what most people add next.
+    new = {root / path: text for path, text in schemas_to_write(root, [*_SCHEMAS.values(), "toolset"]).items()}
     for path, text in files.items():
         if not os.path.lexists(root / path):
             new[root / path] = with_pointer(path, text, _SCHEMAS[path]) if path in _SCHEMAS else text

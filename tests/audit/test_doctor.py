@@ -7,7 +7,7 @@ from catalogctl.audit.doctor.diagnosis import SCRATCH_NAME
 from catalogctl.model.names import is_dns_label
 from catalogctl.store.directory import DirectoryRepository
 from tests.support.cli import Cli
-from tests.support.fake_registry import Rate
+from tests.support.fake_registry import FakeRegistry, Rate
 from tests.support.http_server import Answer, error
 from tests.support.profiles import PROFILES, hosted
 from tests.support.registry import free_port
@@ -89,6 +89,15 @@ def test_a_cache_that_would_hide_a_rollback_is_found(cli, profile, expected):
         assert {each.method for each in registry.fake.log} == {"GET"}
     assert problems(document) == expected
     assert "catalogctl copy" in said(document, "cached-misses")
+
+
+def test_an_unrelated_place_to_read_from_is_the_only_finding(cli, monkeypatch):
+    monkeypatch.setattr(registry_checks, "MAX_LAG_SECONDS", 0.1)
+    with FakeRegistry() as registry, FakeRegistry() as unrelated:
+        document = doctor(cli, f"{registry.url}/team", "--read-from", f"{unrelated.url}/team", code=1)
+    assert problems(document) == {"unsigned-read": "failed"}
+    assert "--read-from" in said(document, "unsigned-read")
+    assert "it needs unsigned-read" in said(document, "tag-listing")
 
 
 def test_a_cache_in_front_of_the_only_address_is_not_taken_for_lag(cli):

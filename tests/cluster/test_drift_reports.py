@@ -9,6 +9,7 @@ import msgspec
 import pytest
 
 from catalogctl import Resolver
+from catalogctl.cluster.drift import fleet
 from catalogctl.cluster.drift.ask_workers import MAX_STATUS_BYTES, WorkerReport, WorkerTarget, ask, pod_target
 from catalogctl.cluster.drift.compare import compare
 from catalogctl.cluster.label_cache import LabelCache
@@ -84,6 +85,20 @@ def test_a_canary_for_other_engines_is_neither_drift_nor_a_mismatch(released):
     found = compare(HERE, wanted, [report(status)])
     assert wanted.canary
     assert (found.state, found.mismatched) == ("converged", [])
+
+
+def test_a_worker_on_other_weights_is_not_told_to_wait(released, monkeypatch):
+    name = f"bundles/{BUNDLE}.yaml"
+    spec = released.read(name)["spec"]
+    place, trust = released.cwd / ".catalog/registry", released.cwd / "trust.yaml"
+    with Resolver(place, trust=trust, weight_digest=spec["weightDigest"], preload=f"{PRODUCT}/us-east") as resolver:
+        released.update(name, spec=spec | {"weightDigest": OTHER})
+        released.release()
+        status = resolver.reload()
+    monkeypatch.setattr(fleet, "ask", lambda targets, *_, **__: [WorkerReport(each, status) for each in targets])
+    document = released.json("drift", f"{PRODUCT}/us-east:production", "--worker", "http://127.0.0.1:1", code=1)
+    assert document["cells"][0]["workers"][0]["why"] == "other-engine"
+    assert document["error"]["hint"].startswith("Replace the old engine")
 
 
 def test_a_swap_of_tenants_is_drift_and_a_move_of_another_cell_is_not(released):

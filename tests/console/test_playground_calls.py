@@ -141,6 +141,13 @@ def test_the_key_goes_in_its_header_and_never_to_the_page(playground, api):
     assert len(model.requests) == 2
 
 
+def test_an_endpoint_that_does_not_stream_gets_advice_that_the_page_can_follow(playground):
+    playground.model.script(Raw(b"{}", headers={"Content-Type": "application/json"}))
+    error = playground.ending("chat")["error"]
+    assert error["code"] == "upstream-failed"
+    assert error["hint"].startswith("The playground always streams.")
+
+
 def test_a_secret_in_any_typed_field_is_refused_and_not_repeated(playground):
     secret = "ghp" + "_" + secrets.token_hex(18)
     called = {"role": "assistant", "text": "", "calls": [{"id": "c", "name": "get_order", "arguments": "{}"}]}

@@ -19,7 +19,7 @@ CHAT = {
 @pytest.mark.parametrize("options", [(), ("--team",)])
 def test_every_yaml_file_points_at_a_schema_that_it_fits(tmp_path, options):
     made = tmp_path / "made"
-    Cli(tmp_path).json("init", made, *options)
+    assert ".schemas/toolset.schema.json" in Cli(tmp_path).json("init", made, *options)["files"]
     for name, content in (("prompts", [CHAT, {"name": "plain", "prompt": "Hi."}]), ("cool", {"temperature": 0.1})):
         (tmp_path / f"{name}.json").write_text(json.dumps(content))
         Cli(made).json("import", tmp_path / f"{name}.json", "--bundle", "--side-effect", "read")

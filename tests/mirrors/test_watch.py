@@ -174,7 +174,7 @@ def test_a_watch_of_many_products_rests_unused_labels_and_copies_them_with_any_m
 
     poll()
     idle = Counter(reference for _ in range(8) for reference in poll())
-    assert [idle[f"{name}.door"] for name in ("production.2", "staging.1", "canary.1", "owners.1")] == [8, 2, 2, 2]
+    assert [idle[f"{name}.door"] for name in ("production.2", "staging.1", "canary.1", "owners.1")] == [8, 2, 8, 2]
     wait_until(lambda: "staging.1.door" in poll())
     source.release(B, ref="shop/us:staging")
     source.release(B)

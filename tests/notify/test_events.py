@@ -310,8 +310,8 @@ def test_the_requests_of_an_idle_poll_of_40_products(tmp_path):
             counts.append(len(proxy.log))
         live.release(A, ref="shop/us:staging")
         assert [watcher.poll() for _ in range(3)] == [[]] * 3
-    # Each product's production is asked every time, and its two other labels and `owners` every third time. The policy
-    # takes three requests, and the list of products one.
-    assert sum(counts[:-1]) / (FULL_READ_EVERY - 1) == 40 + 40 + 4
+    # Each product's production and canary are asked every time, and its staging and `owners` every third time. The
+    # policy takes three requests, and the list of products one.
+    assert sum(counts[:-1]) == (FULL_READ_EVERY - 1) * (40 * 2 + 4) + (FULL_READ_EVERY - 1) // 3 * 40 * 2
     assert counts[-1] == 404
     assert [event.subject for event in sent] == ["shop:staging"]

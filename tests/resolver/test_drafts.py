@@ -69,6 +69,14 @@ def test_it_writes_nothing_and_starts_no_thread(shop_folder, tmp_path):
     assert not os.path.lexists(os.environ["CATALOG_STATE_DIR"])
 
 
+@pytest.mark.parametrize(("keyword", "advice"), [("ttl", "It takes preload, "), ("handler", "Did you mean .?handlers")])
+def test_an_unknown_keyword_is_blamed_on_the_public_call(keyword, advice):
+    with pytest.raises(TypeError, match=rf"^Resolver.from_source\(\) got .* '{keyword}'. {advice}"):
+        Resolver.from_source(".", **{keyword: 1})
+    with pytest.raises(TypeError, match=r"^Resolver.* 'handler'"):
+        Resolver(".", handler=[])
+
+
 def test_a_resolver_of_a_registry_never_turns_to_the_working_tree(shop, monkeypatch):
     monkeypatch.chdir(shop.cwd)
     assert Resolver.from_source().resolve(PRODUCT, CELL).source == "draft"

@@ -91,6 +91,24 @@ def test_products_share_a_token_and_get_their_own_where_that_fails(guarded, faul
     assert len(scopes_asked(guarded)) == tokens
 
 
+def test_a_shared_token_that_leaves_a_product_out_neither_hides_it_nor_its_denial(guarded, monkeypatch):
+    put_artifact(hasty_store(guarded.url).repository("b"), note("kept"), "v1")
+    asked = []
+
+    def grants(resource, pushing):
+        # The first token lacks b, as from a service that reads only one scope. No token has c.
+        asked.append(resource)
+        return resource == "repository:a" or (resource == "repository:b" and asked.count(resource) > 1)
+
+    monkeypatch.setattr(guarded, "_grants", grants)
+    store = hasty_store(guarded.url)
+    store.expect_products(["a", "b", "c"])
+    assert [store.repository(product).has_manifest("v1") for product in "ab"] == [False, True]
+    with pytest.raises(Denied):
+        store.repository("c").has_manifest("v1")
+    assert asked[:4] == ["repository:a", "repository:b", "repository:c", "repository:b"]
+
+
 def test_a_shared_token_has_few_scopes_and_one_login(guarded, docker_config):
     other = base64.b64encode(b"other:password").decode()
     auths = {guarded.host: {"auth": guarded.basic}, f"{guarded.host}/p1": {"auth": other}}

@@ -39,6 +39,8 @@ _CACHE_ADVICE = (
     "Set its periods for missed and for found tags to the minimum, "
     "or let workers read the registry itself, or a mirror that `catalogctl copy` fills."
 )
+# These checks look only at where workers read, so they say nothing if that place does not show the registry.
+_CHECKS_OF_READS = ("missing-tag", "referrers", "tag-listing", "product-listing")
 
 _Outcome = tuple[ProbeStatus, str, str | None]
 
@@ -61,6 +63,7 @@ class _RegistryChecks:
         self._blob = f'{{"run":"{self._run}"}}'.encode()
         self._types = _OWN_TYPES
         self._lag = 0.0
+        self._reads_another_registry = False
         self._blobs = 0
         self._manifests: dict[str, bytes] = {}
         self._tags: set[str] = set()
@@ -86,6 +89,9 @@ class _RegistryChecks:
         ]
         results: dict[str, ProbeResult] = {}
         for name, check, needed in checks:
+            if self._reads_another_registry and name in _CHECKS_OF_READS:
+                results[name] = ProbeResult(name, "skipped", "it needs unsigned-read")
+                continue
             if needed and results[needed].status in ("failed", "skipped"):
                 results[name] = ProbeResult(name, "skipped", f"it needs {needed}")
                 continue
@@ -171,6 +177,7 @@ class _RegistryChecks:
                 )
                 return "failed", f"an unsigned manifest cannot be read: {response.explain()}", hint
             if response.status == 404 and repository.registry != self._writer.registry:
+                self._reads_another_registry = True
                 hint = f"Check that {repository.registry} serves {self._writer.registry}."
                 return "failed", "what was written does not show at the place of --read-from", hint
             if repository.require(response).body != self._first.manifest:

@@ -140,6 +140,9 @@ def _failure(
             )
         if any(worker.why == "no-engine" for worker in workers):
             return Drifted(cause, hint="Start the engine that `catalogctl export vllm` gives, or roll the label back.")
+        if any(worker.why == "other-engine" for worker in workers):
+            hint = "Replace the old engine with the one that `catalogctl export vllm` gives, or roll the label back."
+            return Drifted(cause, hint=hint)
         if any(worker.why == "does-not-fit" for worker in workers):
             return Drifted(cause, hint="Ship an application whose requests fit the release, or roll the label back.")
         if any(worker.why == "policy-file" for worker in workers):

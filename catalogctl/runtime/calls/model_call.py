@@ -38,6 +38,7 @@ from catalogctl.runtime.calls.observe_call import ObservingDriver, compare_with_
 from catalogctl.runtime.calls.upstream import (
     NoUpstream,
     Upstream,
+    UpstreamDoesNotStream,
     UpstreamFailed,
     UpstreamFinder,
     UpstreamReply,
@@ -286,7 +287,7 @@ def _is_unavailable(reply: CallReply) -> bool:
 def _require_event_stream(reply: UpstreamReply) -> None:
     if not is_event_stream(reply):
         hint = "Use an upstream that streams, or leave `stream` out."
-        raise UpstreamFailed("the upstream did not answer a streamed request with an event stream", hint=hint)
+        raise UpstreamDoesNotStream("the upstream did not answer a streamed request with an event stream", hint=hint)
 
 
 def _has_builtin_tool(release: Release) -> bool:

@@ -21,6 +21,10 @@ class UpstreamUnreachable(UpstreamFailed):
     code = "upstream-unreachable"
 
 
+class UpstreamDoesNotStream(UpstreamFailed):
+    """The upstream answered a streamed request with something other than an event stream."""
+
+
 class UpstreamTimedOut(UpstreamFailed):
     """The upstream took the request, and then was silent for too long."""
 

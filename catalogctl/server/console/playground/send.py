@@ -16,7 +16,7 @@ from catalogctl.request.wire.apis import Api
 from catalogctl.runtime.calls.call_record import CallRecord
 from catalogctl.runtime.calls.call_reply import ReplyStream
 from catalogctl.runtime.calls.trial_call import TrialCall
-from catalogctl.runtime.calls.upstream import UpstreamFailed, UpstreamRequest
+from catalogctl.runtime.calls.upstream import UpstreamDoesNotStream, UpstreamFailed, UpstreamRequest
 from catalogctl.server.asgi_app import as_catalog_error
 from catalogctl.server.console.context import Digest, RequestContext
 from catalogctl.server.console.event_stream import Emit, EventStream
@@ -83,6 +83,8 @@ async def _ask(call: TrialCall, form: PlaygroundForm, endpoint: Endpoint, emit: 
     upstream = _ReportingUpstream(endpoint, form, emit)
     try:
         reply = await call.run(upstream)
+        if isinstance(reply.error, UpstreamDoesNotStream):
+            reply.error.hint = "The playground always streams. Check the endpoint, or use one that can stream."
         if reply.error:
             raise reply.error
         if reply.stream is None:
