@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from catalogctl.model.errors import NotFound, UsageError
 from catalogctl.model.names import DEFAULT_CELL, PRODUCTION, dns_label
 from catalogctl.model.refs import digest_prefix
+from catalogctl.model.schema_validation import suggestion
 from catalogctl.runtime.calls.delivered_calls import DeliveredCalls
 from catalogctl.runtime.calls.telemetry import CallTelemetry
 from catalogctl.runtime.canary.draw import is_shadowed
 from catalogctl.runtime.canary.tally import Comparison
+from catalogctl.runtime.own_scopes import NamedTenants
 from catalogctl.runtime.refresh_attempt import wait_for_refreshes
 from catalogctl.runtime.registry_feed import RegistryFeed
 from catalogctl.runtime.release import Release
@@ -131,6 +133,10 @@ class Resolver:
         # This loads the file formats and the secret scanner.
         from catalogctl.runtime.drafts.draft_feed import DraftFeed
 
+        known = ["preload", "bundles", *WorkerArguments.__annotations__]
+        if unknown := [name for name in worker if name not in known]:
+            advice = suggestion(unknown[0], known) or f"It takes {', '.join(known)}."
+            raise TypeError(f"Resolver.from_source() got an unexpected keyword argument {unknown[0]!r}. {advice}")
         resolver = cls.__new__(cls)
         resolver._start(DraftFeed(worker_of(**worker), Path(directory), bundles), preload)
         return resolver
@@ -395,9 +401,13 @@ class Resolver:
 
     def collector(self) -> Any:
         """Returns the metrics for `prometheus_client.REGISTRY.register`. It needs the extra `serve`."""
+        return self._collector({})
+
+    def _collector(self, tenants: NamedTenants) -> Any:
         from catalogctl.runtime.metrics import ResolverCollector
 
-        return ResolverCollector(self.status, self._feed.rejections, self._feed.worker.denials, self._telemetry)
+        feed = self._feed
+        return ResolverCollector(lambda: feed.status(tenants), feed.rejections, feed.worker.denials, self._telemetry)
 
     def close(self) -> None:
         """Stops refreshing. Releases that are held stay usable."""
