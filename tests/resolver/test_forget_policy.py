@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from catalogctl.fetch.seen_records import SeenRecords
-from tests.resolver.test_published_policy import policy_problems, tick
+from tests.support.published_stage import policy_problems, tick
 from tests.support.stage import gets
 from tests.support.world import A, B
 

@@ -21,7 +21,7 @@ from catalogctl.model.names import POLICY_REPOSITORY
 from catalogctl.model.tags import door_tag, record_tag
 from tests.support.forks import exit_code, forked
 from tests.support.published import PublishedWorld
-from tests.support.published_stage import PublishedStage
+from tests.support.published_stage import PublishedStage, policy_problems, tick
 from tests.support.stage import QUICK, gets, metric, problems
 from tests.support.worker import wait_until
 from tests.support.world import A, B, C, bundle
@@ -34,18 +34,8 @@ def stage(published_stage):
     return published_stage
 
 
-def tick(resolver, times=1):
-    for _ in range(times):
-        for refresh in resolver._feed.pool._refresh_all():
-            assert refresh.done.wait(30)
-
-
 def refuse():
     raise Unreachable("the registry answered 503")
-
-
-def policy_problems(resolver):
-    return [problem.code for problem in resolver.status().policy_problems]
 
 
 def policy_requests(requests):

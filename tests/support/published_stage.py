@@ -52,6 +52,16 @@ class PublishedStage(Stage):
         return folder
 
 
+def tick(resolver, times=1):
+    for _ in range(times):
+        for refresh in resolver._feed.pool._refresh_all():
+            assert refresh.done.wait(30)
+
+
+def policy_problems(resolver):
+    return [problem.code for problem in resolver.status().policy_problems]
+
+
 @pytest.fixture
 def published_stage(tmp_path, monkeypatch):
     stage = PublishedStage(tmp_path)
