@@ -55,6 +55,9 @@ class Workers:
         serving = dict.fromkeys(CELLS, (A.digest, B.digest))
         return FleetState(silent=[], unplaced=[], serving=serving, behind={}, counts=self.counts(product))
 
+    def nudge_controllers(self, product, cells):
+        """These workers have no controller."""
+
     def counts(self, product):
         while self.pairs < seconds(self.estate) * self.per_second:
             self.pairs += 1

@@ -23,6 +23,7 @@ def cached(stage_at, fake_registry):
     stage = stage_at(f"{fake_registry.url}/catalog")
     stage.store.close()
     stage.store.repository = lambda product: fake_registry.store.repository_at(f"catalog/{product}")
+    stage.store.expect_products = fake_registry.store.expect_products
     stage.release(A, B)
     return stage
 
