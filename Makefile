@@ -4,12 +4,12 @@ MODEL_VENV := build/real-model
 BIN := $(VENV)/bin
 PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 # The tests of one file go to one worker, so that the servers which they share start once.
-PYTEST := $(BIN)/python -m pytest -q -n auto --dist loadfile
+PYTEST := $(BIN)/python -m pytest -q -n auto --dist loadfile --no-loadscope-reorder
 
 # Tests start thousands of processes, and without stored bytecode each would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo real-model test check generate installs bench mutants constraints
+.PHONY: demo real-model test test-slow tools check generate installs bench mutants constraints
 
 demo: $(VENV)/.product
 	PATH="$(abspath $(BIN)):$$PATH" bash examples/demo.sh
@@ -17,9 +17,14 @@ demo: $(VENV)/.product
 real-model: $(VENV)/.dev $(MODEL_VENV)/.server
 	PATH="$(abspath $(BIN)):$(abspath $(MODEL_VENV)/bin):$$PATH" bash examples/real-model/run.sh
 
-test: $(VENV)/.dev
+test: tools
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: tools
+	$(PYTEST) -m slow $(ARGS)
+
+tools: $(VENV)/.dev
 	$(BIN)/python -m tests.support.tools
-	$(PYTEST) $(ARGS)
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .

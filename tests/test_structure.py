@@ -5,6 +5,8 @@ from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -44,6 +46,7 @@ def test_there_is_no_import_cycle():
     assert order.index("catalogctl.verify.what_is_served") < order.index("catalogctl.fetch.product_reader")
 
 
+@pytest.mark.slow
 def test_no_test_module_imports_another():
     tests = modules("tests")
     uses = {(name, other) for name, tree in tests.items() for other in imported(tree, tests)}

@@ -186,6 +186,7 @@ def test_wrong_usage(shop, words, code):
     assert shop.json("status", *words, code=code)["products"] == []
 
 
+@pytest.mark.slow
 def test_a_worker_without_its_registry_shows_its_source(shop, fake_registry, tmp_path):
     shop.release()
     remote = f"{fake_registry.url}/shop"

@@ -14,6 +14,7 @@ def test_an_identical_canary_is_seldom_aborted(score):
     assert share_aborted(simulate(Scenario(score, floor=0.0), RUNS)) <= 0.05
 
 
+@pytest.mark.slow
 @each_kind_of_score
 def test_a_canary_just_below_the_floor_seldom_passes(score):
     assert share_passed(simulate(Scenario(score, change=-0.021), RUNS)) <= 0.05

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support.cli import Cli
 from tests.support.peers import SIGN, cosign_accepts_all, repository, trusting
 from tests.support.registry import RealRegistry
@@ -16,6 +18,7 @@ def test_an_audit_runs_on_a_directory_with_the_registry_stopped(tmp_path):
     assert auditor.json("resolve", PRODUCTION, "--at", then)["bundle_digest"] == first
 
 
+@pytest.mark.slow
 def test_cosign_verifies_in_a_mirror_of_a_mirror(tmp_path, registry_location, peer):
     shop = Shop.make(tmp_path / "shop", f"{registry_location}/source")
     digest, env = shop.release(), {"COSIGN_PASSWORD": ""}

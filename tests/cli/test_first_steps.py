@@ -69,6 +69,7 @@ def test_help_has_an_example_and_wrong_usage_is_json(tmp_path, command):
     assert Cli(tmp_path).json(*command.split(), "--no-such-option", code=2)["error"]["code"] == "usage"
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story():
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     story = run("bash", ROOT / "examples" / "demo.sh", env=os.environ | {"PATH": path})
@@ -101,6 +102,7 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("package", [wheel_through_the_sdist, git_url])
 def test_an_install_works_outside_the_checkout(tmp_path, source, package):
     site, folder = tmp_path / "site", tmp_path / "empty"

@@ -1,9 +1,12 @@
 """Real processes that move one label at once."""
 
+import pytest
+
 from tests.support.main_job import at_once
 from tests.support.shop import PRODUCT, PRODUCTION
 
 
+@pytest.mark.slow
 def test_eight_processes_promote_eight_cells(any_shop, tmp_path):
     shop, cells = any_shop, [f"cell-{number}" for number in range(8)]
     shop.update("catalog.yaml", cells=["us-east", *cells], waves=[])
@@ -15,6 +18,7 @@ def test_eight_processes_promote_eight_cells(any_shop, tmp_path):
     assert {r["ref"]: r["bundle_digest"] for r in results} == {f"{PRODUCT}/{c}:production": digest for c in cells}
 
 
+@pytest.mark.slow
 def test_of_four_that_expect_the_same_bundle_one_wins(any_shop, tmp_path):
     shop = any_shop
     first = shop.release()

@@ -16,6 +16,8 @@ from tests.support.shop import Shop
 from tests.support.tools import tool
 from tests.support.worker import Worker
 
+pytestmark = pytest.mark.slow
+
 CELL = '{product="shop",cell="eu",label="production"}'
 DRIFT = 'catalog_digest_drift{{product="shop",cell="eu",label="production",{}}}'.format
 PAIR = '{{product="shop",baseline="a",candidate="b",instance="{}"}}'.format

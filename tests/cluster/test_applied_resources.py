@@ -11,6 +11,8 @@ from tests.support.controller import Replica
 from tests.support.kubernetes import Cluster
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 
+pytestmark = pytest.mark.slow
+
 TOOLS = {
     "Flux": ("labels", "kustomize.toolkit.fluxcd.io/name", ("--server-side", "--force-conflicts")),
     "Argo CD": ("annotations", "argocd.argoproj.io/tracking-id", ()),

@@ -19,6 +19,8 @@ from tests.support.registry import RealRegistry, free_port
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.worker import wait_until
 
+pytestmark = pytest.mark.slow
+
 IMAGE = f"registry.example.com/catalogctl@{digest('image')}"
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
 

@@ -132,6 +132,7 @@ def test_a_replica_that_lags_does_not_undo_a_newer_one(fleet):
     assert fleet.objects()["CatalogBundle", BUNDLE]["metadata"]["generation"] == generation + 1
 
 
+@pytest.mark.slow
 def test_hand_edits_are_counted_and_put_back(fleet):
     digest = fleet.shop.release()
     replica = Replica(fleet)
@@ -180,6 +181,7 @@ def test_hand_edits_are_counted_and_put_back(fleet):
     assert "status" not in fleet.objects(elsewhere)["CatalogBundle", "extra"]
 
 
+@pytest.mark.slow
 def test_nothing_is_removed_while_the_registry_is_down_or_empty(fleet, tmp_path):
     with FakeRegistry() as registry:
         fleet.shop.update("catalog.yaml", registry=f"{registry.url}/catalog")
@@ -197,6 +199,7 @@ def test_nothing_is_removed_while_the_registry_is_down_or_empty(fleet, tmp_path)
     assert (first.get("/readyz")[0], cold.get("/readyz")[0]) == (200, 503)
 
 
+@pytest.mark.slow
 def test_it_outlives_the_api_server_and_keeps_its_reports_true(fleet):
     fleet.shop.release()
     replica = Replica(fleet)

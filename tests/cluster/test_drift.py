@@ -49,6 +49,7 @@ def frozen(worker):
         worker.process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.slow
 def test_three_pods_converge_stick_fall_silent_and_roll_back(shop, cluster):
     token = secrets.token_hex(16)
     shop.env["CATALOG_SERVE_TOKEN"] = token

@@ -21,6 +21,8 @@ from tests.support.kubernetes import Cluster
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
 from tests.support.worker import wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class Fleet:
     def __init__(self, shop, cluster):

@@ -24,6 +24,8 @@ from tests.support.registry import RealRegistry
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
 from tests.support.worker import Worker, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 class Engine(LoopbackModel):
     health = 200

@@ -31,6 +31,8 @@ from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
 from tests.support.tools import tool
 from tests.support.worker import Worker
 
+pytestmark = pytest.mark.slow
+
 HERE = Placement(PRODUCT, "us-east", "production")
 READY = {"status": {"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}}
 NOON = datetime(2030, 1, 1, 12, tzinfo=UTC)

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import pytest
 import yaml
 
 from catalogctl.cluster.admission.namespace_rules import GATEWAY_IMAGES
@@ -26,6 +27,8 @@ from tests.support.pod_process import PodProcess
 from tests.support.registry import RealRegistry, free_port
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.tools import tool
+
+pytestmark = pytest.mark.slow
 
 PAGE, NAMESPACE = "docs/guides/gitops.md", "serve-support"
 IMAGE = f"registry.example.com/catalogctl@{digest('image')}"

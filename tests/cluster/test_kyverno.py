@@ -32,6 +32,8 @@ from tests.support.sigstore import ISSUER, WORKFLOW, Sigstore
 from tests.support.tools import tool
 from tests.support.worker import wait_until
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["ImageValidatingPolicy", "ClusterPolicy"]
 WEIGHTS, OTHER = "sha256:" + "9f3c" * 16, "sha256:" + "0" * 64
 IMAGE, SIDECAR = "registry.example.com/vllm@sha256:" + "77aa" * 16, f"registry.example.com/proxy@{OTHER}"

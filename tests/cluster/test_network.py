@@ -117,6 +117,7 @@ def test_a_bad_destination_is_refused(shop, written):
     assert "in the egress class bad" in shop("export", "network-policy", code=1).err
 
 
+@pytest.mark.slow
 def test_the_api_server_accepts_them(shop, cluster):
     namespace = cluster.namespace()
     cluster.apply(shop("export", "network-policy", "--namespace", namespace).out)

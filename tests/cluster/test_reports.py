@@ -66,6 +66,7 @@ def counting(shop, status, tally_id, calls, product=PRODUCT):
     return replace(status, canaries=[report])
 
 
+@pytest.mark.slow
 def test_a_thousand_workers_fit_and_only_their_own_cell_is_told(shop, status, publish):
     chance = random.Random(0)
     statuses = {}

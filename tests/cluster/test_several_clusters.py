@@ -20,6 +20,8 @@ from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
 from tests.support.two_clusters import HOMES, Regions, merged_kubeconfig, ports_contacted
 from tests.support.worker import wait_until
 
+pytestmark = pytest.mark.slow
+
 BOTH = ("--context", "us", "--context", "eu")
 QUICK = ("--ttl", "0.2")
 TOOLS = "tools/support-tools-v4.json"

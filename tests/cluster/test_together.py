@@ -5,6 +5,7 @@ import secrets
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import pytest
 import yaml
 
 from catalogctl.cluster.admission.namespace_rules import GATEWAY_IMAGES
@@ -22,6 +23,8 @@ from tests.support.controller import Replica
 from tests.support.kubernetes import Cluster
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
 from tests.support.worker import Worker, wait_until
+
+pytestmark = pytest.mark.slow
 
 NAMESPACE = "serve-support"
 READY = {"status": {"podIP": "127.0.0.1", "conditions": [{"type": "Ready", "status": "True"}]}}

@@ -13,6 +13,8 @@ from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION
 from tests.support.two_clusters import HOMES, Regions, merged_kubeconfig
 from tests.support.worker import wait_until
 
+pytestmark = pytest.mark.slow
+
 BOTH = ("--context", "us", "--context", "eu")
 
 

@@ -12,6 +12,8 @@ from tests.console.steps import confirm, press, visit
 from tests.support.evaluated import scores
 from tests.support.shared_prompt import CELL, PRODUCTS, SharedPrompt
 
+pytestmark = pytest.mark.slow
+
 BILLING, CONCIERGE, SUPPORT = PRODUCTS
 CASES = ["refund over limit", "<b id=bold>damaged lamp</b>", "late parcel", "wrong size"]
 LABELS = {"canary": {"toolReview": "security"}, "production": {"approvals": {"security": 1}}}

@@ -3,12 +3,15 @@
 import re
 from itertools import count
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.running import console, key, make_shop
 from tests.console.steps import confirm, press, visit
 from tests.support.shop import BUNDLE, PRODUCT
 from tests.support.worker import Worker
+
+pytestmark = pytest.mark.slow
 
 REQUESTS = count()
 SERVE = ("--ttl", "0.2", f"--preload={PRODUCT}/us-east")

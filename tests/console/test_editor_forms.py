@@ -12,6 +12,8 @@ from tests.console.steps import confirm, press, retype
 from tests.support.every_key import SERVING, TOOLS
 from tests.support.shop import PROMPT
 
+pytestmark = pytest.mark.slow
+
 SERVING_DEFINITION = "serving/support-serve-default"
 TRICKY = 'Größe: orders like #1042, "quoted", {x} & *y\n- no: 1'
 

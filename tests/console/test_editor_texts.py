@@ -14,6 +14,8 @@ from tests.console.steps import confirm, press, visit
 from tests.support.released import unpack_released
 from tests.support.shop import PRODUCT, Shop
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = "Look up one order by its number."
 
 

@@ -11,6 +11,8 @@ from tests.console.running import TOOLSET, console, hand_over, key, make_shop, n
 from tests.console.steps import confirm, press, visit
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 
+pytestmark = pytest.mark.slow
+
 PUBLISHED = "Look up one order by its number."
 
 

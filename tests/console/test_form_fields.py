@@ -42,6 +42,7 @@ def every_section(sections):
         yield from every_section(section.sections)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", DOCUMENTS)
 def test_each_field_keeps_its_text_or_says_why_not_whatever_the_source_holds(kind):
     for document in with_one_odd_value(DOCUMENTS[kind]):

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.running import console, key, make_shop, named, release
@@ -106,6 +107,7 @@ def test_what_is_true_of_many_cells_is_said_once(tmp_path, page):
         expect(said.filter(has_text="What is there now")).to_have_text([re.compile("same goes for us-east, us-west")])
 
 
+@pytest.mark.slow
 def test_each_worker_has_its_own_cause_and_counts_once(tmp_path, page):
     shop = make_shop(tmp_path)
     silent = [f"http://127.0.0.1:{free_port()}" for _ in range(2)]

@@ -1,10 +1,13 @@
 """A release and its undo, with no mouse. Every control is reached with Tab."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.running import console, key, make_shop, named
 from tests.console.steps import tab_to, tile
 from tests.support.shop import PRODUCT
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_view_and_dialog_works_by_keyboard_alone(tmp_path, page):

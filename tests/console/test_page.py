@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.running import TOOLSET, console, hand_over, key, make_shop, named
@@ -11,6 +12,8 @@ from tests.console.steps import confirm, press, retype, tab_to, visit
 from tests.support.cli import ROOT
 from tests.support.every_key import BUNDLE_FILE, use_every_key
 from tests.support.shop import BUNDLE, PRODUCT, PRODUCTION, Shop
+
+pytestmark = pytest.mark.slow
 
 HTML = '<img src=x onerror="window.hacked=1"><script>window.hacked=1</script></textarea></pre><b id=bold>&amp;'
 TOOLS_FILE = "tools/support-tools-v4.json"

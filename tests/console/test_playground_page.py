@@ -16,6 +16,8 @@ from tests.support.loopback_model import Calls, LoopbackModel, Raw, Text, stream
 from tests.support.promptfoo import evaluate
 from tests.support.shop import BUNDLE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def model():

@@ -1,10 +1,13 @@
 """The view of the policy, and the mark on a bundle that is revoked."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.running import console, key, make_shop
 from tests.console.steps import press, visit
 from tests.support.shared_prompt import ON_CALL, PRODUCTS, SharedPrompt
+
+pytestmark = pytest.mark.slow
 
 REASON = "It leaks <b id=bold>addresses</b>"
 

@@ -2,11 +2,14 @@
 
 import shutil
 
+import pytest
+
 from tests.console.running import console
 from tests.support.cli import Cli
 from tests.support.world import A, B
 
 
+@pytest.mark.slow
 def test_it_shows_the_version_and_can_still_roll_back_when_the_chain_is_gone(published_on_disk):
     stage = published_on_disk
     stage.release(A, B)

@@ -3,12 +3,15 @@
 import re
 import shutil
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.console.running import console, key, make_shop, named, release
 from tests.console.steps import headline, press, tile, visit
 from tests.support.cli import ROOT
 from tests.support.shop import PRODUCT, PRODUCTION, Shop
+
+pytestmark = pytest.mark.slow
 
 
 def release_concierge(shop, registry):

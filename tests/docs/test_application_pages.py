@@ -11,6 +11,8 @@ from catalogctl import Resolver, status_token
 from tests.support.cli import Cli
 from tests.support.tools import tool
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def desk_with_jq(desk):

@@ -10,6 +10,8 @@ from tests.support import promptfoo
 from tests.support.cli import Cli
 from tests.support.tools import tool
 
+pytestmark = pytest.mark.slow
+
 
 def test_evals(desk, tmp_path):
     node = tool("node")

@@ -15,6 +15,7 @@ FROM_AN_EMPTY_FOLDER = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", FROM_AN_EMPTY_FOLDER)
 def test_from_an_empty_folder(desk, page):
     desk.follow(page)

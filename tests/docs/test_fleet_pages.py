@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import pytest
 from lightkube.resources.apps_v1 import Deployment
 from lightkube.resources.core_v1 import ConfigMap, Pod
 from lightkube.types import PatchType
@@ -22,6 +23,8 @@ from tests.support.shop import PRODUCT, Shop
 from tests.support.tools import tool
 from tests.support.two_clusters import merged_kubeconfig
 from tests.support.worker import Worker, wait_until
+
+pytestmark = pytest.mark.slow
 
 NAMESPACE = "serve-support"
 

@@ -6,6 +6,7 @@ import sys
 import time
 from datetime import UTC, datetime
 
+import pytest
 import yaml
 
 from catalogctl.model.digests import short
@@ -51,6 +52,7 @@ def test_clients(desk):
     assert catalog("digest", "assistant", "-q").out.strip() in output
 
 
+@pytest.mark.slow
 def test_release_engineers(desk, team_in):
     team = team_in(desk.folder)
     team.release("The first release.")
@@ -61,6 +63,7 @@ def test_release_engineers(desk, team_in):
     assert {team.serves(cell) for cell in CELLS} == {team("digest", "assistant", "-q").out.strip()}
 
 
+@pytest.mark.slow
 def test_the_policy_page(desk, team_in):
     team = team_in(desk.folder)
     team.release("The first release.")
@@ -86,6 +89,7 @@ def test_on_call(desk, team):
     assert [team.serves(cell) for cell in CELLS] == [fix, good, good]
 
 
+@pytest.mark.slow
 def test_auditors(desk, team):
     for admin in yaml.safe_load((team.cwd / "trust.yaml").read_text())["admins"]["signers"]:
         team("policy", "publish", "--key", f"keys/{admin}.key")
@@ -100,6 +104,7 @@ def test_auditors(desk, team):
     assert list((desk.folder / "released/evals").iterdir())
 
 
+@pytest.mark.slow
 def test_application_developers(desk, team_in):
     team = team_in(desk.folder)
     save_files_of("docs/guides/authors.md", desk.folder)

@@ -4,10 +4,14 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from catalogctl.model.digests import short
 from tests.docs.scenes import REGISTRY
 from tests.reviews.stand_ins import Checkout, StandInGitHub, github_commit
 from tests.support.tools import tool
+
+pytestmark = pytest.mark.slow
 
 
 def test_investigating_a_release(desk, team_in, registry_location):

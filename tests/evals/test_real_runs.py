@@ -12,6 +12,8 @@ from tests.support.http_server import Answer, LoopbackServer
 from tests.support.promptfoo import evaluate
 from tests.support.shop import BUNDLE, PRODUCT
 
+pytestmark = pytest.mark.slow
+
 MET, UNMET = {"type": "contains", "value": "hello"}, {"type": "contains", "value": "goodbye"}
 VARIABLES = {"locale": "de", "product_tier": "pro"}
 REPLIES = {

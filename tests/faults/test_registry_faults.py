@@ -15,6 +15,8 @@ from tests.faults.network import FAULTS, FaultyProxy
 from tests.faults.scenarios import SCENARIOS
 from tests.faults.trial import COMPLETE, SEED, Ground, Trial
 
+pytestmark = pytest.mark.slow
+
 
 def _pairs():
     if COMPLETE:

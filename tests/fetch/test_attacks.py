@@ -450,6 +450,7 @@ def gives_c_or_refuses(world):
     return True
 
 
+@pytest.mark.slow
 def test_no_altered_byte_gives_another_bundle(lived_in):
     """In all that a reader fetches. The store's digest check is the one that each back end shares."""
     repo = lived_in.repo

@@ -23,6 +23,8 @@ from tests.frameworks.agent_examples import (
 from tests.support.loopback_model import LoopbackModel
 from tests.support.worker import Worker, wait_until
 
+pytestmark = pytest.mark.slow
+
 REFUNDED = "Paid back 80 USD for A-17."
 FORMS = {"chat": "openai", "responses": "openai-responses", "messages": "anthropic"}
 # These shape no answer, so a caller may send them with these values.

@@ -116,6 +116,7 @@ def deny_the_chain(monkeypatch):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["down", "deleted"])
 def test_without_the_chain_only_an_undo_goes_on(team, monkeypatch, fault):
     if fault == "down":

@@ -274,6 +274,7 @@ def test_on_a_terminal_approve_asks_after_the_diff(team, answer, code):
     assert (process.returncode, team.stored() != before) == (code, code == 0)
 
 
+@pytest.mark.slow
 def test_init_team_gives_gates_that_need_every_key(tmp_path):
     Cli(tmp_path)("init", "new", "--team", env={"COSIGN_PASSWORD": ""})
     cli = Cli(tmp_path / "new", {"COSIGN_PASSWORD": ""})

@@ -23,6 +23,7 @@ def retire(team, name, *options):
     (team.cwd / "next.yaml").replace(team.cwd / "trust.yaml")
 
 
+@pytest.mark.slow
 def test_two_rotations_and_a_tighter_policy_with_no_outage(team, clock):
     def all_is_well(digest):
         assert team.gets() == digest
@@ -70,6 +71,7 @@ def test_two_rotations_and_a_tighter_policy_with_no_outage(team, clock):
     all_is_well(first)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("signer", ["ci", "evals", "security-lead", "pager"])
 def test_any_role_can_rotate_under_a_canary_and_a_rollback(team, signer):
     first, second = team.ship("A"), team.ship("B")

@@ -1,7 +1,11 @@
 """The load benchmark, at a small size. It fails by itself if an attempt mixes two releases or a stream is lost."""
 
+import pytest
+
 from benchmarks import gateway_load
 from benchmarks.harness import Bench
+
+pytestmark = pytest.mark.slow
 
 
 def test_no_attempt_mixes_two_releases_across_replicas(tmp_path, monkeypatch):

@@ -45,6 +45,7 @@ def as_pod(url):
     return WorkerTarget("shop/pod", url, HERE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answer", [200, 401, 403, 404])
 def test_all_that_a_pod_receives_opens_only_the_status_and_the_nudge(gateway, answer):
     shop = gateway.shop

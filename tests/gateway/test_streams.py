@@ -203,6 +203,7 @@ def test_a_body_counts_towards_the_total_only_while_it_arrives():
     assert asyncio.run(read_many()) == [bytes(MIB)] * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("stalled_seconds", "is_whole"), [(60, True), (0, False)])
 def test_the_read_deadline_spares_a_slow_reader_until_it_has_stalled(monkeypatch, stalled_seconds, is_whole):
     monkeypatch.setattr(listener, "READ_SECONDS", 0.3)

@@ -70,6 +70,7 @@ def test_the_result_lints_clean_and_is_the_same_twice(imported):
     assert not any("pycache" in path for path in before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_record", [True, False])
 def test_importing_again_keeps_what_the_catalog_added(imported, has_record):
     edit(imported, "  - name: refund\n", "  # Finance reviews this.\n  - name: refund\n    roles: [agent]  # Only.\n")

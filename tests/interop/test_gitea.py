@@ -32,6 +32,7 @@ def test_the_main_job(shop, tmp_path):
     assert shop.json("resolve", PRODUCTION, "--registry", tmp_path / "mirror")["bundle_digest"] == first
 
 
+@pytest.mark.slow
 def test_three_racing_writers_lose_nothing(shop, tmp_path):
     cells = ["cell-0", "cell-1", "cell-2"]
     shop.update("catalog.yaml", cells=["us-east", *cells], waves=[])

@@ -10,6 +10,8 @@ from tests.support.aws_kms import moto_kms, without_real_accounts
 from tests.support.shop import PRODUCT, PRODUCTION
 from tests.support.sigstore import ISSUER, Sigstore, without_ambient_identity
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def moto(monkeypatch, tmp_path):

@@ -144,6 +144,7 @@ def test_a_writer_without_a_session_is_refused_too():
         region.mirror.rollback()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("move", ["promote", "rollback", "renew"])
 def test_the_mark_is_read_once_and_beside_the_first_reads(tmp_path, real_registry, registry_location, move):
     with Proxy(real_registry.url) as proxy:
@@ -158,6 +159,7 @@ def test_the_mark_is_read_once_and_beside_the_first_reads(tmp_path, real_registr
         assert any(mark.start < each.start and each.end < first_write for each in proxy.log if each is not mark)
 
 
+@pytest.mark.slow
 def test_release_0_1_reads_and_copies_a_marked_mirror_and_a_rejoined_source(shop, tmp_path):
     code = unpack_released(tmp_path / "released")
 

@@ -24,6 +24,8 @@ from tests.support.tools import tool
 from tests.support.worker import Worker, wait_until
 from tests.support.world import A, B, C, World
 
+pytestmark = pytest.mark.slow
+
 LABEL = f"{PRODUCT}:production"
 
 

@@ -346,6 +346,7 @@ def test_a_canary_is_not_run_beside_a_release_that_it_was_not_compared_with():
     assert region.copy() == ["canary", "production"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source_moves", [False, True])
 def test_killed_at_any_request_it_is_finished_by_a_second_run(source_moves):
     for step in count(0, 3):
@@ -375,6 +376,7 @@ def test_a_copy_that_is_killed_after_a_rejoin_never_serves_the_undone_bundle():
     assert step > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("behind", [1, 3, 5])
 def test_an_undo_that_is_forced_at_any_request_of_a_copy_is_not_lost(monkeypatch, behind):
     # With this limit, five rounds are too many to copy with their doors first.
@@ -433,6 +435,7 @@ def test_rounds_that_a_failed_writer_left_empty_in_the_mirror_stop_nothing():
     assert region.copy() == [] and region.serves() == A
 
 
+@pytest.mark.slow
 def test_nothing_that_a_rejoined_history_needs_is_collected_as_garbage(tmp_path):
     with RealRegistry(tmp_path) as registry:
         region = Region(World(open_store(f"{registry.url}/source")))

@@ -297,6 +297,7 @@ def test_a_denied_product_stops_no_other(real_registry, registry_location, tmp_p
         assert [event.subject for event in sent] == ["shop:production", "other:production"]
 
 
+@pytest.mark.slow
 def test_the_requests_of_an_idle_poll_of_40_products(tmp_path):
     with RealRegistry(tmp_path) as registry, Proxy(registry.url) as proxy:
         live = LiveWorld(f"{registry.url}/catalog", tmp_path)

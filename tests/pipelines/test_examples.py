@@ -17,6 +17,8 @@ from tests.support.http_server import Answer, LoopbackServer
 from tests.support.sigstore import Sigstore
 from tests.support.tools import tool
 
+pytestmark = pytest.mark.slow
+
 ALL = "github.event_name == 'workflow_dispatch' || github.run_attempt != '1'"
 MARKUP = "</pre><img src=x> [link](https://example.com) `tick`\n# heading\n::error::forged"
 

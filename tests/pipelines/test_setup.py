@@ -7,10 +7,13 @@ import sysconfig
 import tomllib
 from pathlib import Path
 
+import pytest
+
 from tests.pipelines.runners import action_steps, bash, git, load, program
 from tests.support.cli import ROOT, Cli
 
 
+@pytest.mark.slow
 def test_the_action_installs_its_own_checkout_and_logs_in(tmp_path):
     work, password = tmp_path / "work", os.urandom(8).hex()
     work.mkdir()

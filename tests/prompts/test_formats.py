@@ -156,6 +156,7 @@ def prompts(draw):
     )
 
 
+@pytest.mark.slow
 @settings(max_examples=200, derandomize=True, deadline=None)
 @given(prompts())
 def test_any_prompt_is_written_as_a_file_with_the_same_digest(prompt):

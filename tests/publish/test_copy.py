@@ -78,6 +78,7 @@ def test_the_mirror_has_everything_and_a_second_run_sends_nothing(source_api, mi
     assert not puts(world, mirror)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("state", ["empty", "behind", "behind with immutable tags", "far behind"])
 def test_killed_at_any_request_it_serves_what_it_did_or_the_head(monkeypatch, world, state):
     if state == "far behind":

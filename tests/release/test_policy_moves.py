@@ -109,6 +109,7 @@ def test_an_admin_who_dies_at_any_request_is_mended_by_running_again(is_first):
     assert step > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", ["revokes", "publishes the same", "publishes another"])
 def test_a_writer_that_overtakes_another_at_any_request_loses_nothing(second):
     for step in count():

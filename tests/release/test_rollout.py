@@ -49,6 +49,7 @@ def test_a_failed_second_wave_is_taken_back_and_held(waves):
         estate.roll_out(waves)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("failing", [None, 2])
 def test_killed_at_any_request_it_resumes(failing):
     estate = Estate()

@@ -19,6 +19,8 @@ from tests.support.released import unpack_released
 from tests.support.shop import BUNDLE, PRODUCT, Shop
 from tests.support.worker import Worker
 
+pytestmark = pytest.mark.slow
+
 BREAKING = "Add a friendly greeting."
 CELLS = ["us-east", "us-west", "eu-west"]
 

@@ -21,6 +21,7 @@ def bundles(world, **options):
     return [result.bundle for result in results]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("immutable_tags", [False, True])
 @pytest.mark.parametrize("action", COMMANDS)
 def test_a_move_killed_at_any_request_is_whole_or_absent_and_a_rerun_finishes(action, immutable_tags):

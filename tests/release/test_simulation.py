@@ -5,6 +5,8 @@ from catalogctl.release.round_lock import RoundResult
 from catalogctl.store.lag import LagWatch
 from tests.release.simulation import LAGS, simulate
 
+pytestmark = pytest.mark.slow
+
 
 def test_no_interleaving_loses_or_repeats_a_move():
     seen = simulate(range(100))

@@ -30,6 +30,7 @@ def at_once(world, promotions):
         return [future.exception() for future in [pool.submit(promote, options) for options in promotions]]
 
 
+@pytest.mark.slow
 def test_eight_writers_of_eight_cells_all_succeed(world):
     cells = [f"cell-{number}" for number in range(8)]
     world.release(A, scopes=cells)

@@ -148,6 +148,7 @@ def test_a_first_load_that_hangs_ends_in_an_error(stage, gate):
     assert gets(resolver) == "unreachable"
 
 
+@pytest.mark.slow
 def test_a_refresh_that_hangs_is_owned_up_to_and_then_replaced(stage, gate):
     stage.release(A)
     resolver = stage.started(ttl=QUICK)
@@ -161,6 +162,7 @@ def test_a_refresh_that_hangs_is_owned_up_to_and_then_replaced(stage, gate):
     wait_until(lambda: gets(resolver) == ("B", "published"))
 
 
+@pytest.mark.slow
 def test_an_activation_that_hangs_does_not_undo_a_later_move(stage, gate):
     stage.release(A)
     hung = []

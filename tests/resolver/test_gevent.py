@@ -41,6 +41,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("server", "ttl", "kind"),
     [("gunicorn", 0.3, Stage), ("gunicorn", 3600, Stage), ("no fork", 0.3, Stage), ("gunicorn", 0.3, PublishedStage)],

@@ -30,6 +30,7 @@ with Resolver(sys.argv[1], trust=sys.argv[2], ttl=float(sys.argv[3])) as resolve
 """
 
 
+@pytest.mark.slow
 def test_200_moves_under_load(stage):
     bundles = [bundle(f"t{number}", tools=[tool(f"t{number}")]) for number in range(101)]
     by_digest = {item.digest: (f"t{number}", item) for number, item in enumerate(bundles)}

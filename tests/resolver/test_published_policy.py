@@ -242,6 +242,7 @@ def test_a_cross_check_finds_a_revocation_without_its_door_and_one_that_was_dele
     assert gets(stage.resolver()) == "revoked"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keeps_doors", [True, False])
 def test_a_worker_on_a_rewound_chain_still_obeys_new_revocations(stage, keeps_doors):
     stage.release(A)

@@ -22,6 +22,7 @@ from tests.reviews.stand_ins import (
 from tests.support.http_server import Answer
 
 
+@pytest.mark.slow
 def test_who_wrote_and_who_approved_on_github(github):
     pull, head = github.first, github.first.head
     assert github.people() == (["ann"], ["bob", "cat"])
@@ -87,6 +88,7 @@ def test_what_a_witness_refuses(github, tmp_path):
     assert "the clone is shallow" in done.err
 
 
+@pytest.mark.slow
 def test_the_checkout_does_not_tell_the_witness_what_is_served(github):
     """A commit that loosens the checkout's policy and names another registry gets its own bundle served there."""
     root, unset = github.root, dict.fromkeys(github.job, "")
@@ -108,6 +110,7 @@ def test_the_checkout_does_not_tell_the_witness_what_is_served(github):
     assert "takes no registry from the checkout" in github.witness(code=2, env={"CATALOG_REGISTRY": ""})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("opener", "code"), [("sam", 1), ("ann", 0)])
 def test_an_operators_edit_is_not_approved_by_a_writer_of_its_base(github, opener, code):
     policy = load(github.trust)

@@ -9,6 +9,8 @@ from catalogctl.publish.reviews.witness import _is_as_strict
 from tests.pipelines.runners import git, load
 from tests.verify.scene import Scene
 
+pytestmark = pytest.mark.slow
+
 
 def numbers(review):
     return [change["number"] for change in review["changes"]]

@@ -22,6 +22,8 @@ from tests.support.gitea import Gitea
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.sigstore import Sigstore
 
+pytestmark = pytest.mark.slow
+
 PRODUCTS = ["assistant", "billing", "orders", "returns", "search"]
 PEOPLE = ("alice", "bob", "carol")
 MARKUP = "\r<img src=x> [link](https://example.com)\n```\n# heading"

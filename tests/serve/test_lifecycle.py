@@ -55,6 +55,7 @@ def test_moves_arrive_and_only_what_was_served_is_held(shop):
         assert worker.stop() == 0
 
 
+@pytest.mark.slow
 def test_it_waits_for_a_registry_that_is_down_and_later_starts_without_it(remote, fake_registry, tmp_path):
     digest, env = remote.release(), {"CATALOG_STATE_DIR": tmp_path / "fresh"}
     fake_registry.inject(503, times=None)
@@ -71,6 +72,7 @@ def test_it_waits_for_a_registry_that_is_down_and_later_starts_without_it(remote
         assert served(worker) == (digest, "last-known-good")
 
 
+@pytest.mark.slow
 def test_the_shipped_copy_serves_a_first_start(remote, fake_registry, tmp_path):
     digest = remote.release()
     remote("copy", "--to", tmp_path / "shipped")
@@ -79,6 +81,7 @@ def test_the_shipped_copy_serves_a_first_start(remote, fake_registry, tmp_path):
         assert served(worker) == (digest, "code")
 
 
+@pytest.mark.slow
 def test_a_silent_registry_holds_up_neither_answers_nor_the_exit(remote, fake_registry):
     digest = remote.release()
     with Worker(remote) as worker, ThreadPoolExecutor() as threads:

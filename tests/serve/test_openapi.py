@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from catalogctl.request.wire.call_ids import marked_call_id
 from catalogctl.server.api.routes import openapi_text
 from tests.support.cli import ROOT
@@ -35,6 +37,7 @@ def test_the_file_is_current(worker):
     assert worker.get("/openapi.json").text == openapi_text()
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_fault(shop, tmp_path):
     digest = shop.release()
     config = CONFIG.format(digest=digest, call_id=marked_call_id("call_1", digest), product=PRODUCT)

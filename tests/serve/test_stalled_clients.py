@@ -100,6 +100,7 @@ def test_unfinished_bodies_take_bounded_memory_and_lock_no_small_request_out(sho
         assert "Traceback" not in worker.log
 
 
+@pytest.mark.slow
 def test_a_slow_request_ends_at_the_deadline_and_an_idle_connection_stays(worker, connect):
     started = time.monotonic()
     idle, reused = connect(worker.port, WHOLE_REQUEST), connect(worker.port, WHOLE_REQUEST)

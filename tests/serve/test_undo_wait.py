@@ -121,6 +121,7 @@ def test_a_worker_that_takes_no_nudges_confirms_at_its_next_poll_or_is_behind(sh
         assert "serves its cells" in shop("rollback", PRODUCTION, "--wait", "--worker", third.url, code=6).err
 
 
+@pytest.mark.slow
 def test_a_worker_that_is_slow_to_answer_is_heard(shop):
     shop.release()
     shop.release("Bad.")

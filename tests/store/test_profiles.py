@@ -40,6 +40,7 @@ def follows_a_rollback(shop, registry):
         wait_until(lambda: served(resolver) == good and not problems(resolver))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in PROFILES if name not in (*BLOCKED, *CACHES)])
 def test_the_main_job_passes_and_a_worker_follows(tmp_path, name):
     with hosted(name) as registry:

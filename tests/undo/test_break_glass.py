@@ -134,6 +134,7 @@ def test_diffs_and_status_go_by_the_served_bundle(expired):
         assert [cell["bundle_digest"] for cell in status["cells"] if cell["scope"] == "us-east"] == [desk.bad]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("undo", [lambda world: world.rollback_from(B), World.rollback], ids=["from", "scope"])
 def test_an_undo_after_expiry_that_is_killed_anywhere_is_finished_by_running_it_again(undo):
     records_at_kill = set()

@@ -194,6 +194,7 @@ for number in range(10_000):
 """
 
 
+@pytest.mark.slow
 def test_its_rollout_and_drift_read_the_scores_of_a_new_worker(desk, released):
     desk.update("catalog.yaml", waves=WAVES[:1])
     (desk.cwd / "score.py").write_text(SCORER)

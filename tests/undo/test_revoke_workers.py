@@ -65,6 +65,7 @@ def no_request_fails(*requests):
     assert failures == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["directory", "registry"])
 def test_a_shared_prompt_leaves_every_product_in_one_poll_and_stays_out(store, tmp_path, request, monkeypatch):
     location = request.getfixturevalue("registry_location") if store == "registry" else str(tmp_path / "store")
