@@ -10,7 +10,7 @@ _HEADER = ("every draft is", "status", "verify --all", "times as long", "request
 
 def run(bench):
     keys = make_keys(bench)
-    earlier, present, later = (make_catalog(bench, keys, release=release) for release in (1, 2, 3))
+    earlier, present = (make_catalog(bench, keys, release=release) for release in (1, 2))
     with bench.registry() as (_, proxy):
         env = {"CATALOG_REGISTRY": f"{proxy.url}/status", **keys.environment}
 
@@ -35,7 +35,10 @@ def run(bench):
 
         for catalog in (earlier, present):
             catalogctl(catalog, "push", "--to", "production", "--all-cells")
-        rows = [row("in production", present, "nothing"), row("edited", later, "publish")]
+        rows = [row("in production", present, "nothing")]
+        # A checkout whose commit is older than the release would count as behind it.
+        later = make_catalog(bench, keys, release=3)
+        rows.append(row("edited", later, "publish"))
         catalogctl(later, "push")
         rows.append(row("pushed, not promoted", later, "promote"))
     title = (
