@@ -14,7 +14,7 @@ from tests.docs.pages import PAGES, blocks, inline, name_of
 FOREIGN = {
     "--confidence",  # Kingfisher's.
     *("--catalogctl-dir", "--catalogctl-product", "--catalogctl-pushed"),  # The pytest plugin's.
-    "--runs",  # The benchmarks'. The rest are vLLM's.
+    *("--runs", "--prompts"),  # The benchmarks'. The rest are vLLM's.
     *("--generation-config", "--served-model-name", "--tool-call-parser", "--enable-auto-tool-choice"),
     *("--max-model-len", "--quantization", "--dtype", "--chat-template", "--tensor-parallel-size"),
     *("--max_model_len", "--max-model", "--no-FLAG", "--trust-request-chat-template", "--override-generation-config"),
