@@ -202,6 +202,17 @@ def test_an_expired_break_glass_looks_back_over_16_promotions(failing, digest):
     assert scene.scope().digest == digest
 
 
+def test_only_a_promotion_that_passes_is_served_for_good():
+    scene = promoted(A)
+    assert [scene.scope().is_served_for_good(each.digest) for each in (A, B)] == [True, False]
+    assert not scene.scope("eu").is_served_for_good(A.digest)
+    scene.break_glass(F)
+    assert not scene.scope().is_served_for_good(F.digest)
+    scene.promote(B)
+    scene.revoke(B.digest)
+    assert not scene.scope().is_served_for_good(B.digest)
+
+
 def test_what_a_label_holds_is_not_confused_between_two_of_its_records():
     scene = promoted(A)
     before, after, inputs = scene.heads["production"], scene.hold(B), scene.inputs()

@@ -153,6 +153,21 @@ def test_the_bundles_of_all_scopes_and_their_canaries_are_asked_for_at_once():
     assert scene.asked_together(A.digest, B.digest, C.digest)
 
 
+@pytest.mark.parametrize(
+    ("scope", "advice"),
+    [
+        ("us-eats", "Did you mean us-east?"),
+        ("mars/acme", "Name one of those."),
+        (None, "Promote a bundle with `catalogctl promote REF --to production`."),
+    ],
+)
+def test_a_cell_that_the_label_never_had_gets_the_nearest(scope, advice):
+    scene = Scene()
+    scene.promote(A, "us-east")
+    view = scene.view("production", scopes=[scope] if scope else None)
+    assert view.nothing_at(scope).hint == f"The label has us-east. {advice}"
+
+
 def test_a_scope_with_nothing_says_why():
     scene = Scene()
 

@@ -98,6 +98,14 @@ def test_the_version_that_a_record_from_the_future_names_binds_the_next_move(is_
     assert day(at(2.5), "b", future).version.number == 3
 
 
+@pytest.mark.parametrize(
+    ("hours", "named_before", "named", "binding"), [(2.5, "b", None, 2), (2.5, "b", "a", 4), (1.5, "a", "a", 1)]
+)
+def test_a_record_from_the_future_never_takes_the_policy_back(hours, named_before, named, binding):
+    future = day(at(200), named, day(at(hours), named_before))
+    assert future.last_believed.version.number == binding
+
+
 def test_each_distinct_change_is_judged_by_the_gates():
     scene = Scene(production={"approvals": {"security": 1}})
     good, bad = scene.change(A, evidence=[scene.sign("security", A.digest, approval(A))]), scene.change(B)
