@@ -1,6 +1,5 @@
 """Reads a catalog's files from a Git commit, through GitPython's objects. No checkout, filter or hook runs."""
 
-import hashlib
 import os
 import posixpath
 import re
@@ -12,6 +11,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from catalogctl.model.digests import digest_of, hex_of
 from catalogctl.model.errors import InvalidInput, NotFound, UsageError
 from catalogctl.model.limits import MAX_FILE_BYTES
 from catalogctl.model.parse_yaml_json import shown
@@ -155,7 +155,7 @@ class Revision:
             with suppress(OSError):
                 if place.is_file() and place.stat().st_size <= MAX_FILE_BYTES:
                     data = place.read_bytes()
-                    if data == pointer or hashlib.sha256(data).hexdigest() == oid:
+                    if data == pointer or hex_of(digest_of(data)) == oid:
                         return data
         return pointer
 
