@@ -121,8 +121,7 @@ def test_a_tenant_that_the_source_has_retired_gets_the_hold_and_never_the_undone
     assert ("us/acme" in region.source.head().state.live_scopes) == (served != of_cell)
 
 
-@pytest.mark.parametrize("ends", [World.abort, World.retire])
-def test_an_aborted_canary_stays_held_after_the_source_has_ended_a_later_one(ends):
+def aborted_in_the_mirror_and_replaced_in_the_source():
     region = Region(World())
     region.source.release(A)
     region.source.release(B, ref=CANARY, percent=10)
@@ -130,6 +129,12 @@ def test_an_aborted_canary_stays_held_after_the_source_has_ended_a_later_one(end
     region.copy()
     region.mirror.abort(**forced())
     region.source.release(C, ref=CANARY, percent=10)
+    return region
+
+
+@pytest.mark.parametrize("ends", [World.abort, World.retire])
+def test_an_aborted_canary_stays_held_after_the_source_has_ended_a_later_one(ends):
+    region = aborted_in_the_mirror_and_replaced_in_the_source()
     ends(region.source, CANARY)
     region.rejoin()
     assert region.source.head("canary").state.live_scopes == []
@@ -230,13 +235,7 @@ def test_a_forced_break_glass_to_the_undone_bundle_can_be_given_up_and_the_hold_
 
 
 def test_an_aborted_canary_stays_held_after_the_source_has_released_a_fix_through_a_canary():
-    region = Region(World())
-    region.source.release(A)
-    region.source.release(B, ref=CANARY, percent=10)
-    region.source.push(D)
-    region.copy()
-    region.mirror.abort(**forced())
-    region.source.release(C, ref=CANARY, percent=10)
+    region = aborted_in_the_mirror_and_replaced_in_the_source()
     region.source.promote(C)
     region.rejoin()
     assert region.source.reader().product(PRODUCT).view("production").scopes["us"].canary is None
