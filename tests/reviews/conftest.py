@@ -2,8 +2,10 @@ import shutil
 
 import pytest
 
+from tests.reviews.gitea_team import Team
 from tests.reviews.stand_ins import Checkout, StandInGitHub, StandInGitLab
 from tests.support.cli import Cli
+from tests.support.gitea import Gitea
 
 
 @pytest.fixture(scope="session")
@@ -31,3 +33,9 @@ def github(new_catalog, tmp_path):
 def gitlab(new_catalog, tmp_path):
     with StandInGitLab() as forge:
         yield Checkout(shutil.copytree(new_catalog, tmp_path / "catalog"), forge)
+
+
+@pytest.fixture
+def team(tmp_path):
+    with Gitea() as gitea:
+        yield Team(gitea, tmp_path / "catalog")

@@ -134,7 +134,11 @@ def test_the_token_goes_only_to_the_forge_that_the_job_and_the_policy_name(githu
         github.forge.inject(Answer(307, TOKEN.encode(), {"Location": f"{other.url}/api/v3/repos/acme/catalog"}))
         assert "answered 307" in github.witness(code=5)
         github.forge.inject(Answer(200, json.dumps({"default_branch": [TOKEN]}).encode()))
-        assert "not what its API describes" in github.witness(code=5)
+        assert "not what its API describes (Expected `str`, got `array` - at `$.default_branch`)" in github.witness(
+            code=5
+        )
+        github.forge.inject(Answer(200, b'{"default_branch": "main"}'.ljust(32 * 2**20 + 1)))
+        assert "is over 32 MiB" in github.witness(code=5)
         assert "answered 401" in github.witness(code=5, env={"GITHUB_TOKEN": "wrong"})
         named = ("--repository", f"{github.forge.url}/acme/catalog", "--dry-run")
         assert github.witness(*named, env={"GITHUB_SERVER_URL": other.url})["statement_digest"] is None

@@ -7,25 +7,23 @@ import json
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
-import urllib3
 import yaml
 from markdown_it import MarkdownIt
 
 from catalogctl.publish.reviews.gitea import GiteaForge
 from tests.pipelines.runners import GitHub, git, load
+from tests.reviews.gitea_team import PEOPLE
 from tests.support.cli import ROOT, Cli
-from tests.support.gitea import Gitea
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.sigstore import Sigstore
+from tests.support.worker import wait_until
 
 pytestmark = pytest.mark.slow
 
 PRODUCTS = ["assistant", "billing", "orders", "returns", "search"]
-PEOPLE = ("alice", "bob", "carol")
 MARKUP = "\r<img src=x> [link](https://example.com)\n```\n# heading"
 
 
@@ -34,58 +32,6 @@ class ScriptedModel(LoopbackServer):
         text = MARKUP if b"Guess" in exchange.body else "Paris, 42"
         reply = {"choices": [{"message": {"content": text}}]}
         return Answer(200, json.dumps(reply).encode(), {"Content-Type": "application/json"})
-
-
-class Team:
-    """Three people with accounts on Gitea, and a clone of their repository."""
-
-    def __init__(self, gitea, root):
-        self.gitea, self.root = gitea, root
-        self.tokens = {login: gitea.add_user(login) for login in PEOPLE}
-        self.call("alice", "POST", "/user/repos", {"name": "catalog", "auto_init": True, "default_branch": "main"})
-        for login in PEOPLE[1:]:
-            self.repo("alice", "PUT", f"/collaborators/{login}", {"permission": "write"})
-        git(root.parent, "clone", "-q", self._remote("alice"), root)
-
-    def call(self, login, method, path, body=None):
-        headers = {"Authorization": f"token {self.tokens[login]}"}
-        return urllib3.request(method, f"{self.gitea.url}/api/v1{path}", json=body, headers=headers, timeout=60)
-
-    def repo(self, login, method, path, body=None):
-        response = self.call(login, method, f"/repos/alice/catalog{path}", body)
-        assert response.status < 300, response.data
-        return response.json() if response.data else None
-
-    def push(self, login, branch, message="Edit"):
-        git(self.root, "add", "-A")
-        git(self.root, "-c", f"user.email={login}@example.com", "commit", "-qm", message)
-        git(self.root, "push", "-q", self._remote(login), f"HEAD:refs/heads/{branch}")
-
-    def open(self, login, branch):
-        return self.repo(login, "POST", "/pulls", {"head": branch, "base": "main", "title": branch})["number"]
-
-    def review(self, number, *logins, event="APPROVED"):
-        head = git(self.root, "rev-parse", "HEAD")
-        for login in logins:
-            self.repo(login, "POST", f"/pulls/{number}/reviews", {"event": event, "body": "Read.", "commit_id": head})
-
-    def merge(self, number, style="merge"):
-        body, deadline = {"Do": style, "head_commit_id": git(self.root, "rev-parse", "HEAD")}, time.monotonic() + 60
-        # Gitea refuses until it has checked the request in the background.
-        while (done := self.call("alice", "POST", f"/repos/alice/catalog/pulls/{number}/merge", body)).status != 200:
-            assert time.monotonic() < deadline, done.data
-            time.sleep(0.1)
-        git(self.root, "fetch", "-q")
-        git(self.root, "reset", "-q", "--hard", "origin/main")
-
-    def _remote(self, login):
-        return f"http://{login}:{self.tokens[login]}@{self.gitea.host}/alice/catalog.git"
-
-
-@pytest.fixture
-def team(tmp_path):
-    with Gitea() as gitea:
-        yield Team(gitea, tmp_path / "catalog")
 
 
 @pytest.fixture
@@ -215,6 +161,7 @@ def test_a_shared_edit_goes_from_a_pull_request_to_production_with_no_key(team, 
     team.review(number, "bob")
     prompt.write_text("Guess again.")
     team.push("carol", "guess")
+    wait_until(lambda: team.repo("alice", "GET", f"/pulls/{number}/reviews")[0]["stale"])
     team.review(number, "alice")
     team.review(number, "alice", event="REQUEST_CHANGES")
     team.merge(number)
@@ -222,21 +169,3 @@ def test_a_shared_edit_goes_from_a_pull_request_to_production_with_no_key(team, 
     (request,) = forge.requests_with(git(root, "rev-parse", "HEAD"))
     people = forge.people(request)
     assert (request.number, people.writers, people.approvers) == (number, {"bob", "carol"}, set())
-
-
-def test_a_request_counts_only_if_gitea_links_all_that_it_left_on_the_branch(team):
-    root = team.root
-    team.repo("alice", "PATCH", "", {"has_pull_requests": True, "allow_fast_forward_only_merge": True})
-    forge = GiteaForge(team.gitea.url, "alice/catalog", team.tokens["carol"])
-    for style in ("rebase", "fast-forward-only", "squash"):
-        base = git(root, "rev-parse", "HEAD")
-        if style != "fast-forward-only":
-            (root / "other.md").write_text(f"The branch moves on before the {style}.")
-            team.push("carol", "main")
-            git(root, "reset", "-q", "--hard", base)
-        for text in ("One.", "Two."):
-            (root / f"{style}.md").write_text(text)
-            team.push("bob", style)
-        team.merge(team.open("bob", style), style)
-        requests = forge.requests_with(git(root, "rev-parse", "HEAD"))
-        assert [request.base for request in requests] == ([base] if style == "squash" else []), style

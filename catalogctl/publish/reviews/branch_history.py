@@ -1,8 +1,9 @@
 """Reads a checkout's branch from Git: its commits, what each builds from which files, and how a request got there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import git
@@ -18,6 +19,8 @@ from catalogctl.source.source_file import SourceFile
 # A tool review is of the members of these kinds.
 REVIEWED_KINDS = ("toolset", "serving")
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+# Git makes no commit without an author, and a CI job may have none.
+_STAND_IN_AUTHOR = ("-c", "user.name=catalogctl", "-c", "user.email=catalogctl@localhost")
 
 
 class FileUse(NamedTuple):
@@ -124,14 +127,21 @@ class BranchHistory:
             return True
         return not request.is_one_commit and len(self._run("rev-list", "--parents", "-1", merge).split()) <= 2
 
-    def adds_to_merge(self, request: MergedRequest) -> bool:
+    def adds_to_merge(self, request: MergedRequest, diff_of: Callable[[MergedRequest], bytes | None]) -> bool:
         """Returns whether a merge commit has more in the catalog than the request, as one made by hand can.
 
-        A squash or a rebase does not contain the request's head. There, the forge's word has to do.
+        A squash or a rebase does not contain the request's head, so the head is rebuilt from the request's diff.
+        Without a diff, the forge's word has to do.
         """
         merge, head = request.merge_commit, request.head
-        if head == merge or head not in self._run("rev-list", merge).split():
+        if head == merge:
             return False
+        if head not in self._run("rev-list", merge).split():
+            if (diff := diff_of(request)) is None:
+                return False
+            if (rebuilt := self._commit_diff(request.base, diff)) is None:
+                return True
+            head = rebuilt
         status, output, error = self._git.merge_tree(
             "--write-tree", f"{merge}^", head, with_extended_output=True, with_exceptions=False
         )
@@ -139,6 +149,22 @@ class BranchHistory:
         if status > 1:
             raise CatalogError(f"Git cannot redo the merge: {error.splitlines()[0]}", hint="Use Git 2.38 or newer.")
         return bool(self._run("diff-tree", "-r", "--name-only", output.split()[0], merge, "--", "."))
+
+    def _commit_diff(self, base: str, diff: bytes) -> str | None:
+        """Returns a new commit of `base` with a diff, or None if that does not apply. The checkout stays as it is."""
+        with TemporaryDirectory() as folder:
+            patch = Path(folder, "diff")
+            patch.write_bytes(diff)
+            # In a subfolder, `git apply` would skip the files outside it.
+            top = git.Git(self.top_folder)
+            top.update_environment(**self._git.environment(), GIT_INDEX_FILE=str(Path(folder, "index")))
+            try:
+                top.read_tree(base)
+                top.apply("--cached", "--allow-empty", "--whitespace=nowarn", patch)
+            except git.GitCommandError:
+                return None
+            tree = top.write_tree()
+        return self._run(*_STAND_IN_AUTHOR, "commit-tree", tree, "-p", base, "-m", "The head of a request")
 
     def _build(self, commit: str) -> _BuiltCommit:
         if commit not in self._built:

@@ -75,6 +75,10 @@ class Forge(ABC):
     def people(self, request: MergedRequest) -> RequestPeople:
         """Returns the writers, and those whose latest verdict approves the head that was merged."""
 
+    def diff_of(self, request: MergedRequest) -> bytes | None:
+        """Returns a request's diff against its base, or None if the forge records exactly which head it merged."""
+        return None
+
     @cached_property
     def default_branch(self) -> str:
         return self.ask(self.url, _RepositoryAnswer).default_branch
@@ -93,6 +97,17 @@ class Forge(ABC):
 
     def ask(self, url: str, shape: type[T], body: Any = None) -> T:
         """Returns the answer to a GET, or to a POST of `body`. No error quotes it, as it could echo the token."""
+        data = self.download(url, body)
+        try:
+            return msgspec.json.decode(data, type=shape)
+        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
+            # msgspec names a field and its type, or an offset, and never a value.
+            cause = error if isinstance(error, msgspec.MsgspecError) else type(error).__name__
+            message = f"the forge's answer is not what its API describes ({cause})"
+            hint = "Check `forge` and `server` in the policy's `reviews`."
+            raise Unreachable(message, place=url, hint=hint) from None
+
+    def download(self, url: str, body: Any = None) -> bytes:
         headers = {"Authorization": f"Bearer {self._token}", "Accept": "application/json", "User-Agent": "catalogctl"}
         if body is not None:
             headers["Content-Type"] = "application/json"
@@ -105,18 +120,17 @@ class Forge(ABC):
                 redirect=False,
                 preload_content=False,
             ) as response:
-                status, data = response.status, response.read(_MAX_BYTES)
+                status, data = response.status, response.read(_MAX_BYTES + 1)
         except urllib3.exceptions.HTTPError as error:
             cause = type(getattr(error, "reason", None) or error).__name__
             hint = "Check the network, and run the command again."
             raise Unreachable(f"the forge did not answer ({cause})", place=url, hint=hint) from None
         if status != 200:
             raise self._refusal(url, status)
-        try:
-            return msgspec.json.decode(data, type=shape)
-        except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
-            hint = "Check `forge` and `server` in the policy's `reviews`."
-            raise Unreachable("the forge's answer is not what its API describes", place=url, hint=hint) from None
+        if len(data) > _MAX_BYTES:
+            message = f"the forge's answer is over {_MAX_BYTES // 2**20} MiB"
+            raise Unreachable(message, place=url, hint="Use a smaller request.")
+        return data
 
     def _refusal(self, url: str, status: int) -> NotFound | Unreachable:
         message = f"the forge answered {status}"

@@ -5,7 +5,8 @@ from urllib.parse import urlencode
 
 from msgspec import Struct
 
-from catalogctl.model.errors import NotFound
+from catalogctl.model.errors import NotFound, Unreachable
+from catalogctl.model.value import replace
 from catalogctl.publish.reviews.forge import Forge, MergedRequest, RequestPeople, co_authors, lower_case
 from catalogctl.publish.reviews.github import CommitAnswer, ForgeAccount, PullAnswer, login_of
 
@@ -28,12 +29,17 @@ class _TimelineEvent(Struct):
     created_at: datetime
 
 
-class _ParentCommit(Struct):
+class _GitObject(Struct):
     sha: str
 
 
+class _GitRef(Struct):
+    ref: str
+    object: _GitObject
+
+
 class _MergeCommit(Struct):
-    parents: list[_ParentCommit]
+    parents: list[_GitObject]
 
 
 class _AccountsFound(Struct):
@@ -57,7 +63,12 @@ class GiteaForge(Forge):
             requests = self.ask(f"{self.url}/commits/{commit}/pull", PullAnswer).merged()
         except NotFound:
             return []
+        requests = [replace(request, head=self._last_head(request)) for request in requests]
         return [request for request in requests if not self._left_several_commits(request)]
+
+    def diff_of(self, request: MergedRequest) -> bytes:
+        """Gitea takes a push while it merges, and lets people name any commit as a request's merge."""
+        return self.download(f"{self.url}/pulls/{request.number}.diff?binary=true")
 
     def people(self, request: MergedRequest) -> RequestPeople:
         url = f"{self.url}/pulls/{request.number}"
@@ -82,6 +93,15 @@ class GiteaForge(Forge):
         ]
         emails = lower_case(email for commit in commits for email in commit.emails)
         return RequestPeople(writers=lower_case(writers), approvers=lower_case(approvers), emails=emails)
+
+    def _last_head(self, request: MergedRequest) -> str:
+        """A request's `head` goes on following its branch after the merge. Only the request's own ref stays put."""
+        name = f"refs/pull/{request.number}/head"
+        url = f"{self.url}/git/{name}"
+        for each in self.ask(url, list[_GitRef]):
+            if each.ref == name:
+                return each.object.sha
+        raise Unreachable(f"the forge has no {name}", place=url, hint="Ask its administrator to restore that ref.")
 
     def _commits(self, request: MergedRequest) -> list[CommitAnswer]:
         """Returns what the head has and the branch lacked. A request's own list can be empty once it is merged."""

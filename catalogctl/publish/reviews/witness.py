@@ -171,7 +171,7 @@ class Witness:
                 if request.target == self._forge.default_branch
                 and request.merge_commit in newer
                 and self._history.came_with(commit, request)
-                and not self._history.adds_to_merge(request)
+                and not self._history.adds_to_merge(request, self._forge.diff_of)
             )
             self._requests[commit] = max(requests, key=lambda each: newer.index(each.merge_commit), default=None)
         return self._requests[commit]
