@@ -42,6 +42,10 @@ class Team:
         wait_until(lambda: any(head in each["content"] for each in self.repo(login, "GET", "/activities/feeds")))
         return self.repo(login, "POST", "/pulls", {"head": branch, "base": "main", "title": branch})["number"]
 
+    def wait_until_stale(self, number):
+        """Waits until Gitea has handled a push to a request that has one review."""
+        wait_until(lambda: self.repo("alice", "GET", f"/pulls/{number}/reviews")[0]["stale"])
+
     def review(self, number, *logins, event="APPROVED"):
         head = git(self.root, "rev-parse", "HEAD")
         for login in logins:

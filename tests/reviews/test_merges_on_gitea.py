@@ -109,7 +109,8 @@ def test_what_becomes_of_a_branch_after_its_merge_changes_no_approval(team):
     write(team, "swapped", "Not approved.")
     team.merge(number, "squash")
     team.move("bob", "swapped", approved)
-    assert approvers(team) == set()
+    # If Gitea handles the push only now, it moves the request's ref too, and the whole merge is refused.
+    assert approvers(team) in (set(), NO_REQUEST)
 
 
 def test_a_commit_that_is_named_as_the_merge_must_have_what_was_approved(team):
@@ -129,6 +130,7 @@ def test_a_push_during_a_merge_makes_nothing_count(team):
     approved = write(team, "swapped", "Approved.")
     number = approved_request(team, "swapped")
     write(team, "swapped", "Not approved.")
+    team.wait_until_stale(number)
     with merge_under_way(team, number, "squash"):
         team.move("bob", "swapped", approved)
     assert approvers(team) == NO_REQUEST

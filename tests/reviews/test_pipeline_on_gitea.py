@@ -19,7 +19,6 @@ from tests.reviews.gitea_team import PEOPLE
 from tests.support.cli import ROOT, Cli
 from tests.support.http_server import Answer, LoopbackServer
 from tests.support.sigstore import Sigstore
-from tests.support.worker import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -161,7 +160,7 @@ def test_a_shared_edit_goes_from_a_pull_request_to_production_with_no_key(team, 
     team.review(number, "bob")
     prompt.write_text("Guess again.")
     team.push("carol", "guess")
-    wait_until(lambda: team.repo("alice", "GET", f"/pulls/{number}/reviews")[0]["stale"])
+    team.wait_until_stale(number)
     team.review(number, "alice")
     team.review(number, "alice", event="REQUEST_CHANGES")
     team.merge(number)
