@@ -19,16 +19,21 @@ pytestmark = pytest.mark.slow
 NO_REQUEST = "no request"
 
 
-def approvers(team):
-    """Returns who approved the checkout's commit, for a catalog in a subfolder."""
+def people(team):
+    """Returns who wrote and who approved the checkout's commit, for a catalog in a subfolder."""
     forge = GiteaForge(team.gitea.url, "alice/catalog", team.tokens["carol"])
     history = BranchHistory(Catalog(team.root / "catalog"), git(team.root, "rev-parse", "HEAD"))
     try:
         request = Witness(None, None, SimpleNamespace(url=forge.url), forge, history).request
     except CatalogError as error:
         assert "is not the merge of a pull request" in str(error)
-        return NO_REQUEST
-    return forge.people(request).approvers
+        return None
+    return forge.people(request)
+
+
+def approvers(team):
+    found = people(team)
+    return found.approvers if found else NO_REQUEST
 
 
 def write(team, branch, text, file=None):
@@ -144,3 +149,18 @@ def test_a_push_during_a_merge_makes_nothing_count(team):
         write(team, "late", "Three.")
         wait_until(lambda: team.repo("alice", "GET", f"/pulls/{number}")["merge_base"] == head)
     assert approvers(team) == NO_REQUEST
+
+
+def test_a_push_is_seen_after_a_whole_page_of_comments_on_lines(team, monkeypatch):
+    monkeypatch.setattr("catalogctl.publish.reviews.forge.PAGE_SIZE", 2)
+    write(team, "long", "One.")
+    number = approved_request(team, "long")
+    comments = [{"path": "catalog/long.md", "new_position": 1, "body": "Why?"}] * 3
+    team.repo("alice", "POST", f"/pulls/{number}/reviews", {"event": "COMMENT", "comments": comments})
+    # No account has this commit's address, so only the push shows that Carol wrote it.
+    (team.root / "catalog/long.md").write_text("Two.")
+    git(team.root, "commit", "-qam", "Edit")
+    team.move("carol", "long", "HEAD")
+    team.wait_until_stale(number)
+    team.merge(number, "squash")
+    assert people(team).writers == {"bob", "carol"}

@@ -73,7 +73,7 @@ class GiteaForge(Forge):
     def people(self, request: MergedRequest) -> RequestPeople:
         url = f"{self.url}/pulls/{request.number}"
         commits = self._commits(request)
-        events = self.pages(f"{self.url}/issues/{request.number}/timeline", _TimelineEvent)
+        events = self._timeline(request)
         writers = [request.opener, *(login_of(event.user) for event in events if event.type == "pull_push")]
         writers += [login for commit in commits for login in commit.logins]
         for email in sorted({email for commit in commits for email in co_authors(commit.commit.message)}):
@@ -93,6 +93,11 @@ class GiteaForge(Forge):
         ]
         emails = lower_case(email for commit in commits for email in commit.emails)
         return RequestPeople(writers=lower_case(writers), approvers=lower_case(approvers), emails=emails)
+
+    def _timeline(self, request: MergedRequest) -> list[_TimelineEvent]:
+        """Asks for all events at once. Gitea drops comments on lines from each page, so a middle page can be empty."""
+        url = f"{self.url}/issues/{request.number}/timeline"
+        return self.ask(url, list[_TimelineEvent] | None) or []  # type: ignore[arg-type]
 
     def _last_head(self, request: MergedRequest) -> str:
         """A request's `head` goes on following its branch after the merge. Only the request's own ref stays put."""
