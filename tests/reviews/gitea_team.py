@@ -36,11 +36,11 @@ class Team:
     def move(self, login, branch, commit):
         git(self.root, "push", "-qf", self._remote(login), f"{commit}:refs/heads/{branch}")
 
-    def open(self, login, branch):
+    def open(self, login, branch, target="main"):
         # Gitea handles a push a moment later. If that falls within a merge, it gives the request a wrong base.
         head = git(self.root, "rev-parse", "HEAD")
         wait_until(lambda: any(head in each["content"] for each in self.repo(login, "GET", "/activities/feeds")))
-        return self.repo(login, "POST", "/pulls", {"head": branch, "base": "main", "title": branch})["number"]
+        return self.repo(login, "POST", "/pulls", {"head": branch, "base": target, "title": branch})["number"]
 
     def wait_until_stale(self, number):
         """Waits until Gitea has handled a push to a request that has one review."""

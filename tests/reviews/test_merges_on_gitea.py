@@ -164,3 +164,14 @@ def test_a_push_is_seen_after_a_whole_page_of_comments_on_lines(team, monkeypatc
     team.wait_until_stale(number)
     team.merge(number, "squash")
     assert people(team).writers == {"bob", "carol"}
+
+
+def test_whoever_wrote_a_request_that_was_squashed_into_another_wrote_that_one_too(team):
+    write(team, "outer", "Bob's text.")
+    (team.root / "catalog/inner.md").write_text("Carol's text.")
+    team.push("carol", "inner")
+    team.merge(team.open("bob", "inner", "outer"), "squash")
+    git(team.root, "reset", "-q", "--hard", "origin/outer")
+    team.merge(approved_request(team, "outer"), "squash")
+    found = people(team)
+    assert "carol" in found.writers and "carol@example.com" in found.emails

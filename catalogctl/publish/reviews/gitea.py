@@ -1,6 +1,8 @@
 """Asks Gitea about pull requests."""
 
+from collections.abc import Iterator
 from datetime import datetime
+from operator import attrgetter
 from urllib.parse import urlencode
 
 from msgspec import Struct
@@ -59,40 +61,67 @@ class GiteaForge(Forge):
 
         Its earlier commits would seem to be the branch's own, and one of them could build the served bundle.
         """
-        try:
-            requests = self.ask(f"{self.url}/commits/{commit}/pull", PullAnswer).merged()
-        except NotFound:
-            return []
-        requests = [replace(request, head=self._last_head(request)) for request in requests]
-        return [request for request in requests if not self._left_several_commits(request)]
+        return [request for request in self._merged_as(commit) if not self._left_several_commits(request)]
 
     def diff_of(self, request: MergedRequest) -> bytes:
         """Gitea takes a push while it merges, and lets people name any commit as a request's merge."""
         return self.download(f"{self.url}/pulls/{request.number}.diff?binary=true")
 
     def people(self, request: MergedRequest) -> RequestPeople:
-        url = f"{self.url}/pulls/{request.number}"
+        writers: list[str] = []
+        emails: list[str] = []
+        for each, commits in self._with_inner_requests(request, set()):
+            writers += self._writers(each, commits)
+            emails += [email for commit in commits for email in commit.emails]
+        approvers = self._approvers(request)
+        return RequestPeople(writers=lower_case(writers), approvers=lower_case(approvers), emails=lower_case(emails))
+
+    def _with_inner_requests(
+        self, request: MergedRequest, seen: set[str]
+    ) -> Iterator[tuple[MergedRequest, list[CommitAnswer]]]:
+        """Yields a request and those that were merged into its branch, each with its commits.
+
+        A squash names the opener as its author, so only the squashed request still shows who else wrote it.
+        """
+        seen.add(request.merge_commit)
         commits = self._commits(request)
-        events = self._timeline(request)
-        writers = [request.opener, *(login_of(event.user) for event in events if event.type == "pull_push")]
+        yield request, commits
+        for commit in commits:
+            if commit.sha not in seen:
+                seen.add(commit.sha)
+                for inner in self._merged_as(commit.sha):
+                    yield from self._with_inner_requests(inner, seen)
+
+    def _writers(self, request: MergedRequest, commits: list[CommitAnswer]) -> list[str]:
+        pushes = (event for event in self._timeline(request) if event.type == "pull_push")
+        writers = [request.opener, *(login_of(push.user) for push in pushes)]
         writers += [login for commit in commits for login in commit.logins]
         for email in sorted({email for commit in commits for email in co_authors(commit.commit.message)}):
             found = self.ask(f"{self.server}/api/v1/users/search?{urlencode({'q': email})}", _AccountsFound)
             writers += map(login_of, found.data)
-        reviews = sorted(self.pages(f"{url}/reviews", _GiteaReview), key=lambda review: review.id)
+        return writers
+
+    def _approvers(self, request: MergedRequest) -> list[str]:
+        reviews = sorted(self.pages(f"{self.url}/pulls/{request.number}/reviews", _GiteaReview), key=attrgetter("id"))
         # A comment is no verdict, and leaves an approval standing.
         latest = {login_of(each.user): each for each in reviews if each.state not in ("COMMENT", "PENDING")}
         # Against another base, the same head is another diff.
-        retargeted = [event.created_at for event in events if event.type == "change_target_branch"]
-        approvers = [
+        retargeted = [event.created_at for event in self._timeline(request) if event.type == "change_target_branch"]
+        return [
             login
             for login, review in latest.items()
             if (review.state, review.commit_id) == ("APPROVED", request.head)
             and not (review.stale or review.dismissed)
             and all(review.submitted_at > time for time in retargeted)
         ]
-        emails = lower_case(email for commit in commits for email in commit.emails)
-        return RequestPeople(writers=lower_case(writers), approvers=lower_case(approvers), emails=emails)
+
+    def _merged_as(self, commit: str) -> list[MergedRequest]:
+        """Returns the request whose merge is this commit, into any branch, if there is one."""
+        try:
+            requests = self.ask(f"{self.url}/commits/{commit}/pull", PullAnswer).merged()
+        except NotFound:
+            return []
+        return [replace(request, head=self._last_head(request)) for request in requests]
 
     def _timeline(self, request: MergedRequest) -> list[_TimelineEvent]:
         """Asks for all events at once. Gitea drops comments on lines from each page, so a middle page can be empty."""
