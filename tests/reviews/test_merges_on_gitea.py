@@ -82,6 +82,17 @@ def test_a_request_counts_only_if_gitea_links_all_that_it_left_on_the_branch(tea
         team.merge(approved_request(team, style), style)
         assert approvers(team) == ({"carol"} if style == "squash" else NO_REQUEST), style
 
+    # The upper request of a stack still has the commit that the lower one's rebase copied.
+    base = git(team.root, "rev-parse", "HEAD")
+    write(team, "main", "The branch moves on before the stack.")
+    git(team.root, "reset", "-q", "--hard", base)
+    lower = write(team, "lower", "One.")
+    team.merge(approved_request(team, "lower"), "rebase")
+    git(team.root, "reset", "-q", "--hard", lower)
+    write(team, "upper", "Two.")
+    team.merge(approved_request(team, "upper"), "squash")
+    assert approvers(team) == {"carol"}
+
 
 def test_a_squash_counts_with_any_kind_of_file_and_beside_other_edits_to_the_same_file(team):
     root, lines = team.root, "".join(f"Line {number}.\n" for number in range(9))

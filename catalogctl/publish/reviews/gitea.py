@@ -147,6 +147,10 @@ class GiteaForge(Forge):
         parents = self._parents(request)
         if len(parents) != 1 or parents[0] == request.base:
             return False
+        # In a stack, the lower request may have put that commit there. A fast-forward gets no such benefit of the
+        # doubt, because it is not checked against the request's diff.
+        if request.merge_commit != request.head and self._merged_as(parents[0]):
+            return False
         parent = self.ask(self._commit_url(parents[0]), CommitAnswer)
         earlier = (each for each in self._commits_since(request, request.base) if each.sha != request.head)
         return any(each.commit.author == parent.commit.author for each in earlier)
