@@ -64,7 +64,10 @@ class GiteaForge(Forge):
         return [request for request in self._merged_as(commit) if not self._left_several_commits(request)]
 
     def diff_of(self, request: MergedRequest) -> bytes:
-        """Gitea takes a push while it merges, and lets people name any commit as a request's merge."""
+        """Returns the diff up to the request's own ref, so that the merge can be checked against it.
+
+        The two can differ, as Gitea takes a push while it merges, and lets people name any commit as the merge.
+        """
         return self.download(f"{self.url}/pulls/{request.number}.diff?binary=true")
 
     def people(self, request: MergedRequest) -> RequestPeople:
