@@ -46,6 +46,9 @@ class Team:
         """Waits until Gitea has handled a push to a request that has one review."""
         wait_until(lambda: self.repo("alice", "GET", f"/pulls/{number}/reviews")[0]["stale"])
 
+    def wait_for_base(self, number, commit):
+        wait_until(lambda: self.repo("alice", "GET", f"/pulls/{number}")["merge_base"] == commit)
+
     def review(self, number, *logins, event="APPROVED"):
         head = git(self.root, "rev-parse", "HEAD")
         for login in logins:

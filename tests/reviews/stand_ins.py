@@ -27,6 +27,7 @@ class Pull:
     target: str = "main"
     # The commit of the branch that its diff was shown against.
     base: str = "0" * 40
+    merged_at: str = PUSHED
     # The forge gives these in place of its usual answers, by the end of their paths.
     answers: dict = field(default_factory=dict)
 
@@ -65,10 +66,13 @@ class StandInGitHub(StandInForge):
             return {"default_branch": "main"}
         if commit := re.fullmatch(r"/api/v3/repos/acme/catalog/commits/(\w+)/pulls", path):
             return [self.details(pull)[""] for pull in self.pulls if commit[1] in pull.landed]
+        if compared := re.fullmatch(r"/api/v3/repos/acme/catalog/compare/\w+\.\.\.(\w+)", path):
+            pull = next(pull for pull in self.pulls if pull.head == compared[1])
+            return {"merge_base_commit": github_commit(None) | {"sha": pull.base}}
         return self.of_pull(path)
 
     def details(self, pull):
-        whole = {"number": pull.number, "user": {"login": pull.opener}, "commits": 1, "merged_at": LATE}
+        whole = {"number": pull.number, "user": {"login": pull.opener}, "commits": 1, "merged_at": pull.merged_at}
         whole |= {"base": {"ref": pull.target, "sha": pull.base}, "head": {"ref": "topic", "sha": pull.head}}
         return {
             "": whole | {"merge_commit_sha": pull.landed[0]},
@@ -102,6 +106,7 @@ class StandInGitLab(StandInForge):
     def details(self, pull):
         whole = {"iid": pull.number, "state": "merged", "author": {"username": pull.opener}, "sha": pull.head}
         whole |= {"target_project_id": 5, "target_branch": pull.target, "diff_refs": {"base_sha": pull.base}}
+        whole |= {"merged_at": pull.merged_at}
         return {
             "": whole | {"merge_commit_sha": None, "squash_commit_sha": pull.landed[0]},
             "commits": [{"message": "Edit", "author_email": "a@example.com", "committer_email": "a@example.com"}],
@@ -148,7 +153,9 @@ class Checkout:
     def merge(self, *prompts, file="prompts/assistant.md", **fields):
         return self.land([self.commit(prompt, file) for prompt in prompts][::-1], **fields)
 
-    def land(self, landed, head="f" * 40, **fields):
+    def land(self, landed, head=None, **fields):
+        # The head of a squash or a rebase is not in the checkout.
+        head = head or f"{len(self.forge.pulls):f>40}"
         parents = git(self.root, "rev-list", "--parents", "-1", landed[-1]).split()[1:]
         fields = {"base": parents[0]} | fields if parents else fields
         self.forge.pulls.append(Pull(len(self.forge.pulls) + 1, head, landed, **fields))

@@ -261,3 +261,14 @@ def test_a_file_that_is_moved_into_the_catalogs_folder_counts_from_where_it_was(
     (top / "notes/spare.md").rename(github.root / "prompts/spare.md")
     github.merge(linking(github, "spare"), file="bundles/assistant.yaml")
     assert pushed in [change["commit"] for change in github.witness()["changes"]]
+
+
+@pytest.mark.parametrize("forge", ["github", "gitlab"])
+def test_an_approval_from_before_the_text_that_a_request_replaces_does_not_count(forge, request):
+    checkout, after_the_approvals = request.getfixturevalue(forge), "2030-01-01T04:00:00Z"
+    checkout.merge("Notes.", file="README.md", merged_at=after_the_approvals)
+    checkout.merge("Second.")
+    assert checkout.people()[1] == ["bob", "cat"]
+    checkout.merge("The lower request of a stack.", merged_at=after_the_approvals)
+    checkout.merge("The upper one,", "in two commits.")
+    assert checkout.people()[1] == []

@@ -1,15 +1,14 @@
 """Which of a real Gitea's merges the witness takes for a pull request, and whose approvals it then counts."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from types import SimpleNamespace
 
 import pytest
 
-from catalogctl.model.errors import CatalogError
 from catalogctl.publish.reviews.branch_history import BranchHistory
+from catalogctl.publish.reviews.branch_requests import BranchRequests
 from catalogctl.publish.reviews.gitea import GiteaForge
-from catalogctl.publish.reviews.witness import Witness
 from catalogctl.source.catalog import Catalog
 from tests.pipelines.runners import git
 from tests.support.worker import wait_until
@@ -23,12 +22,9 @@ def people(team):
     """Returns who wrote and who approved the checkout's commit, for a catalog in a subfolder."""
     forge = GiteaForge(team.gitea.url, "alice/catalog", team.tokens["carol"])
     history = BranchHistory(Catalog(team.root / "catalog"), git(team.root, "rev-parse", "HEAD"))
-    try:
-        request = Witness(None, None, SimpleNamespace(url=forge.url), forge, history).request
-    except CatalogError as error:
-        assert "is not the merge of a pull request" in str(error)
-        return None
-    return forge.people(request)
+    requests = BranchRequests(forge, history)
+    request = requests.request_of(history.head)
+    return request and requests.people(request)
 
 
 def approvers(team):
@@ -158,7 +154,7 @@ def test_a_push_during_a_merge_makes_nothing_count(team):
     number = approved_request(team, "late")
     with merge_under_way(team, number, "fast-forward-only"):
         write(team, "late", "Three.")
-        wait_until(lambda: team.repo("alice", "GET", f"/pulls/{number}")["merge_base"] == head)
+        team.wait_for_base(number, head)
     assert approvers(team) == NO_REQUEST
 
 
@@ -186,3 +182,32 @@ def test_whoever_wrote_a_request_that_was_squashed_into_another_wrote_that_one_t
     team.merge(approved_request(team, "outer"), "squash")
     found = people(team)
     assert "carol" in found.writers and "carol@example.com" in found.emails
+
+
+def test_an_approval_counts_only_if_the_diff_then_showed_what_the_merge_changed(team):
+    team.repo("alice", "PATCH", "", {"has_pull_requests": True, "allow_fast_forward_only_merge": True})
+    stacks = [
+        ("merge", "merge", "prompt.md", {"alice"}),
+        ("fast-forward-only", "squash", "prompt.md", {"alice"}),
+        ("merge", "squash", "new.md", {"alice", "carol"}),
+    ]
+    for index, (lower_style, upper_style, file, expected) in enumerate(stacks):
+        lower, upper, unreviewed = f"lower-{index}", f"upper-{index}", f"Unreviewed {index}."
+        write(team, "main", unreviewed, "prompt.md")
+        reverted = write(team, lower, "Harmless.", "prompt.md")
+        lower_head = write(team, lower, "The lower request has two commits.")
+        lower_number = team.open("bob", lower)
+        git(team.root, "reset", "-q", "--hard", reverted)
+        write(team, upper, unreviewed, file)
+        upper_head = write(team, upper, "With prompt.md put back, this is all that the diff shows.")
+        upper_number = approved_request(team, upper)
+        # Gitea's times are whole seconds.
+        time.sleep(1)
+        git(team.root, "reset", "-q", "--hard", lower_head)
+        team.merge(lower_number, lower_style)
+        if upper_style == "squash":
+            team.wait_for_base(upper_number, reverted)
+        git(team.root, "reset", "-q", "--hard", upper_head)
+        team.review(upper_number, "alice")
+        team.merge(upper_number, upper_style)
+        assert approvers(team) == expected, index

@@ -166,5 +166,5 @@ def test_a_shared_edit_goes_from_a_pull_request_to_production_with_no_key(team, 
     team.merge(number)
     forge = GiteaForge(team.gitea.url, "alice/catalog", team.tokens["carol"])
     (request,) = forge.requests_with(git(root, "rev-parse", "HEAD"))
-    people = forge.people(request)
+    people = forge.people(request, None)
     assert (request.number, people.writers, people.approvers) == (number, {"bob", "carol"}, set())

@@ -82,9 +82,26 @@ class BranchHistory:
         """Returns all that a bundle is built from at a commit, which is nothing if it does not build."""
         return self._build(commit).files.get(id, frozenset())
 
-    def last_change(self, path: str, commit: str) -> str:
-        """Returns the newest commit, up to this one, that changed a file."""
-        return self._run("rev-list", "--first-parent", "-1", commit, "--", f":(top,literal){path}")
+    def last_change(self, paths: list[str], commit: str) -> str:
+        """Returns the newest commit, up to this one, that changed any of some files. It is empty if none did."""
+        patterns = [f":(top,literal){path}" for path in paths]
+        return self._run("rev-list", "--first-parent", "-1", commit, "--", *patterns) if paths else ""
+
+    def has(self, commit: str, ancestor: str) -> bool:
+        """Returns whether a commit is another, or builds on it."""
+        return ancestor in self._run("rev-list", commit, "--").split()
+
+    def merge_bases(self, one: str, other: str) -> list[str]:
+        return self._run("merge-base", "--all", one, other).split()
+
+    def first_with(self, ancestor: str, newest: str) -> str:
+        """Returns the oldest commit of the branch that has one of `newest`'s ancestors."""
+        having = {ancestor, *self._run("rev-list", "--ancestry-path", f"{ancestor}..{newest}", "--").split()}
+        return max(having & self._positions.keys(), key=self.position, default=newest)
+
+    def catalog_paths_changed(self, before: str, after: str) -> list[str]:
+        """Returns the paths in the catalog's folder that were added, changed or deleted."""
+        return self._run("diff-tree", "-r", "-z", "--name-only", before, after, "--", ".").split("\0")[:-1]
 
     def blob_of(self, path: str, commit: str) -> str:
         return self._run("rev-parse", f"{commit}:{path}")
@@ -120,7 +137,7 @@ class BranchHistory:
         A commit must also build on the request's base. A merge with its parents the other way round takes the branch's
         earlier commits out of its own line, and would pass them off as part of the request.
         """
-        if commit != self.commits[-1] and request.base not in self._run("rev-list", f"{commit}^", "--").split():
+        if commit != self.commits[-1] and not self.has(f"{commit}^", request.base):
             return False
         merge = request.merge_commit
         if merge in (commit, request.head):
@@ -136,7 +153,7 @@ class BranchHistory:
         merge, head = request.merge_commit, request.head
         if head == merge:
             return False
-        if head not in self._run("rev-list", merge).split():
+        if not self.has(merge, head):
             if (diff := diff_of(request)) is None:
                 return False
             if (rebuilt := self._commit_diff(request.base, diff)) is None:
@@ -148,7 +165,7 @@ class BranchHistory:
         # Status 1 tells of conflicts, which the tree then has too.
         if status > 1:
             raise CatalogError(f"Git cannot redo the merge: {error.splitlines()[0]}", hint="Use Git 2.38 or newer.")
-        return bool(self._run("diff-tree", "-r", "--name-only", output.split()[0], merge, "--", "."))
+        return bool(self.catalog_paths_changed(output.split()[0], merge))
 
     def _commit_diff(self, base: str, diff: bytes) -> str | None:
         """Returns a new commit of `base` with a diff, or None if that does not apply. The checkout stays as it is."""

@@ -4,6 +4,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 from urllib.parse import unquote, urlencode
 
@@ -32,10 +33,15 @@ class MergedRequest(Value, kw_only=True):
     target: str
     head: str
     merge_commit: str
+    # GitLab may not know this.
+    merged_at: datetime | None
     # A commit of that branch with all that the request's diff took as given.
     base: str
     # Whether the forge says that the merge added no other commit to the branch.
     is_one_commit: bool = False
+    # Whether it left commits on the branch that the forge does not link to it. Those would seem to be the branch's
+    # own, and one of them could build the served bundle.
+    has_unlinked_commits: bool = False
 
 
 class RequestPeople(Value, kw_only=True):
@@ -72,8 +78,12 @@ class Forge(ABC):
         """Returns the merged requests that brought a commit into the repository."""
 
     @abstractmethod
-    def people(self, request: MergedRequest) -> RequestPeople:
-        """Returns the writers, and those whose latest verdict approves the head that was merged."""
+    def people(self, request: MergedRequest, since: datetime | None) -> RequestPeople:
+        """Returns the writers, and those whose latest verdict approves the merged head and is not before `since`."""
+
+    def merge_base(self, request: MergedRequest, commit: str) -> str:
+        """Returns the newest ancestor that a request's head shares with the branch's last commit before the merge."""
+        return request.base
 
     def diff_of(self, request: MergedRequest) -> bytes | None:
         """Returns a request's diff against its base, or None if the forge records exactly which head it merged."""

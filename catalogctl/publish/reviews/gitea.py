@@ -57,11 +57,9 @@ class GiteaForge(Forge):
         return f"{self.server}/api/v1/repos/{self.repository}"
 
     def requests_with(self, commit: str) -> list[MergedRequest]:
-        """Gitea links only the last commit to its request, so a request that put several on the branch is left out.
-
-        Its earlier commits would seem to be the branch's own, and one of them could build the served bundle.
-        """
-        return [request for request in self._merged_as(commit) if not self._left_several_commits(request)]
+        """Gitea links only the last commit to its request."""
+        requests = self._merged_as(commit)
+        return [replace(request, has_unlinked_commits=self._left_several_commits(request)) for request in requests]
 
     def diff_of(self, request: MergedRequest) -> bytes:
         """Returns the diff up to the request's own ref, so that the merge can be checked against it.
@@ -70,13 +68,13 @@ class GiteaForge(Forge):
         """
         return self.download(f"{self.url}/pulls/{request.number}.diff?binary=true")
 
-    def people(self, request: MergedRequest) -> RequestPeople:
+    def people(self, request: MergedRequest, since: datetime | None) -> RequestPeople:
         writers: list[str] = []
         emails: list[str] = []
         for each, commits in self._with_inner_requests(request, set()):
             writers += self._writers(each, commits)
             emails += [email for commit in commits for email in commit.emails]
-        approvers = self._approvers(request)
+        approvers = self._approvers(request, since)
         return RequestPeople(writers=lower_case(writers), approvers=lower_case(approvers), emails=lower_case(emails))
 
     def _with_inner_requests(
@@ -104,7 +102,7 @@ class GiteaForge(Forge):
             writers += map(login_of, found.data)
         return writers
 
-    def _approvers(self, request: MergedRequest) -> list[str]:
+    def _approvers(self, request: MergedRequest, since: datetime | None) -> list[str]:
         reviews = sorted(self.pages(f"{self.url}/pulls/{request.number}/reviews", _GiteaReview), key=attrgetter("id"))
         # A comment is no verdict, and leaves an approval standing.
         latest = {login_of(each.user): each for each in reviews if each.state not in ("COMMENT", "PENDING")}
@@ -116,6 +114,7 @@ class GiteaForge(Forge):
             if (review.state, review.commit_id) == ("APPROVED", request.head)
             and not (review.stale or review.dismissed)
             and all(review.submitted_at > time for time in retargeted)
+            and (since is None or review.submitted_at >= since)
         ]
 
     def _merged_as(self, commit: str) -> list[MergedRequest]:

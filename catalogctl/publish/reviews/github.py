@@ -34,7 +34,7 @@ class PullAnswer(Struct):
     user: ForgeAccount | None
     base: _Branch
     head: _Branch
-    merged_at: str | None = None
+    merged_at: datetime | None = None
     merge_commit_sha: str | None = None
     # Only Gitea gives this. There, `base` follows the branch after the merge.
     merge_base: str | None = None
@@ -48,6 +48,7 @@ class PullAnswer(Struct):
             target=self.base.ref,
             head=self.head.sha,
             merge_commit=self.merge_commit_sha,
+            merged_at=self.merged_at,
             base=self.merge_base or self.base.sha,
         )
         return [request]
@@ -84,6 +85,10 @@ class CommitAnswer(Struct):
 
 class _PullSize(Struct):
     commits: int
+
+
+class _Comparison(Struct):
+    merge_base_commit: CommitAnswer
 
 
 class _GitHubReview(Struct):
@@ -129,7 +134,11 @@ class GitHubForge(Forge):
         pulls = self.pages(f"{self.url}/commits/{commit}/pulls", PullAnswer)
         return [request for pull in pulls for request in pull.merged()]
 
-    def people(self, request: MergedRequest) -> RequestPeople:
+    def merge_base(self, request: MergedRequest, commit: str) -> str:
+        """A request's `base` is a tip that the branch once had, which the head need not build on."""
+        return self.ask(f"{self.url}/compare/{commit}...{request.head}?per_page=1", _Comparison).merge_base_commit.sha
+
+    def people(self, request: MergedRequest, since: datetime | None) -> RequestPeople:
         url = f"{self.url}/pulls/{request.number}"
         commits = self.pages(f"{url}/commits", CommitAnswer)
         if len(commits) < self.ask(url, _PullSize).commits:
@@ -142,11 +151,11 @@ class GitHubForge(Forge):
                 writers += self._authors(commit.sha)
         return RequestPeople(
             writers=lower_case(writers) - {_WEB_FLOW},
-            approvers=lower_case(self._approvers(request)),
+            approvers=lower_case(self._approvers(request, since)),
             emails=lower_case(email for commit in commits for email in commit.emails),
         )
 
-    def _approvers(self, request: MergedRequest) -> list[str]:
+    def _approvers(self, request: MergedRequest, since: datetime | None) -> list[str]:
         reviews = self.pages(f"{self.url}/pulls/{request.number}/reviews", _GitHubReview)
         # They come oldest first. A comment is no verdict, and leaves an approval standing.
         latest = {login_of(each.user): each for each in reviews if each.state not in ("COMMENTED", "PENDING")}
@@ -157,7 +166,9 @@ class GitHubForge(Forge):
             login
             for login, review in latest.items()
             if (review.state, review.commit_id) == ("APPROVED", request.head)
-            and all(review.submitted_at and review.submitted_at > time for time in retargeted)
+            and review.submitted_at
+            and all(review.submitted_at > time for time in retargeted)
+            and (since is None or review.submitted_at >= since)
         ]
 
     def _authors(self, commit: str) -> list[str]:

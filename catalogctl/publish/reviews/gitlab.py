@@ -29,6 +29,7 @@ class _MergeRequestAnswer(Struct):
     target_project_id: int
     target_branch: str
     sha: str
+    merged_at: datetime | None = None
     merge_commit_sha: str | None = None
     squash_commit_sha: str | None = None
 
@@ -87,6 +88,7 @@ class GitLabForge(Forge):
                 head=each.sha,
                 # A fast-forward makes no commit of its own, unless it squashes.
                 merge_commit=each.merge_commit_sha or each.squash_commit_sha or each.sha,
+                merged_at=each.merged_at,
                 base=self.ask(f"{self.url}/merge_requests/{each.iid}", _DiffAnswer).diff_refs.base_sha,
                 is_one_commit=bool(each.merge_commit_sha or each.squash_commit_sha),
             )
@@ -94,7 +96,7 @@ class GitLabForge(Forge):
             if each.state == "merged" and each.target_project_id == project
         ]
 
-    def people(self, request: MergedRequest) -> RequestPeople:
+    def people(self, request: MergedRequest, since: datetime | None) -> RequestPeople:
         url = f"{self.url}/merge_requests/{request.number}"
         emails = lower_case(
             email
@@ -104,10 +106,10 @@ class GitLabForge(Forge):
         notes = [note for note in self.pages(f"{url}/notes", _RequestNote) if note.system]
         writers = [request.opener, *(note.author.username for note in notes if _PUSHED.match(note.body))]
         writers += [login for email in sorted(emails) for login in self._logins_with(email)]
-        approvers = self._approvers(url, request.head, notes)
+        approvers = self._approvers(url, request.head, notes, since)
         return RequestPeople(writers=lower_case(writers), approvers=lower_case(approvers), emails=emails)
 
-    def _approvers(self, url: str, head: str, notes: list[_RequestNote]) -> list[str]:
+    def _approvers(self, url: str, head: str, notes: list[_RequestNote], since: datetime | None) -> list[str]:
         """An approval names no commit here, and may outlive a push. So it must be newer than the last diff."""
         last = max(self.pages(f"{url}/versions", _DiffVersion), key=lambda version: version.id, default=None)
         if last is None or last.head_commit_sha != head:
@@ -118,7 +120,10 @@ class GitLabForge(Forge):
         return [
             login
             for login, note in latest.items()
-            if login in standing and note.body == _APPROVED and note.created_at > last.created_at
+            if login in standing
+            and note.body == _APPROVED
+            and note.created_at > last.created_at
+            and (since is None or note.created_at >= since)
         ]
 
     def _logins_with(self, email: str) -> list[str]:

@@ -11,8 +11,9 @@ from catalogctl.model.statement import ReviewPredicate, WitnessedChange
 from catalogctl.model.value import Value, replace
 from catalogctl.publish.attach_statement import attach_one, signed_attachments, signer_in_role
 from catalogctl.publish.reviews.branch_history import REVIEWED_KINDS, BranchHistory
+from catalogctl.publish.reviews.branch_requests import BranchRequests
 from catalogctl.publish.reviews.bundle_steps import BundleStep, StepFinder
-from catalogctl.publish.reviews.forge import Forge, MergedRequest, RequestPeople
+from catalogctl.publish.reviews.forge import Forge
 from catalogctl.signing.signer import Signer
 from catalogctl.verify.bundles import signatures_of
 from catalogctl.verify.gate_statements import predicate_here
@@ -54,13 +55,11 @@ class Witness:
         self._reader = reader
         self._signer = signer
         self._rules = rules
-        self._forge = forge
         self._history = history
-        self._requests: dict[str, MergedRequest | None] = {}
-        self._people: dict[int, RequestPeople] = {}
+        self._requests = BranchRequests(forge, history)
         self._digests: dict[tuple[str, str], set[str]] = {}
         # This also shows that the checkout's earlier commits are those of the default branch.
-        branch, request = forge.default_branch, self._request_of(history.head)
+        branch, request = forge.default_branch, self._requests.request_of(history.head)
         if request is None:
             raise CatalogError(
                 f"the checkout's commit {history.head[:12]} is not the merge of a pull request into {branch}",
@@ -74,7 +73,8 @@ class Witness:
         """Signs a review for a label. `bundle` has been verified, and is what the checkout builds as `id`."""
         reader, policy, product = self._reader, self._reader.policy, bundle.product
         witness = signer_in_role(policy, self._signer, product, REVIEW_WITNESS)
-        steps, since = StepFinder(self._history, self._last_of, partial(self._is_served, product, label)).steps(id)
+        finder = StepFinder(self._history, self._requests.last_of, partial(self._is_served, product, label))
+        steps, since = finder.steps(id)
         review = ReviewPredicate(
             domain=policy.domain,
             product=product,
@@ -140,12 +140,10 @@ class Witness:
         return replace(self._change(step.commit), members=tuple(sorted(members)))
 
     def _change(self, commit: str) -> WitnessedChange:
-        request = self._request_of(commit)
+        request = self._requests.request_of(commit)
         if request is None:
             return WitnessedChange(commit, emails=tuple(sorted(self._history.emails_of(commit))))
-        if request.number not in self._people:
-            self._people[request.number] = self._forge.people(request)
-        people = self._people[request.number]
+        people = self._requests.people(request)
         if not people.emails:
             message = f"the forge lists no commit of pull request {request.number}, so its writers are not known"
             raise CatalogError(message, place=self._rules.url, hint="Run this again, or revert that request.")
@@ -156,22 +154,3 @@ class Witness:
             approvers=tuple(sorted(people.approvers)),
             emails=tuple(sorted(people.emails)),
         )
-
-    def _last_of(self, commit: str) -> str:
-        request = self._request_of(commit)
-        return request.merge_commit if request else commit
-
-    def _request_of(self, commit: str) -> MergedRequest | None:
-        """Returns the request that put a commit on the default branch, by a merge that the checkout has."""
-        if commit not in self._requests:
-            newer = self._history.commits[: self._history.position(commit) + 1]
-            requests = (
-                request
-                for request in self._forge.requests_with(commit)
-                if request.target == self._forge.default_branch
-                and request.merge_commit in newer
-                and self._history.came_with(commit, request)
-                and not self._history.adds_to_merge(request, self._forge.diff_of)
-            )
-            self._requests[commit] = max(requests, key=lambda each: newer.index(each.merge_commit), default=None)
-        return self._requests[commit]
