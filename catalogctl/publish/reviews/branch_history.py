@@ -18,6 +18,8 @@ from catalogctl.source.source_file import SourceFile
 
 # A tool review is of the members of these kinds.
 REVIEWED_KINDS = ("toolset", "serving")
+# A command line has room for only so many paths.
+_MAX_PATHS = 200
 _EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
 # Git makes no commit without an author, and a CI job may have none.
 _STAND_IN_AUTHOR = ("-c", "user.name=catalogctl", "-c", "user.email=catalogctl@localhost")
@@ -82,10 +84,23 @@ class BranchHistory:
         """Returns all that a bundle is built from at a commit, which is nothing if it does not build."""
         return self._build(commit).files.get(id, frozenset())
 
-    def last_change(self, paths: list[str], commit: str) -> str:
-        """Returns the newest commit, up to this one, that changed any of some files. It is empty if none did."""
-        patterns = [f":(top,literal){path}" for path in paths]
-        return self._run("rev-list", "--first-parent", "-1", commit, "--", *patterns) if paths else ""
+    def last_change(self, path: str, commit: str) -> str:
+        """Returns the newest commit, up to this one, that changed a file."""
+        return self._run("rev-list", "--first-parent", "-1", commit, "--", f":(top,literal){path}")
+
+    def first_with_text(self, paths: list[str], ancestor: str, newest: str) -> str | None:
+        """Returns the commit of the branch that brought some of `newest`'s files as one of its ancestors has them.
+
+        That commit itself need not change them, as the branch may have had the same edit already.
+        """
+        if not paths:
+            return None
+        old_paths = filter(None, map(self.changed_files(ancestor, newest).get, paths))
+        patterns = [f":(top,literal){path}" for path in {*paths, *old_paths}]
+        # Looking at all files can only give a later commit.
+        patterns = patterns if len(patterns) <= _MAX_PATHS else [":/"]
+        written = self._run("rev-list", "--full-history", "--topo-order", "-1", ancestor, "--", *patterns)
+        return self._first_with(written, newest) if written else None
 
     def has(self, commit: str, ancestor: str) -> bool:
         """Returns whether a commit is another, or builds on it."""
@@ -93,11 +108,6 @@ class BranchHistory:
 
     def merge_bases(self, one: str, other: str) -> list[str]:
         return self._run("merge-base", "--all", one, other).split()
-
-    def first_with(self, ancestor: str, newest: str) -> str:
-        """Returns the oldest commit of the branch that has one of `newest`'s ancestors."""
-        having = {ancestor, *self._run("rev-list", "--ancestry-path", f"{ancestor}..{newest}", "--").split()}
-        return max(having & self._positions.keys(), key=self.position, default=newest)
 
     def catalog_paths_changed(self, before: str, after: str) -> list[str]:
         """Returns the paths in the catalog's folder that were added, changed or deleted."""
@@ -166,6 +176,11 @@ class BranchHistory:
         if status > 1:
             raise CatalogError(f"Git cannot redo the merge: {error.splitlines()[0]}", hint="Use Git 2.38 or newer.")
         return bool(self.catalog_paths_changed(output.split()[0], merge))
+
+    def _first_with(self, ancestor: str, newest: str) -> str:
+        """Returns the oldest commit of the branch that has one of `newest`'s ancestors."""
+        having = {ancestor, *self._run("rev-list", "--ancestry-path", f"{ancestor}..{newest}", "--").split()}
+        return max(having & self._positions.keys(), key=self.position, default=newest)
 
     def _commit_diff(self, base: str, diff: bytes) -> str | None:
         """Returns a new commit of `base` with a diff, or None if that does not apply. The checkout stays as it is."""

@@ -55,19 +55,23 @@ class BranchRequests:
             bases = history.merge_bases(request.head, before)
         else:
             bases = [self._forge.merge_base(request, before)]
-        base = min((history.first_with(each, before) for each in bases), key=history.position)
-        written = history.last_change(history.catalog_paths_changed(before, merge), base)
-        return self._merged_at(written, before) if written else None
+        paths = history.catalog_paths_changed(before, merge)
+        written = [commit for base in bases if (commit := history.first_with_text(paths, base, before))]
+        return self._merged_at(min(written, key=history.position), before) if written else None
 
     def _merged_at(self, commit: str, newest: str) -> datetime | None:
         """Returns when a request put a commit on the branch. Nothing says when a commit was pushed straight to it."""
         history = self._history
-        # Gitea links only the last commit of a fast-forward, so the next request may be the one that brought this.
-        for newer in reversed(history.commits[history.position(newest) : history.position(commit) + 1]):
+        for request in self._linked_to(commit):
+            if commit == request.merge_commit or history.came_with(commit, request):
+                return request.merged_at
+        if self._forge.links_every_commit:
+            return None
+        # The next request may be the one that brought this commit.
+        for newer in reversed(history.commits[history.position(newest) : history.position(commit)]):
             for request in self._linked_to(newer):
-                is_fast_forward = request.head == request.merge_commit
-                brought_it = newer == commit or (is_fast_forward and not history.has(request.base, commit))
-                return request.merged_at if brought_it else None
+                left_several = request.has_unlinked_commits or request.head == request.merge_commit
+                return request.merged_at if left_several and not history.has(request.base, commit) else None
         return None
 
     def _linked_to(self, commit: str) -> list[MergedRequest]:

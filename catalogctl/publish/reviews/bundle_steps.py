@@ -86,7 +86,7 @@ class StepFinder(Value):
         """Yields a file's versions under all of its names, back to one that is served or to the first."""
         history = self.history
         while commit:
-            written = history.last_change([use.path], commit)
+            written = history.last_change(use.path, commit)
             if self._is_served_between(use, commit, written):
                 yield _Version(history.blob_of(use.path, commit), None)
                 return

@@ -62,6 +62,8 @@ class Forge(ABC):
     # The variables that may hold the token, and what the token must be allowed.
     token_variables: ClassVar[tuple[str, ...]]
     token_needs: ClassVar[str]
+    # Whether `requests_with` knows each commit of a rebase or a fast-forward, and not just the last.
+    links_every_commit: ClassVar[bool] = True
 
     def __init__(self, server: str, repository: str, token: str) -> None:
         self.server = server

@@ -51,6 +51,7 @@ class _AccountsFound(Struct):
 class GiteaForge(Forge):
     token_variables = ("GITEA_TOKEN", "GITHUB_TOKEN")
     token_needs = "read:repository, read:issue and read:user"
+    links_every_commit = False
 
     @property
     def url(self) -> str:
