@@ -51,7 +51,8 @@ class Repository:
     def approvers(self):
         history = BranchHistory(Catalog(self.root / "catalog"), git(self.root, "rev-parse", "main"))
         requests = BranchRequests(self.client, history)
-        return requests.people(requests.request_of(history.head)).approvers
+        request = requests.request_of(history.head)
+        return request and requests.people(request).approvers
 
 
 @pytest.fixture(params=[(StandInGitHub, GitHubForge), (StandInGitLab, GitLabForge)], ids=["github", "gitlab"])
@@ -114,3 +115,16 @@ def test_the_forge_is_not_asked_about_each_commit_since_a_file_was_written(repos
     monkeypatch.setattr(repository.client, "requests_with", lambda commit: asked.append(commit) or ask(commit))
     assert repository.approvers() == BOTH
     assert len(asked) == 3
+
+
+@pytest.mark.parametrize("puts_back", [True, False])
+def test_with_two_merge_bases_the_diff_against_each_must_show_what_the_merge_changed(repository, puts_back):
+    lower = repository.commit(repository.first, TEXT.replace("Line 1.\n", ""))
+    repository.merge(repository.commit(repository.first, "Notes.", "notes.md"))
+    repository.commit(lower, (TEXT if puts_back else TEXT.replace("Line 1.\n", "")) + "A last line.\n")
+    git(repository.root, "merge", "-q", "--no-edit", "main")
+    upper = git(repository.root, "rev-parse", "HEAD")
+    repository.merge(lower)
+    repository.merge(upper)
+    assert ("Line 1" in (repository.root / "catalog/prompt.md").read_text()) == puts_back
+    assert repository.approvers() == (None if puts_back else BOTH)

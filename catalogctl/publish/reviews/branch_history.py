@@ -163,12 +163,18 @@ class BranchHistory:
         merge, head = request.merge_commit, request.head
         if head == merge:
             return False
-        if not self.has(merge, head):
-            if (diff := diff_of(request)) is None:
-                return False
-            if (rebuilt := self._commit_diff(request.base, diff)) is None:
-                return True
-            head = rebuilt
+        if self.has(merge, head):
+            # If there are several bases, a forge shows the diff against just one.
+            bases = self.merge_bases(f"{merge}^", head)
+            return any(self._differs_from_redone(merge, base, f"{head}^{{tree}}") for base in bases)
+        if (diff := diff_of(request)) is None:
+            return False
+        tree = self._tree_with(request.base, diff)
+        return tree is None or self._differs_from_redone(merge, request.base, tree)
+
+    def _differs_from_redone(self, merge: str, base: str, tree: str) -> bool:
+        """Merges the change from `base` to `tree` into the commit before `merge`, and compares the two catalogs."""
+        head = self._run(*_STAND_IN_AUTHOR, "commit-tree", tree, "-p", base, "-m", "The head of a request")
         status, output, error = self._git.merge_tree(
             "--write-tree", f"{merge}^", head, with_extended_output=True, with_exceptions=False
         )
@@ -182,8 +188,8 @@ class BranchHistory:
         having = {ancestor, *self._run("rev-list", "--ancestry-path", f"{ancestor}..{newest}", "--").split()}
         return max(having & self._positions.keys(), key=self.position, default=newest)
 
-    def _commit_diff(self, base: str, diff: bytes) -> str | None:
-        """Returns a new commit of `base` with a diff, or None if that does not apply. The checkout stays as it is."""
+    def _tree_with(self, base: str, diff: bytes) -> str | None:
+        """Returns the tree of `base` with a diff, or None if that does not apply. The checkout stays as it is."""
         with TemporaryDirectory() as folder:
             patch = Path(folder, "diff")
             patch.write_bytes(diff)
@@ -195,8 +201,7 @@ class BranchHistory:
                 top.apply("--cached", "--allow-empty", "--whitespace=nowarn", patch)
             except git.GitCommandError:
                 return None
-            tree = top.write_tree()
-        return self._run(*_STAND_IN_AUTHOR, "commit-tree", tree, "-p", base, "-m", "The head of a request")
+            return str(top.write_tree())
 
     def _build(self, commit: str) -> _BuiltCommit:
         if commit not in self._built:
