@@ -211,3 +211,12 @@ def test_it_recovers_from_an_outage_and_saves_a_case_that_promptfoo_runs(page, t
     assert len(model.requests) == 3 and all(each.body | streaming in in_playground for each in model.requests)
     counts = shop.json("attest", BUNDLE, "--eval", result, *key("evals"))["counts"]
     assert (counts["passed"], counts["total"]) == (2, 3)
+
+
+def test_a_view_that_is_drawn_before_its_link_is_handled_is_not_drawn_again(page, running):
+    # The first overview can arrive between a click on a link and the browser's event for it.
+    open_playground(page, running)
+    page.get_by_label("API key").fill("typed")
+    page.evaluate("dispatchEvent(new HashChangeEvent('hashchange'))")
+    expect(page.locator("#view")).to_be_focused()
+    expect(page.get_by_label("API key")).to_have_value("typed")

@@ -31,6 +31,7 @@ const latest = newest();
 const app = { overview: null, product: null, writes: false, readAt: null, refresh, changed };
 let wantedProduct = sessionStorage.getItem("product");
 let view = null;
+let viewHash = null;
 let seen = null;
 let problem = null;
 let alarm = null;
@@ -119,6 +120,7 @@ async function show() {
   document.title = [capital(name), app.product?.name, "catalogctl"].filter(Boolean).join(" · ");
   const empty = { element: h("p", "This registry has no product yet. Publish one with ", h("code", "catalogctl push"), ".") };
   view = app.product ? VIEWS[name](app, decodeURIComponent(argument)) : empty;
+  viewHash = location.hash;
   fill(part("view"), view.element);
 }
 
@@ -141,10 +143,12 @@ addEventListener("hashchange", async () => {
   takeToken();
   fill(part("notice"));
   closeDialog();
+  // An overview that arrived just before this event has drawn the view, and a second drawing would lose what was typed.
+  const isDrawn = view && viewHash === location.hash;
   // While reads fail, one may take a minute, and a link must not wait for that.
   if (problem) refresh();
-  else if (view?.leave) await Promise.resolve(view.leave()).then(refresh);
-  await show();
+  else if (view?.leave && !isDrawn) await Promise.resolve(view.leave()).then(refresh);
+  if (!isDrawn) await show();
   part("view").focus({ preventScroll: true });
 });
 part("refresh").onclick = () => Promise.all([refresh(), view?.refresh?.()]);
